@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+TREE := build/tree
+
+.PHONY: install demo test soak lint tree clean
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "shardferry needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/shardferry demo $(ARGS)
+
+test: install
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+soak: install
+	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
+
+lint: install tree
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	cd $(TREE) && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+
+# mypy, import-linter and editors cannot follow setuptools' package-dir mapping, so mirror it with links.
+tree:
+	@rm -rf $(TREE) && mkdir -p $(TREE)/shardferry
+	@for path in src/shardferry/* pipelines assets resources; do ln -s "../../../$$path" $(TREE)/shardferry/; done
+
+clean:
+	rm -rf .venv build dist *.egg-info

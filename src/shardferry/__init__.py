@@ -1,0 +1,1 @@
+"""Move live tables between MySQL shards."""

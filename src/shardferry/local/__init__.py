@@ -1,0 +1,1 @@
+"""Throwaway servers on loopback, for the demo, the tests and the benchmarks."""

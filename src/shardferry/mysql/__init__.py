@@ -1,0 +1,1 @@
+"""What MySQL sources and targets share: connections, SQL text and table definitions."""

@@ -1,0 +1,1 @@
+"""One module per format version. A released one never changes."""
