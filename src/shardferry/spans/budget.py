@@ -1,0 +1,68 @@
+"""A limit on rows per second that all workers share."""
+
+import math
+import time
+
+from sqlalchemy import Column, Connection, Double, Engine, LargeBinary, MetaData, Table, select
+
+from shardferry.database import writing
+from shardferry.errors import SpanError
+from shardferry.spans.keys import Span
+from shardferry.spans.rows import create_if_absent
+
+__all__ = ["RowBudget"]
+
+_BUCKETS = Table(
+    "span_budgets",
+    MetaData(),
+    Column("start_key", LargeBinary, primary_key=True),
+    Column("end_key", LargeBinary, primary_key=True),
+    Column("debt_rows", Double, nullable=False),
+    Column("taken_at", Double, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+
+class RowBudget:
+    """One leaky bucket for each span. Debt is kept in rows, not as a deadline, so a changed rate holds at once."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        create_if_absent(engine, _BUCKETS)
+
+    def take(self, span: Span, rows: int, rate: float) -> float:
+        """Charge `rows` and return 0 if the span's debt has drained. Otherwise return the seconds left to wait.
+
+        Any number of rows may be taken at once: whoever comes next waits for them. Idle time earns no credit.
+        """
+        if rows < 0 or not 0 < rate < math.inf:
+            raise SpanError(f"cannot take {rows} rows from {span} at {rate} rows a second")
+        this_bucket = (_BUCKETS.c.start_key == span.start) & (_BUCKETS.c.end_key == span.end)
+        with writing(self._engine, lock=f"budget {span.start.hex()}") as connection:
+            bucket = connection.execute(select(_BUCKETS).where(this_bucket)).first()
+            now = _now(connection)
+            if bucket is None:
+                first = {"start_key": span.start, "end_key": span.end, "debt_rows": rows, "taken_at": now}
+                connection.execute(_BUCKETS.insert().values(first))
+                return 0.0
+            if now < bucket.taken_at:
+                # The clock was set back. Without a new start, nothing would drain until it had caught up.
+                connection.execute(_BUCKETS.update().where(this_bucket).values(taken_at=now))
+            wait: float = bucket.debt_rows / rate - max(0.0, now - bucket.taken_at)
+            if wait > 0:
+                return wait
+            connection.execute(_BUCKETS.update().where(this_bucket).values(debt_rows=rows, taken_at=now))
+            return 0.0
+
+    def forget(self, span: Span) -> None:
+        """Clear the buckets that lie inside `span`."""
+        start, end = _BUCKETS.c.start_key, _BUCKETS.c.end_key
+        with writing(self._engine) as connection:
+            connection.execute(_BUCKETS.delete().where(start >= span.start, start < span.end, end <= span.end))
+
+
+def _now(connection: Connection) -> float:
+    """Workers that share SQLite share a machine. With PostgreSQL their clocks may differ, so the server's counts."""
+    if connection.dialect.name == "sqlite":
+        return time.time()
+    return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
