@@ -1,0 +1,155 @@
+"""Table patterns: `name` or `schema.name`, with `*` or `%` for any run of characters."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, Self, TypeVar
+
+from shardferry.errors import ConfigError, TableError
+
+__all__ = ["MAX_PATTERN_LENGTH", "PatternMap", "TablePattern", "split_patterns"]
+
+MAX_PATTERN_LENGTH = 1024
+
+T_co = TypeVar("T_co", covariant=True)
+V = TypeVar("V")
+
+# The literal runs between wildcards: `a*b` is ("a", "b"), `*` is ("", ""), and an exact name is one run.
+_Glob = tuple[str, ...]
+
+_QUOTED = r'`(?:[^`]|``)*+`|"(?:[^"]|"")*+"'
+_TOKEN = re.compile(rf'(?P<quoted>{_QUOTED})|(?P<wildcard>[*%]+)|(?P<dot>\.)|(?P<plain>[^`"*%.]+)|(?P<unclosed>.)')
+_LIST_ITEM = re.compile(rf"(?:{_QUOTED}|[^,\n])++")
+
+
+@dataclass(frozen=True)
+class TablePattern:
+    """Matches table names, case-sensitively. Patterns that differ only in spelling (`a*`, `a%`) are equal."""
+
+    text: str = field(compare=False)
+    _name: _Glob = field(repr=False)
+    _schema: _Glob | None = field(repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Raises ConfigError for text that is no pattern."""
+        if len(text) > MAX_PATTERN_LENGTH:
+            raise ConfigError(f"a table pattern is longer than {MAX_PATTERN_LENGTH} characters", remedy="Shorten it.")
+        text = text.strip()
+        parts = [[""]]
+        for token in _TOKEN.finditer(text):
+            match token.lastgroup:
+                case "quoted":
+                    quote = token[0][0]
+                    parts[-1][-1] += token[0][1:-1].replace(quote * 2, quote)
+                case "plain":
+                    parts[-1][-1] += token[0]
+                case "wildcard":
+                    parts[-1].append("")
+                case "dot":
+                    parts.append([""])
+                case _:
+                    raise ConfigError(
+                        f"the table pattern {text!r} has an unclosed quote",
+                        remedy="Close it. Inside quotes, write the quote itself twice.",
+                    )
+        if len(parts) > 2 or [""] in parts:
+            raise ConfigError(
+                f"{text!r} is not a table pattern",
+                remedy="Write `name` or `schema.name`, with backticks around a name that holds a dot.",
+            )
+        return cls(text, tuple(parts[-1]), tuple(parts[0]) if len(parts) == 2 else None)
+
+    @classmethod
+    def literal(cls, table: str) -> Self:
+        """The pattern that matches just this table, whatever characters its name holds."""
+        text = table if re.fullmatch(r"\w+", table) else "`" + table.replace("`", "``") + "`"
+        return cls(text, (table,), None)
+
+    @property
+    def exact(self) -> bool:
+        return len(self._name) == 1
+
+    @property
+    def name(self) -> str:
+        """The table's name, without quotes or schema, when the pattern is exact."""
+        return "*".join(self._name)
+
+    @property
+    def specificity(self) -> tuple[bool, int, int]:
+        """The greater wins. The schema only breaks ties, or `commerce.*` would beat `order*`."""
+        return self.exact, sum(map(len, self._name)), sum(map(len, self._schema or ()))
+
+    def matches(self, table: str, schemas: Collection[str] = ()) -> bool:
+        """`schemas` are the names that a qualifier may match."""
+        if not _matches(self._name, table):
+            return False
+        return self._schema is None or any(_matches(self._schema, schema) for schema in schemas)
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return f"TablePattern({self.text!r})"
+
+
+@dataclass(frozen=True)
+class PatternMap(Generic[T_co]):
+    """Values by table pattern, in the order written."""
+
+    entries: tuple[tuple[TablePattern, T_co], ...] = ()
+
+    @property
+    def patterns(self) -> tuple[TablePattern, ...]:
+        return tuple(pattern for pattern, _ in self.entries)
+
+    def best(self, table: str, schemas: Collection[str] = ()) -> T_co | None:
+        """The value of the most specific matching pattern. Raises TableError on a tie."""
+        ranked = sorted(self._matching(table, schemas), key=lambda entry: entry[0].specificity, reverse=True)
+        if len(ranked) > 1 and ranked[0][0].specificity == ranked[1][0].specificity:
+            raise TableError(
+                f"the patterns {ranked[0][0].text!r} and {ranked[1][0].text!r} match it equally well",
+                remedy="Add an entry under the table's exact name, or remove one of the two.",
+                table=table,
+            )
+        return ranked[0][1] if ranked else None
+
+    def all(self: "PatternMap[V | None]", table: str, schemas: Collection[str] = ()) -> tuple[V, ...]:
+        """The values of every matching pattern; nothing if an exact name holds None."""
+        matching = self._matching(table, schemas)
+        if any(pattern.exact and value is None for pattern, value in matching):
+            return ()
+        return tuple(value for _, value in matching if value is not None)
+
+    def _matching(self, table: str, schemas: Collection[str]) -> list[tuple[TablePattern, T_co]]:
+        positions = sorted(self._positions.get(table, []) + self._positions.get(None, []))
+        return [self.entries[i] for i in positions if self.entries[i][0].matches(table, schemas)]
+
+    @cached_property
+    def _positions(self) -> dict[str | None, list[int]]:
+        """Entries by exact name, wildcards under None: a VSchema may list thousands of tables."""
+        positions: dict[str | None, list[int]] = {}
+        for position, (pattern, _) in enumerate(self.entries):
+            positions.setdefault(pattern.name if pattern.exact else None, []).append(position)
+        return positions
+
+
+def split_patterns(text: str) -> list[str]:
+    """The items of a list separated by commas or line breaks. A comma inside quotes belongs to the name."""
+    return [item.strip() for item in _LIST_ITEM.findall(text) if item.strip()]
+
+
+def _matches(glob: _Glob, name: str) -> bool:
+    if len(glob) == 1:
+        return name == glob[0]
+    position, end = len(glob[0]), len(name) - len(glob[-1])
+    if position > end or not name.startswith(glob[0]) or not name.endswith(glob[-1]):
+        return False
+    # The leftmost place for each run leaves the most room for the rest, so nothing is ever tried twice.
+    for run in glob[1:-1]:
+        found = name.find(run, position, end)
+        if found < 0:
+            return False
+        position = found + len(run)
+    return True

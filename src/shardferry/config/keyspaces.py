@@ -1,0 +1,107 @@
+"""One entry of `keyspaces`: its shards, their servers and its sharding."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from shardferry.config.files import beside
+from shardferry.config.limits import MAX_SHARDS
+from shardferry.config.models import KeyspaceSection, ShardSection
+from shardferry.config.rules import read_regions, read_sharding
+from shardferry.config.tree import Place
+from shardferry.config.urls import fill_url, parse_endpoint
+from shardferry.config.values import Endpoint, Keyspace, Shard
+from shardferry.config.vschema import read_vschema
+from shardferry.sharding import KeyRange, Sharding, check_coverage
+
+
+def read_keyspace(name: str, section: KeyspaceSection, place: Place, variables: Mapping[str, str]) -> Keyspace:
+    _check_name("keyspace", name, place)
+    if sum(value is not None for value in (section.url, section.shards, section.lake)) != 1:
+        raise place.error(
+            f"keyspace {name} needs exactly one of `url`, `shards` and `lake`",
+            "Write `url` for one database, or `shards` for several.",
+        )
+    sharding = _sharding(section, place)
+    if section.lake:
+        if sharding:
+            raise place.error("a lake is not sharded", "Remove `sharding` or `vschema`.")
+        with (place / "lake").blamed():
+            lake = section.lake.rstrip("/") if "://" in section.lake else str(beside(place.path, section.lake))
+        return Keyspace(name, (Shard("-", KeyRange(), None),), None, lake)
+    if section.url:
+        return Keyspace(name, (_shard("-", KeyRange(), section.url, place / "url", variables),), sharding)
+    return Keyspace(name, _shards(section.shards or {}, sharding, place / "shards", variables), sharding)
+
+
+def endpoints_of(shard: Shard) -> Iterator[Endpoint]:
+    return (endpoint for endpoint in (shard.primary, shard.replica) if endpoint)
+
+
+def _sharding(section: KeyspaceSection, place: Place) -> Sharding | None:
+    if section.vschema is None:
+        return read_sharding(section.sharding, place / "sharding") if section.sharding else None
+    place /= "vschema"
+    if section.sharding:
+        raise place.error("the keyspace has both `sharding` and `vschema`", "Keep one of the two.")
+    regions = None
+    if section.vschema.region_map:
+        with (place / "region_map").blamed():
+            regions = read_regions(beside(place.path, section.vschema.region_map))
+    with (place / "file").blamed():
+        return read_vschema(beside(place.path, section.vschema.file), regions)
+
+
+def _shards(
+    sections: Mapping[str, ShardSection], sharding: Sharding | None, place: Place, variables: Mapping[str, str]
+) -> tuple[Shard, ...]:
+    if not 1 <= len(sections) <= MAX_SHARDS:
+        raise place.error(f"the keyspace has {len(sections)} shards", f"List from 1 to {MAX_SHARDS}.")
+    ranges = _ranges(list(sections), sharding, place)
+    shards = []
+    owners: dict[tuple[str, int, str], str] = {}
+    for written, section in sections.items():
+        _check_name("shard", written, place / written)
+        name = written.lower() if ranges and KeyRange.is_name(written) else written
+        shard = _shard(name, ranges.get(written), section, place / written, variables)
+        for endpoint in endpoints_of(shard):
+            if (owner := owners.setdefault(endpoint.address, name)) != name:
+                raise (place / written).error(
+                    f"the shards {owner} and {name} are the same database, {endpoint}", "Give each shard its own."
+                )
+        shards.append(shard)
+    return tuple(sorted(shards, key=lambda shard: (shard.keyrange or KeyRange(), shard.name)))
+
+
+def _ranges(names: list[str], sharding: Sharding | None, place: Place) -> dict[str, KeyRange]:
+    """Each shard's range, or nothing for a keyspace that is sharded by hand."""
+    named_by_range = all(map(KeyRange.is_name, names))
+    if len(names) == 1 and not named_by_range:
+        return {names[0]: KeyRange()}
+    if len(names) > 1 and not (sharding and (sharding.uses_keyranges or named_by_range)):
+        return {}
+    ranges = {}
+    for name in names:
+        with (place / name).blamed():
+            ranges[name] = KeyRange.parse(name)
+    with place.blamed():
+        check_coverage(ranges)
+    return ranges
+
+
+def _shard(
+    name: str, keyrange: KeyRange | None, section: ShardSection, place: Place, variables: Mapping[str, str]
+) -> Shard:
+    replica = _endpoint(place / "replica", variables) if section.replica else None
+    return Shard(name, keyrange, _endpoint(place / "primary", variables), replica)
+
+
+def _endpoint(place: Place, variables: Mapping[str, str]) -> Endpoint:
+    # From the text as written: once variables are filled in, a password's `@` looks like the URL's own.
+    with place.blamed():
+        return parse_endpoint(fill_url(str(place.node.value), variables), place.path)
+
+
+def _check_name(kind: str, name: str, place: Place) -> None:
+    # Shard names become Dagster partition keys, where `...` and `|` have meanings.
+    if not (0 < len(name) <= 64 and name.isprintable()) or re.search(r"\.\.\.|\||://", name):
+        raise place.error(f"{name!r} cannot name a {kind}", "Use up to 64 printable characters, without | ... or ://.")

@@ -1,0 +1,163 @@
+"""What a config says, checked and complete. No `repr` or `str` here shows a secret."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from shardferry.config.suggestions import choose_from
+from shardferry.errors import ConfigError
+from shardferry.patterns import PatternMap, TablePattern
+from shardferry.sharding import KeyRange, Sharding
+
+# Each shard's name and the start of its range, in keyspace order. Hand-made shards have an empty start.
+Layout = tuple[tuple[str, bytes], ...]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """One database on one server. With a `socket`, host and port are not used."""
+
+    scheme: str
+    host: str
+    port: int
+    user: str
+    password: str = field(repr=False)
+    database: str
+    socket: str | None = None
+    options: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    @property
+    def address(self) -> tuple[str, int, str]:
+        """Equal for endpoints that are plainly one database. Other aliases of a host only the server can tell."""
+        if self.socket:
+            return self.socket, 0, self.database
+        return "localhost" if self.host in ("127.0.0.1", "::1") else self.host, self.port, self.database
+
+    def __str__(self) -> str:
+        user = f"{self.user}@" if self.user else ""
+        if self.socket:
+            return f"{self.scheme}://{user}/{self.database}?unix_socket={self.socket}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{user}{host}:{self.port}/{self.database}"
+
+
+@dataclass(frozen=True)
+class Shard:
+    """`keyrange` is None in a keyspace that is sharded by hand, and `primary` is None in a lake."""
+
+    name: str
+    keyrange: KeyRange | None
+    primary: Endpoint | None
+    replica: Endpoint | None = None
+
+    @property
+    def reader(self) -> Endpoint:
+        """Where rows are read: the replica, or else the primary."""
+        endpoint = self.replica or self.primary
+        if endpoint is None:
+            raise ConfigError("a lake has no server to read from", shard=self.name)
+        return endpoint
+
+
+@dataclass(frozen=True)
+class Keyspace:
+    """A logical database. Its shards are sorted by range, or by name when they have no ranges."""
+
+    name: str
+    shards: tuple[Shard, ...]
+    sharding: Sharding | None = None
+    lake: str | None = None
+
+    @property
+    def kind(self) -> Literal["mysql", "lake"]:
+        return "mysql" if self.lake is None else "lake"
+
+    @cached_property
+    def schemas(self) -> frozenset[str]:
+        """The names that the qualifier of a table pattern may match."""
+        endpoints = (endpoint for shard in self.shards for endpoint in (shard.primary, shard.replica) if endpoint)
+        return frozenset({self.name, *(endpoint.database for endpoint in endpoints)})
+
+    @cached_property
+    def layout(self) -> Layout:
+        """All that decides which shards pair up, in a form that is cheap to hash."""
+        return tuple((shard.name, shard.keyrange.start if shard.keyrange else b"") for shard in self.shards)
+
+    def shard(self, name: str) -> Shard:
+        """The shard of this name, or of this range however it is spelled. Raises ConfigError."""
+        if name in self._by_name:
+            return self._by_name[name]
+        if KeyRange.is_name(name):
+            keyrange = KeyRange.parse(name)
+            for shard in self.shards:
+                if shard.keyrange == keyrange:
+                    return shard
+        raise ConfigError(f"keyspace {self.name} has no shard {name!r}", remedy=choose_from(name, self._by_name))
+
+    @cached_property
+    def _by_name(self) -> dict[str, Shard]:
+        return {shard.name: shard for shard in self.shards}
+
+
+@dataclass(frozen=True)
+class Filter:
+    """One condition on rows, in the language of each kind of source."""
+
+    sql: str | None = None
+    mongo: str | None = None
+
+
+@dataclass(frozen=True)
+class SpanRule:
+    """Settings for a table pattern and a keyrange; None is all. `settings` holds only those that were written."""
+
+    table: TablePattern | None
+    keyrange: KeyRange | None
+    settings: Mapping[str, Any] = field(hash=False)
+
+
+@dataclass(frozen=True)
+class Workflow:
+    name: str
+    source: Keyspace
+    target: Keyspace
+    mode: Literal["stream", "snapshot"] = "stream"
+    schedule: str | None = "* * * * *"
+    include: tuple[TablePattern, ...] = (TablePattern.parse("*"),)
+    ignore: tuple[TablePattern, ...] = ()
+    row_filters: PatternMap[Filter | None] = field(default_factory=PatternMap)
+    initial_snapshot_filters: PatternMap[Filter | None] = field(default_factory=PatternMap)
+    exclude_columns: PatternMap[tuple[str, ...] | None] = field(default_factory=PatternMap)
+    on_ddl: Literal["follow", "stop"] = "follow"
+    on_gap: Literal["stop", "recopy"] = "stop"
+    spans: tuple[SpanRule, ...] = ()
+    max_keyless_bytes: int = 64 * 2**20
+    parallelism: int = 4
+    lease_seconds: int = 30
+    retry_seconds: float = 300
+
+
+@dataclass(frozen=True)
+class DagsterSettings:
+    """The webserver that the sensor calls; a `url` of None means that there is none."""
+
+    url: str | None = "http://127.0.0.1:3000"
+    location: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    state_url: str = field(repr=False)
+    dagster: DagsterSettings
+    keyspaces: Mapping[str, Keyspace] = field(hash=False)
+    workflows: Mapping[str, Workflow] = field(hash=False)
+
+    def workflow(self, name: str) -> Workflow:
+        """Raises ConfigError, with the closest name, when there is no such workflow."""
+        if name not in self.workflows:
+            raise ConfigError(f"{self.path} has no workflow {name!r}", remedy=choose_from(name, self.workflows))
+        return self.workflows[name]

@@ -1,0 +1,107 @@
+"""One entry of `workflows`: its two keyspaces, its choice of tables and its settings."""
+
+import re
+from collections.abc import Mapping
+
+from shardferry.config.cron import parse_schedule
+from shardferry.config.keyspaces import endpoints_of
+from shardferry.config.models import FilterSection, SpanSection, WorkflowSection
+from shardferry.config.rules import read_pattern_map
+from shardferry.config.suggestions import choose_from
+from shardferry.config.tree import Place
+from shardferry.config.values import Filter, Keyspace, SpanRule, Workflow
+from shardferry.patterns import TablePattern
+from shardferry.sharding import KeyRange
+
+
+def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: Mapping[str, Keyspace]) -> Workflow:
+    if not re.fullmatch("[A-Za-z0-9_-]{1,64}", name):
+        raise place.error(f"{name!r} cannot name a workflow", "Use up to 64 ASCII letters, digits, _ and -.")
+    source = _keyspace(section.source, place / "source", keyspaces)
+    target = _keyspace(section.target, place / "target", keyspaces)
+    _check_ends(source, target, place)
+    return Workflow(
+        name=name,
+        source=source,
+        target=target,
+        mode=section.mode,
+        schedule=_schedule(section, place / "schedule"),
+        include=_patterns(section.tables.include, place / "tables" / "include"),
+        ignore=_patterns(section.tables.ignore, place / "tables" / "ignore"),
+        row_filters=read_pattern_map(section.row_filters, place / "row_filters", _filter),
+        initial_snapshot_filters=read_pattern_map(
+            section.initial_snapshot_filters, place / "initial_snapshot_filters", _filter
+        ),
+        exclude_columns=read_pattern_map(section.exclude_columns, place / "exclude_columns", _columns),
+        on_ddl=section.on_ddl,
+        on_gap=section.on_gap,
+        spans=tuple(_span(span, place / "spans" / index) for index, span in enumerate(section.spans)),
+        max_keyless_bytes=int(section.max_keyless_bytes),
+        parallelism=section.parallelism,
+        lease_seconds=section.lease_seconds,
+        retry_seconds=section.retry_seconds,
+    )
+
+
+def _keyspace(name: str, place: Place, keyspaces: Mapping[str, Keyspace]) -> Keyspace:
+    if name not in keyspaces:
+        raise place.error(f"no keyspace is named {name!r}", choose_from(name, keyspaces))
+    return keyspaces[name]
+
+
+def _check_ends(source: Keyspace, target: Keyspace, place: Place) -> None:
+    if source.kind == "lake":
+        raise (place / "source").error(f"keyspace {source.name} is a lake", "A lake can only be a target.")
+    place /= "target"
+    if target.shards[0].keyrange is None:
+        raise place.error(
+            f"keyspace {target.name} is sharded by hand, so it can only be a source",
+            "Name its shards by keyrange, and give it `sharding` or a `vschema` to say where each row goes.",
+        )
+    sources = {endpoint.address: shard.name for shard in source.shards for endpoint in endpoints_of(shard)}
+    for shard in target.shards:
+        for endpoint in endpoints_of(shard):
+            if endpoint.address in sources:
+                raise place.error(
+                    f"target shard {shard.name} and source shard {sources[endpoint.address]} "
+                    f"are the same database, {endpoint}",
+                    "Give the target a database of its own. It may be on the same server.",
+                )
+
+
+def _schedule(section: WorkflowSection, place: Place) -> str | None:
+    if "schedule" not in section.model_fields_set:
+        return Workflow.schedule if section.mode == "stream" else None
+    with place.blamed():
+        return section.schedule and parse_schedule(section.schedule)
+
+
+def _patterns(texts: list[str], place: Place) -> tuple[TablePattern, ...]:
+    patterns = []
+    for index, text in enumerate(texts):
+        with (place / index).blamed():
+            patterns.append(TablePattern.parse(text))
+    return tuple(patterns)
+
+
+def _filter(section: FilterSection | None, place: Place) -> Filter | None:
+    if section is None:
+        return None
+    if not section.sql and not section.mongo:
+        raise place.error("the filter is empty", "Write a condition, or null to exempt the table.")
+    return Filter(section.sql, section.mongo)
+
+
+def _columns(names: list[str] | None, place: Place) -> tuple[str, ...] | None:
+    return None if names is None else tuple(names)
+
+
+def _span(section: SpanSection, place: Place) -> SpanRule:
+    with (place / "table").blamed():
+        table = TablePattern.parse(section.table) if section.table else None
+    with (place / "keyrange").blamed():
+        keyrange = KeyRange.parse(section.keyrange) if section.keyrange else None
+    settings = {key: value for key, value in section if key in section.model_fields_set - {"table", "keyrange"}}
+    if not settings:
+        raise place.error("the span sets nothing", "Add a setting, such as `paused: true`, or remove the entry.")
+    return SpanRule(table, keyrange, settings)

@@ -1,0 +1,80 @@
+"""How each table of a keyspace is spread over its shards."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardferry.errors import TableError
+from shardferry.patterns import PatternMap
+from shardferry.sharding.vindexes import Vindex
+
+
+@dataclass(frozen=True)
+class Sharded:
+    """Each row lives on the one shard whose range holds the vindex of these columns."""
+
+    vindex: Vindex
+    columns: tuple[str, ...]
+
+    @property
+    def identity(self) -> str:
+        """Equal for rules that place rows alike, and safe to store. Column names count without their case."""
+        return f"{self.vindex.identity}({','.join(json.dumps(column.lower()) for column in self.columns)})"
+
+    def keyspace_ids(self, columns: Sequence[pa.Array], *, signed: Sequence[bool], rows: int) -> pa.Array:
+        """The id of each row as `pa.binary()`, null where the row cannot be mapped.
+
+        `columns` are the rule's columns as large_binary arrays of MySQL's text form, and `signed` says which of
+        them are signed integers.
+        """
+        ids = self.vindex.ids(columns, signed, rows)
+        empty = pc.equal(pc.binary_length(ids), 0)
+        return pc.if_else(empty, pa.scalar(None, pa.binary()), ids) if empty.true_count else ids
+
+    def __str__(self) -> str:
+        return f"{self.vindex}({', '.join(self.columns)})" if self.columns else str(self.vindex)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Every shard holds a whole copy."""
+
+    @property
+    def identity(self) -> str:
+        return "reference"
+
+    def __str__(self) -> str:
+        return "reference"
+
+
+Rule = Sharded | Reference
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Stands in for a rule that cannot be followed, so that only its own tables are held up."""
+
+    cause: str
+    remedy: str | None
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """A keyspace's rules, whether written inline or read from a VSchema."""
+
+    rules: PatternMap[Rule | Refusal]
+
+    @property
+    def uses_keyranges(self) -> bool:
+        """Whether any table is placed by keyspace id, so that shard names must be ranges."""
+        return any(not isinstance(rule, Reference) for _, rule in self.rules.entries)
+
+    def rule_for(self, table: str, schemas: Collection[str] = ()) -> Rule | None:
+        """Raises TableError where the table's rule cannot be followed, or two patterns tie."""
+        rule = self.rules.best(table, schemas)
+        if isinstance(rule, Refusal):
+            raise TableError(rule.cause, remedy=rule.remedy, table=table)
+        return rule
