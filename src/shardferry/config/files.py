@@ -8,6 +8,8 @@ from pathlib import Path
 from shardferry.config.limits import MAX_FILE_BYTES
 from shardferry.errors import ConfigError
 
+ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u3000]"
+
 # UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
 _MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),

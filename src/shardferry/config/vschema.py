@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, StringConstraints
 from pydantic.alias_generators import to_camel
 
 from shardferry.config.files import beside
@@ -19,6 +19,7 @@ from shardferry.patterns import PatternMap, TablePattern
 from shardferry.sharding import Pinned, Reference, Refusal, Rule, Sharded, Sharding, build_vindex
 
 _TABLE_TYPES = ("reference", "sequence")
+_Type = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
 
 
 class _Message(Section):
@@ -28,7 +29,7 @@ class _Message(Section):
 
 
 class _Vindex(_Message):
-    type: str
+    type: _Type
     params: dict[str, str] = Field(default_factory=dict)
     owner: Any = None
 
@@ -40,7 +41,7 @@ class _ColumnVindex(_Message):
 
 
 class _Table(_Message):
-    type: str = ""
+    type: _Type = ""
     column_vindexes: list[_ColumnVindex] = Field(default_factory=list)
     pinned: str = ""
     auto_increment: Any = None

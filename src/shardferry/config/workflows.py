@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from shardferry.config.cron import parse_schedule
+from shardferry.config.files import ODD_SPACE
 from shardferry.config.keyspaces import endpoints_of
 from shardferry.config.models import FilterSection, SpanSection, WorkflowSection
 from shardferry.config.rules import read_pattern_map
@@ -12,6 +13,8 @@ from shardferry.config.tree import Place
 from shardferry.config.values import Filter, Keyspace, SpanRule, Workflow
 from shardferry.patterns import TablePattern
 from shardferry.sharding import KeyRange
+
+_SQL_QUOTED = re.compile(r"""(['"`])(?:\\.|(?!\1).)*+\1?""", re.DOTALL)
 
 
 def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: Mapping[str, Keyspace]) -> Workflow:
@@ -89,6 +92,9 @@ def _filter(section: FilterSection | None, place: Place) -> Filter | None:
         return None
     if not section.sql and not section.mongo:
         raise place.error("the filter is empty", "Write a condition, or null to exempt the table.")
+    # MySQL would read such a space as part of a name, and complain of a column that looks right.
+    if re.search(ODD_SPACE, _SQL_QUOTED.sub("", section.sql or "")):
+        raise place.error("the filter holds a no-break or other special space outside quotes", "Use plain spaces.")
     return Filter(section.sql, section.mongo)
 
 

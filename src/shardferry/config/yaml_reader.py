@@ -7,7 +7,8 @@ from pathlib import Path
 
 import yaml
 
-from shardferry.config.files import error_at, read_text
+from shardferry.config.files import ODD_SPACE, error_at, read_text
+from shardferry.config.limits import MAX_DEPTH
 from shardferry.config.tree import Budget, Node, Place, add_entry
 from shardferry.errors import ConfigError
 
@@ -15,14 +16,17 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
-_ODD_INDENT = re.compile("^ *[\xa0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
+# Pasting from a web page leaves these. As indentation or after a key's colon they change the structure.
+_MISPLACED_SPACE = re.compile(f"""^[ -]*+(?:[\\w"'*%.-]++:)?{ODD_SPACE}""", re.MULTILINE)
+_FENCE = re.compile("^```", re.MULTILINE)
 
 
 def read_yaml(path: Path) -> Place:
     text = read_text(path)
     for pattern, cause, remedy in (
         (_CONTROL, "the line holds a control character", "Remove it, and save the file as UTF-8."),
-        (_ODD_INDENT, "the line is indented with a no-break or other special space", "Indent with plain spaces."),
+        (_MISPLACED_SPACE, "the line holds a no-break or other special space", "Use plain spaces."),
+        (_FENCE, "the line is a Markdown code fence", "Remove it, and the one at the end."),
     ):
         if found := pattern.search(text):
             raise error_at(path, text.count("\n", 0, found.start()) + 1, cause, remedy)
@@ -118,6 +122,8 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> ConfigE
     opened = min(error.context_mark.line + 1, number) if error.context_mark else number
     if "\t" in line.rstrip() or line.startswith("\t"):
         return error_at(path, number, "YAML does not allow a tab here", "Replace tabs with spaces.")
+    if "nesting depth" in (error.problem or ""):  # libyaml's look-ahead can reach its own limit before ours
+        return error_at(path, number, f"values are nested more than {MAX_DEPTH} deep", "Flatten them.")
     if "alias" in context or "cannot start any token" in (error.problem or "") or "directive" in context:
         remedy = "Put quotes around a name or value that starts with * % @ or a backtick."
     elif "flow" in context and "${" in line:
