@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from support.cluster import Cluster
 from support.postgres import local_postgres
 
 settings.register_profile(
@@ -54,3 +55,19 @@ def store_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/state.db"
     return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def cluster(mysql, tmp_path):
+    """Makes a Cluster, on the shared server unless given `server`."""
+    made = []
+
+    def make(*shards, server=None, **options):
+        folder = tmp_path / f"cluster{len(made)}"
+        folder.mkdir()
+        made.append(Cluster(folder, server or mysql, *shards, **options))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()

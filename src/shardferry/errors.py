@@ -9,6 +9,8 @@ ShardferryError
 └── LeaseError          another run writes this table and stream
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 __all__ = ["ConfigError", "LeaseError", "ServerError", "ShardferryError", "SpanError", "TableError", "TransientError"]
@@ -71,3 +73,17 @@ class TransientError(ServerError):
 
 class LeaseError(ShardferryError):
     """Another run owns the table on this stream, so this one wrote nothing."""
+
+
+@contextmanager
+def blaming(table: str, remedy: str | None = None) -> Iterator[None]:
+    """What a server refuses to do with one table blocks that table, and not its whole stream."""
+    try:
+        yield
+    except TableError as error:
+        error.at(table=table)
+        raise
+    except TransientError:
+        raise
+    except ServerError as error:
+        raise TableError(error.cause, remedy=error.remedy or remedy, table=table) from error

@@ -1,0 +1,166 @@
+"""What a table looks like, in terms that sources, targets and workflows share.
+
+Rows travel as Arrow tables of nullable `large_binary` columns, named by `Column.field`, that hold each value in
+the source's own form. Only the source knows what the bytes mean.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import pyarrow as pa
+
+from shardferry.errors import TableError
+
+# Names that start with this belong to shardferry, and are never replicated.
+OWN_PREFIX = "_shardferry_"
+INTEGER_KINDS = ("tinyint", "smallint", "mediumint", "int", "bigint")
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    nullable: bool = True
+    charset: str | None = None
+    collation: str | None = None
+    generated: bool = False
+    as_text: bool = False
+
+    @cached_property
+    def kind(self) -> str:
+        """The type without its size or attributes: `varchar`, `bigint`."""
+        return re.split(r"[ (]", self.type, maxsplit=1)[0]
+
+    @property
+    def signed(self) -> bool:
+        return self.kind in INTEGER_KINDS and "unsigned" not in self.type
+
+    @property
+    def field(self) -> str:
+        """Its name in a batch of rows. No column name can hold a NUL, so the text form never collides."""
+        return f"{self.name}\0text" if self.as_text else self.name
+
+    def text(self) -> Self:
+        """The column as an application sees it, which is what a vindex hashes."""
+        same = self.kind not in ("enum", "set", "bit", "float") and (self.charset or "utf8").startswith("utf8")
+        return self if same else replace(self, as_text=True)
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    name: str
+    columns: tuple[str, ...]
+    parent: str
+    parent_columns: tuple[str, ...]
+    # Set when the parent lives in another schema.
+    parent_schema: str | None = None
+    on_delete: str | None = None
+    on_update: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """A source table at one moment. `key` is empty when no key identifies its rows."""
+
+    name: str
+    columns: tuple[Column, ...]
+    key: tuple[str, ...]
+    # The source's own statement that would create the table.
+    definition: str
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    # Every column that takes part in a unique index.
+    unique_columns: tuple[str, ...] = ()
+    # Whatever the source needs to read this table's changes. Opaque to everyone else.
+    notes: str = ""
+
+    def column(self, name: str) -> Column:
+        for column in self.columns:
+            if column.name.lower() == name.lower():
+                return column
+        raise TableError(f"it has no column {name}", remedy="Correct the column's name in the config.", table=self.name)
+
+    def select(self, names: Iterable[str]) -> tuple[Column, ...]:
+        return tuple(self.column(name) for name in names)
+
+    @cached_property
+    def key_columns(self) -> tuple[Column, ...]:
+        return self.select(self.key)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        columns = tuple(Column(**column) for column in data["columns"])
+        foreign_keys = tuple(ForeignKey(**with_tuples(key)) for key in data["foreign_keys"])
+        return cls(**with_tuples(data, columns=columns, foreign_keys=foreign_keys))
+
+
+@dataclass(frozen=True)
+class Alteration:
+    """How a table differs from its last known layout."""
+
+    # The statements that did it, as the user wrote them.
+    statements: tuple[str, ...] = ()
+    # Whether the rows on a target stay right, once its structure has followed.
+    keeps_values: bool = False
+    # Old column name to new.
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    added: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Strain:
+    """How hard a server is working. `replica_lag` is None where there is no replica to ask."""
+
+    threads_running: int = 0
+    replica_lag: float | None = None
+
+
+def with_tuples(data: Mapping[str, Any], **replacing: object) -> dict[str, Any]:
+    """Decoded JSON with its lists as tuples, ready for a frozen dataclass."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in data.items()} | replacing
+
+
+def differences(one: Sequence[Column], other: Sequence[Column]) -> dict[str, str]:
+    """How two shards' columns disagree, by column. Their order does not matter."""
+    if one == other:
+        return {}
+    ours, theirs = ({column.name: column for column in columns} for columns in (one, other))
+    return {
+        name: f"column {name} is {_spell(ours.get(name))} on the first and {_spell(theirs.get(name))} on the second"
+        for name in ours | theirs
+        if ours.get(name) != theirs.get(name)
+    }
+
+
+def _spell(column: Column | None) -> str:
+    if column is None:
+        return "missing"
+    return " ".join(filter(None, [column.type, column.collation, "" if column.nullable else "not null"]))
+
+
+def rows_of(fields: Sequence[str], values: Collection[Sequence[bytes | None]]) -> pa.Table:
+    columns = list(zip(*values)) or [() for _ in fields]
+    return pa.table([pa.array(column, pa.large_binary()) for column in columns], names=list(fields))
+
+
+def values_of(rows: pa.Table, fields: Iterable[str]) -> list[tuple[bytes | None, ...]]:
+    return list(zip(*(rows[name].to_pylist() for name in fields)))
+
+
+def show_row(rows: pa.Table, fields: Iterable[str], index: int = 0) -> str:
+    """Some values of one row, for a message: `id=7, code='A'`."""
+    return ", ".join(f"{name.partition(chr(0))[0]}={_show(rows[name][index].as_py())}" for name in fields)
+
+
+def _show(value: bytes | None) -> str:
+    if value is None:
+        return "NULL"
+    text = value[:100].decode(errors="replace")
+    if "\ufffd" in text or not text.isprintable():
+        return f"0x{value[:100].hex()}"
+    return text if re.fullmatch(r"-?[\d.]+", text) else repr(text)

@@ -1,1 +1,40 @@
 """Versioned migrations of the control store, run by Alembic."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, Engine, inspect, text
+
+from shardferry.database import reading, writing
+from shardferry.errors import ServerError
+
+# A name of our own, since Dagster keeps `alembic_version` and may share the database.
+VERSION_TABLE = "shardferry_version"
+LATEST = 1
+
+
+def upgrade(engine: Engine) -> None:
+    """Bring the store to the latest format, in one transaction. Any number of processes may call it at once."""
+    with reading(engine) as connection:
+        if _version(connection) == LATEST:
+            return
+    # Imported only when needed: it takes longer than the rest of a `status`.
+    from alembic import command
+    from alembic.config import Config
+
+    with writing(engine, lock="migrations") as connection:
+        if _version(connection) < LATEST:
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+            command.upgrade(config, str(LATEST))
+
+
+def _version(connection: Connection) -> int:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return 0
+    found = int(connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}")) or 0)
+    if found > LATEST:
+        raise ServerError(
+            f"the control store is in format {found}, and this version of shardferry reads up to {LATEST}",
+            remedy="Upgrade shardferry.",
+        )
+    return found

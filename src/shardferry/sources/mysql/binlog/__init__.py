@@ -1,0 +1,1 @@
+"""Reads the binlog, only far enough to learn which keys changed."""

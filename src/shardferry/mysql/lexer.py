@@ -1,0 +1,103 @@
+"""Split MySQL text into tokens, as the server would."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Literal, NamedTuple
+
+Kind = Literal["word", "name", "string", "symbol", "versioned", "unclosed"]
+
+
+class Token(NamedTuple):
+    """`name` is a backticked identifier. `versioned` opens a `/*! */` comment, whose content is code."""
+
+    kind: Kind
+    text: str
+    start: int
+    end: int
+
+    @property
+    def word(self) -> str:
+        """The keyword or symbol in upper case; empty for quoted text, which is never a keyword."""
+        return self.text.upper() if self.kind in ("word", "symbol") else ""
+
+    @property
+    def value(self) -> str:
+        """The text without its quotes. Backslash escapes stay as written."""
+        if self.kind not in ("name", "string"):
+            return self.text
+        quote = self.text[0]
+        return self.text[1:-1].replace(quote * 2, quote)
+
+
+@cache
+def _pattern(backslash_escapes: bool) -> re.Pattern[str]:
+    def quoted(quote: str) -> str:
+        inside = rf"[^{quote}\\]++|\\." if backslash_escapes else rf"[^{quote}]++"
+        return rf"{quote}(?:{inside}|{quote}{quote})*+{quote}"
+
+    return re.compile(
+        r"(?P<versioned>/\*M?!\d*)"
+        r"|(?P<skip>[ \t\r\n\f\v]+|(?:\#|--(?=[\x00-\x20]|\Z))[^\n]*|/\*.*?\*/)"
+        r"|(?P<name>`(?:[^`]++|``)*+`)"
+        rf"""|(?P<string>{quoted("'")}|{quoted('"')})"""
+        r"|(?P<word>[0-9A-Za-z_$\x80-\U0010ffff]+)"
+        r"""|(?P<unclosed>(?:['"`]|/\*).*)"""
+        r"|(?P<symbol>.)",
+        re.DOTALL,
+    )
+
+
+def scan(sql: str, *, backslash_escapes: bool = True) -> Iterator[Token]:
+    """Every token but white space and plain comments. Any text can be scanned."""
+    match_at, at, in_versioned = _pattern(backslash_escapes).match, 0, False
+    while match := match_at(sql, at):
+        if in_versioned and sql.startswith("*/", at):
+            at, in_versioned = at + 2, False
+            continue
+        at = match.end()
+        in_versioned = in_versioned or match.lastgroup == "versioned"
+        if match.lastgroup != "skip":
+            yield Token(match.lastgroup, match.group(), match.start(), at)  # type: ignore[arg-type]
+
+
+def tokens_of(sql: str, *, backslash_escapes: bool = True) -> list[Token]:
+    """The code in `sql`, including that inside versioned comments."""
+    return [token for token in scan(sql, backslash_escapes=backslash_escapes) if token.kind != "versioned"]
+
+
+def closing(tokens: Sequence[Token], opening: int) -> int:
+    """The index of the bracket that closes the one at `opening`, or the number of tokens if none does."""
+    depth = 0
+    for index in range(opening, len(tokens)):
+        depth += {"(": 1, ")": -1}.get(tokens[index].word, 0)
+        if depth == 0:
+            return index
+    return len(tokens)
+
+
+def split_commas(tokens: Sequence[Token]) -> list[list[Token]]:
+    """Split at the commas outside brackets."""
+    parts: list[list[Token]] = [[]]
+    depth = 0
+    for token in tokens:
+        depth += {"(": 1, ")": -1}.get(token.word, 0)
+        if token.word == "," and depth == 0:
+            parts.append([])
+        else:
+            parts[-1].append(token)
+    return [part for part in parts if part]
+
+
+def outer_words(tokens: Sequence[Token]) -> list[str]:
+    """Each token's `word`, blanked inside brackets, so that indexes still match."""
+    words, depth = [], 0
+    for token in tokens:
+        depth -= token.word == ")"
+        words.append(token.word if depth == 0 else "")
+        depth += token.word == "("
+    return words
+
+
+def quote(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"

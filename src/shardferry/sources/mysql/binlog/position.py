@@ -1,0 +1,39 @@
+"""The saved place of a table in its source's history."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """A point in one server's binlog. Places compare in log order."""
+
+    number: int
+    offset: int
+    file: str
+
+    @classmethod
+    def at(cls, file: str, offset: int) -> "Place":
+        return cls(int(file.rpartition(".")[2]), offset, file)
+
+
+@dataclass(frozen=True)
+class Position:
+    # The transactions that have been applied. This alone is the truth, and holds on any replica.
+    gtids: str
+    # A short cut: on this server, nothing before this place is missing from `gtids`. Asked by GTID, a server
+    # reads its current file from the start, which can be a gigabyte.
+    server: str = ""
+    file: str = ""
+    offset: int = 0
+    # The account could not list prepared XA transactions when the copy began.
+    blind_to_xa: bool = False
+
+    def __str__(self) -> str:
+        return json.dumps(asdict(self))
+
+
+@lru_cache(maxsize=64)
+def parse_position(text: str) -> Position:
+    return Position(**json.loads(text))

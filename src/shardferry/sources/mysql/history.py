@@ -1,0 +1,83 @@
+"""Carry a table's watches across the DDL since its position, so that old events can still be read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from shardferry.schema import Alteration, Table
+from shardferry.sources.mysql.binlog.gtids import Gtid
+from shardferry.sources.mysql.binlog.statements import Statement
+from shardferry.sources.mysql.lineage import Lineage
+from shardferry.sources.mysql.watches import Epoch, Watch, from_notes, to_notes
+
+# The DDL on a table of a schema since the position, in order.
+Logged = Callable[[str, str], Sequence[tuple[Gtid, Statement]]]
+
+
+def carry_over(old: Table, new: Table, applied: Any, logged: Logged) -> tuple[Table, Alteration]:
+    """`new` with watches that reach back to `applied`; or as it is, if the alteration needs a new copy."""
+    own, *cascades = from_notes(old.notes)
+    fresh_own, *fresh_cascades = from_notes(new.notes)
+    epochs, lineage, statements = _extend(own, applied, logged)
+    alteration = lineage.compare(old, new, statements)
+    if epochs is None or not alteration.keeps_values:
+        return new, replace(alteration, keeps_values=False)
+    watches: list[Watch | None] = [_with_history(fresh_own, epochs)]
+    earlier = [w for w in cascades if w.until is None or w.until not in applied]
+    earlier = [replace(w, child_columns=tuple(alteration.renamed.get(c, c) for c in w.child_columns)) for w in earlier]
+    for fresh in fresh_cascades:
+        match = next((w for w in earlier if _same_cascade(w, fresh)), None)
+        if match is None:
+            # The parent's layout at the position is known only if it has not changed since.
+            watches.append(None if logged(fresh.schema, fresh.table) else fresh)
+        else:
+            earlier.remove(match)
+            epochs, lineage, _ = _extend(match, applied, logged)
+            watches.append(_with_history(fresh, epochs) if epochs and _ends_as(lineage, match, fresh) else None)
+    watches += [_retire(watch, new, own, logged) for watch in earlier]
+    if None in watches:
+        return new, replace(alteration, keeps_values=False)
+    return replace(new, notes=to_notes([watch for watch in watches if watch])), alteration
+
+
+def _extend(watch: Watch, applied: Any, logged: Logged) -> tuple[list[Epoch] | None, Lineage, list[Statement]]:
+    """The watch's epochs, less those behind the position and plus one for each new statement."""
+    epochs = list(watch.epochs)
+    while len(epochs) > 1 and epochs[1].since in applied:
+        del epochs[0]
+    lineage, statements, traced = Lineage(watch.names), [], True
+    for gtid, statement in logged(watch.schema, watch.table):
+        if all(epoch.since != gtid for epoch in epochs):
+            statements.append(statement)
+            lineage.apply(statement)
+            ordinals = lineage.locate([column.name for column in watch.columns]) if watch.columns else []
+            traced &= ordinals is not None
+            epochs.append(Epoch(gtid, len(lineage.names), tuple(ordinals or ()), (None,) * len(watch.columns)))
+    return epochs if traced else None, lineage, statements
+
+
+def _with_history(fresh: Watch, epochs: list[Epoch]) -> Watch:
+    return replace(fresh, epochs=(*epochs[:-1], fresh.epochs[0]._replace(since=epochs[-1].since)))
+
+
+def _same_cascade(old: Watch, new: Watch) -> bool:
+    return all(
+        getattr(old, a) == getattr(new, a) for a in ("schema", "table", "child_columns", "actions", "sets_null")
+    ) and len(old.columns) == len(new.columns)
+
+
+def _ends_as(lineage: Lineage, old: Watch, new: Watch) -> bool:
+    if not new.columns:
+        return True
+    same_names = [name.lower() for name in lineage.names] == [name.lower() for name in new.names]
+    same_values = all((a.signed, a.charset) == (b.signed, b.charset) for a, b in zip(old.columns, new.columns))
+    return same_names and same_values and lineage.locate([c.name for c in old.columns]) == [*new.epochs[0].ordinals]
+
+
+def _retire(watch: Watch, table: Table, own: Watch, logged: Logged) -> Watch | None:
+    """A cascade that is gone may still have changed rows before it went."""
+    ours = logged(own.schema, own.table)
+    has_columns = {*watch.child_columns} <= {column.name for column in table.columns}
+    if not has_columns or logged(watch.schema, watch.table) or not (watch.until or ours):
+        return None
+    return replace(watch, until=watch.until or ours[-1][0])

@@ -1,0 +1,170 @@
+"""Follow a table's columns through ALTER statements: where each one is, and whether its values were left alone.
+
+Whatever is not understood counts as a change of values. That costs a re-copy, and never a wrong row.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shardferry.mysql.definition import Part, parse_definition
+from shardferry.mysql.lexer import Token, closing, outer_words, split_commas
+from shardferry.mysql.values import widens
+from shardferry.schema import Alteration, Table
+from shardferry.sources.mysql.binlog.statements import Statement
+
+_NOT_COLUMNS = ("INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "CONSTRAINT", "FOREIGN", "CHECK", "PRIMARY")
+_OPTIONS = (
+    *("ALGORITHM", "LOCK", "COMMENT", "ENGINE", "AUTO_INCREMENT", "ROW_FORMAT", "KEY_BLOCK_SIZE", "FORCE"),
+    *("DEFAULT", "CHARACTER", "CHARSET", "COLLATE", "ENABLE", "DISABLE", "COMPRESSION", "ENCRYPTION", "TABLESPACE"),
+    *("STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES", "WITH", "WITHOUT", "PARTITION", "REMOVE"),
+    *("AVG_ROW_LENGTH", "MAX_ROWS", "MIN_ROWS", "PACK_KEYS", "CHECKSUM", "AUTOEXTEND_SIZE", "ORDER"),
+)
+_KEEPS_PARTITION_ROWS = ("ADD", "REORGANIZE", "COALESCE", "REBUILD", "OPTIMIZE", "ANALYZE", "CHECK")
+
+
+@dataclass(eq=False)
+class _Slot:
+    name: str
+    # Its name in the old layout; None for a new column.
+    origin: str | None
+    # The type that each MODIFY or CHANGE gave it.
+    restatements: tuple[str, ...] = ()
+    new_default: bool = False
+
+
+class Lineage:
+    def __init__(self, names: Sequence[str]) -> None:
+        self._slots = [_Slot(name, name) for name in names]
+        self.order_is_known = True
+        self._keeps_values = True
+
+    @property
+    def names(self) -> list[str]:
+        return [slot.name for slot in self._slots]
+
+    def locate(self, origins: Sequence[str]) -> list[int] | None:
+        """Where the columns that once had these names are now."""
+        found = {slot.origin: index for index, slot in enumerate(self._slots)}
+        return [found[name] for name in origins] if self.order_is_known and found.keys() >= {*origins} else None
+
+    def ends_as(self, table: Table) -> bool:
+        return self.order_is_known and [n.lower() for n in self.names] == [c.name.lower() for c in table.columns]
+
+    def apply(self, statement: Statement) -> None:
+        if statement.kind != "alter":
+            self._keeps_values = False
+            self.order_is_known &= statement.text.upper().split()[:1] == ["TRUNCATE"]
+            return
+        # Clauses name columns as they were before the statement. FIRST and AFTER name them as they become.
+        before = {slot.name.lower(): slot for slot in self._slots}
+        placed: list[tuple[_Slot, Sequence[Token]]] = []
+        try:
+            for clause in statement.clauses:
+                if not self._apply_clause(clause, before, placed):
+                    break
+            for slot, definition in placed:
+                self._place(slot, definition)
+        except (LookupError, ValueError):
+            # The statement names a column that we do not know, or has a form that we do not.
+            self.order_is_known = self._keeps_values = False
+
+    def _apply_clause(
+        self, clause: Sequence[Token], before: dict[str, _Slot], placed: list[tuple[_Slot, Sequence[Token]]]
+    ) -> bool:
+        """Returns False where the commas that follow separate names, not clauses."""
+        words = [token.word for token in clause]
+        verb, noun = words[0], words[1:2]
+        if noun == ["PARTITION"]:
+            # Reorganizing LIST partitions drops the rows of any value that is left out.
+            self._keeps_values &= verb in _KEEPS_PARTITION_ROWS and not (verb == "REORGANIZE" and "IN" in words)
+            return False
+        if verb in _OPTIONS or (noun and noun[0] in _NOT_COLUMNS):
+            self._keeps_values &= "BLACKHOLE" not in words
+            return verb != "ORDER"
+        if verb in ("CONVERT", "DISCARD", "IMPORT"):
+            self._keeps_values = False
+            return True
+        rest = clause[2 if noun == ["COLUMN"] else 1 :]
+        if rest[0].word == "IF":
+            adding = rest[1].word == "NOT"
+            rest = rest[3 if adding else 2 :]
+            if (rest[0].value.lower() in before) == adding:
+                return True
+        if verb == "ADD":
+            lines = split_commas(rest[1 : closing(rest, 0)]) if rest[0].word == "(" else [list(rest)]
+            placed += [(_Slot(line[0].value, None), line[1:]) for line in lines if line[0].word not in _NOT_COLUMNS]
+            return True
+        slot = before[rest[0].value.lower()]
+        if verb == "DROP":
+            self._slots.remove(slot)
+        elif verb == "RENAME":
+            slot.name = rest[2].value
+        elif verb == "ALTER":
+            slot.new_default |= "DEFAULT" in words
+        else:
+            named, *definition = rest[{"MODIFY": 0, "CHANGE": 1}[verb] :]
+            slot.name, slot.new_default = named.value, True
+            slot.restatements += (_type_of(definition),)
+            placed.append((slot, definition))
+        return True
+
+    def _place(self, slot: _Slot, definition: Sequence[Token]) -> None:
+        words = outer_words(definition)
+        if slot in self._slots:
+            if "AFTER" not in words and "FIRST" not in words:
+                return
+            self._slots.remove(slot)
+        index = 0 if "FIRST" in words else len(self._slots)
+        if "AFTER" in words:
+            index = [name.lower() for name in self.names].index(definition[words.index("AFTER") + 1].value.lower()) + 1
+        self._slots.insert(index, slot)
+
+    def compare(self, old: Table, new: Table, statements: Sequence[Statement]) -> Alteration:
+        """What the statements applied so far did to `old`, given that the table is now `new`."""
+        texts = tuple(map(str, statements))
+        old_names = {column.name.lower() for column in old.columns}
+        # Where a name passes to another column, a target could not tell whether it had already followed.
+        reused = any(s.name.lower() in old_names and s.name.lower() != (s.origin or "").lower() for s in self._slots)
+        if reused or not self.ends_as(new):
+            return Alteration(texts)
+        slots = {column.name: slot for column, slot in zip(new.columns, self._slots)}
+        renamed = {slot.origin: name for name, slot in slots.items() if slot.origin not in (None, name) and slot.origin}
+        keeps_values = (
+            self._keeps_values
+            and tuple(renamed.get(name, name) for name in old.key) == new.key
+            and all(_keeps_column(slot, name, old, new) for name, slot in slots.items())
+        )
+        return Alteration(texts, keeps_values, renamed, tuple(n for n, slot in slots.items() if slot.origin is None))
+
+
+def _type_of(definition: Sequence[Token]) -> str:
+    words = outer_words(definition)
+    stop = next((i for i, word in enumerate(words) if word in ("COMMENT", "AFTER", "FIRST")), len(words))
+    return " ".join(token.word or token.text for token in definition[:stop])
+
+
+def _keeps_column(slot: _Slot, name: str, old: Table, new: Table) -> bool:
+    line = parse_definition(new.definition).column(name)
+    if slot.origin is None:
+        return not slot.new_default and "AUTO_INCREMENT" not in line.words and _has_constant_default(line)
+    was, now = old.column(slot.origin), new.column(name)
+    old_line = parse_definition(old.definition).column(slot.origin)
+    return (
+        widens(was, now)
+        and was.collation == now.collation
+        # Of several types we see only the last, and an earlier one may have cut the values short.
+        and len(set(slot.restatements)) <= 1
+        and not (now.generated and slot.restatements)
+        and ("AUTO_INCREMENT" in old_line.words or "AUTO_INCREMENT" not in line.words)
+    )
+
+
+def _has_constant_default(line: Part) -> bool:
+    if not line.default:
+        return True
+    first = line.default[0]
+    if first.kind == "string":
+        # The definition shows a FLOAT to six digits, and `?` for a character outside the basic plane.
+        return "?" not in first.text and not (line.words[1] == "FLOAT" and len(re.findall(r"\d", first.text)) >= 6)
+    return bool(re.fullmatch(r"NULL|B|X|-|\d\w*", first.word))

@@ -1,0 +1,206 @@
+"""The Source protocol over one MySQL or MariaDB database."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import cache, cached_property
+
+import pyarrow as pa
+
+from shardferry.config import Shard
+from shardferry.errors import ServerError, TableError, TransientError, blaming
+from shardferry.mysql import catalog
+from shardferry.mysql.connection import NO_SUCH_TABLE, Connection
+from shardferry.mysql.lexer import quote
+from shardferry.schema import OWN_PREFIX, Alteration, Column, Strain, Table
+from shardferry.sources.base import Changes, Chunk, Followed, LayoutChanged, Listing, Request, Selection, Start
+from shardferry.sources.mysql import bracket, filters, reads
+from shardferry.sources.mysql.binlog.collector import DdlCollector
+from shardferry.sources.mysql.binlog.log import Binlog
+from shardferry.sources.mysql.binlog.position import Position, parse_position
+from shardferry.sources.mysql.history import carry_over
+from shardferry.sources.mysql.watches import to_notes, watches_for
+
+# gh-ost, pt-online-schema-change, Spirit, Vitess, and the server's own ALTER.
+_HELPER_TABLE = re.compile(r"_.+_(gho|ghc|ghk|del|new|old|chkpnt|vrepl)|_vt_.*|#sql.*|_spirit_.*", re.DOTALL)
+# A replica that has just taken over may still be applying what its primary showed us.
+_HISTORY_WAIT_SECONDS = 3.0
+
+
+class MySQLSource:
+    def __init__(self, shard: Shard) -> None:
+        self._is_replica = shard.replica is not None
+        self._database = shard.reader.database
+        self._connection = Connection(shard.reader)
+        # At any other level, the server ignores WITH CONSISTENT SNAPSHOT.
+        self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+
+    @cached_property
+    def _binlog(self) -> Binlog:
+        binlog = Binlog(self._connection)
+        binlog.check_settings(is_replica=self._is_replica)
+        return binlog
+
+    def list_tables(self) -> list[Listing]:
+        columns = catalog.columns_by_table(self._connection, self._database)
+        tables = self._connection.query(
+            "SELECT TABLE_NAME, TABLE_TYPE, TABLE_ROWS, DATA_LENGTH"
+            " FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s",
+            self._database,
+        )
+        return [
+            Listing(name, columns.get(name, ()), int(rows or 0), int(size or 0), *_left_out(name, kind))
+            for name, kind, rows, size in tables
+        ]
+
+    def describe(self, name: str) -> Table | None:
+        return catalog.describe(self._connection, self._database, name)
+
+    def next_id(self, name: str) -> int | None:
+        shown = catalog.show_create(self._connection, self._database, name)
+        return shown and shown[1]
+
+    def try_filter(self, name: str, condition: str, *, lasting: bool) -> None:
+        where = filters.bracketed(condition)
+        if lasting:
+            sql = "SELECT UPPER(ROUTINE_NAME) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %s"
+            filters.check_lasting(condition, {row[0] for row in self._connection.query(sql, self._database)})
+        try:
+            self._connection.query(f"SELECT 1 FROM {quote(name)} WHERE {where} LIMIT 0")
+        except TransientError:
+            raise
+        except ServerError as error:
+            raise TableError(f"the source refuses its filter: {error.cause}", remedy="Correct the filter.") from error
+
+    def start(self, name: str, *, streaming: bool) -> Start | None:
+        with self._connection.transaction():
+            start = self._start(name, streaming=streaming)
+        return start and self._after_prepared(start)
+
+    def _start(self, name: str, *, streaming: bool) -> Start | None:
+        """In a transaction, whose lock on the table keeps the layout and the position in step."""
+        table = self.describe(name) if self._lock(name) else None
+        if table is None:
+            return None
+        clock = float(self._connection.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
+        if not streaming:
+            return Start(table, None, clock)
+        describe = cache(lambda schema, parent: catalog.describe(self._connection, schema, parent))
+        notes = to_notes(watches_for(self._database, table, describe))
+        return Start(replace(table, notes=notes), str(Position(str(self._binlog.visible()))), clock)
+
+    def _after_prepared(self, start: Start) -> Start:
+        if start.position is None or self._binlog.wait_for_prepared():
+            return start
+        return replace(start, position=str(replace(parse_position(start.position), blind_to_xa=True)))
+
+    def read_chunk(
+        self, selection: Selection, cursor: str | None, limit: int, initial_filter: Sequence[str], clock: float
+    ) -> Chunk:
+        with self.instant(selection.table):
+            if not initial_filter:
+                return reads.read_chunk(self._connection, selection, cursor, limit, ())
+            self._connection.execute(f"SET timestamp = {clock:.6f}")
+            try:
+                return reads.read_chunk(self._connection, selection, cursor, limit, initial_filter)
+            finally:
+                if self._connection.is_open:
+                    self._connection.execute("SET timestamp = DEFAULT")
+
+    def changes(self, requests: Sequence[Request]) -> AbstractContextManager[Changes]:
+        return bracket.bracket(self._binlog, requests, self._holds_layout, self._has_indirect_writes)
+
+    @contextmanager
+    def instant(self, table: Table) -> Iterator[None]:
+        # The snapshot opens at the first read of a row: after the lock, so no DDL can come between them.
+        with self._connection.transaction():
+            if not self._holds_layout(table):
+                raise LayoutChanged
+            yield
+
+    def read_matching(self, selection: Selection, columns: Sequence[Column], values: pa.Table) -> Iterator[pa.Table]:
+        return reads.read_matching(self._connection, selection, columns, values)
+
+    def read_all(self, selection: Selection) -> Iterator[pa.Table]:
+        return reads.read_where(self._connection, selection, [])
+
+    def follow(self, table: Table, position: str) -> Followed:
+        with self._connection.transaction():
+            start = self._start(table.name, streaming=True)
+            end = self._binlog.end()
+        if start is None:
+            return Followed(None, Alteration())
+        saved = parse_position(position)
+        applied = self._binlog.parse(saved.gtids)
+        if not applied.covers(self._binlog.purged()):
+            raise bracket.gap()
+        ddl = DdlCollector(applied, folds_names=self._binlog.folds_names)
+        bracket.read_from(self._binlog, [saved], end, ddl)
+        new, alteration = carry_over(table, start.table, applied, ddl.on)
+        if alteration.keeps_values:
+            return Followed(Start(new, position, start.clock), alteration)
+        return Followed(self._after_prepared(start), alteration)
+
+    def horizon(self) -> str:
+        return str(self._binlog.executed())
+
+    def has_reached(self, position: str, horizon: str) -> bool:
+        return bool(self._binlog.parse(parse_position(position).gtids).covers(self._binlog.parse(horizon)))
+
+    def check_history(self, horizon: str) -> None:
+        seen, deadline = self._binlog.parse(horizon), time.monotonic() + _HISTORY_WAIT_SECONDS
+        is_same_kind = str(seen) == horizon
+        while not (is_same_kind and self._binlog.executed().covers(seen)):
+            if time.monotonic() > deadline:
+                raise TableError(
+                    f"{self._connection.endpoint} lacks transactions that the target already has: it is another"
+                    " server, or a replica that is behind, or it lost them in a failover",
+                    remedy="Check the shard's URL, or wait for the replica. To take this server's rows as the truth,"
+                    " run `shardferry tables resnapshot` for the table.",
+                )
+            time.sleep(0.1)
+
+    def show_position(self, position: str) -> str:
+        return parse_position(position).gtids
+
+    def strain(self) -> Strain:
+        return self._connection.strain(is_replica=self._is_replica)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _lock(self, name: str) -> bool:
+        """Hold off DDL on the table until the transaction ends. Returns False if there is no such table."""
+        with blaming(name):
+            try:
+                self._connection.query(f"SELECT 1 FROM {quote(name)} LIMIT 0")
+            except ServerError as error:
+                if error.code != NO_SUCH_TABLE:
+                    raise
+                return False
+        return True
+
+    def _holds_layout(self, table: Table) -> bool:
+        shown = catalog.show_create(self._connection, self._database, table.name) if self._lock(table.name) else None
+        return shown is not None and shown[0] == table.definition
+
+    def _has_indirect_writes(self, schema: str) -> bool:
+        sql = (
+            "SELECT 1 FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = %s"
+            " UNION SELECT 1 FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_TYPE = 'VIEW'"
+            " UNION SELECT 1 FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %s AND ROUTINE_TYPE = 'FUNCTION'"
+        )
+        return bool(self._connection.query(sql, schema, schema, schema))
+
+
+def _left_out(name: str, kind: str) -> tuple[str | None, bool]:
+    """Why the table is never replicated, and whether that is only a guess."""
+    if kind != "BASE TABLE":
+        return "it is a view" if kind == "VIEW" else f"it is of type {kind.lower()}", False
+    if name.startswith(OWN_PREFIX):
+        return "it is one of shardferry's own tables", False
+    return (
+        ("it is the helper table of an online schema change", True) if _HELPER_TABLE.fullmatch(name) else (None, False)
+    )

@@ -1,0 +1,38 @@
+"""The first format."""
+
+from alembic import op
+from sqlalchemy import JSON, Boolean, Column, Double, Integer, Text
+
+revision = "1"
+down_revision = None
+
+
+def _key(*names: str) -> list[Column[str]]:
+    return [Column(name, Text, primary_key=True) for name in ("workflow", *names)]
+
+
+def upgrade() -> None:
+    op.create_table(
+        "workflows",
+        *_key(),
+        Column("started", Boolean),
+        Column("discovered_at", Double),
+        Column("revision", Integer, nullable=False, server_default="0"),
+    )
+    op.create_table("source_tables", *_key("table_name"), Column("facts", JSON, nullable=False))
+    op.create_table(
+        "table_choices",
+        *_key("table_name"),
+        Column("wanted", Boolean),
+        Column("generation", Integer, nullable=False, server_default="0"),
+    )
+    op.create_table(
+        "filter_overrides",
+        *_key("table_name", "kind"),
+        Column("conditions", JSON, nullable=False),
+        Column("replaces", JSON, nullable=False),
+    )
+    op.create_table(
+        "stream_status", *_key("source_shard", "target_shard", "table_name"), Column("status", JSON, nullable=False)
+    )
+    op.create_table("span_overrides", *_key(), Column("overrides", JSON, nullable=False))

@@ -1,0 +1,168 @@
+"""Reads and writes of the control store. Each method is one transaction."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Self
+
+from sqlalchemy import Connection, Table, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from shardferry.database import open_engine, reading, writing
+from shardferry.schema import Column, with_tuples
+from shardferry.sharding import KeyRange
+from shardferry.spans import SpanConfig, SpanStore
+from shardferry.spans.budget import RowBudget
+from shardferry.spans.inherit import Override
+from shardferry.state import tables
+from shardferry.state.migrations import upgrade
+from shardferry.state.values import Choice, FilterKind, FilterOverride, StreamStatus, TableFacts, WorkflowState
+
+Overrides = Mapping[tuple[str, FilterKind], FilterOverride]
+
+
+class ControlStore:
+    """Safe to share between threads. Opening it brings an older format up to date."""
+
+    def __init__(self, url: str) -> None:
+        self.engine = open_engine(url)
+        upgrade(self.engine)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def spans(self) -> SpanStore[SpanConfig]:
+        return SpanStore(self.engine)
+
+    @cached_property
+    def budget(self) -> RowBudget:
+        return RowBudget(self.engine)
+
+    def workflow(self, workflow: str) -> WorkflowState:
+        rows = self._read(tables.workflows, workflow)
+        return WorkflowState(rows[0].started, rows[0].discovered_at, rows[0].revision) if rows else WorkflowState()
+
+    def set_started(self, workflow: str, started: bool) -> None:
+        with writing(self.engine) as connection:
+            upsert(connection, tables.workflows, [{"workflow": workflow, "started": started}])
+
+    def facts(self, workflow: str) -> dict[str, TableFacts]:
+        return {row.table_name: _facts(row.facts) for row in self._read(tables.source_tables, workflow)}
+
+    def save_facts(self, workflow: str, changed: Collection[TableFacts], gone: Collection[str]) -> None:
+        table = tables.source_tables
+        with writing(self.engine, lock=workflow) as connection:
+            upsert(
+                connection, table, [{"workflow": workflow, "table_name": f.name, "facts": asdict(f)} for f in changed]
+            )
+            connection.execute(table.delete().where(table.c.workflow == workflow, table.c.table_name.in_(gone)))
+            upsert(connection, tables.workflows, [{"workflow": workflow, "discovered_at": time.time()}])
+            if changed or gone:
+                _revise(connection, workflow)
+
+    def choices(self, workflow: str) -> dict[str, Choice]:
+        return {
+            row.table_name: Choice(row.wanted, row.generation) for row in self._read(tables.table_choices, workflow)
+        }
+
+    def choose(self, workflow: str, names: Collection[str], *, wanted: bool) -> None:
+        with writing(self.engine, lock=workflow) as connection:
+            upsert(
+                connection,
+                tables.table_choices,
+                [{"workflow": workflow, "table_name": n, "wanted": wanted} for n in {*names}],
+            )
+            _revise(connection, workflow)
+
+    def ask_for_copies(self, workflow: str, names: Collection[str]) -> None:
+        table = tables.table_choices
+        with writing(self.engine, lock=workflow) as connection:
+            upsert(connection, table, [{"workflow": workflow, "table_name": name} for name in {*names}])
+            named = table.update().where(table.c.workflow == workflow, table.c.table_name.in_(names))
+            connection.execute(named.values(generation=table.c.generation + 1))
+            _revise(connection, workflow)
+
+    def filter_overrides(self, workflow: str) -> Overrides:
+        rows = self._read(tables.filter_overrides, workflow)
+        return {(row.table_name, row.kind): FilterOverride(tuple(row.conditions), tuple(row.replaces)) for row in rows}
+
+    def save_filter_overrides(
+        self, workflow: str, changes: Mapping[tuple[str, FilterKind], FilterOverride | None]
+    ) -> None:
+        """None removes an override."""
+        table = tables.filter_overrides
+        with writing(self.engine, lock=workflow) as connection:
+            for (name, kind), override in changes.items():
+                key = {"workflow": workflow, "table_name": name, "kind": kind}
+                connection.execute(table.delete().filter_by(**key))
+                if override is not None:
+                    connection.execute(table.insert().values(**key, **asdict(override)))
+            _revise(connection, workflow)
+
+    def statuses(self, workflow: str, source: str | None = None) -> list[StreamStatus]:
+        rows = self._read(tables.stream_status, workflow, **({} if source is None else {"source_shard": source}))
+        return [StreamStatus(**row.status) for row in rows]
+
+    def save_statuses(self, workflow: str, statuses: Iterable[StreamStatus]) -> None:
+        # In one order everywhere, so that two writers cannot deadlock.
+        rows = [
+            {
+                "workflow": workflow,
+                "source_shard": s.source,
+                "target_shard": s.target,
+                "table_name": s.table,
+                "status": vars(s),
+            }
+            for s in sorted(statuses, key=lambda status: (status.source, status.target, status.table))
+        ]
+        with writing(self.engine) as connection:
+            upsert(connection, tables.stream_status, rows)
+
+    @staticmethod
+    def span_overrides(connection: Connection, workflow: str) -> list[Override]:
+        """Takes a connection, since the reconciler reads these under the span store's lock."""
+        stored = connection.scalar(select(tables.span_overrides.c.overrides).filter_by(workflow=workflow))
+        return [Override(table, KeyRange.parse(keyrange), settings) for table, keyrange, settings in stored or ()]
+
+    def edit_span_overrides(self, workflow: str, edit: Callable[[list[Override]], Sequence[Override]]) -> None:
+        with writing(self.engine, lock=workflow) as connection:
+            edited = [
+                [o.table, str(o.keyrange), dict(o.settings)] for o in edit(self.span_overrides(connection, workflow))
+            ]
+            upsert(connection, tables.span_overrides, [{"workflow": workflow, "overrides": edited}])
+
+    def _read(self, table: Table, workflow: str, **equal: str) -> Sequence[Any]:
+        with reading(self.engine) as connection:
+            return connection.execute(select(table).filter_by(workflow=workflow, **equal)).all()
+
+
+def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Insert, or set just the given columns."""
+    if not rows:
+        return
+    insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+    key = table.primary_key.columns.keys()
+    changes = {name: insert.excluded[name] for name in rows[0] if name not in key}
+    statement = (
+        insert.on_conflict_do_update(index_elements=key, set_=changes) if changes else insert.on_conflict_do_nothing()
+    )
+    connection.execute(statement, rows)
+
+
+def _revise(connection: Connection, workflow: str) -> None:
+    table = tables.workflows
+    upsert(connection, table, [{"workflow": workflow}])
+    connection.execute(table.update().filter_by(workflow=workflow).values(revision=table.c.revision + 1))
+
+
+def _facts(data: Mapping[str, Any]) -> TableFacts:
+    columns = tuple(Column(**column) for column in data["columns"])
+    return TableFacts(**with_tuples(data, columns=columns, differences=tuple(map(tuple, data["differences"]))))

@@ -1,0 +1,41 @@
+"""The control store's tables as they are today. `migrations` holds the way here from every earlier version."""
+
+from sqlalchemy import JSON, Boolean, Column, Double, Integer, MetaData, Table, Text
+
+metadata = MetaData()
+
+
+def _key(*names: str) -> list[Column[str]]:
+    return [Column(name, Text, primary_key=True) for name in ("workflow", *names)]
+
+
+workflows = Table(
+    "workflows",
+    metadata,
+    *_key(),
+    Column("started", Boolean),
+    Column("discovered_at", Double),
+    Column("revision", Integer, nullable=False, server_default="0"),
+)
+source_tables = Table("source_tables", metadata, *_key("table_name"), Column("facts", JSON, nullable=False))
+table_choices = Table(
+    "table_choices",
+    metadata,
+    *_key("table_name"),
+    Column("wanted", Boolean),
+    Column("generation", Integer, nullable=False, server_default="0"),
+)
+filter_overrides = Table(
+    "filter_overrides",
+    metadata,
+    *_key("table_name", "kind"),
+    Column("conditions", JSON, nullable=False),
+    Column("replaces", JSON, nullable=False),
+)
+stream_status = Table(
+    "stream_status",
+    metadata,
+    *_key("source_shard", "target_shard", "table_name"),
+    Column("status", JSON, nullable=False),
+)
+span_overrides = Table("span_overrides", metadata, *_key(), Column("overrides", JSON, nullable=False))

@@ -1,0 +1,83 @@
+"""What the control store holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from shardferry.schema import Column
+
+FilterKind = Literal["row_filters", "initial_snapshot_filters"]
+
+
+@dataclass(frozen=True)
+class WorkflowState:
+    # None until it is first started or stopped.
+    started: bool | None = None
+    discovered_at: float | None = None
+    # Rises whenever its tables, choices or filters change, so that workers can ask cheaply.
+    revision: int = 0
+
+
+@dataclass(frozen=True)
+class TableFacts:
+    """A source table as last seen, over all shards. Sizes are the servers' estimates."""
+
+    name: str
+    columns: tuple[Column, ...]
+    rows: int = 0
+    bytes: int = 0
+    left_out: str | None = None
+    is_doubtful: bool = False
+    dropped: bool = False
+    missing_on: tuple[str, ...] = ()
+    # Shard, other shard, column and how they differ in it.
+    differences: tuple[tuple[str, str, str, str], ...] = ()
+    # Column types on the target, where the user made the table and they are not the source's.
+    target_types: Mapping[str, str] = field(default_factory=dict)
+    # What the source said of each filter that it refused, by the filter's kind and text.
+    refused_filters: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Choice:
+    # True after `tables add`, False after `tables remove`. None leaves it to the config's lists.
+    wanted: bool | None = None
+    # How many times a new copy has been asked for.
+    generation: int = 0
+
+
+@dataclass(frozen=True)
+class FilterOverride:
+    conditions: tuple[str, ...]
+    # The config's filter when this was stored. Once that changes, the config wins again.
+    replaces: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class StreamStatus:
+    """One table on one stream, as its last writer reported it. The truth is the target's progress."""
+
+    table: str
+    source: str
+    target: str
+    # `indexing` has its rows and takes changes, and still lacks indexes.
+    state: Literal["waiting", "copying", "indexing", "live"] = "waiting"
+    fingerprint: str = ""
+    generation: int = 0
+    # When the present copy began. It tells one copy from the next.
+    copy_began_at: float | None = None
+    rows: int = 0
+    bytes: int = 0
+    scanned: int = 0
+    expected_rows: int = 0
+    position: str | None = None
+    # The target held the source's rows as of this time.
+    caught_up_at: float | None = None
+    # It is working off a backlog, and may show part of a transaction.
+    behind: bool = False
+    # When a catch-up last changed its rows.
+    changed_at: float | None = None
+    error: str | None = None
+    # The table's version when the error arose. A new filter or a resnapshot outdates it.
+    error_version: str = ""
+    note: str | None = None

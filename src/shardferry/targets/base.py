@@ -1,0 +1,125 @@
+"""What a workflow needs from a target."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import pyarrow as pa
+
+from shardferry.schema import Alteration, Column, Strain, Table
+
+Phase = Literal["copying", "sweeping", "joining", "live"]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far one table has come on one stream. It commits with the rows that it describes.
+
+    A copy passes over the source's rows. A re-copy then also sweeps the target's, for those that should go.
+    Last it is joining: its rows are in, and it has yet to catch up.
+    """
+
+    phase: Phase
+    table: Table
+    # Of the filters, excluded columns and sharding under which the rows were copied.
+    fingerprint: str
+    # How many times the user had asked for a new copy when this one began.
+    generation: int
+    clock: float
+    position: str | None = None
+    # The furthest that the source had come when any of the rows was read.
+    horizon: str | None = None
+    cursor: str | None = None
+    is_recopy: bool = False
+    scanned: int = 0
+    rows: int = 0
+    bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Owners:
+    """Tells which source shard a row came from, by the values in `columns`."""
+
+    columns: tuple[Column, ...]
+    of: Callable[[pa.Table], list[str | None]]
+
+
+@dataclass(frozen=True)
+class Destination:
+    """One table on one target shard."""
+
+    table: Table
+    # Lower-cased names of the columns that are never read.
+    excluded: frozenset[str]
+    # Every source shard that feeds it.
+    sources: tuple[str, ...]
+    # Says where its rows come from and how they are placed. Rows placed one way cannot be mixed with another.
+    placement: str
+    # With several sources and no `owners`, the target must mark each row with its source.
+    owners: Owners | None = None
+    # The names of the foreign keys whose parent rows are always on this shard too.
+    local_foreign_keys: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Write:
+    """Remove this stream's rows with these keys (or all of them), then add rows. An added row replaces its key."""
+
+    destination: Destination
+    remove: Iterable[pa.Table] = ()
+    add: Iterable[pa.Table] = ()
+    remove_all: bool = False
+
+
+@dataclass(frozen=True)
+class Collision:
+    """Rows on the target that hold a key or a unique value, in `columns`, that an added row needs."""
+
+    destination: Destination
+    columns: tuple[Column, ...]
+    # Their key and `columns`.
+    rows: pa.Table
+    owner: str | None
+
+
+# Called with the rows locked. It returns to let them be removed, or raises to undo the commit.
+Arbiter = Callable[[Collision], None]
+
+
+class Target(Protocol):
+    """The target's end of one stream. Writes need a claim on their table, and raise LeaseError once it is lost."""
+
+    def progress(self) -> dict[str, Progress]: ...
+
+    def claim(self, tables: Collection[str]) -> dict[str, Progress | None]:
+        """Become the one writer of these tables. The result leaves out those that a living run owns."""
+
+    def release(self, tables: Collection[str]) -> None: ...
+
+    def prepare(self, destination: Destination, alteration: Alteration) -> bool:
+        """Create the table, or give it this structure. Returns whether the alteration has left its values right."""
+
+    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+        """All of it, or nothing. A TableError names the table that stood in the way."""
+
+    def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
+        """This stream's keys among the next `limit` rows, and the cursor to go on from; None at the end."""
+
+    def keys_matching(
+        self, destination: Destination, columns: Sequence[Column], values: pa.Table
+    ) -> Iterator[pa.Table]:
+        """This stream's keys of the rows that hold one of `values` in `columns`."""
+
+    def distinct(self, destination: Destination, columns: Sequence[Column]) -> Iterator[pa.Table]: ...
+
+    def unfinished(self) -> set[str]:
+        """The tables whose rows are all in, and that still lack indexes or constraints."""
+
+    def finish(self, table: str) -> None:
+        """Add what the table lacks, if its rows are all in. It may take as long as a copy."""
+
+    def raise_counter(self, table: str, next_id: int) -> None: ...
+
+    def strain(self) -> Strain: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,72 @@
+"""A writer's sign of life, kept by the target server itself.
+
+A lease is a named lock on an idle connection that a thread pings. The server frees the lock at once when the
+process dies, and after `wait_timeout` when it freezes. So no clock of ours is compared with another's, and
+staying alive writes nothing.
+"""
+
+import threading
+import time
+import uuid
+
+from shardferry.errors import ServerError, TransientError
+from shardferry.mysql.connection import Connection
+
+_NO_SUCH_CONNECTION = 1094
+_KILL_WAIT_SECONDS = 60
+
+
+class Lease:
+    def __init__(self, writer: Connection, seconds: int) -> None:
+        self.token = uuid.uuid4().hex
+        self._writer = writer
+        self._keeper = Connection(writer.endpoint, use_database=False)
+        self._ended = threading.Event()
+        self._failure: ServerError | None = None
+        for connection, role in ((self._keeper, "lease"), (writer, "writer")):
+            # The writer times out too: a frozen transaction would hold rows that other streams need.
+            connection.execute("SET wait_timeout = %s, net_read_timeout = %s", seconds, seconds)
+            connection.query("SELECT GET_LOCK(%s, 0)", _lock(role, self.token))
+        self._pinger = threading.Thread(target=self._ping, args=(seconds / 4,), name="lease", daemon=True)
+        self._pinger.start()
+
+    def check(self) -> None:
+        if self._failure is not None:
+            raise TransientError(f"the lease on the target was lost: {self._failure.cause}")
+
+    def is_held(self, token: str) -> bool:
+        return self._writer.value("SELECT IS_USED_LOCK(%s)", _lock("lease", token)) is not None
+
+    def end_writer(self, token: str) -> None:
+        """End a lapsed owner's connection, which may still be running a statement or holding locks."""
+        deadline = time.monotonic() + _KILL_WAIT_SECONDS
+        while (number := self._writer.value("SELECT IS_USED_LOCK(%s)", _lock("writer", token))) is not None:
+            if time.monotonic() > deadline:
+                raise TransientError(f"connection {number} of an earlier run is still rolling back on the target")
+            try:
+                self._writer.execute(f"KILL CONNECTION {int(number)}")
+            except ServerError as error:
+                if error.code != _NO_SUCH_CONNECTION:
+                    raise
+            time.sleep(0.05)
+
+    def close(self) -> None:
+        self._ended.set()
+        self._pinger.join()
+        self._writer.close()
+        self._keeper.close()
+
+    def _ping(self, interval: float) -> None:
+        while not self._ended.wait(interval):
+            try:
+                self._keeper.ping_if_idle()
+                self._writer.ping_if_idle()
+            except ServerError as error:
+                # This is also the time-out of an ALTER that may rightly take hours.
+                self._failure = error
+                self._writer.interrupt()
+                return
+
+
+def _lock(role: str, token: str) -> str:
+    return f"shardferry:{role}:{token}"

@@ -1,0 +1,130 @@
+"""Bulk load a batch of rows, and make sure that every one arrived unchanged."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardferry.errors import ServerError, TableError
+from shardferry.mysql.connection import DUPLICATE_KEY, Connection, encode
+from shardferry.mysql.lexer import quote
+from shardferry.mysql.values import NUMBERED_KINDS
+from shardferry.schema import Column
+from shardferry.targets.mysql.shape import MARKER
+
+_LOCAL_FORBIDDEN = (1148, 3948, 4166)
+_INSERT_BYTES = 1 << 20
+# The count in the server's answer stops here.
+_MOST_WARNINGS = 0xFFFF
+
+
+class Duplicates(Exception):
+    """Some rows did not go in, and others may have. The caller must roll the load back."""
+
+
+class Loader:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._may_load = connection.value("SELECT @@global.local_infile") in ("1", "ON")
+
+    def load(self, table: str, columns: Sequence[Column], rows: pa.Table, marker: str | None) -> None:
+        mark = None if marker is None else f"X'{marker.encode().hex()}'"
+        if self._may_load:
+            try:
+                self._check(
+                    self._connection.load(_load_statement(table, columns, mark), _lines(columns, rows)), columns, rows
+                )
+                return
+            except ServerError as error:
+                if error.code not in _LOCAL_FORBIDDEN:
+                    raise
+                self._may_load = False
+        self._insert(table, columns, rows, mark)
+
+    def _insert(self, table: str, columns: Sequence[Column], rows: pa.Table, mark: str | None) -> None:
+        names = [quote(column.name) for column in columns] + [quote(MARKER)] * (mark is not None)
+        head = encode(f"INSERT INTO {quote(table)} ({', '.join(names)}) VALUES ")
+        values = [_literals(column, rows[column.field].combine_chunks()) for column in columns]
+        tuples = _join("", "(", _join(",", *values, *([mark] if mark else [])), "),")
+        ends = np.cumsum(pc.binary_length(tuples).to_numpy())
+        start = 0
+        while start < rows.num_rows:
+            stop = max(start + 1, int(np.searchsorted(ends, (ends[start - 1] if start else 0) + _INSERT_BYTES)))
+            try:
+                result = self._connection.execute_counting_warnings(head + _contents(tuples[start:stop])[:-1])
+            except ServerError as error:
+                if error.code == DUPLICATE_KEY:
+                    raise Duplicates(error.cause) from error
+                raise
+            self._check(result, columns, rows[start:stop])
+            start = stop
+
+    def _check(self, result: tuple[int, int], columns: Sequence[Column], rows: pa.Table) -> None:
+        """LOCAL turns errors into warnings, and skips the rows that it cannot insert."""
+        loaded, warnings = result
+        if warnings >= _MOST_WARNINGS:
+            warnings = int(self._connection.value("SHOW COUNT(*) WARNINGS"))
+        # An ENUM's error value is copied as it is, and is the one thing that rightly warns.
+        enums = (rows[column.field] for column in columns if warnings and column.kind == "enum")
+        if loaded == rows.num_rows and warnings == sum(
+            pc.sum(pc.equal(enum, b"0"), min_count=0).as_py() for enum in enums
+        ):
+            return
+        messages = {int(code): message for _, code, message in reversed(self._connection.query("SHOW WARNINGS"))}
+        detail = "; ".join(messages.values()) or f"{loaded} of {rows.num_rows} rows arrived"
+        if loaded < rows.num_rows:
+            raise Duplicates(detail)
+        raise TableError(
+            f"the target would change values: {detail}", remedy="Make the target's columns like the source's."
+        )
+
+
+def _load_statement(table: str, columns: Sequence[Column], mark: str | None) -> str:
+    fields, assignments = [], [] if mark is None else [f"{quote(MARKER)} = {mark}"]
+    for index, column in enumerate(columns):
+        conversion = (
+            "CAST({} AS UNSIGNED)"
+            if column.kind in NUMBERED_KINDS
+            else "CONVERT({} USING utf8mb4)" * (column.kind == "json")
+        )
+        fields.append(f"@v{index}" if conversion else quote(column.name))
+        assignments += [f"{quote(column.name)} = {conversion.format(f'@v{index}')}"] if conversion else []
+    sql = f"LOAD DATA LOCAL INFILE 'shardferry' INTO TABLE {quote(table)} CHARACTER SET binary ({', '.join(fields)})"
+    return f"{sql} SET {', '.join(assignments)}" if assignments else sql
+
+
+def _lines(columns: Sequence[Column], rows: pa.Table) -> memoryview:
+    arrays = (rows[column.field].combine_chunks() for column in columns)
+    *fields, last = (_escaped(array, b"\\\t\n").fill_null(b"\\N") for array in arrays)
+    return _contents(_join("\t", *fields, _join("", last, "\n")))
+
+
+def _literals(column: Column, array: pa.Array) -> pa.Array:
+    if column.kind in NUMBERED_KINDS:
+        return array.fill_null(b"NULL")
+    before, after = ("CONVERT(_binary'", "' USING utf8mb4)") if column.kind == "json" else ("_binary'", "'")
+    return _join("", before, _escaped(array, b"\\'"), after).fill_null(b"NULL")
+
+
+def _escaped(array: pa.Array, specials: bytes) -> pa.Array:
+    """`specials` starts with the backslash. Most columns hold none of them, and a search costs less than a rewrite."""
+    data = bytes(_contents(array))
+    for byte in specials:
+        if byte in data:
+            array = pc.replace_substring(array, bytes([byte]), b"\\" + {9: b"t", 10: b"n"}.get(byte, bytes([byte])))
+    return array
+
+
+def _join(separator: str, *parts: "pa.Array | str") -> pa.Array:
+    values = (
+        pa.scalar(part.encode(), pa.large_binary()) if isinstance(part, str) else part for part in (*parts, separator)
+    )
+    return pc.binary_join_element_wise(*values)
+
+
+def _contents(array: pa.Array) -> memoryview:
+    """All of an array's values, end to end, without a copy."""
+    _, offsets, data = array.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
+    return memoryview(data or b"")[bounds[0] : bounds[-1]]

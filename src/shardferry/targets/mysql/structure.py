@@ -1,0 +1,145 @@
+"""Create a table on the target, or take on one that the user made."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from shardferry.config import Endpoint
+from shardferry.errors import ServerError, TableError
+from shardferry.mysql import catalog
+from shardferry.mysql.connection import NO_SUCH_DATABASE, NO_SUCH_TABLE, Connection
+from shardferry.mysql.lexer import quote
+from shardferry.mysql.values import widens
+from shardferry.schema import Alteration, Table
+from shardferry.targets.base import Destination
+from shardferry.targets.mysql import ledger
+from shardferry.targets.mysql.records import Record, read_record, read_records, structure_lock, write_record
+from shardferry.targets.mysql.reshape import reshape
+from shardferry.targets.mysql.shape import MARKER, MARKER_PART, Shape, collation_on, is_marked, shape_of
+
+_LOCK_SECONDS = 30
+_START_OVER = "Drop the table on the target to copy it anew"
+
+
+def prepare(
+    connection: Connection, workflow: str, token: str, destination: Destination, alteration: Alteration
+) -> bool:
+    name = destination.table.name
+    shape = shape_of(destination, mariadb=connection.is_mariadb)
+    fresh = Record(
+        workflow=workflow,
+        placement=destination.placement,
+        sources=list(destination.sources),
+        parts={label: part.text for label, part in shape.parts.items()},
+        options=shape.options,
+        partitioning=shape.partitioning,
+    )
+    with structure_lock(connection, name, _LOCK_SECONDS):
+        record = read_record(connection, name)
+        existing = catalog.describe(connection, connection.endpoint.database, name)
+        if existing is None:
+            ledger.forget(connection, name, token)
+            _create(connection, destination, shape, fresh)
+            return False
+        has_begun = record is not None and bool(ledger.phases(connection, record.workflow, [name]))
+        if not has_begun and connection.query(f"SELECT 1 FROM {quote(name)} LIMIT 1"):
+            raise TableError(
+                "the target's table already holds rows that shardferry did not put there",
+                remedy="Empty, drop or rename it on the target.",
+            )
+        if record is not None and (record.workflow, record.placement) == (workflow, destination.placement):
+            return reshape(connection, destination, shape, record, alteration)
+        if record is not None and has_begun:
+            if record.workflow != workflow:
+                raise TableError(
+                    f"workflow {record.workflow} writes this table on the target",
+                    remedy="Let one of the two ignore it.",
+                )
+            raise TableError(
+                f"its rows on the target came {record.placement}, and would now come {destination.placement}",
+                remedy=f"Restore the config. Or: {_START_OVER.lower()}.",
+            )
+        # An empty table of ours that never got its indexes still owes them.
+        _adopt(connection, destination, existing, replace(fresh, debt=record.debt) if record else fresh)
+        return False
+
+
+def _create(connection: Connection, destination: Destination, shape: Shape, record: Record) -> None:
+    later = {
+        label: part
+        for label, part in shape.parts.items()
+        if part.kind in ("unique", "index") and label not in shape.needed
+    }
+    lines = [part.text for label, part in shape.parts.items() if label not in later]
+    if is_marked(destination):
+        lines.insert(len(shape.columns), MARKER_PART.text)
+    # The debt is recorded first: a table without its record would pass for the user's, and never get its indexes.
+    debt = {label: f"ADD {part.text}" for label, part in later.items()}
+    write_record(connection, destination.table.name, replace(record, debt=debt, foreign_keys=shape.foreign_keys))
+    body = ",\n".join(lines)
+    connection.execute(
+        f"CREATE TABLE {quote(destination.table.name)} (\n{body}\n) ENGINE=InnoDB {shape.options} {shape.partitioning}"
+    )
+
+
+def _adopt(connection: Connection, destination: Destination, existing: Table, record: Record) -> None:
+    name = existing.name
+    if problem := _unfit(connection, destination, existing, record):
+        raise TableError(
+            f"the table that is on the target {problem}",
+            remedy=f"Alter it to match the source. Or: {_START_OVER.lower()}.",
+        )
+    if is_marked(destination) and all(column.name != MARKER for column in existing.columns):
+        connection.execute(f"ALTER TABLE {quote(name)} ADD {MARKER_PART.text}")
+    types = {column.name.lower(): column.type for column in destination.table.columns}
+    declared = {c.name: c.type for c in existing.columns if types.get(c.name.lower(), c.type) != c.type}
+    write_record(connection, name, replace(record, user_made=True, declared_types=declared))
+
+
+def _unfit(connection: Connection, destination: Destination, existing: Table, record: Record) -> str | None:
+    """Why rows would not arrive unchanged. Most of these would raise no error when loading."""
+    source = destination.table
+    theirs = {column.name.lower(): column for column in existing.columns}
+    for column in source.columns:
+        if f"column:{column.name.lower()}" not in record.parts or (column.generated and column.name not in source.key):
+            continue
+        other = theirs.get(column.name.lower())
+        if other is None:
+            return f"has no column {column.name}"
+        # A NULL that does not fit is reported by the load.
+        if not widens(column, replace(other, nullable=True)):
+            kinds = [" ".join(filter(None, [c.type, c.charset, "generated" * c.generated])) for c in (other, column)]
+            return f"has {column.name} as {kinds[0]}, which cannot hold every {kinds[1]} unchanged"
+        if column.name in source.key and other.collation != collation_on(
+            column.collation, mariadb=connection.is_mariadb
+        ):
+            return f"compares key column {column.name} by {other.collation}, and the source by {column.collation}"
+    if source.key and {c.lower() for c in existing.key} != {c.lower() for c in source.key}:
+        return f"does not have ({', '.join(source.key)}) as its key"
+    where = "FROM information_schema.{} WHERE {}_SCHEMA = DATABASE() AND {} = %s"
+    if connection.value("SELECT ENGINE " + where.format("TABLES", "TABLE", "TABLE_NAME"), existing.name) != "InnoDB":
+        return "is not InnoDB, so its rows could not commit with their progress"
+    sql = "SELECT TRIGGER_NAME " + where.format("TRIGGERS", "TRIGGER", "EVENT_OBJECT_TABLE")
+    triggers = [row[0] for row in connection.query(sql, existing.name)]
+    return f"has trigger {triggers[0]}, which would fire for every copied row" if triggers else None
+
+
+def user_made_types(endpoint: Endpoint) -> dict[str, dict[str, str]]:
+    try:
+        connection = Connection(endpoint)
+    except ServerError as error:
+        if error.code == NO_SUCH_DATABASE:
+            return {}
+        raise
+    with closing(connection):
+        # Columns first: a table of ours is recorded before it exists.
+        tables = catalog.columns_by_table(connection, endpoint.database)
+        try:
+            records = read_records(connection)
+        except ServerError as error:
+            if error.code != NO_SUCH_TABLE:
+                raise
+            records = {}
+    return {
+        name: records[name].declared_types if name in records else {column.name: column.type for column in columns}
+        for name, columns in tables.items()
+    }

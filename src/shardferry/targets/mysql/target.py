@@ -1,0 +1,139 @@
+"""The Target protocol over one MySQL or MariaDB database."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+
+import pyarrow as pa
+
+from shardferry.config import Endpoint
+from shardferry.errors import ServerError, TransientError, blaming
+from shardferry.mysql import values
+from shardferry.mysql.connection import DEADLOCK, NO_SUCH_DATABASE, Connection
+from shardferry.mysql.lexer import quote
+from shardferry.schema import Alteration, Column, Strain, rows_of
+from shardferry.targets.base import Arbiter, Destination, Progress, Write
+from shardferry.targets.mysql import collisions, debts, records, structure
+from shardferry.targets.mysql.lease import Lease
+from shardferry.targets.mysql.ledger import Ledger, ensure_table
+from shardferry.targets.mysql.loading import Loader
+from shardferry.targets.mysql.rows import StreamRows
+
+_DEADLOCK_ATTEMPTS = 5
+_blaming = partial(blaming, remedy="Mend the table on the target, or drop it there to copy it anew.")
+
+
+class MySQLTarget:
+    def __init__(
+        self, workflow: str, source: str, primary: Endpoint, replica: Endpoint | None, lease_seconds: int
+    ) -> None:
+        self._workflow, self._source, self._replica = workflow, source, replica
+        self._connection = connection = _connect(primary)
+        # Gap locks would make the streams of a merge deadlock. With foreign key checks on, writing a parent
+        # again would delete its children.
+        connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        connection.execute("SET foreign_key_checks = 0, unique_checks = 1")
+        self._loader = Loader(connection)
+        ensure_table(connection, records.TABLES, records.CREATE)
+        self._lease = Lease(connection, lease_seconds)
+        try:
+            self._ledger = Ledger(connection, self._lease, workflow, source)
+        except BaseException:
+            self._lease.close()
+            raise
+
+    def progress(self) -> dict[str, Progress]:
+        return self._ledger.read()
+
+    def claim(self, tables: Collection[str]) -> dict[str, Progress | None]:
+        return self._ledger.claim(tables)
+
+    def release(self, tables: Collection[str]) -> None:
+        self._ledger.release(tables)
+
+    def prepare(self, destination: Destination, alteration: Alteration) -> bool:
+        self._lease.check()
+        with _blaming(destination.table.name):
+            return structure.prepare(self._connection, self._workflow, self._lease.token, destination, alteration)
+
+    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+        assert all(write.destination.table.name in progress for write in writes), "only saving progress proves a claim"
+        for attempts_left in reversed(range(_DEADLOCK_ATTEMPTS)):
+            try:
+                with self._connection.transaction():
+                    self._ledger.write(progress)
+                    for write in writes:
+                        self._write(write, arbiter)
+                break
+            except TransientError as error:
+                if error.code != DEADLOCK or not attempts_left:
+                    raise
+        self._ledger.committed(progress)
+
+    def _write(self, write: Write, arbiter: Arbiter) -> None:
+        stream = self._rows(write.destination)
+        with _blaming(write.destination.table.name):
+            if write.remove_all:
+                stream.remove_all()
+            for keys in write.remove:
+                stream.remove(keys)
+            for rows in write.add:
+                collisions.add(self._loader, stream, rows, arbiter)
+
+    def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
+        stream = self._rows(destination)
+        key, where = stream.key, "" if cursor is None else f"WHERE {values.after(stream.key, cursor)} "
+        with _blaming(destination.table.name):
+            page = stream.select(key, f"{where}{values.order_by(key)} LIMIT {limit:d}")
+        if page is None:
+            return rows_of(values.fields(key), []), None
+        return stream.own(page).select(values.fields(key)), values.cursor_at(
+            key, page
+        ) if page.num_rows == limit else None
+
+    def keys_matching(
+        self, destination: Destination, columns: Sequence[Column], values: pa.Table
+    ) -> Iterator[pa.Table]:
+        with _blaming(destination.table.name):
+            yield from self._rows(destination).keys_matching(columns, values)
+
+    def distinct(self, destination: Destination, columns: Sequence[Column]) -> Iterator[pa.Table]:
+        present = " AND ".join(f"{quote(column.name)} IS NOT NULL" for column in columns)
+        sql = f"SELECT DISTINCT {values.select_list(columns)} FROM {quote(destination.table.name)} WHERE {present}"
+        with _blaming(destination.table.name):
+            yield from self._connection.select(sql, values.fields(columns))
+
+    def unfinished(self) -> set[str]:
+        return set(debts.due(self._connection, self._workflow))
+
+    def finish(self, table: str) -> None:
+        with _blaming(table):
+            debts.settle(self._connection, self._workflow, table)
+
+    def raise_counter(self, table: str, next_id: int) -> None:
+        with _blaming(table):
+            debts.raise_counter(self._connection, table, next_id)
+
+    def strain(self) -> Strain:
+        threads = self._connection.strain(is_replica=False).threads_running
+        if self._replica is None:
+            return Strain(threads)
+        with closing(Connection(self._replica, use_database=False)) as replica:
+            return Strain(threads, replica.strain(is_replica=True).replica_lag)
+
+    def close(self) -> None:
+        self._lease.close()
+
+    def _rows(self, destination: Destination) -> StreamRows:
+        return StreamRows(self._connection, self._source, destination)
+
+
+def _connect(endpoint: Endpoint) -> Connection:
+    try:
+        return Connection(endpoint)
+    except ServerError as error:
+        if error.code != NO_SUCH_DATABASE:
+            raise
+    with closing(Connection(endpoint, use_database=False)) as connection:
+        connection.execute(f"CREATE DATABASE IF NOT EXISTS {quote(endpoint.database)} CHARACTER SET utf8mb4")
+    return Connection(endpoint)

@@ -1,0 +1,217 @@
+"""Bring claimed tables to the source's present: learn which keys changed, read those rows again, and commit."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from shardferry.errors import TableError, blaming
+from shardferry.schema import Table
+from shardferry.sources.base import GapError, Request, TableChanges
+from shardferry.spool import Pile, Spool
+from shardferry.targets.base import Progress, Write
+from shardferry.workflow.cascades import suspect_keys
+from shardferry.workflow.catalog import TableSpec
+from shardferry.workflow.commits import Commit, Committer
+from shardferry.workflow.governor import Governor
+from shardferry.workflow.layouts import begin_copy, follow_ddl
+from shardferry.workflow.routing import Route
+from shardferry.workflow.shift import Lane, Shift
+
+# With more changes arriving than a batch holds, the present is never reached. So aim at a fixed goal, and allow
+# a few batches beyond it for one that ends on a consistent instant.
+_BATCHES_PAST_GOAL = 3
+_MOST_SETBACKS = 20
+_ASSUMED_ROW_BYTES = 100
+
+
+@dataclass
+class _Track:
+    """The lanes on which a table stands at the same place, and so can share one read."""
+
+    route: Route
+    position: str
+    lanes: list[Lane]
+    keys: Pile = field(default_factory=Pile)
+    rows: dict[Lane, Pile] | None = None
+
+
+class CatchUp:
+    """Catches up the tables given, on the lanes that hold them. A table that has to leave is concluded and dropped."""
+
+    def __init__(self, shift: Shift, governor: Governor, work: Mapping[str, tuple[TableSpec, Sequence[Lane]]]) -> None:
+        self._shift, self._governor = shift, governor
+        self._work = {name: (spec, list(lanes)) for name, (spec, lanes) in work.items()}
+        self._committer = Committer(shift)
+        self._setbacks: Counter[str] = Counter()
+        # The tables that changed, in rows or in definition.
+        self.changed: set[str] = set()
+        self.altered = False
+
+    def run(self, goal: str, *, save_idle: bool = True) -> None:
+        """Without `save_idle`, a table with no changes moves on in memory only: it has missed nothing."""
+        past_goal = 0
+        while (tracks := self._tracks()) and not self._shift.move.stop.is_set():
+            if all(self._shift.source.has_reached(track.position, goal) for track in tracks):
+                past_goal += 1
+            try:
+                if self._batch(tracks, save_idle=save_idle, is_last=past_goal > _BATCHES_PAST_GOAL):
+                    return
+            except TableError as error:
+                if error.table not in self._work:
+                    raise
+                self._block(error.table, self._work[error.table][1], error)
+
+    def follow_ddl(self) -> None:
+        """For a caller that has found the tables' definitions changed."""
+        for track in self._tracks():
+            self._mend(track, TableChanges(track.position, altered=True))
+
+    def _tracks(self) -> list[_Track]:
+        tracks = []
+        for name, (spec, lanes) in list(self._work.items()):
+            lanes[:] = self._governor.unpaused(spec, [lane for lane in lanes if name in lane.progress])
+            if not lanes or not self._governor.await_calm(spec, lanes):
+                # Stopped, or paused or outdated a moment ago: whoever looks next will say which.
+                del self._work[name]
+                continue
+            places: dict[tuple[Table, str], list[Lane]] = defaultdict(list)
+            for lane in lanes:
+                places[lane.progress[name].table, lane.progress[name].position or ""].append(lane)
+            tracks += [
+                _Track(self._shift.route(spec, table), position, group) for (table, position), group in places.items()
+            ]
+        return sorted(tracks, key=lambda track: -self._governor.settings(track.route.spec, track.lanes).priority)
+
+    def _batch(self, tracks: list[_Track], *, save_idle: bool, is_last: bool) -> bool:
+        """Returns whether the catch-up is over."""
+        source, began, spool = self._shift.source, time.time(), Spool()
+        with source.changes([Request(t.route.table, t.position, self._limit(t)) for t in tracks]) as changes:
+            usable = all(change.is_usable for change in changes.tables)
+            reads = [self._read(track, change, spool) for track, change in zip(tracks, changes.tables) if usable]
+        # The snapshot is closed before any waiting: a user's ALTER queues behind it, and their queries behind that.
+        if not usable:
+            for track, change in zip(tracks, changes.tables):
+                self._mend(track, change)
+            return False
+        for track, rows in zip(tracks, reads):
+            if rows is not None:
+                piles = track.route.split(rows, [lane.name for lane in track.lanes], spool)
+                track.rows = {lane: piles[lane.name] for lane in track.lanes}
+                if not self._governor.await_budget(track.route, track.rows, track.keys.rows):
+                    return False
+        is_over = changes.reached_present or is_last
+        commits, idle = self._commits(tracks, changes.tables, is_over=is_over, save_idle=save_idle)
+        committed, refused = self._committer.commit(commits)
+        status = {"behind": False, "caught_up_at": began} if changes.reached_present else {"behind": True}
+        for track in tracks:
+            for lane in track.lanes:
+                if lane in committed or lane not in commits:
+                    progress = idle.get((lane, track.route.name)) or commits[lane].progress[track.route.name]
+                    self._record(track, lane, progress, status)
+        for lane, error in refused:
+            self._block(error.table or "", [lane], error)
+        self._shift.report.save()
+        return is_over and len(committed) == len(commits)
+
+    def _limit(self, track: _Track) -> int:
+        progress = track.lanes[0].progress[track.route.name]
+        row_bytes = progress.bytes / progress.rows if progress.rows else _ASSUMED_ROW_BYTES
+        return self._governor.row_limit(track.route.spec, track.lanes, row_bytes)
+
+    def _read(self, track: _Track, change: TableChanges, spool: Spool) -> Pile | None:
+        """The changed rows as they are now, or None if there is nothing to write."""
+        source, route = self._shift.source, track.route
+        if not change.changed:
+            return None
+        with blaming(route.name):
+            if not route.table.key:
+                rows = Pile(spool).extend(source.read_all(route.selection))
+                self._shift.check_keyless_size(route.table, rows.bytes)
+                return rows
+            track.keys = keys = change.keys
+            keys.append(self._committer.stale_keys(route))
+            for suspects in change.suspects:
+                keys.extend(suspect_keys(source, route, track.lanes, suspects))
+            key = route.table.key_columns
+            rows = Pile(spool).extend(
+                found for batch in keys for found in source.read_matching(route.selection, key, batch)
+            )
+            return rows if keys.rows else None
+
+    def _commits(
+        self, tracks: list[_Track], changes: list[TableChanges], *, is_over: bool, save_idle: bool
+    ) -> tuple[dict[Lane, Commit], dict[tuple[Lane, str], Progress]]:
+        """One transaction per lane for all its tables, so that a target never shows half of a source transaction."""
+        horizon = self._shift.source.horizon()
+        commits: dict[Lane, Commit] = defaultdict(Commit)
+        idle = {}
+        for track, change in zip(tracks, changes):
+            route, name = track.route, track.route.name
+            for lane in track.lanes:
+                old = lane.progress[name]
+                phase = "live" if old.phase == "joining" and is_over else old.phase
+                new = replace(old, position=change.position, horizon=horizon, phase=phase)
+                if track.rows is None and phase == old.phase and not save_idle:
+                    idle[lane, name] = new
+                    continue
+                commits[lane].progress[name], commits[lane].routes[name] = new, route
+                if track.rows is not None:
+                    write = Write(
+                        route.destination(lane.name), track.keys, track.rows[lane], remove_all=not route.table.key
+                    )
+                    commits[lane].writes.append(write)
+        return commits, idle
+
+    def _record(self, track: _Track, lane: Lane, progress: Progress, status: Mapping[str, object]) -> None:
+        name = track.route.name
+        if track.rows is not None:
+            self.changed.add(name)
+            rows = track.rows[lane]
+            self._shift.report.count(
+                name, lane.name, rows=rows.rows, bytes=rows.bytes, keys=track.keys.rows or rows.rows
+            )
+            status = {**status, "changed_at": time.time()}
+        self._shift.record(lane, progress, **({**status, "note": None} if progress.phase == "live" else {}))
+
+    def _mend(self, track: _Track, change: TableChanges) -> None:
+        if change.is_usable:
+            return
+        spec, name = track.route.spec, track.route.name
+        self._setbacks[name] += 1
+        self.altered = True
+        with self._blocking(track):
+            if change.error:
+                raise change.error
+            if self._setbacks[name] > _MOST_SETBACKS:
+                raise TableError("its definition keeps changing", remedy="The next run tries again.")
+            if change.altered:
+                follow_ddl(self._shift, spec, track.lanes)
+            else:
+                begin_copy(self._shift, spec, track.lanes, f"copying again, since {change.needs_copy}")
+
+    @contextmanager
+    def _blocking(self, track: _Track) -> Iterator[None]:
+        """Afterwards, lanes that are blocked or have begun a new copy are no longer ours to catch up."""
+        spec, name = track.route.spec, track.route.name
+        clocks = {lane: lane.progress[name].clock for lane in track.lanes}
+        try:
+            try:
+                yield
+            except GapError:
+                if self._shift.workflow.on_gap != "recopy":
+                    raise
+                begin_copy(
+                    self._shift, spec, track.lanes, "copying again, since the source has purged binlogs that it needed"
+                )
+        except TableError as error:
+            self._block(name, track.lanes, error)
+        else:
+            lanes = self._work[name][1]
+            lanes[:] = [lane for lane in lanes if lane not in clocks or lane.progress[name].clock == clocks[lane]]
+
+    def _block(self, name: str, lanes: Sequence[Lane], error: TableError) -> None:
+        self._shift.block(name, lanes, error)
+        remaining = self._work[name][1]
+        remaining[:] = [lane for lane in remaining if name in lane.progress]

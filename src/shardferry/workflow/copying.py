@@ -1,0 +1,136 @@
+"""One pass over a table, in chunks that each commit with their cursor."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from shardferry.errors import blaming
+from shardferry.schema import rows_of, values_of
+from shardferry.sources.base import Chunk, Selection
+from shardferry.spool import Pile
+from shardferry.targets.base import Phase, Progress, Write
+from shardferry.workflow.commits import Commit, Committer, refresh
+from shardferry.workflow.governor import Governor
+from shardferry.workflow.routing import Route
+from shardferry.workflow.shift import Lane, Shift
+
+_FIRST_CHUNK_ROWS = 1000
+_MOST_CHUNK_ROWS = 200_000
+_GROWTH = 8
+# A read holds the table's metadata lock, and a user's ALTER waits for it.
+_READ_SECONDS = 2.0
+_SWEEP_ROW_BYTES = 200
+
+
+@dataclass(frozen=True)
+class _Read:
+    chunk: Chunk
+    rows: dict[Lane, Pile]
+    horizon: str | None
+    seconds: float
+
+
+def copy_rows(shift: Shift, governor: Governor, route: Route, lanes: Sequence[Lane], deadline: float) -> None:
+    """Read the source once for all these lanes, which stand at the same cursor. May raise LayoutChanged.
+
+    Returns at the table's end or the deadline, or when the lanes must be grouped again. No read is then in flight.
+    """
+    spec, name = route.spec, route.name
+    start = lanes[0].progress[name]
+
+    def read(cursor: str | None, limit: int) -> _Read:
+        began = time.monotonic()
+        with blaming(name):
+            chunk = shift.source.read_chunk(route.selection, cursor, limit, spec.initial_filter.conditions, start.clock)
+        shift.check_keyless_size(route.table, chunk.rows.bytes)
+        horizon, seconds = start.position and shift.source.horizon(), time.monotonic() - began
+        piles = route.split(chunk.rows, [lane.name for lane in lanes])
+        return _Read(chunk, {lane: piles[lane.name] for lane in lanes}, horizon, seconds)
+
+    listing = shift.listings.get(name)
+    row_bytes = (
+        start.bytes / start.rows if start.rows else listing.bytes / listing.rows if listing and listing.rows else 1
+    )
+    limit = min(_FIRST_CHUNK_ROWS, governor.row_limit(spec, lanes, row_bytes))
+    if not governor.await_calm(spec, lanes):
+        return
+    with ThreadPoolExecutor(1, "read-ahead") as reader:
+        ahead = reader.submit(read, start.cursor, limit)
+        while True:
+            done = ahead.result()
+            chunk = done.chunk
+            if route.table.key and chunk.scanned > 2 * governor.row_limit(spec, lanes, row_bytes):
+                return  # It was read before the settings were tightened.
+            # Sized by the rows that passed the filters, so that a run of matches cannot make a huge chunk.
+            row_bytes = chunk.rows.bytes / chunk.rows.rows if chunk.rows.rows else row_bytes
+            by_time = int(limit * _READ_SECONDS / max(done.seconds, 1e-3))
+            limit = max(1, min(limit * _GROWTH, by_time, _MOST_CHUNK_ROWS, governor.row_limit(spec, lanes, row_bytes)))
+            is_final = chunk.is_last or time.monotonic() > deadline
+            if not governor.await_calm(spec, lanes):
+                return
+            if not is_final:
+                ahead = reader.submit(read, chunk.cursor, limit)
+            if not governor.await_budget(route, done.rows):
+                return
+            unsettled = _commit(shift, route, done)
+            if unsettled or is_final or any(name not in lane.progress for lane in lanes):
+                break
+    # A row collided with one that has changed since. Read the chunk's keys again, together with that one.
+    for lane, progress in unsettled.items():
+        refresh(shift, route, lane, [rows.select(route.table.key) for rows in done.rows[lane]], progress)
+
+
+def _commit(shift: Shift, route: Route, read: _Read) -> dict[Lane, Progress]:
+    """Returns the lanes that must try again, with the progress that they would have made."""
+    name, chunk, has_key = route.name, read.chunk, bool(route.table.key)
+    commits = {}
+    for lane, rows in read.rows.items():
+        old = lane.progress[name]
+        new = replace(old, cursor=chunk.cursor, horizon=read.horizon, scanned=old.scanned + chunk.scanned)
+        new = replace(new, rows=old.rows + rows.rows, bytes=old.bytes + rows.bytes)
+        if chunk.is_last:
+            new = replace(new, cursor=None, phase="sweeping" if old.is_recopy and has_key else _after_rows(old))
+        # A chunk replaces the keys that it read and never a range, which may hold rows that a catch-up brought.
+        remove = rows if old.is_recopy and has_key else ()
+        write = Write(route.destination(lane.name), remove, rows, remove_all=not has_key)
+        commits[lane] = Commit([write], {name: new}, {name: route})
+    committed, refused = Committer(shift).commit(commits)
+    for lane, error in refused:
+        shift.block(name, [lane], error)
+    for lane in committed:
+        shift.record(lane, commits[lane].progress[name])
+    going = [lane for lane in commits if name in lane.progress]
+    for lane in going:
+        shift.report.count(name, lane.name, rows=read.rows[lane].rows, bytes=read.rows[lane].bytes)
+    shift.report.save()
+    return {lane: commits[lane].progress[name] for lane in going if lane not in committed}
+
+
+def sweep_rows(shift: Shift, governor: Governor, route: Route, lane: Lane, deadline: float) -> None:
+    """Page through the target's rows, and mend those that the pass over the source did not write.
+
+    Those are the ones that the source no longer has for this lane; and, under an initial filter, any.
+    """
+    spec, name, key = route.spec, route.name, route.table.key
+    placing = Selection(route.table, route.placing, route.selection.row_filter)
+    while (old := lane.progress[name]).phase == "sweeping" and governor.await_calm(spec, [lane]):
+        limit = governor.row_limit(spec, [lane], max(_SWEEP_ROW_BYTES, old.bytes / max(old.rows, 1)))
+        keys, cursor = lane.target.keys_after(route.destination(lane.name), old.cursor, limit)
+        if not spec.initial_filter.conditions:
+            with blaming(name), shift.source.instant(route.table):
+                found = Pile().extend(shift.source.read_matching(placing, route.table.key_columns, keys))
+            present = {row for rows in route.split(found, [lane.name])[lane.name] for row in values_of(rows, key)}
+            keys = rows_of(key, [row for row in values_of(keys, key) if row not in present])
+        if not governor.await_budget(route, {lane: Pile()}, keys.num_rows):
+            return
+        refresh(
+            shift, route, lane, [keys], replace(old, cursor=cursor, phase=old.phase if cursor else _after_rows(old))
+        )
+        shift.report.save()
+        if time.monotonic() > deadline:
+            return
+
+
+def _after_rows(progress: Progress) -> Phase:
+    return "live" if progress.position is None else "joining"

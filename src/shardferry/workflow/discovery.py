@@ -1,0 +1,141 @@
+"""Look at the source's tables, and record what is there. It reads no rows."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from typing import TypeVar
+
+from shardferry.config import Shard
+from shardferry.errors import ServerError, TableError
+from shardferry.schema import differences
+from shardferry.sources import open_source
+from shardferry.sources.base import Listing
+from shardferry.state import TableFacts
+from shardferry.targets import declared_types
+from shardferry.workflow.catalog import Catalog, build_catalog, conditions_for, named_exactly, reason_of
+from shardferry.workflow.move import Move
+from shardferry.workflow.span_settings import reconcile
+
+_log = logging.getLogger(__name__)
+_Answer = TypeVar("_Answer")
+_SHARDS_AT_ONCE = 8
+
+
+def discover(move: Move, *, max_age: float = 0) -> Catalog:
+    """Skips the look if there was one in the last `max_age` seconds. Span settings are reconciled either way.
+
+    A shard that cannot be reached is passed over with a warning, so that the others go on. If no source shard
+    can be, the ServerError is raised.
+    """
+    discovered_at = move.store.workflow(move.name).discovered_at
+    if discovered_at is None or not 0 <= time.time() - discovered_at < max_age:
+        _look(move)
+    _forget_outdated_overrides(move)
+    reconcile(move)
+    return move.catalog()
+
+
+def _look(move: Move) -> None:
+    workflow = move.workflow
+    listings, errors = _ask(move, workflow.source.shards, _list_tables)
+    if not listings:
+        raise errors[0]
+    declared, target_errors = _ask(move, workflow.target.shards, declared_types)
+    for error in errors + target_errors:
+        _log.warning("%s", error)
+    known = move.store.facts(move.name)
+    facts = {name: _facts(name, listings) for name in {name for listed in listings.values() for name in listed}}
+    for name, found in facts.items():
+        types = dict(known[name].target_types) if target_errors and name in known else {}
+        ours = {column.name.lower(): column.type for column in found.columns}
+        for tables in declared.values():
+            types |= {
+                column: kind for column, kind in tables.get(name, {}).items() if ours.get(column.lower(), kind) != kind
+            }
+        facts[name] = replace(found, target_types=types)
+    if gone := known.keys() - facts.keys():
+        # A dropped table is remembered while the target has its rows, or the config names it.
+        kept = {status.table for status in move.store.statuses(move.name)} | {
+            p.name for _, p in named_exactly(workflow)
+        }
+        facts |= {
+            name: known[name] if errors else replace(known[name], dropped=True)
+            for name in gone
+            if errors or name in kept
+        }
+    facts |= _try_filters(move, facts, workflow.source.shard(next(iter(listings))))
+    move.store.save_facts(
+        move.name, [f for name, f in facts.items() if known.get(name) != f], known.keys() - facts.keys()
+    )
+
+
+def _ask(
+    move: Move, shards: Sequence[Shard], question: Callable[[Shard], _Answer]
+) -> tuple[dict[str, _Answer], list[ServerError]]:
+    answers, errors = {}, []
+    with ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
+        for shard, future in [(shard, pool.submit(question, shard)) for shard in shards]:
+            try:
+                answers[shard.name] = future.result()
+            except ServerError as error:
+                errors.append(error.at(workflow=move.name, shard=shard.name))
+    return answers, errors
+
+
+def _list_tables(shard: Shard) -> dict[str, Listing]:
+    with closing(open_source(shard)) as source:
+        return {listing.name: listing for listing in source.list_tables()}
+
+
+def _facts(name: str, listings: Mapping[str, Mapping[str, Listing]]) -> TableFacts:
+    found = {shard: listed[name] for shard, listed in listings.items() if name in listed}
+    first_shard, first = next(iter(found.items()))
+    unlike = {
+        column: (first_shard, shard, column, how)
+        for shard, listing in found.items()
+        for column, how in differences(first.columns, listing.columns).items()
+    }
+    return TableFacts(
+        name=name,
+        columns=first.columns,
+        rows=sum(listing.rows for listing in found.values()),
+        bytes=sum(listing.bytes for listing in found.values()),
+        left_out=first.left_out,
+        is_doubtful=first.is_doubtful,
+        missing_on=tuple(shard for shard in listings if shard not in found),
+        differences=tuple(unlike.values()),
+    )
+
+
+def _try_filters(move: Move, facts: Mapping[str, TableFacts], shard: Shard) -> dict[str, TableFacts]:
+    catalog = build_catalog(move.workflow, facts, move.store.choices(move.name), move.store.filter_overrides(move.name))
+    filtered = [spec for spec in catalog.runnable.values() if spec.conditions]
+    if not filtered:
+        return {}
+    tried = {}
+    with closing(open_source(shard)) as source:
+        for spec in filtered:
+            refused = {}
+            for kind, condition in spec.conditions:
+                try:
+                    source.try_filter(spec.name, condition, lasting=kind == "row_filters")
+                except TableError as error:
+                    refused[f"{kind}: {condition}"] = reason_of(error)
+            tried[spec.name] = replace(facts[spec.name], refused_filters=refused)
+    return tried
+
+
+def _forget_outdated_overrides(move: Move) -> None:
+    """Otherwise one would come back if the config's filter were later changed back."""
+    workflow = move.workflow
+    planned = move.catalog().planned
+    outdated = [
+        (table, kind)
+        for (table, kind), override in move.store.filter_overrides(move.name).items()
+        if table in planned and override.replaces != conditions_for(getattr(workflow, kind), table, workflow)
+    ]
+    if outdated:
+        move.store.save_filter_overrides(move.name, dict.fromkeys(outdated))

@@ -1,0 +1,113 @@
+"""Give targets a table's structure: when a copy begins, and when the source's definition changes."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from shardferry.errors import TableError, blaming
+from shardferry.schema import Alteration, Table, differences
+from shardferry.sources.base import Start
+from shardferry.targets.base import Progress
+from shardferry.workflow.catalog import TableSpec, disagreement
+from shardferry.workflow.commits import Commit, Committer
+from shardferry.workflow.shift import Lane, Shift
+
+
+class Dropped(TableError):
+    def __init__(self) -> None:
+        super().__init__("it was dropped on the source; the target keeps its data")
+
+
+def begin_copy(shift: Shift, spec: TableSpec, lanes: Sequence[Lane], note: str | None = None) -> None:
+    """Start the table from its first row. Rows already on a target stay until they are replaced or swept."""
+    with blaming(spec.name):
+        for kind, condition in spec.conditions:
+            shift.source.try_filter(spec.name, condition, lasting=kind == "row_filters")
+    start = shift.source.start(spec.name, streaming=shift.workflow.mode == "stream")
+    if start is None:
+        raise Dropped
+    _require_agreement(
+        shift, spec, start.table, {source for lane in lanes for source in spec.plan.sources_of(lane.name)}
+    )
+    for lane in lanes:
+        _restart(shift, spec, lane, start, Alteration(), note)
+
+
+def follow_ddl(shift: Shift, spec: TableSpec, lanes: Sequence[Lane]) -> None:
+    """Follow what has been done to the table's definition. The lanes must share a layout and a position."""
+    old = lanes[0].progress[spec.name]
+    assert old.position is not None
+    followed = shift.source.follow(old.table, old.position)
+    start, alteration = followed.start, followed.alteration
+    if start is None:
+        raise Dropped
+    said = "; ".join(alteration.statements)
+    if shift.workflow.on_ddl == "stop" and (said or start.table.columns != old.table.columns):
+        raise TableError(
+            f"`on_ddl: stop` holds it at: {said or 'a change of columns that was not logged'}",
+            remedy="To go on, set `on_ddl: follow`, or run `shardferry tables resnapshot` for the table.",
+        )
+    _require_agreement(shift, spec, start.table, {stream.source for stream in spec.plan.streams})
+    if exposed := [name for name in alteration.renamed if name.lower() in spec.excluded]:
+        cause = f"excluded column {exposed[0]} is now named {alteration.renamed[exposed[0]]}"
+        raise TableError(cause, remedy="Put the new name in exclude_columns.")
+    route = shift.route(spec, start.table)
+    for lane in lanes:
+        if not alteration.keeps_values:
+            _restart(shift, spec, lane, start, alteration, f"copying again after {said or 'a change of its columns'}")
+        elif lane.target.prepare(route.destination(lane.name), alteration):
+            _save(shift, lane, replace(lane.progress[spec.name], table=start.table))
+            carry_counter(shift, spec.name, [lane])
+        else:
+            begin_copy(
+                shift, spec, [lane], f"copying again, since the shards came to one definition in different ways: {said}"
+            )
+
+
+def carry_counter(shift: Shift, table: str, lanes: Sequence[Lane]) -> None:
+    """An id that the source has used, even for a row since deleted, must not be handed out again."""
+    if next_id := shift.source.next_id(table):
+        for lane in lanes:
+            lane.target.raise_counter(table, next_id)
+
+
+def _restart(shift: Shift, spec: TableSpec, lane: Lane, start: Start, alteration: Alteration, note: str | None) -> None:
+    route = shift.route(spec, start.table)
+    listing = shift.listings.get(spec.name)
+    shift.check_keyless_size(route.selection.table, listing.bytes if listing else 0)
+    lane.target.prepare(route.destination(lane.name), replace(alteration, keeps_values=False))
+    progress = Progress(
+        phase="copying",
+        table=start.table,
+        fingerprint=spec.fingerprint,
+        generation=spec.generation,
+        clock=start.clock,
+        position=start.position,
+        horizon=start.position and shift.source.horizon(),
+        is_recopy=spec.name in lane.progress,
+    )
+    _save(shift, lane, progress)
+    shift.report.update(spec.name, lane.name, note=note, expected_rows=listing.rows if listing else 0, behind=False)
+    shift.report.conclude(spec.name, lane.name, "pending", note)
+
+
+def _save(shift: Shift, lane: Lane, progress: Progress) -> None:
+    Committer(shift).commit({lane: Commit(progress={progress.table.name: progress})})
+    shift.record(lane, progress)
+
+
+def _require_agreement(shift: Shift, spec: TableSpec, table: Table, shards: Collection[str]) -> None:
+    """Shards that share a target share its structure, so none may change it until all have changed."""
+    for shard in sorted({*shards} - {shift.name}):
+        with shift.peer(shard) as peer:
+            theirs = peer.describe(table.name)
+        if theirs is None:
+            raise disagreement(shift.name, shard, "the second does not have the table")
+        for column, how in differences(table.columns, theirs.columns).items():
+            if column.lower() not in spec.excluded:
+                raise disagreement(shift.name, shard, how)
+        if theirs.key != table.key:
+            raise disagreement(
+                shift.name,
+                shard,
+                f"the key is ({', '.join(table.key)}) on the first and ({', '.join(theirs.key)}) on the second",
+            )

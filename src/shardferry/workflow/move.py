@@ -1,0 +1,57 @@
+"""A workflow together with its control store: the handle that every operation takes."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from shardferry.config import Workflow
+from shardferry.state import ControlStore, StreamStatus
+from shardferry.workflow.catalog import Catalog, build_catalog
+
+# How soon a running worker notices that tables or filters were changed elsewhere.
+_POLL_SECONDS = 1.0
+
+
+class Move:
+    """Safe to share between threads. Setting `stop` ends its work after the chunk in hand."""
+
+    def __init__(
+        self, workflow: Workflow, store: ControlStore, *, observer: Callable[[StreamStatus], None] | None = None
+    ) -> None:
+        self.workflow, self.store, self.name = workflow, store, workflow.name
+        # Called from worker threads, with each new status.
+        self.observer = observer
+        self.stop = threading.Event()
+        self._lock = threading.Lock()
+        self._catalog: Catalog | None = None
+        self._version: tuple[int, bool] | None = None
+        self._checked_at = 0.0
+
+    def catalog(self, *, fresh: bool = True) -> Catalog:
+        """The tables as of the last discovery. It asks no source or target."""
+        with self._lock:
+            if self._catalog is None or fresh or time.monotonic() - self._checked_at > _POLL_SECONDS:
+                state = self.store.workflow(self.name)
+                version = state.revision, state.discovered_at is not None
+                if self._catalog is None or version != self._version:
+                    stored = (
+                        self.store.facts(self.name),
+                        self.store.choices(self.name),
+                        self.store.filter_overrides(self.name),
+                    )
+                    self._catalog = build_catalog(self.workflow, *stored, discovered=version[1])
+                self._version, self._checked_at = version, time.monotonic()
+            return self._catalog
+
+    @property
+    def is_started(self) -> bool:
+        """Whether the schedule and the sensor may work on it."""
+        return bool(self.store.workflow(self.name).started)
+
+    def set_started(self, started: bool) -> None:
+        self.store.set_started(self.name, started)
+
+    def note_launch(self) -> None:
+        """A first launch starts the workflow. One that was stopped stays so."""
+        if self.store.workflow(self.name).started is None:
+            self.set_started(True)

@@ -1,0 +1,91 @@
+"""Tell the control store, the observer and the caller how each table is doing on each stream."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from shardferry.planning import Stream
+from shardferry.state import StreamStatus
+from shardferry.workflow.move import Move
+
+Result = Literal["done", "pending", "paused", "busy", "blocked"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one call did for a table on a stream.
+
+    `pending` has a copy or indexes still to do, and `busy` belongs to another run. The figures are this call's.
+    """
+
+    table: str
+    stream: Stream
+    result: Result
+    status: StreamStatus
+    reason: str | None = None
+    rows: int = 0
+    bytes: int = 0
+    # Keys read again by the catch-up, whether their rows stayed, went, or belong to another target.
+    keys: int = 0
+    seconds: float = 0.0
+
+
+class Report:
+    """For one source shard. It outlives retries, so that their figures add up."""
+
+    def __init__(self, move: Move, source: str) -> None:
+        self._move, self._source = move, source
+        self._statuses: dict[tuple[str, str], StreamStatus] = {}
+        self._outcomes: dict[tuple[str, str], Outcome] = {}
+        self._unsaved: set[tuple[str, str]] = set()
+        self._saved_at = 0.0
+        self.reload()
+
+    def reload(self) -> None:
+        stored = {
+            (status.table, status.target): status for status in self._move.store.statuses(self._move.name, self._source)
+        }
+        self._statuses = stored | {key: self._statuses[key] for key in self._unsaved}
+
+    def status(self, table: str, target: str) -> StreamStatus:
+        return self._statuses.get((table, target)) or StreamStatus(table, self._source, target)
+
+    def update(self, table: str, target: str, **changes: Any) -> None:
+        old = self.status(table, target)
+        if (new := replace(old, **changes)) != old:
+            self._statuses[table, target] = new
+            self._unsaved.add((table, target))
+            if self._move.observer:
+                self._move.observer(new)
+
+    def count(self, table: str, target: str, **figures: float) -> None:
+        old = self._outcome(table, target)
+        self._outcomes[table, target] = replace(old, **{name: getattr(old, name) + n for name, n in figures.items()})
+
+    def conclude(
+        self, table: str, target: str, result: Result, reason: str | None = None, *, lasting: bool = True
+    ) -> None:
+        """A `lasting` block is stored, and shown until the table next makes progress or its version changes."""
+        old = self._outcome(table, target)
+        if (old.result, old.reason) != (result, reason) or (table, target) not in self._outcomes:
+            self._outcomes[table, target] = replace(old, result=result, reason=reason)
+        if result == "blocked" and lasting:
+            spec = self._move.catalog(fresh=False).planned.get(table)
+            self.update(table, target, error=reason, error_version=str(spec and spec.version))
+
+    def result(self, table: str, target: str) -> Result:
+        return self._outcome(table, target).result
+
+    def outcomes(self) -> list[Outcome]:
+        return [replace(outcome, status=self.status(*key)) for key, outcome in self._outcomes.items()]
+
+    def save(self, *, now: bool = False) -> None:
+        """Otherwise about twice a second, and less often with thousands of rows to write."""
+        if self._unsaved and (now or time.monotonic() - self._saved_at > 0.5 + len(self._unsaved) / 500):
+            self._move.store.save_statuses(self._move.name, [self._statuses[key] for key in self._unsaved])
+            self._unsaved.clear()
+            self._saved_at = time.monotonic()
+
+    def _outcome(self, table: str, target: str) -> Outcome:
+        found = self._outcomes.get((table, target))
+        return found or Outcome(table, Stream(self._source, target), "pending", self.status(table, target))

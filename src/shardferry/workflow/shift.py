@@ -1,0 +1,169 @@
+"""A shift: one worker's connections to a source shard and its targets, and the tables that it has claimed."""
+
+import threading
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from shardferry.errors import ServerError, ShardferryError, TableError
+from shardferry.planning import Stream
+from shardferry.schema import Table
+from shardferry.sources import open_source
+from shardferry.sources.base import Listing, Source
+from shardferry.targets import open_target
+from shardferry.targets.base import Progress, Target
+from shardferry.workflow.catalog import Catalog, TableSpec, reason_of
+from shardferry.workflow.move import Move
+from shardferry.workflow.reporting import Report
+from shardferry.workflow.routing import Route
+
+_RECONNECT_SECONDS = 5.0
+_COMMITS_AT_ONCE = 8
+
+
+@dataclass(eq=False)
+class Lane:
+    """A stream, with the progress of the tables claimed on it. A claimed table that has not begun has none."""
+
+    stream: Stream
+    target: Target
+    progress: dict[str, Progress] = field(default_factory=dict)
+    claimed: set[str] = field(default_factory=set)
+
+    @property
+    def name(self) -> str:
+        return self.stream.target
+
+    def claim(self, tables: Collection[str]) -> set[str]:
+        won = self.target.claim(tables)
+        self.claimed |= won.keys()
+        self.progress |= {table: progress for table, progress in won.items() if progress}
+        return set(won)
+
+    def release(self, tables: Collection[str]) -> None:
+        if held := self.claimed & {*tables}:
+            self.target.release(held)
+            self.claimed -= held
+            self.progress = {table: progress for table, progress in self.progress.items() if table not in held}
+
+
+class Shift:
+    def __init__(
+        self, move: Move, source: str, streams: Collection[Stream] | None, report: Report, reached: set[str]
+    ) -> None:
+        """`streams` narrows the work. Each shard that answers is added to `reached`."""
+        self.move, self.workflow, self.name, self.report = move, move.workflow, source, report
+        self._streams, self._reached = streams, reached
+        self._closing = ExitStack()
+        self._lanes: dict[str, Lane] = {}
+        self._peers: dict[str, Source] = {}
+        self._peer_lock = threading.Lock()
+        self._routes: dict[str, tuple[Catalog, Route]] = {}
+        self._checked_horizons: set[str] = set()
+        # Targets that could not be reached, and when. The others go on without them.
+        self.unreachable: dict[str, tuple[ServerError, float]] = {}
+        self.has_advanced = False
+        self.source = self._open_source(source)
+        reached.add(f"source {source}")
+        self.pool = self._closing.enter_context(ThreadPoolExecutor(_COMMITS_AT_ONCE, "commit"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.pool.shutdown()
+        self._closing.close()
+
+    def targets(self, spec: TableSpec) -> list[str]:
+        return wanted_targets(spec, self.name, self._streams)
+
+    def lanes(self, spec: TableSpec) -> list[Lane]:
+        return [lane for target in self.targets(spec) if (lane := self._lane(target))]
+
+    @property
+    def open_lanes(self) -> list[Lane]:
+        return list(self._lanes.values())
+
+    def route(self, spec: TableSpec, table: Table) -> Route:
+        catalog = self.move.catalog(fresh=False)
+        made_for, route = self._routes.get(spec.name, (None, None))
+        if route is None or made_for is not catalog or route.spec is not spec or route.table != table:
+            route = Route(catalog, spec, table, self.name)
+            self._routes[spec.name] = catalog, route
+        return route
+
+    @cached_property
+    def listings(self) -> dict[str, Listing]:
+        return {listing.name: listing for listing in self.source.list_tables()}
+
+    @contextmanager
+    def peer(self, shard: str) -> Iterator[Source]:
+        """A second connection to any source shard, for a short question from any thread."""
+        with self._peer_lock:
+            if shard not in self._peers:
+                self._peers[shard] = self._open_source(shard)
+            yield self._peers[shard]
+
+    def check_history(self, progress: Progress) -> None:
+        if progress.horizon is not None and progress.horizon not in self._checked_horizons:
+            self.source.check_history(progress.horizon)
+            self._checked_horizons.add(progress.horizon)
+
+    def record(self, lane: Lane, progress: Progress, **status: Any) -> None:
+        """Note progress that has been committed."""
+        name = progress.table.name
+        lane.progress[name], self.has_advanced = progress, True
+        old = self.report.status(name, lane.name)
+        status = {
+            "state": "copying" if progress.phase != "live" else "indexing" if old.state == "indexing" else "live",
+            "position": progress.position and self.source.show_position(progress.position),
+            "copy_began_at": progress.clock,
+            "error": None,
+            **{key: getattr(progress, key) for key in ("fingerprint", "generation", "rows", "bytes", "scanned")},
+        } | status
+        self.report.update(name, lane.name, **status)
+
+    def block(self, table: str, lanes: Iterable[Lane], error: ShardferryError) -> None:
+        for lane in lanes:
+            self.report.conclude(table, lane.name, "blocked", reason_of(error))
+            lane.release([table])
+        self.report.save(now=True)
+
+    def check_keyless_size(self, table: Table, size: int) -> None:
+        if not table.key and size > self.workflow.max_keyless_bytes:
+            raise TableError(
+                f"it has no primary or NOT NULL unique key, and {size:,} bytes are too many to copy at each change",
+                remedy="Add a primary key, or raise max_keyless_bytes.",
+                table=table.name,
+            )
+
+    def _open_source(self, shard: str) -> Source:
+        try:
+            source = open_source(self.workflow.source.shard(shard))
+        except ShardferryError as error:
+            raise error.at(shard=shard) from error.__cause__
+        self._closing.callback(source.close)
+        return source
+
+    def _lane(self, target: str) -> Lane | None:
+        _, failed_at = self.unreachable.get(target, (None, -_RECONNECT_SECONDS))
+        if target not in self._lanes and time.monotonic() - failed_at >= _RECONNECT_SECONDS:
+            try:
+                opened = open_target(self.workflow, self.name, self.workflow.target.shard(target))
+            except ServerError as error:
+                self.unreachable[target] = error.at(shard=target), time.monotonic()
+                return None
+            self._closing.callback(opened.close)
+            self._lanes[target] = Lane(Stream(self.name, target), opened)
+            self._reached.add(f"target {target}")
+            self.unreachable.pop(target, None)
+        return self._lanes.get(target)
+
+
+def wanted_targets(spec: TableSpec, source: str, streams: Collection[Stream] | None) -> list[str]:
+    targets: Sequence[str] = spec.plan.targets_of(source)
+    return [target for target in targets if streams is None or Stream(source, target) in streams]

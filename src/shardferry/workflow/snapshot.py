@@ -1,0 +1,161 @@
+"""Take each table of a source shard from wherever it stands to live: copied, caught up and indexed."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from shardferry.errors import TableError
+from shardferry.sources.base import LayoutChanged
+from shardferry.targets.base import Progress
+from shardferry.workflow.catalog import TableSpec
+from shardferry.workflow.catchup import CatchUp
+from shardferry.workflow.copying import copy_rows, sweep_rows
+from shardferry.workflow.governor import Governor
+from shardferry.workflow.layouts import begin_copy, carry_counter
+from shardferry.workflow.shift import Lane, Shift
+
+# A long copy catches its own table up this often, so that it outlives the source's binlog retention.
+CATCH_UP_SECONDS = 120.0
+_MOST_RESTARTS = 10
+
+
+def snapshot_shard(shift: Shift, tables: Collection[str] | None) -> None:
+    governor, move = Governor(shift), shift.move
+    specs = [spec for name, spec in move.catalog().runnable.items() if tables is None or name in tables]
+    lanes = {spec.name: shift.lanes(spec) for spec in specs}
+    found = {lane: lane.target.progress() for lane in shift.open_lanes}
+    # Finished work costs no claim and no write.
+    todo = [spec for spec in specs if not all(is_live(found[lane].get(spec.name), spec) for lane in lanes[spec.name])]
+    for spec in specs:
+        for lane in lanes[spec.name]:
+            if is_live(progress := found[lane].get(spec.name), spec):
+                assert progress is not None
+                _note_live(shift, lane, progress)
+    while todo and not move.stop.is_set():
+        todo.sort(key=lambda spec: -governor.settings(spec, lanes[spec.name]).priority)
+        name = todo.pop(0).name
+        began = time.monotonic()
+        _copy_table(shift, governor, name, lanes[name])
+        for lane in lanes[name]:
+            shift.report.count(name, lane.name, seconds=time.monotonic() - began)
+            if shift.report.result(name, lane.name) == "done" and not move.stop.is_set():
+                _finish(shift, lane, name)
+        shift.report.save(now=not todo)
+    # Indexes owed from before a crash; and foreign keys, which wait for their parents.
+    for lane in shift.open_lanes:
+        for _ in ("indexes", "foreign keys"):
+            for name in sorted(lane.target.unfinished() & lanes.keys()):
+                if shift.report.result(name, lane.name) == "done" and not move.stop.is_set():
+                    _finish(shift, lane, name)
+
+
+def is_live(progress: Progress | None, spec: TableSpec) -> bool:
+    return (
+        progress is not None
+        and progress.phase == "live"
+        and (progress.fingerprint, progress.generation) == spec.version
+    )
+
+
+def _note_live(shift: Shift, lane: Lane, progress: Progress) -> None:
+    name = progress.table.name
+    status = shift.report.status(name, lane.name)
+    if status.state != "live" or status.copy_began_at != progress.clock:
+        shift.record(lane, progress, state="live", note=None)
+        if name not in lane.claimed:
+            del lane.progress[name]
+    shift.report.conclude(name, lane.name, "done")
+
+
+def _finish(shift: Shift, lane: Lane, name: str) -> None:
+    """Needs no claim, so the catch-up can have the table while its indexes are built."""
+    shift.report.update(name, lane.name, state="indexing")
+    shift.report.save()
+    try:
+        lane.target.finish(name)
+    except TableError as error:
+        shift.block(name, [lane], error)
+    else:
+        shift.report.update(name, lane.name, state="live")
+
+
+def _copy_table(shift: Shift, governor: Governor, name: str, lanes: Sequence[Lane]) -> None:
+    move, report = shift.move, shift.report
+    if (spec := move.catalog(fresh=False).runnable.get(name)) is None:
+        return
+    for lane in governor.unpaused(spec, lanes):
+        report.conclude(
+            name, lane.name, *(("pending", None) if lane.claim([name]) else ("busy", "another run is writing it"))
+        )
+    clocks, deadline = set(), time.monotonic() + CATCH_UP_SECONDS
+    while not move.stop.is_set() and (spec := move.catalog(fresh=False).runnable.get(name)):
+        held = [lane for lane in lanes if name in lane.claimed]
+        going = governor.unpaused(spec, [lane for lane in held if not is_live(lane.progress.get(name), spec)])
+        if not going:
+            break
+        clocks |= {lane.progress[name].clock for lane in going if name in lane.progress}
+        group = _next_group(spec, going)
+        try:
+            if len(clocks) > _MOST_RESTARTS + len(lanes):
+                raise TableError(
+                    f"its copy has had to start over {_MOST_RESTARTS} times: {report.status(name, group[0].name).note}"
+                )
+            if _step(shift, governor, spec, group, going, deadline):
+                deadline = time.monotonic() + CATCH_UP_SECONDS
+        except TableError as error:
+            shift.block(name, group, error)
+    finished = [lane for lane in lanes if spec and name in lane.claimed and is_live(lane.progress.get(name), spec)]
+    if finished:
+        carry_counter(shift, name, finished)
+    for lane in finished:
+        report.conclude(name, lane.name, "done")
+    for lane in lanes:
+        lane.release([name])
+
+
+def _next_group(spec: TableSpec, lanes: Sequence[Lane]) -> list[Lane]:
+    """The lanes that can take their next step together: first those that have to begin, last those that join."""
+
+    def place(lane: Lane) -> Progress | None:
+        progress = lane.progress.get(spec.name)
+        if progress is None or (progress.fingerprint, progress.generation) != spec.version:
+            return None
+        return replace(progress, rows=0, bytes=0, scanned=0, horizon=None)
+
+    places = {lane: place(lane) for lane in lanes}
+    first = min(places.values(), key=lambda p: -1 if p is None else p.phase == "joining")
+    return [lane for lane in lanes if places[lane] == first]
+
+
+def _step(
+    shift: Shift, governor: Governor, spec: TableSpec, group: list[Lane], going: list[Lane], deadline: float
+) -> bool:
+    """Returns whether it was a catch-up."""
+    name = spec.name
+    for old in (lane.progress[name] for lane in group if name in lane.progress):
+        # Only the user can say that another server's rows are to replace those on the target.
+        if old.generation == spec.generation and shift.workflow.mode == "stream":
+            shift.check_history(old)
+    progress = group[0].progress.get(name)
+    if progress is None or (progress.fingerprint, progress.generation) != spec.version:
+        asked = progress is not None and progress.generation != spec.generation
+        why = (
+            "copying again, as asked" if asked else "copying again, since its filters, columns or sharding have changed"
+        )
+        begin_copy(shift, spec, group, why if progress else None)
+        return False
+    if progress.phase == "joining" or (progress.position and time.monotonic() > deadline):
+        CatchUp(shift, governor, {name: (spec, going)}).run(shift.source.horizon())
+        return True
+    route, deadline = shift.route(spec, progress.table), deadline if progress.position else float("inf")
+    try:
+        if progress.phase == "copying":
+            copy_rows(shift, governor, route, group, deadline)
+        else:
+            sweep_rows(shift, governor, route, group[0], deadline)
+    except LayoutChanged:
+        if progress.position is None:
+            begin_copy(shift, spec, group, "copying again, since its definition changed")
+        else:
+            CatchUp(shift, governor, {name: (spec, going)}).follow_ddl()
+    return False

@@ -1,0 +1,117 @@
+"""The catch-up of a source shard's live tables: once, or until stopped."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection
+
+from shardferry.errors import TableError
+from shardferry.workflow.catalog import TableSpec
+from shardferry.workflow.catchup import CatchUp
+from shardferry.workflow.governor import Governor
+from shardferry.workflow.layouts import carry_counter
+from shardferry.workflow.shift import Lane, Shift
+from shardferry.workflow.snapshot import is_live
+
+_POLL_SECONDS = 0.1
+_CLAIM_SECONDS = 2.0
+# Saving a position is itself a transaction, and the source may share the target's server: done at every poll,
+# it would keep an idle stream busy for ever.
+_IDLE_SAVE_SECONDS = 5.0
+_BLOCKED_RETRY_SECONDS = 10.0
+
+_Work = dict[str, tuple[TableSpec, list[Lane]]]
+
+
+def catch_up_shard(shift: Shift, tables: Collection[str] | None, goal: str, *, carry_counters: bool) -> None:
+    governor = Governor(shift)
+    work = _claim(shift, governor, tables, goal)
+    catch_up = CatchUp(shift, governor, work)
+    catch_up.run(goal)
+    for name in catch_up.changed if carry_counters else ():
+        carry_counter(shift, name, [lane for lane in work[name][1] if name in lane.progress])
+    _conclude(shift, governor, work)
+
+
+def follow_shard(shift: Shift) -> None:
+    governor, stop = Governor(shift), shift.move.stop
+    claimed_at = saved_at = retried_at = -float("inf")
+    work: _Work = {}
+    while not stop.is_set():
+        now, goal = time.monotonic(), shift.source.horizon()
+        if now - claimed_at > _CLAIM_SECONDS:
+            retry = now - retried_at > _BLOCKED_RETRY_SECONDS
+            shift.report.reload()
+            work = _claim(shift, governor, None, goal, retry_blocked=retry)
+            claimed_at, retried_at = now, now if retry else retried_at
+        save_idle = now - saved_at > _IDLE_SAVE_SECONDS
+        catch_up = CatchUp(shift, governor, work)
+        catch_up.run(goal, save_idle=save_idle)
+        if save_idle or catch_up.altered:
+            _conclude(shift, governor, work)
+            saved_at = now if save_idle else saved_at
+        shift.report.save()
+        if not catch_up.changed:
+            stop.wait(_POLL_SECONDS)
+
+
+def _claim(
+    shift: Shift, governor: Governor, tables: Collection[str] | None, goal: str, *, retry_blocked: bool = True
+) -> _Work:
+    """Hold every live table that is not paused, and no other."""
+    report = shift.report
+    specs = {name: spec for name, spec in shift.move.catalog().runnable.items() if tables is None or name in tables}
+    wanted: dict[Lane, set[str]] = defaultdict(set)
+    for name, spec in specs.items():
+        for lane in governor.unpaused(spec, shift.lanes(spec)):
+            if retry_blocked or report.result(name, lane.name) != "blocked":
+                wanted[lane].add(name)
+    work: _Work = {}
+    for lane in shift.open_lanes:
+        lane.release({n for n in lane.claimed if n not in wanted[lane] or not is_live(lane.progress.get(n), specs[n])})
+        if missing := wanted[lane] - lane.claimed:
+            _claim_on(shift, lane, {name: specs[name] for name in missing}, goal)
+        for name in lane.claimed:
+            work.setdefault(name, (specs[name], []))[1].append(lane)
+    return work
+
+
+def _claim_on(shift: Shift, lane: Lane, specs: dict[str, TableSpec], goal: str) -> None:
+    report, found = shift.report, lane.target.progress()
+    won = lane.claim([name for name, spec in specs.items() if is_live(found.get(name), spec)])
+    refusals: dict[str | None, TableError] = {}
+    for name, spec in specs.items():
+        progress = lane.progress.get(name) if name in won else found.get(name)
+        if progress is None or not is_live(progress, spec):
+            report.conclude(name, lane.name, "pending", "its snapshot has not finished")
+            if report.status(name, lane.name).state in ("live", "indexing") and (
+                progress is None or progress.phase != "live"
+            ):
+                report.update(name, lane.name, state="copying" if progress else "waiting")
+            lane.release([name])
+        elif name not in won:
+            is_there = shift.source.has_reached(progress.position or "", goal)
+            report.conclude(name, lane.name, *(("done", None) if is_there else ("busy", "another run is writing it")))
+        else:
+            report.conclude(name, lane.name, "pending")
+            try:
+                if progress.horizon not in refusals:
+                    shift.check_history(progress)
+            except TableError as error:
+                refusals[progress.horizon] = error
+            if progress.horizon in refusals:
+                shift.block(name, [lane], refusals[progress.horizon])
+
+
+def _conclude(shift: Shift, governor: Governor, work: _Work) -> None:
+    report = shift.report
+    unfinished = {lane: lane.target.unfinished() for lane in shift.open_lanes if lane.claimed}
+    for name, (spec, lanes) in work.items():
+        for lane in governor.unpaused(spec, [lane for lane in lanes if name in lane.claimed]):
+            if not is_live(lane.progress.get(name), spec):
+                lane.release([name])
+            elif name in unfinished[lane]:
+                report.update(name, lane.name, state="indexing")
+                report.conclude(name, lane.name, "pending", "it has indexes or constraints to add")
+            elif governor.may_go_on(spec, [lane]):
+                report.update(name, lane.name, state="live")
+                report.conclude(name, lane.name, "done")

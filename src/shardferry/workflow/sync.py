@@ -1,0 +1,151 @@
+"""A whole workflow without Dagster: discover, copy, catch up; once, or until stopped."""
+
+import logging
+import time
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+
+from shardferry.errors import TransientError
+from shardferry.planning import Stream
+from shardferry.workflow.discovery import discover
+from shardferry.workflow.move import Move
+from shardferry.workflow.reporting import Outcome
+from shardferry.workflow.runner import catch_up, follow_source, snapshot
+from shardferry.workflow.snapshot import CATCH_UP_SECONDS
+from shardferry.workflow.status import pending_work
+
+_log = logging.getLogger(__name__)
+_WAIT_SECONDS = 0.5
+_DISCOVER_SECONDS = 5.0
+# A table can need a new copy as soon as it has one, if its changes keep being unreadable.
+_MOST_COPIES = 5
+_LONGEST_RETRY_SECONDS = 300.0
+
+_Outcomes = dict[tuple[str, Stream], Outcome]
+
+
+def sync(move: Move) -> list[Outcome]:
+    """Finish every snapshot and catch up to the present.
+
+    It waits for tables that another run is writing, and for those that are paused while it runs. Tables that
+    were paused before it began are passed over.
+    """
+    discover(move).check()
+    move.note_launch()
+    paused_before = {(work.table, work.stream) for work in pending_work(move, include_live=True) if work.paused}
+    outcomes: _Outcomes = {}
+    goals: dict[str, str] = {}
+    copies_made: Counter[str] = Counter()
+    to_copy: set[str] | None = None
+    while True:
+        copied = _snapshot_while_catching_up(move, to_copy) if to_copy != set() else []
+        copies_made.update({o.table for o in copied if o.result in ("done", "blocked")})
+        _merge(outcomes, copied)
+        if any(outcome.rows for outcome in copied):
+            goals.clear()
+        stuck = {(o.table, o.stream): o for o in copied if o.result in ("blocked", "busy")}
+        caught = [] if move.stop.is_set() else catch_up(move, goals=goals, carry_counters=True)
+        _merge(outcomes, caught)
+        # The catch-up can only say that these are unfinished. The snapshot knows why.
+        failed = {key: o for key, o in stuck.items() if outcomes[key].result == "pending"}
+        outcomes |= {key: replace(outcomes[key], result=o.result, reason=o.reason) for key, o in failed.items()}
+        if move.stop.is_set():
+            break
+        waiting = [
+            o
+            for key, o in outcomes.items()
+            if o.result == "busy" or (o.result == "paused" and key not in paused_before)
+        ]
+        again = [o for o in outcomes.values() if o.result == "pending" and copies_made[o.table] < _MOST_COPIES]
+        # A unique index can fail on a row that the catch-up has since moved on.
+        again += [o for o in failed.values() if o.status.state == "indexing" and copies_made[o.table] < 2]
+        to_copy = {o.table for o in again + waiting} & move.catalog().runnable.keys()
+        if not to_copy:
+            break
+        if not again:
+            move.stop.wait(_WAIT_SECONDS)
+    if any(outcome.result == "blocked" for outcome in outcomes.values()):
+        discover(move)  # A table may have been dropped meanwhile, which is no failure.
+    _record_errors(move, outcomes)
+    return [outcome for outcome in outcomes.values() if outcome.table in move.catalog(fresh=False).planned]
+
+
+def _record_errors(move: Move, outcomes: _Outcomes) -> None:
+    """A catch-up that succeeds clears the error of an index that failed before it."""
+    catalog = move.catalog()
+    lost = [
+        replace(o.status, error=o.reason, error_version=str(catalog.runnable[o.table].version))
+        for o in outcomes.values()
+        if o.result == "blocked" and o.status.error != o.reason and o.table in catalog.runnable
+    ]
+    if lost:
+        move.store.save_statuses(move.name, lost)
+
+
+def _merge(outcomes: _Outcomes, new: list[Outcome]) -> None:
+    for outcome in new:
+        old = outcomes.get(key := (outcome.table, outcome.stream))
+        figures = (
+            {name: getattr(old, name) + getattr(outcome, name) for name in ("rows", "bytes", "keys", "seconds")}
+            if old
+            else {}
+        )
+        outcomes[key] = replace(outcome, **figures)
+
+
+def _snapshot_while_catching_up(move: Move, tables: set[str] | None) -> list[Outcome]:
+    """Tables that finish early must not fall out of the binlog while the rest are copied."""
+    with ThreadPoolExecutor(1, "snapshot") as pool:
+        future = pool.submit(snapshot, move, tables=tables)
+        try:
+            while not wait([future], CATCH_UP_SECONDS).done:
+                catch_up(move)
+        except BaseException:
+            move.stop.set()
+            raise
+        return future.result()
+
+
+def follow(move: Move) -> list[Outcome]:
+    """Stream until `move.stop` is set. New tables are copied as they appear, while the others keep streaming."""
+    discover(move).check()
+    move.note_launch()
+    sources = move.workflow.source.shards if move.workflow.mode == "stream" else ()
+    with ThreadPoolExecutor(len(sources) + 1, "follow") as pool:
+        futures: list[Future[list[Outcome]]] = [pool.submit(_copy_as_needed, move)]
+        futures += [pool.submit(follow_source, move, shard.name) for shard in sources]
+        try:
+            wait(futures, return_when="FIRST_COMPLETED")
+        finally:
+            move.stop.set()
+    outcomes: _Outcomes = {}
+    for future in futures:
+        _merge(outcomes, future.result())
+    return list(outcomes.values())
+
+
+def _copy_as_needed(move: Move) -> list[Outcome]:
+    outcomes: _Outcomes = {}
+    failures: Counter[tuple[str, tuple[str, int]]] = Counter()
+    not_before: dict[tuple[str, tuple[str, int]], float] = {}
+    while not move.stop.is_set():
+        try:
+            versions = {
+                name: (name, spec.version) for name, spec in discover(move, max_age=_DISCOVER_SECONDS).planned.items()
+            }
+            due = {
+                w.table
+                for w in pending_work(move)
+                if not w.paused and w.table in versions and not_before.get(versions[w.table], 0) < time.monotonic()
+            }
+            done = snapshot(move, tables=due) if due else []
+        except TransientError as error:
+            _log.warning("%s", error)
+            done = []
+        _merge(outcomes, done)
+        for key in {versions[o.table] for o in done if o.result == "blocked" and o.table in versions}:
+            failures[key] += 1
+            not_before[key] = time.monotonic() + min(2.0 ** min(failures[key], 10), _LONGEST_RETRY_SECONDS)
+        move.stop.wait(2 * _WAIT_SECONDS)
+    return list(outcomes.values())
