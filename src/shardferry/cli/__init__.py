@@ -1,0 +1,17 @@
+"""The `shardferry` command. Commands import the engine when they run, so that `--help` answers at once."""
+
+import sys
+
+from shardferry.cli.app import app
+from shardferry.errors import ConfigError, ShardferryError, SpanError
+
+__all__ = ["main"]
+
+
+def main() -> None:
+    """Exits with 0 when done, 1 when something failed or is blocked, and 2 for a bad config or request."""
+    try:
+        app(prog_name="shardferry")
+    except ShardferryError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError | SpanError) else 1)

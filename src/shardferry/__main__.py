@@ -1,0 +1,3 @@
+from shardferry.cli import main
+
+main()

@@ -1,0 +1,51 @@
+"""Tables, figures and JSON on standard output."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_json_by_workflow(reports: Mapping[str, Mapping[str, Any]], named: str | None) -> None:
+    """The report of the workflow that was named; or, when none was, all of them under `workflows`."""
+    print_json({"workflows": reports} if named is None else reports[named])
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Sequence[str] = ()) -> None:
+    """Nothing is cut or wrapped, so that a name or a remedy can be copied and searched for."""
+    cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for number, row in enumerate(cells):
+        padded = (cell.rjust(w) if name in right else cell.ljust(w) for cell, w, name in zip(row, widths, header))
+        line = "  ".join(padded).rstrip()
+        print(f"\x1b[1m{line}\x1b[0m" if number == 0 and sys.stdout.isatty() else line)
+
+
+def printable(text: str) -> str:
+    """Names and values come from users' databases, and must not steer the terminal."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.0f} {unit}" if unit == "B" or count >= 10 else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.1f} s"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

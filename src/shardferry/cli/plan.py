@@ -1,0 +1,106 @@
+"""`plan`: the streams of each table, the pruned pairs, and the reason."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
+from shardferry.cli.output import plural, print_json_by_workflow, print_table, printable
+
+if TYPE_CHECKING:
+    from shardferry.config import Workflow
+    from shardferry.planning import TablePlan
+    from shardferry.workflow.catalog import Catalog, Entry, FilterInForce
+
+_WIDEST_GRID = 16
+_MOST_NAMES = 12
+
+
+def plan(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
+    """Show which shard pairs carry each table, which are pruned, and why. It moves nothing."""
+    from shardferry.workflow.discovery import discover
+
+    with open_moves(config, workflow) as moves:
+        catalogs = [discover(move) for move in moves]
+    for catalog in catalogs:
+        catalog.check()
+    if as_json:
+        print_json_by_workflow({catalog.workflow.name: _as_json(catalog) for catalog in catalogs}, workflow)
+    else:
+        for catalog in catalogs:
+            _show(catalog)
+    if any(entry.blocked for catalog in catalogs for entry in catalog.entries.values()):
+        raise typer.Exit(1)
+
+
+def _as_json(catalog: "Catalog") -> dict[str, Any]:
+    return {
+        "workflow": catalog.workflow.name,
+        "tables": {name: _table_json(entry) for name, entry in catalog.entries.items() if entry.chosen},
+        "not_replicated": {name: entry.reason for name, entry in catalog.entries.items() if not entry.chosen},
+    }
+
+
+def _table_json(entry: "Entry") -> dict[str, Any]:
+    def in_force(found: "FilterInForce | None") -> dict[str, str | None] | None:
+        is_shown = found is not None and (found.conditions or found.origin != "config")
+        return {"sql": str(found) or None, "origin": found.origin} if found and is_shown else None
+
+    spec = entry.spec
+    return {
+        "streams": [{"source": s.source, "target": s.target} for s in spec.plan.streams] if spec else [],
+        "pruned": spec.plan.pruned if spec else 0,
+        "reason": spec.plan.reason if spec else entry.blocked,
+        "blocked": entry.blocked,
+        "row_filter": in_force(spec.row_filter if spec else None),
+        "initial_snapshot_filter": in_force(spec.initial_filter if spec else None),
+        "excluded_columns": _excluded(entry),
+    }
+
+
+def _excluded(entry: "Entry") -> list[str]:
+    return [c.name for c in entry.facts.columns if entry.spec and c.name.lower() in entry.spec.excluded]
+
+
+def _show(catalog: "Catalog") -> None:
+    workflow = catalog.workflow
+    sides = (f"{side.name} ({plural(len(side.shards), 'shard')})" for side in (workflow.source, workflow.target))
+    print(f"{workflow.name}: {' -> '.join(sides)}")
+    alike = defaultdict(list)
+    for spec in catalog.planned.values():
+        alike[id(spec.plan.streams), spec.plan.reason].append(spec)
+    for specs in alike.values():
+        table_plan, names = specs[0].plan, [spec.name for spec in specs]
+        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+        print(f"\n{printable(', '.join(names[:_MOST_NAMES]))}{more}")
+        print(
+            f"{plural(len(table_plan.streams), 'stream')}, {table_plan.pruned:,} pruned: {printable(table_plan.reason)}"
+        )
+        _show_grid(workflow, table_plan)
+    if notes := [(name, *note) for name, entry in catalog.entries.items() for note in _notes(entry)]:
+        print()
+        print_table(("TABLE", "SETTING", ""), notes)
+    if left_out := sum(not entry.chosen for entry in catalog.entries.values()):
+        print(f"\n{plural(left_out, 'table')} not replicated: `shardferry tables list {workflow.name}` says why.")
+
+
+def _show_grid(workflow: "Workflow", table_plan: "TablePlan") -> None:
+    targets = [shard.name for shard in workflow.target.shards]
+    fed = {shard.name: table_plan.targets_of(shard.name) for shard in workflow.source.shards}
+    if len(targets) <= _WIDEST_GRID:
+        rows = [(source, *("#" if target in names else "." for target in targets)) for source, names in fed.items()]
+        print_table(("source \\ target", *targets), rows)
+    else:
+        # A source's targets are neighbours, so their ends say it all.
+        spans = {source: ", ".join(n) if len(n) <= 4 else f"{n[0]} ... {n[-1]} ({len(n)})" for source, n in fed.items()}
+        print_table(("source", "targets"), spans.items())
+
+
+def _notes(entry: "Entry") -> list[tuple[str, str]]:
+    notes = [("blocked", entry.blocked)] if entry.blocked else []
+    if spec := entry.spec:
+        for title, found in (("row filter", spec.row_filter), ("initial filter", spec.initial_filter)):
+            if found.conditions or found.origin != "config":
+                notes.append((f"{title}, from {found.origin}", str(found) or "none"))
+    return notes + ([("excluded columns", ", ".join(excluded))] if (excluded := _excluded(entry)) else [])

@@ -1,0 +1,73 @@
+"""A bar for each table that is being copied. Without a terminal, a line now and then."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from shardferry.cli.output import printable
+from shardferry.state import StreamStatus
+from shardferry.workflow.move import Move
+
+_LINE_SECONDS = 10.0
+
+
+@contextmanager
+def progress_bars(moves: Sequence[Move]) -> Iterator[None]:
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn("{task.fields[rows]:,} rows"),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+    )
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        bars = _Bars(progress)
+        for move in moves:
+            move.observer = partial(bars.observe, move)
+        yield
+
+
+class _Bars:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._lock = threading.Lock()
+        self._statuses: dict[str, dict[tuple[str, str], StreamStatus]] = defaultdict(dict)
+        self._tasks: dict[str, TaskID] = {}
+        self._printed_at = time.monotonic()
+
+    def observe(self, move: Move, status: StreamStatus) -> None:
+        title = printable(f"{move.name}/{status.table}")
+        with self._lock:
+            streams = self._statuses[title]
+            before = streams.get((status.source, status.target))
+            streams[status.source, status.target] = status
+            if status.error and (before is None or before.error != status.error):
+                self._progress.console.print(printable(f"{title}, {status.source} to {status.target}: {status.error}"))
+            if title not in self._tasks and status.state == "copying":
+                self._tasks[title] = self._progress.add_task(title, rows=0, note="")
+            if title in self._tasks:
+                spec = move.catalog(fresh=False).planned.get(status.table)
+                self._draw(title, list(streams.values()), len(spec.plan.streams) if spec else len(streams))
+
+    def _draw(self, title: str, statuses: list[StreamStatus], stream_count: int) -> None:
+        rows, console = sum(status.rows for status in statuses), self._progress.console
+        if len(statuses) >= stream_count and all(status.state == "live" for status in statuses):
+            self._progress.remove_task(self._tasks.pop(title))
+            console.print(f"{title}: copied {rows:,} rows")
+            return
+        shares = (min(0.99, s.scanned / max(s.expected_rows, 1)) if s.state == "copying" else 1 for s in statuses)
+        percent = 100 * sum(shares) / stream_count
+        notes = (s.note or ("adding indexes" if s.state == "indexing" else "") for s in statuses)
+        note = printable(next(filter(None, notes), ""))
+        self._progress.update(self._tasks[title], completed=percent, rows=rows, note=note)
+        if not console.is_terminal and time.monotonic() - self._printed_at > _LINE_SECONDS:
+            self._printed_at = time.monotonic()
+            console.print(f"{title}: {percent:.0f}%, {rows:,} rows {note}".rstrip())

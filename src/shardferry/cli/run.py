@@ -1,0 +1,105 @@
+"""`run`, `start` and `stop`."""
+
+import signal
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from shardferry.cli.options import AnyWorkflow, ConfigPath, OneWorkflow, open_move, open_moves
+from shardferry.cli.output import duration, plural, printable, size
+
+if TYPE_CHECKING:
+    from shardferry.workflow.move import Move
+    from shardferry.workflow.reporting import Outcome
+
+
+def run(
+    workflow: AnyWorkflow = None,
+    config: ConfigPath = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Keep streaming, and take in new tables, until stopped.")
+    ] = False,
+) -> None:
+    """Without Dagster: find the tables, finish their snapshots, catch up, and exit."""
+    from shardferry.cli.progress import progress_bars
+    from shardferry.workflow import sync
+
+    began = time.monotonic()
+    with open_moves(config, workflow) as moves:
+        with stopping_on_signals(moves), progress_bars(moves), ThreadPoolExecutor(len(moves) or 1) as pool:
+            futures = [pool.submit(sync.follow if follow else sync.sync, move) for move in moves]
+            for future in futures if follow else ():
+                future.add_done_callback(lambda _: _stop(moves))
+        failed = [
+            _summarize(move, f.result(), time.monotonic() - began, follow=follow) for move, f in zip(moves, futures)
+        ]
+    if any(failed):
+        raise typer.Exit(1)
+
+
+def start(workflow: OneWorkflow, config: ConfigPath = None) -> None:
+    """Let Dagster's schedule and sensor work on a workflow."""
+    from shardferry.workflow.discovery import discover
+
+    with open_move(config, workflow) as move:
+        catalog = discover(move)
+        catalog.check()
+        move.set_started(True)
+    print(f"{workflow} is started, with {plural(len(catalog.planned), 'table')}. Dagster's sensor will copy them.")
+
+
+def stop(workflow: OneWorkflow, config: ConfigPath = None) -> None:
+    """Have the schedule and sensor leave a workflow alone. Runs under way finish."""
+    with open_move(config, workflow) as move:
+        move.set_started(False)
+    print(f"{workflow} is stopped. It can go on for as long as the source keeps its binlogs.")
+
+
+@contextmanager
+def stopping_on_signals(moves: Sequence["Move"]) -> Iterator[None]:
+    """The first SIGINT or SIGTERM lets the chunks in hand commit. The second ends the process, which is safe too."""
+
+    def handle(*_: object) -> None:
+        for number in before:
+            signal.signal(number, signal.SIG_DFL)
+        _stop(moves)
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _stop(moves: Sequence["Move"]) -> None:
+    for move in moves:
+        move.stop.set()
+
+
+def _summarize(move: "Move", outcomes: Sequence["Outcome"], seconds: float, *, follow: bool) -> bool:
+    """Returns whether anything is blocked or was left unfinished."""
+    catalog = move.catalog()
+    troubles: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for name, entry in catalog.entries.items():
+        if entry.blocked or entry.facts.dropped:
+            troubles["blocked" if entry.blocked else "not replicated", name, entry.blocked or entry.reason] = []
+    for outcome in outcomes:
+        is_expected = outcome.result == "done" or (follow and outcome.result in ("pending", "busy"))
+        if not is_expected and outcome.table in catalog.runnable:
+            result = outcome.result if outcome.result in ("blocked", "paused") else "unfinished"
+            troubles[result, outcome.table, outcome.reason or "the run was stopped"].append(outcome.stream.key)
+    for (result, table, reason), streams in troubles.items():
+        where = f" on {', '.join(streams) if len(streams) <= 4 else plural(len(streams), 'stream')}" if streams else ""
+        print(printable(f"{move.name}: {table} is {result}{where}: {reason}"), file=sys.stderr)
+    well = catalog.planned.keys() - {table for _, table, _ in troubles}
+    written = f"{plural(sum(o.rows for o in outcomes), 'row')} ({size(sum(o.bytes for o in outcomes))}) written"
+    state = "streamed" if follow else "up to date" if move.workflow.mode == "stream" else "copied"
+    print(f"{move.name}: {plural(len(well), 'table')} {state}; {written} in {duration(seconds)}.")
+    return any(result in ("blocked", "unfinished") for result, _, _ in troubles)

@@ -1,0 +1,139 @@
+"""`spans`: read and change settings per table and keyrange."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, OneWorkflow, open_move, open_moves
+from shardferry.cli.output import print_json, print_table
+from shardferry.errors import ConfigError, SpanError
+
+if TYPE_CHECKING:
+    from shardferry.spans import SpanConfig, SpanEntry
+    from shardferry.workflow.move import Move
+
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Pause, slow or reorder tables and keyranges while they run."
+)
+_Keyrange = Annotated[str, typer.Option("--keyrange", help="As in 80-c0, or -80.")]
+_Table = Annotated[str | None, typer.Argument(metavar="[TABLE]", help="Default: every table.")]
+
+
+@app.command("list")
+def list_spans(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
+    """Show every span and its settings."""
+    from shardferry.workflow.span_settings import get_spans
+
+    with open_moves(config, workflow) as moves:
+        _show([entry for move in moves for entry in get_spans(_reconciled(move))], as_json=as_json)
+
+
+@app.command()
+def get(
+    workflow: OneWorkflow,
+    table: _Table = None,
+    keyrange: _Keyrange = "-",
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the spans that overlap a table's keyrange."""
+    from shardferry.sharding import KeyRange
+    from shardferry.workflow.span_settings import get_spans
+
+    with _open(config, workflow) as move:
+        _show(get_spans(move, table, KeyRange.parse(keyrange)), as_json=as_json)
+
+
+@app.command("set")
+def set_(
+    workflow: OneWorkflow,
+    words: Annotated[list[str], typer.Argument(metavar="[TABLE] SETTING=VALUE...", show_default=False)],
+    keyrange: _Keyrange = "-",
+    config: ConfigPath = None,
+) -> None:
+    """Override settings, as in `spans set reshard orders --keyrange 80-c0 paused=true`."""
+    from shardferry.sharding import KeyRange
+    from shardferry.workflow.span_requests import parse_settings
+    from shardferry.workflow.span_settings import get_spans, set_spans
+
+    with _open(config, workflow) as move:
+        table = words.pop(0) if "=" not in words[0] or words[0] in move.catalog().entries else None
+        set_spans(move, table, KeyRange.parse(keyrange), parse_settings(words))
+        _show(get_spans(move, table))
+
+
+@app.command()
+def unset(
+    workflow: OneWorkflow,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[TABLE] [SETTING...]", help="Default: all.")] = None,
+    keyrange: _Keyrange = "-",
+    config: ConfigPath = None,
+) -> None:
+    """Take overrides away, so that the config's settings hold again."""
+    from shardferry.sharding import KeyRange
+    from shardferry.spans.settings import FIELDS
+    from shardferry.workflow.span_settings import get_spans, unset_spans
+
+    with _open(config, workflow) as move:
+        table = words.pop(0) if words and (words[0] not in FIELDS or words[0] in move.catalog().entries) else None
+        unset_spans(move, table, KeyRange.parse(keyrange), words or None)
+        _show(get_spans(move, table))
+
+
+@app.command()
+def update(
+    workflow: OneWorkflow,
+    request: Annotated[
+        str, typer.Argument(metavar="[REQUEST]", help="JSON, a file of it, or - for standard input.")
+    ] = "-",
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Apply a raw request: {"to_delete": [SPAN], "to_upsert": [{"span": SPAN, "config": {...}}]}."""
+    from shardferry.workflow.span_requests import parse_request
+    from shardferry.workflow.span_settings import get_spans, update_spans
+
+    try:
+        text = (
+            request
+            if request.lstrip()[:1] in "{["
+            else sys.stdin.buffer.read()
+            if request == "-"
+            else Path(request).read_bytes()
+        )
+    except OSError as error:
+        raise ConfigError(f"cannot read {request}: {error.strerror}") from error
+    if not text:
+        raise SpanError("the request is empty")
+    with _open(config, workflow) as move:
+        update_spans(move, *parse_request(text))
+        _show(get_spans(move), as_json=as_json)
+
+
+@contextmanager
+def _open(config: Path | None, workflow: str) -> Iterator["Move"]:
+    with open_move(config, workflow) as move:
+        yield _reconciled(move)
+
+
+def _reconciled(move: "Move") -> "Move":
+    """An operator must be able to pause while the source is down, so look at it only if nothing is known yet."""
+    from shardferry.workflow.discovery import discover
+
+    discover(move, max_age=float("inf"))
+    return move
+
+
+def _show(entries: "list[SpanEntry[SpanConfig]]", *, as_json: bool = False) -> None:
+    from shardferry.spans.settings import FIELDS
+    from shardferry.workflow.span_requests import entry_json
+
+    if as_json:
+        print_json({"spans": [entry_json(entry) for entry in entries]})
+    else:
+        rows = [(e.span, *("-" if v is None else str(v).lower() for v in e.config.to_json().values())) for e in entries]
+        print_table(("SPAN", *FIELDS), rows, right=FIELDS)

@@ -1,0 +1,80 @@
+"""`status`: each table on each stream."""
+
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
+from shardferry.cli.output import duration, print_json_by_workflow, print_table
+
+if TYPE_CHECKING:
+    from shardferry.workflow.move import Move
+    from shardferry.workflow.status import StreamView, TableView
+
+
+def status(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
+    """Show state, rows, lag and last error. It reads only the control store, so it works while shards are down."""
+    from shardferry.workflow.status import table_views
+
+    with open_moves(config, workflow) as moves:
+        views = {move: [v for v in table_views(move) if v.entry.chosen or v.entry.facts.dropped] for move in moves}
+        if as_json:
+            print_json_by_workflow({move.name: _as_json(move, tables) for move, tables in views.items()}, workflow)
+        else:
+            for move, tables in views.items():
+                _show(move, tables)
+    if any(table.state == "blocked" for tables in views.values() for table in tables):
+        raise typer.Exit(1)
+
+
+def state_text(view: "StreamView | TableView") -> str:
+    return f"copying {view.percent:.0f}%" if view.state == "copying" else view.state
+
+
+def _as_json(move: "Move", tables: list["TableView"]) -> dict[str, Any]:
+    return {
+        "workflow": move.name,
+        "started": move.is_started,
+        "tables": {
+            t.name: {"state": t.state, "reason": t.reason, "streams": [*map(_stream_json, t.streams)]} for t in tables
+        },
+    }
+
+
+def _stream_json(view: "StreamView") -> dict[str, Any]:
+    return {
+        "source": view.stream.source,
+        "target": view.stream.target,
+        "state": view.state,
+        "reason": view.reason,
+        "percent": round(view.percent, 1),
+        "rows": view.status.rows,
+        "bytes": view.status.bytes,
+        "position": view.status.position,
+        "lag_seconds": None if view.lag is None else round(view.lag, 3),
+        "behind": view.status.behind,
+        "error": view.reason if view.state == "blocked" else None,
+    }
+
+
+def _show(move: "Move", tables: list["TableView"]) -> None:
+    print(f"{move.name}: {'started' if move.is_started else 'not started'}")
+    if not tables:
+        print(f"No tables are known yet. `shardferry tables list {move.name}` looks at the source.")
+        return
+    rows: list[tuple[object, ...]] = []
+    for table in tables:
+        for view in table.streams:
+            rows.append(
+                (
+                    table.name,
+                    view.stream.key,
+                    state_text(view),
+                    f"{view.status.rows:,}",
+                    duration(view.lag),
+                    view.reason,
+                )
+            )
+        if not table.streams:
+            rows.append((table.name, None, table.state, None, None, table.reason))
+    print_table(("TABLE", "STREAM", "STATE", "COPIED", "LAG", "NOTE"), rows, right=("COPIED", "LAG"))

@@ -1,0 +1,98 @@
+"""`tables`: see and change the choice of tables."""
+
+from typing import Annotated
+
+import typer
+
+from shardferry.cli.options import AsJson, ConfigPath, OneWorkflow, open_move
+from shardferry.cli.output import print_json, print_table, printable, size
+from shardferry.cli.status import state_text
+
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="See and change a workflow's tables, also while it runs."
+)
+_Tables = Annotated[list[str], typer.Argument(metavar="TABLE...", help="Names or patterns.", show_default=False)]
+
+
+@app.command("list")
+def list_tables(
+    workflow: OneWorkflow,
+    tables: Annotated[list[str] | None, typer.Argument(metavar="[TABLE...]", help="Names or patterns.")] = None,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show every source table with its size, state and reason. It copies nothing."""
+    from shardferry.workflow.choices import find_tables
+    from shardferry.workflow.discovery import discover
+    from shardferry.workflow.status import table_views
+
+    with open_move(config, workflow) as move:
+        catalog = discover(move)
+        names = set(find_tables(catalog, tables, catalog.entries) if tables else catalog.entries)
+        views = [view for view in table_views(move) if view.name in names]
+    if as_json:
+        listed = {
+            v.name: {
+                "state": v.state,
+                "reason": v.reason,
+                "percent": v.percent,
+                "rows": v.entry.facts.rows,
+                "bytes": v.entry.facts.bytes,
+            }
+            for v in views
+        }
+        print_json({"workflow": workflow, "tables": listed})
+    else:
+        rows = [(v.name, f"{v.entry.facts.rows:,}", size(v.entry.facts.bytes), state_text(v), v.reason) for v in views]
+        print_table(("TABLE", "~ROWS", "~SIZE", "STATE", "REASON"), rows, right=("~ROWS", "~SIZE"))
+    catalog.check()
+
+
+@app.command()
+def add(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> None:
+    """Take tables that the config's lists leave out or ignore."""
+    from shardferry.workflow.choices import add_tables
+
+    with open_move(config, workflow) as move:
+        names = add_tables(move, tables)
+        entries = move.catalog().entries
+    _say("Added", names, "The sensor or the next `run` copies them.")
+    blocked = [name for name in names if entries[name].blocked]
+    for name in blocked:
+        typer.echo(printable(f"{name} is blocked: {entries[name].blocked}"), err=True)
+    raise typer.Exit(1 if blocked else 0)
+
+
+@app.command()
+def remove(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> None:
+    """Stop replicating tables. The target keeps their rows."""
+    from shardferry.workflow.choices import remove_tables
+
+    with open_move(config, workflow) as move:
+        _say("Removed", remove_tables(move, tables), "The target keeps their rows.")
+
+
+@app.command()
+def resnapshot(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> None:
+    """Copy tables again, in place: readers of the target never see them empty."""
+    from shardferry.workflow.choices import resnapshot_tables
+
+    with open_move(config, workflow) as move:
+        _say("To be copied again", resnapshot_tables(move, tables), "The sensor or the next `run` does it.")
+
+
+@app.command("reset-filters")
+def reset(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> None:
+    """Forget the filters that Dagster runs have set, and go back to the config's."""
+    from shardferry.workflow.choices import reset_filters
+
+    with open_move(config, workflow) as move:
+        _say(
+            "Back to the config's filters",
+            reset_filters(move, tables),
+            "The sensor or the next `run` copies them again.",
+        )
+
+
+def _say(what: str, names: list[str], next_step: str) -> None:
+    print(printable(f"{what}: {', '.join(names)}. {next_step}") if names else "Nothing to change.")
