@@ -18,13 +18,14 @@ _BUCKETS = Table(
     Column("start_key", LargeBinary, primary_key=True),
     Column("end_key", LargeBinary, primary_key=True),
     Column("debt_rows", Double, nullable=False),
+    Column("rate", Double, nullable=False),
     Column("taken_at", Double, nullable=False),
     sqlite_with_rowid=False,
 )
 
 
 class RowBudget:
-    """One leaky bucket for each span. Debt is kept in rows, not as a deadline, so a changed rate holds at once."""
+    """One leaky bucket for each span. A higher rate drains its debt at once; a lower one holds from the next rows."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -43,15 +44,16 @@ class RowBudget:
             now = _now(connection)
             if bucket is None:
                 first = {"start_key": span.start, "end_key": span.end, "debt_rows": rows, "taken_at": now}
-                connection.execute(_BUCKETS.insert().values(first))
+                connection.execute(_BUCKETS.insert().values(**first, rate=rate))
                 return 0.0
             if now < bucket.taken_at:
                 # The clock was set back. Without a new start, nothing would drain until it had caught up.
                 connection.execute(_BUCKETS.update().where(this_bucket).values(taken_at=now))
-            wait: float = bucket.debt_rows / rate - max(0.0, now - bucket.taken_at)
+            # A fast chunk paid off at a much lower rate would stall the span for minutes.
+            wait: float = bucket.debt_rows / max(rate, bucket.rate) - max(0.0, now - bucket.taken_at)
             if wait > 0:
                 return wait
-            connection.execute(_BUCKETS.update().where(this_bucket).values(debt_rows=rows, taken_at=now))
+            connection.execute(_BUCKETS.update().where(this_bucket).values(debt_rows=rows, rate=rate, taken_at=now))
             return 0.0
 
     def forget(self, span: Span) -> None:

@@ -1,0 +1,59 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+
+from shardferry.errors import ServerError
+from shardferry.schema import Column
+from shardferry.state import Choice, ControlStore, FilterOverride, StreamStatus, TableFacts
+from shardferry.state.migrations import VERSION_TABLE
+from shardferry.state.tables import metadata
+
+
+def test_migrations_give_the_tables_that_the_code_uses(store_url):
+    with ControlStore(store_url) as store, store.engine.connect() as connection:
+        assert (
+            compare_metadata(MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}), metadata)
+            == []
+        )
+
+
+def test_what_is_stored_comes_back_after_reopening(store_url):
+    name = "it's a `tablé`"
+    facts = TableFacts(name, (Column("id", "int"),), 1, 2, missing_on=("-80",), differences=(("a", "b", "c", "d"),))
+    status = StreamStatus(name, "-80", "-40", "copying", rows=2**40, caught_up_at=1.5)
+    override = {(name, "row_filters"): FilterOverride(("a > :b",), ())}
+    with ControlStore(store_url) as store:
+        store.save_facts("w", [facts], [])
+        store.choose("w", [name], wanted=True)
+        store.ask_for_copies("w", [name])
+        store.save_filter_overrides("w", override)
+        store.save_statuses("w", [status])
+        store.set_started("w", True)
+    with ControlStore(store_url) as store:
+        assert store.facts("w") == {name: facts}
+        assert store.choices("w") == {name: Choice(wanted=True, generation=1)}
+        assert store.filter_overrides("w") == override
+        assert store.statuses("w") == [status]
+        assert (store.workflow("w").started, store.workflow("other").started) == (True, None)
+        assert store.facts("other") == {}
+
+
+def test_many_can_open_a_new_store_at_once(store_url):
+    def open_and_ask(_):
+        with ControlStore(store_url) as store:
+            store.ask_for_copies("w", ["t"])
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(open_and_ask, range(6)))
+    with ControlStore(store_url) as store:
+        assert store.choices("w")["t"].generation == 6
+
+
+def test_a_store_from_a_newer_version_is_refused(store_url):
+    with ControlStore(store_url) as store, store.engine.begin() as connection:
+        connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '999'"))
+    with pytest.raises(ServerError, match=r"format 999.*Upgrade shardferry"):
+        ControlStore(store_url)
