@@ -39,3 +39,12 @@ stream_status = Table(
     Column("status", JSON, nullable=False),
 )
 span_overrides = Table("span_overrides", metadata, *_key(), Column("overrides", JSON, nullable=False))
+cutovers = Table("cutovers", metadata, *_key(), Column("cutover", JSON, nullable=False))
+verifications = Table(
+    "verifications",
+    metadata,
+    *_key("table_name", "source_shard", "target_shard"),
+    Column("result", JSON),
+    Column("checkpoint", JSON),
+)
+journal = Table("journal", metadata, *_key("scope", "kind", "name"), Column("value", JSON, nullable=False))

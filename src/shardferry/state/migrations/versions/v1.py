@@ -36,3 +36,11 @@ def upgrade() -> None:
         "stream_status", *_key("source_shard", "target_shard", "table_name"), Column("status", JSON, nullable=False)
     )
     op.create_table("span_overrides", *_key(), Column("overrides", JSON, nullable=False))
+    op.create_table("cutovers", *_key(), Column("cutover", JSON, nullable=False))
+    op.create_table(
+        "verifications",
+        *_key("table_name", "source_shard", "target_shard"),
+        Column("result", JSON),
+        Column("checkpoint", JSON),
+    )
+    op.create_table("journal", *_key("scope", "kind", "name"), Column("value", JSON, nullable=False))
