@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from shardferry.cli import plan, run, spans, status, tables
+from shardferry.cli import demo, dev, plan, run, spans, status, tables, verify
 
 # A traceback's variables can hold passwords.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -27,7 +27,7 @@ def _options(
     """Move live tables between MySQL shards."""
 
 
-for command in (plan.plan, run.run, run.start, run.stop, status.status):
+for command in (demo.demo, dev.dev, plan.plan, run.run, run.start, run.stop, status.status, verify.verify):
     app.command()(command)
 app.add_typer(tables.app, name="tables")
 app.add_typer(spans.app, name="spans")

@@ -1,0 +1,54 @@
+"""What a verification asks of both sides. It reads values in ways of its own, so as not to share the copy's faults."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from shardferry.schema import Column, Table
+
+# On a source under an initial filter: `1` for a row that matches it.
+WANTED = "\0wanted"
+# On a target that marks its rows: the source shard that each came from.
+OWNER = "\0owner"
+
+
+def seen(column: Column) -> str:
+    """The field whose bytes differ whenever the column's stored values do."""
+    return f"{column.name}\0seen"
+
+
+def tolerated(column: Column) -> str:
+    """The field, in a thorough view, that holds what the value may rightly turn into when it is copied."""
+    return f"{column.name}\0tolerated"
+
+
+@dataclass(frozen=True)
+class View:
+    """What to read of a table. A target has no use for the filters."""
+
+    table: Table
+    # In the source's own form, under their usual fields, to find and place rows by.
+    placing: tuple[Column, ...]
+    compared: tuple[Column, ...]
+    row_filter: tuple[str, ...] = ()
+    initial_filter: tuple[str, ...] = ()
+    # The initial filter's "now".
+    clock: float = 0.0
+    is_marked: bool = False
+    is_thorough: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    rows: pa.Table
+    # Where the limit cut it short, if it did.
+    cursor: str | None
+
+
+class Reader(Protocol):
+    def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
+        """Pass over up to `limit` rows between two cursors, in key order. Both sides understand the same cursors."""
+
+    def lookup(self, view: View, keys: pa.Table | None) -> pa.Table:
+        """The rows with these keys, as the database compares keys; or all rows."""

@@ -1,0 +1,139 @@
+"""`verify`."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
+from shardferry.cli.output import duration, plural, print_json_by_workflow, print_table, printable
+from shardferry.cli.run import stopping_on_signals
+
+if TYPE_CHECKING:
+    from shardferry.planning import Stream
+    from shardferry.workflow.move import Move
+    from shardferry.workflow.verify import Verdict
+
+_COUNTS = ("rows", "missing", "extra", "changed", "misplaced", "left_out", "hot", "repaired")
+_RARE_COUNTS = ("left_out", "hot", "repaired")
+_LINE_SECONDS = 10.0
+
+
+def verify(
+    workflow: AnyWorkflow = None,
+    config: ConfigPath = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Write the differing rows again from the source.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compare source and target, row by row, while the source takes writes."""
+    from shardferry.workflow import verify as verification
+
+    reports = {}
+    with open_moves(config, workflow) as moves, stopping_on_signals(moves):
+        for move in moves:
+            began = time.monotonic()
+            with _progress(move) as observer:
+                verdicts = verification.verify(move, repair=repair, observer=observer)
+            reports[move.name] = _report(verdicts)
+            if not as_json:
+                _print(move.name, verdicts, time.monotonic() - began, repair=repair)
+    if as_json:
+        print_json_by_workflow(reports, workflow)
+    if not all(report["passed"] for report in reports.values()):
+        raise typer.Exit(1)
+
+
+def _by_table(verdicts: Sequence["Verdict"]) -> dict[str, list["Verdict"]]:
+    tables = defaultdict(list)
+    for verdict in verdicts:
+        tables[verdict.table].append(verdict)
+    return tables
+
+
+def _totals(verdicts: Sequence["Verdict"]) -> dict[str, Any]:
+    counts = {name: sum(getattr(verdict, name) for verdict in verdicts) for name in _COUNTS}
+    return {"passed": all(verdict.passed for verdict in verdicts), **counts}
+
+
+def _report(verdicts: Sequence["Verdict"]) -> dict[str, Any]:
+    def stream(verdict: "Verdict") -> dict[str, Any]:
+        return {
+            **asdict(verdict.stream),
+            **_totals([verdict]),
+            "samples": [asdict(sample) for sample in verdict.samples],
+            "keys_file": verdict.keys_file and str(verdict.keys_file),
+            "resumed": verdict.resumed,
+            "error": verdict.error,
+        }
+
+    tables = {name: _totals(each) | {"streams": [*map(stream, each)]} for name, each in _by_table(verdicts).items()}
+    return {"passed": all(verdict.passed for verdict in verdicts), "tables": tables}
+
+
+def _result(verdicts: Sequence["Verdict"]) -> str:
+    if any(verdict.error for verdict in verdicts):
+        return "not verified"
+    if not all(verdict.passed for verdict in verdicts):
+        return "differs"
+    return "repaired" if any(verdict.repaired for verdict in verdicts) else "equal"
+
+
+def _print(workflow: str, verdicts: Sequence["Verdict"], seconds: float, *, repair: bool) -> None:
+    tables, totals = _by_table(verdicts), _totals(verdicts)
+    counts = [name for name in _COUNTS if totals[name] or name not in _RARE_COUNTS]
+    header = [name.replace("_", " ") for name in counts]
+    rows = ([name, _result(each), *(f"{_totals(each)[c]:,}" for c in counts)] for name, each in tables.items())
+    print_table(["table", "result", *header], rows, right=header)
+    for name, each in tables.items():
+        errors = defaultdict(list)
+        for verdict in each:
+            if verdict.error:
+                errors[verdict.error].append(verdict.stream.key)
+            if verdict.keys_file:
+                print("\n" + printable(f"{name}, {verdict.stream.source} to {verdict.stream.target}:"))
+                for line in (*verdict.samples, f"every differing key: {verdict.keys_file}"):
+                    print(printable(f"  {line}"))
+        for error, streams in errors.items():
+            where = ", ".join(streams) if len(streams) <= 4 else plural(len(streams), "stream")
+            print("\n" + printable(f"{name} is not verified on {where}: {error}"))
+    passed = sum(all(verdict.passed for verdict in each) for each in tables.values())
+    summary = f"{workflow}: {passed:,} of {plural(len(tables), 'table')} passed; {plural(totals['rows'], 'row')}"
+    resumed = ", going on from an earlier verification" if any(verdict.resumed for verdict in verdicts) else ""
+    print(f"\n{summary} compared in {duration(seconds)}{resumed}.")
+    if not repair and any(verdict.differences for verdict in verdicts):
+        print(f"To mend the differing rows, run `shardferry verify {workflow} --repair`.")
+
+
+@contextmanager
+def _progress(move: "Move") -> Iterator[Callable[["Verdict"], None]]:
+    """One bar for the workflow. Without a terminal, a line now and then."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    expected = sum(status.rows for status in move.store.statuses(move.name))
+    compared: dict[tuple[str, Stream], int] = {}
+    lock, printed_at, done = threading.Lock(), time.monotonic(), 0
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(move.name)
+
+        def observe(verdict: "Verdict") -> None:
+            nonlocal printed_at, done
+            with lock:
+                done += verdict.rows - compared.get((verdict.table, verdict.stream), 0)
+                compared[verdict.table, verdict.stream] = verdict.rows
+                # The rows that were copied are only an estimate of those there are now.
+                percent = min(99.0, 100 * done / max(expected, 1))
+                title = printable(f"{move.name}/{verdict.table}: {plural(done, 'row')} compared")
+                bar.update(task, completed=percent, description=title)
+                if not console.is_terminal and time.monotonic() - printed_at > _LINE_SECONDS:
+                    printed_at = time.monotonic()
+                    console.print(f"{title}, {percent:.0f}%")
+
+        yield observe

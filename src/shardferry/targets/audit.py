@@ -1,0 +1,48 @@
+"""What a verification needs from a target."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import pyarrow as pa
+
+from shardferry.audit import Reader
+from shardferry.config import Shard, Workflow
+from shardferry.errors import ConfigError
+from shardferry.schema import Column
+from shardferry.targets.base import Arbiter, Destination, Progress, Write
+from shardferry.targets.mysql.audit import MySQLTargetAudit
+
+
+class Mender(Protocol):
+    """Writes one stream's rows of one table, while the stream's own writer waits."""
+
+    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+        """As `Target.commit`, but of the progress it saves only the horizon."""
+
+
+class TargetAudit(Reader, Protocol):
+    """One target shard, with the rows of all its sources. For use by one thread at a time."""
+
+    def comparable(self, destination: Destination) -> tuple[Column, ...]:
+        """The source's columns whose values the target should have. Call it before reading the table."""
+
+    def instant(self) -> AbstractContextManager[None]:
+        """Until the block ends, reads see one instant."""
+
+    def mending(self, source: str, progress: Progress) -> AbstractContextManager[Mender]:
+        """Needs no claim. Rows that are read from the source inside the block are safe to write beside a follower.
+
+        Raises TableError if the table is no longer at the copy and layout of `progress`.
+        """
+
+    def remove_unowned(self, destination: Destination, keys: pa.Table | None) -> None:
+        """Delete the rows that came from none of the table's sources: those with these keys, or all."""
+
+    def close(self) -> None: ...
+
+
+def open_target_audit(workflow: Workflow, shard: Shard) -> TargetAudit:
+    if shard.primary is None:
+        raise ConfigError("a lake cannot be verified yet", workflow=workflow.name)
+    return MySQLTargetAudit(workflow.name, shard.primary, workflow.lease_seconds)

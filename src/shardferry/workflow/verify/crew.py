@@ -1,0 +1,151 @@
+"""The connections that verify a group of streams, and one table as they see it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial, reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardferry.audit import OWNER, View
+from shardferry.errors import ShardferryError
+from shardferry.planning import Stream
+from shardferry.sharding import KeyRange, Rule, Sharded
+from shardferry.sources.audit import SourceAudit, open_source_audit
+from shardferry.spool import Pile
+from shardferry.targets.audit import TargetAudit, open_target_audit
+from shardferry.targets.base import Progress
+from shardferry.workflow.catalog import TableSpec
+from shardferry.workflow.governor import Governor
+from shardferry.workflow.move import Move
+from shardferry.workflow.reporting import Report
+from shardferry.workflow.shift import Lane, Shift
+from shardferry.workflow.span_settings import pause_reason
+from shardferry.workflow.verify.comparing import Comparison, compare
+
+_READS_AT_ONCE = 8
+
+
+class Interrupted(ShardferryError):
+    """The verification was stopped or paused, which says nothing about the copy."""
+
+
+class _Unsaved(Report):
+    """A stream's status belongs to its writer, which may be running now."""
+
+    def save(self, *, now: bool = False) -> None:
+        pass
+
+
+class Crew:
+    """It claims nothing. Its connections last until `closing` ends."""
+
+    def __init__(self, move: Move, streams: Collection[Stream], closing: ExitStack) -> None:
+        self.move, workflow = move, move.workflow
+        self.shifts: dict[str, Shift] = {}
+        self.sources: dict[str, SourceAudit] = {}
+        self.targets: dict[str, TargetAudit] = {}
+        for name in dict.fromkeys(stream.source for stream in streams):
+            self.shifts[name] = closing.enter_context(Shift(move, name, streams, _Unsaved(move, name), set()))
+            self.sources[name] = open_source_audit(workflow.source.shard(name))
+            closing.callback(self.sources[name].close)
+        for name in dict.fromkeys(stream.target for stream in streams):
+            self.targets[name] = open_target_audit(workflow, workflow.target.shard(name))
+            closing.callback(self.targets[name].close)
+        self.governors = {name: Governor(shift) for name, shift in self.shifts.items()}
+        self.pool = closing.enter_context(ThreadPoolExecutor(_READS_AT_ONCE, "verify-read"))
+        self._progress: dict[Stream, dict[str, Progress]] = {}
+
+    def lane(self, spec: TableSpec, stream: Stream) -> Lane:
+        shift = self.shifts[stream.source]
+        for lane in shift.lanes(spec):
+            if lane.stream == stream:
+                return lane
+        raise shift.unreachable[stream.target][0]
+
+    def progress(self, spec: TableSpec, stream: Stream, *, fresh: bool) -> Progress | None:
+        if fresh or stream not in self._progress:
+            self._progress[stream] = self.lane(spec, stream).target.progress()
+        return self._progress[stream].get(spec.name)
+
+
+class Subject:
+    """One table, on streams that all have it in the same layout."""
+
+    def __init__(self, crew: Crew, spec: TableSpec, progress: Mapping[Stream, Progress]) -> None:
+        self.crew, self.spec, self.progress, self.streams = crew, spec, progress, list(progress)
+        self.routes = {s.source: crew.shifts[s.source].route(spec, p.table) for s, p in progress.items()}
+        self.destinations = {s.target: self.routes[s.source].destination(s.target) for s in progress}
+        comparable = [crew.targets[name].comparable(each) for name, each in self.destinations.items()]
+        route = self.routes[self.streams[0].source]
+        compared = tuple(column for column in comparable[0] if all(column in each for each in comparable))
+        self.view = View(route.table, route.placing, compared)
+
+    def source_view(self, stream: Stream) -> View:
+        """Streams whose views are equal can share a read."""
+        initial = self.spec.initial_filter.conditions
+        return replace(
+            self.view,
+            table=self.progress[stream].table,
+            row_filter=self.spec.row_filter.conditions,
+            initial_filter=initial,
+            clock=self.progress[stream].clock if initial else 0.0,
+        )
+
+    def target_view(self, target: str) -> View:
+        destination = self.destinations[target]
+        return replace(self.view, is_marked=len(destination.sources) > 1 and destination.owners is None)
+
+    def expected(self, rows: pa.Table, streams: Sequence[Stream]) -> dict[Stream, pa.Table]:
+        """Share out rows of one source."""
+        piles = self.routes[streams[0].source].split([rows] if rows.num_rows else [], [s.target for s in streams])
+        return {stream: next(iter(piles[stream.target]), rows[:0]) for stream in streams}
+
+    def found(self, rows: pa.Table, streams: Sequence[Stream]) -> dict[Stream, pa.Table]:
+        """Share out rows of one target. Those that no source owns fall to its first, so that they count once."""
+        first, *others = self.destinations[streams[0].target].sources
+        if not others or not rows.num_rows:
+            return dict.fromkeys(streams, rows)
+        if OWNER in rows.column_names:
+            masks = {name: pc.equal(rows[OWNER].combine_chunks(), name.encode()).fill_null(False) for name in others}
+        else:
+            ids, keyspace = self._ids(self.spec.plan.source_rule, rows), self.crew.move.workflow.source
+            masks = {name: (keyspace.shard(name).keyrange or KeyRange()).mask(ids) for name in others}
+        masks[first] = pc.invert(reduce(pc.or_, masks.values()))
+        return {stream: rows.filter(masks[stream.source]) for stream in streams}
+
+    def compare(self, stream: Stream, expected: pa.Table, found: pa.Table) -> Comparison:
+        return compare(self.view, expected, found, partial(self._strays, stream.target))
+
+    def row_limit(self, row_bytes: float) -> int:
+        governors = self.crew.governors
+        return min(governors[source].row_limit(self.spec, lanes, row_bytes) for source, lanes in self._lanes().items())
+
+    def await_turn(self, rows: Mapping[Stream, pa.Table], others: Mapping[Stream, int]) -> None:
+        """Wait until the spans allow these source rows, and as many others. Raises Interrupted if they never will."""
+        for source, lanes in self._lanes().items():
+            governor = self.crew.governors[source]
+            piles = {lane: Pile().extend([rows[lane.stream]] if lane.stream in rows else []) for lane in lanes}
+            count = sum(pile.rows + others.get(lane.stream, 0) for lane, pile in piles.items())
+            if not (governor.await_calm(self.spec, lanes) and governor.await_budget(self.routes[source], piles, count)):
+                paused = (pause_reason(governor.spans(self.spec, lane)) for lane in lanes)
+                why = "stopped" if self.crew.move.stop.is_set() else "outdated by a change to the table's settings"
+                raise Interrupted(f"the verification was {next(filter(None, paused), why)}", remedy="Run it again.")
+
+    def _lanes(self) -> dict[str, list[Lane]]:
+        return {name: [self.crew.lane(self.spec, s) for s in self.streams if s.source == name] for name in self.routes}
+
+    def _strays(self, target: str, rows: pa.Table) -> pa.Array:
+        rule = self.spec.plan.target_rule
+        if not isinstance(rule, Sharded) or not rows.num_rows:
+            return pa.repeat(False, rows.num_rows)
+        keyrange = self.crew.move.workflow.target.shard(target).keyrange or KeyRange()
+        return pc.invert(keyrange.mask(self._ids(rule, rows)))
+
+    def _ids(self, rule: Rule | None, rows: pa.Table) -> pa.Array:
+        assert isinstance(rule, Sharded)
+        columns = [column.text() for column in self.view.table.select(rule.columns)]
+        arrays = [rows[column.field].combine_chunks() for column in columns]
+        return rule.keyspace_ids(arrays, signed=[column.signed for column in columns], rows=rows.num_rows)
