@@ -1,0 +1,65 @@
+"""Finish copies, and turn them into materializations."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import dagster as dg
+from shardferry.assets.execution import Step
+from shardferry.assets.metadata import Metadata, snapshot_metadata
+
+from shardferry.planning import Stream
+from shardferry.workflow.discovery import discover
+from shardferry.workflow.move import Move
+from shardferry.workflow.reporting import Outcome
+from shardferry.workflow.runner import snapshot
+from shardferry.workflow.status import pending_work
+
+_WAIT_SECONDS = 1.0
+
+
+def finish_copies(move: Move, tables: Collection[str], streams: Collection[Stream] | None) -> list[Outcome]:
+    """It waits for what another run is writing, and takes over if that run dies."""
+    outcomes = snapshot(move, tables=tables, streams=streams)
+    while (busy := [o for o in outcomes if o.result == "busy"]) and not move.stop.wait(_WAIT_SECONDS):
+        outcomes = merged(outcomes, snapshot(move, tables={o.table for o in busy}, streams={o.stream for o in busy}))
+    if any(outcome.result == "blocked" for outcome in outcomes):
+        discover(move)  # A table may have been dropped meanwhile, which is no failure.
+    return outcomes
+
+
+def merged(earlier: Iterable[Outcome], later: Iterable[Outcome]) -> list[Outcome]:
+    """The later results, with the figures of both."""
+    outcomes = {(o.table, o.stream): o for o in earlier}
+    for new in later:
+        if old := outcomes.get((new.table, new.stream)):
+            new = replace(new, rows=old.rows + new.rows, bytes=old.bytes + new.bytes, seconds=old.seconds + new.seconds)
+        outcomes[new.table, new.stream] = new
+    return list(outcomes.values())
+
+
+def finished_partitions(move: Move, outcomes: Iterable[Outcome]) -> dict[str, dict[str, Metadata]]:
+    """The metadata of each copy that is done and not paused, by table and partition key."""
+    done = {(o.table, o.stream): o for o in outcomes if o.result == "done"}
+    planned = move.catalog().planned
+    finished: dict[str, dict[str, Metadata]] = {}
+    for view in pending_work(move, include_live=True):
+        if (outcome := done.get((view.table, view.stream))) and not view.paused and view.table in planned:
+            metadata = snapshot_metadata(planned[view.table], view, outcome)
+            finished.setdefault(view.table, {})[view.stream.key] = metadata
+    return finished
+
+
+def note_reported(step: Step, outcomes: Iterable[Outcome], finished: dict[str, dict[str, Metadata]]) -> None:
+    """So that the sensor does not report the same copies again."""
+    step.journal.save_reported(
+        {(o.table, o.stream.key): o.status.copy_began_at for o in outcomes if o.stream.key in finished.get(o.table, ())}
+    )
+
+
+def materializations(step: Step, outcomes: Sequence[Outcome]) -> Iterator[dg.AssetMaterialization]:
+    """For a step that is not the tables' own asset, and so needs no asset in the graph."""
+    finished = finished_partitions(step.move, outcomes)
+    for table, partitions in finished.items():
+        for key, metadata in partitions.items():
+            yield dg.AssetMaterialization(step.names.table(table), partition=key, metadata=metadata)
+    note_reported(step, outcomes, finished)

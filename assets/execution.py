@@ -1,0 +1,120 @@
+"""Run the engine inside a Dagster step: with a heartbeat, its log in the run's, and a stop when the run ends."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import dagster as dg
+from shardferry.assets.names import Names
+from shardferry.resources import ConnectionsResource
+
+from shardferry.errors import ConfigError, ServerError, ShardferryError, SpanError
+from shardferry.state import StreamStatus
+from shardferry.state.journal import Journal
+from shardferry.workflow.move import Move
+from shardferry.workflow.reporting import Outcome
+
+_Result = TypeVar("_Result")
+_Context = dg.AssetExecutionContext | dg.OpExecutionContext
+_BEAT_SECONDS = 15.0
+_MOST_LINES = 20
+
+
+def journal_of(move: Move, names: Names, instance: dg.DagsterInstance) -> Journal:
+    return Journal(move.store, move.name, "/".join([instance.run_storage.get_run_storage_id(), *names.prefix]))
+
+
+@dataclass(frozen=True)
+class Step:
+    names: Names
+    move: Move
+    journal: Journal
+    log: logging.Logger
+    run_id: str
+
+    def run(self, work: Callable[[], _Result]) -> _Result:
+        """The work gets a thread, since Dagster ends a run by raising in this one, at any point."""
+        copying: dict[tuple[str, str, str], StreamStatus] = {}
+        self.move.observer = lambda status: copying.__setitem__((status.table, status.source, status.target), status)
+        with ThreadPoolExecutor(1, "engine") as pool:
+            try:
+                future = pool.submit(work)
+                self._beat()
+                while not wait([future], _BEAT_SECONDS).done:
+                    self._beat()
+                    self._log_progress(copying.copy().values())
+            except BaseException:
+                self.move.stop.set()
+                raise
+        return future.result()
+
+    def conclude(self, outcomes: Iterable[Outcome]) -> None:
+        """Say what was skipped, and fail if anything is blocked. Call it once the successes are recorded."""
+        catalog = self.move.catalog()
+        unplanned = [
+            f"{name} is blocked: {e.blocked}" for name, e in catalog.entries.items() if e.blocked and not e.spec
+        ]
+        troubles: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+        for outcome in outcomes:
+            if outcome.result != "done" and outcome.table in catalog.planned:
+                reason = outcome.reason or "its snapshot has not finished"
+                troubles[outcome.result, outcome.table, reason].append(outcome.stream.key)
+        blocked, skipped = list[str](), list[str]()
+        for (result, table, reason), keys in troubles.items():
+            where = ", ".join(keys) if len(keys) <= 4 else f"{len(keys):,} streams"
+            lines, verb = (blocked, "blocked") if result == "blocked" else (skipped, "skipped")
+            lines.append(f"{table} is {verb} on {where}: {reason}")
+        if skipped:
+            self.log.info(summary(skipped))
+        if unplanned:
+            self.log.warning(summary(unplanned))
+        if blocked:
+            raise dg.Failure(summary([f"workflow {self.move.name}: {line}" for line in blocked]))
+
+    def _beat(self) -> None:
+        try:
+            self.journal.beat(self.run_id, time.time())
+        except ServerError as error:
+            self.log.warning(f"The run's heartbeat was not stored: {error}")
+
+    def _log_progress(self, statuses: Iterable[StreamStatus]) -> None:
+        rows: dict[str, int] = defaultdict(int)
+        for status in statuses:
+            if status.state == "copying":
+                rows[status.table] += status.rows
+        if rows:
+            self.log.info(summary([f"Copying {table}: {count:,} rows so far." for table, count in rows.items()]))
+
+
+@contextmanager
+def open_step(context: _Context, names: Names) -> Iterator[Step]:
+    """An expected error becomes a plain Failure, which is not retried if the request itself was wrong."""
+    connections: ConnectionsResource = getattr(context.resources, names.resource)
+    engine_log, handler = logging.getLogger("shardferry"), _Forwarder(context.log)
+    engine_log.addHandler(handler)
+    try:
+        with connections.open() as move:
+            yield Step(names, move, journal_of(move, names, context.instance), context.log, context.run.run_id)
+    except ShardferryError as error:
+        raise dg.Failure(str(error), allow_retries=not isinstance(error, ConfigError | SpanError)) from None
+    finally:
+        engine_log.removeHandler(handler)
+
+
+def summary(lines: list[str]) -> str:
+    more = len(lines) - _MOST_LINES
+    return "\n".join(lines[:_MOST_LINES] + [f"And {more:,} more: see `shardferry status`."] * (more > 0))
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, log: logging.Logger) -> None:
+        super().__init__()
+        self._log = log
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._log.log(record.levelno, record.getMessage())

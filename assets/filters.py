@@ -1,0 +1,46 @@
+"""Filters as run config, prefilled from the YAML."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dagster as dg
+
+from shardferry.config import Workflow
+from shardferry.state import FilterKind
+from shardferry.workflow.catalog import FILTER_KINDS
+from shardferry.workflow.choices import override_filters, reset_filters
+from shardferry.workflow.move import Move
+
+_DESCRIPTIONS = {
+    "row_filters": "SQL by table pattern. It holds in the snapshot and ever after.",
+    "initial_snapshot_filters": "SQL by table pattern. It thins out the copy only.",
+}
+
+
+def configured_filters(workflow: Workflow) -> dict[FilterKind, dict[str, str]]:
+    return {
+        kind: {pattern.text: (found and found.sql) or "" for pattern, found in getattr(workflow, kind).entries}
+        for kind in FILTER_KINDS
+    }
+
+
+def filter_schema(workflow: Workflow) -> dict[str, Any]:
+    lasting = "What you change here lasts until it is reset. An empty filter is none."
+    schema: dict[str, Any] = {
+        kind: dg.Field(dg.Map(str, dg.Noneable(str)), filters, description=f"{_DESCRIPTIONS[kind]} {lasting}")
+        for kind, filters in configured_filters(workflow).items()
+    }
+    return schema | {"reset_filters": dg.Field([str], [], description="Tables that go back to the YAML's filters.")}
+
+
+def apply_filters(move: Move, prefilled_from: Workflow, run_config: Mapping[str, Any]) -> list[str]:
+    """Returns the tables whose filters changed.
+
+    An entry left as it was prefilled is no request, even if the YAML has changed since.
+    """
+    edited = {
+        kind: {pattern: sql for pattern, sql in run_config[kind].items() if prefilled.get(pattern) != (sql or "")}
+        for kind, prefilled in configured_filters(prefilled_from).items()
+    }
+    reset = reset_filters(move, run_config["reset_filters"]) if run_config["reset_filters"] else []
+    return sorted({*reset, *override_filters(move, edited)})

@@ -1,0 +1,83 @@
+"""What the UI shows of each asset and each partition."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import dagster as dg
+
+from shardferry.workflow.catalog import Catalog, TableSpec
+from shardferry.workflow.reporting import Outcome
+from shardferry.workflow.status import StreamView
+
+Metadata = dict[str, Any]
+
+
+def markdown(text: str) -> str:
+    """Shows the text as it is. Markdown lets a backslash escape any ASCII punctuation."""
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(text.split()))
+
+
+def table_description(catalog: Catalog, spec: TableSpec) -> str:
+    workflow, plan = catalog.workflow, spec.plan
+    return markdown(
+        f"The snapshot of {spec.name}, from {workflow.source.name} to {workflow.target.name}. "
+        f"Of {len(plan.streams) + plan.pruned:,} shard pairs, {plan.pruned:,} are pruned: {plan.reason}."
+    )
+
+
+def table_metadata(catalog: Catalog, spec: TableSpec) -> Metadata:
+    columns = [
+        dg.TableColumn(column.name, column.type, constraints=dg.TableColumnConstraints(nullable=column.nullable))
+        for column in catalog.entries[spec.name].facts.columns
+        if column.name.lower() not in spec.excluded
+    ]
+    return {
+        "dagster/column_schema": dg.TableSchema(columns),
+        "dagster/table_name": f"{catalog.workflow.target.name}.{spec.name}",
+        "streams": len(spec.plan.streams),
+        "pruned": spec.plan.pruned,
+        "reason": spec.plan.reason,
+    }
+
+
+def snapshot_metadata(spec: TableSpec, view: StreamView, outcome: Outcome | None) -> Metadata:
+    """`rows` and `bytes` are the whole copy's. There is no outcome for a copy that was made elsewhere."""
+    status = view.status
+    metadata: Metadata = {"rows": status.rows, "bytes": status.bytes}
+    if outcome:
+        metadata |= {"rows_in_this_run": outcome.rows, "rows_per_second": _rate(outcome.rows, outcome.seconds)}
+    metadata |= _standing([view]) | {"span_settings": dg.MetadataValue.json(view.settings.to_json())}
+    filters = {"row_filter": spec.row_filter, "initial_snapshot_filter": spec.initial_filter}
+    return metadata | {name: f"{f} (from {f.origin})" for name, f in filters.items() if f.conditions}
+
+
+def stream_metadata(outcomes: Sequence[Outcome], views: Sequence[StreamView], seconds: float) -> Metadata:
+    """For one stream. The figures are this run's, and the position and lag those of the table furthest behind."""
+    rows, done = sum(o.rows for o in outcomes), {o.table for o in outcomes if o.result == "done"}
+    [(usual, _)] = Counter(view.settings for view in views).most_common(1)
+    metadata: Metadata = {
+        "rows": rows,
+        "bytes": sum(o.bytes for o in outcomes),
+        "rows_per_second": _rate(rows, seconds),
+        "tables": len(done),
+        **_standing([view for view in views if view.table in done]),
+        "span_settings": dg.MetadataValue.json(usual.to_json()),
+    }
+    exceptions: dict[str, dict[str, Any]] = {
+        "other_span_settings": {view.table: view.settings.to_json() for view in views if view.settings != usual},
+        "skipped_tables": {o.table: o.reason or o.result for o in outcomes if o.result != "done"},
+    }
+    return metadata | {name: dg.MetadataValue.json(tables) for name, tables in exceptions.items() if tables}
+
+
+def _standing(views: Sequence[StreamView]) -> Metadata:
+    last = max((view for view in views if view.lag is not None), key=lambda view: view.lag or 0, default=None)
+    if last is None:
+        return {}
+    return {"position": last.status.position or "", "lag_seconds": round(last.lag or 0.0, 3)}
+
+
+def _rate(rows: int, seconds: float) -> float:
+    return round(rows / seconds, 1) if seconds > 0 else 0.0

@@ -1,0 +1,59 @@
+"""What a workflow's things are called in Dagster. Users' code and history depend on every one of these."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+import dagster as dg
+
+# On every run and backfill of a workflow's own jobs, with `Names.base` as its value.
+WORKFLOW_TAG = "shardferry/workflow"
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def sanitize(name: str) -> str:
+    """A name that had to change gets a hash, or `a-b` would collide with `a_b`."""
+    plain = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return name if plain == name else f"{plain}_{short_hash(name)}"
+
+
+@dataclass(frozen=True)
+class Names:
+    workflow: str
+    prefix: tuple[str, ...] = ()
+
+    @property
+    def base(self) -> str:
+        """The asset group, and the start of the name of each job, op, schedule, sensor and resource."""
+        return "__".join(sanitize(part) for part in (*self.prefix, self.workflow))
+
+    def of(self, thing: str) -> str:
+        return f"{self.base}_{thing}"
+
+    @property
+    def resource(self) -> str:
+        return self.of("connections")
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {WORKFLOW_TAG: self.base}
+
+    @property
+    def stream(self) -> dg.AssetKey:
+        return self._key(f"{self.workflow}_stream")
+
+    @property
+    def hub(self) -> dg.AssetKey:
+        return self._key(f"{self.workflow}_tables")
+
+    def table(self, table: str) -> dg.AssetKey:
+        name = sanitize(table)
+        # Dagster reads `-` as `_` when it names an op's inputs and outputs.
+        is_taken = name in (key.path[-1].replace("-", "_") for key in (self.stream, self.hub))
+        return self._key(f"{name}_{short_hash(table)}" if is_taken else name)
+
+    def _key(self, name: str) -> dg.AssetKey:
+        return dg.AssetKey([*self.prefix, self.workflow, name])

@@ -1,0 +1,88 @@
+"""The snapshot assets: one for each table, with a partition for each of its streams."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import dagster as dg
+from shardferry.assets.copies import finish_copies, finished_partitions, note_reported
+from shardferry.assets.execution import Step, open_step, summary
+from shardferry.assets.filters import apply_filters, filter_schema
+from shardferry.assets.metadata import table_description, table_metadata
+from shardferry.assets.names import Names
+from shardferry.assets.outline import Group, partitions_of, streams_in_run
+from shardferry.assets.results import Event, record
+
+from shardferry.workflow.catalog import Catalog
+from shardferry.workflow.discovery import discover
+from shardferry.workflow.reporting import Outcome
+
+# Each costs Dagster two events, and storing those is most of a small run's time.
+_TABLE_PARTITIONS_PER_RUN = 2000
+
+
+def snapshot_assets(names: Names, catalog: Catalog, group: Group) -> dg.AssetsDefinition:
+    @dg.multi_asset(
+        name=names.of(f"tables{group.suffix}"),
+        specs=[_spec(names, catalog, table) for table in group.tables],
+        partitions_def=partitions_of(group.streams),
+        backfill_policy=_backfill_policy(group),
+        can_subset=True,
+        config_schema=filter_schema(catalog.workflow),
+        required_resource_keys={names.resource},
+    )
+    def copy(context: dg.AssetExecutionContext) -> Iterator[Event]:
+        selected, streams = context.selected_asset_keys, streams_in_run(context, group.streams)
+        tables = {table for table in group.tables if names.table(table) in selected}
+        run_config = context.op_execution_context.op_config
+        with open_step(context, names) as step:
+            move = step.move
+
+            def work() -> list[Outcome]:
+                discover(move).check()
+                if changed := apply_filters(move, catalog.workflow, run_config):
+                    step.log.info(f"The filters have changed for: {', '.join(changed)}.")
+                move.note_launch()
+                return finish_copies(move, tables, streams)
+
+            outcomes = step.run(work)
+            finished = finished_partitions(move, outcomes)
+            for table, partitions in finished.items():
+                yield from record(context, names.table(table), partitions)
+            note_reported(step, outcomes, finished)
+            step.conclude(outcomes)
+            _explain_absent(step, tables)
+
+    return copy
+
+
+def _explain_absent(step: Step, tables: set[str]) -> None:
+    """These had assets when the definitions were loaded, and have no plan now."""
+    catalog = step.move.catalog()
+    entries = {table: catalog.entries.get(table) for table in sorted(tables - catalog.planned.keys())}
+    for table, entry in entries.items():
+        if not (entry and entry.blocked):
+            step.log.warning(f"{table} is skipped: {entry.reason if entry else 'it was dropped on the source'}")
+    if blocked := [
+        f"{table} is blocked: {entry.blocked}" for table, entry in entries.items() if entry and entry.blocked
+    ]:
+        raise dg.Failure(summary(blocked))
+
+
+def _spec(names: Names, catalog: Catalog, table: str) -> dg.AssetSpec:
+    # A run keeps the assets that it was launched with, and the table may have gone since.
+    spec = catalog.planned.get(table)
+    return dg.AssetSpec(
+        names.table(table),
+        description=spec and table_description(catalog, spec),
+        metadata=spec and table_metadata(catalog, spec),
+        group_name=names.base,
+        kinds={"mysql"},
+        skippable=True,
+    )
+
+
+def _backfill_policy(group: Group) -> dg.BackfillPolicy:
+    """A run reads a source shard once for all its targets, so it has room for at least those."""
+    widest = max(Counter(stream.source for stream in group.streams).values())
+    limit = max(_TABLE_PARTITIONS_PER_RUN // len(group.tables) // widest, 1) * widest
+    return dg.BackfillPolicy.single_run() if limit >= len(group.streams) else dg.BackfillPolicy.multi_run(limit)

@@ -1,0 +1,117 @@
+"""The stream asset: a catch-up of all of a workflow's copied tables, with a partition for each stream."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import dagster as dg
+from shardferry.assets.copies import materializations, merged
+from shardferry.assets.execution import open_step
+from shardferry.assets.metadata import Metadata, markdown, stream_metadata
+from shardferry.assets.names import Names
+from shardferry.assets.outline import Outline, partitions_of, streams_in_run
+from shardferry.assets.results import Event, record
+
+from shardferry.planning import Stream
+from shardferry.workflow.catalog import Catalog
+from shardferry.workflow.discovery import discover
+from shardferry.workflow.move import Move
+from shardferry.workflow.reporting import Outcome
+from shardferry.workflow.runner import catch_up, snapshot
+from shardferry.workflow.status import StreamView, pending_work
+
+# A run looks up each direct dependency, which takes 20 s for 1,000 tables.
+_MOST_DIRECT_DEPS = 36
+# A longer copy would hold up the next catch-up, so it is left to the sensor.
+_QUICK_BYTES = 64 * 2**20
+
+
+def is_quick_recopy(catalog: Catalog, view: StreamView) -> bool:
+    """Whether the stream asset makes this pending copy itself."""
+    entry = catalog.entries.get(view.table)
+    return entry is not None and entry.facts.bytes < _QUICK_BYTES and view.status.caught_up_at is not None
+
+
+def stream_assets(names: Names, catalog: Catalog, outline: Outline) -> list[dg.AssetsDefinition | dg.AssetSpec]:
+    """The stream asset, and after it the hub if there are many tables."""
+    workflow, deps = catalog.workflow, [names.table(table) for table in outline.tables]
+    hubs = []
+    if len(deps) > _MOST_DIRECT_DEPS:
+        description = "Stands for all of the workflow's tables. There is nothing to materialize."
+        hubs, deps = [dg.AssetSpec(names.hub, deps=deps, description=description, group_name=names.base)], [names.hub]
+    pairs = len(workflow.source.shards) * len(workflow.target.shards)
+    spec = dg.AssetSpec(
+        names.stream,
+        deps=deps,
+        description=markdown(
+            f"Brings the copied tables of {workflow.target.name} to the present of {workflow.source.name}. "
+            f"Of {pairs:,} shard pairs, {pairs - len(outline.streams):,} are pruned for every table."
+        ),
+        metadata={"streams": len(outline.streams), "pruned": pairs - len(outline.streams)},
+        group_name=names.base,
+        kinds={"mysql"},
+        skippable=True,
+    )
+
+    @dg.multi_asset(
+        name=names.of("catch_up"),
+        specs=[spec],
+        partitions_def=partitions_of(outline.streams),
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        required_resource_keys={names.resource},
+    )
+    def stream(context: dg.AssetExecutionContext) -> Iterator[Event]:
+        streams, began = streams_in_run(context, outline.streams), time.monotonic()
+        with open_step(context, names) as step:
+            outcomes, copies = step.run(lambda: _catch_up(step.move, outline, streams))
+            yield from materializations(step, copies)
+            finished = _finished_partitions(step.move, streams, outcomes, time.monotonic() - began)
+            yield from record(context, names.stream, finished)
+            step.conclude(outcomes)
+
+    return [stream, *hubs]
+
+
+def _catch_up(move: Move, outline: Outline, asked: Sequence[Stream]) -> tuple[list[Outcome], list[Outcome]]:
+    """All outcomes, and those of the copies made on the way."""
+    catalog = discover(move)
+    catalog.check()
+    move.note_launch()
+    streams = {*asked, *_adopted(catalog, outline, asked)}
+    outcomes, copies = catch_up(move, streams=streams, carry_counters=True), []
+    pending = {(o.table, o.stream) for o in outcomes if o.result == "pending"}
+    quick = defaultdict(set)
+    for view in pending_work(move) if pending else ():
+        if (view.table, view.stream) in pending and is_quick_recopy(catalog, view):
+            quick[view.table].add(view.stream)
+    for where in {frozenset(each) for each in quick.values()}:
+        copies += snapshot(move, tables={table for table in quick if quick[table] == where}, streams=where)
+    if any(outcome.result == "blocked" for outcome in outcomes + copies):
+        discover(move)  # A table may have been dropped meanwhile, which is no failure.
+    return merged(outcomes, copies), copies
+
+
+def _adopted(catalog: Catalog, outline: Outline, asked: Sequence[Stream]) -> list[Stream]:
+    """Streams that are no partitions until the next reload. Each goes with its source's first partition."""
+    known, mine = set(outline.streams), set(asked)
+    firsts = {stream.source: stream for stream in reversed(outline.streams)}
+    return [s for s in catalog.streams if s not in known and firsts.get(s.source, outline.streams[0]) in mine]
+
+
+def _finished_partitions(
+    move: Move, streams: Sequence[Stream], outcomes: Sequence[Outcome], seconds: float
+) -> dict[str, Metadata]:
+    """The streams on which some table has caught up, and none is blocked."""
+    planned = move.catalog().planned
+    by_stream: dict[Stream, list[Outcome]] = defaultdict(list)
+    views: dict[Stream, list[StreamView]] = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.table in planned:
+            by_stream[outcome.stream].append(outcome)
+    for view in pending_work(move, include_live=True):
+        views[view.stream].append(view)
+    return {
+        stream.key: stream_metadata(by_stream[stream], views[stream], seconds)
+        for stream in streams
+        if {o.result for o in by_stream[stream]} & {"done", "blocked"} == {"done"} and views[stream]
+    }

@@ -1,0 +1,95 @@
+"""Definitions for every workflow of a config."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import dagster as dg
+from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
+from shardferry.assets.names import Names
+from shardferry.assets.outline import Outline
+from shardferry.assets.snapshot import snapshot_assets
+from shardferry.assets.stream import stream_assets
+from shardferry.pipelines.controls import control_jobs
+from shardferry.pipelines.jobs import asset_job, copy_job, refresh_job
+from shardferry.pipelines.reloading import digest_of
+from shardferry.pipelines.schedules import refresh_schedule, stream_schedule
+from shardferry.pipelines.sensor import table_sensor
+from shardferry.resources import ConfigResource, ConnectionsResource, ControlStoreResource
+
+from shardferry.config import Config, load_config
+from shardferry.errors import ConfigError
+from shardferry.workflow.catalog import Catalog
+from shardferry.workflow.move import Move
+
+
+def build_definitions(
+    config: str | os.PathLike[str] | Config | None = None, *, key_prefix: str | Sequence[str] = ()
+) -> dg.Definitions:
+    """The assets, jobs, schedules, sensors and resources of every workflow, ready for `Definitions.merge`.
+
+    `config` is a loaded Config or a path; None finds one as the command line does. `key_prefix` goes before each
+    asset key and name. It reads the control store, and no source or target.
+    """
+    prefix = tuple(key_prefix.split("/") if key_prefix and isinstance(key_prefix, str) else key_prefix or ())
+    if not all(re.fullmatch(r"[A-Za-z0-9_-]+", part) for part in prefix):
+        raise ConfigError(f"{key_prefix!r} cannot be a key prefix", remedy="Use ASCII letters, digits, _ and -.")
+    if isinstance(config, Config):
+        loaded, resource = config, ConfigResource.holding(config)
+    else:
+        loaded = load_config(None if config is None else Path(config))
+        resource = ConfigResource(path=str(loaded.path))
+    store = ControlStoreResource(config=resource)
+    with store.open() as opened:
+        catalogs = [Move(workflow, opened).catalog() for workflow in loaded.workflows.values()]
+    parts = [
+        _workflow_definitions(
+            Names(catalog.workflow.name, prefix),
+            loaded,
+            catalog,
+            ConnectionsResource(workflow=catalog.workflow.name, config=resource, store=store),
+        )
+        for catalog in catalogs
+    ]
+    return dg.Definitions.merge(dg.Definitions(), dg.Definitions(), *parts)
+
+
+def _workflow_definitions(
+    names: Names, config: Config, catalog: Catalog, connections: ConnectionsResource
+) -> dg.Definitions:
+    workflow, outline = catalog.workflow, _outline(names, catalog)
+    assets: list[dg.AssetsDefinition | dg.AssetSpec] = [snapshot_assets(names, catalog, g) for g in outline.groups]
+    copy = copy_job(names)
+    jobs = [
+        asset_job(names, f"snapshot{group.suffix}", [*map(names.table, group.tables)], "Finish the tables' copies.")
+        for group in outline.groups
+    ]
+    plain_jobs, schedules = [copy, *control_jobs(names)], []
+    if workflow.mode == "snapshot":
+        plain_jobs.append(refresh := refresh_job(names))
+        if workflow.schedule:
+            schedules.append(refresh_schedule(names, workflow.schedule, outline, refresh))
+    elif outline.streams:
+        assets += stream_assets(names, catalog, outline)
+        jobs.append(stream := asset_job(names, "stream", [names.stream], "Catch the copied tables up."))
+        if workflow.schedule:
+            schedules.append(stream_schedule(names, workflow.schedule, outline, stream))
+    return dg.Definitions(
+        assets=assets,
+        jobs=[*jobs, *plain_jobs],
+        schedules=schedules,
+        sensors=[table_sensor(names, outline, digest_of(config, catalog), copy)],
+        resources={names.resource: connections},
+    )
+
+
+def _outline(names: Names, catalog: Catalog) -> Outline:
+    """A run loads the definitions anew, and must get the assets that it was planned with, whatever came since."""
+    context, key = DefinitionsLoadContext.get(), f"shardferry/{names.base}"
+    if context.load_type == DefinitionsLoadType.RECONSTRUCTION and key in context.reconstruction_metadata:
+        outline = Outline.from_json(context.reconstruction_metadata[key])
+    else:
+        outline = Outline.of(catalog)
+    context.add_to_pending_reconstruction_metadata(key, outline.to_json())
+    return outline

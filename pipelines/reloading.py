@@ -1,0 +1,84 @@
+"""Bring Dagster's graph up to date with the tables. Nothing reloads a code location by itself."""
+
+import hashlib
+import time
+from dataclasses import dataclass
+
+from shardferry.assets.filters import configured_filters
+from shardferry.assets.outline import Outline
+from shardferry.pipelines.webserver import UnansweredError, Webserver
+
+from shardferry.config import Config
+from shardferry.errors import ServerError
+from shardferry.state.journal import Journal, Reload
+from shardferry.workflow.catalog import Catalog
+
+# A daemon that runs apart from the webserver looks at its code locations once a minute.
+_SETTLE_SECONDS = 90.0
+_RETRY_SECONDS = 300.0
+_CHANGED_NOTHING = (
+    "Reloading the code location changed nothing, so the graph is out of date. Restart it, and serve it with "
+    "`dagster dev` or `dagster code-server start`: `dagster api grpc` cannot reload."
+)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """How the loaded definitions stand."""
+
+    # Set if it can take a backfill of the assets that the sensor was loaded with.
+    webserver: Webserver | None = None
+    # Whether the missing assets are about to appear.
+    is_reloading: bool = False
+    problem: str | None = None
+
+
+def digest_of(config: Config, catalog: Catalog) -> str:
+    """Changes whenever a reload would change the workflow's definitions, or add a workflow."""
+    workflow = catalog.workflow
+    tables = [
+        (
+            spec.plan.reason,
+            sorted(spec.excluded),
+            [(c.name, c.type, c.nullable) for c in catalog.entries[name].facts.columns],
+        )
+        for name, spec in catalog.planned.items()
+    ]
+    shown = [list(config.workflows), workflow.mode, workflow.schedule, configured_filters(workflow), tables]
+    return hashlib.sha256(repr([Outline.of(catalog).to_json(), shown]).encode()).hexdigest()[:16]
+
+
+def update_graph(webserver: Webserver | None, journal: Journal, sensor: str, *, loaded: str, wanted: str) -> Graph:
+    """`loaded` is the digest of the definitions that this sensor is part of, and `wanted` that of today's."""
+    if webserver is None:
+        stale = "The graph is out of date, and there is no webserver to reload it. Reload the code location."
+        return Graph(problem=None if loaded == wanted else stale)
+    try:
+        served = webserver.digest(sensor)
+    except ServerError as error:
+        return Graph(problem=str(error))
+    last, now = journal.reload(), time.time()
+    if served == loaded == wanted:
+        if last:
+            journal.save_reload(None)
+        return Graph(webserver)
+    if last is None or last.digest != wanted or (served != wanted and now - last.at > _RETRY_SECONDS):
+        # Stored first, since the reload may end the very process that asks for it.
+        journal.save_reload(Reload(wanted, now))
+        last = Reload(wanted, now, None if served == wanted else _reload(webserver, sensor, served))
+        journal.save_reload(last)
+    problem = last.problem if served != wanted else None
+    if not problem and now - last.at > _SETTLE_SECONDS:
+        problem = _CHANGED_NOTHING
+    return Graph(webserver if served in (loaded, wanted) else None, not problem, problem)
+
+
+def _reload(webserver: Webserver, sensor: str, before: str | None) -> str | None:
+    """Returns what went wrong."""
+    try:
+        webserver.reload()
+        return _CHANGED_NOTHING if webserver.digest(sensor) == before else None
+    except UnansweredError:
+        return None  # A large project is still loading. Later ticks see how it ends.
+    except ServerError as error:
+        return str(error)

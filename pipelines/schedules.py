@@ -1,0 +1,73 @@
+"""The schedules. They are on from the start, and launch nothing until the workflow is started."""
+
+import dagster as dg
+from shardferry.assets.execution import journal_of
+from shardferry.assets.names import Names
+from shardferry.assets.outline import Outline, ranges
+from shardferry.pipelines.flights import RANGE_END_TAG, RANGE_START_TAG, in_flight
+from shardferry.pipelines.jobs import AssetJob
+
+from shardferry.workflow.status import table_views
+
+_STREAMS_PER_RUN = 256
+
+
+def not_started(names: Names) -> str:
+    return f"{names.workflow} is not started. Run `shardferry start {names.workflow}`, or the job {names.of('start')}."
+
+
+def stream_schedule(names: Names, cron: str, outline: Outline, job: AssetJob) -> dg.ScheduleDefinition:
+    @dg.schedule(
+        cron_schedule=cron,
+        name=names.of("schedule"),
+        description="Catches up each stream that has copied tables, is not paused, and has no run under way.",
+        job=job,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+        required_resource_keys={names.resource},
+    )
+    def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+        with getattr(context.resources, names.resource).open() as move:
+            if not move.is_started:
+                return dg.SkipReason(not_started(names))
+            flights = in_flight(
+                context.instance, names, outline, journal_of(move, names, context.instance), context.log
+            )
+            views = [view for table in table_views(move) for view in table.streams]
+        ready = {v.stream for v in views if not v.paused and (v.status.caught_up_at or not v.is_pending)}
+        due = {stream for stream in ready if not flights.is_streaming(stream)}
+        runs = [
+            stretch[start : start + _STREAMS_PER_RUN]
+            for stretch in ranges(outline.streams, due)
+            for start in range(0, len(stretch), _STREAMS_PER_RUN)
+        ]
+        if not runs:
+            return dg.SkipReason(
+                "The last run has not finished." if ready else "Every table is paused or not yet copied."
+            )
+        return [dg.RunRequest(tags={RANGE_START_TAG: run[0].key, RANGE_END_TAG: run[-1].key}) for run in runs]
+
+    return schedule
+
+
+def refresh_schedule(names: Names, cron: str, outline: Outline, job: dg.JobDefinition) -> dg.ScheduleDefinition:
+    @dg.schedule(
+        cron_schedule=cron,
+        name=names.of("schedule"),
+        description="Copies every table again, unless a copy is under way.",
+        job=job,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+        required_resource_keys={names.resource},
+    )
+    def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        with getattr(context.resources, names.resource).open() as move:
+            if not move.is_started:
+                return dg.SkipReason(not_started(names))
+            flights = in_flight(
+                context.instance, names, outline, journal_of(move, names, context.instance), context.log
+            )
+            views = [view for table in table_views(move) for view in table.streams]
+        if flights.is_refreshing or any(flights.is_copying(view.table, view.stream) for view in views):
+            return dg.SkipReason("The last copy has not finished.")
+        return dg.RunRequest()
+
+    return schedule

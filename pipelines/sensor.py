@@ -1,0 +1,188 @@
+"""The sensor: find new and unfinished tables, get them into the graph, and have their missing partitions copied."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import dagster as dg
+from shardferry.assets.execution import journal_of, summary
+from shardferry.assets.metadata import snapshot_metadata
+from shardferry.assets.names import Names
+from shardferry.assets.outline import Outline, keys_of
+from shardferry.assets.stream import is_quick_recopy
+from shardferry.pipelines.flights import Flights, in_flight
+from shardferry.pipelines.jobs import copy_config
+from shardferry.pipelines.reloading import Graph, digest_of, update_graph
+from shardferry.pipelines.schedules import not_started
+from shardferry.pipelines.webserver import DIGEST_LABEL, UnansweredError, find_webserver
+from shardferry.resources import ConnectionsResource
+
+from shardferry.errors import ServerError
+from shardferry.planning import Stream
+from shardferry.state.journal import Journal, Launch, Partition
+from shardferry.workflow.catalog import Catalog
+from shardferry.workflow.discovery import discover
+from shardferry.workflow.status import StreamView, pending_work
+
+_TICK_SECONDS = 5
+# How often the source's tables are listed, for a workflow that is started and for one that is not.
+_LOOK_SECONDS, _IDLE_LOOK_SECONDS = 8.0, 30.0
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60.0, 1800.0
+# Each report is a write to Dagster's event log, and a tick has a time limit. The rest wait for the next.
+_REPORTS_PER_TICK = 200
+
+
+def table_sensor(names: Names, outline: Outline, digest: str, copy_job: dg.JobDefinition) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=names.of("sensor"),
+        description="Brings new tables into the graph and, once the workflow is started, has them copied.",
+        job=copy_job,
+        minimum_interval_seconds=_TICK_SECONDS,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        required_resource_keys={names.resource},
+        metadata={DIGEST_LABEL: digest},
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        connections: ConnectionsResource = getattr(context.resources, names.resource)
+        config = connections.config.load()
+        with connections.open() as move:
+            is_started, journal = move.is_started, journal_of(move, names, context.instance)
+            catalog = discover(move, max_age=_LOOK_SECONDS if is_started else _IDLE_LOOK_SECONDS)
+            webserver, wanted = find_webserver(config.dagster, context), digest_of(config, catalog)
+            graph = update_graph(webserver, journal, names.of("sensor"), loaded=digest, wanted=wanted)
+            catalog.check()
+            # Before the statuses, so that a run which ends in between is not taken for one that did nothing.
+            flights = in_flight(context.instance, names, outline, journal, context.log)
+            views = pending_work(move, include_live=True)
+            catalog = move.catalog(fresh=False)
+            views = [view for view in views if view.table in catalog.planned]
+            idle = [view for view in views if not _is_taken(catalog, flights, view) and not view.paused]
+            notes = _report(context.instance, names, catalog, journal, flights, idle)
+            requests: list[dg.RunRequest] = []
+            if is_started:
+                due, waiting = _due(catalog, journal, views, idle)
+                requests, launched = _launch(names, catalog, outline, graph, journal, due)
+                notes += launched + waiting
+            else:
+                notes.append(not_started(names))
+        notes += ["Reloading the code location."] * graph.is_reloading
+        problems = [graph.problem] if graph.problem else []
+        problems += [f"{name} is blocked: {entry.blocked}" for name, entry in catalog.entries.items() if entry.blocked]
+        if requests:
+            context.log.info(summary(notes + problems))
+            return dg.SensorResult(run_requests=requests)
+        if not notes and any(view.is_pending for view in views):
+            notes.append("Every unfinished copy is under way, or paused.")
+        return dg.SensorResult(skip_reason=summary(notes + problems) or "Nothing to copy.")
+
+    return sensor
+
+
+def _is_taken(catalog: Catalog, flights: Flights, view: StreamView) -> bool:
+    return flights.is_copying(view.table, view.stream) or (
+        view.is_pending and flights.is_streaming(view.stream) and is_quick_recopy(catalog, view)
+    )
+
+
+def _report(
+    instance: dg.DagsterInstance,
+    names: Names,
+    catalog: Catalog,
+    journal: Journal,
+    flights: Flights,
+    idle: Sequence[StreamView],
+) -> list[str]:
+    """Record the finished copies that no run has: those of `shardferry run`, or of a run that died just after."""
+    reported = journal.reported()
+    unknown = [
+        view
+        for view in idle
+        if not view.is_pending
+        and reported.get(_partition(view)) != view.status.copy_began_at
+        # A stream run records the new copies that it makes when it ends.
+        and not (_partition(view) in reported and flights.is_streaming(view.stream))
+    ][:_REPORTS_PER_TICK]
+    for view in unknown:
+        metadata = snapshot_metadata(catalog.planned[view.table], view, None)
+        instance.report_runless_asset_event(
+            dg.AssetMaterialization(names.table(view.table), partition=view.stream.key, metadata=metadata)
+        )
+        journal.save_reported({_partition(view): view.status.copy_began_at})
+    return [f"Recorded copies that were made outside Dagster: {_listed(unknown)}."] if unknown else []
+
+
+def _due(
+    catalog: Catalog, journal: Journal, views: Sequence[StreamView], idle: Sequence[StreamView]
+) -> tuple[list[StreamView], list[str]]:
+    """The partitions to launch now, and a note on those whose last launch failed too recently."""
+    # A pause ends a run without any fault, so it must not count as an attempt.
+    versions = {_partition(v): str(catalog.planned[v.table].version) for v in views if v.is_pending and not v.paused}
+    launches = journal.launches()
+    over = {key for key, launch in launches.items() if versions.get(key) != launch.version}
+    journal.save_launches({}, over)
+    due, waiting, now = [], {}, time.time()
+    for view in (view for view in idle if view.is_pending):
+        launch = None if _partition(view) in over else launches.get(_partition(view))
+        if launch is None or (left := launch.at + _back_off(launch.attempts) - now) <= 0:
+            due.append(view)
+        else:
+            why = view.reason or "its run did not finish it"
+            waiting[view.table] = f"{view.table} is tried again in {left:.0f} s, after attempt {launch.attempts}: {why}"
+    return due, list(waiting.values())
+
+
+def _back_off(attempts: int) -> float:
+    return min(_FIRST_RETRY_SECONDS * 2.0 ** min(attempts - 1, 20), _LONGEST_RETRY_SECONDS)
+
+
+def _launch(
+    names: Names, catalog: Catalog, outline: Outline, graph: Graph, journal: Journal, due: Sequence[StreamView]
+) -> tuple[list[dg.RunRequest], list[str]]:
+    """A backfill where the graph allows one. Otherwise a plain run, unless a reload is about to."""
+    backfill = [view for view in due if graph.webserver and outline.has(view.table, view.stream)]
+    in_backfill = set(map(_partition, backfill))
+    plain = [] if graph.is_reloading else [view for view in due if _partition(view) not in in_backfill]
+    if not backfill and not plain:
+        return [], []
+    # Stored first: if this tick dies, a late retry is better than a second launch.
+    attempts, now = {key: launch.attempts for key, launch in journal.launches().items()}, time.time()
+    journal.save_launches(
+        {
+            _partition(view): Launch(
+                str(catalog.planned[view.table].version), attempts.get(_partition(view), 0) + 1, now
+            )
+            for view in backfill + plain
+        }
+    )
+    notes = []
+    if backfill and graph.webserver:
+        partitions = {names.table(table): keys_of(streams) for table, streams in _by_table(backfill).items()}
+        try:
+            backfill_id = graph.webserver.backfill(partitions, names.tags, f"Missing partitions of {names.workflow}")
+            notes.append(f"Launched backfill {backfill_id}: {_listed(backfill)}.")
+        except UnansweredError as error:
+            notes.append(str(error))
+        except ServerError as error:
+            notes.append(str(error))
+            plain += backfill
+    if not plain:
+        return [], notes
+    request = dg.RunRequest(run_config=copy_config(names, _by_table(plain)))
+    return [request], [*notes, f"Launched a run in place of a backfill: {_listed(plain)}."]
+
+
+def _partition(view: StreamView) -> Partition:
+    return view.table, view.stream.key
+
+
+def _by_table(views: Iterable[StreamView]) -> dict[str, list[Stream]]:
+    streams = defaultdict(list)
+    for view in views:
+        streams[view.table].append(view.stream)
+    return streams
+
+
+def _listed(views: Sequence[StreamView]) -> str:
+    tables = list(_by_table(views))
+    named = ", ".join(tables) if len(tables) <= 5 else f"{len(tables):,} tables"
+    return f"{len(views):,} partition{'s' * (len(views) > 1)} of {named}"

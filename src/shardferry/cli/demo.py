@@ -1,0 +1,24 @@
+"""`demo`: a live move on a throwaway MySQL."""
+
+from typing import Annotated
+
+import typer
+
+from shardferry.cli.dev import interrupted_by_signals
+
+
+def demo(
+    ui: Annotated[bool, typer.Option("--ui", help="Then keep MySQL, the writer and Dagster's UI running.")] = False,
+    port: Annotated[
+        int | None, typer.Option("--port", min=1, max=65535, help="For the UI. Default: 3000, or a free one.")
+    ] = None,
+) -> None:
+    """Start a local MySQL, and move a small shop from 2 shards to 4 through Dagster while it takes writes."""
+    try:
+        with interrupted_by_signals():
+            from shardferry.demo import run_demo
+
+            run_demo(ui=ui, port=port)
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The servers are stopped.", err=True)
+        raise typer.Exit(130) from None

@@ -1,0 +1,62 @@
+"""`dev`: Dagster's UI and daemon on this config."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shardferry.cli.options import ConfigPath, open_moves
+from shardferry.errors import ConfigError, ServerError, ShardferryError
+
+Port = Annotated[int | None, typer.Option("--port", min=1, max=65535, help="Default: that of dagster.url, or 3000.")]
+
+
+def dev(config: ConfigPath = None, port: Port = None) -> None:
+    """Run Dagster's UI and daemon on this config, until Ctrl-C."""
+    from shardferry.config import load_config
+    from shardferry.workflow.discovery import discover
+
+    loaded = load_config(config)
+    with open_moves(loaded.path, None) as moves:
+        for move in moves:
+            try:
+                discover(move).check()
+            except ServerError as error:
+                typer.echo(f"Warning: {error}\nThe sensor will keep looking for tables.", err=True)
+        idle = [move.name for move in moves if not move.is_started]
+
+    from shardferry.pipelines.dev_server import configured_port, dev_server, own_home, url_of
+
+    given, port = os.environ.get("DAGSTER_HOME"), port or configured_port(loaded)
+    home = Path(given).expanduser().absolute() if given else own_home(loaded)
+    if not home.is_dir():
+        raise ConfigError(f"DAGSTER_HOME is {home}, which is no folder", remedy="Make it, or unset the variable.")
+    with suppress(KeyboardInterrupt), interrupted_by_signals(), dev_server(loaded, home, port) as server:
+        print(f"Dagster is at {url_of(port)}, and keeps its history in {home}.", flush=True)
+        for name in idle:
+            print(f"{name} is not started: launch its assets, or run `shardferry start {name}`.", flush=True)
+        raise ShardferryError(f"Dagster ended with status {server.wait()}", remedy="Its log above says why.")
+
+
+@contextmanager
+def interrupted_by_signals() -> Iterator[None]:
+    """Ctrl-C, SIGTERM and a closed terminal raise KeyboardInterrupt: once, so that servers are stopped in peace."""
+
+    def handle(*_: object) -> None:
+        for number in before:
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
