@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from shardferry.errors import ServerError
+from shardferry.mysql.blurred import sharpen
 from shardferry.mysql.connection import NO_SUCH_DATABASE, NO_SUCH_TABLE, Connection
 from shardferry.mysql.definition import Definition, foreign_key, parse_definition, without_counter
 from shardferry.mysql.lexer import quote
@@ -44,12 +45,13 @@ def describe(connection: Connection, database: str, name: str) -> Table | None:
     columns = found.get(name) or found.get(name.lower())
     if shown is None or not columns:
         return None
-    definition = parse_definition(shown[0])
+    text, columns = sharpen(connection, database, name, shown[0], columns)
+    definition = parse_definition(text)
     return Table(
         name=name,
         columns=columns,
         key=_paging_key(definition, columns),
-        definition=shown[0],
+        definition=text,
         foreign_keys=tuple(map(foreign_key, definition.of_kind("foreign"))),
         unique_columns=tuple(dict.fromkeys(c for part in definition.of_kind("unique") for c in part.mentions)),
     )

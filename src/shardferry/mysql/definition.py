@@ -10,6 +10,7 @@ from shardferry.mysql.lexer import Token, closing, outer_words, split_commas, to
 from shardferry.schema import ForeignKey
 
 PartKind = Literal["column", "primary", "unique", "index", "foreign", "check"]
+_AFTER_DEFAULT = ("ON", "COMMENT", "INVISIBLE", "CHECK", "AUTO_INCREMENT", "SRID", "COLUMN_FORMAT", "STORAGE")
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,20 @@ class Part:
         return [term[:-1] if term[-1].word in ("ASC", "DESC") else term for term in split_commas(self.bracket(0))]
 
     @property
+    def descending(self) -> frozenset[str]:
+        """The columns that an index sorts downwards."""
+        return frozenset(term[0].value for term in split_commas(self.bracket(0)) if term[-1].word == "DESC")
+
+    @property
     def default(self) -> Sequence[Token]:
         """The start of a column's DEFAULT clause, after the keyword."""
         return self.tokens[self.words.index("DEFAULT") + 1 :] if "DEFAULT" in self.words else ()
+
+    @property
+    def default_clause(self) -> Sequence[Token]:
+        """The default's value or expression, and nothing that follows it."""
+        words = self.words[len(self.words) - len(self.default) :]
+        return self.default[: next((at for at, word in enumerate(words) if word in _AFTER_DEFAULT), len(words))]
 
     def bracket(self, number: int) -> list[Token]:
         opening = [index for index, word in enumerate(self.words) if word == "("][number]

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 Kind = Literal["word", "name", "string", "symbol", "versioned", "unclosed"]
+_ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "Z": "\x1a"}
 
 
 class Token(NamedTuple):
@@ -28,6 +29,11 @@ class Token(NamedTuple):
             return self.text
         quote = self.text[0]
         return self.text[1:-1].replace(quote * 2, quote)
+
+    @property
+    def unescaped(self) -> str:
+        """The value of a string that the server has printed."""
+        return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), self.value, flags=re.DOTALL)
 
 
 @cache

@@ -6,7 +6,7 @@ DOUBLE, and ENUM, SET and BIT are numbers.
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -49,7 +49,7 @@ def fields(columns: Sequence[Column]) -> list[str]:
 
 def labels(column: Column) -> list[str]:
     """The members of an ENUM or SET."""
-    return [token.value for token in tokens_of(column.type) if token.kind == "string"]
+    return [token.unescaped for token in tokens_of(column.type) if token.kind == "string"]
 
 
 def literal(column: Column) -> Callable[[bytes], str]:
@@ -77,20 +77,38 @@ def _checked(pattern: re.Pattern[bytes], value: bytes) -> str:
 def matching(columns: Sequence[Column], rows: pa.Table) -> Iterator[str]:
     """Conditions of bounded size that together find every row with one of these values. NULL finds NULL."""
     names = [quote(column.name) for column in columns]
-    spell = [literal(column) for column in columns]
+    equals = [_equals(column) for column in columns]
     values = values_of(rows, fields(columns))
-    if len(columns) == 1:
+    if len(columns) == 1 and not _is_wide_set(columns[0]):
+        spell = literal(columns[0])
         if rows[columns[0].field].null_count:
             yield f"{names[0]} IS NULL"
-        for batch in _batches([spell[0](value) for (value,) in values if value is not None], _IN_KEYS):
+        for batch in _batches([spell(value) for (value,) in values if value is not None], _IN_KEYS):
             yield f"{names[0]} IN ({','.join(batch)})"
         return
     terms = [
-        " AND ".join(f"{n} IS NULL" if v is None else f"{n}={s(v)}" for n, s, v in zip(names, spell, row))
+        " AND ".join(f"{n} IS NULL" if v is None else equal(v) for n, equal, v in zip(names, equals, row))
         for row in values
     ]
     for batch in _batches(terms, _OR_KEYS):
         yield f"({' OR '.join(batch)})"
+
+
+def _equals(column: Column) -> Callable[[bytes], str]:
+    name, spell = quote(column.name), literal(column)
+    if _is_wide_set(column):
+        # The first half can use an index, and the second is exact.
+        return lambda value: f"{name}={(int(value) + 2**63) % 2**64 - 2**63} AND {expression(column)}={spell(value)}"
+    return lambda value: f"{name}={spell(value)}"
+
+
+def _is_wide_set(column: Column) -> bool:
+    """The server compares and sorts a SET as a signed number, or as a double, which is exact up to 53 members."""
+    return column.kind == "set" and len(labels(column)) > 53
+
+
+def _ordered(column: Column) -> str:
+    return expression(column) if _is_wide_set(column) else quote(column.name)
 
 
 def _batches(terms: list[str], most: int) -> Iterator[list[str]]:
@@ -98,39 +116,44 @@ def _batches(terms: list[str], most: int) -> Iterator[list[str]]:
     return (terms[start : start + size] for start in range(0, len(terms), size))
 
 
-def cursor_at(key: Sequence[Column], rows: pa.Table) -> str:
-    """A cursor on the last of these rows."""
-    return json.dumps([rows[column.field][-1].as_py().hex() for column in key])
+def cursor_at(key: Sequence[Column], rows: pa.Table, descending: Collection[str] = ()) -> str:
+    """A cursor on the last of these rows. It remembers their order, which an ALTER of the index must not change."""
+    return json.dumps(["-" * (c.name in descending) + rows[c.field][-1].as_py().hex() for c in key])
+
+
+def descending_in(key: Sequence[Column], cursor: str) -> frozenset[str]:
+    return frozenset(column.name for column, value in zip(key, json.loads(cursor)) if value.startswith("-"))
 
 
 def after(key: Sequence[Column], cursor: str) -> str:
     """The rows that follow the cursor in key order."""
-    return _beyond(key, cursor, ">", inclusive=False)
+    return _beyond(key, cursor, forwards=True)
 
 
 def up_to(key: Sequence[Column], cursor: str) -> str:
     """The rows before the cursor, and its own."""
-    return _beyond(key, cursor, "<", inclusive=True)
+    return _beyond(key, cursor, forwards=False)
 
 
-def _beyond(key: Sequence[Column], cursor: str, operator: str, *, inclusive: bool) -> str:
+def _beyond(key: Sequence[Column], cursor: str, *, forwards: bool) -> str:
     # MySQL scans for `(a, b) > (1, 2)`, and seeks for the same thing spelled with ORs.
     equal: list[str] = []
     terms = []
-    for column, value in zip(key, map(bytes.fromhex, json.loads(cursor)), strict=True):
+    for column, saved in zip(key, json.loads(cursor), strict=True):
+        value, operator = bytes.fromhex(saved.lstrip("-")), "<" if saved.startswith("-") == forwards else ">"
         name, spelled = quote(column.name), literal(column)(value)
-        step = f"{name} {operator} {spelled}"
+        step = f"{_ordered(column)} {operator} {spelled}"
         if column.kind == "enum":
             # An index on an ENUM serves equality only.
             members = range(int(value) + 1, len(labels(column)) + 1) if operator == ">" else range(int(value))
             step = f"{name} IN ({','.join(map(str, members))})" if members else "FALSE"
         terms.append(" AND ".join([*equal, step]))
-        equal.append(f"{name} = {spelled}")
-    return "(" + " OR ".join([*terms, " AND ".join(equal)] if inclusive else terms) + ")"
+        equal.append(_equals(column)(value))
+    return "(" + " OR ".join(terms if forwards else [*terms, " AND ".join(equal)]) + ")"
 
 
-def order_by(key: Sequence[Column]) -> str:
-    return "ORDER BY " + ", ".join(quote(column.name) for column in key)
+def order_by(key: Sequence[Column], descending: Collection[str] = ()) -> str:
+    return "ORDER BY " + ", ".join(_ordered(column) + " DESC" * (column.name in descending) for column in key)
 
 
 def widens(old: Column, new: Column) -> bool:

@@ -31,6 +31,8 @@ class _Slot:
     # The type that each MODIFY or CHANGE gave it.
     restatements: tuple[str, ...] = ()
     new_default: bool = False
+    # The definition that ADD gave a new column.
+    added_as: Sequence[Token] = ()
 
 
 class Lineage:
@@ -38,6 +40,8 @@ class Lineage:
         self._slots = [_Slot(name, name) for name in names]
         self.order_is_known = True
         self._keeps_values = True
+        # The same words give another type once the table's default character set has changed.
+        self._charset_changes = 0
 
     @property
     def names(self) -> list[str]:
@@ -81,6 +85,7 @@ class Lineage:
             return False
         if verb in _OPTIONS or (noun and noun[0] in _NOT_COLUMNS):
             self._keeps_values &= "BLACKHOLE" not in words
+            self._charset_changes += bool({"CHARSET", "CHARACTER", "COLLATE"} & {*words})
             return verb != "ORDER"
         if verb in ("CONVERT", "DISCARD", "IMPORT"):
             self._keeps_values = False
@@ -93,7 +98,10 @@ class Lineage:
                 return True
         if verb == "ADD":
             lines = split_commas(rest[1 : closing(rest, 0)]) if rest[0].word == "(" else [list(rest)]
-            placed += [(_Slot(line[0].value, None), line[1:]) for line in lines if line[0].word not in _NOT_COLUMNS]
+            slots = [
+                _Slot(line[0].value, None, added_as=line[1:]) for line in lines if line[0].word not in _NOT_COLUMNS
+            ]
+            placed += [(slot, slot.added_as) for slot in slots]
             return True
         slot = before[rest[0].value.lower()]
         if verb == "DROP":
@@ -105,7 +113,7 @@ class Lineage:
         else:
             named, *definition = rest[{"MODIFY": 0, "CHANGE": 1}[verb] :]
             slot.name, slot.new_default = named.value, True
-            slot.restatements += (_type_of(definition),)
+            slot.restatements += (f"{self._charset_changes} {_type_of(definition)}",)
             placed.append((slot, definition))
         return True
 
@@ -140,19 +148,24 @@ class Lineage:
 
 def _type_of(definition: Sequence[Token]) -> str:
     words = outer_words(definition)
-    stop = next((i for i, word in enumerate(words) if word in ("COMMENT", "AFTER", "FIRST")), len(words))
-    return " ".join(token.word or token.text for token in definition[:stop])
+    stop = next((i for i, word in enumerate(words) if word in ("AFTER", "FIRST")), len(words))
+    kept = [token for i, token in enumerate(definition[:stop]) if "COMMENT" not in words[max(i - 1, 0) : i + 1]]
+    return " ".join(token.word or token.text for token in kept)
 
 
 def _keeps_column(slot: _Slot, name: str, old: Table, new: Table) -> bool:
     line = parse_definition(new.definition).column(name)
     if slot.origin is None:
-        return not slot.new_default and "AUTO_INCREMENT" not in line.words and _has_constant_default(line)
+        return (
+            not slot.new_default and "AUTO_INCREMENT" not in line.words and _has_constant_default(line, slot.added_as)
+        )
     was, now = old.column(slot.origin), new.column(name)
     old_line = parse_definition(old.definition).column(slot.origin)
     return (
         widens(was, now)
         and was.collation == now.collation
+        # The binlog does not say whether a key is signed, so older events would be read as other keys.
+        and (was.signed == now.signed or name not in new.key)
         # Of several types we see only the last, and an earlier one may have cut the values short.
         and len(set(slot.restatements)) <= 1
         and not (now.generated and slot.restatements)
@@ -160,11 +173,11 @@ def _keeps_column(slot: _Slot, name: str, old: Table, new: Table) -> bool:
     )
 
 
-def _has_constant_default(line: Part) -> bool:
+def _has_constant_default(line: Part, as_written: Sequence[Token]) -> bool:
     if not line.default:
         return True
-    first = line.default[0]
-    if first.kind == "string":
-        # The definition shows a FLOAT to six digits, and `?` for a character outside the basic plane.
-        return "?" not in first.text and not (line.words[1] == "FLOAT" and len(re.findall(r"\d", first.text)) >= 6)
-    return bool(re.fullmatch(r"NULL|B|X|-|\d\w*", first.word))
+    # The definition shows a FLOAT to six digits, so the target would fill in another number.
+    if line.words[1] == "FLOAT" and sum(len(re.findall(r"\d", token.text)) for token in as_written) > 6:
+        return False
+    spelled = "".join("''" if token.kind == "string" else token.word for token in line.default_clause)
+    return bool(re.fullmatch(r"NULL|[BX]?''|0X\w+|-?\d+(\.\d*)?(E-?\d+)?", spelled))

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from shardferry.mysql import values
 from shardferry.mysql.connection import Connection
-from shardferry.mysql.definition import parse_definition
+from shardferry.mysql.definition import Part, parse_definition
 from shardferry.mysql.lexer import quote
 from shardferry.schema import Column
 from shardferry.sources.base import Chunk, Selection
@@ -39,22 +39,27 @@ def read_chunk(
             rows.append(batch)
         return Chunk(rows, None, rows.rows, is_last=True)
     bounds = [] if cursor is None else [values.after(key, cursor)]
-    hint, order = _index_hint(selection), values.order_by(key)
+    index = _key_index(selection)
+    # Stale statistics can make the optimizer sort the rest of the table for every chunk, and so does any order
+    # but the index's own.
+    hint = f" FORCE INDEX ({quote(index.name)})" if index else ""
+    descending = values.descending_in(key, cursor) if cursor else index.descending if index else frozenset()
+    order = values.order_by(key, descending)
     if not filters and not selection.row_filter:
         for batch in read_where(connection, selection, bounds, f"{order} LIMIT {limit}", hint):
             rows.append(batch)
-            cursor = values.cursor_at(key, batch)
+            cursor = values.cursor_at(key, batch, descending)
         return Chunk(rows, cursor, rows.rows, is_last=rows.rows < limit)
     # LIMIT would count only the rows that pass, and a selective filter could then scan for hours without a
     # commit. So find the chunk's last key first, without the filters.
     sql = f"SELECT {values.select_list(key)} FROM {quote(selection.table.name)}{hint}{_where(bounds)} {order}"
     last = list(connection.select(f"{sql} LIMIT 1 OFFSET {limit - 1}", values.fields(key)))
     if last:
-        cursor = values.cursor_at(key, last[0])
+        cursor = values.cursor_at(key, last[0], descending)
         bounds.append(values.up_to(key, cursor))
     for batch in read_where(connection, selection, [*bounds, *filters], order, hint):
         rows.append(batch)
-        cursor = cursor if last else values.cursor_at(key, batch)
+        cursor = cursor if last else values.cursor_at(key, batch, descending)
     return Chunk(rows, cursor, limit if last else rows.rows, is_last=not last)
 
 
@@ -62,12 +67,11 @@ def _where(conditions: Sequence[str]) -> str:
     return f" WHERE {' AND '.join(conditions)}" if conditions else ""
 
 
-def _index_hint(selection: Selection) -> str:
-    """Stale statistics can otherwise make the optimizer sort the rest of the table for every chunk."""
+def _key_index(selection: Selection) -> Part | None:
     indexes = parse_definition(selection.table.definition).of_kind("primary", "unique")
     usable = (
         part
         for part in indexes
         if part.mentions == selection.table.key and not {"INVISIBLE", "IGNORED"} & {*part.words}
     )
-    return next((f" FORCE INDEX ({quote(part.name)})" for part in usable), "")
+    return next(usable, None)

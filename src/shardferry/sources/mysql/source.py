@@ -12,6 +12,7 @@ import pyarrow as pa
 from shardferry.config import Shard
 from shardferry.errors import ServerError, TableError, TransientError, blaming
 from shardferry.mysql import catalog
+from shardferry.mysql.blurred import blur
 from shardferry.mysql.connection import NO_SUCH_TABLE, Connection
 from shardferry.mysql.lexer import quote
 from shardferry.schema import OWN_PREFIX, Alteration, Column, Strain, Table
@@ -36,6 +37,8 @@ class MySQLSource:
         self._connection = Connection(shard.reader)
         # At any other level, the server ignores WITH CONSISTENT SNAPSHOT.
         self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        # A key on a prefix is paged by sorting, which by default looks at 1,024 bytes and so could skip rows.
+        self._connection.execute("SET max_sort_length = 32768, sort_buffer_size = 16777216")
 
     @cached_property
     def _binlog(self) -> Binlog:
@@ -184,7 +187,7 @@ class MySQLSource:
 
     def _holds_layout(self, table: Table) -> bool:
         shown = catalog.show_create(self._connection, self._database, table.name) if self._lock(table.name) else None
-        return shown is not None and shown[0] == table.definition
+        return shown is not None and blur(shown[0]) == blur(table.definition)
 
     def _has_indirect_writes(self, schema: str) -> bool:
         sql = (

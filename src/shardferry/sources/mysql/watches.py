@@ -46,7 +46,21 @@ class Watch:
 
 def watches_for(schema: str, table: Table, describe: Describe) -> list[Watch]:
     """The first one watches the table itself."""
-    watches = [_watch(schema, table, table.key)]
+    missing: dict[tuple[str, str], None] = {}
+
+    def noting_missing(parent_schema: str, name: str) -> Table | None:
+        if (parent := describe(parent_schema, name)) is None:
+            missing[parent_schema, name] = None
+        return parent
+
+    watches = [_watch(schema, table, table.key), *_cascades(schema, table, noting_missing)]
+    # A parent that is yet to be created, as during a restore, has no layout. Its first row asks for a new copy.
+    unknown = (Epoch(None, 0, (), ()),)
+    return watches + [Watch(s, name, (), (), unknown, child_columns=(table.columns[0].name,)) for s, name in missing]
+
+
+def _cascades(schema: str, table: Table, describe: Describe) -> list[Watch]:
+    watches = []
     for key, parent_schema, parent in _parents(schema, table, describe):
         sets_null = "SET NULL" in (key.on_delete, key.on_update)
         # InnoDB logs nothing for the rows that a cascade deletes, so a grandparent hides which parents went.
@@ -113,13 +127,11 @@ def _default(table: Table, column: Column) -> str | None:
     tokens = parse_definition(table.definition).column(column.name).default
     if not tokens or not (tokens[0].kind == "string" or (tokens[0].text.isdigit() and column.kind in INTEGER_KINDS)):
         return None
-    text = tokens[0].value
+    text = tokens[0].unescaped
     if column.kind == "enum":
         return str(labels(column).index(text) + 1) if text in labels(column) else None
     if column.kind in ("char", "varchar"):
-        is_plain = (
-            text.isascii() and not {"\\", "?"} & {*text} and column.charset not in ("ucs2", "utf16", "utf16le", "utf32")
-        )
+        is_plain = text.isascii() and text.isalnum() and column.charset not in ("ucs2", "utf16", "utf16le", "utf32")
         return text if is_plain else None
     return text if column.kind in (*INTEGER_KINDS, "decimal", "year", "date", "time", "datetime", "timestamp") else None
 

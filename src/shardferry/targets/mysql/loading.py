@@ -14,6 +14,8 @@ from shardferry.schema import Column
 from shardferry.targets.mysql.shape import MARKER
 
 _LOCAL_FORBIDDEN = (1148, 3948, 4166)
+# These are parsed from text. Given bytes, they refuse them or take them for the stored form.
+_PARSED_KINDS = ("json", "uuid", "inet4", "inet6")
 _INSERT_BYTES = 1 << 20
 # The count in the server's answer stops here.
 _MOST_WARNINGS = 0xFFFF
@@ -86,7 +88,7 @@ def _load_statement(table: str, columns: Sequence[Column], mark: str | None) -> 
         conversion = (
             "CAST({} AS UNSIGNED)"
             if column.kind in NUMBERED_KINDS
-            else "CONVERT({} USING utf8mb4)" * (column.kind == "json")
+            else "CONVERT({} USING utf8mb4)" * (column.kind in _PARSED_KINDS)
         )
         fields.append(f"@v{index}" if conversion else quote(column.name))
         assignments += [f"{quote(column.name)} = {conversion.format(f'@v{index}')}"] if conversion else []
@@ -103,7 +105,7 @@ def _lines(columns: Sequence[Column], rows: pa.Table) -> memoryview:
 def _literals(column: Column, array: pa.Array) -> pa.Array:
     if column.kind in NUMBERED_KINDS:
         return array.fill_null(b"NULL")
-    before, after = ("CONVERT(_binary'", "' USING utf8mb4)") if column.kind == "json" else ("_binary'", "'")
+    before, after = ("CONVERT(_binary'", "' USING utf8mb4)") if column.kind in _PARSED_KINDS else ("_binary'", "'")
     return _join("", before, _escaped(array, b"\\'"), after).fill_null(b"NULL")
 
 

@@ -37,6 +37,7 @@ class Record:
     # How each column that DDL has brought in got its values.
     origins: dict[str, str] = field(default_factory=dict)
     user_made: bool = False
+    has_key: bool = True
     # The column types in which the user's table differed from the source's.
     declared_types: dict[str, str] = field(default_factory=dict)
 

@@ -59,7 +59,8 @@ def reshape(
     changed |= {part.label for part in shape.columns if part.label not in have and not record.user_made}
 
     origins = record.origins | {_label(new): f"renamed from {old}" for old, new in renames.items()}
-    origins |= {part.label: part.text for part in shape.columns if part.label in changed and part.label not in have}
+    blank = [part for part in shape.columns if part.label in changed and part.label not in have]
+    origins |= {part.label: part.text for part in blank}
     # Whatever this touches is of unknown state until it has finished.
     unsure = {**record.parts, **dict.fromkeys([*changed, *map(_label, renames.values())], "")}
     if changed or dropped or renames:
@@ -97,7 +98,9 @@ def reshape(
         _label(new): f"renamed from {old}" for old, new in alteration.renamed.items() if _label(old) != _label(new)
     }
     expected |= {_label(added): parts.get(_label(added), "") for added in alteration.added}
-    return all(origins.get(label) == origin for label, origin in expected.items() if label in parts)
+    # A column can be missing here though the source never lost it: renamed and renamed back across a crash, say.
+    is_complete = all(part.label in expected for part in blank)
+    return is_complete and all(origins.get(label) == origin for label, origin in expected.items() if label in parts)
 
 
 class _Plan:
@@ -223,7 +226,7 @@ def _drop_foreign_keys(connection: Connection, table: str, names: list[str]) -> 
 def _leave_partitioning(connection: Connection, table: str, old: str, new: str) -> dict[str, str]:
     """Adding partitions at the end is routine and instant. Any other change rebuilds the table, once it is current."""
     stem = old.removesuffix(")") + ","
-    if old.endswith(")") and new.startswith(stem):
+    if " VALUES " in old and old.endswith(")") and new.startswith(stem):
         first_added = tokens_of(new[len(stem) :])[1].text
         if f"PARTITION {first_added} " not in current_definition(connection, table).partitioning:
             alter(connection, table, f"ADD PARTITION ({new[len(stem) :]}")

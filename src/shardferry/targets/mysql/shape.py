@@ -7,19 +7,13 @@ from shardferry.mysql.definition import Part, parse_definition
 from shardferry.mysql.lexer import closing, quote, tokens_of
 from shardferry.schema import Column
 from shardferry.targets.base import Destination
+from shardferry.targets.mysql.dialects import collation_on, column_on
 
 MARKER = "_source_shard"
 MARKER_PART = Part("column", MARKER, f"{quote(MARKER)} VARBINARY(255) NOT NULL DEFAULT '' INVISIBLE")
 # The rest name files of the source's host, or belong to another engine.
 _OPTIONS = ("CHARSET", "COLLATE", "COMMENT", "STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES")
 _INNODB_OPTIONS = ("ROW_FORMAT", "KEY_BLOCK_SIZE", "ENCRYPTION", "COMPRESSION")
-# The same rules of comparison, under MySQL's name and MariaDB's.
-_COLLATIONS = {
-    "utf8mb4_0900_ai_ci": "utf8mb4_uca1400_nopad_ai_ci",
-    "utf8mb4_0900_as_ci": "utf8mb4_uca1400_nopad_as_ci",
-    "utf8mb4_0900_as_cs": "utf8mb4_uca1400_nopad_as_cs",
-    "utf8mb4_0900_bin": "utf8mb4_nopad_bin",
-}
 
 
 @dataclass(frozen=True)
@@ -41,10 +35,6 @@ def is_marked(destination: Destination) -> bool:
     return len(destination.sources) > 1 and destination.owners is None
 
 
-def collation_on(name: str | None, *, mariadb: bool) -> str | None:
-    return (_COLLATIONS if mariadb else {v: k for k, v in _COLLATIONS.items()}).get(name or "", name)
-
-
 def shape_of(destination: Destination, *, mariadb: bool) -> Shape:
     table = destination.table
     definition = parse_definition(table.definition)
@@ -54,7 +44,10 @@ def shape_of(destination: Destination, *, mariadb: bool) -> Shape:
         if part.kind == "column" and (part.name.lower() in absent or _is_built_from(part, absent)):
             absent.add(part.name.lower())
         elif part.kind == "column":
-            parts[part.label] = _with_collation(part, table.column(part.name), mariadb=mariadb)
+            spelled = _with_collation(part, table.column(part.name), mariadb=mariadb)
+            parts[part.label] = column_on(spelled, mariadb=mariadb)
+        elif mariadb and part.kind == "check" and "ENFORCED" in part.words:
+            continue  # NOT ENFORCED, which MariaDB would enforce.
         elif part.kind != "foreign" and not _is_built_from(part, absent):
             parts[part.label] = part
     foreign_keys = {

@@ -12,9 +12,10 @@ from shardferry.mysql.values import widens
 from shardferry.schema import Alteration, Table
 from shardferry.targets.base import Destination
 from shardferry.targets.mysql import ledger
+from shardferry.targets.mysql.dialects import collation_on
 from shardferry.targets.mysql.records import Record, read_record, read_records, structure_lock, write_record
-from shardferry.targets.mysql.reshape import reshape
-from shardferry.targets.mysql.shape import MARKER, MARKER_PART, Shape, collation_on, is_marked, shape_of
+from shardferry.targets.mysql.reshape import alter, reshape
+from shardferry.targets.mysql.shape import MARKER, MARKER_PART, Shape, is_marked, shape_of
 
 _LOCK_SECONDS = 30
 _START_OVER = "Drop the table on the target to copy it anew"
@@ -32,6 +33,7 @@ def prepare(
         parts={label: part.text for label, part in shape.parts.items()},
         options=shape.options,
         partitioning=shape.partitioning,
+        has_key=bool(destination.table.key),
     )
     with structure_lock(connection, name, _LOCK_SECONDS):
         record = read_record(connection, name)
@@ -40,12 +42,16 @@ def prepare(
             ledger.forget(connection, name, token)
             _create(connection, destination, shape, fresh)
             return False
+        # Rows first: another stream may save its progress and then a chunk at any moment.
+        has_rows = bool(connection.query(f"SELECT 1 FROM {quote(name)} LIMIT 1"))
         has_begun = record is not None and bool(ledger.phases(connection, record.workflow, [name]))
-        if not has_begun and connection.query(f"SELECT 1 FROM {quote(name)} LIMIT 1"):
+        if has_rows and not has_begun:
             raise TableError(
                 "the target's table already holds rows that shardferry did not put there",
                 remedy="Empty, drop or rename it on the target.",
             )
+        if record is not None and record.workflow == workflow and record.has_key != fresh.has_key:
+            record = _follow_key(connection, destination, existing, record)
         if record is not None and (record.workflow, record.placement) == (workflow, destination.placement):
             return reshape(connection, destination, shape, record, alteration)
         if record is not None and has_begun:
@@ -61,6 +67,25 @@ def prepare(
         # An empty table of ours that never got its indexes still owes them.
         _adopt(connection, destination, existing, replace(fresh, debt=record.debt) if record else fresh)
         return False
+
+
+def _follow_key(connection: Connection, destination: Destination, existing: Table, record: Record) -> Record:
+    """In a merge, rows are told apart by their sharding column while the table has a key, and by a mark while not."""
+    shorter, longer = sorted([record.placement, destination.placement], key=len)
+    if not f"{longer},".startswith(f"{shorter},"):
+        return record
+    if is_marked(destination) and shorter != longer:
+        _add_marker(connection, existing)
+        # No source would ever replace these, and each is about to send all of its rows.
+        connection.execute(f"DELETE FROM {quote(existing.name)} WHERE {quote(MARKER)} = ''")
+    record = replace(record, placement=destination.placement, has_key=bool(destination.table.key))
+    write_record(connection, existing.name, record)
+    return record
+
+
+def _add_marker(connection: Connection, existing: Table) -> None:
+    if all(column.name != MARKER for column in existing.columns):
+        alter(connection, existing.name, f"ADD {MARKER_PART.text}")
 
 
 def _create(connection: Connection, destination: Destination, shape: Shape, record: Record) -> None:
@@ -88,8 +113,8 @@ def _adopt(connection: Connection, destination: Destination, existing: Table, re
             f"the table that is on the target {problem}",
             remedy=f"Alter it to match the source. Or: {_START_OVER.lower()}.",
         )
-    if is_marked(destination) and all(column.name != MARKER for column in existing.columns):
-        connection.execute(f"ALTER TABLE {quote(name)} ADD {MARKER_PART.text}")
+    if is_marked(destination):
+        _add_marker(connection, existing)
     types = {column.name.lower(): column.type for column in destination.table.columns}
     declared = {c.name: c.type for c in existing.columns if types.get(c.name.lower(), c.type) != c.type}
     write_record(connection, name, replace(record, user_made=True, declared_types=declared))

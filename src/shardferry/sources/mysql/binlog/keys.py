@@ -1,7 +1,9 @@
 """Turn a logged key value into the form that a SELECT gives."""
 
+import socket
 import struct
 import time
+import uuid
 from collections.abc import Callable
 
 from shardferry.errors import TableError
@@ -29,6 +31,11 @@ def converter(column: Column, encoding: Encoding) -> Callable[[bytes], bytes]:
         # The binlog drops the zero bytes that pad a BINARY, and the server compares them.
         width = int(column.type.removeprefix("binary(").removesuffix(")"))
         return lambda raw: raw.ljust(width, b"\0")
+    if column.kind == "uuid":
+        return lambda raw: str(uuid.UUID(bytes=raw.ljust(16, b"\0"))).encode()
+    if column.kind in ("inet4", "inet6"):
+        family, size = (socket.AF_INET, 4) if column.kind == "inet4" else (socket.AF_INET6, 16)
+        return lambda raw: socket.inet_ntop(family, raw.ljust(size, b"\0")).encode()
     if column.kind.endswith(("char", "binary", "text", "blob")):
         return lambda raw: raw
     raise TableError(

@@ -51,6 +51,9 @@ class Watcher:
         action = events.ROW_EVENTS[kind][0]
         if action not in self._watch.actions or not self.changes.is_usable:
             return 0
+        if not self._watch.names:
+            self.changes.needs_copy = f"{self._watch.table}, whose changes cascade into it, has been created"
+            return 0
         if not self._watch.columns or not self._columns:
             self._suspect(None)
             return 0
