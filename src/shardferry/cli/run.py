@@ -32,6 +32,8 @@ def run(
 
     began = time.monotonic()
     with open_moves(config, workflow) as moves:
+        for move in moves if workflow else ():
+            move.reopen()
         with stopping_on_signals(moves), progress_bars(moves), ThreadPoolExecutor(len(moves) or 1) as pool:
             futures = [pool.submit(sync.follow if follow else sync.sync, move) for move in moves]
             for future in futures if follow else ():
@@ -48,6 +50,7 @@ def start(workflow: OneWorkflow, config: ConfigPath = None) -> None:
     from shardferry.workflow.discovery import discover
 
     with open_move(config, workflow) as move:
+        move.reopen()
         catalog = discover(move)
         catalog.check()
         move.set_started(True)

@@ -59,6 +59,8 @@ class Destination:
     owners: Owners | None = None
     # The names of the foreign keys whose parent rows are always on this shard too.
     local_foreign_keys: frozenset[str] = frozenset()
+    # On a way back: whether it holds rows that a filter kept from moving, and that must stay.
+    keeps_other_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ class Collision:
     # Their key and `columns`.
     rows: pa.Table
     owner: str | None
+    # How far the owner's source had come when its rows were read.
+    horizon: str | None = None
 
 
 # Called with the rows locked. It returns to let them be removed, or raises to undo the commit.

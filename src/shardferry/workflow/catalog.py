@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import get_args
 
@@ -13,6 +13,7 @@ from shardferry.patterns import PatternMap, TablePattern
 from shardferry.planning import Stream, TablePlan, plan_table, union_streams
 from shardferry.sharding import Sharded
 from shardferry.state import Choice, FilterKind, FilterOverride, TableFacts
+from shardferry.state.cutovers import Cutover
 
 FILTER_KINDS: tuple[FilterKind, ...] = get_args(FilterKind)
 
@@ -41,6 +42,10 @@ class TableSpec:
     generation: int
     # Changes whenever the rows on a target would no longer be the right ones.
     fingerprint: str
+    # The source shards whose streams carry nothing for now, because of a cutover.
+    idle: frozenset[str] = frozenset()
+    # On a way back: whether the forward streams left rows behind.
+    left_rows: bool = False
 
     @property
     def version(self) -> tuple[str, int]:
@@ -71,6 +76,7 @@ class Catalog:
     entries: Mapping[str, Entry]
     # Exact names in the config that match no table. Nothing is copied until they are mended.
     mistakes: tuple[ConfigError, ...] = ()
+    cutover: Cutover = field(default_factory=Cutover)
 
     @cached_property
     def planned(self) -> dict[str, TableSpec]:
@@ -97,9 +103,13 @@ def build_catalog(
     overrides: Mapping[tuple[str, FilterKind], FilterOverride],
     *,
     discovered: bool = True,
+    cutover: Cutover | None = None,
 ) -> Catalog:
-    entries = {name: _entry(workflow, facts[name], choices.get(name, Choice()), overrides) for name in sorted(facts)}
-    return Catalog(workflow, entries, tuple(_mistakes(workflow, facts)) if discovered else ())
+    cutover = cutover or Cutover()
+    entries = {
+        name: _entry(workflow, facts[name], choices.get(name, Choice()), overrides, cutover) for name in sorted(facts)
+    }
+    return Catalog(workflow, entries, tuple(_mistakes(workflow, facts)) if discovered else (), cutover)
 
 
 def conditions_for(filters: PatternMap[Filter | None], table: str, workflow: Workflow) -> tuple[str, ...]:
@@ -134,13 +144,21 @@ def _mistakes(workflow: Workflow, facts: Mapping[str, TableFacts]) -> Iterator[C
 
 
 def _entry(
-    workflow: Workflow, facts: TableFacts, choice: Choice, overrides: Mapping[tuple[str, FilterKind], FilterOverride]
+    workflow: Workflow,
+    facts: TableFacts,
+    choice: Choice,
+    overrides: Mapping[tuple[str, FilterKind], FilterOverride],
+    cutover: Cutover,
 ) -> Entry:
     chosen, reason = _choose(workflow, facts, choice)
+    if chosen and cutover.is_cancelled:
+        chosen, reason = False, "the move was cancelled"
+    elif cutover.tables and chosen != (facts.name in cutover.tables):
+        chosen, reason = not chosen, "the choice of tables was fixed by the switch"
     if not chosen:
         return Entry(facts, chosen, reason)
     try:
-        spec = _spec(workflow, facts, choice, overrides)
+        spec = replace(_spec(workflow, facts, choice, overrides), idle=cutover.idle_sources)
     except TableError as error:
         return Entry(facts, chosen, reason, blocked=reason_of(error))
     return Entry(facts, chosen, reason, spec, _obstacle(facts, spec))

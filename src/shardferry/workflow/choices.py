@@ -16,6 +16,7 @@ from shardferry.workflow.span_settings import reconcile
 
 def add_tables(move: Move, patterns: Collection[str]) -> list[str]:
     """Take tables that the config's lists leave out. Like the others here, it returns the names it acted on."""
+    _require_unswitched(move)
     catalog = discover(move)
     names = find_tables(
         catalog, patterns, [n for n, e in catalog.entries.items() if not e.facts.left_out and not e.facts.dropped]
@@ -31,6 +32,7 @@ def add_tables(move: Move, patterns: Collection[str]) -> list[str]:
 
 def remove_tables(move: Move, patterns: Collection[str]) -> list[str]:
     """Stop replicating tables. The target keeps their rows."""
+    _require_unswitched(move)
     catalog = _known(move)
     names = find_tables(catalog, patterns, [name for name, entry in catalog.entries.items() if entry.chosen])
     move.store.choose(move.name, names, wanted=False)
@@ -40,6 +42,8 @@ def remove_tables(move: Move, patterns: Collection[str]) -> list[str]:
 
 def resnapshot_tables(move: Move, patterns: Collection[str]) -> list[str]:
     """Have tables copied again, in place."""
+    if move.catalog().cutover.handover or len(move.catalog().cutover.sources) == len(move.workflow.source.shards):
+        _require_unswitched(move)
     catalog = _known(move)
     names = find_tables(catalog, patterns, [name for name, entry in catalog.entries.items() if entry.chosen])
     for name in names:
@@ -79,6 +83,7 @@ def override_filters(move: Move, given: Mapping[FilterKind, Mapping[str, str | N
             if stored.get((name, kind)) != wanted:
                 changes[name, kind] = wanted
     if changes:
+        _require_unswitched(move)
         _try(move, changes)
         move.store.save_filter_overrides(move.name, changes)
     return sorted({name for name, _ in changes})
@@ -90,6 +95,7 @@ def reset_filters(move: Move, patterns: Collection[str]) -> list[str]:
     names = find_tables(catalog, patterns, catalog.entries)
     changes = dict.fromkeys(key for name in names for kind in FILTER_KINDS if (key := (name, kind)) in stored)
     if changes:
+        _require_unswitched(move)
         move.store.save_filter_overrides(move.name, changes)
     return sorted({name for name, _ in changes})
 
@@ -106,6 +112,18 @@ def find_tables(catalog: Catalog, patterns: Collection[str], candidates: Collect
             raise ConfigError(f"no table matches {text}", remedy=remedy, workflow=catalog.workflow.name)
         found.update(matches)
     return sorted(found)
+
+
+def _require_unswitched(move: Move) -> None:
+    cutover = move.catalog().cutover
+    if cutover.tables:
+        raise ConfigError(
+            "its tables and filters are fixed, since it has been switched",
+            remedy="Give other tables a workflow of their own."
+            if cutover.ending
+            else "Run `shardferry reverse` first.",
+            workflow=move.name,
+        )
 
 
 def _known(move: Move) -> Catalog:

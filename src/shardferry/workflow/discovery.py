@@ -14,8 +14,10 @@ from shardferry.schema import differences
 from shardferry.sources import open_source
 from shardferry.sources.base import Listing
 from shardferry.state import TableFacts
+from shardferry.state.cutovers import load_cutover
 from shardferry.targets import declared_types
 from shardferry.workflow.catalog import Catalog, build_catalog, conditions_for, named_exactly, reason_of
+from shardferry.workflow.homes import record_routes
 from shardferry.workflow.move import Move
 from shardferry.workflow.span_settings import reconcile
 
@@ -31,10 +33,13 @@ def discover(move: Move, *, max_age: float = 0) -> Catalog:
     can be, the ServerError is raised.
     """
     discovered_at = move.store.workflow(move.name).discovered_at
-    if discovered_at is None or not 0 <= time.time() - discovered_at < max_age:
+    is_due = discovered_at is None or not 0 <= time.time() - discovered_at < max_age
+    # A source that has handed all its writes over has nothing more to tell, and may be gone.
+    if is_due and len(load_cutover(move.store, move.name).sources) < len(move.workflow.source.shards):
         _look(move)
     _forget_outdated_overrides(move)
     reconcile(move)
+    record_routes(move)
     return move.catalog()
 
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from shardferry.config import Workflow
 from shardferry.state import ControlStore, StreamStatus
+from shardferry.state.cutovers import Cutover, forget_statuses, load_cutover, save_cutover
 from shardferry.workflow.catalog import Catalog, build_catalog
 
 # How soon a running worker notices that tables or filters were changed elsewhere.
-_POLL_SECONDS = 1.0
+POLL_SECONDS = 1.0
 
 
 class Move:
@@ -30,7 +31,7 @@ class Move:
     def catalog(self, *, fresh: bool = True) -> Catalog:
         """The tables as of the last discovery. It asks no source or target."""
         with self._lock:
-            if self._catalog is None or fresh or time.monotonic() - self._checked_at > _POLL_SECONDS:
+            if self._catalog is None or fresh or time.monotonic() - self._checked_at > POLL_SECONDS:
                 state = self.store.workflow(self.name)
                 version = state.revision, state.discovered_at is not None
                 if self._catalog is None or version != self._version:
@@ -39,7 +40,8 @@ class Move:
                         self.store.choices(self.name),
                         self.store.filter_overrides(self.name),
                     )
-                    self._catalog = build_catalog(self.workflow, *stored, discovered=version[1])
+                    cutover = load_cutover(self.store, self.name)
+                    self._catalog = build_catalog(self.workflow, *stored, discovered=version[1], cutover=cutover)
                 self._version, self._checked_at = version, time.monotonic()
             return self._catalog
 
@@ -50,6 +52,13 @@ class Move:
 
     def set_started(self, started: bool) -> None:
         self.store.set_started(self.name, started)
+
+    def reopen(self) -> None:
+        """Let a cancelled move begin again. Only a user's own command calls this, never a run that was queued."""
+        cutover = load_cutover(self.store, self.name)
+        if cutover.ending == "cancelled":
+            forget_statuses(self.store, self.name)
+            save_cutover(self.store, self.name, Cutover(cutover.serial))
 
     def note_launch(self) -> None:
         """A first launch starts the workflow. One that was stopped stays so."""

@@ -13,6 +13,7 @@ from shardferry.sharding import KeyRange, Reference, Rule, Sharded
 from shardferry.sources.base import Selection
 from shardferry.spool import Pile, Spool
 from shardferry.targets.base import Destination, Owners
+from shardferry.targets.fence import WAY_BACK
 from shardferry.workflow.catalog import Catalog, TableSpec
 
 
@@ -25,7 +26,9 @@ class Route:
         self._targets = plan.targets_of(source)
         self._merges = any(len(plan.sources_of(target)) > 1 for target in self._targets)
         # Rows of a table with no key cannot be picked out one by one, so the target marks them instead.
-        self._owned_by_range = isinstance(plan.source_rule, Sharded) and bool(table.key)
+        # A way back may add no column, and sorts them out by their sharding columns.
+        may_mark = not table.key and not catalog.workflow.name.endswith(WAY_BACK)
+        self._owned_by_range = isinstance(plan.source_rule, Sharded) and not may_mark
 
     @cached_property
     def selection(self) -> Selection:
@@ -57,7 +60,7 @@ class Route:
             f", told apart by {rule.vindex}" if owners and isinstance(rule, Sharded) else ""
         )
         local = frozenset(key.name for key in self.table.foreign_keys if self._is_local(key))
-        return Destination(self.table, self.spec.excluded, sources, placement, owners, local)
+        return Destination(self.table, self.spec.excluded, sources, placement, owners, local, self.spec.left_rows)
 
     def split(self, batches: Iterable[pa.Table], targets: Sequence[str], spool: Spool | None = None) -> dict[str, Pile]:
         """The rows of each of these targets. A row that belongs to no stream of this shard is an error."""

@@ -165,5 +165,5 @@ class Shift:
 
 
 def wanted_targets(spec: TableSpec, source: str, streams: Collection[Stream] | None) -> list[str]:
-    targets: Sequence[str] = spec.plan.targets_of(source)
+    targets: Sequence[str] = () if source in spec.idle else spec.plan.targets_of(source)
     return [target for target in targets if streams is None or Stream(source, target) in streams]

@@ -2,19 +2,21 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from shardferry.planning import Stream
 from shardferry.spans import SpanConfig
 from shardferry.state import StreamStatus
+from shardferry.targets.fence import WAY_BACK
 from shardferry.workflow.catalog import Entry, TableSpec
 from shardferry.workflow.move import Move
 from shardferry.workflow.span_settings import pause_reason, spans_by_table, spans_touching, strictest
+from shardferry.workflow.way_back import idle_reason, is_changing_hands
 
-State = Literal["blocked", "paused", "copying", "waiting", "indexing", "live", "not replicated"]
+State = Literal["blocked", "paused", "copying", "waiting", "indexing", "live", "switched", "not replicated"]
 # A table shows the first of these that any of its streams is in.
-_URGENCY: Sequence[State] = ("blocked", "paused", "copying", "waiting", "indexing", "live")
+_URGENCY: Sequence[State] = ("blocked", "paused", "copying", "waiting", "indexing", "live", "switched")
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,29 @@ def table_views(move: Move) -> list[TableView]:
     catalog, spans = move.catalog(), spans_by_table(move)
     statuses = {(status.table, status.source, status.target): status for status in move.store.statuses(move.name)}
 
+    returning: dict[tuple[str, str], list[StreamStatus]] = {}
+    for back in move.store.statuses(move.name + WAY_BACK) if catalog.cutover.returning_targets else ():
+        if back.source in catalog.cutover.returning_targets:
+            returning.setdefault((back.table, back.source), []).append(back)
+
+    def idle_view(spec: TableSpec, stream: Stream, status: StreamStatus) -> StreamView:
+        """It shows the lag and the error of the reverse stream that runs in its place."""
+        is_held = is_changing_hands(catalog.cutover, stream)
+        state: State = "paused" if is_held else "switched"
+        reason = idle_reason(move.name, catalog.cutover, stream)
+        status = replace(status, caught_up_at=None, behind=False)
+        if backs := returning.get((spec.name, stream.target)):
+            back = min(backs, key=lambda b: (b.error is None, b.target != stream.source))
+            status = replace(status, position=back.position, caught_up_at=back.caught_up_at, behind=back.behind)
+            if back.error:
+                state, reason = "blocked", f"on the way back: {back.error}"
+        return StreamView(spec.name, stream, state, reason, status, SpanConfig(paused=is_held), False)
+
     def stream_view(entry: Entry, spec: TableSpec, stream: Stream) -> StreamView:
         key = spec.name, stream.source, stream.target
         status = statuses.get(key) or StreamStatus(*key)
+        if stream.source in spec.idle:
+            return idle_view(spec, stream, status)
         touching = spans_touching(catalog, spans, spec, stream)
         is_outdated = status.state != "waiting" and (status.fingerprint, status.generation) != spec.version
         state: State = status.state

@@ -13,7 +13,7 @@ from shardferry.mysql.connection import DEADLOCK, NO_SUCH_DATABASE, Connection
 from shardferry.mysql.lexer import quote
 from shardferry.schema import Alteration, Column, Strain, rows_of
 from shardferry.targets.base import Arbiter, Destination, Progress, Write
-from shardferry.targets.mysql import collisions, debts, records, structure
+from shardferry.targets.mysql import collisions, debts, fence_flag, records, structure
 from shardferry.targets.mysql.lease import Lease
 from shardferry.targets.mysql.ledger import Ledger, ensure_table
 from shardferry.targets.mysql.loading import Loader
@@ -33,6 +33,7 @@ class MySQLTarget:
         # again would delete its children.
         connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         connection.execute("SET foreign_key_checks = 0, unique_checks = 1")
+        fence_flag.announce_stream(connection, workflow)
         self._loader = Loader(connection)
         ensure_table(connection, records.TABLES, records.CREATE)
         self._lease = Lease(connection, lease_seconds)
@@ -54,6 +55,7 @@ class MySQLTarget:
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         self._lease.check()
         with _blaming(destination.table.name):
+            fence_flag.require_stream_may_write(self._connection, self._workflow)
             return structure.prepare(self._connection, self._workflow, self._lease.token, destination, alteration)
 
     def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:

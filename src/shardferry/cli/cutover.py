@@ -1,0 +1,161 @@
+"""`switch`, `reverse`, `complete`, `cancel` and `routes`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, OneWorkflow, open_move, open_moves
+from shardferry.cli.output import print_json_by_workflow, print_table, printable
+
+if TYPE_CHECKING:
+    from shardferry.routes import Route
+    from shardferry.sharding import KeyRange
+    from shardferry.workflow.cutover import Steps
+
+_TIMEOUT = 30.0
+_DryRun = Annotated[bool, typer.Option("--dry-run", help="Make every check, and show the steps without taking them.")]
+_Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+_Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="Give up, with nothing changed, after this long.")]
+_Patience = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a table that is in use.")]
+_Range = Annotated[str | None, typer.Option(metavar="RANGE", help="Only this part: whole shards on both sides.")]
+
+
+def switch(
+    workflow: OneWorkflow,
+    config: ConfigPath = None,
+    keyrange: _Range = None,
+    timeout: _Timeout = _TIMEOUT,
+    leave_behind: Annotated[
+        bool, typer.Option("--leave-behind", help="Go ahead though filtered rows or excluded columns stay behind.")
+    ] = False,
+    no_reverse: Annotated[
+        bool, typer.Option("--no-reverse", help="Start no reverse streams. There is then no way back.")
+    ] = False,
+    dry_run: _DryRun = False,
+    yes: _Yes = False,
+) -> None:
+    """Fence the source, and have the target take the writes."""
+    from shardferry.workflow import cutover
+
+    with open_move(config, workflow) as move:
+        flags = {"leave_behind": leave_behind, "no_reverse": no_reverse}
+        command = partial(cutover.switch, move, keyrange=_parsed(keyrange), timeout=timeout, **flags)
+        _carry_out(workflow, "switch", command, f"{move.workflow.target.name} takes the writes", dry_run, yes)
+
+
+def reverse(
+    workflow: OneWorkflow,
+    config: ConfigPath = None,
+    keyrange: _Range = None,
+    timeout: _Timeout = _TIMEOUT,
+    dry_run: _DryRun = False,
+    yes: _Yes = False,
+) -> None:
+    """Go back to the source, with the writes made since the switch."""
+    from shardferry.workflow import cutover
+
+    with open_move(config, workflow) as move:
+        command = partial(cutover.reverse, move, keyrange=_parsed(keyrange), timeout=timeout)
+        _carry_out(workflow, "reverse", command, f"{move.workflow.source.name} takes the writes", dry_run, yes)
+
+
+def complete(
+    workflow: OneWorkflow,
+    config: ConfigPath = None,
+    drop: Annotated[bool, typer.Option("--drop", help="Drop the source tables, and do not just rename them.")] = False,
+    timeout: _Patience = _TIMEOUT,
+    dry_run: _DryRun = False,
+    yes: _Yes = False,
+) -> None:
+    """End a switched move for good, and rename the source tables."""
+    from shardferry.workflow import cutover
+
+    with open_move(config, workflow) as move:
+        command = partial(cutover.complete, move, drop=drop, timeout=timeout)
+        _carry_out(workflow, "complete", command, "the move is complete", dry_run, yes)
+
+
+def cancel(
+    workflow: OneWorkflow,
+    config: ConfigPath = None,
+    timeout: _Patience = _TIMEOUT,
+    dry_run: _DryRun = False,
+    yes: _Yes = False,
+) -> None:
+    """Abandon a move that is not switched, and remove what it created."""
+    from shardferry.workflow import cutover
+
+    with open_move(config, workflow) as move:
+        command = partial(cutover.cancel, move, timeout=timeout)
+        _carry_out(workflow, "cancel", command, "the move is cancelled", dry_run, yes)
+
+
+def routes(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
+    """Show which shard takes each table's writes. It reads only the control store."""
+    from shardferry.routes import Routes
+
+    with open_moves(config, workflow) as moves:
+        found = {
+            move.name: Routes(move.workflow, move.store).all()
+            for move in moves
+            if workflow or move.workflow.target.kind != "lake"
+        }
+    if as_json:
+        print_json_by_workflow({name: _as_json(name, listed) for name, listed in found.items()}, workflow)
+    elif any(found.values()):
+        rows = [(name, r.table, r.keyrange, r.keyspace, r.shard) for name, listed in found.items() for r in listed]
+        print_table(("WORKFLOW", "TABLE", "KEYRANGE", "KEYSPACE", "SHARD"), rows)
+    else:
+        print("No routes yet. A table has them once `shardferry run` or `start` has seen it.")
+
+
+def _as_json(workflow: str, listed: list["Route"]) -> dict[str, Any]:
+    tables: dict[str, list[dict[str, str | None]]] = {}
+    for route in listed:
+        place = {"keyrange": str(route.keyrange), "keyspace": route.keyspace, "shard": route.shard}
+        tables.setdefault(route.table, []).append(place)
+    return {"workflow": workflow, "tables": tables}
+
+
+def _parsed(keyrange: str | None) -> "KeyRange | None":
+    from shardferry.sharding import KeyRange
+
+    return None if keyrange is None else KeyRange.parse(keyrange)
+
+
+def _carry_out(
+    workflow: str, name: str, command: Callable[["Steps"], "Steps"], result: str, dry_run: bool, yes: bool
+) -> None:
+    from shardferry.workflow.cutover import Steps
+
+    warned: list[str] = []
+    if dry_run or not yes:
+        plan = command(Steps(dry_run=True))
+        if not plan.taken:
+            print(f"{workflow}: nothing to {name}.")
+            return
+        print(f"{workflow}: `{name}` would:")
+        for step in plan.taken:
+            print(printable(f"- {step}"))
+        _warn(plan, warned)
+        if dry_run:
+            return
+        typer.confirm("Go ahead?", abort=True)
+
+    def show(step: str) -> None:
+        _warn(steps, warned)
+        print(printable(f"- {step}"), flush=True)
+
+    steps = Steps(observer=show)
+    command(steps)
+    _warn(steps, warned)
+    pause = "" if steps.pause_seconds is None else f" Writes paused for {steps.pause_seconds:.2f} s."
+    print(f"{workflow}: {result}.{pause}" if steps.taken else f"{workflow}: nothing to {name}.")
+
+
+def _warn(steps: "Steps", warned: list[str]) -> None:
+    for warning in (warning for warning in steps.warnings if warning not in warned):
+        typer.echo(printable(f"Warning: {warning}."), err=True)
+        warned.append(warning)

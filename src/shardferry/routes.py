@@ -1,0 +1,126 @@
+"""For applications: which shard takes a row's writes now.
+
+with Routes.open("reshard") as routes:
+    shard = routes.shard_for("orders", customer_id)
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+
+from shardferry.config import Endpoint, Keyspace, Workflow, did_you_mean, load_config
+from shardferry.errors import ConfigError, ShardferryError
+from shardferry.sharding import KeyRange, Rule, Sharded
+from shardferry.spans.keys import pieces, table_span, workflow_span
+from shardferry.state import Choice, ControlStore
+from shardferry.state.routes import route_store
+from shardferry.workflow.catalog import build_catalog
+
+__all__ = ["Route", "Routes"]
+
+
+@dataclass(frozen=True)
+class Route:
+    """The shard that takes the writes of one keyrange of a table. In a hand-sharded keyspace there is none to name."""
+
+    table: str
+    keyrange: KeyRange
+    keyspace: str
+    shard: str | None
+    # The shard's primary: host, port, user, password and database.
+    endpoint: Endpoint | None
+
+
+class Routes:
+    """Safe to share between threads. Every call reads the control store, so keep an answer until a write is refused."""
+
+    def __init__(self, workflow: Workflow, store: ControlStore) -> None:
+        if workflow.target.kind == "lake":
+            raise ConfigError("its target is a lake, so it has no routes", workflow=workflow.name)
+        self._workflow, self._store = workflow, store
+        self._spans = route_store(store, workflow.name)
+        self._rules: dict[tuple[str, str], tuple[Rule | None, list[bool]]] = {}
+
+    @classmethod
+    def open(cls, workflow: str, config: str | Path | None = None) -> Self:
+        """The config is found as the command line finds it."""
+        loaded = load_config(config)
+        chosen, store = loaded.workflow(workflow), ControlStore(loaded.state_url)
+        try:
+            return cls(chosen, store)
+        except BaseException:
+            store.close()
+            raise
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def all(self, table: str | None = None) -> list[Route]:
+        """The routes of one table or of each, in keyspace order. A reference table is written on all of its."""
+        name = self._workflow.name
+        routes = []
+        for entry in self._spans.get([workflow_span(name) if table is None else table_span(name, table)]):
+            place, home = pieces(entry.span), entry.config
+            assert place is not None
+            shard = None if home.shard is None else self._keyspace(home.keyspace).shard(home.shard)
+            routes.append(Route(place.table, place.keyrange, home.keyspace, home.shard, shard and shard.primary))
+        return routes
+
+    def shard_for(self, table: str, *key: int | str | bytes) -> Route:
+        """`key` has the row's value for each of the table's sharding columns, in the keyspace that takes its writes."""
+        routes = self.all(table)
+        if not routes:
+            known = {route.table for route in self.all()}
+            remedy = did_you_mean(table, known) or "A table has routes once `shardferry run` or `start` has seen it."
+            raise self._refusal(table, "it has no routes", remedy)
+        if routes[0].shard is None:
+            raise self._refusal(
+                table, f"keyspace {routes[0].keyspace} is sharded by hand", "Choose the shard yourself."
+            )
+        if len(routes) == 1:
+            return routes[0]
+        # Where both keyspaces take writes, they shard alike.
+        rule, signed = self._rule(table, routes[0].keyspace)
+        if not isinstance(rule, Sharded):
+            raise self._refusal(table, "no key picks one of its shards", "Use `all` to list them.")
+        if len(key) != len(rule.columns) or not all(isinstance(v, int | str | bytes) for v in key):
+            raise self._refusal(table, f"it is sharded by {rule}", "Give one int, str or bytes for each column.")
+        columns = [pa.array([_spelled(value)], pa.large_binary()) for value in key]
+        found = rule.keyspace_ids(columns, signed=signed, rows=1)[0].as_py()
+        if found is None:
+            raise self._refusal(table, f"the key cannot be mapped by {rule}", "Give a value of the column's type.")
+        return next(route for route in routes if route.keyrange.contains(found))
+
+    def _rule(self, table: str, keyspace: str) -> tuple[Rule | None, list[bool]]:
+        if (table, keyspace) not in self._rules:
+            facts = {name: found for name, found in self._store.facts(self._workflow.name).items() if name == table}
+            choices = {table: Choice(wanted=True)}
+            spec = build_catalog(self._workflow, facts, choices, {}, discovered=False).planned.get(table)
+            if spec is None:
+                raise self._refusal(table, "this config has no plan for it", "See `shardferry plan`.")
+            rule = spec.plan.source_rule if keyspace == self._workflow.source.name else spec.plan.target_rule
+            signs = {column.name: column.signed for column in facts[table].columns}
+            self._rules[table, keyspace] = rule, [signs[c] for c in rule.columns] if isinstance(rule, Sharded) else []
+        return self._rules[table, keyspace]
+
+    def _keyspace(self, name: str) -> Keyspace:
+        for keyspace in (self._workflow.source, self._workflow.target):
+            if keyspace.name == name:
+                return keyspace
+        cause = f"its routes lead to keyspace {name}, which is neither its source nor its target"
+        raise ConfigError(cause, remedy="Restore the config.", workflow=self._workflow.name)
+
+    def _refusal(self, table: str, cause: str, remedy: str) -> ShardferryError:
+        return ConfigError(cause, remedy=remedy, workflow=self._workflow.name, table=table)
+
+
+def _spelled(value: int | str | bytes) -> bytes:
+    return value if isinstance(value, bytes) else (value if isinstance(value, str) else f"{value:d}").encode()

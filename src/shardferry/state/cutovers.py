@@ -1,0 +1,94 @@
+"""How far each workflow's cutover has come. One record per workflow, replaced only by whoever saw it last."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Literal
+
+from sqlalchemy import Connection, select
+
+from shardferry.database import reading, writing
+from shardferry.errors import LeaseError
+from shardferry.schema import with_tuples
+from shardferry.state import tables
+from shardferry.state.store import ControlStore, upsert
+
+
+@dataclass(frozen=True)
+class Handover:
+    """A switch or reverse that has begun and not ended. Shards keep the config's roles in both."""
+
+    command: Literal["switch", "reverse"]
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+    # The point of no return.
+    decided: bool = False
+    # The user's triggers, which a switch creates on the target and must drop again if it rolls back.
+    triggers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cutover:
+    # Rises with every change, so that a command which was overtaken can record nothing.
+    serial: int = 0
+    # The shards whose writes have gone over, and those that take them.
+    sources: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    # The targets that were switched to with no way back.
+    one_way: tuple[str, ...] = ()
+    # The moved tables. The choice is fixed for as long as anything is switched.
+    tables: tuple[str, ...] = ()
+    # Table and column, for each column that only the target has.
+    target_only: tuple[tuple[str, str], ...] = ()
+    handover: Handover | None = None
+    # Whether a source may hold a fence. Until it does, no source is ever written to.
+    has_fences: bool = False
+    ending: Literal["completing", "completed", "cancelling", "cancelled"] | None = None
+    # Whether `complete` has renamed source tables, which `complete --drop` may then drop.
+    has_renamed: bool = False
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.ending in ("cancelling", "cancelled")
+
+    @property
+    def idle_sources(self) -> frozenset[str]:
+        """The source shards whose forward streams no worker may touch."""
+        return frozenset(self.sources + (self.handover.sources if self.handover else ()))
+
+    @property
+    def returning_targets(self) -> frozenset[str]:
+        """The target shards whose writes workers are to carry back."""
+        idle = self.one_way + (self.handover.targets if self.handover else ())
+        return frozenset(() if self.ending else self.targets) - {*idle}
+
+
+def load_cutover(store: ControlStore, workflow: str) -> Cutover:
+    with reading(store.engine) as connection:
+        return read_cutover(connection, workflow)
+
+
+def read_cutover(connection: Connection, workflow: str) -> Cutover:
+    stored = connection.scalar(select(tables.cutovers.c.cutover).filter_by(workflow=workflow))
+    if stored is None:
+        return Cutover()
+    handover = stored["handover"] and Handover(**with_tuples(stored["handover"]))
+    return Cutover(**with_tuples(stored, handover=handover, target_only=tuple(map(tuple, stored["target_only"]))))
+
+
+def save_cutover(store: ControlStore, workflow: str, changed: Cutover) -> Cutover:
+    """`changed` still has the serial that it was read with. Raises LeaseError if the record has moved on since."""
+    saved = replace(changed, serial=changed.serial + 1)
+    with writing(store.engine, lock=workflow) as connection:
+        if read_cutover(connection, workflow).serial != changed.serial:
+            raise LeaseError(
+                "another cutover command has taken over", remedy="See `shardferry status`.", workflow=workflow
+            )
+        upsert(connection, tables.cutovers, [{"workflow": workflow, "cutover": asdict(saved)}])
+        upsert(connection, tables.workflows, [{"workflow": workflow}])
+        revised = tables.workflows.update().filter_by(workflow=workflow)
+        connection.execute(revised.values(revision=tables.workflows.c.revision + 1))
+    return saved
+
+
+def forget_statuses(store: ControlStore, *workflows: str) -> None:
+    with writing(store.engine) as connection:
+        connection.execute(tables.stream_status.delete().where(tables.stream_status.c.workflow.in_(workflows)))

@@ -1,0 +1,33 @@
+"""Which shard takes each table's writes, by keyrange: a span store of its own."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
+from shardferry.spans import SpanEntry, SpanStore
+from shardferry.spans.codec import Codec
+from shardferry.spans.keys import workflow_span
+from shardferry.state.cutovers import Cutover, read_cutover
+from shardferry.state.store import ControlStore
+
+
+@dataclass(frozen=True)
+class Home:
+    """`shard` is None in a keyspace that is sharded by hand, where only the application knows it."""
+
+    keyspace: str
+    shard: str | None
+
+
+_HOMES = Codec(lambda home: json.dumps(asdict(home)), lambda text: Home(**json.loads(text)))
+
+
+def route_store(store: ControlStore, workflow: str) -> SpanStore[Home]:
+    return SpanStore(store.engine, "routes", codec=_HOMES).scoped(workflow)
+
+
+def save_routes(store: ControlStore, workflow: str, wanted: Callable[[Cutover], Sequence[SpanEntry[Home]]]) -> None:
+    """The cutover record is read under the routes' lock, so a slow writer cannot bring old routes back."""
+    route_store(store, workflow).reconcile(
+        workflow_span(workflow), lambda connection: wanted(read_cutover(connection, workflow))
+    )

@@ -1,0 +1,217 @@
+"""The Fence protocol over one MySQL or MariaDB database.
+
+Every change goes through the one connection that holds the cutover's named lock, so a command that has lost the
+lock can change nothing.
+"""
+
+import hashlib
+import math
+import time
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+
+from shardferry.config import Endpoint
+from shardferry.errors import LeaseError, ServerError
+from shardferry.mysql import catalog
+from shardferry.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, Connection
+from shardferry.mysql.lexer import quote
+from shardferry.targets.fence import Trigger
+from shardferry.targets.mysql import fence_flag, fence_triggers, records
+from shardferry.targets.mysql.fence_flag import FENCE
+from shardferry.targets.mysql.lease import Lease
+from shardferry.targets.mysql.ledger import PROGRESS, ensure_table
+from shardferry.targets.mysql.reshape import DDL_SECONDS
+from shardferry.targets.mysql.shape import MARKER
+
+_NEEDS_SUPER = 1419
+_LONGEST_HOLD_WAIT = 4
+# A killed command's connection keeps the lock until its last statement has stopped waiting.
+_LOCK_SECONDS = _LONGEST_HOLD_WAIT + 1
+_BREATH_SECONDS = 0.2
+
+
+class MySQLFence:
+    def __init__(self, stream: str, primary: Endpoint, lease_seconds: int) -> None:
+        """`stream` names the workflow that writes this shard while it is fenced."""
+        self._stream, self._tick = stream, f"{stream} tick"
+        with ExitStack() as closing:
+            self._connection = connection = Connection(primary)
+            closing.callback(connection.close)
+            # With a lease, the server ends the connection of a frozen command, and so its hold.
+            self._lease = Lease(connection, lease_seconds)
+            closing.callback(self._lease.close)
+            self._ticker = Connection(primary)
+            closing.callback(self._ticker.close)
+            connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            # Applications queue behind DDL that waits for a table, so it waits briefly and comes again.
+            connection.execute("SET lock_wait_timeout = 1, foreign_key_checks = 0")
+            name = "shardferry:cutover:" + hashlib.sha256(f"{primary.database}\0{stream}".encode()).hexdigest()[:32]
+            if connection.value("SELECT GET_LOCK(%s, %s)", name, _LOCK_SECONDS) != "1":
+                raise LeaseError("another cutover command is running", remedy="Wait for it to end, and look again.")
+            self._closing = closing.pop_all()
+
+    def install(self, tables: Collection[str], refusal: str | None, deadline: float) -> None:
+        ensure_table(self._connection, FENCE, fence_flag.CREATE)
+        if self.is_closed() is None:
+            rows = (self._stream, _fitted(refusal)), (self._tick, None)
+            self._connection.execute(f"INSERT INTO {FENCE} (stream, refusal) VALUES %s, %s", *rows)
+        wanted, present = fence_flag.wanted_triggers(self._stream, tables), self._own_triggers()
+        self.drop_triggers([name for name, _ in present - wanted.keys()], deadline)
+        for name, table in sorted(wanted.keys() - present):
+            self._ddl(wanted[name, table], f"table {table}", deadline)
+
+    def hold(self, refusal: str | None, deadline: float) -> None:
+        wait = 1
+        while True:
+            # Writers queue behind us while we wait, and get their turn each time that we give up.
+            seconds = max(1, min(wait, math.ceil(deadline - time.monotonic())))
+            self._connection.execute("SET innodb_lock_wait_timeout = %s", seconds)
+            self._connection.execute("BEGIN")
+            try:
+                sql = f"UPDATE {FENCE} SET refusal = %s WHERE stream = %s"
+                found = self._connection.execute(sql, _fitted(refusal), self._stream)
+                break
+            except ServerError as error:
+                if error.code not in (LOCK_WAIT_TIMEOUT, DEADLOCK):
+                    raise
+                self.let_go()
+                wait = min(wait * 2, _LONGEST_HOLD_WAIT)
+                if time.monotonic() >= deadline:
+                    raise TimeoutError("a transaction that wrote, or tried to write, a moved table is open") from error
+        if not found:
+            raise ServerError(f"the fence's row is gone from {FENCE}", remedy="Run the command again.")
+        if refusal:
+            # A writer frees its locks just before its GTID is shown. One that commits after it is shown after it.
+            self._ticker.execute(f"UPDATE {FENCE} SET ticks = ticks + 1 WHERE stream = %s", self._tick)
+
+    def settle(self) -> None:
+        self._connection.execute("COMMIT")
+
+    def let_go(self) -> None:
+        self._connection.execute("ROLLBACK")
+
+    def is_closed(self) -> bool | None:
+        return fence_flag.is_closed(self._connection, self._stream)
+
+    def unguarded(self, tables: Collection[str]) -> list[str]:
+        missing = fence_flag.wanted_triggers(self._stream, tables).keys() - self._own_triggers()
+        return sorted({table for _, table in missing})
+
+    def evict_writers(self) -> None:
+        if not self.existing([PROGRESS]):
+            return
+        sql = f"SELECT DISTINCT token FROM {PROGRESS} WHERE workflow = %s AND token IS NOT NULL"
+        self._connection.execute("SET innodb_lock_wait_timeout = DEFAULT")
+        tokens = [token for (token,) in self._connection.query(sql, self._stream)]
+        for token in tokens:
+            self._lease.end_writer(token)
+        if tokens:
+            sql = f"UPDATE {PROGRESS} SET token = NULL WHERE workflow = %s AND token IN %s"
+            self._connection.execute(sql, self._stream, tokens)
+
+    def triggers(self, tables: Collection[str]) -> list[Trigger]:
+        return fence_triggers.user_triggers(self._connection, tables)
+
+    def create_triggers(self, triggers: Sequence[Trigger], deadline: float) -> None:
+        for trigger in triggers:
+            with fence_triggers.session_of(self._connection, trigger):
+                self._ddl(trigger.statement, f"table {trigger.table}", deadline)
+
+    def drop_triggers(self, names: Collection[str], deadline: float) -> None:
+        for name, table, *_ in fence_triggers.all_triggers(self._connection) if names else ():
+            if name in names:
+                self._ddl(f"DROP TRIGGER IF EXISTS {quote(name)}", f"table {table}", deadline)
+
+    def account(self) -> str:
+        return str(self._connection.value("SELECT CURRENT_USER()"))
+
+    def counters(self, tables: Collection[str]) -> dict[str, int]:
+        sql = "SELECT TABLE_NAME FROM information_schema.COLUMNS"
+        sql += " WHERE TABLE_SCHEMA = DATABASE() AND EXTRA LIKE '%auto_increment%'"
+        return {name: self._counter(name) for (name,) in self._connection.query(sql) if name in tables}
+
+    def raise_counter(self, table: str, next_id: int, deadline: float) -> None:
+        if self._counter(table) < next_id:
+            self._ddl(f"ALTER TABLE {quote(table)} AUTO_INCREMENT = {next_id:d}", f"table {table}", deadline)
+
+    def id_series(self) -> tuple[int, int]:
+        [row] = self._connection.query("SELECT @@global.auto_increment_increment, @@global.auto_increment_offset")
+        return int(row[0]), int(row[1])
+
+    def existing(self, tables: Collection[str]) -> set[str]:
+        sql = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE()"
+        return {name for (name,) in self._connection.query(sql) if name in tables}
+
+    def dependants(self, tables: Collection[str]) -> list[tuple[str, str]]:
+        rows = self._connection.query(
+            "SELECT CONSTRAINT_SCHEMA, TABLE_NAME, REFERENCED_TABLE_NAME"
+            " FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE UNIQUE_CONSTRAINT_SCHEMA = DATABASE()"
+        )
+        here = self._connection.endpoint.database
+        return [
+            (child if schema == here else f"{schema}.{child}", parent)
+            for schema, child, parent in rows
+            if parent in tables and not (schema == here and child in tables)
+        ]
+
+    def filled_tables(self) -> dict[str, bool]:
+        if not self.existing([records.TABLES]):
+            return {}
+        found = records.read_records(self._connection, "workflow = %s", self._stream)
+        return {name: not found[name].user_made for name in sorted(self.existing(found))}
+
+    def rename(self, table: str, name: str, deadline: float) -> None:
+        self._ddl(f"RENAME TABLE {quote(table)} TO {quote(name)}", f"table {table}", deadline)
+
+    def drop(self, table: str, deadline: float) -> None:
+        self._ddl(f"DROP TABLE IF EXISTS {quote(table)}", f"table {table}", deadline)
+
+    def empty(self, table: str, deadline: float) -> None:
+        self._ddl(f"TRUNCATE TABLE {quote(table)}", f"table {table}", deadline)
+
+    def drop_marker(self, table: str, deadline: float) -> None:
+        record = records.read_record(self._connection, table) if self.existing([records.TABLES]) else None
+        columns = catalog.columns_by_table(self._connection, self._connection.endpoint.database, table).get(table, ())
+        if record and f"column:{MARKER}" not in record.parts and any(column.name == MARKER for column in columns):
+            self._ddl(f"ALTER TABLE {quote(table)} DROP COLUMN {quote(MARKER)}", f"table {table}", deadline)
+
+    def remove(self, deadline: float) -> None:
+        self.drop_triggers([name for name, _ in self._own_triggers()], deadline)
+        owners = {FENCE: "stream", PROGRESS: "workflow", records.TABLES: "workflow"}
+        for table in sorted(self.existing(owners)):
+            self._connection.execute(f"DELETE FROM {table} WHERE {owners[table]} IN %s", [self._stream, self._tick])
+            # Other workflows may share it.
+            if not self._connection.query(f"SELECT 1 FROM {table} LIMIT 1"):
+                self.drop(table, deadline)
+
+    def close(self) -> None:
+        if not self._connection.is_open:
+            self._connection.interrupt()
+        self._closing.close()
+
+    def _own_triggers(self) -> set[tuple[str, str]]:
+        prefix = fence_flag.trigger_prefix(self._stream)
+        return {(n, table) for n, table, *_ in fence_triggers.all_triggers(self._connection) if n.startswith(prefix)}
+
+    def _counter(self, table: str) -> int:
+        shown = catalog.show_create(self._connection, self._connection.endpoint.database, table)
+        return (shown and shown[1]) or 1
+
+    def _ddl(self, sql: str, what: str, deadline: float) -> None:
+        while True:
+            try:
+                with self._connection.patience(DDL_SECONDS):
+                    self._connection.execute(sql)
+                return
+            except ServerError as error:
+                if error.code == _NEEDS_SUPER:
+                    error.remedy = "Set log_bin_trust_function_creators=1 on the server, or grant the account SUPER."
+                if error.code not in (LOCK_WAIT_TIMEOUT, DEADLOCK):
+                    raise
+                if time.monotonic() + _BREATH_SECONDS >= deadline:
+                    raise TimeoutError(f"an open transaction is using {what}") from error
+                time.sleep(_BREATH_SECONDS)
+
+
+def _fitted(refusal: str | None) -> str | None:
+    return refusal and refusal[: fence_flag.MOST_CHARACTERS]

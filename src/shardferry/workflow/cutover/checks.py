@@ -1,0 +1,224 @@
+"""Every reason not to switch or reverse, found before anything changes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+from shardferry.config import Keyspace
+from shardferry.errors import ConfigError, ServerError, ShardferryError, TransientError
+from shardferry.schema import Table
+from shardferry.sources import open_source
+from shardferry.state.cutovers import Cutover, Handover
+from shardferry.targets.fence import Fence, Trigger
+from shardferry.workflow.catalog import Catalog
+from shardferry.workflow.cutover.sides import Sides
+from shardferry.workflow.cutover.steps import Steps, listed
+from shardferry.workflow.cutover.tampering import changed_while_fenced
+from shardferry.workflow.move import Move
+from shardferry.workflow.status import table_views
+from shardferry.workflow.verify import unverified
+from shardferry.workflow.way_back import reversed_catalog
+
+_REASONS_SHOWN = 20
+_Layouts = Mapping[str, Mapping[str, Table]]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a switch learns on the way, and needs later."""
+
+    # The user's triggers, for each target shard.
+    triggers: Mapping[str, list[Trigger]]
+    target_only: tuple[tuple[str, str], ...]
+
+
+def check_switch(
+    move: Move, catalog: Catalog, sides: Sides, scope: Handover, steps: Steps, *, leave_behind: bool, no_reverse: bool
+) -> Findings:
+    workflow, tables = move.workflow, catalog.planned
+    _refuse("switch", [*_unready(move, scope)])
+    sources, targets = sides.source.fences(scope.sources), sides.target.fences(scope.targets)
+    old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
+    _refuse("switch", [*_out_of_step(sources, targets), *_leaks(old, catalog), *_would_fire(targets, catalog)])
+    theirs = {shard: fence.triggers(tables) for shard, fence in sources.items()}
+    triggers = {target: _triggers_for(target, theirs, catalog) for target in targets}
+    needs = [] if leave_behind else [*_left_behind(catalog)]
+    if not no_reverse:
+        inexact = [*_inexact(catalog, theirs, old, new), *_unreadable(workflow.target, scope)]
+        needs += [f"{reason}. With --no-reverse it goes ahead, and cannot be reversed" for reason in inexact]
+    _refuse("switch", needs, ConfigError)
+    steps.warnings += _shared_ids(sides, scope, catalog)
+    for shard, fence in targets.items():
+        if others := sorted({t.definer for t in triggers[shard]} - {account := fence.account()}):
+            steps.warnings.append(f"on shard {shard}, the triggers will run as {account}, and not as {listed(others)}")
+    target_only = sorted({*catalog.cutover.target_only, *_columns_lacking(new, old)})
+    for table, column in () if no_reverse else target_only:
+        steps.warnings.append(f"only the target has {table}.{column}, so it is not carried back")
+    return Findings(triggers, tuple(target_only))
+
+
+def check_reverse(move: Move, catalog: Catalog, sides: Sides, scope: Handover, cutover: Cutover, steps: Steps) -> None:
+    workflow = move.workflow
+    if one_way := [name for name in scope.targets if name in cutover.one_way]:
+        _refuse("reverse", [f"{listed(one_way)} was switched to with --no-reverse, so the source lacks its writes"])
+    back = reversed_catalog(catalog, cutover)
+    _refuse("reverse", [f"{name} has no plan under this config" for name in cutover.tables if name not in back.planned])
+    sources, targets = sides.source.fences(scope.sources), sides.target.fences(scope.targets)
+    old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
+    reasons = [*_out_of_step(targets, sources), *_would_fire(sources, catalog), *_would_fire(targets, catalog)]
+    reasons += [
+        f"the source has gained column {table}.{column}: add it on the target too"
+        for table, column in _columns_lacking(old, new)
+        if column.lower() not in catalog.planned[table].excluded
+    ]
+    reasons += [*_leaks(new, catalog), *changed_while_fenced(catalog, scope, steps)]
+    _refuse("reverse", reasons)
+
+
+def _refuse(command: str, reasons: list[str], kind: type[ShardferryError] = ShardferryError) -> None:
+    reasons = [*dict.fromkeys(reasons)]
+    more = [f"and {len(reasons) - _REASONS_SHOWN} more"] if len(reasons) > _REASONS_SHOWN else []
+    if reasons:
+        lines = "".join(f"\n- {reason.rstrip('.')}." for reason in reasons[:_REASONS_SHOWN] + more)
+        raise kind(f"cannot {command}:{lines}")
+
+
+def _unready(move: Move, scope: Handover) -> Iterator[str]:
+    views = [view for view in table_views(move) if view.entry.chosen]
+    if not views:
+        yield "it has no tables"
+    unready: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for table in views:
+        if not table.streams:
+            yield f"{table.name} is blocked: {table.reason}"
+        for view in (view for view in table.streams if view.stream.source in scope.sources):
+            if view.state in ("copying", "waiting", "indexing"):
+                unready[table.name, f"is {view.state}: let `shardferry run {move.name}` finish"].append(view.stream.key)
+            elif view.state in ("blocked", "paused") and view.stream.source not in move.catalog().cutover.idle_sources:
+                unready[table.name, f"is {view.state}: {view.reason}"].append(view.stream.key)
+            elif view.status.behind:
+                unready[table.name, "is lagging: let it work off its backlog"].append(view.stream.key)
+    waiting = {table for table, _ in unready}
+    for name, stream, reason in unverified(move, [s for s in move.catalog().streams if s.source in scope.sources]):
+        if name not in waiting:
+            remedy = f"Run `shardferry verify {move.name}`"
+            unready[name, f"has no passing verification: {reason.rstrip('.')}. {remedy}"].append(stream.key)
+    yield from (f"on {listed(streams)}, {name} {what}" for (name, what), streams in unready.items())
+
+
+def _layouts(keyspace: Keyspace, shards: tuple[str, ...], catalog: Catalog) -> _Layouts:
+    """Each moved table, by name and then shard."""
+    found: dict[str, dict[str, Table]] = defaultdict(dict)
+    for shard in shards:
+        with closing(open_source(replace(keyspace.shard(shard), replica=None))) as source:
+            for name in catalog.planned:
+                if (table := source.describe(name)) is None:
+                    raise ShardferryError(f"it is missing in keyspace {keyspace.name}", shard=shard, table=name)
+                found[name][shard] = table
+    return found
+
+
+def _columns_lacking(these: _Layouts, those: _Layouts) -> Iterator[tuple[str, str]]:
+    for name, tables in these.items():
+        shared = set.intersection(*({c.name.lower() for c in table.columns} for table in those[name].values()))
+        columns = (c for table in tables.values() for c in table.columns if not c.generated)
+        yield from dict.fromkeys((name, c.name) for c in columns if c.name.lower() not in shared)
+
+
+def _out_of_step(givers: Mapping[str, Fence], takers: Mapping[str, Fence]) -> Iterator[str]:
+    remedy = "though the control store says otherwise. Use the control store that made the last switch"
+    yield from (f"shard {name} is fenced, {remedy}" for name, fence in givers.items() if fence.is_closed())
+    yield from (f"shard {name} takes writes, {remedy}" for name, fence in takers.items() if fence.is_closed() is False)
+
+
+def _leaks(layouts: _Layouts, catalog: Catalog) -> Iterator[str]:
+    """A cascade fires no trigger, so it is fenced only through its parent."""
+    for name, tables in layouts.items():
+        for key in (key for table in tables.values() for key in table.foreign_keys if key.on_delete or key.on_update):
+            if key.parent_schema or key.parent not in catalog.planned:
+                yield (
+                    f"{key.parent} does not move, and would go on changing {name} through foreign key {key.name},"
+                    " which no fence can stop. Move it too, or drop the key"
+                )
+
+
+def _would_fire(fences: Mapping[str, Fence], catalog: Catalog) -> Iterator[str]:
+    for shard, fence in fences.items():
+        scheduled = catalog.cutover.handover.triggers if catalog.cutover.handover else ()
+        for trigger in (t for t in fence.triggers(catalog.planned) if t.name not in scheduled):
+            yield f"trigger {trigger.name} on shard {shard} would fire for every replicated row. Drop it"
+
+
+def _triggers_for(target: str, theirs: Mapping[str, list[Trigger]], catalog: Catalog) -> list[Trigger]:
+    wanted = []
+    for name, spec in catalog.planned.items():
+        first, *others = ([t for t in theirs[s] if t.table == name] for s in spec.plan.sources_of(target))
+        if any([t.statement for t in other] != [t.statement for t in first] for other in others):
+            _refuse("switch", [f"the source shards that feed {target} disagree on the triggers of {name}"])
+        wanted += first
+    return wanted
+
+
+def _left_behind(catalog: Catalog) -> Iterator[str]:
+    filtered = [name for name, spec in catalog.planned.items() if spec.conditions]
+    columns = [
+        f"{name}.{column.name}"
+        for name, spec in catalog.planned.items()
+        for column in catalog.entries[name].facts.columns
+        if column.name.lower() in spec.excluded
+    ]
+    if filtered:
+        yield (
+            f"filtered rows of {listed(filtered)} would stay behind. The fence covers whole tables, so they could no"
+            " longer be written anywhere: this is no way to move one tenant. With --leave-behind it goes ahead"
+        )
+    if columns:
+        yield f"the excluded {listed(columns)} would stay behind. With --leave-behind it goes ahead"
+
+
+def _inexact(catalog: Catalog, triggers: Mapping[str, list[Trigger]], old: _Layouts, new: _Layouts) -> Iterator[str]:
+    back = reversed_catalog(catalog, Cutover(tables=tuple(catalog.planned)))
+    if unplaced := [name for name, entry in back.entries.items() if entry.blocked]:
+        source = catalog.workflow.source.name
+        yield f"keyspace {source} is sharded by hand, so nothing says where a new row of {listed(unplaced)} goes back to"
+    if triggered := sorted({trigger.table for found in triggers.values() for trigger in found}):
+        yield f"the triggers of {listed(triggered)} would fire again for every row that is carried back"
+    for name, spec in catalog.planned.items():
+        table = next(iter(old[name].values()))
+        is_partial = spec.conditions or spec.excluded & {column.name.lower() for column in table.columns}
+        is_merged = any(len(spec.plan.sources_of(target)) > 1 for target in new[name])
+        if not table.key and (is_partial or is_merged):
+            why = "from what stayed behind" if is_partial else "by source shard"
+            yield f"{name} has no key, so its new rows could not be told apart {why}"
+        if spec.conditions and any(k.on_delete or k.on_update for t in new[name].values() for k in t.foreign_keys):
+            yield f"{name} is filtered and has a cascading foreign key, so rows that stayed behind would pass for deleted"
+
+
+def _unreadable(keyspace: Keyspace, scope: Handover) -> Iterator[str]:
+    for shard in scope.targets:
+        with closing(open_source(keyspace.shard(shard))) as source:
+            try:
+                source.horizon()
+            except TransientError:
+                raise
+            except ServerError as error:
+                yield f"the changes on target shard {shard} cannot be read: {error.cause}"
+
+
+def _shared_ids(sides: Sides, scope: Handover, catalog: Catalog) -> Iterator[str]:
+    targets = sides.target.present(sides.target.names)
+    series = {name: fence.id_series() for name, fence in targets.items()}
+    clashes = (
+        (one, other)
+        for one, other in combinations(series, 2)
+        if (series[one][1] - series[other][1]) % math.gcd(series[one][0], series[other][0]) == 0
+    )
+    if (pair := next(clashes, None)) and (tables := targets[scope.targets[0]].counters(catalog.planned)):
+        yield (
+            f"target shards {pair[0]} and {pair[1]} would hand out the same AUTO_INCREMENT ids for"
+            f" {listed(sorted(tables))}. Give each server an auto_increment_offset of its own, or have the application"
+            " choose the ids: two rows with one id cannot both be carried back to one shard"
+        )

@@ -1,0 +1,262 @@
+"""Switch and reverse: one procedure, which hands the writes from a giver to a taker.
+
+The taker is fenced from the start. The giver's writers are only kept waiting while the streams drain, so a time-out
+or a kill there frees them at once. Then the giver's fence is made lasting, the decision is recorded, and only then
+is the taker's lifted. So wherever it stops, at most one side takes writes, and the record says which one is to.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+
+from shardferry.errors import ConfigError, LeaseError, ShardferryError
+from shardferry.sharding import KeyRange
+from shardferry.state.cutovers import Handover, load_cutover
+from shardferry.targets.fence import Fence
+from shardferry.workflow.catalog import Catalog
+from shardferry.workflow.cutover.checks import Findings, check_reverse, check_switch
+from shardferry.workflow.cutover.legs import Driven, Leg
+from shardferry.workflow.cutover.recovery import finish, parties, recover
+from shardferry.workflow.cutover.scope import decided, scope_of
+from shardferry.workflow.cutover.session import session
+from shardferry.workflow.cutover.sides import Sides
+from shardferry.workflow.cutover.steps import TIMEOUT_SECONDS, Record, Steps, listed
+from shardferry.workflow.discovery import discover
+from shardferry.workflow.homes import record_routes
+from shardferry.workflow.move import Move
+from shardferry.workflow.way_back import reversed_catalog
+
+# A transaction that spans shards may hold one fence and wait at another. If the shards are not all held this
+# soon, those that are refuse their writers, which breaks the circle.
+_TOGETHER_SECONDS = 0.25
+_LEAST_RECOVERY_SECONDS = 10.0
+
+
+def switch(
+    move: Move,
+    steps: Steps | None = None,
+    *,
+    keyrange: KeyRange | None = None,
+    timeout: float = TIMEOUT_SECONDS,
+    leave_behind: bool = False,
+    no_reverse: bool = False,
+) -> Steps:
+    """Have the target take the writes. An interrupted handover is ended first, and what is switched stays so."""
+    steps = steps or Steps()
+    with _recovered(move, steps, "switch", timeout) as (record, sides):
+        catalog = discover(move)
+        catalog.check()
+        if scope := scope_of(catalog, record.now, "switch", keyrange or KeyRange()):
+            found = check_switch(move, catalog, sides, scope, steps, leave_behind=leave_behind, no_reverse=no_reverse)
+            _Handing(move, catalog, record, sides, steps, scope, found, one_way=no_reverse).run(timeout)
+    return steps
+
+
+def reverse(
+    move: Move, steps: Steps | None = None, *, keyrange: KeyRange | None = None, timeout: float = TIMEOUT_SECONDS
+) -> Steps:
+    """Have the source take the writes again, once it has those that the target took."""
+    steps = steps or Steps()
+    with _recovered(move, steps, "reverse", timeout) as (record, sides):
+        catalog = move.catalog()
+        if scope := scope_of(catalog, record.now, "reverse", keyrange or KeyRange()):
+            check_reverse(move, catalog, sides, scope, record.now, steps)
+            found = Findings({}, record.now.target_only)
+            _Handing(move, catalog, record, sides, steps, scope, found, one_way=False).run(timeout)
+    return steps
+
+
+@contextmanager
+def _recovered(move: Move, steps: Steps, command: str, timeout: float) -> Iterator[tuple[Record, Sides]]:
+    with session(move, steps, command, timeout) as (record, sides):
+        if not record.now.handover and not record.now.ending:
+            sides.lock_all()
+            record.reload()
+        if record.now.ending:
+            state = "cancelled" if record.now.is_cancelled else "completed"
+            raise ConfigError(f"cannot {command}: the move has been {state}")
+        recover(move, record, sides, steps, timeout)
+        sides.lock_all()
+        yield record, sides
+
+
+class _Handing:
+    def __init__(
+        self,
+        move: Move,
+        catalog: Catalog,
+        record: Record,
+        sides: Sides,
+        steps: Steps,
+        scope: Handover,
+        found: Findings,
+        *,
+        one_way: bool,
+    ) -> None:
+        self._move, self._record, self._sides, self._steps = move, record, sides, steps
+        self._scope, self._found, self._one_way = scope, found, one_way
+        self._giver, self._taker = parties(sides, scope)
+        self._tables = tuple(catalog.planned)
+        moved = replace(record.now, tables=self._tables, target_only=found.target_only)
+        forward, back = Driven(move, catalog), Driven(move, reversed_catalog(catalog, moved))
+        self._ending, self._beginning = (forward, back) if scope.command == "switch" else (back, forward)
+        self._draining: dict[str, Leg] = {}
+        self._starting: dict[str, Leg] = {}
+        self._legs = ExitStack()
+        self._deadline = 0.0
+
+    def run(self, timeout: float) -> None:
+        self._deadline = time.monotonic() + timeout
+        # Closed in this order, the legs are no longer in any thread's use.
+        with self._legs, closing(self._sides):
+            try:
+                self._prepare()
+                self._hand_over()
+            except BaseException as error:
+                if self._steps.dry_run:
+                    raise
+                self._give_up(error, timeout)
+
+    def _prepare(self) -> None:
+        giver, taker, take = self._giver, self._taker, self._steps.take
+        names = tuple(sorted({trigger.name for found in self._found.triggers.values() for trigger in found}))
+        self._record.change(
+            f"record that a {self._scope.command} of {listed(self._tables)} has begun",
+            handover=replace(self._scope, triggers=names),
+            tables=self._tables,
+            target_only=self._found.target_only,
+            has_fences=True,
+        )
+        take("take the streams over from their workers", self._take_streams)
+        take(f"fence {taker} against applications", partial(self._on_takers, self._shut))
+        take(
+            f"install the fence on {giver}, still open",
+            partial(self._on_givers, lambda fence: fence.install(self._tables, None, self._deadline)),
+        )
+        take("catch up", partial(self._on_legs, self._draining, Leg.approach))
+
+    def _hand_over(self) -> None:
+        giver, taker, take = self._giver, self._taker, self._steps.take
+        began = time.monotonic()
+        together = threading.Barrier(len(giver.names))
+        take(
+            f"fence {giver}, and wait for the writes in flight", partial(self._on_givers, partial(self._hold, together))
+        )
+        take("drain the streams", partial(self._on_legs, self._draining, Leg.drain))
+        take(f"raise the AUTO_INCREMENT counters on {taker}", self._raise_counters)
+        if names := self._record.now.handover and self._record.now.handover.triggers:
+            take(f"create the triggers {listed(names)} on {taker}", self._create_triggers)
+        if not self._one_way:
+            begin = partial(Leg.begin, require_ours=self._require_ours, is_way_back=self._scope.command == "switch")
+            take(f"start the streams from {taker} to {giver}", partial(self._on_legs, self._starting, begin))
+        take(f"make the fence on {giver} lasting", self._seal)
+        self._record.change("record the point of no return", **decided(self._record.now, one_way=self._one_way))
+        take(f"route the writes to {taker}", partial(record_routes, self._move))
+        take(f"lift the fence on {taker}", self._admit)
+        if not self._steps.dry_run:
+            self._steps.pause_seconds = time.monotonic() - began
+        for leg in [*self._draining.values(), *self._starting.values()]:
+            leg.hand_back()
+        finish(self._record)
+
+    def _give_up(self, error: BaseException, timeout: float) -> None:
+        """Returns only if the handover was past its point of no return, and has now been carried through."""
+        step = self._steps.taken[-1]
+        self._ending.stop.set()
+        self._beginning.stop.set()
+        self._sides.let_go()
+        serial = self._record.now.serial
+        self._record.reload()
+        handover = self._record.now.handover
+        if handover is None or (isinstance(error, LeaseError) and self._record.now.serial != serial):
+            raise error
+        recover(self._move, self._record, self._sides, self._steps, max(timeout, _LEAST_RECOVERY_SECONDS))
+        if handover.decided and isinstance(error, ShardferryError | TimeoutError):
+            self._steps.warnings.append(f"a step had to be repeated: {error}")
+            return
+        unchanged = f"{self._giver} takes the writes, as before."
+        if isinstance(error, TimeoutError):
+            why = f"the streams are lagging, and {error}" if step == "catch up" else error
+            cause = f"the {handover.command} did not finish within {timeout:g} s, at `{step}`: {why}"
+            raise ShardferryError(cause, remedy=f"{unchanged} Try again, or raise --timeout.") from error
+        if isinstance(error, ShardferryError):
+            error.remedy = f"{error.remedy or ''} Keyspace {unchanged}".lstrip()
+        raise error
+
+    def _take_streams(self) -> None:
+        """A worker that read the record just before it changed may claim a table again, but only once."""
+        while True:
+            self._on_takers(lambda fence: fence.evict_writers())
+            self._on_givers(lambda fence: fence.evict_writers())
+            for shard in self._giver.names:
+                self._draining[shard] = self._legs.enter_context(closing(Leg(self._ending, shard)))
+            for shard in () if self._one_way else self._taker.names:
+                self._starting[shard] = self._legs.enter_context(closing(Leg(self._beginning, shard)))
+            if all(leg.claim() for leg in [*self._draining.values(), *self._starting.values()]):
+                return
+            if time.monotonic() > self._deadline:
+                raise TimeoutError("another run keeps claiming the tables")
+
+    def _shut(self, fence: Fence) -> None:
+        fence.install(self._tables, self._taker.side.refusal, self._deadline)
+        # A refused writer keeps its lock until its transaction ends. Better to find that out before the pause.
+        fence.hold(None, self._deadline)
+        fence.let_go()
+
+    def _hold(self, together: threading.Barrier, fence: Fence) -> None:
+        fence.hold(self._giver.side.refusal, self._deadline)
+        try:
+            together.wait(_TOGETHER_SECONDS)
+        except threading.BrokenBarrierError:
+            fence.settle()
+
+    def _raise_counters(self) -> None:
+        highest: dict[str, int] = {}
+        for counters in self._sides.each(
+            self._giver.fences, lambda f: f.counters(self._tables), self._deadline
+        ).values():
+            highest |= {table: max(next_id, highest.get(table, 1)) for table, next_id in counters.items()}
+
+        def raise_all(fence: Fence) -> None:
+            for table, next_id in fence.counters(highest).items():
+                if next_id < highest[table]:
+                    fence.raise_counter(table, highest[table], self._deadline)
+
+        if highest:
+            self._on_takers(raise_all)
+
+    def _create_triggers(self) -> None:
+        work = {shard: (fence, self._found.triggers[shard]) for shard, fence in self._taker.fences.items()}
+        self._sides.each(work, lambda pair: pair[0].create_triggers(pair[1], self._deadline), self._deadline)
+
+    def _seal(self) -> None:
+        """The taker is held first, so that nothing can keep it from opening once the decision is made."""
+
+        def seal(fence: Fence) -> None:
+            if tables := fence.unguarded(self._tables):
+                raise ShardferryError(f"{listed(tables)} lost the fence's triggers, as in an online schema change")
+            fence.settle()
+
+        self._on_takers(lambda fence: fence.hold(None, self._deadline))
+        if time.monotonic() > self._deadline:
+            raise TimeoutError("the steps before it took all the time")
+        self._on_givers(seal)
+
+    def _admit(self) -> None:
+        self._sides.each(self._taker.fences, lambda fence: fence.settle(), time.monotonic() + _LEAST_RECOVERY_SECONDS)
+
+    def _require_ours(self) -> None:
+        if load_cutover(self._move.store, self._move.name).serial != self._record.now.serial:
+            raise LeaseError("another cutover command has taken over")
+
+    def _on_givers(self, action: Callable[[Fence], None]) -> None:
+        self._sides.each(self._giver.fences, action, self._deadline)
+
+    def _on_takers(self, action: Callable[[Fence], None]) -> None:
+        self._sides.each(self._taker.fences, action, self._deadline)
+
+    def _on_legs(self, legs: dict[str, Leg], action: Callable[[Leg], None]) -> None:
+        self._sides.each(legs, action, self._deadline, grace=0)

@@ -1,0 +1,73 @@
+"""End a handover that was interrupted: back before its point of no return, and forward after it."""
+
+import time
+
+from shardferry.errors import ShardferryError
+from shardferry.state.cutovers import Handover
+from shardferry.targets.fence import Fence
+from shardferry.workflow.cutover.sides import Side, Sides
+from shardferry.workflow.cutover.steps import Record, Steps, listed
+from shardferry.workflow.homes import record_routes
+from shardferry.workflow.move import Move
+
+
+class Party:
+    """The shards of one side that a handover takes the writes from, or gives them to."""
+
+    def __init__(self, side: Side, names: tuple[str, ...]) -> None:
+        self.side, self.names = side, names
+
+    @property
+    def fences(self) -> dict[str, Fence]:
+        return self.side.fences(self.names)
+
+    def __str__(self) -> str:
+        return f"{self.side.keyspace.name} ({listed(self.names)})"
+
+
+def parties(sides: Sides, handover: Handover) -> tuple[Party, Party]:
+    """The giver and the taker."""
+    source, target = Party(sides.source, handover.sources), Party(sides.target, handover.targets)
+    return (source, target) if handover.command == "switch" else (target, source)
+
+
+def recover(move: Move, record: Record, sides: Sides, steps: Steps, timeout: float) -> None:
+    """It first reaches only the side that is to take writes, so that the other may be down."""
+    handover = record.now.handover
+    if handover is None:
+        return
+    giver, taker = parties(sides, handover)
+    opening = taker if handover.decided else giver
+    fences, deadline = opening.fences, time.monotonic() + timeout
+
+    def admit(fence: Fence) -> None:
+        fence.evict_writers()
+        if fence.is_closed():
+            fence.hold(None, deadline)
+            fence.settle()
+
+    def clear(fence: Fence) -> None:
+        fence.evict_writers()
+        fence.drop_triggers(handover.triggers, deadline)
+
+    # The new serial comes first: a command that is frozen and not dead can then no longer pass the point of no return.
+    record.change(
+        f"take over the unfinished {handover.command}, to roll it {'forward' if handover.decided else 'back'}"
+    )
+    try:
+        if handover.decided:
+            steps.take(f"route the writes to {taker}", lambda: record_routes(move))
+        steps.take(f"lift the fence on {opening}", lambda: sides.each(fences, admit, deadline))
+        if not handover.decided:
+            steps.take(f"undo what was prepared on {taker}", lambda: sides.each(taker.fences, clear, deadline))
+    except TimeoutError as error:
+        raise ShardferryError(
+            f"the {handover.command} is unfinished, and writes may still be refused: {error}",
+            remedy="End that transaction, and run the command again.",
+        ) from error
+    finish(record)
+
+
+def finish(record: Record) -> None:
+    unfixed = {} if record.now.sources else {"tables": (), "target_only": ()}
+    record.change("leave the streams to the workers", handover=None, **unfixed)

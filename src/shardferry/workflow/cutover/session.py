@@ -1,0 +1,37 @@
+"""What every cutover command begins and ends with."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from shardferry.errors import ConfigError, ShardferryError
+from shardferry.workflow.cutover.sides import Sides
+from shardferry.workflow.cutover.steps import Record, Steps
+from shardferry.workflow.move import Move
+
+_LONGEST_TIMEOUT = 86_400
+
+
+@contextmanager
+def session(move: Move, steps: Steps, command: str, timeout: float) -> Iterator[tuple[Record, Sides]]:
+    workflow = move.workflow
+    try:
+        if math.isnan(timeout) or not 0 < timeout <= _LONGEST_TIMEOUT:
+            raise ConfigError(f"the timeout cannot be {timeout:g}", remedy=f"Give up to {_LONGEST_TIMEOUT} seconds.")
+        if workflow.target.kind == "lake" and command != "cancel":
+            raise ConfigError(
+                f"cannot {command}: keyspace {workflow.target.name} is a lake, which takes no application's writes",
+                remedy="A cutover is between MySQL keyspaces. To end this workflow, use `shardferry stop`.",
+            )
+        if workflow.mode != "stream" and command != "cancel":
+            raise ConfigError(
+                f"cannot {command}: with `mode: snapshot`, the writes made since the copy would be lost",
+                remedy="Use `mode: stream`.",
+            )
+        with closing(Sides(workflow)) as sides:
+            yield Record(move, steps), sides
+    except TimeoutError as error:
+        cause = f"`{command}` did not finish within {timeout:g} s: {error}"
+        raise ShardferryError(cause, remedy="Run it again to go on.", workflow=move.name) from error
+    except ShardferryError as error:
+        raise error.at(workflow=move.name) from error.__cause__

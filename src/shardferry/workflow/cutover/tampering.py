@@ -1,0 +1,62 @@
+"""Look in a fenced source's log for what no trigger sees, such as a TRUNCATE, before its tables take writes again."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+
+from shardferry.errors import TableError
+from shardferry.sources import open_source
+from shardferry.sources.base import Request, Source
+from shardferry.state.cutovers import Handover
+from shardferry.targets import open_target
+from shardferry.workflow.catalog import Catalog
+from shardferry.workflow.cutover.steps import Steps, listed
+
+_KEYS_AT_ONCE = 200_000
+
+
+def changed_while_fenced(catalog: Catalog, scope: Handover, steps: Steps) -> Iterator[str]:
+    """The forward streams still stand where the switch left them, so the log is read from there."""
+    workflow = catalog.workflow
+    for shard in scope.sources:
+        requests = {}
+        for stream in (stream for stream in catalog.streams if stream.source == shard):
+            with closing(open_target(workflow, shard, workflow.target.shard(stream.target))) as target:
+                for name, progress in target.progress().items():
+                    if name in catalog.planned and progress.position:
+                        requests[name] = Request(progress.table, progress.position, _KEYS_AT_ONCE)
+        unknown: list[str] = []
+        with closing(open_source(workflow.source.shard(shard))) as source:
+            for name, said in _rewritten(source, requests, unknown):
+                yield f"source shard {shard} no longer has the rows of {name} that the target has, after: {said}"
+        if unknown:
+            steps.warnings.append(
+                f"the binlog of source shard {shard} no longer shows whether {listed(unknown)} was truncated or"
+                " altered since the switch. Run `shardferry verify` afterwards"
+            )
+
+
+def _rewritten(source: Source, requests: Mapping[str, Request], unknown: list[str]) -> Iterator[tuple[str, str]]:
+    going = dict(requests)
+    while going:
+        with source.changes([*going.values()]) as changes:
+            found = dict(zip(going, changes.tables))
+        if all(change.is_usable for change in changes.tables):
+            if changes.reached_present:
+                return
+            going = {name: replace(request, position=found[name].position) for name, request in going.items()}
+            continue
+        for name, change in found.items():
+            if change.is_usable:
+                continue
+            request = going.pop(name)
+            try:
+                followed = source.follow(request.table, request.position) if change.altered else None
+            except TableError:
+                followed = None
+            if followed is None:
+                unknown.append(name)
+            elif followed.start is None or not followed.alteration.keeps_values:
+                yield name, "; ".join(followed.alteration.statements) or "a change of its definition"
+            elif followed.start.table != request.table:
+                going[name] = replace(request, table=followed.start.table)

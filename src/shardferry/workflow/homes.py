@@ -1,0 +1,34 @@
+"""Keep a workflow's routes in step with its tables and its cutover."""
+
+from shardferry.config import Workflow
+from shardferry.sharding import KeyRange
+from shardferry.spans import SpanEntry
+from shardferry.spans.keys import table_span
+from shardferry.state.cutovers import Cutover
+from shardferry.state.routes import Home, save_routes
+from shardferry.workflow.move import Move
+
+
+def record_routes(move: Move) -> None:
+    """A lake takes no application's writes, so it has no routes. Those of a cancelled move stay on the source."""
+    catalog = move.catalog()
+    if move.workflow.target.kind == "lake" or catalog.cutover.is_cancelled:
+        return
+
+    def wanted(cutover: Cutover) -> list[SpanEntry[Home]]:
+        homes = _homes(move.workflow, cutover)
+        tables = cutover.tables or catalog.planned
+        return [SpanEntry(table_span(move.name, table, keyrange), home) for table in tables for keyrange, home in homes]
+
+    save_routes(move.store, move.name, wanted)
+
+
+def _homes(workflow: Workflow, cutover: Cutover) -> list[tuple[KeyRange, Home]]:
+    source, target = workflow.source, workflow.target
+    homes = [(target.shard(name).keyrange or KeyRange(), Home(target.name, name)) for name in cutover.targets]
+    for shard in source.shards:
+        if shard.name not in cutover.sources:
+            if shard.keyrange is None and len(source.shards) > 1:
+                return [(KeyRange(), Home(source.name, None))]
+            homes.append((shard.keyrange or KeyRange(), Home(source.name, shard.name)))
+    return homes
