@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-import dagster as dg
+from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
 from shardferry.assets.names import Names
 from shardferry.resources import ConnectionsResource
 
+import dagster as dg
 from shardferry.errors import ConfigError, ServerError, ShardferryError, SpanError
 from shardferry.state import StreamStatus
 from shardferry.state.journal import Journal
@@ -26,7 +27,9 @@ _MOST_LINES = 20
 
 
 def journal_of(move: Move, names: Names, instance: dg.DagsterInstance) -> Journal:
-    return Journal(move.store, move.name, "/".join([instance.run_storage.get_run_storage_id(), *names.prefix]))
+    storage = instance.run_storage
+    instance_id = storage.get_run_storage_id() if isinstance(storage, SqlRunStorage) else ""
+    return Journal(move.store, move.name, "/".join([instance_id, *names.prefix]))
 
 
 @dataclass(frozen=True)

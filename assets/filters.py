@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
-
 from shardferry.config import Workflow
 from shardferry.state import FilterKind
 from shardferry.workflow.catalog import FILTER_KINDS
@@ -27,7 +26,7 @@ def configured_filters(workflow: Workflow) -> dict[FilterKind, dict[str, str]]:
 def filter_schema(workflow: Workflow) -> dict[str, Any]:
     lasting = "What you change here lasts until it is reset. An empty filter is none."
     schema: dict[str, Any] = {
-        kind: dg.Field(dg.Map(str, dg.Noneable(str)), filters, description=f"{_DESCRIPTIONS[kind]} {lasting}")
+        kind: dg.Field({str: dg.Noneable(str)}, filters, description=f"{_DESCRIPTIONS[kind]} {lasting}")
         for kind, filters in configured_filters(workflow).items()
     }
     return schema | {"reset_filters": dg.Field([str], [], description="Tables that go back to the YAML's filters.")}

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-import dagster as dg
 from shardferry.assets.metadata import Metadata
+
+import dagster as dg
 
 Event = dg.MaterializeResult[None] | dg.AssetMaterialization
 

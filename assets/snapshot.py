@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import dagster as dg
 from shardferry.assets.copies import finish_copies, finished_partitions, note_reported
 from shardferry.assets.execution import Step, open_step, summary
 from shardferry.assets.filters import apply_filters, filter_schema
@@ -12,6 +11,7 @@ from shardferry.assets.names import Names
 from shardferry.assets.outline import Group, partitions_of, streams_in_run
 from shardferry.assets.results import Event, record
 
+import dagster as dg
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.reporting import Outcome
@@ -73,8 +73,8 @@ def _spec(names: Names, catalog: Catalog, table: str) -> dg.AssetSpec:
     spec = catalog.planned.get(table)
     return dg.AssetSpec(
         names.table(table),
-        description=spec and table_description(catalog, spec),
-        metadata=spec and table_metadata(catalog, spec),
+        description=table_description(catalog, spec) if spec else None,
+        metadata=table_metadata(catalog, spec) if spec else None,
         group_name=names.base,
         kinds={"mysql"},
         skippable=True,

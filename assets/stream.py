@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-import dagster as dg
 from shardferry.assets.copies import materializations, merged
 from shardferry.assets.execution import open_step
 from shardferry.assets.metadata import Metadata, markdown, stream_metadata
@@ -12,6 +11,7 @@ from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline, partitions_of, streams_in_run
 from shardferry.assets.results import Event, record
 
+import dagster as dg
 from shardferry.planning import Stream
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.discovery import discover

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import dagster as dg
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline
@@ -18,6 +17,7 @@ from shardferry.pipelines.schedules import refresh_schedule, stream_schedule
 from shardferry.pipelines.sensor import table_sensor
 from shardferry.resources import ConfigResource, ConnectionsResource, ControlStoreResource
 
+import dagster as dg
 from shardferry.config import Config, load_config
 from shardferry.errors import ConfigError
 from shardferry.workflow.catalog import Catalog
@@ -69,17 +69,17 @@ def _workflow_definitions(
     if workflow.mode == "snapshot":
         plain_jobs.append(refresh := refresh_job(names))
         if workflow.schedule:
-            schedules.append(refresh_schedule(names, workflow.schedule, outline, refresh))
+            schedules.append(refresh_schedule(names, connections, workflow.schedule, outline, refresh))
     elif outline.streams:
         assets += stream_assets(names, catalog, outline)
         jobs.append(stream := asset_job(names, "stream", [names.stream], "Catch the copied tables up."))
         if workflow.schedule:
-            schedules.append(stream_schedule(names, workflow.schedule, outline, stream))
+            schedules.append(stream_schedule(names, connections, workflow.schedule, outline, stream))
     return dg.Definitions(
         assets=assets,
         jobs=[*jobs, *plain_jobs],
         schedules=schedules,
-        sensors=[table_sensor(names, outline, digest_of(config, catalog), copy)],
+        sensors=[table_sensor(names, connections, outline, digest_of(config, catalog), copy)],
         resources={names.resource: connections},
     )
 

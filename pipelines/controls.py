@@ -4,11 +4,11 @@ import json
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-import dagster as dg
 from shardferry.assets.execution import Step, summary
 from shardferry.assets.names import Names
 from shardferry.pipelines.jobs import Work, plain_job
 
+import dagster as dg
 from shardferry.errors import SpanError
 from shardferry.sharding import KeyRange
 from shardferry.workflow import choices
@@ -23,11 +23,11 @@ _PLACE = {
     "table": dg.Field(dg.Noneable(str), None, description="Null is every table."),
     "keyrange": dg.Field(str, "-", description='As in "80-c0", or "-80" in quotes.'),
 }
-_SET = _PLACE | {"settings": dg.Field(dg.Permissive(), is_required=True, description="As in {paused: true}.")}
+_SET = _PLACE | {"settings": dg.Field(dict, is_required=True, description="As in {paused: true}.")}
 _UNSET = _PLACE | {"settings": dg.Field([str], [], description="Names of settings. An empty list is all of them.")}
 _UPDATE = {
     "to_delete": dg.Field([str], [], description="Stored spans, as in /workflow/table/80-c0."),
-    "to_upsert": dg.Field([dg.Shape({"span": str, "config": dg.Permissive()})], []),
+    "to_upsert": dg.Field([{"span": str, "config": dict}], []),
 }
 
 

@@ -3,9 +3,9 @@
 import logging
 import os
 
-import dagster as dg
 from shardferry.pipelines import build_definitions
 
+import dagster as dg
 from shardferry.config import find_config
 
 __all__ = ["defs"]

@@ -5,13 +5,13 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-import dagster as dg
 from dagster._core.definitions.assets.graph.asset_graph_subset import AssetGraphSubset
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus, PartitionBackfill
 from shardferry.assets.names import WORKFLOW_TAG, Names
 from shardferry.assets.outline import Outline, keys_of
 from shardferry.pipelines.jobs import op_name
 
+import dagster as dg
 from shardferry.planning import Stream
 from shardferry.state.journal import Journal
 
@@ -68,7 +68,7 @@ def in_flight(
             for table, keys in asked.get("config", {}).get("partitions", {}).items():
                 flights.claims.update((names.table(table), key) for key in keys or [None])
         else:
-            for asset in run.asset_selection or jobs.get(run.job_name, ()):
+            for asset in [*(run.asset_selection or [])] or jobs.get(run.job_name, []):
                 flights.claims.update((asset, key) for key in _partitions(run, streams.get(asset, ())))
     return flights
 
@@ -109,7 +109,8 @@ def _still_to_launch(
             for key in keys(wanted, asset).difference(*(keys(subset, asset) for subset in passed))
         ]
     assets = backfill.asset_selection or jobs.get(backfill.job_name or "", ())
-    return [(asset, key) for asset in assets for key in backfill.partition_names or [None]]
+    partitions: Sequence[str | None] = backfill.partition_names or ()
+    return [(asset, key) for asset in assets for key in partitions or [None]]
 
 
 def _partitions(run: dg.DagsterRun, keys: Sequence[str]) -> Sequence[str | None]:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import dagster as dg
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 from shardferry.assets.copies import finish_copies, materializations
 from shardferry.assets.execution import Step, open_step
 from shardferry.assets.names import Names
 
+import dagster as dg
 from shardferry.errors import ConfigError
 from shardferry.planning import Stream
 from shardferry.workflow.choices import find_tables, resnapshot_tables
@@ -61,7 +61,7 @@ def plain_job(names: Names, name: str, description: str, schema: Mapping[str, An
 
 
 def copy_job(names: Names) -> dg.JobDefinition:
-    partitions = dg.Field(dg.Map(str, [str]), description="Partition keys by table. An empty list is all of them.")
+    partitions = dg.Field({str: [str]}, description="Partition keys by table. An empty list is all of them.")
     description = "Finish the copies of tables, also of those that have no asset yet."
     return plain_job(names, "copy", description, {"partitions": partitions}, _copy)
 

@@ -1,12 +1,13 @@
 """The schedules. They are on from the start, and launch nothing until the workflow is started."""
 
-import dagster as dg
 from shardferry.assets.execution import journal_of
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline, ranges
 from shardferry.pipelines.flights import RANGE_END_TAG, RANGE_START_TAG, in_flight
 from shardferry.pipelines.jobs import AssetJob
+from shardferry.resources import ConnectionsResource
 
+import dagster as dg
 from shardferry.workflow.status import table_views
 
 _STREAMS_PER_RUN = 256
@@ -16,17 +17,18 @@ def not_started(names: Names) -> str:
     return f"{names.workflow} is not started. Run `shardferry start {names.workflow}`, or the job {names.of('start')}."
 
 
-def stream_schedule(names: Names, cron: str, outline: Outline, job: AssetJob) -> dg.ScheduleDefinition:
+def stream_schedule(
+    names: Names, connections: ConnectionsResource, cron: str, outline: Outline, job: AssetJob
+) -> dg.ScheduleDefinition:
     @dg.schedule(
         cron_schedule=cron,
         name=names.of("schedule"),
         description="Catches up each stream that has copied tables, is not paused, and has no run under way.",
         job=job,
         default_status=dg.DefaultScheduleStatus.RUNNING,
-        required_resource_keys={names.resource},
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-        with getattr(context.resources, names.resource).open() as move:
+        with connections.open() as move:
             if not move.is_started:
                 return dg.SkipReason(not_started(names))
             flights = in_flight(
@@ -49,17 +51,18 @@ def stream_schedule(names: Names, cron: str, outline: Outline, job: AssetJob) ->
     return schedule
 
 
-def refresh_schedule(names: Names, cron: str, outline: Outline, job: dg.JobDefinition) -> dg.ScheduleDefinition:
+def refresh_schedule(
+    names: Names, connections: ConnectionsResource, cron: str, outline: Outline, job: dg.JobDefinition
+) -> dg.ScheduleDefinition:
     @dg.schedule(
         cron_schedule=cron,
         name=names.of("schedule"),
         description="Copies every table again, unless a copy is under way.",
         job=job,
         default_status=dg.DefaultScheduleStatus.RUNNING,
-        required_resource_keys={names.resource},
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        with getattr(context.resources, names.resource).open() as move:
+        with connections.open() as move:
             if not move.is_started:
                 return dg.SkipReason(not_started(names))
             flights = in_flight(

@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-import dagster as dg
 from shardferry.assets.execution import journal_of, summary
 from shardferry.assets.metadata import snapshot_metadata
 from shardferry.assets.names import Names
@@ -17,6 +16,7 @@ from shardferry.pipelines.schedules import not_started
 from shardferry.pipelines.webserver import DIGEST_LABEL, UnansweredError, find_webserver
 from shardferry.resources import ConnectionsResource
 
+import dagster as dg
 from shardferry.errors import ServerError
 from shardferry.planning import Stream
 from shardferry.state.journal import Journal, Launch, Partition
@@ -32,18 +32,18 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60.0, 1800.0
 _REPORTS_PER_TICK = 200
 
 
-def table_sensor(names: Names, outline: Outline, digest: str, copy_job: dg.JobDefinition) -> dg.SensorDefinition:
+def table_sensor(
+    names: Names, connections: ConnectionsResource, outline: Outline, digest: str, copy_job: dg.JobDefinition
+) -> dg.SensorDefinition:
     @dg.sensor(
         name=names.of("sensor"),
         description="Brings new tables into the graph and, once the workflow is started, has them copied.",
         job=copy_job,
         minimum_interval_seconds=_TICK_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
-        required_resource_keys={names.resource},
         metadata={DIGEST_LABEL: digest},
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        connections: ConnectionsResource = getattr(context.resources, names.resource)
         config = connections.config.load()
         with connections.open() as move:
             is_started, journal = move.is_started, journal_of(move, names, context.instance)
