@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
 from support.cluster import Cluster
 from support.commands import cli as cli
+from support.lake import lake as lake
 from support.postgres import local_postgres
 
 settings.register_profile(

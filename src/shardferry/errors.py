@@ -65,6 +65,8 @@ class ServerError(ShardferryError):
     """A database refused a request, or sent something unreadable. `code` is its error number, or 0."""
 
     code: int = 0
+    # The config's Endpoint that failed, where that is known.
+    endpoint: object = None
 
 
 class TransientError(ServerError):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from shardferry.cli import cutover, demo, dev, plan, run, spans, status, tables, verify
+from shardferry.cli import cutover, demo, dev, lake, plan, run, spans, status, tables, verify
 
 # A traceback's variables can hold passwords.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -31,5 +31,7 @@ for command in (demo.demo, dev.dev, plan.plan, run.run, run.start, run.stop, sta
     app.command()(command)
 for step in (cutover.switch, cutover.reverse, cutover.complete, cutover.cancel, cutover.routes):
     app.command()(step)
+for command in (lake.export, lake.compact):
+    app.command()(command)
 app.add_typer(tables.app, name="tables")
 app.add_typer(spans.app, name="spans")

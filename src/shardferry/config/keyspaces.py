@@ -25,6 +25,10 @@ def read_keyspace(name: str, section: KeyspaceSection, place: Place, variables: 
     if section.lake:
         if sharding:
             raise place.error("a lake is not sharded", "Remove `sharding` or `vschema`.")
+        if "://" in section.lake and (not section.lake.startswith("s3://") or "@" in section.lake.split("/")[2]):
+            raise (place / "lake").error(
+                "a lake is a folder or s3://bucket/prefix", "Give S3's credentials in the AWS_* variables."
+            )
         with (place / "lake").blamed():
             lake = section.lake.rstrip("/") if "://" in section.lake else str(beside(place.path, section.lake))
         return Keyspace(name, (Shard("-", KeyRange(), None),), None, lake)

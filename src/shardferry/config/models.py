@@ -118,6 +118,7 @@ class WorkflowSection(Section):
     parallelism: int = Field(Workflow.parallelism, ge=1, le=1024)
     lease_seconds: int = Field(Workflow.lease_seconds, ge=1, le=86_400)
     retry_seconds: float = Field(Workflow.retry_seconds, ge=0)
+    lake_retention_hours: int = Field(Workflow.lake_retention_hours, ge=0, le=1_000_000)
 
 
 class DagsterSection(Section):

@@ -137,6 +137,7 @@ class Workflow:
     parallelism: int = 4
     lease_seconds: int = 30
     retry_seconds: float = 300
+    lake_retention_hours: int = 168
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
         parallelism=section.parallelism,
         lease_seconds=section.lease_seconds,
         retry_seconds=section.retry_seconds,
+        lake_retention_hours=section.lake_retention_hours,
     )
 
 

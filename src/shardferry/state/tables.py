@@ -1,6 +1,6 @@
 """The control store's tables as they are today. `migrations` holds the way here from every earlier version."""
 
-from sqlalchemy import JSON, Boolean, Column, Double, Integer, MetaData, Table, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Integer, MetaData, Table, Text
 
 metadata = MetaData()
 
@@ -48,3 +48,28 @@ verifications = Table(
     Column("checkpoint", JSON),
 )
 journal = Table("journal", metadata, *_key("scope", "kind", "name"), Column("value", JSON, nullable=False))
+lake_leases = Table(
+    "lake_leases",
+    metadata,
+    Column("token", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+)
+lake_claims = Table(
+    "lake_claims",
+    metadata,
+    *_key("source_shard", "table_name"),
+    Column("token", Text),
+    Column("last_version", BigInteger),
+)
+lake_progress = Table(
+    "lake_progress",
+    metadata,
+    *_key("source_shard", "table_name"),
+    Column("version", BigInteger, primary_key=True),
+    Column("record", JSON, nullable=False),
+)
+lake_staged = Table(
+    "lake_staged", metadata, *_key("source_shard", "table_name", "path"), Column("file", JSON, nullable=False)
+)

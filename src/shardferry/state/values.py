@@ -77,6 +77,8 @@ class StreamStatus:
     behind: bool = False
     # When a catch-up last changed its rows.
     changed_at: float | None = None
+    # Values that a lake's types could not hold, and that were written as NULL.
+    nulled: int = 0
     error: str | None = None
     # The table's version when the error arose. A new filter or a resnapshot outdates it.
     error_version: str = ""

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 
 import pyarrow as pa
 
+from shardferry.conversion import Conversion
 from shardferry.schema import Alteration, Column, Strain, Table
 
 Phase = Literal["copying", "sweeping", "joining", "live"]
@@ -61,6 +62,20 @@ class Destination:
     local_foreign_keys: frozenset[str] = frozenset()
     # On a way back: whether it holds rows that a filter kept from moving, and that must stay.
     keeps_other_rows: bool = False
+    # For a target that stores real types, and not the source's own forms.
+    conversion: Conversion | None = None
+    # Whether an initial filter keeps a copy from reading all the rows that belong here.
+    is_thinned: bool = False
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What only the target knows of a table's present copy."""
+
+    # Values that their column's type could not hold, and that were written as NULL.
+    nulled: int = 0
+    # When a catch-up last made a difference to its rows.
+    changed_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +108,9 @@ Arbiter = Callable[[Collision], None]
 class Target(Protocol):
     """The target's end of one stream. Writes need a claim on their table, and raise LeaseError once it is lost."""
 
+    # The fewest seconds that a follower leaves between batches.
+    pace: float
+
     def progress(self) -> dict[str, Progress]: ...
 
     def claim(self, tables: Collection[str]) -> dict[str, Progress | None]:
@@ -123,6 +141,8 @@ class Target(Protocol):
         """Add what the table lacks, if its rows are all in. It may take as long as a copy."""
 
     def raise_counter(self, table: str, next_id: int) -> None: ...
+
+    def tally(self, table: str) -> Tally | None: ...
 
     def strain(self) -> Strain: ...
 

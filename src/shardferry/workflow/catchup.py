@@ -103,6 +103,13 @@ class CatchUp:
                     return False
         is_over = changes.reached_present or is_last
         commits, idle = self._commits(tracks, changes.tables, is_over=is_over, save_idle=save_idle)
+        if not changes.reached_present:
+            # Said before it is so, since a crash may follow the commit.
+            for track in tracks:
+                for lane in track.lanes:
+                    if lane.progress[track.route.name].phase == "live":
+                        self._shift.report.update(track.route.name, lane.name, behind=True)
+            self._shift.report.save(now=True)
         committed, refused = self._committer.commit(commits)
         status = {"behind": False, "caught_up_at": began} if changes.reached_present else {"behind": True}
         for track in tracks:

@@ -10,6 +10,7 @@ from shardferry.config import Workflow
 from shardferry.errors import TableError
 from shardferry.schema import Column, ForeignKey, Table, show_row
 from shardferry.sharding import KeyRange, Reference, Rule, Sharded
+from shardferry.sources import conversion_for
 from shardferry.sources.base import Selection
 from shardferry.spool import Pile, Spool
 from shardferry.targets.base import Destination, Owners
@@ -28,11 +29,13 @@ class Route:
         # Rows of a table with no key cannot be picked out one by one, so the target marks them instead.
         # A way back may add no column, and sorts them out by their sharding columns.
         may_mark = not table.key and not catalog.workflow.name.endswith(WAY_BACK)
-        self._owned_by_range = isinstance(plan.source_rule, Sharded) and not may_mark
+        self._conversion = conversion_for(catalog.workflow)
+        # A lake keeps each source's rows apart by itself.
+        self._owned_by_range = isinstance(plan.source_rule, Sharded) and not may_mark and self._conversion is None
 
     @cached_property
     def selection(self) -> Selection:
-        """Generated columns are left to the target, and read only where they identify or place a row."""
+        """A target of the source's kind computes generated columns, so only those that identify a row are read."""
         table, excluded = self.table, self.spec.excluded
         cascading = [c for key in table.foreign_keys if key.on_delete or key.on_update for c in key.columns]
         for what, names in (("key", table.key), ("cascading foreign key", cascading if table.notes else ())):
@@ -44,6 +47,11 @@ class Route:
             for c in table.columns
             if c.name.lower() not in excluded and (not c.generated or c.name in table.unique_columns)
         ]
+        if self._conversion is not None:
+            wanted = [
+                *self._conversion.columns(table, excluded),
+                *table.select(c for c in cascading if c.lower() not in excluded),
+            ]
         return Selection(table, tuple(dict.fromkeys([*wanted, *self.placing])), self.spec.row_filter.conditions)
 
     @cached_property
@@ -60,7 +68,17 @@ class Route:
             f", told apart by {rule.vindex}" if owners and isinstance(rule, Sharded) else ""
         )
         local = frozenset(key.name for key in self.table.foreign_keys if self._is_local(key))
-        return Destination(self.table, self.spec.excluded, sources, placement, owners, local, self.spec.left_rows)
+        return Destination(
+            self.table,
+            self.spec.excluded,
+            sources,
+            placement,
+            owners,
+            local,
+            self.spec.left_rows,
+            conversion=self._conversion,
+            is_thinned=bool(self.spec.initial_filter.conditions),
+        )
 
     def split(self, batches: Iterable[pa.Table], targets: Sequence[str], spool: Spool | None = None) -> dict[str, Pile]:
         """The rows of each of these targets. A row that belongs to no stream of this shard is an error."""

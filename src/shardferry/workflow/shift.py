@@ -125,6 +125,8 @@ class Shift:
             "error": None,
             **{key: getattr(progress, key) for key in ("fingerprint", "generation", "rows", "bytes", "scanned")},
         } | status
+        if tally := lane.target.tally(name):
+            status |= vars(tally)
         self.report.update(name, lane.name, **status)
 
     def block(self, table: str, lanes: Iterable[Lane], error: ShardferryError) -> None:
@@ -153,7 +155,7 @@ class Shift:
         _, failed_at = self.unreachable.get(target, (None, -_RECONNECT_SECONDS))
         if target not in self._lanes and time.monotonic() - failed_at >= _RECONNECT_SECONDS:
             try:
-                opened = open_target(self.workflow, self.name, self.workflow.target.shard(target))
+                opened = open_target(self.workflow, self.name, self.workflow.target.shard(target), self.move.store)
             except ServerError as error:
                 self.unreachable[target] = error.at(shard=target), time.monotonic()
                 return None

@@ -33,10 +33,12 @@ def snapshot_shard(shift: Shift, tables: Collection[str] | None) -> None:
                 _note_live(shift, lane, progress)
     while todo and not move.stop.is_set():
         todo.sort(key=lambda spec: -governor.settings(spec, lanes[spec.name]).priority)
-        name = todo.pop(0).name
-        began = time.monotonic()
-        _copy_table(shift, governor, name, lanes[name])
-        for lane in lanes[name]:
+        spec = todo.pop(0)
+        name, began = spec.name, time.monotonic()
+        # Lanes that are live stay with the catch-up, however long the others take.
+        copying = [lane for lane in lanes[name] if not is_live(found[lane].get(name), spec)]
+        _copy_table(shift, governor, name, copying)
+        for lane in copying:
             shift.report.count(name, lane.name, seconds=time.monotonic() - began)
             if shift.report.result(name, lane.name) == "done" and not move.stop.is_set():
                 _finish(shift, lane, name)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from shardferry.config import did_you_mean
+from shardferry.config import SpanRule, did_you_mean
 from shardferry.errors import SpanError
 from shardferry.planning import Stream
 from shardferry.sharding import KeyRange, Sharded
@@ -14,6 +14,9 @@ from shardferry.spans.keys import pieces, table_span, workflow_span
 from shardferry.workflow.catalog import Catalog, TableSpec
 from shardferry.workflow.move import Move
 
+# In a lake each chunk becomes a file.
+_LAKE_CHUNK_BYTES = 16 << 20
+
 TableSpans = Sequence[tuple[KeyRange, SpanEntry[SpanConfig]]]
 
 
@@ -21,10 +24,15 @@ def reconcile(move: Move) -> bool:
     """Make the smallest update that gives every chosen table its settings. Returns whether anything changed."""
     workflow = move.workflow
     tables = [name for name, entry in move.catalog().entries.items() if entry.chosen]
+    rules = workflow.spans
+    if workflow.target.kind == "lake" and not any(
+        not (r.table or r.keyrange) and "chunk_bytes" in r.settings for r in rules
+    ):
+        rules = (SpanRule(None, None, {"chunk_bytes": _LAKE_CHUNK_BYTES}), *rules)
     deleted, upserted = move.store.spans.scoped(move.name).reconcile(
         workflow_span(move.name),
         lambda connection: wanted_entries(
-            move.name, tables, workflow.source.schemas, workflow.spans, move.store.span_overrides(connection, move.name)
+            move.name, tables, workflow.source.schemas, rules, move.store.span_overrides(connection, move.name)
         ),
     )
     for span in deleted:

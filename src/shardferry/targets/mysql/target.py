@@ -24,8 +24,10 @@ _blaming = partial(blaming, remedy="Mend the table on the target, or drop it the
 
 
 class MySQLTarget:
+    pace = 0.0
+
     def __init__(
-        self, workflow: str, source: str, primary: Endpoint, replica: Endpoint | None, lease_seconds: int
+        self, workflow: str, source: str, target: str, primary: Endpoint, replica: Endpoint | None, lease_seconds: int
     ) -> None:
         self._workflow, self._source, self._replica = workflow, source, replica
         self._connection = connection = _connect(primary)
@@ -38,7 +40,7 @@ class MySQLTarget:
         ensure_table(connection, records.TABLES, records.CREATE)
         self._lease = Lease(connection, lease_seconds)
         try:
-            self._ledger = Ledger(connection, self._lease, workflow, source)
+            self._ledger = Ledger(connection, self._lease, workflow, source, target)
         except BaseException:
             self._lease.close()
             raise
@@ -115,6 +117,9 @@ class MySQLTarget:
     def raise_counter(self, table: str, next_id: int) -> None:
         with _blaming(table):
             debts.raise_counter(self._connection, table, next_id)
+
+    def tally(self, table: str) -> None:
+        """Every value arrives as it is, or not at all."""
 
     def strain(self) -> Strain:
         threads = self._connection.strain(is_replica=False).threads_running

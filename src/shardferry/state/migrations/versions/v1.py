@@ -1,7 +1,7 @@
 """The first format."""
 
 from alembic import op
-from sqlalchemy import JSON, Boolean, Column, Double, Integer, Text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Integer, Text
 
 revision = "1"
 down_revision = None
@@ -44,3 +44,20 @@ def upgrade() -> None:
         Column("checkpoint", JSON),
     )
     op.create_table("journal", *_key("scope", "kind", "name"), Column("value", JSON, nullable=False))
+    op.create_table(
+        "lake_leases",
+        Column("token", Text, primary_key=True),
+        Column("expires_at", Double, nullable=False),
+        Column("host", Text, nullable=False),
+        Column("pid", Integer, nullable=False),
+    )
+    op.create_table(
+        "lake_claims", *_key("source_shard", "table_name"), Column("token", Text), Column("last_version", BigInteger)
+    )
+    op.create_table(
+        "lake_progress",
+        *_key("source_shard", "table_name"),
+        Column("version", BigInteger, primary_key=True),
+        Column("record", JSON, nullable=False),
+    )
+    op.create_table("lake_staged", *_key("source_shard", "table_name", "path"), Column("file", JSON, nullable=False))

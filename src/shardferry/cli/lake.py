@@ -1,0 +1,39 @@
+"""`export` and `compact`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shardferry.cli.options import AnyWorkflow, ConfigPath, OneWorkflow, open_moves
+from shardferry.cli.output import plural, print_table, printable
+from shardferry.errors import ConfigError
+
+
+def export(
+    workflow: OneWorkflow,
+    table: Annotated[str, typer.Argument(metavar="TABLE", show_default=False)],
+    file: Annotated[Path, typer.Argument(metavar="FILE", show_default=False)],
+    columns: Annotated[list[str] | None, typer.Option("--column", help="Only this column. Repeat it for more.")] = None,
+    where: Annotated[str | None, typer.Option(help="Only the rows that meet this SQL condition.")] = None,
+    shards: Annotated[list[str] | None, typer.Option("--shard", help="Only this source shard's rows.")] = None,
+    config: ConfigPath = None,
+) -> None:
+    """Write a lake table as one plain Parquet file."""
+    from shardferry.config import load_config
+    from shardferry.lake import export_table
+
+    count = export_table(load_config(config).workflow(workflow), table, file, columns, where, shards)
+    print(printable(f"Wrote {plural(count, 'row')} to {file}."))
+
+
+def compact(workflow: AnyWorkflow = None, config: ConfigPath = None) -> None:
+    """Merge a lake's small files, and delete those unused for longer than the retention."""
+    from shardferry.workflow import upkeep
+
+    with open_moves(config, workflow) as moves:
+        if not any(move.workflow.target.kind == "lake" for move in moves):
+            raise ConfigError("there is no lake to compact", workflow=workflow)
+        done = [(move.name, table, result) for move in moves for table, result in upkeep.compact(move).items()]
+    rows = [(name, table, r.files_merged, r.files_written, r.files_deleted) for name, table, r in done]
+    print_table(("WORKFLOW", "TABLE", "MERGED", "INTO", "DELETED"), rows, right=("MERGED", "INTO", "DELETED"))

@@ -1,0 +1,166 @@
+"""The progress of streams into a lake, which has nowhere to keep it: commit metadata expires with the Delta log.
+
+A stream's transaction version in the Delta table names one of its records here. A record is written before the
+commit that names it, and no version is given out twice, so whichever commit lands finds its own record.
+"""
+
+import os
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Table, and_, select
+
+from shardferry.database import reading, writing
+from shardferry.errors import LeaseError
+from shardferry.state.store import ControlStore, upsert
+from shardferry.state.tables import lake_claims, lake_leases, lake_progress, lake_staged
+
+Json = Mapping[str, Any]
+
+
+class LakeJournal:
+    """For one source shard of one workflow, and one writer, known by `token`."""
+
+    def __init__(self, store: ControlStore, workflow: str, source: str, token: str) -> None:
+        self._engine, self._token = store.engine, token
+        self._stream = {"workflow": workflow, "source_shard": source}
+
+    def renew(self, seconds: float) -> None:
+        lease = {
+            "token": self._token,
+            "expires_at": time.time() + seconds,
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+        }
+        with writing(self._engine) as connection:
+            upsert(connection, lake_leases, [lease])
+
+    def end(self) -> None:
+        with writing(self._engine) as connection:
+            ended = (lake_leases.c.token == self._token) | (lake_leases.c.expires_at < time.time())
+            connection.execute(lake_leases.delete().where(ended))
+
+    def claim(self, tables: Collection[str]) -> list[str]:
+        """A wrong guess that an owner is dead costs that owner its run, and never a row: the token fences it."""
+        with self._writing() as connection:
+            living = {lease.token for lease in connection.execute(select(lake_leases)) if _is_alive(lease)}
+            owners = {
+                row.table_name: row.token
+                for row in connection.execute(select(lake_claims).where(self._of(lake_claims, tables)))
+            }
+            won = [table for table in tables if owners.get(table) not in living - {self._token}]
+            upsert(connection, lake_claims, [{**self._stream, "table_name": t, "token": self._token} for t in won])
+        return won
+
+    def release(self, tables: Collection[str]) -> None:
+        with self._writing() as connection:
+            ours = lake_claims.update().where(self._of(lake_claims, tables), lake_claims.c.token == self._token)
+            connection.execute(ours.values(token=None))
+
+    def records(self, tables: Collection[str] | None = None) -> dict[str, dict[int, Json]]:
+        found: dict[str, dict[int, Json]] = defaultdict(dict)
+        with reading(self._engine) as connection:
+            for row in connection.execute(select(lake_progress).where(self._of(lake_progress, tables))):
+                found[row.table_name][row.version] = row.record
+        return dict(found)
+
+    def save(self, records: Mapping[str, tuple[int, Json]]) -> None:
+        """Progress that needs no commit in the lake, under the versions that stand."""
+        with self._owning(records) as connection:
+            self._put(connection, records)
+
+    def stage(
+        self, table: str, version: int, record: Json, added: Sequence[Json], removed: Collection[str] | None
+    ) -> None:
+        """Save progress together with the files that it has yet to publish. `removed` None forgets all earlier ones."""
+        with self._owning([table]) as connection:
+            gone = lake_staged.delete().where(self._of(lake_staged, [table]))
+            connection.execute(gone if removed is None else gone.where(lake_staged.c.path.in_(removed)))
+            upsert(
+                connection,
+                lake_staged,
+                [{**self._stream, "table_name": table, "path": f["path"], "file": f} for f in added],
+            )
+            self._put(connection, {table: (version, record)})
+
+    def propose(self, table: str, standing: int, record: Json | None) -> int:
+        """A new version for the next commit in the lake, with the record that it will name."""
+        with self._owning([table]) as connection:
+            last = connection.scalar(select(lake_claims.c.last_version).where(self._of(lake_claims, [table])))
+            version = max(last or 0, standing) + 1
+            connection.execute(lake_claims.update().where(self._of(lake_claims, [table])).values(last_version=version))
+            self._put(connection, {} if record is None else {table: (version, record)})
+        return version
+
+    def confirm(self, table: str, version: int, *, is_staging: bool) -> None:
+        """The commit has landed, so earlier records name nothing."""
+        with self._owning([table]) as connection:
+            connection.execute(
+                lake_progress.delete().where(self._of(lake_progress, [table]), lake_progress.c.version < version)
+            )
+            if not is_staging:
+                connection.execute(lake_staged.delete().where(self._of(lake_staged, [table])))
+
+    def _put(self, connection: Connection, records: Mapping[str, tuple[int, Json]]) -> None:
+        upsert(
+            connection,
+            lake_progress,
+            [{**self._stream, "table_name": t, "version": v, "record": r} for t, (v, r) in records.items()],
+        )
+
+    @contextmanager
+    def _owning(self, tables: Collection[str]) -> Iterator[Connection]:
+        with self._writing() as connection:
+            ours = select(lake_claims.c.table_name).where(
+                self._of(lake_claims, tables), lake_claims.c.token == self._token
+            )
+            if lost := {*tables} - {*connection.scalars(ours)}:
+                raise LeaseError("another run has taken over, so this one wrote nothing", table=min(lost))
+            yield connection
+
+    def _writing(self) -> Any:
+        return writing(self._engine, lock=f"lake {self._stream}")
+
+    def _of(self, table: Table, names: Collection[str] | None) -> ColumnElement[bool]:
+        named = [] if names is None else [table.c.table_name.in_(list(names))]
+        return and_(*(table.c[column] == value for column, value in self._stream.items()), *named)
+
+
+def table_state(
+    store: ControlStore, workflow: str, table: str
+) -> tuple[dict[tuple[str, int], Json], dict[str, list[Json]]]:
+    """At one instant: every source's records, by source and version; and its staged files, by source."""
+    with reading(store.engine) as connection:
+        records, files = (
+            connection.execute(select(each).filter_by(workflow=workflow, table_name=table)).all()
+            for each in (lake_progress, lake_staged)
+        )
+    staged = defaultdict(list)
+    for row in files:
+        staged[row.source_shard].append(row.file)
+    return {(row.source_shard, row.version): row.record for row in records}, dict(staged)
+
+
+def forget_lake(store: ControlStore, workflow: str) -> list[str]:
+    """Drop a workflow's progress, and shut its writers out. Returns the tables that it had claimed."""
+    with writing(store.engine) as connection:
+        tables = {*connection.scalars(select(lake_claims.c.table_name).filter_by(workflow=workflow))}
+        connection.execute(lake_claims.update().filter_by(workflow=workflow).values(token=None))
+        for each in (lake_progress, lake_staged):
+            connection.execute(each.delete().filter_by(workflow=workflow))
+    return sorted(tables)
+
+
+def _is_alive(lease: Any) -> bool:
+    if lease.expires_at < time.time():
+        return False
+    if lease.host == socket.gethostname():
+        try:
+            os.kill(lease.pid, 0)
+        except OSError as error:
+            return not isinstance(error, ProcessLookupError)
+    return True

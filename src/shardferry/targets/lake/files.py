@@ -1,0 +1,181 @@
+"""The Parquet files of one table. A file is written once, and counts only when a commit names it."""
+
+import datetime
+import decimal
+import json
+import os
+import re
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.fs as arrow_fs
+import pyarrow.parquet as pq
+from deltalake.exceptions import DeltaError
+from deltalake.fs import DeltaStorageHandler
+
+from shardferry.errors import ServerError, TableError, TransientError
+
+SHARD = "_source_shard"
+# In memory. A catch-up rewrites a whole file to change one row, so files stay well below a warehouse's usual size.
+FILE_BYTES = 48 << 20
+_LONGEST_BOUND = 64
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: str
+    shard: str
+    size: int
+    rows: int
+    # Delta's statistics, for a file that a commit has yet to name.
+    stats: str = field(default="", compare=False)
+    # The least and greatest value in the first key column, where known.
+    bounds: tuple[Any, Any] | None = field(default=None, compare=False)
+
+
+def path_name(name: str) -> str:
+    """A table's or shard's name as one harmless path segment. Distinct names stay distinct."""
+    return re.sub(r"^\.|[^\w.\- $]|[. ]$", lambda odd: f"@{ord(odd[0]):04x}", name)
+
+
+@contextmanager
+def storage_errors(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except (DeltaError, OSError) as error:
+        # The client's messages can run to a page.
+        text = " ".join(str(error).split())[:400]
+        is_refusal = isinstance(error, PermissionError | NotADirectoryError) or re.search(
+            r"\b40[13]\b|NoSuchBucket|Permission denied|Not a directory|Unsupported|Invalid", text
+        )
+        if is_refusal:
+            raise ServerError(f"{uri}: {text}", remedy="Check the lake's path and the credentials for it.") from None
+        raise TransientError(f"{uri}: {text}") from None
+
+
+class Folder:
+    def __init__(self, lake: str, table: str) -> None:
+        self.uri = f"{lake}/{path_name(table)}"
+        self._local = None if "://" in lake else Path(self.uri)
+
+    @cached_property
+    def _files(self) -> Any:
+        if self._local:
+            return arrow_fs.SubTreeFileSystem(self.uri, arrow_fs.LocalFileSystem())
+        return arrow_fs.PyFileSystem(DeltaStorageHandler(self.uri))
+
+    def read(self, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
+        """Those of the columns that the file has: it may be older than some."""
+        with self._files.open_input_file(file.path) as stream, pq.ParquetFile(stream) as parquet:
+            names = parquet.schema_arrow.names
+            if columns is None or any("." in name for name in columns):
+                # The reader takes a dot for a path into a struct.
+                rows = parquet.read(use_threads=False)
+                return rows if columns is None else rows.select([name for name in columns if name in names])
+            return parquet.read([name for name in columns if name in names], use_threads=False)
+
+    def write(self, shard: str, rows: pa.Table, key: Sequence[str]) -> DataFile:
+        rows = in_key_order(rows, key)
+        path = f"{SHARD}={path_name(shard).replace(' ', '@0020')}/{time.time_ns():016x}-{uuid.uuid4().hex[:16]}.parquet"
+        data = pa.BufferOutputStream()
+        pq.write_table(rows, data, compression="zstd", row_group_size=128 * 1024, store_schema=False)
+        content = data.getvalue()
+        self._put(path, content)
+        stats = _statistics(rows)
+        bounds = _bounds(rows[key[0]]) if key else None
+        return DataFile(path, shard, content.size, rows.num_rows, json.dumps(stats, default=_json_bound), bounds)
+
+    def listing(self) -> dict[str, float]:
+        """Every file under the table's folder, with the time when it was written."""
+        if self._local and not self._local.is_dir():
+            return {}
+        found = self._files.get_file_info(arrow_fs.FileSelector("", allow_not_found=True, recursive=True))
+        return {info.path: info.mtime.timestamp() for info in found if info.is_file}
+
+    def delete(self, path: str) -> None:
+        self._files.delete_file(path)
+
+    def prune(self) -> None:
+        """Remove the empty folders that deleting files leaves on a disk."""
+        for folder in [*self._local.iterdir(), self._local] if self._local else ():
+            if folder.is_dir() and not any(folder.iterdir()):
+                folder.rmdir()
+
+    def require(self, files: Sequence[DataFile]) -> None:
+        """Until a commit names them, a full vacuum takes files for rubbish."""
+        if missing := {file.path for file in files} - self.listing().keys():
+            raise TableError(
+                f"{len(missing)} new files have been deleted from {self.uri} before they could be committed",
+                remedy="Run `shardferry tables resnapshot` for the table, and vacuum only with `shardferry compact`.",
+            )
+
+    def _put(self, path: str, content: pa.Buffer) -> None:
+        if self._local is None:
+            with self._files.open_output_stream(path) as stream:
+                stream.write(content)
+            return
+        target = self._local / path
+        target.parent.mkdir(exist_ok=True)
+        # On the disk before the log names it: after a power cut, the log must not point at an empty file.
+        with target.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def in_key_order(rows: pa.Table, key: Sequence[str]) -> pa.Table:
+    if not key or rows.num_rows < 2:
+        return rows
+    first = rows[key[0]]
+    if not first.null_count and pc.all(pc.less(first[:-1], first[1:])).as_py():
+        return rows
+    keys = pa.table([rows[name] for name in key], names=[f"k{index}" for index in range(len(key))])
+    return rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
+
+
+def _bounds(column: pa.ChunkedArray) -> tuple[Any, Any] | None:
+    kind = column.type
+    if (
+        pa.types.is_floating(kind)
+        or pa.types.is_binary(kind)
+        or (pa.types.is_decimal(kind) and kind != pa.decimal128(20, 0))
+    ):
+        return None  # JSON would not carry them exactly.
+    least, greatest = (bound.as_py() for bound in pc.min_max(column).values())
+    if least is None or (isinstance(least, str) and max(len(least), len(greatest)) > _LONGEST_BOUND):
+        return None
+    if isinstance(least, decimal.Decimal) and not -(2**63) <= least <= greatest < 2**64:
+        return None
+    if isinstance(least, datetime.datetime):
+        # The log holds milliseconds, so round outwards.
+        if greatest.year == datetime.MAXYEAR:
+            return None
+        least -= datetime.timedelta(microseconds=least.microsecond % 1000)
+        greatest += datetime.timedelta(microseconds=-greatest.microsecond % 1000)
+    return least, greatest
+
+
+def _statistics(rows: pa.Table) -> dict[str, Any]:
+    # Readers differ on what a dot or a quote means in these names, and Delta itself stops at 32 columns.
+    names = [name for name in rows.column_names[:32] if re.fullmatch(r"[^\W_]\w*", name)]
+    bounds = {name: found for name in names if (found := _bounds(rows[name]))}
+    return {
+        "numRecords": rows.num_rows,
+        "minValues": {name: least for name, (least, _) in bounds.items()},
+        "maxValues": {name: greatest for name, (_, greatest) in bounds.items()},
+        "nullCount": {name: rows[name].null_count for name in names},
+    }
+
+
+def _json_bound(value: datetime.date | decimal.Decimal) -> int | str:
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return value.isoformat() if isinstance(value, datetime.date) else int(value)

@@ -1,0 +1,75 @@
+"""What the control store holds for one table of one stream into a lake."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import pyarrow as pa
+
+from shardferry.schema import Table
+from shardferry.targets.base import Progress
+from shardferry.targets.lake.delta import DeltaLog
+from shardferry.targets.lake.files import DataFile
+
+
+@dataclass(frozen=True)
+class Record:
+    progress: Progress
+    # The Delta table's id. A table that was deleted and made again has none of these rows.
+    identity: str
+    # A re-copy gathers its files aside, and publishes them in one commit. This is the schema that they have.
+    staging: str | None = None
+    # Whether a catch-up has written during this copy, so that a chunk's keys may already be there.
+    is_mixed: bool = False
+    # The files of re-copies that this one cut short. A catch-up may have brought rows into them alone.
+    abandoned: list[str] = field(default_factory=list)
+    nulled: int = 0
+    changed_at: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "progress": {**vars(self.progress), "table": self.progress.table.to_json()}}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        progress = Progress(**{**data["progress"], "table": Table.from_json(data["progress"]["table"])})
+        return cls(**{**data, "progress": progress})
+
+    @property
+    def copy_number(self) -> int:
+        return round(self.progress.clock * 1e6)
+
+
+def stream_name(workflow: str, source: str) -> str:
+    """The Delta transaction whose version names the stream's record."""
+    return f"shardferry/{workflow}/{source}"
+
+
+def copy_name(workflow: str, source: str) -> str:
+    """The Delta transaction whose version is the copy that a refresh of the whole table has published."""
+    return f"shardferry-copy/{workflow}/{source}"
+
+
+def standing(log: DeltaLog, workflow: str, source: str, records: Mapping[int, Mapping[str, Any]]) -> Record | None:
+    """The record that describes the table as its log has it."""
+    data = records.get(log.transaction(stream_name(workflow, source)))
+    record = None if data is None else Record.from_json(data)
+    if record is None or record.identity != log.identity:
+        return None
+    is_published = record.staging is not None and log.transaction(copy_name(workflow, source)) == record.copy_number
+    return replace(record, staging=None) if is_published else record
+
+
+def signature(schema: pa.Schema) -> str:
+    return json.dumps([[field.name, str(field.type)] for field in schema])
+
+
+def file_json(file: DataFile) -> dict[str, Any]:
+    return {name: value for name, value in vars(file).items() if name != "bounds"}
+
+
+def staged_file(data: Mapping[str, Any], key: str | None) -> DataFile:
+    """Of the bounds, only integers come back from JSON as they were."""
+    stats = json.loads(data["stats"])
+    least, greatest = stats["minValues"].get(key), stats["maxValues"].get(key)
+    return DataFile(**data, bounds=(least, greatest) if isinstance(least, int) else None)

@@ -1,0 +1,92 @@
+"""A cluster whose target is a lake, read back by `deltalake` alone and compared with what the driver makes of MySQL."""
+
+import datetime
+import json
+from collections import Counter
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable
+
+from support.cluster import Cluster, quote
+
+
+class LakeCluster(Cluster):
+    def __init__(self, folder, server, sources=1, *, lake=None, **options):
+        super().__init__(folder, server, sources, 1, **options)
+        self.lake = lake or str(folder / "lake")
+        self.config["keyspaces"]["new"] = {"lake": self.lake}
+        self.targets, self.target = {}, None
+
+    def delta(self, table):
+        return DeltaTable(f"{self.lake}/{table}")
+
+    def read(self, table):
+        return pa.table(self.delta(table).scan())
+
+    def files(self, table):
+        return set(pa.table(self.delta(table).get_add_actions())["path"].to_pylist())
+
+    def count(self, table):
+        return self.read(table).num_rows if DeltaTable.is_deltatable(f"{self.lake}/{table}") else 0
+
+    def assert_equal(self, *tables, where="TRUE", without=()):
+        for table in tables or self.source.tables():
+            columns = {name: kind for name, kind in self.source.columns(table).items() if name not in without}
+            selected = ", ".join(_expression(name, kind) for name, kind in columns.items())
+            expected = Counter(
+                (shard, *map(_expected, columns.values(), row))
+                for shard, database in self.sources.items()
+                for row in database.run(
+                    "SET time_zone = '+00:00'", f"SELECT {selected} FROM {quote(table)} WHERE {where}\n"
+                )
+            )
+            rows = self.read(table)
+            assert [name for name in rows.column_names if name != "_source_shard"] == list(columns)
+            found = Counter(zip(*(rows[name].to_pylist() for name in ("_source_shard", *columns))))
+            missing, extra = [*(expected - found)], [*(found - expected)]
+            assert not missing and not extra, (
+                f"{table}: {len(missing)} missing, as {missing[:3]}; {len(extra)} extra, as {extra[:3]}"
+            )
+
+
+def _expression(name, kind):
+    return f"CAST({quote(name)} AS DOUBLE)" if kind.startswith(("float", "double")) else quote(name)
+
+
+def _expected(kind, value):
+    """The driver leaves a date that does not exist as text."""
+    if value is None or (kind.startswith(("date", "timestamp")) and isinstance(value, str)):
+        return None
+    if kind.startswith("timestamp"):
+        return value.replace(tzinfo=datetime.UTC)
+    if isinstance(value, datetime.timedelta):
+        return value // datetime.timedelta(microseconds=1)
+    if kind.startswith("bit"):
+        return int.from_bytes(value, "big")
+    if isinstance(value, Decimal) and int(kind.partition("(")[2].partition(",")[0]) > 38:
+        return format(value, "f")
+    return value
+
+
+def commits(cluster, table):
+    """The actions of each commit in a local table's log."""
+    log = sorted((cluster.folder / "lake" / table / "_delta_log").glob("*.json"))
+    return [[json.loads(line) for line in path.read_text().splitlines()] for path in log]
+
+
+@pytest.fixture
+def lake(mysql, tmp_path):
+    """Makes a LakeCluster."""
+    made = []
+
+    def make(*shards, **options):
+        folder = tmp_path / f"lake{len(made)}"
+        folder.mkdir()
+        made.append(LakeCluster(folder, mysql, *shards, **options))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.close()
