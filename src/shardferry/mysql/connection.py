@@ -24,18 +24,19 @@ DEADLOCK = 1213
 MISSING_PRIVILEGE = 1227
 
 _TRANSIENT = {
-    *(3, 1021, 1030, 1114),  # a full disk or table
-    *(1040, 1203, 1226),  # too many connections
+    *(3, 1021, 1026, 1030, 1114, 1878, 3019, 3675),  # a full disk or table
+    *(1040, 1041, 1135, 1203, 1226, 1637),  # out of connections, memory or threads
     *(1053, 1152, 1158, 1159, 1160, 1161, 1317, 1927, 3169, 4031),  # shutdown, killed, timed out
     *(1180, 1181, 1598, 3100, 3101),  # a failed commit
     *(LOCK_WAIT_TIMEOUT, DEADLOCK, 1412, 3058),  # lost a race for a lock, or to a schema change
-    *(1290, 1792, 1836),  # read-only, as in a failover
+    *(1290, 1792, 1836, 3032),  # read-only or offline, as in a failover
     *(2002, 2003, 2006, 2013, 2014, 2055),  # no connection
 }
 _REMEDIES = {
     1044: "Grant the account the privileges listed in docs/guarantees.md.",
     1045: "Check the user and password in the shard's URL.",
     NO_SUCH_DATABASE: "Check the database name in the shard's URL.",
+    1114: "Make room on the server's disk.",
     1142: "Grant the account the privileges listed in docs/guarantees.md.",
     1153: "Raise max_allowed_packet on the server.",
     MISSING_PRIVILEGE: "Grant the account the privileges listed in docs/guarantees.md.",
@@ -62,6 +63,7 @@ class Connection:
     def __init__(self, endpoint: Endpoint, *, use_database: bool = True) -> None:
         self.endpoint = endpoint
         self.timeout = float(endpoint.options.get("read_timeout", 120))
+        connect_timeout = float(endpoint.options.get("connect_timeout", 10))
         self._in_use = threading.RLock()
         self._in_mid_answer = False
         self._driver: Any = wire.Driver(
@@ -77,7 +79,7 @@ class Connection:
             autocommit=True,
             # The flag without PyMySQL's `local_infile`: only `load` answers a request for a file, and never from disk.
             client_flag=CLIENT.LOCAL_FILES | CLIENT.FOUND_ROWS,
-            connect_timeout=float(endpoint.options.get("connect_timeout", 10)),
+            connect_timeout=connect_timeout,
             read_timeout=self.timeout,
             write_timeout=self.timeout,
             program_name="shardferry",
@@ -85,7 +87,8 @@ class Connection:
             **_tls_arguments(endpoint),
         )
         self._driver.encoders = pymysql.converters.encoders
-        with self._talking():
+        # A frozen server's kernel still accepts connections, so the greeting counts as connecting.
+        with self.patience(connect_timeout), self._talking():
             self._driver.connect()
         self.is_mariadb = "mariadb" in self._driver.get_server_info().lower()
         self.execute(_SESSION + (_MARIADB_SESSION if self.is_mariadb else _MYSQL_SESSION))
@@ -209,7 +212,7 @@ class Connection:
             passing = False
         text = f"{self.endpoint}: {message or 'the connection is closed'}" + (f" (error {code})" if code else "")
         ours = (TransientError if passing else ServerError)(text, remedy=_REMEDIES.get(code))
-        ours.code = code
+        ours.code, ours.endpoint = code, self.endpoint
         return ours
 
 

@@ -109,6 +109,9 @@ class Committer:
         columns = tuple(dict.fromkeys([*route.table.key_columns, *collision.columns]))
         selection = Selection(route.table, tuple(dict.fromkeys([*columns, *route.placing])), route.selection.row_filter)
         with self._shift.peer(owner) as source:
+            # A replica that is behind would call a row gone that it has yet to get, and no change would bring it back.
+            if collision.horizon is not None:
+                source.check_history(collision.horizon)
             found = Pile().extend(source.read_matching(selection, columns, collision.rows))
         return next(iter(theirs.split(found, [lane.name])[lane.name]), None)
 

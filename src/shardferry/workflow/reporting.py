@@ -4,8 +4,10 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from shardferry.errors import ShardferryError
 from shardferry.planning import Stream
 from shardferry.state import StreamStatus
+from shardferry.workflow.catalog import reason_of
 from shardferry.workflow.move import Move
 
 Result = Literal["done", "pending", "paused", "busy", "blocked"]
@@ -72,6 +74,29 @@ class Report:
         if result == "blocked" and lasting:
             spec = self._move.catalog(fresh=False).planned.get(table)
             self.update(table, target, error=reason, error_version=str(spec and spec.version))
+
+    def show_fault(self, target: str | None, error: ShardferryError) -> None:
+        """Store what holds up a target's copied tables, or every target's, while it is being retried."""
+        self.reload()
+        specs = self._move.catalog(fresh=False).runnable
+        for (table, name), status in list(self._statuses.items()):
+            # Only progress clears the error, so leave out those that are not meant to make any.
+            is_due = table in specs and self._source not in specs[table].idle and self.result(table, name) != "paused"
+            if is_due and target in (None, name) and status.state in ("live", "indexing"):
+                version = str((status.fingerprint, status.generation))
+                self.update(table, name, error=reason_of(error), error_version=version)
+        self.save(now=True)
+
+    def targets_begun(self) -> set[str]:
+        return {target for (_, target), status in self._statuses.items() if status.copy_began_at}
+
+    def headway(self, target: str | None) -> int:
+        """A figure that changes whenever work is committed to this target, or to any."""
+        return sum(
+            outcome.rows + outcome.keys + self.status(*key).scanned
+            for key, outcome in self._outcomes.items()
+            if target in (None, key[1])
+        )
 
     def result(self, table: str, target: str) -> Result:
         return self._outcome(table, target).result

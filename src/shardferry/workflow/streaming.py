@@ -1,10 +1,12 @@
 """The catch-up of a source shard's live tables: once, or until stopped."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Collection
 
 from shardferry.errors import TableError
+from shardferry.schema import OWN_PREFIX
 from shardferry.workflow.catalog import TableSpec
 from shardferry.workflow.catchup import CatchUp
 from shardferry.workflow.governor import Governor
@@ -12,12 +14,16 @@ from shardferry.workflow.layouts import carry_counter
 from shardferry.workflow.shift import Lane, Shift
 from shardferry.workflow.snapshot import is_live
 
+_log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
 _CLAIM_SECONDS = 2.0
 # Saving a position is itself a transaction, and the source may share the target's server: done at every poll,
 # it would keep an idle stream busy for ever.
 _IDLE_SAVE_SECONDS = 5.0
 _BLOCKED_RETRY_SECONDS = 10.0
+# Claimed like a table. Two followers that shared out a stream's tables would commit them apart for good, and so
+# show halves of transactions.
+_TURN = f"{OWN_PREFIX}stream"
 
 _Work = dict[str, tuple[TableSpec, list[Lane]]]
 
@@ -36,12 +42,18 @@ def follow_shard(shift: Shift) -> None:
     governor, stop = Governor(shift), shift.move.stop
     claimed_at = saved_at = retried_at = -float("inf")
     work: _Work = {}
+    shown: dict[str, float] = {}
     while not stop.is_set():
         now, goal = time.monotonic(), shift.source.horizon()
         if now - claimed_at > _CLAIM_SECONDS:
             retry = now - retried_at > _BLOCKED_RETRY_SECONDS
             shift.report.reload()
-            work = _claim(shift, governor, None, goal, retry_blocked=retry)
+            work = _claim(shift, governor, None, goal, retry_blocked=retry, needs_turn=True)
+            for target, (error, failed_at) in shift.unreachable.items():
+                if shown.get(target) != failed_at:
+                    shown[target] = failed_at
+                    _log.warning("%s. The other targets go on.", str(error.at(workflow=shift.move.name)).rstrip("."))
+                    shift.report.show_fault(target, error)
             claimed_at, retried_at = now, now if retry else retried_at
         save_idle = now - saved_at > _IDLE_SAVE_SECONDS
         catch_up = CatchUp(shift, governor, work)
@@ -50,12 +62,17 @@ def follow_shard(shift: Shift) -> None:
             _conclude(shift, governor, work)
             saved_at = now if save_idle else saved_at
         shift.report.save()
-        if not catch_up.changed:
-            stop.wait(_POLL_SECONDS)
+        stop.wait(max(lane.target.pace for lane in shift.open_lanes) if catch_up.changed else _POLL_SECONDS)
 
 
 def _claim(
-    shift: Shift, governor: Governor, tables: Collection[str] | None, goal: str, *, retry_blocked: bool = True
+    shift: Shift,
+    governor: Governor,
+    tables: Collection[str] | None,
+    goal: str,
+    *,
+    retry_blocked: bool = True,
+    needs_turn: bool = False,
 ) -> _Work:
     """Hold every live table that is not paused, and no other."""
     report = shift.report
@@ -69,15 +86,16 @@ def _claim(
     for lane in shift.open_lanes:
         lane.release({n for n in lane.claimed if n not in wanted[lane] or not is_live(lane.progress.get(n), specs[n])})
         if missing := wanted[lane] - lane.claimed:
-            _claim_on(shift, lane, {name: specs[name] for name in missing}, goal)
+            _claim_on(shift, lane, {name: specs[name] for name in missing}, goal, needs_turn=needs_turn)
         for name in lane.claimed:
             work.setdefault(name, (specs[name], []))[1].append(lane)
     return work
 
 
-def _claim_on(shift: Shift, lane: Lane, specs: dict[str, TableSpec], goal: str) -> None:
+def _claim_on(shift: Shift, lane: Lane, specs: dict[str, TableSpec], goal: str, *, needs_turn: bool) -> None:
     report, found = shift.report, lane.target.progress()
-    won = lane.claim([name for name, spec in specs.items() if is_live(found.get(name), spec)])
+    live = [name for name, spec in specs.items() if is_live(found.get(name), spec)]
+    won = lane.claim(live) if live and (not needs_turn or lane.target.claim([_TURN])) else set()
     refusals: dict[str | None, TableError] = {}
     for name, spec in specs.items():
         progress = lane.progress.get(name) if name in won else found.get(name)

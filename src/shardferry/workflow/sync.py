@@ -1,5 +1,6 @@
 """A whole workflow without Dagster: discover, copy, catch up; once, or until stopped."""
 
+import itertools
 import logging
 import time
 from collections import Counter
@@ -11,9 +12,11 @@ from shardferry.planning import Stream
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.move import Move
 from shardferry.workflow.reporting import Outcome
+from shardferry.workflow.retries import FOR_EVER, back_off
 from shardferry.workflow.runner import catch_up, follow_source, snapshot
 from shardferry.workflow.snapshot import CATCH_UP_SECONDS
 from shardferry.workflow.status import pending_work
+from shardferry.workflow.way_back import follow_way_back
 
 _log = logging.getLogger(__name__)
 _WAIT_SECONDS = 0.5
@@ -31,13 +34,14 @@ def sync(move: Move) -> list[Outcome]:
     It waits for tables that another run is writing, and for those that are paused while it runs. Tables that
     were paused before it began are passed over.
     """
-    discover(move).check()
-    move.note_launch()
+    _begin(move, move.workflow.retry_seconds)
     paused_before = {(work.table, work.stream) for work in pending_work(move, include_live=True) if work.paused}
     outcomes: _Outcomes = {}
     goals: dict[str, str] = {}
     copies_made: Counter[str] = Counter()
-    to_copy: set[str] | None = None
+    # Tables believed to be copied go straight to the catch-up, which says if they are not. Otherwise it would
+    # queue behind a snapshot that only waits for a target that is down.
+    to_copy = {work.table for work in pending_work(move)} if move.workflow.mode == "stream" else None
     while True:
         copied = _snapshot_while_catching_up(move, to_copy) if to_copy != set() else []
         copies_made.update({o.table for o in copied if o.result in ("done", "blocked")})
@@ -66,9 +70,27 @@ def sync(move: Move) -> list[Outcome]:
         if not again:
             move.stop.wait(_WAIT_SECONDS)
     if any(outcome.result == "blocked" for outcome in outcomes.values()):
-        discover(move)  # A table may have been dropped meanwhile, which is no failure.
+        try:
+            discover(move)  # A table may have been dropped meanwhile, which is no failure.
+        except TransientError as error:
+            _log.warning("%s", error)
     _record_errors(move, outcomes)
     return [outcome for outcome in outcomes.values() if outcome.table in move.catalog(fresh=False).planned]
+
+
+def _begin(move: Move, patience: float) -> None:
+    """A source that has answered before gets time to come back."""
+    began = time.monotonic()
+    for tries in itertools.count(1):
+        try:
+            discover(move).check()
+            break
+        except TransientError as error:
+            is_known = move.store.workflow(move.name).discovered_at is not None
+            if not is_known or move.stop.is_set() or time.monotonic() - began >= patience:
+                raise
+            back_off(move, error, tries)
+    move.note_launch()
 
 
 def _record_errors(move: Move, outcomes: _Outcomes) -> None:
@@ -109,12 +131,12 @@ def _snapshot_while_catching_up(move: Move, tables: set[str] | None) -> list[Out
 
 def follow(move: Move) -> list[Outcome]:
     """Stream until `move.stop` is set. New tables are copied as they appear, while the others keep streaming."""
-    discover(move).check()
-    move.note_launch()
+    _begin(move, FOR_EVER)
     sources = move.workflow.source.shards if move.workflow.mode == "stream" else ()
-    with ThreadPoolExecutor(len(sources) + 1, "follow") as pool:
+    with ThreadPoolExecutor(len(sources) + 2, "follow") as pool:
         futures: list[Future[list[Outcome]]] = [pool.submit(_copy_as_needed, move)]
         futures += [pool.submit(follow_source, move, shard.name) for shard in sources]
+        futures.append(pool.submit(follow_way_back, move, follow_source))
         try:
             wait(futures, return_when="FIRST_COMPLETED")
         finally:

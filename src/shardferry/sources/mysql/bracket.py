@@ -14,7 +14,7 @@ from functools import cache, reduce
 from operator import and_
 from typing import Any
 
-from shardferry.errors import ServerError, TableError
+from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.schema import Table
 from shardferry.sources.base import Changes, GapError, Request, TableChanges
 from shardferry.sources.mysql.binlog.collector import Collector, Subject
@@ -52,6 +52,12 @@ def bracket(
 
     collector = Collector(subjects, folds_names=binlog.folds_names, has_indirect_writes=cache(has_indirect_writes))
     reader, complete = _read_backlog(binlog, list(positions.values()), collector)
+    if not complete:
+        gained, _ = reader.applied(binlog.executed())
+        if all(before.covers(gained) for before in applied.values()):
+            # The batch is full of what cannot be saved yet, such as a large prepared XA transaction. Every
+            # later batch would stop at this same place, short of the COMMIT.
+            complete = reader.read_to(binlog.end(), may_stop_early=False)
     visible = binlog.executed()
     with binlog.connection.transaction("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"):
         locked: set[int] = set()
@@ -99,7 +105,13 @@ def read_from(binlog: Binlog, positions: Sequence[Position], end: Place, listene
                     raise
     common: Any = reduce(and_, (binlog.parse(position.gtids) for position in positions))
     reader = Reader(binlog, common, listener)
-    return reader, reader.read_to(end, may_stop_early=True)
+    try:
+        return reader, reader.read_to(end, may_stop_early=True)
+    except ServerError as error:
+        if error.code != CANNOT_READ_BINLOG or common.covers(binlog.purged()):
+            raise
+        # The next attempt tells which tables have a gap.
+        raise TransientError("the source purged binlogs while they were being read") from error
 
 
 def gap() -> TableError:

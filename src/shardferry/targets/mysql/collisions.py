@@ -11,10 +11,11 @@ from shardferry.mysql.definition import Part
 from shardferry.mysql.lexer import quote
 from shardferry.schema import Column, values_of
 from shardferry.targets.base import Arbiter, Collision
+from shardferry.targets.mysql.dialects import collation_on
+from shardferry.targets.mysql.ledger import horizon_of
 from shardferry.targets.mysql.loading import Duplicates, Loader
 from shardferry.targets.mysql.reshape import current_definition
 from shardferry.targets.mysql.rows import StreamRows
-from shardferry.targets.mysql.shape import collation_on
 
 # Another stream can take a key between our looking and our loading.
 _ATTEMPTS = 4
@@ -62,7 +63,8 @@ def _clear_way(stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
             for owner in dict.fromkeys(owners):
                 assert found is not None
                 theirs = found.filter(pa.array([other == owner for other in owners]))
-                arbiter(Collision(stream.destination, columns, theirs, owner))
+                horizon = horizon_of(stream.connection, table.name, owner)
+                arbiter(Collision(stream.destination, columns, theirs, owner, horizon))
                 stream.evict(theirs)
 
 

@@ -8,11 +8,13 @@ staying alive writes nothing.
 import threading
 import time
 import uuid
+from contextlib import suppress
 
 from shardferry.errors import ServerError, TransientError
 from shardferry.mysql.connection import Connection
 
-_NO_SUCH_CONNECTION = 1094
+_NO_SUCH_CONNECTION, _NOT_OUR_CONNECTION = 1094, 1095
+_GOODBYE_SECONDS = 2
 _KILL_WAIT_SECONDS = 60
 
 
@@ -32,7 +34,7 @@ class Lease:
 
     def check(self) -> None:
         if self._failure is not None:
-            raise TransientError(f"the lease on the target was lost: {self._failure.cause}")
+            raise self._fault(f"the lease on the target was lost: {self._failure.cause}")
 
     def is_held(self, token: str) -> bool:
         return self._writer.value("SELECT IS_USED_LOCK(%s)", _lock("lease", token)) is not None
@@ -42,19 +44,33 @@ class Lease:
         deadline = time.monotonic() + _KILL_WAIT_SECONDS
         while (number := self._writer.value("SELECT IS_USED_LOCK(%s)", _lock("writer", token))) is not None:
             if time.monotonic() > deadline:
-                raise TransientError(f"connection {number} of an earlier run is still rolling back on the target")
+                raise self._fault(f"connection {number} of an earlier run has not yet ended on the target")
             try:
                 self._writer.execute(f"KILL CONNECTION {int(number)}")
             except ServerError as error:
-                if error.code != _NO_SUCH_CONNECTION:
+                # Another account's connection cannot be killed, but it too ends after `wait_timeout`.
+                if error.code not in (_NO_SUCH_CONNECTION, _NOT_OUR_CONNECTION):
                     raise
             time.sleep(0.05)
 
     def close(self) -> None:
         self._ended.set()
-        self._pinger.join()
+        self._pinger.join(_GOODBYE_SECONDS)
+        if self._pinger.is_alive():
+            self._keeper.interrupt()
+            self._writer.interrupt()
+            self._pinger.join()
         self._writer.close()
+        # Closing frees the lock a moment later, when our own next shift may already have found it held. If the
+        # server cannot be told, the lease lapses by itself.
+        with suppress(TransientError), self._keeper.patience(_GOODBYE_SECONDS):
+            self._keeper.query("SELECT RELEASE_ALL_LOCKS()")
         self._keeper.close()
+
+    def _fault(self, cause: str) -> TransientError:
+        error = TransientError(cause)
+        error.endpoint = self._writer.endpoint
+        return error
 
     def _ping(self, interval: float) -> None:
         while not self._ended.wait(interval):

@@ -19,6 +19,7 @@ _CREATE = f"""CREATE TABLE IF NOT EXISTS {PROGRESS} (
   workflow VARBINARY(255) NOT NULL,
   source_shard VARBINARY(255) NOT NULL,
   table_name VARBINARY(255) NOT NULL,
+  target_shard VARBINARY(255),
   format INT NOT NULL,
   token VARBINARY(32),
   phase VARCHAR(16),
@@ -52,11 +53,12 @@ def ensure_table(connection: Connection, name: str, statement: str) -> None:
 
 
 class Ledger:
-    def __init__(self, connection: Connection, lease: Lease, workflow: str, source: str) -> None:
+    def __init__(self, connection: Connection, lease: Lease, workflow: str, source: str, target: str) -> None:
         self._connection, self._lease = connection, lease
-        self._stream = (workflow, source)
+        self._stream, self._target = (workflow, source), target
         self._saved: dict[str, Progress] = {}
         ensure_table(connection, PROGRESS, _CREATE)
+        self._require_same_shard(workflow)
 
     def read(self, tables: Collection[str] | None = None) -> dict[str, Progress]:
         """Progress whose table has been dropped from the target describes nothing, and is left out."""
@@ -67,8 +69,7 @@ class Ledger:
             *self._stream,
             *names,
         )
-        sql = f"SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE(){only}"
-        present = {row[0] for row in self._connection.query(sql, *names)}
+        present = self._present(tables)
         found = {}
         for name, version, phase, position, horizon, state, layout in rows:
             check_format(int(version))
@@ -119,6 +120,7 @@ class Ledger:
                 continue
             state = json.dumps({name: getattr(new, name) for name in _STATE})
             changes = {
+                "target_shard": self._target,
                 "format": FORMAT,
                 "phase": new.phase,
                 "position": new.position,
@@ -133,6 +135,24 @@ class Ledger:
 
     def committed(self, progress: Mapping[str, Progress]) -> None:
         self._saved.update(progress)
+
+    def _require_same_shard(self, workflow: str) -> None:
+        """Two shards whose URLs were swapped would each find progress to go on from, and take the other's rows."""
+        sql = f"SELECT table_name, target_shard FROM {PROGRESS}"
+        sql += " WHERE workflow = %s AND target_shard <> %s AND phase IS NOT NULL"
+        others = dict(self._connection.query(sql, workflow, self._target))
+        present = self._present(others) if others else set()
+        for table, shard in others.items():
+            if table in present or table.lower() in present:
+                raise ServerError(
+                    f"{self._connection.endpoint} was filled as target shard {shard}, and is now named {self._target}",
+                    remedy="Restore the config. Or: drop the workflow's tables there to copy them anew.",
+                )
+
+    def _present(self, tables: Collection[str] | None) -> set[str]:
+        only, names = ("", ()) if tables is None else (" AND TABLE_NAME IN %s", ([*tables],))
+        sql = f"SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE(){only}"
+        return {row[0] for row in self._connection.query(sql, *names)}
 
     def _update(self, tables: list[str], changes: Mapping[str, object]) -> None:
         assignments = ", ".join(f"{column} = %s" for column in changes)
@@ -155,6 +175,12 @@ def phases(connection: Connection, workflow: str, tables: Collection[str]) -> di
     for table, source, phase in connection.query(sql, workflow, [*tables]) if tables else ():
         found[table][source] = phase
     return found
+
+
+def horizon_of(connection: Connection, table: str, source: str | None) -> str | None:
+    sql = f"SELECT horizon FROM {PROGRESS} WHERE table_name = %s AND source_shard = %s AND phase IS NOT NULL"
+    horizon: str | None = connection.value(sql, table, source)
+    return horizon
 
 
 def forget(connection: Connection, table: str, own_token: str) -> None:

@@ -1,0 +1,66 @@
+"""Workers that are cheap to kill: each is forked from a process that has already imported the engine."""
+
+import multiprocessing
+import os
+import signal
+import threading
+
+from shardferry.config import load_config
+from shardferry.state import ControlStore
+from shardferry.workflow import sync
+from shardferry.workflow.move import Move
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        *("shardferry.workflow.sync", "shardferry.state.migrations", "sqlalchemy.dialects.sqlite"),
+        *("pandas", "pyarrow.acero", "pytest"),
+    ]
+)
+
+
+class Worker:
+    """`run` or `run --follow` in a process of its own, which tells each status that it records."""
+
+    def __init__(self, config_path, *, follow=False):
+        self._news, theirs = _CONTEXT.Pipe(duplex=False)
+        self._process = _CONTEXT.Process(target=_work, args=(config_path, follow, theirs), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def await_status(self, condition=lambda status: True, times=1):
+        while times:
+            assert self._news.poll(60), "the worker is silent"
+            times -= bool(condition(self._news.recv()))
+
+    def await_end(self):
+        self._process.join(60)
+        assert self._process.exitcode == 0
+
+    def signal(self, number):
+        os.kill(self._process.pid, number)
+
+    def kill(self):
+        """Fails if it had already ended by itself."""
+        self._process.kill()
+        self._process.join()
+        self._news.close()
+        assert self._process.exitcode == -signal.SIGKILL
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.join()
+
+
+def _work(config_path, follow, pipe):
+    config, lock = load_config(config_path), threading.Lock()
+
+    def tell(status):
+        with lock:
+            pipe.send(status)
+
+    with ControlStore(config.state_url) as store:
+        (sync.follow if follow else sync.sync)(Move(config.workflow("move"), store, observer=tell))
