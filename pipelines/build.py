@@ -60,12 +60,11 @@ def _workflow_definitions(
 ) -> dg.Definitions:
     workflow, outline = catalog.workflow, _outline(names, catalog)
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = [snapshot_assets(names, catalog, g) for g in outline.groups]
-    copy = copy_job(names)
     jobs = [
         asset_job(names, f"snapshot{group.suffix}", [*map(names.table, group.tables)], "Finish the tables' copies.")
         for group in outline.groups
     ]
-    plain_jobs, schedules = [copy, *control_jobs(names)], []
+    plain_jobs, schedules = [copy_job(names), *control_jobs(names)], []
     if workflow.mode == "snapshot":
         plain_jobs.append(refresh := refresh_job(names))
         if workflow.schedule:
@@ -79,7 +78,7 @@ def _workflow_definitions(
         assets=assets,
         jobs=[*jobs, *plain_jobs],
         schedules=schedules,
-        sensors=[table_sensor(names, connections, outline, digest_of(config, catalog), copy)],
+        sensors=[table_sensor(names, connections, outline, digest_of(config, catalog))],
         resources={names.resource: connections},
     )
 

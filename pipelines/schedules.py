@@ -46,7 +46,10 @@ def stream_schedule(
             return dg.SkipReason(
                 "The last run has not finished." if ready else "Every table is paused or not yet copied."
             )
-        return [dg.RunRequest(tags={RANGE_START_TAG: run[0].key, RANGE_END_TAG: run[-1].key}) for run in runs]
+        # Dagster compares the run keys of a schedule only within one tick.
+        return [
+            dg.RunRequest(run[0].key, tags={RANGE_START_TAG: run[0].key, RANGE_END_TAG: run[-1].key}) for run in runs
+        ]
 
     return schedule
 

@@ -32,13 +32,11 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60.0, 1800.0
 _REPORTS_PER_TICK = 200
 
 
-def table_sensor(
-    names: Names, connections: ConnectionsResource, outline: Outline, digest: str, copy_job: dg.JobDefinition
-) -> dg.SensorDefinition:
+def table_sensor(names: Names, connections: ConnectionsResource, outline: Outline, digest: str) -> dg.SensorDefinition:
     @dg.sensor(
         name=names.of("sensor"),
         description="Brings new tables into the graph and, once the workflow is started, has them copied.",
-        job=copy_job,
+        job_name=names.of("copy"),
         minimum_interval_seconds=_TICK_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
         metadata={DIGEST_LABEL: digest},

@@ -2,7 +2,6 @@
 
 import tempfile
 import time
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -42,8 +41,6 @@ def run_demo(*, ui: bool = False, port: int | None = None) -> None:
         raise ConfigError("--port is the port of the UI", remedy="Add --ui.")
     if port and not is_free(port):
         raise ConfigError(f"port {port} is in use, or not open to this user", remedy="Choose another.")
-    # Dagster warns of a beta parameter that it passes itself, when it binds resources to a sensor's job.
-    warnings.filterwarnings("ignore", "Parameter `owners`", dg.BetaWarning)
     began = time.monotonic()
     with _stage() as stage:
         for step in (_plan, _move, _compare):

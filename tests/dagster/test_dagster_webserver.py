@@ -1,0 +1,105 @@
+"""The sensor with a real webserver, and `shardferry dev`."""
+
+import os
+import socket
+import time
+from pathlib import Path
+
+import pytest
+
+import dagster as dg
+from shardferry.local.mysqld import free_port
+from support.dagster_runs import SPLIT, asked, fill
+from support.dagster_servers import backfilled, eventually, is_listening, running, shown_assets
+
+WORKSPACE = Path(__file__).parents[2] / "workspace.yaml"
+
+
+@pytest.mark.timeout(900)
+def test_new_tables_become_materialized_assets_while_another_streams(cluster, instance, dagster_home, capsys):
+    c, port = cluster(2, 4, tables={"ignore": ["extra"]}), free_port()
+    c.config["dagster"] = {"url": f"http://127.0.0.1:{port}"}
+    for table in ("orders", "extra"):
+        fill(c, table)
+    command = ["dagster", "dev", "-w", WORKSPACE, "-h", "127.0.0.1", "-p", port]
+
+    def seconds_until_materialized(table, began):
+        eventually(lambda: shown_assets(port).get(table) == 4)
+        c.assert_equal(table)
+        return time.monotonic() - began
+
+    with running(command, dagster_home, c.path, c.folder / "dagster.log"):
+        # The control store is new, and the workflow is not started.
+        eventually(lambda: is_listening(port) and shown_assets(port) == {"orders": 0, "move_stream": 0})
+        assert instance.get_runs() == [] and instance.get_backfills() == []
+        assert c.target.count("orders") == 0
+
+        c.sync()
+        copies = c.copies("orders")
+        eventually(lambda: shown_assets(port).get("orders") == 4)
+
+        c.each_source("UPDATE orders SET n = -1")
+        fill(c, "created")
+        created = seconds_until_materialized("created", time.monotonic())
+        assert c.start("tables", "add", "move", "extra").wait() == 0
+        added = seconds_until_materialized("extra", time.monotonic())
+
+        eventually(lambda: all(target.value("SELECT MAX(n) FROM orders") == -1 for target in c.targets.values()))
+        c.assert_equal()
+        assert c.copies("orders") == copies
+        assert backfilled(instance) == [{"created": set(SPLIT)}, {"extra": set(SPLIT)}]
+        runs = instance.get_runs()
+        assert {run.job_name for run in runs if "dagster/backfill" not in run.tags} == {"move_stream"}
+        assert not [run for run in runs if run.is_failure]
+    with capsys.disabled():
+        print(f"\nA new table was materialized after {created:.0f} s, and an added one after {added:.0f} s.")
+
+
+def test_a_server_that_cannot_reload_is_named_and_its_tables_are_copied_anyway(cluster, project, dagster_home):
+    c, code_port, port = cluster(2, 4), free_port(), free_port()
+    c.config["dagster"] = {"url": f"http://127.0.0.1:{port}", "location": "fixed"}
+    fill(c, "orders")
+    p, log = project(c), c.folder / "dagster.log"
+    assert "cannot be reached" in p.sense().skip_message
+    p.run("snapshot", partition=SPLIT[1])
+    workspace = c.folder / "workspace.yaml"
+    workspace.write_text(f"load_from: [grpc_server: {{host: 127.0.0.1, port: {code_port}, location_name: fixed}}]")
+    code = ["dagster", "api", "grpc", "-m", "shardferry.pipelines.definitions", "-h", "127.0.0.1", "-p", code_port]
+    with running(code, dagster_home, c.path, log):
+        eventually(lambda: is_listening(code_port))
+        with running(["dagster_webserver", "-w", workspace, "-h", "127.0.0.1", "-p", port], dagster_home, c.path, log):
+            eventually(lambda: is_listening(port) and "orders" in shown_assets(port))
+            assert "Launched backfill" in p.sense().skip_message
+            # No daemon runs it. It stays in the way of a second one, even for a new version of the table.
+            p.run("tables_resnapshot", {"tables": ["orders"]})
+            assert backfilled(p.instance) == [{"orders": {SPLIT[0], SPLIT[2], SPLIT[3]}}]
+            p.sense()
+            assert backfilled(p.instance)[1:] == [{"orders": {SPLIT[1]}}]
+
+            fill(c, "later")
+            tick = p.sense()
+            assert asked(tick) == {"later": SPLIT}
+            assert "Reloading the code location changed nothing" in p.sense().skip_message
+    p.execute(tick.run_requests[0])
+    c.assert_equal("later")
+
+
+def test_dev_finds_the_tables_first_keeps_its_home_and_stops_everything(cluster):
+    c, port = cluster(2, 4), free_port()
+    c.config["dagster"] = {"url": f"http://127.0.0.1:{port}"}
+    fill(c, "orders")
+    environment = {name: value for name, value in os.environ.items() if name != "DAGSTER_HOME"}
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        refused = c.start("dev", "--port", str(taken.getsockname()[1]), env=environment)
+        assert "--port" in refused.communicate()[1] and refused.returncode == 2
+    process = c.start("dev", env=environment)
+    try:
+        assert any(f"Dagster is at http://127.0.0.1:{port}" in line for line in process.stdout)
+        assert eventually(lambda: shown_assets(port)) == {"orders": 0, "move_stream": 0}
+    finally:
+        process.terminate()
+        # The pipes close only when every process that inherited them has ended.
+        process.communicate(timeout=120)
+    assert process.returncode == 0 and not is_listening(port)
+    with dg.DagsterInstance.from_config(str(c.folder / ".shardferry" / "dagster")) as instance:
+        assert not instance.telemetry_enabled

@@ -1,0 +1,92 @@
+"""`shardferry demo`."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from shardferry.demo import shop
+from shardferry.demo.comparison import compare
+from shardferry.local.mysqld import free_port
+from support.dagster_servers import eventually, is_listening, shown_assets
+from support.oracle import shard_of
+
+
+@pytest.fixture
+def demo(tmp_path):
+    """Starts it, with its temporary files in a folder of the test's."""
+    processes = []
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "shardferry", "demo", *arguments]
+        environment = os.environ | {"TMPDIR": str(tmp_path)}
+        processes.append(subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.terminate()
+        process.wait(120)
+
+
+def mysql_port(folder):
+    [config] = Path(folder).glob("shardferry-demo-*/shardferry.yaml")
+    return int(re.search(r"127\.0\.0\.1:(\d+)", config.read_text())[1])
+
+
+def read_until(process, text):
+    assert any(text in line for line in process.stdout)
+
+
+def test_the_demo_moves_the_shop_and_leaves_nothing(demo, tmp_path):
+    process = demo()
+    read_until(process, "Moving it")
+    port, output = mysql_port(tmp_path), process.stdout.read()
+    assert process.wait() == 0
+    assert int(re.search(r"after ([\d,]+) changes", output)[1].replace(",", "")) > 0
+    assert re.search(r"customers +5,000( +1,\d\d\d){4} +0 +0\n", output)
+    assert "Source and target match." in output
+    assert not is_listening(port) and list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.soak)])
+def test_an_interrupted_demo_stops_its_server(demo, tmp_path, number):
+    process = demo()
+    read_until(process, "reshard_snapshot")
+    port = mysql_port(tmp_path)
+    process.send_signal(number)
+    assert process.wait(120) == 130
+    assert not is_listening(port) and list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.soak
+def test_the_demos_ui_shows_the_move_until_it_is_stopped(demo, tmp_path):
+    port = free_port()
+    process = demo("--ui", "--port", str(port))
+    read_until(process, "Press Ctrl-C")
+    ports = port, mysql_port(tmp_path)
+    assert eventually(lambda: shown_assets(port)) == dict.fromkeys(
+        [*shop.SHARDED, *shop.REFERENCE, "reshard_stream"], 4
+    )
+    process.terminate()
+    assert process.wait(120) == 0
+    assert not any(map(is_listening, ports)) and list(tmp_path.glob("shardferry-*")) == []
+
+
+def test_the_demos_comparison_finds_changed_and_misplaced_rows(mysql):
+    with mysql.connect() as connection, connection.cursor() as cursor:
+        for shards in (shop.SOURCES, shop.TARGETS):
+            for shard, database in shards.items():
+                cursor.execute(f"CREATE DATABASE {database}")
+                for table in (*shop.SHARDED, *shop.REFERENCE):
+                    cursor.execute(f"CREATE TABLE {database}.{table} (id INT, n INT)")
+                    rows = [(i,) for i in range(30) if table == "countries" or shard_of(shards, "hash", i) == shard]
+                    cursor.executemany(f"INSERT INTO {database}.{table} VALUES (%s, 0)", rows)
+        cursor.execute("UPDATE customer_0.customers SET n = 1 LIMIT 1")
+        cursor.execute("INSERT INTO customer_1.orders SELECT * FROM customer_2.orders LIMIT 2")
+    found = {c.table: (c.missing, c.extra) for c in compare(mysql)}
+    assert found == {"customers": (1, 1), "orders": (0, 2), "countries": (0, 0)}
