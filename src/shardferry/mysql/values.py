@@ -146,7 +146,8 @@ def _beyond(key: Sequence[Column], cursor: str, *, forwards: bool) -> str:
         if column.kind == "enum":
             # An index on an ENUM serves equality only.
             members = range(int(value) + 1, len(labels(column)) + 1) if operator == ">" else range(int(value))
-            step = f"{name} IN ({','.join(map(str, members))})" if members else "FALSE"
+            # With FALSE for "none", the server would take the column for a constant, and sort the rest.
+            step = f"{name} IN ({','.join(map(str, members or [len(labels(column)) + 1]))})"
         terms.append(" AND ".join([*equal, step]))
         equal.append(_equals(column)(value))
     return "(" + " OR ".join(terms if forwards else [*terms, " AND ".join(equal)]) + ")"

@@ -191,11 +191,11 @@ class MySQLSource:
 
     def _has_indirect_writes(self, schema: str) -> bool:
         sql = (
-            "SELECT 1 FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = %s"
+            "SELECT 1 FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = %s AND INSTR(TRIGGER_NAME, %s) <> 1"
             " UNION SELECT 1 FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_TYPE = 'VIEW'"
             " UNION SELECT 1 FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %s AND ROUTINE_TYPE = 'FUNCTION'"
         )
-        return bool(self._connection.query(sql, schema, schema, schema))
+        return bool(self._connection.query(sql, schema, OWN_PREFIX, schema, schema))
 
 
 def _left_out(name: str, kind: str) -> tuple[str | None, bool]:

@@ -19,30 +19,49 @@ _PARSED_KINDS = ("json", "uuid", "inet4", "inet6")
 _INSERT_BYTES = 1 << 20
 # The count in the server's answer stops here.
 _MOST_WARNINGS = 0xFFFF
+_OUT_OF_RANGE = 1264
+_CONVERSION_WARNINGS = (_OUT_OF_RANGE, 1265, 1292, 1365, 1366, 1406, 1411, 3156, 3752)
 
 
 class Duplicates(Exception):
     """Some rows did not go in, and others may have. The caller must roll the load back."""
 
 
+class _TooManyWarnings(Exception):
+    """The server kept only the first ones, and raising max_error_count takes a privilege."""
+
+
 class Loader:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._may_load = connection.value("SELECT @@global.local_infile") in ("1", "ON")
+        self._most_rows: dict[str, int] = {}
 
     def load(self, table: str, columns: Sequence[Column], rows: pa.Table, marker: str | None) -> None:
+        """Call it inside a transaction."""
         mark = None if marker is None else f"X'{marker.encode().hex()}'"
+        while rows.num_rows:
+            part = rows[: self._most_rows.get(table)]
+            self._connection.execute("SAVEPOINT before_part")
+            try:
+                self._load(table, columns, part, mark)
+            except _TooManyWarnings:
+                self._connection.execute("ROLLBACK TO SAVEPOINT before_part")
+                self._most_rows[table] = max(1, part.num_rows // 4)
+            else:
+                rows = rows[part.num_rows :]
+
+    def _load(self, table: str, columns: Sequence[Column], rows: pa.Table, mark: str | None) -> None:
         if self._may_load:
             try:
-                self._check(
-                    self._connection.load(_load_statement(table, columns, mark), _lines(columns, rows)), columns, rows
-                )
-                return
+                result = self._connection.load(_load_statement(table, columns, mark), _lines(columns, rows))
             except ServerError as error:
                 if error.code not in _LOCAL_FORBIDDEN:
                     raise
                 self._may_load = False
-        self._insert(table, columns, rows, mark)
+            else:
+                return self._check(result, columns, rows)
+        return self._insert(table, columns, rows, mark)
 
     def _insert(self, table: str, columns: Sequence[Column], rows: pa.Table, mark: str | None) -> None:
         names = [quote(column.name) for column in columns] + [quote(MARKER)] * (mark is not None)
@@ -67,19 +86,32 @@ class Loader:
         loaded, warnings = result
         if warnings >= _MOST_WARNINGS:
             warnings = int(self._connection.value("SHOW COUNT(*) WARNINGS"))
-        # An ENUM's error value is copied as it is, and is the one thing that rightly warns.
+        # An ENUM's error value is copied as it is, and rightly warns.
         enums = (rows[column.field] for column in columns if warnings and column.kind == "enum")
-        if loaded == rows.num_rows and warnings == sum(
-            pc.sum(pc.equal(enum, b"0"), min_count=0).as_py() for enum in enums
-        ):
+        expected = sum(pc.sum(pc.equal(enum, b"0"), min_count=0).as_py() for enum in enums)
+        if loaded == rows.num_rows and warnings == expected:
             return
-        messages = {int(code): message for _, code, message in reversed(self._connection.query("SHOW WARNINGS"))}
-        detail = "; ".join(messages.values()) or f"{loaded} of {rows.num_rows} rows arrived"
+        shown = [(int(code), message) for _, code, message in self._connection.query("SHOW WARNINGS")]
+        serious = [(code, message) for code, message in shown if not _is_harmless(code, message, columns)]
+        detail = "; ".join(dict(reversed(serious or shown)).values()) or f"{loaded} of {rows.num_rows} rows arrived"
         if loaded < rows.num_rows:
             raise Duplicates(detail)
+        if len(shown) == warnings and len(serious) == expected:
+            return
+        if len(shown) < warnings and len(serious) <= expected and rows.num_rows > 1:
+            raise _TooManyWarnings
         raise TableError(
             f"the target would change values: {detail}", remedy="Make the target's columns like the source's."
         )
+
+
+def _is_harmless(code: int, message: str, columns: Sequence[Column]) -> bool:
+    """A generated column that rounds or converts its result warns, and did so on the source too."""
+    text = message.lower()
+    named = [c for c in columns if f"'{c.name.lower()}'" in text or f".{quote(c.name.lower())}" in text]
+    # The largest FLOAT(M,D) is stored as a number past its own range, and is clamped back to the same.
+    is_clamped = code == _OUT_OF_RANGE and all(column.type.startswith("float(") for column in named)
+    return is_clamped or (code in _CONVERSION_WARNINGS and not named)
 
 
 def _load_statement(table: str, columns: Sequence[Column], mark: str | None) -> str:

@@ -9,7 +9,7 @@ from shardferry.mysql import catalog
 from shardferry.mysql.connection import NO_SUCH_DATABASE, NO_SUCH_TABLE, Connection
 from shardferry.mysql.lexer import quote
 from shardferry.mysql.values import widens
-from shardferry.schema import Alteration, Table
+from shardferry.schema import OWN_PREFIX, Alteration, Table
 from shardferry.targets.base import Destination
 from shardferry.targets.mysql import ledger
 from shardferry.targets.mysql.dialects import collation_on
@@ -144,7 +144,7 @@ def _unfit(connection: Connection, destination: Destination, existing: Table, re
     if connection.value("SELECT ENGINE " + where.format("TABLES", "TABLE", "TABLE_NAME"), existing.name) != "InnoDB":
         return "is not InnoDB, so its rows could not commit with their progress"
     sql = "SELECT TRIGGER_NAME " + where.format("TRIGGERS", "TRIGGER", "EVENT_OBJECT_TABLE")
-    triggers = [row[0] for row in connection.query(sql, existing.name)]
+    triggers = [row[0] for row in connection.query(sql, existing.name) if not row[0].startswith(OWN_PREFIX)]
     return f"has trigger {triggers[0]}, which would fire for every copied row" if triggers else None
 
 

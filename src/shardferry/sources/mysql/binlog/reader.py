@@ -20,6 +20,10 @@ from shardferry.sources.mysql.binlog.statements import Statement, parse_statemen
 
 _STALL_SECONDS = 30
 _STANDALONE = 1
+# The CRC-32 of any bytes followed by their own.
+_SOUND = 0x2144DF1C
+# The server makes these up or edits them as it sends them, and where files meet, the checksum setting can change.
+_RESTAMPED = (events.FORMAT, events.ROTATE, events.HEARTBEAT)
 _GTID_EVENTS = frozenset({GTID, events.TAGGED_GTID, events.MARIADB_GTID, events.ANONYMOUS_GTID})
 _QUERY_EVENTS = (QUERY, events.LOAD_QUERY, events.MARIADB_COMPRESSED_QUERY)
 _DAMAGE = (IndexError, ValueError, OverflowError, struct.error, zlib.error, zstandard.ZstdError)
@@ -117,6 +121,9 @@ class Reader:
             for packet, stop in pairwise(bounds):
                 at = packet + 5
                 kind = data[at + 4]
+                # By default the server sends its files unchecked, and a damaged key would be a change missed.
+                if self._checksum and zlib.crc32(data[at:stop]) != _SOUND and kind not in _RESTAMPED:
+                    raise ValueError("an event fails its checksum")
                 if kind in _GTID_EVENTS:
                     size, next_offset = _size_and_end(data, at + 9)
                     self._offset = next_offset - size

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from shardferry.errors import TableError
+from shardferry.errors import ServerError, TableError
 from shardferry.schema import Table, rows_of
 from shardferry.sources.base import Suspects, TableChanges
 from shardferry.sources.mysql.binlog import events
@@ -78,11 +78,20 @@ class Watcher:
 
     def flush(self) -> None:
         if self._raw or self._converted:
-            values = [*self._converted, *zip(*(map(c, column) for c, column in zip(self._converters, zip(*self._raw))))]
+            columns = list(zip(*self._raw))
+            if any(None in column for column in columns):
+                raise self._null_key()
+            values = [*self._converted, *zip(*(map(c, column) for c, column in zip(self._converters, columns)))]
             self._pile.append(rows_of([column.field for column in self._columns], values))
             self._raw.clear()
             self._converted.clear()
         self._event_bytes = 0
+
+    def _null_key(self) -> ServerError:
+        return ServerError(
+            f"the binlog holds a row of {self._watch.table} whose key is NULL",
+            remedy="Run `shardferry tables resnapshot` for the table.",
+        )
 
     def _adopt(self, encodings: tuple[Encoding, ...]) -> bool:
         self.flush()
@@ -119,6 +128,8 @@ class Watcher:
             if any(value is ABSENT and fill is None for value, fill in zip(image, fills)):
                 self.changes.needs_copy = "a minimal row image left out its key; binlog_row_image=FULL avoids this"
                 return
+            if None in image:
+                raise self._null_key()
             parts = zip(image, fills, self._converters)
             self._converted.add(tuple((f or "").encode() if v is ABSENT else convert(v) for v, f, convert in parts))
 
