@@ -70,8 +70,8 @@ class Routes:
         for entry in self._spans.get([workflow_span(name) if table is None else table_span(name, table)]):
             place, home = pieces(entry.span), entry.config
             assert place is not None
-            shard = None if home.shard is None else self._keyspace(home.keyspace).shard(home.shard)
-            routes.append(Route(place.table, place.keyrange, home.keyspace, home.shard, shard and shard.primary))
+            primary = None if home.shard is None else self._keyspace(home.keyspace).shard(home.shard).primary
+            routes.append(Route(place.table, place.keyrange, home.keyspace, home.shard, primary))
         return routes
 
     def shard_for(self, table: str, *key: int | str | bytes) -> Route:

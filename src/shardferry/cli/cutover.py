@@ -40,8 +40,14 @@ def switch(
     from shardferry.workflow import cutover
 
     with open_move(config, workflow) as move:
-        flags = {"leave_behind": leave_behind, "no_reverse": no_reverse}
-        command = partial(cutover.switch, move, keyrange=_parsed(keyrange), timeout=timeout, **flags)
+        command = partial(
+            cutover.switch,
+            move,
+            keyrange=_parsed(keyrange),
+            timeout=timeout,
+            leave_behind=leave_behind,
+            no_reverse=no_reverse,
+        )
         _carry_out(workflow, "switch", command, f"{move.workflow.target.name} takes the writes", dry_run, yes)
 
 

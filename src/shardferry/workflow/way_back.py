@@ -71,7 +71,8 @@ def _reversed_plan(forward: Catalog, spec: TableSpec) -> TablePlan:
     """From the forward plan's own rules, since a qualified pattern need not match with the sides swapped."""
 
     def ruled(keyspace: Keyspace, rule: Rule | None) -> Keyspace:
-        return replace(keyspace, sharding=rule and Sharding(PatternMap(((TablePattern.literal(spec.name), rule),))))
+        sharding = None if rule is None else Sharding(PatternMap(((TablePattern.literal(spec.name), rule),)))
+        return replace(keyspace, sharding=sharding)
 
     facts, workflow = forward.entries[spec.name].facts, forward.workflow
     types = {column.name: column.type for column in facts.columns}

@@ -74,7 +74,7 @@ def check_reverse(move: Move, catalog: Catalog, sides: Sides, scope: Handover, c
         for table, column in _columns_lacking(old, new)
         if column.lower() not in catalog.planned[table].excluded
     ]
-    reasons += [*_leaks(new, catalog), *changed_while_fenced(catalog, scope, steps)]
+    reasons += [*_leaks(new, catalog), *changed_while_fenced(move, catalog, scope, steps)]
     _refuse("reverse", reasons)
 
 
@@ -183,7 +183,7 @@ def _inexact(catalog: Catalog, triggers: Mapping[str, list[Trigger]], old: _Layo
     back = reversed_catalog(catalog, Cutover(tables=tuple(catalog.planned)))
     if unplaced := [name for name, entry in back.entries.items() if entry.blocked]:
         source = catalog.workflow.source.name
-        yield f"keyspace {source} is sharded by hand, so nothing says where a new row of {listed(unplaced)} goes back to"
+        yield f"keyspace {source} is sharded by hand, so new rows of {listed(unplaced)} have no shard to go back to"
     if triggered := sorted({trigger.table for found in triggers.values() for trigger in found}):
         yield f"the triggers of {listed(triggered)} would fire again for every row that is carried back"
     for name, spec in catalog.planned.items():
@@ -194,7 +194,7 @@ def _inexact(catalog: Catalog, triggers: Mapping[str, list[Trigger]], old: _Layo
             why = "from what stayed behind" if is_partial else "by source shard"
             yield f"{name} has no key, so its new rows could not be told apart {why}"
         if spec.conditions and any(k.on_delete or k.on_update for t in new[name].values() for k in t.foreign_keys):
-            yield f"{name} is filtered and has a cascading foreign key, so rows that stayed behind would pass for deleted"
+            yield f"{name} is filtered and has a cascading foreign key, so rows left behind would pass for deleted"
 
 
 def _unreadable(keyspace: Keyspace, scope: Handover) -> Iterator[str]:

@@ -19,7 +19,7 @@ from shardferry.targets.fence import Fence
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.cutover.checks import Findings, check_reverse, check_switch
 from shardferry.workflow.cutover.legs import Driven, Leg
-from shardferry.workflow.cutover.recovery import finish, parties, recover
+from shardferry.workflow.cutover.recovery import Party, finish, parties, recover
 from shardferry.workflow.cutover.scope import decided, scope_of
 from shardferry.workflow.cutover.session import session
 from shardferry.workflow.cutover.sides import Sides
@@ -132,6 +132,9 @@ class _Handing:
         )
         take("take the streams over from their workers", self._take_streams)
         take(f"fence {taker} against applications", partial(self._on_takers, self._shut))
+        rest = tuple(name for name in taker.side.names if name not in (*taker.names, *self._record.now.targets))
+        if rest and self._scope.command == "switch":
+            take(f"fence {Party(taker.side, rest)} too, until its turn", partial(self._shut_rest, rest))
         take(
             f"install the fence on {giver}, still open",
             partial(self._on_givers, lambda fence: fence.install(self._tables, None, self._deadline)),
@@ -205,6 +208,13 @@ class _Handing:
         # A refused writer keeps its lock until its transaction ends. Better to find that out before the pause.
         fence.hold(None, self._deadline)
         fence.let_go()
+
+    def _shut_rest(self, shards: tuple[str, ...]) -> None:
+        """They may still be copying, and lack some tables."""
+        side, deadline = self._taker.side, self._deadline
+        self._sides.each(
+            side.present(shards), lambda f: f.install(f.existing(self._tables), side.refusal, deadline), deadline
+        )
 
     def _hold(self, together: threading.Barrier, fence: Fence) -> None:
         fence.hold(self._giver.side.refusal, self._deadline)

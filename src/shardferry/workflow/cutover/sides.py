@@ -12,7 +12,8 @@ from shardferry.targets import open_fence
 from shardferry.targets.fence import Fence
 from shardferry.workflow.way_back import reversed_workflow
 
-_Item, _Answer = TypeVar("_Item"), TypeVar("_Answer")
+_Item = TypeVar("_Item")
+_Answer = TypeVar("_Answer")
 # A server counts its lock waits in whole seconds, and its own error says more than ours.
 GRACE_SECONDS = 2.0
 

@@ -11,17 +11,18 @@ from shardferry.state.cutovers import Handover
 from shardferry.targets import open_target
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.cutover.steps import Steps, listed
+from shardferry.workflow.move import Move
 
 _KEYS_AT_ONCE = 200_000
 
 
-def changed_while_fenced(catalog: Catalog, scope: Handover, steps: Steps) -> Iterator[str]:
+def changed_while_fenced(move: Move, catalog: Catalog, scope: Handover, steps: Steps) -> Iterator[str]:
     """The forward streams still stand where the switch left them, so the log is read from there."""
     workflow = catalog.workflow
     for shard in scope.sources:
         requests = {}
         for stream in (stream for stream in catalog.streams if stream.source == shard):
-            with closing(open_target(workflow, shard, workflow.target.shard(stream.target))) as target:
+            with closing(open_target(workflow, shard, workflow.target.shard(stream.target), move.store)) as target:
                 for name, progress in target.progress().items():
                     if name in catalog.planned and progress.position:
                         requests[name] = Request(progress.table, progress.position, _KEYS_AT_ONCE)
