@@ -1,7 +1,7 @@
 """What a verification asks of both sides. It reads values in ways of its own, so as not to share the copy's faults."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -23,6 +23,18 @@ def tolerated(column: Column) -> str:
     return f"{column.name}\0tolerated"
 
 
+def spelled(values: pa.Array) -> pa.Array:
+    """Values of a real Arrow type as bytes that a source can also arrive at without the copy's conversion."""
+    kind = values.type
+    if pa.types.is_floating(kind):
+        values = values.cast(pa.float64()).view(pa.int64())
+    elif pa.types.is_decimal(kind):
+        values = values.view(pa.decimal128(38, 0))
+    elif pa.types.is_timestamp(kind) and kind.tz:
+        values = values.cast(pa.int64())
+    return (values if pa.types.is_binary(kind) else values.cast(pa.large_string())).cast(pa.large_binary())
+
+
 @dataclass(frozen=True)
 class View:
     """What to read of a table. A target has no use for the filters."""
@@ -37,6 +49,9 @@ class View:
     clock: float = 0.0
     is_marked: bool = False
     is_thorough: bool = False
+    # Into a lake: the source shard whose rows are meant. Values are then seen as `spelled` gives them, and keys are
+    # in their canonical form.
+    lake_shard: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,8 +62,11 @@ class Page:
 
 
 class Reader(Protocol):
-    def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
-        """Pass over up to `limit` rows between two cursors, in key order. Both sides understand the same cursors."""
-
     def lookup(self, view: View, keys: pa.Table | None) -> pa.Table:
         """The rows with these keys, as the database compares keys; or all rows."""
+
+
+@runtime_checkable
+class Pager(Protocol):
+    def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
+        """Pass over up to `limit` rows between two cursors, in key order. Both sides understand the same cursors."""

@@ -1,9 +1,13 @@
 """Run a verification of a Cluster, and read what it found from its files of keys."""
 
 import json
+import random
+import threading
 from collections import Counter
+from contextlib import contextmanager
 
 from shardferry.workflow.verify import verify
+from support.cluster import wait_for
 
 
 def run_verify(c, *, passes=None, **options):
@@ -36,3 +40,42 @@ def assert_mends(c, expected, **equal):
     c.assert_equal(**equal)
     assert found(run_verify(c, passes=True)) == []
     return verdicts
+
+
+@contextmanager
+def in_thread(work, stop):
+    errors = []
+
+    def run():
+        try:
+            work()
+        except Exception as error:  # noqa: BLE001
+            errors.append(error)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+    assert not errors
+
+
+@contextmanager
+def writing(c, statements):
+    """`statements(random)` gives (id, SQL) pairs, each to run on the shard of that id."""
+    stop, wrote, chance = threading.Event(), threading.Event(), random.Random(7)
+
+    def write():
+        connections = {database: database.connect() for database in c.sources.values()}
+        while not stop.wait(0.002):
+            for id, sql in statements(chance):
+                connections[c.home(id)].cursor().execute(sql)
+            wrote.set()
+        for connection in connections.values():
+            connection.close()
+
+    with in_thread(write, stop):
+        wait_for(wrote.is_set)
+        yield

@@ -166,8 +166,10 @@ def test_rows_that_no_source_owns_or_that_carry_the_wrong_mark(cluster):
         "DELETE FROM items WHERE id = 6",
         "INSERT INTO items VALUES (99, 'n6')",
         "UPDATE items SET _source_shard = 'us' WHERE id = 2",
+        "UPDATE items SET _source_shard = '' WHERE id = 3",
     )
-    assert_mends(c, [("missing", "6"), ("extra", "99"), ("missing", "2"), ("extra", "2")])
+    remarked = [(kind, id) for kind in ("missing", "extra") for id in "23"]
+    assert_mends(c, [("missing", "6"), ("extra", "99"), *remarked])
 
 
 def test_reference_tables(cluster):
@@ -218,20 +220,22 @@ def test_many_differences_over_many_chunks_on_shards_of_uneven_density(cluster):
     assert max(max(Counter(s.kind for s in verdict.samples).values(), default=0) for verdict in verdicts) == 5
 
 
-def test_awkward_types_and_keys_raise_no_alarm(cluster):
-    # Each scenario is verified before its changes are applied, so that all of them are in flight.
-    for path in SCENARIOS:
-        setup, changes = read_scenario(path)
-        c = cluster(spans=[{"chunk_bytes": 1}])
-        c.source.run(*setup)
-        c.sync()
-        c.source.run(*changes)
-        verdicts = run_verify(c)
-        assert not found(verdicts), path.stem
-        if not all(verdict.passed for verdict in verdicts):
-            c.sync()
-            run_verify(c, passes=True)
-        c.close()
+QUICK = ("case_and_pad_space_keys", "foreign_key_cascade")
+
+
+@pytest.mark.parametrize(
+    "path", [pytest.param(p, id=p.stem, marks=[] if p.stem in QUICK else pytest.mark.soak) for p in SCENARIOS]
+)
+def test_a_scenario_that_is_all_in_flight_raises_no_alarm(cluster, path):
+    setup, changes = read_scenario(path)
+    c = cluster(spans=[{"chunk_bytes": 1}])
+    c.source.run(*setup)
+    c.sync()
+    c.source.run(*changes)
+    assert not found(run_verify(c))
+    # Some changes need a new copy, which only a run makes.
+    c.sync()
+    run_verify(c, passes=True)
 
 
 def test_only_a_pass_of_the_present_copy_counts(cluster):

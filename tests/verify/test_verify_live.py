@@ -1,7 +1,5 @@
 """Verification beside writers and followers, under span settings, and after being cut short."""
 
-import random
-import threading
 from contextlib import contextmanager
 
 import pytest
@@ -11,7 +9,7 @@ from shardferry.workflow.span_settings import set_spans, unset_spans
 from shardferry.workflow.sync import follow
 from shardferry.workflow.verify import unverified, verify
 from support.cluster import wait_for
-from support.verifying import found, run_verify
+from support.verifying import found, in_thread, run_verify, writing
 
 ITEMS = "CREATE TABLE items (id BIGINT PRIMARY KEY, n INT, flag BOOL, name VARCHAR(20))"
 
@@ -20,45 +18,6 @@ def items(c, count):
     c.each_source(ITEMS)
     c.insert("items", [(i, 0, 0, f"n{i}") for i in range(1, count + 1)])
     c.sync()
-
-
-@contextmanager
-def in_thread(work, stop):
-    errors = []
-
-    def run():
-        try:
-            work()
-        except Exception as error:  # noqa: BLE001
-            errors.append(error)
-
-    thread = threading.Thread(target=run)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-    assert not errors
-
-
-@contextmanager
-def writing(c, statements):
-    """`statements(random)` gives (id, SQL) pairs, each to run on the shard of that id."""
-    stop, wrote, chance = threading.Event(), threading.Event(), random.Random(7)
-
-    def write():
-        connections = {database: database.connect() for database in c.sources.values()}
-        while not stop.wait(0.002):
-            for id, sql in statements(chance):
-                connections[c.home(id)].cursor().execute(sql)
-            wrote.set()
-        for connection in connections.values():
-            connection.close()
-
-    with in_thread(write, stop):
-        wait_for(wrote.is_set)
-        yield
 
 
 @contextmanager

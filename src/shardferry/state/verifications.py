@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from shardferry.database import reading, writing
 from shardferry.state import tables
+from shardferry.state.lake import LakeJournal
 from shardferry.state.store import ControlStore, upsert
 
 # Table, source shard, target shard.
@@ -37,3 +38,11 @@ def local_folder(store: ControlStore) -> Path:
     url = store.engine.url
     is_file = url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:")
     return Path(url.database or "").parent if is_file else Path(".shardferry").absolute()
+
+
+class ClaimBreaker(LakeJournal):
+    def break_claim(self, table: str) -> None:
+        """Take a lake table from its living writer, whose next write is then refused."""
+        claims = tables.lake_claims
+        with self._writing() as connection:
+            connection.execute(claims.update().where(self._of(claims, [table])).values(token=None))

@@ -1,15 +1,15 @@
 """What a verification needs from a target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from shardferry.audit import Reader
+from shardferry.audit import Reader, View
 from shardferry.config import Shard, Workflow
-from shardferry.errors import ConfigError
 from shardferry.schema import Column
+from shardferry.state import ControlStore
 from shardferry.targets.base import Arbiter, Destination, Progress, Write
 from shardferry.targets.mysql.audit import MySQLTargetAudit
 
@@ -23,6 +23,9 @@ class Mender(Protocol):
 
 class TargetAudit(Reader, Protocol):
     """One target shard, with the rows of all its sources. For use by one thread at a time."""
+
+    # The most keys to mend at once.
+    repair_keys: int
 
     def comparable(self, destination: Destination) -> tuple[Column, ...]:
         """The source's columns whose values the target should have. Call it before reading the table."""
@@ -42,7 +45,22 @@ class TargetAudit(Reader, Protocol):
     def close(self) -> None: ...
 
 
-def open_target_audit(workflow: Workflow, shard: Shard) -> TargetAudit:
+@runtime_checkable
+class Pairer(Protocol):
+    """A target that is no Pager, since it cannot order keys as the source does."""
+
+    def pair(self, view: View, keys: pa.Table) -> pa.Table:
+        """As `lookup`, for keys that have not been paired before. It remembers the rows."""
+
+    def unpaired(self, view: View) -> Iterator[pa.Table]:
+        """The keys of at least all the rows that `pair` has not returned."""
+
+
+def open_target_audit(workflow: Workflow, shard: Shard, store: ControlStore) -> TargetAudit:
+    """It is also a Pager or a Pairer."""
     if shard.primary is None:
-        raise ConfigError("a lake cannot be verified yet", workflow=workflow.name)
+        # Imported when needed: a move between MySQL shards need not wait for Delta to load.
+        from shardferry.targets.lake.audit import LakeAudit
+
+        return LakeAudit(workflow, store)
     return MySQLTargetAudit(workflow.name, shard.primary, workflow.lease_seconds)

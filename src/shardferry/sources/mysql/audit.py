@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pyarrow as pa
 
-from shardferry.audit import WANTED, Page, View
+from shardferry.audit import WANTED, Page, View, seen
 from shardferry.mysql.audit import TableReader, expressions
+from shardferry.sources.mysql.conversion import MySQLConversion
 from shardferry.sources.mysql.filters import bracketed
+from shardferry.sources.mysql.lake_witness import as_spelled, lake_witness
 from shardferry.sources.mysql.source import MySQLSource
 
 
@@ -16,15 +19,19 @@ class MySQLSourceAudit(MySQLSource):
 
     def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
         with self._reader(view) as reader:
-            return reader.page(view.table, after, up_to, limit)
+            page = reader.page(view.table, after, up_to, limit)
+        return Page(_finished(view, page.rows), page.cursor)
 
     def lookup(self, view: View, keys: pa.Table | None) -> pa.Table:
         with self._reader(view) as reader:
-            return reader.lookup(view.table.key_columns, keys)
+            return _finished(view, reader.lookup(view.table.key_columns, keys))
 
     @contextmanager
     def _reader(self, view: View) -> Iterator[TableReader]:
-        fields = expressions(view)
+        if view.lake_shard is None:
+            fields = expressions(view)
+        else:
+            fields = expressions(replace(view, compared=())) | {seen(c): lake_witness(c) for c in view.compared}
         if view.initial_filter:
             fields[WANTED] = f"({' AND '.join(map(bracketed, view.initial_filter))}) IS TRUE"
             self._connection.execute(f"SET timestamp = {view.clock:.6f}")
@@ -33,3 +40,11 @@ class MySQLSourceAudit(MySQLSource):
         finally:
             if view.initial_filter and self._connection.is_open:
                 self._connection.execute("SET timestamp = DEFAULT")
+
+
+def _finished(view: View, rows: pa.Table) -> pa.Table:
+    if view.lake_shard is None:
+        return rows
+    arrays = {field: rows[field].combine_chunks() for field in rows.column_names}
+    arrays |= {c.field: MySQLConversion().canonical(c, arrays[c.field]) for c in view.table.key_columns}
+    return pa.table(arrays | {seen(c): as_spelled(c, arrays[seen(c)]) for c in view.compared})

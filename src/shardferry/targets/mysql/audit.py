@@ -26,6 +26,9 @@ _THE_ROW = "workflow = %s AND source_shard = %s AND table_name = %s"
 
 
 class MySQLTargetAudit:
+    # The stream's own writer waits for each batch.
+    repair_keys = 2000
+
     def __init__(self, workflow: str, primary: Endpoint, lease_seconds: int) -> None:
         self._workflow, self._lease_seconds = workflow, lease_seconds
         self._connection = Connection(primary)

@@ -90,13 +90,12 @@ def _attempt(
 
 
 def _compare(subject: Subject, tallies: Mapping[Stream, Tally], options: Options) -> None:
-    fields = key_fields(subject.view)
     if not subject.view.table.key:
         for stream, tally in tallies.items():
             subject.await_turn({}, {stream: subject.progress[stream].rows})
             settled = settle(subject, stream, None)
             tally.count(rows=settled.rows, left_out=settled.left_out, hot=settled.hot)
-            tally.add(fields, settled.differences)
+            tally.add(key_fields(subject.view), settled.differences)
         return
     suspects: dict[Stream, list[Key]] = defaultdict(list)
     due = time.monotonic() + _CHECKPOINT_SECONDS
@@ -105,18 +104,22 @@ def _compare(subject: Subject, tallies: Mapping[Stream, Tally], options: Options
             tallies[stream].count(rows=stretch.rows[stream], left_out=comparison.left_out)
             suspects[stream] += [difference.key for difference in comparison.differences]
             options.observer(tallies[stream].verdict)
-        if stretch.cursor and time.monotonic() < due and sum(map(len, suspects.values())) < _MOST_SUSPECTS:
-            continue
-        for stream, tally in tallies.items():
-            keys = list(dict.fromkeys(suspects.pop(stream)))
-            for start in range(0, len(keys), _MOST_SUSPECTS):
-                settled = settle(subject, stream, keys[start : start + _MOST_SUSPECTS])
-                tally.count(hot=settled.hot, left_out=settled.left_out)
-                tally.add(fields, settled.differences)
-            tally.cursor = stretch.cursor
-        if stretch.cursor:
-            _save(subject.crew, tallies, Tally.checkpoint)
-        due = time.monotonic() + _CHECKPOINT_SECONDS
+            tallies[stream].cursor = stretch.cursor
+        if time.monotonic() > due or sum(map(len, suspects.values())) >= _MOST_SUSPECTS:
+            _settle_all(subject, tallies, suspects)
+            if stretch.cursor:
+                _save(subject.crew, tallies, Tally.checkpoint)
+            due = time.monotonic() + _CHECKPOINT_SECONDS
+    _settle_all(subject, tallies, suspects)
+
+
+def _settle_all(subject: Subject, tallies: Mapping[Stream, Tally], suspects: dict[Stream, list[Key]]) -> None:
+    for stream, tally in tallies.items():
+        keys = list(dict.fromkeys(suspects.pop(stream, ())))
+        for start in range(0, len(keys), _MOST_SUSPECTS):
+            settled = settle(subject, stream, keys[start : start + _MOST_SUSPECTS])
+            tally.count(hot=settled.hot, left_out=settled.left_out)
+            tally.add(key_fields(subject.view), settled.differences)
 
 
 def _save(crew: Crew, tallies: Mapping[Stream, Tally], parts: Callable[[Tally], Mapping[Part, Any]]) -> None:

@@ -62,6 +62,13 @@ def compare(view: View, expected: pa.Table, found: pa.Table, strays: Callable[[p
     return Comparison(differences, absent.num_rows - missing.num_rows)
 
 
+def lacking(view: View, keys: pa.Table, present: pa.Table) -> list[Difference]:
+    """Those of a target's keys that are not among the source's."""
+    key = view.table.key
+    is_present = pc.is_in(_identities(keys, key), _identities(present, key))
+    return [Difference("extra", each) for each in values_of(keys.filter(pc.invert(is_present)), key)]
+
+
 def _changed(view: View, ours: pa.Table, theirs: pa.Table) -> list[Difference]:
     found: dict[int, list[tuple[str, bytes | None, bytes | None]]] = {}
     for column in view.compared:

@@ -52,7 +52,7 @@ class Crew:
             self.sources[name] = open_source_audit(workflow.source.shard(name))
             closing.callback(self.sources[name].close)
         for name in dict.fromkeys(stream.target for stream in streams):
-            self.targets[name] = open_target_audit(workflow, workflow.target.shard(name))
+            self.targets[name] = open_target_audit(workflow, workflow.target.shard(name), move.store)
             closing.callback(self.targets[name].close)
         self.governors = {name: Governor(shift) for name, shift in self.shifts.items()}
         self.pool = closing.enter_context(ThreadPoolExecutor(_READS_AT_ONCE, "verify-read"))
@@ -81,7 +81,8 @@ class Subject:
         comparable = [crew.targets[name].comparable(each) for name, each in self.destinations.items()]
         route = self.routes[self.streams[0].source]
         compared = tuple(column for column in comparable[0] if all(column in each for each in comparable))
-        self.view = View(route.table, route.placing, compared)
+        is_lake = crew.move.workflow.target.kind == "lake"
+        self.view = View(route.table, route.placing, compared, lake_shard=route.source if is_lake else None)
 
     def source_view(self, stream: Stream) -> View:
         """Streams whose views are equal can share a read."""
@@ -117,7 +118,14 @@ class Subject:
         return {stream: rows.filter(masks[stream.source]) for stream in streams}
 
     def compare(self, stream: Stream, expected: pa.Table, found: pa.Table) -> Comparison:
-        return compare(self.view, expected, found, partial(self._strays, stream.target))
+        strays = partial(self._strays, stream.target)
+        if OWNER not in found.column_names:
+            return compare(self.view, expected, found, strays)
+        # A row that no source owns is no copy of ours, however equal: the stream would never change it.
+        is_ours = pc.equal(found[OWNER], stream.source.encode()).fill_null(False)
+        ours = compare(self.view, expected, found.filter(is_ours), strays)
+        others = compare(self.view, expected[:0], found.filter(pc.invert(is_ours)), strays)
+        return Comparison(ours.differences + others.differences, ours.left_out)
 
     def row_limit(self, row_bytes: float) -> int:
         governors = self.crew.governors

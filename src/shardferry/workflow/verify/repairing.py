@@ -11,15 +11,12 @@ from shardferry.planning import Stream
 from shardferry.schema import rows_of
 from shardferry.spool import Pile
 from shardferry.targets.base import Target, Write
-from shardferry.workflow.commits import Commit, Committer, refresh
+from shardferry.workflow.commits import Commit, Committer
 from shardferry.workflow.shift import Lane
 from shardferry.workflow.verify.comparing import Key
 from shardferry.workflow.verify.crew import Subject
 from shardferry.workflow.verify.settling import settle
 from shardferry.workflow.verify.tally import Tally
-
-# The stream's own writer waits for each batch.
-_MOST_KEYS = 2000
 
 
 def repair(subject: Subject, tallies: Mapping[Stream, Tally]) -> None:
@@ -29,7 +26,7 @@ def repair(subject: Subject, tallies: Mapping[Stream, Tally]) -> None:
     # A row that no source owns may hold a key or a unique value that another needs, so those go first.
     for stream, tally in differing.items():
         destination = subject.destinations[stream.target]
-        for keys in _batches(subject, stream, tally) if len(destination.sources) > 1 else ():
+        for keys in _batches(subject, stream, tally) if stream.source == destination.sources[0] else ():
             subject.crew.targets[stream.target].remove_unowned(destination, keys and rows_of(key, keys))
     for stream, tally in differing.items():
         for keys in _batches(subject, stream, tally):
@@ -47,22 +44,28 @@ def _batches(subject: Subject, stream: Stream, tally: Tally) -> Iterator[list[Ke
         yield None
         return
     keys, row_bytes = tally.differing_keys(), progress.bytes / max(progress.rows, 1)
-    while batch := list(islice(keys, min(_MOST_KEYS, subject.row_limit(row_bytes)))):
+    most = subject.crew.targets[stream.target].repair_keys
+    while batch := list(islice(keys, min(most, subject.row_limit(row_bytes)))):
         yield batch
 
 
 def _mend(subject: Subject, stream: Stream, keys: pa.Table | None) -> None:
     shift, route, progress = subject.crew.shifts[stream.source], subject.routes[stream.source], subject.progress[stream]
+    source, committer = shift.source, Committer(shift)
     with subject.crew.targets[stream.target].mending(stream.source, progress) as mender:
-        # Committing is all that is asked of this lane's target.
+        # Committing is all that a Committer asks of a lane's target.
         lane = Lane(stream, cast(Target, mender))
-        if keys is not None:
-            refresh(shift, route, lane, [keys], progress)
-            return
-        with shift.source.instant(route.table):
-            rows = Pile().extend(shift.source.read_all(route.selection))
-        progress = replace(progress, horizon=progress.position and shift.source.horizon())
-        write = Write(route.destination(lane.name), (), route.split(rows, [lane.name])[lane.name], remove_all=True)
-        _, refused = Committer(shift).commit({lane: Commit([write], {route.name: progress}, {route.name: route})})
-        if refused:
-            raise refused[0][1]
+        while True:
+            batches = [] if keys is None else [keys, committer.stale_keys(route)]
+            with source.instant(route.table):
+                rows = Pile().extend(source.read_all(route.selection) if keys is None else ())
+                for batch in batches:
+                    rows.extend(source.read_matching(route.selection, route.table.key_columns, batch))
+            progress = replace(progress, horizon=progress.position and source.horizon())
+            added = route.split(rows, [lane.name])[lane.name]
+            write = Write(route.destination(lane.name), batches, added, remove_all=keys is None)
+            committed, refused = committer.commit({lane: Commit([write], {route.name: progress}, {route.name: route})})
+            if refused:
+                raise refused[0][1]
+            if committed:
+                return

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from filelock import FileLock, Timeout
 
 from shardferry.config import did_you_mean
-from shardferry.errors import ConfigError, ServerError, TableError, TransientError
+from shardferry.errors import ConfigError, LeaseError, ServerError, TableError, TransientError
 from shardferry.planning import Stream
 from shardferry.state.verifications import local_folder
 from shardferry.workflow.catalog import TableSpec, reason_of
@@ -60,7 +60,8 @@ def verify(
             ready[name].append(stream)
     work: dict[tuple[Stream, ...], list[TableSpec]] = defaultdict(list)
     for name, found in ready.items():
-        for group in _groups(found, move.workflow.parallelism):
+        # A lake keeps each source's rows apart, so nothing is gained by reading them together.
+        for group in _groups(found, 1 if move.workflow.target.kind == "lake" else move.workflow.parallelism):
             work[group].append(catalog.planned[name])
     options = Options(local_folder(move.store) / "verify" / file_name(move.name), repair, observer or (lambda _: None))
     widest = max((len({stream.source for stream in group}) for group in work), default=1)
@@ -101,11 +102,11 @@ def _verify_group(move: Move, streams: Sequence[Stream], specs: Sequence[TableSp
                 while todo:
                     verdicts += check_table(crew, todo[0], streams, options)
                     del todo[0]
-        except (ServerError, TableError, Interrupted) as error:
+        except (ServerError, LeaseError, TableError, Interrupted) as error:
             now = time.monotonic()
             if failing_since is None or now - began > max(move.workflow.retry_seconds, _LONGEST_WAIT_SECONDS):
                 failing_since, wait = now, _FIRST_WAIT_SECONDS
-            may_pass = isinstance(error, TransientError) and has_connected and not move.stop.is_set()
+            may_pass = isinstance(error, TransientError | LeaseError) and has_connected and not move.stop.is_set()
             if not may_pass or now - failing_since >= move.workflow.retry_seconds:
                 return verdicts + [Verdict(s.name, stream, error=reason_of(error)) for s in todo for stream in streams]
             _log.warning("%s. Trying again in %.1f s.", str(error.at(workflow=move.name)).rstrip("."), wait)

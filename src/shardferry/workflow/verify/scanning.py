@@ -3,18 +3,20 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import pyarrow as pa
 
-from shardferry.audit import Page, View
+from shardferry.audit import Page, Pager, View
 from shardferry.planning import Stream
 from shardferry.sources.audit import SourceAudit
 from shardferry.spool import value_bytes
-from shardferry.workflow.verify.comparing import Comparison
+from shardferry.targets.audit import Pairer
+from shardferry.workflow.verify.comparing import Comparison, lacking
 from shardferry.workflow.verify.crew import Subject
 
 _FIRST_ROWS, _MOST_ROWS, _GROWTH = 1000, 200_000, 8
@@ -28,7 +30,7 @@ class Stretch:
 
     rows: dict[Stream, int]
     comparisons: dict[Stream, Comparison]
-    # Where to go on from; None at the table's end.
+    # Where a later verification could go on from, if anywhere.
     cursor: str | None
 
 
@@ -43,13 +45,18 @@ class _Side:
 
 def scan(subject: Subject, cursor: str | None) -> Iterator[Stretch]:
     """May raise LayoutChanged."""
+    subject.await_turn({}, {})
+    target = subject.crew.targets[subject.streams[0].target]
+    return _scan_by_key(subject, target, cursor) if isinstance(target, Pairer) else _scan_by_range(subject, cursor)
+
+
+def _scan_by_range(subject: Subject, cursor: str | None) -> Iterator[Stretch]:
     sides = _sides(subject)
     lead, limit = sides[0], min(_FIRST_ROWS, subject.row_limit(1))
-    subject.await_turn({}, {})
     while True:
         began = time.monotonic()
         lead, pages = _read_range(subject, sides, lead, cursor, limit)
-        by_time = int(limit * _READ_SECONDS / max(time.monotonic() - began, 1e-3))
+        limit = _next_limit(subject, limit, pages.values(), time.monotonic() - began)
         expected: dict[Stream, pa.Table] = {}
         found: dict[Stream, pa.Table] = {}
         for side, page in pages.items():
@@ -63,8 +70,37 @@ def scan(subject: Subject, cursor: str | None) -> Iterator[Stretch]:
         yield Stretch({stream: rows.num_rows for stream, rows in expected.items()}, comparisons, cursor)
         if cursor is None:
             return
-        row_bytes = max(value_bytes(page.rows) / max(page.rows.num_rows, 1) for page in pages.values())
-        limit = max(1, min(limit * _GROWTH, by_time, _MOST_ROWS, subject.row_limit(row_bytes)))
+
+
+def _scan_by_key(subject: Subject, target: Pairer, cursor: str | None) -> Iterator[Stretch]:
+    """Look the source's rows up on the target, and then the target's other rows on the source."""
+    [stream] = subject.streams
+    source, view = subject.crew.sources[stream.source], subject.source_view(stream)
+    limit = min(_FIRST_ROWS, subject.row_limit(1))
+    while True:
+        began = time.monotonic()
+        with source.instant(view.table):
+            page = source.page(view, cursor, None, limit)
+        limit, cursor = _next_limit(subject, limit, [page], time.monotonic() - began), page.cursor
+        subject.await_turn({stream: page.rows}, {})
+        comparison = subject.compare(stream, page.rows, target.pair(view, page.rows))
+        yield Stretch({stream: page.rows.num_rows}, {stream: comparison}, cursor)
+        if cursor is None:
+            break
+    only_keys = replace(view, placing=view.table.key_columns, compared=(), initial_filter=())
+    for unpaired in target.unpaired(view):
+        for start in range(0, unpaired.num_rows, limit):
+            keys = unpaired[start : start + limit]
+            subject.await_turn({}, {stream: keys.num_rows})
+            with source.instant(view.table):
+                present = source.lookup(only_keys, keys)
+            yield Stretch({stream: 0}, {stream: Comparison(lacking(view, keys, present))}, None)
+
+
+def _next_limit(subject: Subject, limit: int, pages: Iterable[Page], seconds: float) -> int:
+    row_bytes = max(value_bytes(page.rows) / max(page.rows.num_rows, 1) for page in pages)
+    by_time = int(limit * _READ_SECONDS / max(seconds, 1e-3))
+    return max(1, min(limit * _GROWTH, by_time, _MOST_ROWS, subject.row_limit(row_bytes)))
 
 
 def _read_range(
@@ -95,7 +131,10 @@ def _sides(subject: Subject) -> list[_Side]:
     crew, locks = subject.crew, {name: threading.Lock() for name in subject.routes}
     return [
         *(_Side(partial(_page, crew.sources[n], locks[n], view), each, True) for (n, view), each in sources.items()),
-        *(_Side(partial(crew.targets[n].page, subject.target_view(n)), each, False) for n, each in targets.items()),
+        *(
+            _Side(partial(cast(Pager, crew.targets[n]).page, subject.target_view(n)), each, False)
+            for n, each in targets.items()
+        ),
     ]
 
 

@@ -148,7 +148,7 @@ def _look(subject: Subject, stream: Stream, wanted: Collection[Key] | None) -> _
                     moving = None
                 else:
                     # The log may spell a key otherwise than a read does, so the databases say which rows it means.
-                    only_keys = View(table, table.key_columns, ())
+                    only_keys = View(table, table.key_columns, (), lake_shard=ours.lake_shard)
                     moving = {
                         key
                         for batch in change.keys
