@@ -4,12 +4,19 @@ from support.scenarios import SCENARIOS, read_scenario
 
 
 @pytest.mark.parametrize(
-    "after_each", [pytest.param(True, marks=pytest.mark.soak), False], ids=["each statement", "at the end"]
+    ("place", "after_each"),
+    [
+        ("folder", False),
+        pytest.param("folder", True, marks=pytest.mark.soak),
+        pytest.param("s3", False, marks=pytest.mark.soak),
+        pytest.param("s3", True, marks=pytest.mark.soak),
+    ],
+    indirect=["place"],
 )
 @pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: path.stem)
-def test_lake_ends_equal_to_source(lake, path, after_each):
+def test_lake_ends_equal_to_source(lake, place, path, after_each):
     setup, changes = read_scenario(path)
-    c = lake()
+    c = lake(lake=place)
     c.source.run(*setup)
     c.sync()
     c.assert_equal()

@@ -1,9 +1,11 @@
 """A real S3-compatible server on loopback: SeaweedFS."""
 
 import contextlib
+import os
+import socket
 import subprocess
-import urllib.error
-import urllib.request
+
+from pyarrow.fs import S3FileSystem
 
 from shardferry.local.mysqld import free_port
 from shardferry.local.programs import fetch
@@ -19,32 +21,36 @@ def local_s3(folder):
     }
     options = [f"-{name}={port}" for name, port in ports.items()]
     options += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3", "-s3.port.iceberg=0"]
-    options += ["-master.volumeSizeLimitMB=256", "-volume.max=20", "-master.raftHashicorp", f"-dir={folder}"]
+    options += ["-master.volumeSizeLimitMB=256", "-volume.max=20", f"-dir={folder}"]
     keys = {"AWS_ACCESS_KEY_ID": "local", "AWS_SECRET_ACCESS_KEY": "local-secret"}
     endpoint = f"http://127.0.0.1:{ports['s3.port']}"
     with (folder / "server.log").open("wb") as log:
         server = subprocess.Popen(
-            [weed, "server", *options], cwd=folder, env={"HOME": str(folder)}, stdout=log, stderr=log
+            [weed, "server", *options], cwd=folder, env={"HOME": str(folder), **keys}, stdout=log, stderr=log
         )
     try:
 
-        def put(path):
+        def is_listening():
             assert server.poll() is None, (folder / "server.log").read_text()[-2000:]
-            try:
-                request = urllib.request.Request(f"{endpoint}/{path}", b"ready" * ("/" in path), method="PUT")
-                return (
-                    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30).status == 200
-                )
-            except urllib.error.URLError:
-                return False
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", ports["s3.port"])) == 0
 
-        wait_for(lambda: put("lake"), 120)
-        wait_for(lambda: put("lake/ready"), 120)
+        wait_for(is_listening)
+        access_key, secret_key = keys.values()
+        # Or the SDK would ask a cloud's metadata service where it runs.
+        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+        client = S3FileSystem(
+            access_key=access_key,
+            secret_key=secret_key,
+            region="us-east-1",
+            endpoint_override=endpoint,
+            allow_bucket_creation=True,
+        )
+        client.create_dir("lake")
         yield keys | {
             "AWS_ENDPOINT_URL": endpoint,
             "AWS_ALLOW_HTTP": "true",
             "AWS_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
         }
     finally:
         server.kill()

@@ -120,7 +120,7 @@ class Folder:
     def _put(self, path: str, content: pa.Buffer) -> None:
         if self._local is None:
             with self._files.open_output_stream(path) as stream:
-                stream.write(content)
+                stream.write(content.to_pybytes())
             return
         target = self._local / path
         target.parent.mkdir(exist_ok=True)
