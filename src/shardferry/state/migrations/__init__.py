@@ -1,5 +1,6 @@
 """Versioned migrations of the control store, run by Alembic."""
 
+import threading
 from pathlib import Path
 
 from sqlalchemy import Connection, Engine, inspect, text
@@ -10,6 +11,8 @@ from shardferry.errors import ServerError
 # A name of our own, since Dagster keeps `alembic_version` and may share the database.
 VERSION_TABLE = "shardferry_version"
 LATEST = 1
+# Alembic keeps its context in module globals.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def upgrade(engine: Engine) -> None:
@@ -21,7 +24,7 @@ def upgrade(engine: Engine) -> None:
     from alembic import command
     from alembic.config import Config
 
-    with writing(engine, lock="migrations") as connection:
+    with _ONE_AT_A_TIME, writing(engine, lock="migrations") as connection:
         if _version(connection) < LATEST:
             config = Config(attributes={"connection": connection})
             config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))

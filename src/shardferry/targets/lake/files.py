@@ -75,23 +75,24 @@ class Folder:
     def read(self, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
         """Those of the columns that the file has: it may be older than some."""
         with self._files.open_input_file(file.path) as stream, pq.ParquetFile(stream) as parquet:
-            names = parquet.schema_arrow.names
-            if columns is None or any("." in name for name in columns):
-                # The reader takes a dot for a path into a struct.
-                rows = parquet.read(use_threads=False)
-                return rows if columns is None else rows.select([name for name in columns if name in names])
-            return parquet.read([name for name in columns if name in names], use_threads=False)
+            names = [name for name in columns or parquet.schema_arrow.names if name in parquet.schema_arrow.names]
+            # The reader takes a dot for a path into a struct.
+            rows = parquet.read(None if any("." in name for name in names) else names, use_threads=False).select(names)
+        # Other Delta writers store view types, which most of Arrow's kernels refuse.
+        plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+        if not plain.keys() & set(rows.schema.types):
+            return rows
+        return rows.cast(pa.schema([(field.name, plain.get(field.type, field.type)) for field in rows.schema]))
 
     def write(self, shard: str, rows: pa.Table, key: Sequence[str]) -> DataFile:
         rows = in_key_order(rows, key)
         path = f"{SHARD}={path_name(shard).replace(' ', '@0020')}/{time.time_ns():016x}-{uuid.uuid4().hex[:16]}.parquet"
-        data = pa.BufferOutputStream()
-        pq.write_table(rows, data, compression="zstd", row_group_size=128 * 1024, store_schema=False)
-        content = data.getvalue()
-        self._put(path, content)
+        with self._creating(path) as stream:
+            pq.write_table(rows, stream, compression="zstd", row_group_size=128 * 1024, store_schema=False)
+            size = stream.tell()
         stats = _statistics(rows)
         bounds = _bounds(rows[key[0]]) if key else None
-        return DataFile(path, shard, content.size, rows.num_rows, json.dumps(stats, default=_json_bound), bounds)
+        return DataFile(path, shard, size, rows.num_rows, json.dumps(stats, default=_json_bound), bounds)
 
     def listing(self) -> dict[str, float]:
         """Every file under the table's folder, with the time when it was written."""
@@ -117,16 +118,17 @@ class Folder:
                 remedy="Run `shardferry tables resnapshot` for the table, and vacuum only with `shardferry compact`.",
             )
 
-    def _put(self, path: str, content: pa.Buffer) -> None:
+    @contextmanager
+    def _creating(self, path: str) -> Iterator[Any]:
         if self._local is None:
             with self._files.open_output_stream(path) as stream:
-                stream.write(content.to_pybytes())
+                yield stream
             return
         target = self._local / path
         target.parent.mkdir(exist_ok=True)
-        # On the disk before the log names it: after a power cut, the log must not point at an empty file.
         with target.open("wb") as file:
-            file.write(content)
+            yield file
+            # On the disk before the log names it: after a power cut, the log must not point at an empty file.
             file.flush()
             os.fsync(file.fileno())
 
