@@ -44,6 +44,7 @@ def test_values_that_sql_or_a_plain_read_would_call_equal(cluster):
         "f": ("FLOAT", "1", "1.00000012"),
         "d": ("DOUBLE", "0.1", "0.10000000000000002"),
         "zero": ("DOUBLE", "0", "-0e0"),
+        "longest": ("DOUBLE", "-2.2250738585072014e-308", "-2.225073858507202e-308"),
         "blank": ("VARCHAR(9)", "NULL", "''"),
         "word": ("VARCHAR(9)", "NULL", "'NULL'"),
         "cased": ("VARCHAR(9) COLLATE utf8mb4_general_ci", "'a'", "'A'"),

@@ -1,9 +1,11 @@
 """Over generated tables of every type and key shape, verification agrees with the tests' own comparison."""
 
+from random import Random
+
 import pytest
 
 from shardferry.local.mysqld import LocalMySQL
-from support.generated import check_every_type
+from support.generated import LENIENT, RandomTable, charsets_of, kinds
 from support.mariadb import find_mariadbd
 from support.verifying import found, run_verify
 
@@ -16,13 +18,24 @@ def differs(c, table):
     return False
 
 
-def check(c, seed, **options):
-    tables = check_every_type(c, seed, **options)
+def verified_tables(c, seed, share):
+    """Copied, and verified in small chunks with changes in flight."""
+    random = Random(seed)
+    every_kind = kinds(charsets_of(c.source.server, c.target.server))
+    tables = [RandomTable(random, f"t{i}", k, every_kind) for i, k in enumerate(every_kind) if random.random() < share]
+    c.source.run(LENIENT, *(statement for table in tables for statement in (table.create, table.insert(12))))
+    c.sync()
     c.workflow["spans"] = [{"chunk_bytes": 600}]
     c.source.run(*(table.change() for table in tables for _ in range(2)))
     assert [(v.table, v.failure, v.samples) for v in run_verify(c) if not v.passed] == []
     c.sync()
-    # The stream never hears of these.
+    return tables
+
+
+@pytest.mark.parametrize("share", [0.04, pytest.param(1, marks=pytest.mark.soak)])
+def test_changes_that_the_stream_never_hears_of(cluster, share):
+    c = cluster()
+    tables = verified_tables(c, 1, share)
     c.source.run("SET sql_log_bin = 0", *(table.change() for table in tables for _ in range(2)))
     expected = {table.name for table in tables if differs(c, table.name)}
     verdicts = run_verify(c, repair=True, passes=True)
@@ -30,20 +43,14 @@ def check(c, seed, **options):
     c.assert_equal()
 
 
-def test_some_types(cluster):
-    check(cluster(), 1, share=0.04)
-
-
-@pytest.mark.soak
-@pytest.mark.parametrize("seed", [2, 3])
-def test_every_type(cluster, seed):
-    check(cluster(), seed)
-
-
 @pytest.mark.soak
 @pytest.mark.parametrize("side", ["server", "target_server"])
 def test_between_mysql_and_mariadb(cluster, mysql, tmp_path, side):
     with LocalMySQL(find_mariadbd(), tmp_path / "mariadb") as mariadb:
         c = cluster(**{"server": mysql, "target_server": mysql, side: mariadb})
-        check(c, 4, mariadb=True, share=0.2)
+        tables = verified_tables(c, 4, 0.2)
+        c.target.run(*(f"DELETE FROM {table.name} LIMIT 1" for table in tables))
+        expected = [c.source.count(table.name) - c.target.count(table.name) for table in tables]
+        counts = {verdict.table: verdict.differences for verdict in run_verify(c, repair=True, passes=True)}
+        assert [counts[table.name] for table in tables] == expected
         c.close()

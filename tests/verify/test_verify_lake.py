@@ -57,6 +57,7 @@ def test_the_least_change_of_each_type(lake):
     plants = {
         "f": ("FLOAT", "1", "1.00000012"),
         "zero": ("DOUBLE", "0", "-0e0"),
+        "longest": ("DOUBLE", "-2.2250738585072014e-308", "-2.225073858507202e-308"),
         "big": ("BIGINT UNSIGNED", "18446744073709551615", "18446744073709551614"),
         "tiny": ("DECIMAL(30,25)", "0", "-0.0000000000000000000000001"),
         "wide": ("DECIMAL(65,30)", "1", "1.000000000000000000000000000001"),
@@ -127,7 +128,7 @@ def test_it_goes_on_after_a_stop_and_still_finds_extra_rows_behind_it(lake, monk
 @pytest.mark.parametrize("share", [0.03, pytest.param(1, marks=pytest.mark.soak)])
 def test_generated_tables(lake, share):
     c, random = lake(), Random(5)
-    every_kind = kinds(charsets_of(c.source))
+    every_kind = kinds(charsets_of(c.source.server))
     tables = [RandomTable(random, f"t{i}", k, every_kind) for i, k in enumerate(every_kind) if random.random() < share]
     c.source.run(LENIENT, *(statement for table in tables for statement in (table.create, table.insert(12))))
     c.sync()
