@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
-
 from shardferry.workflow.catalog import Catalog, TableSpec
 from shardferry.workflow.reporting import Outcome
 from shardferry.workflow.status import StreamView
