@@ -1,6 +1,7 @@
 """Large rows, large transactions, and reads whose cost must not grow with the table."""
 
-import os
+import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -36,10 +37,13 @@ def test_rows_at_and_over_the_packet_size(cluster):
 
 
 def peak_megabytes(c):
-    process = c.start("run")
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, process.stderr.read()
-    return usage.ru_maxrss // 1024
+    """A child inherits its parent's peak, so a small process stands between this one and the run."""
+    script = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
+    script += " print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    command = [sys.executable, "-c", script, sys.executable, "-m", "shardferry", "run", "-c", c.path]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout.split()[-1]) // (2**20 if sys.platform == "darwin" else 1024)
 
 
 def checksum(database):
@@ -48,7 +52,7 @@ def checksum(database):
 
 @pytest.mark.parametrize(
     ("rows", "width"),
-    [(30_000, 100), *(pytest.param(*size, marks=pytest.mark.soak) for size in [(1_000_000, 100), (2000, 500_000)])],
+    [(30_000, 100), *(pytest.param(*size, marks=pytest.mark.soak) for size in [(1_000_000, 100), (1000, 600_000)])],
 )
 def test_one_large_transaction_passes_in_bounded_memory(cluster, rows, width):
     c = cluster()

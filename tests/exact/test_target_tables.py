@@ -54,7 +54,8 @@ def test_counters_carry_over_even_past_deleted_rows(cluster):
 def test_emoji_in_labels_and_defaults_reach_the_target(cluster):
     c = cluster()
     c.source.run(
-        "CREATE TABLE t (id int PRIMARY KEY, e enum('😀','?','a\\\\😁') DEFAULT 'a\\\\😁', s set('😀','😁') DEFAULT '😁',"
+        "CREATE TABLE t (id int PRIMARY KEY, e enum('😀','?','a\\\\😁') DEFAULT 'a\\\\😁',"
+        " s set('😀','😁') DEFAULT '😁',"
         " u enum('😀','😁') CHARACTER SET utf16 COLLATE utf16_bin, v varchar(5) DEFAULT '?😀') COLLATE utf8mb4_bin",
         "INSERT INTO t VALUES (1, '😀', '😀,😁', '😁', '😀'), (2, '?', '', '😀', '')",
     )

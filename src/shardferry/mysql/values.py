@@ -146,10 +146,10 @@ def _beyond(key: Sequence[Column], cursor: str, *, forwards: bool) -> str:
         if column.kind == "enum":
             # An index on an ENUM serves equality only.
             members = range(int(value) + 1, len(labels(column)) + 1) if operator == ">" else range(int(value))
-            # With FALSE for "none", the server would take the column for a constant, and sort the rest.
-            step = f"{name} IN ({','.join(map(str, members or [len(labels(column)) + 1]))})"
+            step = f"{name} IN ({','.join(map(str, members))})" if members else "FALSE"
         terms.append(" AND ".join([*equal, step]))
-        equal.append(_equals(column)(value))
+        # Given `=` in every term, as at an ENUM's last member, MySQL sorts the rest of the table.
+        equal.append(f"{name} IN ({spelled},{spelled})" if column.kind == "enum" else _equals(column)(value))
     return "(" + " OR ".join(terms if forwards else [*terms, " AND ".join(equal)]) + ")"
 
 

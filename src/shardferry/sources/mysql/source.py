@@ -37,8 +37,6 @@ class MySQLSource:
         self._connection = Connection(shard.reader)
         # At any other level, the server ignores WITH CONSISTENT SNAPSHOT.
         self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        # A key on a prefix is paged by sorting, which by default looks at 1,024 bytes and so could skip rows.
-        self._connection.execute("SET max_sort_length = 32768, sort_buffer_size = 16777216")
 
     @cached_property
     def _binlog(self) -> Binlog:
