@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from shardferry.sharding import KeyRange
+from shardferry.workflow.cutover import switch
 from shardferry.workflow.span_settings import set_spans, unset_spans
 from shardferry.workflow.sync import follow
 from shardferry.workflow.verify import unverified, verify
@@ -145,3 +146,17 @@ def test_a_shard_that_fails_hides_no_other(cluster):
     c.targets["80-"].run(f"DROP DATABASE {c.targets['80-'].name}")
     first, second = run_verify(c)
     assert first.passed and "Unknown database" in second.error
+
+
+def test_a_switched_range_is_never_repaired_and_does_not_hold_up_the_rest(cluster):
+    c = cluster(2, 2)
+    items(c, 20)
+    run_verify(c, passes=True)
+    with c.move() as move:
+        switch(move, keyrange=KeyRange.parse("-80"))
+        switched, other = move.catalog().streams
+    c.targets["-80"].run("UPDATE items SET n = 7")
+    assert [verdict.stream for verdict in run_verify(c, repair=True, passes=True)] == [other]
+    [verdict] = run_verify(c, streams=[switched], repair=True, passes=False)
+    assert "switched" in verdict.error
+    assert c.targets["-80"].run("SELECT DISTINCT n FROM items") == [(7,)]
