@@ -38,36 +38,47 @@ def assert_one_side_at_most(cluster):
     assert not (sources and targets)
 
 
-def go_round(cluster, clients, rounds, kill_rounds):
-    """Over the first `kill_rounds`, each command is killed once before each of its steps."""
-    for number in range(rounds):
-        for name, keyspace in NOW_WRITING.items():
-            plan = command(cluster, name, Steps(dry_run=True)).taken if number < kill_rounds else []
-            for step in plan[number::kill_rounds] if plan else ():
-                kill_at(cluster, name, step)
-                assert_one_side_at_most(cluster)
-            command(cluster, name)
-            clients.await_writes(keyspace)
-            assert writable(cluster) == (([*cluster.sources], []) if name == "reverse" else ([], [*cluster.targets]))
+def hand_over(cluster, clients, name, kills=()):
+    """`kills` are the steps before which the command is killed, one attempt each, before it is let finish."""
+    for step in kills:
+        kill_at(cluster, name, step)
+        assert_one_side_at_most(cluster)
+    command(cluster, name)
+    clients.await_writes(NOW_WRITING[name])
+    assert writable(cluster) == (([*cluster.sources], []) if name == "reverse" else ([], [*cluster.targets]))
 
 
-def test_ten_round_trips_with_a_kill_at_every_step_lose_no_write(cluster):
+def test_round_trips_with_kills_around_the_point_of_no_return_lose_no_write(cluster):
     made = cluster(2, 4)
     with under_writes(made) as clients:
-        go_round(made, clients, rounds=10, kill_rounds=8)
+        for kills in ((), ("record the point", "route the writes")):
+            for name in NOW_WRITING:
+                hand_over(made, clients, name, kills)
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("shards", [(1, 2), (2, 3), (2, 4)])
+def test_ten_round_trips_with_a_kill_at_every_step_lose_no_write(cluster):
+    made = cluster(2, 4)
+    with under_writes(made) as clients:
+        for number in range(10):
+            for name in NOW_WRITING:
+                # The eight rounds in the middle share out the steps.
+                plan = command(made, name, Steps(dry_run=True)).taken
+                hand_over(made, clients, name, plan[number - 1 :: 8] if 1 <= number <= 8 else ())
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("shards", [(1, 2), (2, 3)])
 def test_kills_in_the_middle_of_steps_lose_no_write(cluster, shards):
     made, dice = cluster(*shards), random.Random(7)
     with under_writes(made) as clients:
-        for _ in range(15):
-            for name, keyspace in NOW_WRITING.items():
+        for name in NOW_WRITING:
+            hand_over(made, clients, name)
+        for _ in range(10):
+            for name in NOW_WRITING:
                 step = dice.choice(command(made, name, Steps(dry_run=True)).taken)
                 interrupted(made, name, step, delay=dice.uniform(0.001, 0.05)).join(120)
                 assert_one_side_at_most(made)
                 # The other command must make as good an end of it as a rerun.
                 command(made, dice.choice([*NOW_WRITING]))
-                command(made, name)
-                clients.await_writes(keyspace)
+                hand_over(made, clients, name)

@@ -118,7 +118,9 @@ def test_a_time_out_lifts_the_fence_and_changes_nothing(cluster, stuck):
             )
 
     with closing(blocker):
-        with pytest.raises(ShardferryError, match="did not finish within 3 s"):
+        with pytest.raises(
+            ShardferryError, match=f"did not finish within 3 s, at `{'fence old' if stuck == 'writer' else 'drain'}"
+        ):
             command(made, "switch", Steps(observer=block), timeout=3)
         assert [takes_writes(database) for database in made.sources.values()] == [True, True]
     with Routes.open("move", made.path) as routes:

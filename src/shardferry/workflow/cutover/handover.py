@@ -167,7 +167,7 @@ class _Handing:
 
     def _give_up(self, error: BaseException, timeout: float) -> None:
         """Returns only if the handover was past its point of no return, and has now been carried through."""
-        step = self._steps.taken[-1]
+        step = self._steps.taken[-1] if self._steps.taken else None
         self._ending.stop.set()
         self._beginning.stop.set()
         self._sides.let_go()
