@@ -55,6 +55,7 @@ def test_new_tables_become_materialized_assets_while_another_streams(cluster, in
         print(f"\nA new table was materialized after {created:.0f} s, and an added one after {added:.0f} s.")
 
 
+@pytest.mark.soak
 def test_a_server_that_cannot_reload_is_named_and_its_tables_are_copied_anyway(cluster, project, dagster_home):
     c, code_port, port = cluster(2, 4), free_port(), free_port()
     c.config["dagster"] = {"url": f"http://127.0.0.1:{port}", "location": "fixed"}
@@ -84,6 +85,7 @@ def test_a_server_that_cannot_reload_is_named_and_its_tables_are_copied_anyway(c
     c.assert_equal("later")
 
 
+@pytest.mark.soak
 def test_dev_finds_the_tables_first_keeps_its_home_and_stops_everything(cluster):
     c, port = cluster(2, 4), free_port()
     c.config["dagster"] = {"url": f"http://127.0.0.1:{port}"}
