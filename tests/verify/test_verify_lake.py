@@ -137,3 +137,19 @@ def test_generated_tables(lake, share):
     verdicts = run_verify(c, repair=True)
     assert [(v.table, v.failure, v.samples) for v in verdicts if not v.passed or v.differences != 1] == []
     assert [c.count(table.name) for table in tables] == [c.source.count(table.name) for table in tables]
+
+
+def test_the_values_of_every_type_raise_no_alarm(lake):
+    c, random = lake(), Random(6)
+    every_kind = kinds(charsets_of(c.source.server))
+    for start in range(0, len(every_kind), 40):
+        some = every_kind[start : start + 40]
+        columns = ", ".join(f"c{i} {kind.type} NULL" for i, kind in enumerate(some))
+        rows = (f"({id}, {', '.join(kind.value(random) for kind in some)})" for id in range(30))
+        c.source.run(
+            LENIENT,
+            f"CREATE TABLE t{start} (id INT PRIMARY KEY, {columns})",
+            f"INSERT IGNORE INTO t{start} VALUES {', '.join(rows)}",
+        )
+    c.sync()
+    assert [(v.table, v.failure, v.samples) for v in run_verify(c) if not v.passed or v.rows != 30] == []
