@@ -23,6 +23,8 @@ _OPTIONS = (
     "--log-bin=binlog",
     "--relay-log=relay",
     "--binlog-format=ROW",
+    # Asked by GTID, the server reads its current file from the start.
+    "--max-binlog-size=8M",
     "--local-infile=1",
     "--max-allowed-packet=256M",
     "--max-connections=500",
