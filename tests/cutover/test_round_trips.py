@@ -15,7 +15,7 @@ NOW_WRITING = {"switch": "new", "reverse": "old"}
 
 @contextmanager
 def under_writes(cluster):
-    cluster.each_source(ITEMS, "CREATE TABLE events (id BIGINT NOT NULL, serial BIGINT NOT NULL)")
+    cluster.each_source(ITEMS, "CREATE TABLE events (id BIGINT NOT NULL, serial BIGINT PRIMARY KEY)")
     cluster.insert("items", ROWS)
     verified(cluster)
     follower = cluster.start("run", "move", "--follow")

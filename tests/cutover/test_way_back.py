@@ -93,3 +93,14 @@ def test_a_truncate_passes_the_fence_and_so_closes_the_way_back(cluster, side, m
         command(made, "reverse")
     assert writable(made) == ([], ["-"])
     assert rows(made.targets if side == "source" else made.sources) == ROWS
+
+
+def test_a_table_without_a_key_goes_back_from_two_shards_to_one(cluster):
+    made = cluster(1, 2)
+    made.source.run("CREATE TABLE items (id BIGINT NOT NULL, n INT NOT NULL)")
+    made.insert("items", ROWS * 2)
+    command(verified(made), "switch")
+    made.targets[shard_of(made.targets, "hash", 1)].run("DELETE FROM items WHERE id = 1 LIMIT 1")
+    command(made, "reverse")
+    assert rows(made.sources) == sorted(ROWS * 2)[1:]
+    assert "_source_shard" not in made.source.definition("items")

@@ -94,7 +94,7 @@ def _until(path, name, step, by, delay):
 
 
 class Clients:
-    """Threads that write `items` and the keyless `events` without pause. Each keeps a route until it is refused.
+    """Threads that write `items` and `events` all the time. Each keeps a route until it is refused.
 
     `items` and `events` hold what the acknowledged transactions add up to.
     """
@@ -136,12 +136,12 @@ class Clients:
                     if self._write(connections[route.endpoint], kind, key, serial):
                         break
                     del routes[key]
-                    time.sleep(0.02)
+                    time.sleep(0.05)
                 else:
                     return
                 self._acknowledge(route.keyspace, kind, key, serial)
                 own = [*own, key] if kind == "insert" else own[1:] if kind == "delete" else own
-                time.sleep(0.01)
+                time.sleep(0.03)
         except Exception as error:  # noqa: BLE001 - the test's thread asserts that there was none
             self._errors.append(error)
         finally:

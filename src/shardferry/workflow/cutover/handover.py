@@ -180,13 +180,13 @@ class _Handing:
         if handover.decided and isinstance(error, ShardferryError | TimeoutError):
             self._steps.warnings.append(f"a step had to be repeated: {error}")
             return
-        unchanged = f"{self._giver} takes the writes, as before."
+        unchanged = f"Keyspace {self._giver} takes the writes, as before."
         if isinstance(error, TimeoutError):
             why = f"the streams are lagging, and {error}" if step == "catch up" else error
             cause = f"the {handover.command} did not finish within {timeout:g} s, at `{step}`: {why}"
             raise ShardferryError(cause, remedy=f"{unchanged} Try again, or raise --timeout.") from error
         if isinstance(error, ShardferryError):
-            error.remedy = f"{error.remedy or ''} Keyspace {unchanged}".lstrip()
+            error.remedy = f"{error.remedy or ''} {unchanged}".lstrip()
         raise error
 
     def _take_streams(self) -> None:
