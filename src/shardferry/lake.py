@@ -1,6 +1,7 @@
 """Read a workflow's lake tables. Any Delta reader can do the same: this only knows where they are."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 from deltalake.exceptions import DeltaError
 
 from shardferry.config import Config, Workflow, did_you_mean, load_config
-from shardferry.errors import ConfigError
+from shardferry.errors import ConfigError, ServerError
 from shardferry.targets.lake.delta import DeltaLog
 from shardferry.targets.lake.files import SHARD, storage_errors
 
@@ -95,9 +96,23 @@ def scan_table(
         names = ", ".join("'" + workflow.source.shard(name).name.replace("'", "''") + "'" for name in shards)
         conditions.append(f"{SHARD} IN ({names})" if names else "FALSE")
     wanted = list(dict.fromkeys(columns or [*(name for name in schema.names if name != SHARD), SHARD]))
-    try:
-        reader = log.table.scan(columns=wanted, predicate=" AND ".join(conditions) or None)
-    except DeltaError as error:
-        raise ConfigError(f"it cannot be read with this condition: {error}", table=table) from error
     plain = pa.schema([(name, schema.field(name).type) for name in wanted])
-    return pa.RecordBatchReader.from_batches(plain, (b.cast(plain) for b in pa.RecordBatchReader.from_stream(reader)))
+    with _explaining(log, where):
+        reader = pa.RecordBatchReader.from_stream(log.table.scan(wanted, " AND ".join(conditions) or None))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with _explaining(log, where):
+            yield from (batch.cast(plain) for batch in reader)
+
+    return pa.RecordBatchReader.from_batches(plain, batches())
+
+
+@contextmanager
+def _explaining(log: DeltaLog, where: str | None) -> Iterator[None]:
+    """A condition can also fail on a row, long after it was accepted."""
+    try:
+        yield
+    except (DeltaError, pa.ArrowException) as error:
+        if where:
+            raise ConfigError(f"{log.folder.uri} cannot be read with this condition: {error}") from error
+        raise ServerError(f"{log.folder.uri} cannot be read: {error}") from error

@@ -89,8 +89,10 @@ class Database:
         for name, kind in columns.items():
             column = quote(name)
             if kind.startswith(("float", "double")):
-                column = f"CAST({column} AS DOUBLE)"
-            elif kind == "json":
+                # Not as text, which MySQL cuts to 22 characters.
+                values.append(f"CAST({column} AS DOUBLE)")
+                continue
+            if kind == "json":
                 # The stated exception: a typed scalar inside JSON arrives as the plain value that it prints as.
                 column = f"CAST(CAST({column} AS CHAR CHARACTER SET utf8mb4) AS JSON)"
             elif kind.startswith(("enum", "set")):

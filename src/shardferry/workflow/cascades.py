@@ -22,7 +22,8 @@ def suspect_keys(source: Source, route: Route, lanes: Sequence[Lane], suspects: 
         yield from source.read_matching(keys_only, columns, values)
     for column in columns if suspects.nulled else ():
         # A NULL can bring a row through the filter, or over from another target, where no target here had it.
-        deciding = [*route.selection.row_filter, *(c.name for c in route.placing)]
+        # Nor does the target have a row that was removed for holding a unique value that it had lost.
+        deciding = [*route.selection.row_filter, *(c.name for c in route.placing), *route.table.unique_columns]
         if any(column.name.lower() in text.lower() for text in deciding):
             yield from source.read_matching(keys_only, [column], rows_of([column.field], [(None,)]))
 

@@ -66,7 +66,6 @@ class Shift:
         self._checked_horizons: set[str] = set()
         # Targets that could not be reached, and when. The others go on without them.
         self.unreachable: dict[str, tuple[ServerError, float]] = {}
-        self.has_advanced = False
         self.source = self._open_source(source)
         reached.add(f"source {source}")
         self.pool = self._closing.enter_context(ThreadPoolExecutor(_COMMITS_AT_ONCE, "commit"))
@@ -116,7 +115,7 @@ class Shift:
     def record(self, lane: Lane, progress: Progress, **status: Any) -> None:
         """Note progress that has been committed."""
         name = progress.table.name
-        lane.progress[name], self.has_advanced = progress, True
+        lane.progress[name] = progress
         old = self.report.status(name, lane.name)
         status = {
             "state": "copying" if progress.phase != "live" else "indexing" if old.state == "indexing" else "live",
