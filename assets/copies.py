@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from shardferry.assets.execution import Step
+from shardferry.assets.execution import Step, summary
 from shardferry.assets.metadata import Metadata, snapshot_metadata
 
 import dagster as dg
@@ -13,6 +13,7 @@ from shardferry.workflow.move import Move
 from shardferry.workflow.reporting import Outcome
 from shardferry.workflow.runner import snapshot
 from shardferry.workflow.status import pending_work
+from shardferry.workflow.visibility import unpublished
 
 _WAIT_SECONDS = 1.0
 
@@ -37,28 +38,32 @@ def merged(earlier: Iterable[Outcome], later: Iterable[Outcome]) -> list[Outcome
     return list(outcomes.values())
 
 
-def finished_partitions(move: Move, outcomes: Iterable[Outcome]) -> dict[str, dict[str, Metadata]]:
-    """The metadata of each copy that is done and not paused, by table and partition key."""
-    done = {(o.table, o.stream): o for o in outcomes if o.result == "done"}
-    planned = move.catalog().planned
+def finished_partitions(step: Step, outcomes: Iterable[Outcome]) -> dict[str, dict[str, Metadata]]:
+    """The metadata of each copy that is done, visible to readers and not paused, by table and partition key."""
+    move, catalog = step.move, step.move.catalog()
+    done = {(o.table, o.stream): o for o in outcomes if o.result == "done" and o.table in catalog.planned}
+    hidden = unpublished(move, {table for table, _ in done})
+    if waiting := sorted({table for table, stream in done if (table, stream.source) in hidden}):
+        step.log.info(summary([f"{table} is recorded once its other shards are copied too." for table in waiting]))
     finished: dict[str, dict[str, Metadata]] = {}
     for view in pending_work(move, include_live=True):
-        if (outcome := done.get((view.table, view.stream))) and not view.paused and view.table in planned:
-            metadata = snapshot_metadata(planned[view.table], view, outcome)
-            finished.setdefault(view.table, {})[view.stream.key] = metadata
+        outcome = done.get((view.table, view.stream))
+        if outcome and not view.paused and (view.table, view.stream.source) not in hidden:
+            finished.setdefault(view.table, {})[view.stream.key] = snapshot_metadata(catalog, view, outcome)
     return finished
 
 
 def note_reported(step: Step, outcomes: Iterable[Outcome], finished: dict[str, dict[str, Metadata]]) -> None:
-    """So that the sensor does not report the same copies again."""
-    step.journal.save_reported(
-        {(o.table, o.stream.key): o.status.copy_began_at for o in outcomes if o.stream.key in finished.get(o.table, ())}
-    )
+    """So that the sensor does not report the same copies again, nor the changes that they already held."""
+    statuses = {(o.table, o.stream.key): o.status for o in outcomes if o.stream.key in finished.get(o.table, ())}
+    step.journal.save_reported({key: status.copy_began_at for key, status in statuses.items()})
+    if step.move.workflow.target.kind == "lake":
+        step.journal.save_reported_changes({key: status.changed_at for key, status in statuses.items()})
 
 
 def materializations(step: Step, outcomes: Sequence[Outcome]) -> Iterator[dg.AssetMaterialization]:
     """For a step that is not the tables' own asset, and so needs no asset in the graph."""
-    finished = finished_partitions(step.move, outcomes)
+    finished = finished_partitions(step, outcomes)
     for table, partitions in finished.items():
         for key, metadata in partitions.items():
             yield dg.AssetMaterialization(step.names.table(table), partition=key, metadata=metadata)

@@ -39,6 +39,7 @@ class Step:
     journal: Journal
     log: logging.Logger
     run_id: str
+    instance: dg.DagsterInstance
 
     def run(self, work: Callable[[], _Result]) -> _Result:
         """The work gets a thread, since Dagster ends a run by raising in this one, at any point."""
@@ -102,7 +103,8 @@ def open_step(context: _Context, names: Names) -> Iterator[Step]:
     engine_log.addHandler(handler)
     try:
         with connections.open() as move:
-            yield Step(names, move, journal_of(move, names, context.instance), context.log, context.run.run_id)
+            journal = journal_of(move, names, context.instance)
+            yield Step(names, move, journal, context.log, context.run.run_id, context.instance)
     except ShardferryError as error:
         raise dg.Failure(str(error), allow_retries=not isinstance(error, ConfigError | SpanError)) from None
     finally:

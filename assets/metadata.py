@@ -5,12 +5,28 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 import dagster as dg
+from shardferry.config import Workflow
+from shardferry.sources import conversion_for
 from shardferry.workflow.catalog import Catalog, TableSpec
 from shardferry.workflow.reporting import Outcome
 from shardferry.workflow.status import StreamView
 
 Metadata = dict[str, Any]
+
+_DELTA_NAMES = {
+    pa.int8(): "byte",
+    pa.int16(): "short",
+    pa.int32(): "integer",
+    pa.int64(): "long",
+    pa.date32(): "date",
+}
+
+
+def kinds_of(workflow: Workflow) -> set[str]:
+    return {"deltalake", "parquet"} if workflow.target.kind == "lake" else {"mysql"}
 
 
 def markdown(text: str) -> str:
@@ -27,11 +43,15 @@ def table_description(catalog: Catalog, spec: TableSpec) -> str:
 
 
 def table_metadata(catalog: Catalog, spec: TableSpec) -> Metadata:
-    columns = [
-        dg.TableColumn(column.name, column.type, constraints=dg.TableColumnConstraints(nullable=column.nullable))
-        for column in catalog.entries[spec.name].facts.columns
-        if column.name.lower() not in spec.excluded
-    ]
+    kept = [column for column in catalog.entries[spec.name].facts.columns if column.name.lower() not in spec.excluded]
+    if conversion := conversion_for(catalog.workflow):
+        columns = [dg.TableColumn(column.name, _delta_name(conversion.arrow_type(column))) for column in kept]
+        columns.append(dg.TableColumn("_source_shard", "string", "The source shard that has the row."))
+    else:
+        columns = [
+            dg.TableColumn(column.name, column.type, constraints=dg.TableColumnConstraints(nullable=column.nullable))
+            for column in kept
+        ]
     return {
         "dagster/column_schema": dg.TableSchema(columns),
         "dagster/table_name": f"{catalog.workflow.target.name}.{spec.name}",
@@ -41,15 +61,22 @@ def table_metadata(catalog: Catalog, spec: TableSpec) -> Metadata:
     }
 
 
-def snapshot_metadata(spec: TableSpec, view: StreamView, outcome: Outcome | None) -> Metadata:
+def snapshot_metadata(catalog: Catalog, view: StreamView, outcome: Outcome | None) -> Metadata:
     """`rows` and `bytes` are the whole copy's. There is no outcome for a copy that was made elsewhere."""
-    status = view.status
+    spec, status = catalog.planned[view.table], view.status
     metadata: Metadata = {"rows": status.rows, "bytes": status.bytes}
+    if catalog.workflow.target.kind == "lake":
+        metadata["nulled"] = status.nulled
     if outcome:
         metadata |= {"rows_in_this_run": outcome.rows, "rows_per_second": _rate(outcome.rows, outcome.seconds)}
     metadata |= _standing([view]) | {"span_settings": dg.MetadataValue.json(view.settings.to_json())}
     filters = {"row_filter": spec.row_filter, "initial_snapshot_filter": spec.initial_filter}
     return metadata | {name: f"{f} (from {f.origin})" for name, f in filters.items() if f.conditions}
+
+
+def change_metadata(view: StreamView) -> Metadata:
+    changed_at = dg.MetadataValue.timestamp(float(view.status.changed_at or 0))
+    return {"changed_at": changed_at, "nulled": view.status.nulled, **_standing([view])}
 
 
 def stream_metadata(outcomes: Sequence[Outcome], views: Sequence[StreamView], seconds: float) -> Metadata:
@@ -76,6 +103,14 @@ def _standing(views: Sequence[StreamView]) -> Metadata:
     if last is None:
         return {}
     return {"position": last.status.position or "", "lag_seconds": round(last.lag or 0.0, 3)}
+
+
+def _delta_name(kind: pa.DataType) -> str:
+    if pa.types.is_decimal(kind):
+        return f"decimal({kind.precision},{kind.scale})"
+    if pa.types.is_timestamp(kind):
+        return "timestamp" if kind.tz else "timestamp_ntz"
+    return _DELTA_NAMES.get(kind, str(kind))
 
 
 def _rate(rows: int, seconds: float) -> float:

@@ -38,6 +38,10 @@ class Names:
         return self.of("connections")
 
     @property
+    def io_manager(self) -> str:
+        return self.of("io_manager")
+
+    @property
     def tags(self) -> dict[str, str]:
         return {WORKFLOW_TAG: self.base}
 

@@ -71,7 +71,9 @@ def partitions_of(streams: Iterable[Stream]) -> dg.StaticPartitionsDefinition:
     return dg.StaticPartitionsDefinition(keys_of(streams))
 
 
-def streams_in_run(context: dg.AssetExecutionContext, streams: Sequence[Stream]) -> list[Stream]:
+def streams_in_run(
+    context: dg.AssetExecutionContext | dg.OpExecutionContext, streams: Sequence[Stream]
+) -> list[Stream]:
     """A run that names no partition is for all of them."""
     if not (context.has_partition_key or context.has_partition_key_range):
         return list(streams)

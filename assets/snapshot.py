@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from shardferry.assets.copies import finish_copies, finished_partitions, note_reported
 from shardferry.assets.execution import Step, open_step, summary
 from shardferry.assets.filters import apply_filters, filter_schema
-from shardferry.assets.metadata import table_description, table_metadata
+from shardferry.assets.metadata import kinds_of, table_description, table_metadata
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Group, partitions_of, streams_in_run
 from shardferry.assets.results import Event, record
+from shardferry.resources.lake import TABLE_LABEL
 
 import dagster as dg
 from shardferry.workflow.catalog import Catalog
@@ -45,7 +46,7 @@ def snapshot_assets(names: Names, catalog: Catalog, group: Group) -> dg.AssetsDe
                 return finish_copies(move, tables, streams)
 
             outcomes = step.run(work)
-            finished = finished_partitions(move, outcomes)
+            finished = finished_partitions(step, outcomes)
             for table, partitions in finished.items():
                 yield from record(context, names.table(table), partitions)
             note_reported(step, outcomes, finished)
@@ -71,14 +72,17 @@ def _explain_absent(step: Step, tables: set[str]) -> None:
 def _spec(names: Names, catalog: Catalog, table: str) -> dg.AssetSpec:
     # A run keeps the assets that it was launched with, and the table may have gone since.
     spec = catalog.planned.get(table)
-    return dg.AssetSpec(
+    asset = dg.AssetSpec(
         names.table(table),
         description=table_description(catalog, spec) if spec else None,
         metadata=table_metadata(catalog, spec) if spec else None,
         group_name=names.base,
-        kinds={"mysql"},
+        kinds=kinds_of(catalog.workflow),
         skippable=True,
     )
+    if catalog.workflow.target.kind != "lake":
+        return asset
+    return asset.merge_attributes(metadata={TABLE_LABEL: table}).with_io_manager_key(names.io_manager)
 
 
 def _backfill_policy(group: Group) -> dg.BackfillPolicy:

@@ -4,9 +4,10 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from shardferry.assets.changes import change_events, unreported_changes
 from shardferry.assets.copies import materializations, merged
 from shardferry.assets.execution import open_step
-from shardferry.assets.metadata import Metadata, markdown, stream_metadata
+from shardferry.assets.metadata import Metadata, kinds_of, markdown, stream_metadata
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline, partitions_of, streams_in_run
 from shardferry.assets.results import Event, record
@@ -24,6 +25,8 @@ from shardferry.workflow.status import StreamView, pending_work
 _MOST_DIRECT_DEPS = 36
 # A longer copy would hold up the next catch-up, so it is left to the sensor.
 _QUICK_BYTES = 64 * 2**20
+# The sensor lists the tables more often than this, so a scheduled run seldom has to.
+_SCHEDULED_LOOK_SECONDS = 20.0
 
 
 def is_quick_recopy(catalog: Catalog, view: StreamView) -> bool:
@@ -49,7 +52,7 @@ def stream_assets(names: Names, catalog: Catalog, outline: Outline) -> list[dg.A
         ),
         metadata={"streams": len(outline.streams), "pruned": pairs - len(outline.streams)},
         group_name=names.base,
-        kinds={"mysql"},
+        kinds=kinds_of(workflow),
         skippable=True,
     )
 
@@ -62,9 +65,13 @@ def stream_assets(names: Names, catalog: Catalog, outline: Outline) -> list[dg.A
     )
     def stream(context: dg.AssetExecutionContext) -> Iterator[Event]:
         streams, began = streams_in_run(context, outline.streams), time.monotonic()
+        max_age = _SCHEDULED_LOOK_SECONDS if "dagster/schedule_name" in context.run.tags else 0
         with open_step(context, names) as step:
-            outcomes, copies = step.run(lambda: _catch_up(step.move, outline, streams))
+            outcomes, copies = step.run(lambda: _catch_up(step.move, outline, streams, max_age))
             yield from materializations(step, copies)
+            mine = {outcome.stream for outcome in outcomes}
+            views = (view for view in pending_work(step.move, include_live=True) if view.stream in mine)
+            yield from change_events(names, step.journal, unreported_changes(step.move, step.journal, views))
             finished = _finished_partitions(step.move, streams, outcomes, time.monotonic() - began)
             yield from record(context, names.stream, finished)
             step.conclude(outcomes)
@@ -72,9 +79,11 @@ def stream_assets(names: Names, catalog: Catalog, outline: Outline) -> list[dg.A
     return [stream, *hubs]
 
 
-def _catch_up(move: Move, outline: Outline, asked: Sequence[Stream]) -> tuple[list[Outcome], list[Outcome]]:
+def _catch_up(
+    move: Move, outline: Outline, asked: Sequence[Stream], max_age: float
+) -> tuple[list[Outcome], list[Outcome]]:
     """All outcomes, and those of the copies made on the way."""
-    catalog = discover(move)
+    catalog = discover(move, max_age=max_age)
     catalog.check()
     move.note_launch()
     streams = {*asked, *_adopted(catalog, outline, asked)}
@@ -84,6 +93,8 @@ def _catch_up(move: Move, outline: Outline, asked: Sequence[Stream]) -> tuple[li
     for view in pending_work(move) if pending else ():
         if (view.table, view.stream) in pending and is_quick_recopy(catalog, view):
             quick[view.table].add(view.stream)
+    if quick and max_age:
+        discover(move)  # A look tries each filter on the source, and no copy may begin under an untried one.
     for where in {frozenset(each) for each in quick.values()}:
         copies += snapshot(move, tables={table for table in quick if quick[table] == where}, streams=where)
     if any(outcome.result == "blocked" for outcome in outcomes + copies):

@@ -6,16 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
+from shardferry.assets.checks import verify_checks
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline
 from shardferry.assets.snapshot import snapshot_assets
 from shardferry.assets.stream import stream_assets
 from shardferry.pipelines.controls import control_jobs
+from shardferry.pipelines.cutover import cutover_jobs
 from shardferry.pipelines.jobs import asset_job, copy_job, refresh_job
 from shardferry.pipelines.reloading import digest_of
 from shardferry.pipelines.schedules import refresh_schedule, stream_schedule
 from shardferry.pipelines.sensor import table_sensor
-from shardferry.resources import ConfigResource, ConnectionsResource, ControlStoreResource
+from shardferry.pipelines.upkeep import compact_job, compact_schedule, verify_job, verify_schedule
+from shardferry.resources import ConfigResource, ConnectionsResource, ControlStoreResource, LakeIOManager
 
 import dagster as dg
 from shardferry.config import Config, load_config
@@ -64,7 +67,15 @@ def _workflow_definitions(
         asset_job(names, f"snapshot{group.suffix}", [*map(names.table, group.tables)], "Finish the tables' copies.")
         for group in outline.groups
     ]
-    plain_jobs, schedules = [copy_job(names), *control_jobs(names)], []
+    verify = verify_job(names)
+    plain_jobs, schedules = [copy_job(names), verify, *control_jobs(names), *cutover_jobs(names, workflow)], []
+    resources: dict[str, object] = {names.resource: connections}
+    if workflow.verify_schedule:
+        schedules.append(verify_schedule(names, connections, workflow.verify_schedule, outline, verify))
+    if workflow.target.kind == "lake":
+        resources[names.io_manager] = LakeIOManager(workflow=workflow.name, config=connections.config)
+        plain_jobs.append(compact := compact_job(names))
+        schedules.append(compact_schedule(names, connections, outline, compact))
     if workflow.mode == "snapshot":
         plain_jobs.append(refresh := refresh_job(names))
         if workflow.schedule:
@@ -76,10 +87,11 @@ def _workflow_definitions(
             schedules.append(stream_schedule(names, connections, workflow.schedule, outline, stream))
     return dg.Definitions(
         assets=assets,
+        asset_checks=[verify_checks(names, group) for group in outline.groups],
         jobs=[*jobs, *plain_jobs],
         schedules=schedules,
         sensors=[table_sensor(names, connections, outline, digest_of(config, catalog))],
-        resources={names.resource: connections},
+        resources=resources,
     )
 
 

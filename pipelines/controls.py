@@ -47,6 +47,7 @@ def control_jobs(names: Names) -> list[dg.JobDefinition]:
 
 
 def _start(step: Step, _: _Config) -> None:
+    step.move.reopen()
     discover(step.move).check()
     step.move.set_started(True)
 

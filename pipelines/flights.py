@@ -35,7 +35,12 @@ class Flights:
 
     names: Names
     claims: set[_Claim] = field(default_factory=set)
-    is_refreshing: bool = False
+    # The names of the jobs that have a living run.
+    jobs: set[str] = field(default_factory=set)
+
+    @property
+    def is_refreshing(self) -> bool:
+        return self.names.of("refresh") in self.jobs
 
     def is_copying(self, table: str, stream: Stream) -> bool:
         return self.is_refreshing or self._has(self.names.table(table), stream)
@@ -61,9 +66,8 @@ def in_flight(
     for backfill in instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED])):
         flights.claims.update(_still_to_launch(backfill, jobs, streams))
     for run in _living_runs(instance, names, journal, log):
-        if run.job_name == names.of("refresh"):
-            flights.is_refreshing = True
-        elif run.job_name == names.of("copy"):
+        flights.jobs.add(run.job_name)
+        if run.job_name == names.of("copy"):
             asked = run.run_config.get("ops", {}).get(op_name(names, "copy"), {})  # type: ignore[attr-defined]
             for table, keys in asked.get("config", {}).get("partitions", {}).items():
                 flights.claims.update((names.table(table), key) for key in keys or [None])

@@ -12,6 +12,7 @@ from shardferry.assets.names import Names
 import dagster as dg
 from shardferry.errors import ConfigError
 from shardferry.planning import Stream
+from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.choices import find_tables, resnapshot_tables
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.reporting import Outcome
@@ -19,6 +20,7 @@ from shardferry.workflow.reporting import Outcome
 AssetJob = UnresolvedAssetJobDefinition
 # Given the op's config. It returns the copies that it made, if it makes any.
 Work = Callable[[Step, Mapping[str, Any]], list[Outcome] | None]
+_Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
 
 
 def asset_job(names: Names, name: str, keys: Sequence[dg.AssetKey], description: str) -> AssetJob:
@@ -39,6 +41,23 @@ def op_name(names: Names, job: str) -> str:
 def plain_job(names: Names, name: str, description: str, schema: Mapping[str, Any], work: Work) -> dg.JobDefinition:
     """A job of one op, which does not depend on the assets in the graph."""
 
+    def events(step: Step, config: Mapping[str, Any]) -> Iterator[_Event]:
+        if outcomes := step.run(lambda: work(step, config)):
+            yield from materializations(step, outcomes)
+            step.conclude(outcomes)
+
+    return event_job(names, name, description, schema, events)
+
+
+def event_job(
+    names: Names,
+    name: str,
+    description: str,
+    schema: Mapping[str, Any],
+    events: Callable[[Step, Mapping[str, Any]], Iterator[_Event]],
+) -> dg.JobDefinition:
+    """A plain job that yields its own events, and calls `Step.run` itself."""
+
     @dg.op(
         name=op_name(names, name),
         description=description,
@@ -46,11 +65,9 @@ def plain_job(names: Names, name: str, description: str, schema: Mapping[str, An
         out=dg.Out(dg.Nothing),
         required_resource_keys={names.resource},
     )
-    def operation(context: dg.OpExecutionContext) -> Iterator[dg.AssetMaterialization | dg.Output[None]]:
+    def operation(context: dg.OpExecutionContext) -> Iterator[_Event | dg.Output[None]]:
         with open_step(context, names) as step:
-            if outcomes := step.run(lambda: work(step, context.op_config)):
-                yield from materializations(step, outcomes)
-                step.conclude(outcomes)
+            yield from events(step, context.op_config)
         yield dg.Output(None)
 
     @dg.job(name=names.of(name), description=description, run_tags=names.tags, executor_def=dg.in_process_executor)
@@ -75,11 +92,13 @@ def refresh_job(names: Names) -> dg.JobDefinition:
     return plain_job(names, "refresh", "Copy every table again, in place.", {}, _refresh)
 
 
-def _copy(step: Step, config: Mapping[str, Any]) -> list[Outcome]:
-    catalog = discover(step.move)
+def asked_partitions(
+    step: Step, catalog: Catalog, partitions: Mapping[str, Sequence[str]]
+) -> dict[frozenset[Stream], set[str]]:
+    """Run config's partition keys by table, as the tables that want each set of streams."""
     catalog.check()
     tables: dict[frozenset[Stream], set[str]] = defaultdict(set)
-    for pattern, keys in config["partitions"].items():
+    for pattern, keys in partitions.items():
         for table in find_tables(catalog, [pattern], catalog.planned):
             entry = catalog.entries[table]
             if entry.spec is None:
@@ -90,6 +109,11 @@ def _copy(step: Step, config: Mapping[str, Any]) -> list[Outcome]:
                 remedy = "See `shardferry plan` for its streams."
                 raise ConfigError(f"it has no partition {unknown[0]}", remedy=remedy, table=table)
             tables[frozenset(streams[key] for key in keys or streams)].add(table)
+    return tables
+
+
+def _copy(step: Step, config: Mapping[str, Any]) -> list[Outcome]:
+    tables = asked_partitions(step, discover(step.move), config["partitions"])
     step.move.note_launch()
     return [outcome for where, group in tables.items() for outcome in finish_copies(step.move, group, where)]
 

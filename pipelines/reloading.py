@@ -44,7 +44,8 @@ def digest_of(config: Config, catalog: Catalog) -> str:
         )
         for name, spec in catalog.planned.items()
     ]
-    shown = [list(config.workflows), workflow.mode, workflow.schedule, configured_filters(workflow), tables]
+    settings = [workflow.target.kind, workflow.mode, workflow.schedule, workflow.verify_schedule]
+    shown = [list(config.workflows), settings, configured_filters(workflow), tables]
     return hashlib.sha256(repr([Outline.of(catalog).to_json(), shown]).encode()).hexdigest()[:16]
 
 

@@ -8,13 +8,24 @@ from shardferry.pipelines.jobs import AssetJob
 from shardferry.resources import ConnectionsResource
 
 import dagster as dg
+from shardferry.workflow.move import Move
 from shardferry.workflow.status import table_views
 
 _STREAMS_PER_RUN = 256
 
 
-def not_started(names: Names) -> str:
-    return f"{names.workflow} is not started. Run `shardferry start {names.workflow}`, or the job {names.of('start')}."
+def why_idle(move: Move, names: Names) -> str | None:
+    """Why no schedule or sensor may launch anything, if that is so."""
+    start = f"Run `shardferry start {names.workflow}`, or the job {names.of('start')}."
+    match move.catalog().cutover.ending:
+        case "completed":
+            return f"{names.workflow} is complete."
+        case "cancelled":
+            return f"{names.workflow} was cancelled, and can begin again. {start}"
+        case "completing" | "cancelling" as ending:
+            command = "complete" if ending == "completing" else "cancel"
+            return f"`{command}` has begun on {names.workflow}. If it was cut short, run it again."
+    return None if move.is_started else f"{names.workflow} is not started. {start}"
 
 
 def stream_schedule(
@@ -29,12 +40,15 @@ def stream_schedule(
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         with connections.open() as move:
-            if not move.is_started:
-                return dg.SkipReason(not_started(names))
+            if reason := why_idle(move, names):
+                return dg.SkipReason(reason)
             flights = in_flight(
                 context.instance, names, outline, journal_of(move, names, context.instance), context.log
             )
             views = [view for table in table_views(move) for view in table.streams]
+            returning = move.catalog().cutover.returning_targets
+        # A switched stream's run carries the writes back, if there is a way back.
+        views = [view for view in views if view.state != "switched" or view.stream.target in returning]
         ready = {v.stream for v in views if not v.paused and (v.status.caught_up_at or not v.is_pending)}
         due = {stream for stream in ready if not flights.is_streaming(stream)}
         runs = [
@@ -44,7 +58,9 @@ def stream_schedule(
         ]
         if not runs:
             return dg.SkipReason(
-                "The last run has not finished." if ready else "Every table is paused or not yet copied."
+                "The last run has not finished."
+                if ready
+                else "Every table is paused, not yet copied, or switched with no way back."
             )
         # Dagster compares the run keys of a schedule only within one tick.
         return [
@@ -66,8 +82,8 @@ def refresh_schedule(
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         with connections.open() as move:
-            if not move.is_started:
-                return dg.SkipReason(not_started(names))
+            if reason := why_idle(move, names):
+                return dg.SkipReason(reason)
             flights = in_flight(
                 context.instance, names, outline, journal_of(move, names, context.instance), context.log
             )

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from shardferry.assets.execution import journal_of, summary
-from shardferry.assets.metadata import snapshot_metadata
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline, keys_of
 from shardferry.assets.stream import is_quick_recopy
 from shardferry.pipelines.flights import Flights, in_flight
 from shardferry.pipelines.jobs import copy_config
 from shardferry.pipelines.reloading import Graph, digest_of, update_graph
-from shardferry.pipelines.schedules import not_started
+from shardferry.pipelines.reports import listed, report_changes, report_copies
+from shardferry.pipelines.schedules import why_idle
 from shardferry.pipelines.webserver import DIGEST_LABEL, UnansweredError, find_webserver
 from shardferry.resources import ConnectionsResource
 
@@ -28,8 +28,6 @@ _TICK_SECONDS = 5
 # How often the source's tables are listed, for a workflow that is started and for one that is not.
 _LOOK_SECONDS, _IDLE_LOOK_SECONDS = 8.0, 30.0
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60.0, 1800.0
-# Each report is a write to Dagster's event log, and a tick has a time limit. The rest wait for the next.
-_REPORTS_PER_TICK = 200
 
 
 def table_sensor(names: Names, connections: ConnectionsResource, outline: Outline, digest: str) -> dg.SensorDefinition:
@@ -44,8 +42,8 @@ def table_sensor(names: Names, connections: ConnectionsResource, outline: Outlin
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         config = connections.config.load()
         with connections.open() as move:
-            is_started, journal = move.is_started, journal_of(move, names, context.instance)
-            catalog = discover(move, max_age=_LOOK_SECONDS if is_started else _IDLE_LOOK_SECONDS)
+            idle_reason, journal = why_idle(move, names), journal_of(move, names, context.instance)
+            catalog = discover(move, max_age=_IDLE_LOOK_SECONDS if idle_reason else _LOOK_SECONDS)
             webserver, wanted = find_webserver(config.dagster, context), digest_of(config, catalog)
             graph = update_graph(webserver, journal, names.of("sensor"), loaded=digest, wanted=wanted)
             catalog.check()
@@ -55,14 +53,15 @@ def table_sensor(names: Names, connections: ConnectionsResource, outline: Outlin
             catalog = move.catalog(fresh=False)
             views = [view for view in views if view.table in catalog.planned]
             idle = [view for view in views if not _is_taken(catalog, flights, view) and not view.paused]
-            notes = _report(context.instance, names, catalog, journal, flights, idle)
+            notes = report_copies(context.instance, names, move, journal, flights, idle)
+            notes += report_changes(context.instance, names, move, journal, flights, views)
             requests: list[dg.RunRequest] = []
-            if is_started:
+            if idle_reason is None:
                 due, waiting = _due(catalog, journal, views, idle)
                 requests, launched = _launch(names, catalog, outline, graph, journal, due)
                 notes += launched + waiting
             else:
-                notes.append(not_started(names))
+                notes.append(idle_reason)
         notes += ["Reloading the code location."] * graph.is_reloading
         problems = [graph.problem] if graph.problem else []
         problems += [f"{name} is blocked: {entry.blocked}" for name, entry in catalog.entries.items() if entry.blocked]
@@ -80,33 +79,6 @@ def _is_taken(catalog: Catalog, flights: Flights, view: StreamView) -> bool:
     return flights.is_copying(view.table, view.stream) or (
         view.is_pending and flights.is_streaming(view.stream) and is_quick_recopy(catalog, view)
     )
-
-
-def _report(
-    instance: dg.DagsterInstance,
-    names: Names,
-    catalog: Catalog,
-    journal: Journal,
-    flights: Flights,
-    idle: Sequence[StreamView],
-) -> list[str]:
-    """Record the finished copies that no run has: those of `shardferry run`, or of a run that died just after."""
-    reported = journal.reported()
-    unknown = [
-        view
-        for view in idle
-        if not view.is_pending
-        and reported.get(_partition(view)) != view.status.copy_began_at
-        # A stream run records the new copies that it makes when it ends.
-        and not (_partition(view) in reported and flights.is_streaming(view.stream))
-    ][:_REPORTS_PER_TICK]
-    for view in unknown:
-        metadata = snapshot_metadata(catalog.planned[view.table], view, None)
-        instance.report_runless_asset_event(
-            dg.AssetMaterialization(names.table(view.table), partition=view.stream.key, metadata=metadata)
-        )
-        journal.save_reported({_partition(view): view.status.copy_began_at})
-    return [f"Recorded copies that were made outside Dagster: {_listed(unknown)}."] if unknown else []
 
 
 def _due(
@@ -157,7 +129,7 @@ def _launch(
         partitions = {names.table(table): keys_of(streams) for table, streams in _by_table(backfill).items()}
         try:
             backfill_id = graph.webserver.backfill(partitions, names.tags, f"Missing partitions of {names.workflow}")
-            notes.append(f"Launched backfill {backfill_id}: {_listed(backfill)}.")
+            notes.append(f"Launched backfill {backfill_id}: {listed(backfill)}.")
         except UnansweredError as error:
             notes.append(str(error))
         except ServerError as error:
@@ -166,7 +138,7 @@ def _launch(
     if not plain:
         return [], notes
     request = dg.RunRequest(run_config=copy_config(names, _by_table(plain)))
-    return [request], [*notes, f"Launched a run in place of a backfill: {_listed(plain)}."]
+    return [request], [*notes, f"Launched a run in place of a backfill: {listed(plain)}."]
 
 
 def _partition(view: StreamView) -> Partition:
@@ -178,9 +150,3 @@ def _by_table(views: Iterable[StreamView]) -> dict[str, list[Stream]]:
     for view in views:
         streams[view.table].append(view.stream)
     return streams
-
-
-def _listed(views: Sequence[StreamView]) -> str:
-    tables = list(_by_table(views))
-    named = ", ".join(tables) if len(tables) <= 5 else f"{len(tables):,} tables"
-    return f"{len(views):,} partition{'s' * (len(views) > 1)} of {named}"

@@ -3,5 +3,6 @@
 from shardferry.resources.config import ConfigResource
 from shardferry.resources.connections import ConnectionsResource
 from shardferry.resources.control_store import ControlStoreResource
+from shardferry.resources.lake import LakeIOManager
 
-__all__ = ["ConfigResource", "ConnectionsResource", "ControlStoreResource"]
+__all__ = ["ConfigResource", "ConnectionsResource", "ControlStoreResource", "LakeIOManager"]

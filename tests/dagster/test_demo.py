@@ -49,7 +49,10 @@ def test_the_demo_moves_the_shop_and_leaves_nothing(demo, tmp_path):
     assert process.wait() == 0
     assert int(re.search(r"after ([\d,]+) changes", output)[1].replace(",", "")) > 0
     assert re.search(r"customers +5,000( +1,\d\d\d){4} +0 +0\n", output)
-    assert "Source and target match." in output
+    assert re.search(r"JP +[\d]+ +\d+\.\d\d\n", output) and "on the source agrees" in output
+    before, after = output.split("Writes paused for")
+    assert "Source and target match." in before and "Source and target match." in after
+    assert re.search(r"made [1-9][\d,]* changes on the new shards", after)
     assert not is_listening(port) and list(tmp_path.iterdir()) == []
 
 
@@ -69,9 +72,12 @@ def test_the_demos_ui_shows_the_move_until_it_is_stopped(demo, tmp_path):
     process = demo("--ui", "--port", str(port))
     read_until(process, "Press Ctrl-C")
     ports = port, mysql_port(tmp_path)
-    assert eventually(lambda: shown_assets(port)) == dict.fromkeys(
+    assert eventually(lambda: shown_assets(port, "reshard")) == dict.fromkeys(
         [*shop.SHARDED, *shop.REFERENCE, "reshard_stream"], 4
     )
+    assert shown_assets(port, "to_lake").keys() == {*shop.SHARDED, "to_lake_stream"}
+    [config] = tmp_path.glob("shardferry-demo-*/shardferry.yaml")
+    subprocess.run([sys.executable, "-m", "shardferry", "switch", "reshard", "--yes", "-c", config], check=True)
     process.terminate()
     assert process.wait(120) == 0
     assert not any(map(is_listening, ports)) and list(tmp_path.glob("shardferry-*")) == []

@@ -65,9 +65,9 @@ class Project:
         with dg.build_sensor_context(self.instance, repository_def=self.repository) as context:
             return self.repository.get_sensor_def("move_sensor").evaluate_tick(context)
 
-    def schedule(self):
+    def schedule(self, name="schedule"):
         with dg.build_schedule_context(self.instance, repository_def=self.repository) as context:
-            return self.repository.get_schedule_def("move_schedule").evaluate_tick(context)
+            return self.repository.get_schedule_def(f"move_{name}").evaluate_tick(context)
 
     def leave_run(self, name, status, tags=None):
         """A run that nothing executes."""
@@ -93,6 +93,15 @@ class Project:
         records = self.instance.fetch_materializations(dg.AssetKey(["move", asset]), 1000, ascending=True).records
         made = [record.asset_materialization for record in records]
         return [(each.partition, {name: value.value for name, value in each.metadata.items()}) for each in made]
+
+    def checks(self, asset):
+        """The latest evaluation of each partition's check."""
+        key = dg.AssetCheckKey(dg.AssetKey(["move", asset]), "verify")
+        history = self.instance.event_log_storage.get_asset_check_execution_history(key, 1000)
+        return {each.partition: each.evaluation for each in reversed(history) if each.status.name != "PLANNED"}
+
+    def said(self, result):
+        return "\n".join(entry.user_message for entry in self.instance.all_logs(result.run_id))
 
     def metadata(self, asset):
         return dict(self.materializations(asset))

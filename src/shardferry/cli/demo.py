@@ -8,12 +8,12 @@ from shardferry.cli.dev import interrupted_by_signals
 
 
 def demo(
-    ui: Annotated[bool, typer.Option("--ui", help="Then keep MySQL, the writer and Dagster's UI running.")] = False,
+    ui: Annotated[bool, typer.Option("--ui", help="Leave the switch to you, with Dagster's UI running.")] = False,
     port: Annotated[
         int | None, typer.Option("--port", min=1, max=65535, help="For the UI. Default: 3000, or a free one.")
     ] = None,
 ) -> None:
-    """Start a local MySQL, and move a small shop from 2 shards to 4 through Dagster while it takes writes."""
+    """Start a local MySQL, move a live shop from 2 shards to 4 and into a lake, verify it, and switch."""
     try:
         with interrupted_by_signals():
             from shardferry.demo import run_demo

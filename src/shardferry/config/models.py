@@ -101,12 +101,13 @@ class SpanSection(Section):
 
 
 class WorkflowSection(Section):
-    nullable = ("schedule",)
+    nullable = ("schedule", "verify_schedule")
 
     source: Text
     target: Text
     mode: Annotated[Literal["stream", "snapshot"], BeforeValidator(_lowered)] = Workflow.mode
     schedule: Text | None = None
+    verify_schedule: Text | None = None
     tables: TablesSection = TablesSection()
     row_filters: dict[str, FilterSection | None] = Field(default_factory=dict)
     initial_snapshot_filters: dict[str, FilterSection | None] = Field(default_factory=dict)

@@ -125,6 +125,7 @@ class Workflow:
     target: Keyspace
     mode: Literal["stream", "snapshot"] = "stream"
     schedule: str | None = "* * * * *"
+    verify_schedule: str | None = None
     include: tuple[TablePattern, ...] = (TablePattern.parse("*"),)
     ignore: tuple[TablePattern, ...] = ()
     row_filters: PatternMap[Filter | None] = field(default_factory=PatternMap)

@@ -29,6 +29,7 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
         target=target,
         mode=section.mode,
         schedule=_schedule(section, place / "schedule"),
+        verify_schedule=_cron(section.verify_schedule, place / "verify_schedule"),
         include=_patterns(section.tables.include, place / "tables" / "include"),
         ignore=_patterns(section.tables.ignore, place / "tables" / "ignore"),
         row_filters=read_pattern_map(section.row_filters, place / "row_filters", _filter),
@@ -76,8 +77,12 @@ def _check_ends(source: Keyspace, target: Keyspace, place: Place) -> None:
 def _schedule(section: WorkflowSection, place: Place) -> str | None:
     if "schedule" not in section.model_fields_set:
         return Workflow.schedule if section.mode == "stream" else None
+    return _cron(section.schedule, place)
+
+
+def _cron(text: str | None, place: Place) -> str | None:
     with place.blamed():
-        return section.schedule and parse_schedule(section.schedule)
+        return text and parse_schedule(text)
 
 
 def _patterns(texts: list[str], place: Place) -> tuple[TablePattern, ...]:

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from shardferry.demo.shop import REFERENCE, SHARDED, SOURCES, TARGETS, database_of
+from shardferry.demo.shop import LAKE_FILTER, REFERENCE, SHARDED, SOURCES, TARGETS, database_of
 from shardferry.local.mysqld import LocalMySQL
 
 
@@ -22,6 +23,20 @@ class Comparison:
 
 def compare(server: LocalMySQL) -> list[Comparison]:
     return [_compare(server, table) for table in (*SHARDED, *REFERENCE)]
+
+
+def revenue_on_source(server: LocalMySQL) -> dict[str, tuple[int, Decimal]]:
+    """The number and the sum of the orders that belong in the lake, by country."""
+    orders, customers = (
+        " UNION ALL ".join(f"SELECT * FROM {database}.{table}" for database in SOURCES.values())
+        for table in ("orders", "customers")
+    )
+    with server.connect() as connection, connection.cursor() as cursor:
+        cursor.execute(
+            f"SELECT country, COUNT(*), SUM(total) FROM ({orders}) o JOIN ({customers}) c USING (customer_id)"
+            f" WHERE {LAKE_FILTER} GROUP BY country"
+        )
+        return {country: (count, total) for country, count, total in cursor.fetchall()}
 
 
 def _compare(server: LocalMySQL, table: str) -> Comparison:

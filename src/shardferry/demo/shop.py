@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives.ciphers import Cipher, modes
 
 from shardferry.local.mysqld import LocalMySQL
 
-WORKFLOW = "reshard"
+WORKFLOW, LAKE_WORKFLOW = "reshard", "to_lake"
+LAKE_FILTER = "status <> 'void'"
 # Databases by shard.
 SOURCES = {"-80": "commerce_0", "80-": "commerce_1"}
 TARGETS = {"-40": "customer_0", "40-80": "customer_1", "80-c0": "customer_2", "c0-": "customer_3"}
@@ -64,7 +65,10 @@ def write_config(server: LocalMySQL, folder: Path) -> Path:
 
     path = folder / "shardferry.yaml"
     path.write_text(
-        f"keyspaces:\n{keyspace('commerce', SOURCES)}{keyspace('customer', TARGETS)}\n"
+        f"keyspaces:\n{keyspace('commerce', SOURCES)}{keyspace('customer', TARGETS)}"
+        "  analytics:\n    lake: ./lake\n\n"
         f"workflows:\n  {WORKFLOW}:\n    source: commerce\n    target: customer\n"
+        f"  {LAKE_WORKFLOW}:\n    source: commerce\n    target: analytics\n"
+        f'    tables:\n      include: [customers, orders]\n    row_filters:\n      orders: "{LAKE_FILTER}"\n'
     )
     return path

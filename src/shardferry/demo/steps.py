@@ -1,9 +1,9 @@
 """The demo, step by step."""
 
 import tempfile
+import textwrap
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,18 +11,21 @@ from pathlib import Path
 import dagster as dg
 from shardferry.config import Config, load_config
 from shardferry.demo import shop
-from shardferry.demo.comparison import compare
+from shardferry.demo.comparison import compare, revenue_on_source
+from shardferry.demo.jobs import logged, run_job
 from shardferry.demo.writer import Writer
 from shardferry.errors import ConfigError, ShardferryError
+from shardferry.lake import read_table
 from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
 from shardferry.pipelines import build_definitions
 from shardferry.pipelines.dev_server import configured_port, dev_server, is_free, own_home, url_of
-from shardferry.pipelines.flights import RANGE_END_TAG, RANGE_START_TAG
+from shardferry.routes import Routes
 from shardferry.state import ControlStore
+from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.move import Move
 
-_QUIET = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
+_WRITE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Stage:
     config: Config
     instance: dg.DagsterInstance
     writer: Writer
+    catalog: Catalog
+    definitions: dg.Definitions
 
 
 def run_demo(*, ui: bool = False, port: int | None = None) -> None:
@@ -43,7 +48,7 @@ def run_demo(*, ui: bool = False, port: int | None = None) -> None:
         raise ConfigError(f"port {port} is in use, or not open to this user", remedy="Choose another.")
     began = time.monotonic()
     with _stage() as stage:
-        for step in (_plan, _move, _compare):
+        for step in (_plan, _move, _compare, _query, _verify, *(() if ui else (_switch, _compare))):
             step(stage)
         _say(f"\nDone in {time.monotonic() - began:.0f} s.")
         if ui:
@@ -62,13 +67,14 @@ def _stage() -> Iterator[Stage]:
         _say(f"Seeding a shop on {len(shop.SOURCES)} shards: {shop.CUSTOMERS:,} customers and {shop.ORDERS:,} orders")
         shop.seed(server)
         config = load_config(shop.write_config(server, Path(name)))
-        with dg.DagsterInstance.from_config(str(own_home(config))) as instance:
-            yield Stage(server, config, instance, Writer(server))
+        with ControlStore(config.state_url) as store, dg.DagsterInstance.from_config(str(own_home(config))) as instance:
+            catalogs = {name: discover(Move(workflow, store)) for name, workflow in config.workflows.items()}
+            writer = Writer(server, Routes(config.workflow(shop.WORKFLOW), store))
+            yield Stage(server, config, instance, writer, catalogs[shop.WORKFLOW], build_definitions(config))
 
 
 def _plan(stage: Stage) -> None:
-    with ControlStore(stage.config.state_url) as store:
-        catalog = discover(Move(stage.config.workflow(shop.WORKFLOW), store))
+    catalog = stage.catalog
     _say(f"\nThe plan, from {len(shop.SOURCES)} shards to {len(shop.TARGETS)}")
     for name, spec in catalog.planned.items():
         _say(f"  {name:<10} {len(spec.plan.streams)} streams, {spec.plan.pruned} pairs pruned: {spec.plan.reason}")
@@ -76,30 +82,56 @@ def _plan(stage: Stage) -> None:
 
 
 def _move(stage: Stage) -> None:
-    definitions = build_definitions(stage.config)
-    _say("\nMoving it through Dagster, while a writer inserts, updates and deletes")
+    _say("\nMoving it through Dagster, and into a lake too, while a writer inserts, updates and deletes")
     with stage.writer.writing(per_second=200):
-        for job in ("snapshot", "stream", "stream"):
-            _run_job(stage, definitions, f"{shop.WORKFLOW}_{job}")
+        for job in (f"{shop.WORKFLOW}_snapshot", f"{shop.LAKE_WORKFLOW}_snapshot", f"{shop.WORKFLOW}_stream"):
+            _move_rows(stage, job)
     _say(f"  The writer has stopped, after {stage.writer.changes:,} changes")
-    _run_job(stage, definitions, f"{shop.WORKFLOW}_stream")
+    for workflow in (shop.WORKFLOW, shop.LAKE_WORKFLOW):
+        _move_rows(stage, f"{workflow}_stream")
 
 
-def _run_job(stage: Stage, definitions: dg.Definitions, name: str) -> None:
-    """For all of its partitions, in one run."""
-    job, began = definitions.resolve_job_def(name), time.monotonic()
-    assert job.partitions_def is not None
-    keys = job.partitions_def.get_partition_keys()
-    tags = {RANGE_START_TAG: keys[0], RANGE_END_TAG: keys[-1]}
-    # In the main thread, Dagster would take Ctrl-C for a failure of the run. These runs are short, so let them end.
-    with ThreadPoolExecutor(1, "run") as pool:
-        result = pool.submit(job.execute_in_process, _QUIET, stage.instance, tags=tags, raise_on_error=False).result()
-    if not result.success:
-        errors = [event.step_failure_data.error_display_string for event in result.get_step_failure_events()]
-        raise ShardferryError(f"the job {name} failed: {' '.join(errors)}")
+def _move_rows(stage: Stage, name: str) -> None:
+    began = time.monotonic()
+    result = run_job(stage.definitions.resolve_job_def(name), stage.instance)
     made = [event.materialization for event in result.get_asset_materialization_events()]
-    rows = sum(value for each in made if isinstance(value := each.metadata["rows"].value, int))
-    _say(f"  {name:<17} {len(made):>2} partitions, {rows:>6,} rows, {time.monotonic() - began:.1f} s")
+    # A lake's catch-up also announces the tables that it changed, and those events count no rows.
+    counts = [each.metadata["rows"].value for each in made if "rows" in each.metadata]
+    rows = sum(count for count in counts if isinstance(count, int))
+    _say(f"  {name:<17} {len(counts):>2} partitions, {rows:>6,} rows, {time.monotonic() - began:.1f} s")
+
+
+def _query(stage: Stage) -> None:
+    _say(f"\nAsking the lake with pandas. It has the orders where {shop.LAKE_FILTER}")
+    orders, customers = (
+        read_table(shop.LAKE_WORKFLOW, table, config=stage.config, format="pandas") for table in ("orders", "customers")
+    )
+    _say('  orders.merge(customers, on="customer_id").groupby("country")["total"].agg(["count", "sum"])')
+    revenue = orders.merge(customers, on="customer_id").groupby("country")["total"].agg(["count", "sum"])
+    _say(textwrap.indent(revenue.to_string(), "  "))
+    if {country: (count, total) for country, count, total in revenue.itertuples()} != revenue_on_source(stage.server):
+        raise ShardferryError("the lake and the source give different answers", remedy="This is a bug.")
+    _say("  The same query in SQL on the source agrees.")
+
+
+def _verify(stage: Stage) -> None:
+    _say("\nVerifying, as a switch requires")
+    result = run_job(stage.definitions.resolve_job_def(f"{shop.WORKFLOW}_verify"), stage.instance)
+    for line in logged(stage.instance, result):
+        _say(f"  {line}")
+
+
+def _switch(stage: Stage) -> None:
+    _say("\nSwitching to the new shards, while the writer writes and follows the routes")
+    with stage.writer.writing(per_second=200):
+        job = stage.definitions.resolve_job_def(f"{shop.WORKFLOW}_switch")
+        for line in logged(stage.instance, run_job(job, stage.instance, {"dry_run": False})):
+            _say(f"  {line}")
+        time.sleep(_WRITE_SECONDS)
+    _say(
+        f"  The writer made {stage.writer.changes_on_target:,} changes on the new shards. A stream takes them back"
+    )
+    _move_rows(stage, f"{shop.WORKFLOW}_stream")
 
 
 def _compare(stage: Stage) -> None:
@@ -126,6 +158,7 @@ def _serve(stage: Stage, port: int | None) -> None:
                 _say(f"Dagster is at {url_of(port)}. The writer goes on, and the schedule catches up every minute.")
                 _say(f"  For other commands: export SHARDFERRY_CONFIG={stage.config.path}")
                 _say(f"  The source shards:  {', '.join(map(stage.server.url, shop.SOURCES.values()))}")
+                _say(f"  To switch:          shardferry switch {shop.WORKFLOW}, or the job {shop.WORKFLOW}_switch")
                 _say("Press Ctrl-C to stop.")
                 raise ShardferryError(f"Dagster ended with status {server.wait()}")
         except ShardferryError as error:

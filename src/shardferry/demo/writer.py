@@ -1,20 +1,28 @@
-"""The shop's application, which keeps changing rows."""
+"""The shop's application, which keeps changing rows, and follows the routes."""
 
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from pymysql import MySQLError
 from pymysql.cursors import Cursor
 
-from shardferry.demo.shop import CUSTOMERS, INSERT_ORDER, ORDERS, SOURCES, STATUSES, database_of
+from shardferry.demo.shop import CUSTOMERS, INSERT_ORDER, ORDERS, SOURCES, STATUSES, TARGETS, database_of
 from shardferry.local.mysqld import LocalMySQL
+from shardferry.routes import Routes
+
+# MySQL's code for an error that a trigger raises, as the fence does.
+_REFUSED = 1644
 
 
 class Writer:
-    def __init__(self, server: LocalMySQL) -> None:
-        self.changes = 0
+    def __init__(self, server: LocalMySQL, routes: Routes) -> None:
+        self.changes = self.changes_on_target = 0
+        self._routes = routes
+        # By source database: the keyspace that has its customers now.
+        self._sides: dict[str, Mapping[str, str]] = dict.fromkeys(SOURCES.values(), SOURCES)
         self._server, self._chance, self._last_order = server, random.Random(1), ORDERS
 
     @contextmanager
@@ -32,12 +40,25 @@ class Writer:
     def _write(self, stop: threading.Event, pause: float) -> None:
         with self._server.connect() as connection, connection.cursor() as cursor:
             while not stop.wait(pause):
-                self.changes += self._change(cursor)
+                customer = self._chance.randint(1, CUSTOMERS)
+                try:
+                    changed = self._change(cursor, customer)
+                except MySQLError as error:
+                    if error.args[0] != _REFUSED:
+                        raise
+                    is_moved = self._routes.shard_for("orders", customer).shard in TARGETS
+                    self._sides[database_of(customer, SOURCES)] = TARGETS if is_moved else SOURCES
+                else:
+                    self.changes += changed
+                    self.changes_on_target += changed * (self._home(customer) in TARGETS.values())
 
-    def _change(self, cursor: Cursor) -> int:
+    def _home(self, customer: int) -> str:
+        return database_of(customer, self._sides[database_of(customer, SOURCES)])
+
+    def _change(self, cursor: Cursor, customer: int) -> int:
         chance = self._chance
-        customer, other = chance.randint(1, CUSTOMERS), chance.randint(1, CUSTOMERS)
-        home, one_order = database_of(customer, SOURCES), "WHERE customer_id = %s ORDER BY order_id LIMIT 1"
+        other = chance.randint(1, CUSTOMERS)
+        home, one_order = self._home(customer), "WHERE customer_id = %s ORDER BY order_id LIMIT 1"
         match chance.choice(["order", "order", "status", "email", "cancel", "gift"]):
             case "status":
                 return cursor.execute(
@@ -50,7 +71,7 @@ class Writer:
                 )
             case "cancel":
                 return cursor.execute(f"DELETE FROM {home}.orders {one_order}", (customer,))
-            case "gift" if database_of(other, SOURCES) == home:
+            case "gift" if self._home(other) == home:
                 # Half of these move the order to another target shard.
                 return cursor.execute(f"UPDATE {home}.orders SET customer_id = %s {one_order}", (other, customer))
             case _:

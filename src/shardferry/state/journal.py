@@ -52,6 +52,13 @@ class Journal:
     def save_reported(self, copies: Mapping[Partition, float | None]) -> None:
         self._write("reported", {json.dumps(key): began_at for key, began_at in copies.items()})
 
+    def reported_changes(self) -> dict[Partition, float | None]:
+        """For each partition, the time of the last change to its rows that a materialization covers."""
+        return {_partition(name): value for name, value in self._read("changed").items()}
+
+    def save_reported_changes(self, changes: Mapping[Partition, float | None]) -> None:
+        self._write("changed", {json.dumps(key): at for key, at in changes.items() if at is not None})
+
     def heartbeats(self) -> dict[str, float]:
         return self._read("heartbeat")
 

@@ -1,0 +1,96 @@
+"""Verification, as an asset check on each table, with a result for each partition."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
+from shardferry.assets.execution import Step, open_step
+from shardferry.assets.metadata import Metadata, markdown
+from shardferry.assets.names import Names
+from shardferry.assets.outline import Group, partitions_of, streams_in_run
+
+import dagster as dg
+from shardferry.workflow.verify import Verdict, verify
+
+CHECK = "verify"
+REPAIR = {"repair": dg.Field(bool, False, description="Write the differing rows again from the source.")}
+_COUNTS = ("rows", "missing", "extra", "changed", "misplaced", "left_out", "hot", "repaired")
+
+
+def verify_checks(names: Names, group: Group) -> dg.AssetChecksDefinition:
+    description = f"Compares source and target row by row. Run it with the job {names.of('verify')}."
+    partitions, tables = partitions_of(group.streams), {names.table(table): table for table in group.tables}
+    with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
+        specs = [dg.AssetCheckSpec(CHECK, asset=k, description=description, partitions_def=partitions) for k in tables]
+
+    @dg.multi_asset_check(
+        name=names.of(f"checks{group.suffix}"),
+        specs=specs,
+        can_subset=True,
+        config_schema=REPAIR,
+        required_resource_keys={names.resource},
+    )
+    def check(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
+        op = context.op_execution_context
+        # Dagster adds an asset's checks to every backfill of it, and a verification reads both sides whole.
+        if op.job_def.asset_layer.executable_asset_keys & {*tables, names.stream}:
+            op.log.info(f"Nothing is verified in a run that moves rows. Use the job {names.of('verify')}.")
+            return
+        chosen = {tables[key.asset_key] for key in context.selected_asset_check_keys}
+        streams, repair = streams_in_run(op, group.streams), op.op_config["repair"]
+        with open_step(op, names) as step:
+            verdicts = step.run(lambda: verify(step.move, tables=chosen, streams=streams, repair=repair))
+            yield from evaluations(step, verdicts)
+
+    return check
+
+
+def evaluations(step: Step, verdicts: Iterable[Verdict]) -> Iterator[dg.AssetCheckEvaluation]:
+    """Dagster gives an AssetCheckResult a partition only in a run that has just one.
+
+    Nor can these be reported outside the run: it stores one runless result for a partition, and refuses the next.
+    """
+    for verdict in verdicts:
+        key, partition = step.names.table(verdict.table), verdict.stream.key
+        yield dg.AssetCheckEvaluation(
+            key,
+            CHECK,
+            verdict.passed,
+            metadata=_metadata(verdict),
+            target_materialization_data=_latest(step.instance, key, partition),
+            severity=_severity(verdict),
+            description=_description(verdict),
+            partition=partition,
+        )
+
+
+def _latest(
+    instance: dg.DagsterInstance, key: dg.AssetKey, partition: str
+) -> AssetCheckEvaluationTargetMaterializationData | None:
+    """Dagster shows a result as current only if it names the partition's last materialization."""
+    for record in instance.fetch_materializations(dg.AssetRecordsFilter(key, [partition]), 1).records:
+        return AssetCheckEvaluationTargetMaterializationData(
+            storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
+        )
+    return None
+
+
+def _severity(verdict: Verdict) -> dg.AssetCheckSeverity:
+    is_unknown = verdict.error and not verdict.differences
+    return dg.AssetCheckSeverity.WARN if is_unknown else dg.AssetCheckSeverity.ERROR
+
+
+def _description(verdict: Verdict) -> str:
+    if verdict.error:
+        return markdown(f"Not verified: {verdict.error}")
+    return markdown(verdict.failure or ("The differing rows were repaired." if verdict.repaired else "Equal."))
+
+
+def _metadata(verdict: Verdict) -> Metadata:
+    metadata: Metadata = {name: getattr(verdict, name) for name in _COUNTS}
+    if verdict.samples:
+        metadata["samples"] = dg.MetadataValue.json([str(sample) for sample in verdict.samples])
+    if verdict.keys_file:
+        metadata["keys_file"] = dg.MetadataValue.path(verdict.keys_file)
+    return metadata

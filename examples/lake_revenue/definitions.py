@@ -1,0 +1,34 @@
+"""A report that refreshes whenever the lake's orders change.
+
+Set COMMERCE_0_URL and COMMERCE_1_URL to two MySQL databases that have `orders (order_id, status, total)`. Then, in
+this folder:
+
+    shardferry start to_lake      # first, since `to_lake/orders` is an asset only once the table has been seen
+    dagster dev -f definitions.py
+"""
+
+from pathlib import Path
+
+import pandas as pd
+from shardferry.pipelines import build_definitions
+
+import dagster as dg
+
+
+@dg.asset(
+    ins={"orders": dg.AssetIn(["to_lake", "orders"], metadata={"columns": ["status", "total"]})},
+    automation_condition=dg.AutomationCondition.eager(),
+)
+def revenue_by_status(orders: pd.DataFrame) -> pd.DataFrame:
+    return orders.groupby("status", as_index=False)["total"].sum()
+
+
+# Dagster's default sensor for automation conditions is off until someone turns it on.
+refresh = dg.AutomationConditionSensorDefinition(
+    "refresh_reports", target=[revenue_by_status], default_status=dg.DefaultSensorStatus.RUNNING
+)
+
+defs = dg.Definitions.merge(
+    dg.Definitions(assets=[revenue_by_status], sensors=[refresh]),
+    build_definitions(Path(__file__).with_name("shardferry.yaml")),
+)

@@ -1,0 +1,78 @@
+"""Record what no run has: the work of `shardferry run`, or of a run that died just after it."""
+
+from collections.abc import Sequence
+
+from shardferry.assets.changes import change_events, unreported_changes
+from shardferry.assets.metadata import snapshot_metadata
+from shardferry.assets.names import Names
+from shardferry.pipelines.flights import Flights
+
+import dagster as dg
+from shardferry.errors import ShardferryError
+from shardferry.state.journal import Journal
+from shardferry.workflow.move import Move
+from shardferry.workflow.status import StreamView
+from shardferry.workflow.visibility import unpublished
+
+# Each report is a write to Dagster's event log, and a tick has a time limit. The rest wait for the next.
+_REPORTS_PER_TICK = 200
+
+
+def report_copies(
+    instance: dg.DagsterInstance,
+    names: Names,
+    move: Move,
+    journal: Journal,
+    flights: Flights,
+    idle: Sequence[StreamView],
+) -> list[str]:
+    """Returns notes for the tick."""
+    reported, catalog = journal.reported(), move.catalog(fresh=False)
+    unknown = [
+        view
+        for view in idle
+        if not view.is_pending
+        and view.table in catalog.planned
+        and reported.get(key := (view.table, view.stream.key)) != view.status.copy_began_at
+        # A stream run records the new copies that it makes when it ends.
+        and not (key in reported and flights.is_streaming(view.stream))
+    ]
+    try:
+        hidden = unpublished(move, {view.table for view in unknown})
+    except ShardferryError as error:
+        return [f"Finished copies are not recorded while the lake cannot be read: {error}"]
+    unknown = [view for view in unknown if (view.table, view.stream.source) not in hidden][:_REPORTS_PER_TICK]
+    for view in unknown:
+        key, metadata = (view.table, view.stream.key), snapshot_metadata(catalog, view, None)
+        instance.report_runless_asset_event(
+            dg.AssetMaterialization(names.table(view.table), partition=view.stream.key, metadata=metadata)
+        )
+        journal.save_reported({key: view.status.copy_began_at})
+        if move.workflow.target.kind == "lake":
+            journal.save_reported_changes({key: view.status.changed_at})
+    return [f"Recorded copies that no run had: {listed(unknown)}."] if unknown else []
+
+
+def report_changes(
+    instance: dg.DagsterInstance,
+    names: Names,
+    move: Move,
+    journal: Journal,
+    flights: Flights,
+    views: Sequence[StreamView],
+) -> list[str]:
+    """Returns notes for the tick. A run that is under way records its own partitions when it ends."""
+    idle = (v for v in views if not (flights.is_streaming(v.stream) or flights.is_copying(v.table, v.stream)))
+    changed = unreported_changes(move, journal, idle)
+    # Oldest first, or busy tables could fill every tick.
+    reported = journal.reported_changes() if len(changed) > _REPORTS_PER_TICK else {}
+    changed = sorted(changed, key=lambda v: reported.get((v.table, v.stream.key)) or 0)[:_REPORTS_PER_TICK]
+    for event in change_events(names, journal, changed):
+        instance.report_runless_asset_event(event)
+    return [f"Recorded changes that no run had: {listed(changed)}."] if changed else []
+
+
+def listed(views: Sequence[StreamView]) -> str:
+    tables = list(dict.fromkeys(view.table for view in views))
+    named = ", ".join(tables) if len(tables) <= 5 else f"{len(tables):,} tables"
+    return f"{len(views):,} partition{'s' * (len(views) > 1)} of {named}"
