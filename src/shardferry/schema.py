@@ -110,6 +110,8 @@ class Alteration:
     # Old column name to new.
     renamed: Mapping[str, str] = field(default_factory=dict)
     added: tuple[str, ...] = ()
+    # Every rename, with those that a target cannot follow because another column took the old name.
+    moved: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ def test_read_table_and_export_select_columns_rows_and_shards(lake, cli):
     for options, message in (
         ({"columns": ["totl"]}, "total"),
         ({"where": "nope = 1"}, "nope"),
-        ({"where": "id / 0 = 1"}, "zero"),
+        ({"where": "id / 0 = 1"}, "DivideByZero"),
         ({"shards": ["40-"]}, "40-"),
     ):
         with pytest.raises(ConfigError, match=message):

@@ -289,3 +289,14 @@ def test_a_writer_that_wakes_after_a_takeover_is_shut_out(lake, monkeypatch):
     assert c.delta("orders").version() == version
     c.sync()
     c.assert_equal()
+
+
+def test_reordered_columns_and_a_decimal_key_that_outgrows_delta_are_followed(lake):
+    c = lake()
+    c.source.run("CREATE TABLE t (id DECIMAL(30,10) PRIMARY KEY, a INT, b INT)")
+    c.source.run("INSERT INTO t VALUES (0, 1, 2), (0.0000000001, 3, 4), (5, 5, 6)")
+    c.sync()
+    for change in ("MODIFY b INT AFTER id", "RENAME COLUMN a TO b, RENAME COLUMN b TO a", "MODIFY id DECIMAL(45,10)"):
+        c.source.run(f"ALTER TABLE t {change}", "UPDATE t SET a = a + 10")
+        c.sync()
+        c.assert_equal()

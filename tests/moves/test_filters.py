@@ -7,6 +7,7 @@ from shardferry.errors import ConfigError
 from shardferry.workflow.choices import override_filters, reset_filters
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.runner import snapshot
+from support.cluster import wait_for
 from support.counters import reset_statements, rows_read, statements
 from support.writers import Writer, fill_orders
 
@@ -230,3 +231,57 @@ def test_an_override_lasts_until_it_is_reset_or_the_config_changes(cluster, cli)
     for condition in ("total < 5", "total < 10"):
         c.workflow["row_filters"] = {"orders": condition}
         holds(condition, "config")
+
+
+def test_a_re_copy_under_an_initial_filter_keeps_the_changes_not_yet_applied(cluster):
+    causes = {
+        "retyped": ["ALTER TABLE retyped MODIFY w SMALLINT FIRST"],
+        "swapped": [
+            "CREATE TABLE _swapped_gho (w INT, id INT PRIMARY KEY, v INT)",
+            "INSERT INTO _swapped_gho SELECT w, id, v FROM swapped",
+            "RENAME TABLE swapped TO _swapped_del, _swapped_gho TO swapped",
+        ],
+        "asked": [],
+    }
+    c = cluster(1, 2, initial_snapshot_filters={"*": "v > 50"})
+    for table in causes:
+        c.source.run(f"CREATE TABLE {table} (id INT PRIMARY KEY, v INT, w INT)")
+        c.source.insert(table, [(1, 1, 0), (2, 100, 0), (3, 1, 0), (5, 1, 0)])
+    c.sync()
+    for table, cause in causes.items():
+        c.source.run(f"UPDATE {table} SET w = 9 WHERE id = 1", f"INSERT INTO {table} VALUES (4, 1, 1)", *cause)
+        c.source.run(f"UPDATE {table} SET w = 8 WHERE id = 5")
+    with c.move() as move:
+        move.store.ask_for_copies("move", ["asked"])
+    c.sync()
+    c.assert_equal(*causes, where="id <> 3")
+
+
+def test_an_excluded_column_stays_out_when_another_takes_its_name(cluster):
+    c = cluster(exclude_columns={"*": ["secret"]})
+    c.source.run("CREATE TABLE t (id INT PRIMARY KEY, secret INT)", "INSERT INTO t VALUES (1, 42)")
+    c.sync()
+    c.source.run("ALTER TABLE t RENAME COLUMN secret TO earlier, ADD secret INT")
+    for _ in ("streaming", "copying again"):
+        assert "excluded column secret is now named earlier" in c.try_sync()["t"]
+        with c.move() as move:
+            move.store.ask_for_copies("move", ["t"])
+    c.workflow["exclude_columns"]["*"].append("earlier")
+    c.sync()
+    assert c.target.run("SELECT * FROM t") == [(1,)]
+
+
+def test_a_follower_takes_up_an_edited_config_and_outlasts_a_broken_one(cluster):
+    c = cluster()
+    fill_orders(c, 20)
+    process = c.start("run", "--follow")
+    wait_for(lambda: c.target.count("orders") == 20)
+    c.workflow["row_filters"] = {"ordrs": "id > 5"}
+    assert "ordrs" in c.path.read_text()
+    assert any("Going on with the earlier config" in line for line in process.stderr)
+    c.workflow["row_filters"] = {"orders": "id > 5"}
+    assert "ordrs" not in c.path.read_text()
+    wait_for(lambda: c.views()["orders"].state == "live" and c.target.count("orders") == 15)
+    process.terminate()
+    assert process.wait() == 0
+    c.assert_equal(where="id > 5")

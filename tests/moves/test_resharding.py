@@ -186,3 +186,27 @@ def test_a_move_runs_on_a_postgresql_control_store(cluster, postgres_url):
     c.assert_equal()
     assert c.views()["orders"].state == "live"
     assert not (c.folder / ".shardferry").exists()
+
+
+def test_a_merge_follows_a_renamed_sharding_column_once_the_config_names_it(cluster):
+    c = cluster(2, 1, source_rule=("hash", "owner"))
+    c.each_source("CREATE TABLE t (id INT PRIMARY KEY, owner INT)")
+    c.insert("t", [(i, i) for i in range(20)])
+    c.sync()
+    c.each_source("ALTER TABLE t RENAME COLUMN owner TO customer", "DELETE FROM t WHERE id < 5")
+    assert "has no column owner" in c.try_sync()["t"]
+    c.config["keyspaces"]["old"]["sharding"]["*"]["column"] = "customer"
+    c.sync()
+    c.assert_equal()
+
+
+def test_a_resnapshot_counts_after_the_control_store_was_lost(cluster, cli):
+    c = cluster(mode="snapshot")
+    fill_orders(c, 5)
+    for attempt in range(2):
+        cli(c, "tables", "resnapshot", "move", "orders")
+        c.sync()
+        c.assert_equal()
+        assert c.views()["orders"].streams[0].reason is None
+        c.target.run("DELETE FROM orders")
+        (c.folder / ".shardferry").rename(c.folder / f"lost{attempt}")

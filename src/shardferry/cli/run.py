@@ -2,21 +2,26 @@
 
 import signal
 import sys
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from shardferry.cli.options import AnyWorkflow, ConfigPath, OneWorkflow, open_move, open_moves
 from shardferry.cli.output import duration, plural, printable, size
+from shardferry.errors import ShardferryError
 
 if TYPE_CHECKING:
     from shardferry.workflow.move import Move
     from shardferry.workflow.reporting import Outcome
+
+_RELOAD_SECONDS = 2.0
 
 
 def run(
@@ -27,6 +32,14 @@ def run(
     ] = False,
 ) -> None:
     """Without Dagster: find the tables, finish their snapshots, catch up, and exit."""
+    while (failed := _run(config, workflow, follow=follow)) is None:
+        typer.echo("The config has changed: going on with the new one.", err=True)
+    if failed:
+        raise typer.Exit(1)
+
+
+def _run(config: Path | None, workflow: str | None, *, follow: bool) -> bool | None:
+    """Returns whether anything failed; or None if a follower ended to take up a changed config."""
     from shardferry.cli.progress import progress_bars
     from shardferry.workflow import sync
 
@@ -34,15 +47,38 @@ def run(
     with open_moves(config, workflow) as moves:
         for move in moves if workflow else ():
             move.reopen()
-        with stopping_on_signals(moves), progress_bars(moves), ThreadPoolExecutor(len(moves) or 1) as pool:
+        with stopping_on_signals(moves) as asked, progress_bars(moves), ThreadPoolExecutor(len(moves) or 1) as pool:
             futures = [pool.submit(sync.follow if follow else sync.sync, move) for move in moves]
             for future in futures if follow else ():
                 future.add_done_callback(lambda _: _stop(moves))
+            has_changed = follow and _await_new_config(config, workflow, moves)
         failed = [
             _summarize(move, f.result(), time.monotonic() - began, follow=follow) for move, f in zip(moves, futures)
         ]
-    if any(failed):
-        raise typer.Exit(1)
+    return None if has_changed and not asked.is_set() else any(failed)
+
+
+def _await_new_config(path: Path | None, workflow: str | None, moves: Sequence["Move"]) -> bool:
+    """Stops the moves and returns True once the file gives other workflows. Returns False if they stop first."""
+    from shardferry.config import load_config
+    from shardferry.workflow.move import Move
+
+    said = None
+    while moves and not moves[0].stop.wait(_RELOAD_SECONDS):
+        try:
+            loaded = load_config(path)
+            wanted = list(loaded.workflows.values()) if workflow is None else [loaded.workflow(workflow)]
+            if wanted == [move.workflow for move in moves]:
+                continue
+            for each in wanted:
+                Move(each, moves[0].store).catalog().check()
+        except ShardferryError as error:
+            if said != (said := str(error)):
+                typer.echo(f"Going on with the earlier config: {error}", err=True)
+        else:
+            _stop(moves)
+            return True
+    return False
 
 
 def start(workflow: OneWorkflow, config: ConfigPath = None) -> None:
@@ -65,17 +101,20 @@ def stop(workflow: OneWorkflow, config: ConfigPath = None) -> None:
 
 
 @contextmanager
-def stopping_on_signals(moves: Sequence["Move"]) -> Iterator[None]:
+def stopping_on_signals(moves: Sequence["Move"]) -> Iterator[threading.Event]:
     """The first SIGINT or SIGTERM lets the chunks in hand commit. The second ends the process, which is safe too."""
 
+    asked = threading.Event()
+
     def handle(*_: object) -> None:
+        asked.set()
         for number in before:
             signal.signal(number, signal.SIG_DFL)
         _stop(moves)
 
     before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield
+        yield asked
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

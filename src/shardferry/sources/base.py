@@ -119,6 +119,8 @@ class Followed:
 
     start: Start | None
     alteration: Alteration
+    # The table in a form whose changed keys can be asked for from the position passed in, where there is one.
+    traced: Table | None = None
 
 
 class Source(Protocol):

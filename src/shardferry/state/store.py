@@ -6,7 +6,7 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any, Self
 
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import Connection, Table, case, select
 from sqlalchemy.dialects import postgresql, sqlite
 
 from shardferry.database import open_engine, reading, writing
@@ -87,7 +87,9 @@ class ControlStore:
         with writing(self.engine, lock=workflow) as connection:
             upsert(connection, table, [{"workflow": workflow, "table_name": name} for name in {*names}])
             named = table.update().where(table.c.workflow == workflow, table.c.table_name.in_(names))
-            connection.execute(named.values(generation=table.c.generation + 1))
+            # By the clock: a count that began again in a new store could match what a target already has.
+            now, following = time.time_ns() // 1_000_000, table.c.generation + 1
+            connection.execute(named.values(generation=case((following > now, following), else_=now)))
             _revise(connection, workflow)
 
     def filter_overrides(self, workflow: str) -> Overrides:

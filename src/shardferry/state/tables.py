@@ -23,7 +23,7 @@ table_choices = Table(
     metadata,
     *_key("table_name"),
     Column("wanted", Boolean),
-    Column("generation", Integer, nullable=False, server_default="0"),
+    Column("generation", BigInteger, nullable=False, server_default="0"),
 )
 filter_overrides = Table(
     "filter_overrides",

@@ -42,7 +42,7 @@ class TableFacts:
 class Choice:
     # True after `tables add`, False after `tables remove`. None leaves it to the config's lists.
     wanted: bool | None = None
-    # How many times a new copy has been asked for.
+    # Rises each time a new copy is asked for.
     generation: int = 0
 
 

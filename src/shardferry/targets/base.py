@@ -24,7 +24,7 @@ class Progress:
     table: Table
     # Of the filters, excluded columns and sharding under which the rows were copied.
     fingerprint: str
-    # How many times the user had asked for a new copy when this one began.
+    # The user's latest request for a new copy when this one began.
     generation: int
     clock: float
     position: str | None = None

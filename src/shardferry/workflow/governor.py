@@ -1,5 +1,6 @@
 """Hold a shift to its span settings, which any process may change at any time."""
 
+import logging
 import time
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +12,9 @@ from shardferry.workflow.routing import Route
 from shardferry.workflow.shift import Lane, Shift
 from shardferry.workflow.span_settings import TableSpans, pause_reason, spans_by_table, spans_touching, strictest
 
+_log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
+_WARN_SECONDS = 60.0
 # Under a rate, a chunk is this many seconds' worth of rows, so that the flow is even.
 _CHUNK_SECONDS = 0.5
 
@@ -21,7 +24,7 @@ class Governor:
         self._shift, self._move = shift, shift.move
         self._spans: Mapping[str, TableSpans] = {}
         self._touching: dict[tuple[str, str], TableSpans] = {}
-        self._read_at = self._strain_read_at = -float("inf")
+        self._read_at = self._strain_read_at = self._warned_at = -float("inf")
         self._strains: dict[str, Strain] = {}
 
     def spans(self, spec: TableSpec, lane: Lane) -> TableSpans:
@@ -66,6 +69,9 @@ class Governor:
             {lane: self._shift.report.status(spec.name, lane.name).note for lane in lanes},
         )
         while (going := self.may_go_on(spec, lanes)) and (strain := self.strain(spec, lanes)):
+            if time.monotonic() - self._warned_at > _WARN_SECONDS:
+                self._warned_at = time.monotonic()
+                _log.warning("%s is backing off: %s", spec.name, strain)
             for lane in lanes:
                 report.update(spec.name, lane.name, note=f"backing off: {strain}")
             report.save(now=True)

@@ -1,15 +1,20 @@
 """Give targets a table's structure: when a copy begins, and when the source's definition changes."""
 
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from shardferry.errors import TableError, blaming
 from shardferry.schema import Alteration, Table, differences
-from shardferry.sources.base import Start
+from shardferry.sources.base import Followed, LayoutChanged, Request, Start
 from shardferry.targets.base import Progress
 from shardferry.workflow.catalog import TableSpec, disagreement
-from shardferry.workflow.commits import Commit, Committer
+from shardferry.workflow.commits import Commit, Committer, refresh
+from shardferry.workflow.routing import Route
 from shardferry.workflow.shift import Lane, Shift
+
+_log = logging.getLogger(__name__)
+_PENDING_KEYS = 20_000
 
 
 class Dropped(TableError):
@@ -29,7 +34,32 @@ def begin_copy(shift: Shift, spec: TableSpec, lanes: Sequence[Lane], note: str |
         shift, spec, start.table, {source for lane in lanes for source in spec.plan.sources_of(lane.name)}
     )
     for lane in lanes:
-        _restart(shift, spec, lane, start, Alteration(), note)
+        followed = _since_last_copy(shift, spec, lane, start)
+        _guard_excluded(spec, followed.alteration)
+        _restart(shift, spec, lane, replace(followed, start=start), note)
+
+
+def _since_last_copy(shift: Shift, spec: TableSpec, lane: Lane, start: Start) -> Followed:
+    """A new copy needs the old one's history only to rename columns, or to keep what an initial filter would miss."""
+    old, unknown = lane.progress.get(spec.name), Followed(start, Alteration())
+    if old is None or old.position is None or start.position is None:
+        return unknown
+    if old.table.columns == start.table.columns and not spec.initial_filter.conditions:
+        return unknown
+    try:
+        shift.check_history(old)
+        followed = shift.source.follow(old.table, old.position)
+    except TableError as error:
+        # A new copy is the remedy for a lost history, so that must not stop it.
+        _log.warning("%s is copied again without its history: %s", spec.name, error.cause)
+        return unknown
+    return followed if followed.start and followed.start.table.definition == start.table.definition else unknown
+
+
+def _guard_excluded(spec: TableSpec, alteration: Alteration) -> None:
+    for old, new in alteration.moved.items():
+        if old.lower() in spec.excluded and new.lower() not in spec.excluded:
+            raise TableError(f"excluded column {old} is now named {new}", remedy="Put the new name in exclude_columns.")
 
 
 def follow_ddl(shift: Shift, spec: TableSpec, lanes: Sequence[Lane]) -> None:
@@ -47,13 +77,11 @@ def follow_ddl(shift: Shift, spec: TableSpec, lanes: Sequence[Lane]) -> None:
             remedy="To go on, set `on_ddl: follow`, or run `shardferry tables resnapshot` for the table.",
         )
     _require_agreement(shift, spec, start.table, {stream.source for stream in spec.plan.streams})
-    if exposed := [name for name in alteration.renamed if name.lower() in spec.excluded]:
-        cause = f"excluded column {exposed[0]} is now named {alteration.renamed[exposed[0]]}"
-        raise TableError(cause, remedy="Put the new name in exclude_columns.")
+    _guard_excluded(spec, alteration)
     route = shift.route(spec, start.table)
     for lane in lanes:
         if not alteration.keeps_values:
-            _restart(shift, spec, lane, start, alteration, f"copying again after {said or 'a change of its columns'}")
+            _restart(shift, spec, lane, followed, f"copying again after {said or 'a change of its columns'}")
         elif lane.target.prepare(route.destination(lane.name), alteration):
             _save(shift, lane, replace(lane.progress[spec.name], table=start.table))
             carry_counter(shift, spec.name, [lane])
@@ -70,11 +98,21 @@ def carry_counter(shift: Shift, table: str, lanes: Sequence[Lane]) -> None:
             lane.target.raise_counter(table, next_id)
 
 
-def _restart(shift: Shift, spec: TableSpec, lane: Lane, start: Start, alteration: Alteration, note: str | None) -> None:
+def _restart(shift: Shift, spec: TableSpec, lane: Lane, followed: Followed, note: str | None) -> None:
+    start = followed.start
+    assert start is not None
     route = shift.route(spec, start.table)
     listing = shift.listings.get(spec.name)
     shift.check_keyless_size(route.selection.table, listing.bytes if listing else 0)
-    lane.target.prepare(route.destination(lane.name), replace(alteration, keeps_values=False))
+    try:
+        lane.target.prepare(route.destination(lane.name), replace(followed.alteration, keeps_values=False))
+    except TableError as error:
+        if spec.name not in lane.progress or spec.plan.source_rule or shift.workflow.source.sharding is None:
+            raise
+        # A source rule that no longer fits the table changes its placement, with no change to the config.
+        raise TableError(f"{error.cause}; {spec.plan.reason}", remedy=error.remedy) from error
+    if spec.initial_filter.conditions and followed.traced and spec.name in lane.progress:
+        _apply_pending(shift, route, lane, followed.traced)
     progress = Progress(
         phase="copying",
         table=start.table,
@@ -88,6 +126,25 @@ def _restart(shift: Shift, spec: TableSpec, lane: Lane, start: Start, alteration
     _save(shift, lane, progress)
     shift.report.update(spec.name, lane.name, note=note, expected_rows=listing.rows if listing else 0, behind=False)
     shift.report.conclude(spec.name, lane.name, "pending", note)
+
+
+def _apply_pending(shift: Shift, route: Route, lane: Lane, traced: Table) -> None:
+    """A new copy skips the changes not yet applied. Under an initial filter, it would not read their rows either."""
+    old, goal = lane.progress[route.name], shift.source.horizon()
+    position = old.position or ""
+    while not shift.source.has_reached(position, goal):
+        with shift.source.changes([Request(traced, position, _PENDING_KEYS)]) as changes:
+            [change] = changes.tables
+        if not change.is_usable:
+            _log.warning("%s: its latest changes cannot be read, and arrive only if they match its filters", route.name)
+            return
+        try:
+            refresh(shift, route, lane, list(change.keys), replace(old, is_recopy=True))
+        except LayoutChanged:
+            raise TableError("its definition keeps changing", remedy="The next run tries again.") from None
+        if changes.reached_present:
+            return
+        position = change.position
 
 
 def _save(shift: Shift, lane: Lane, progress: Progress) -> None:

@@ -122,6 +122,7 @@ class Shift:
             "position": progress.position and self.source.show_position(progress.position),
             "copy_began_at": progress.clock,
             "error": None,
+            "note": None if progress.phase == "live" else old.note,
             **{key: getattr(progress, key) for key in ("fingerprint", "generation", "rows", "bytes", "scanned")},
         } | status
         if tally := lane.target.tally(name):

@@ -141,9 +141,7 @@ def _step(
     progress = group[0].progress.get(name)
     if progress is None or (progress.fingerprint, progress.generation) != spec.version:
         asked = progress is not None and progress.generation != spec.generation
-        why = (
-            "copying again, as asked" if asked else "copying again, since its filters, columns or sharding have changed"
-        )
+        why = "copying again, as asked" if asked else "copying again, since its filters or other settings have changed"
         begin_copy(shift, spec, group, why if progress else None)
         return False
     if progress.phase == "joining" or (progress.position and time.monotonic() > deadline):

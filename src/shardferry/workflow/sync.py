@@ -39,6 +39,7 @@ def sync(move: Move) -> list[Outcome]:
     outcomes: _Outcomes = {}
     goals: dict[str, str] = {}
     copies_made: Counter[str] = Counter()
+    announced: set[tuple[str, str]] = set()
     # Tables believed to be copied go straight to the catch-up, which says if they are not. Otherwise it would
     # queue behind a snapshot that only waits for a target that is down.
     to_copy = {work.table for work in pending_work(move)} if move.workflow.mode == "stream" else None
@@ -67,6 +68,9 @@ def sync(move: Move) -> list[Outcome]:
         to_copy = {o.table for o in again + waiting} & move.catalog().runnable.keys()
         if not to_copy:
             break
+        for table, reason in sorted({(o.table, o.reason or "") for o in waiting} - announced):
+            announced.add((table, reason))
+            _log.warning("Waiting for %s: %s", table, reason)
         if not again:
             move.stop.wait(_WAIT_SECONDS)
     if any(outcome.result == "blocked" for outcome in outcomes.values()):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from shardferry.mysql.values import widens
 from shardferry.schema import Alteration, Table
 from shardferry.sources.mysql.binlog.gtids import Gtid
 from shardferry.sources.mysql.binlog.statements import Statement
@@ -12,6 +13,8 @@ from shardferry.sources.mysql.watches import Epoch, Watch, from_notes, to_notes
 
 # The DDL on a table of a schema since the position, in order.
 Logged = Callable[[str, str], Sequence[tuple[Gtid, Statement]]]
+# Wider than any table, so that a row event from such an epoch is never decoded.
+_UNKNOWN_WIDTH = 1 << 20
 
 
 def carry_over(old: Table, new: Table, applied: Any, logged: Logged) -> tuple[Table, Alteration]:
@@ -20,7 +23,7 @@ def carry_over(old: Table, new: Table, applied: Any, logged: Logged) -> tuple[Ta
     fresh_own, *fresh_cascades = from_notes(new.notes)
     epochs, lineage, statements = _extend(own, applied, logged)
     alteration = lineage.compare(old, new, statements)
-    if epochs is None or not alteration.keeps_values:
+    if not _is_traced(epochs) or not alteration.keeps_values:
         return new, replace(alteration, keeps_values=False)
     watches: list[Watch | None] = [_with_history(fresh_own, epochs)]
     earlier = [w for w in cascades if w.until is None or w.until not in applied]
@@ -33,27 +36,47 @@ def carry_over(old: Table, new: Table, applied: Any, logged: Logged) -> tuple[Ta
         else:
             earlier.remove(match)
             epochs, lineage, _ = _extend(match, applied, logged)
-            watches.append(_with_history(fresh, epochs) if epochs and _ends_as(lineage, match, fresh) else None)
+            watches.append(
+                _with_history(fresh, epochs) if _is_traced(epochs) and _ends_as(lineage, match, fresh) else None
+            )
     watches += [_retire(watch, new, own, logged) for watch in earlier]
     if None in watches:
         return new, replace(alteration, keeps_values=False)
     return replace(new, notes=to_notes([watch for watch in watches if watch])), alteration
 
 
-def _extend(watch: Watch, applied: Any, logged: Logged) -> tuple[list[Epoch] | None, Lineage, list[Statement]]:
+def trace_keys(old: Table, new: Table, applied: Any, logged: Logged) -> Table | None:
+    """`new` with a watch on its own keys that reaches back to `applied`, whatever became of the other values.
+
+    None if the old keys no longer name rows.
+    """
+    epochs, lineage, statements = _extend(from_notes(old.notes)[0], applied, logged)
+    renamed = lineage.compare(old, new, statements).renamed
+    if not old.key or tuple(renamed.get(name, name) for name in old.key) != new.key:
+        return None
+    if not all(widens(a, b) and a.signed == b.signed for a, b in zip(old.key_columns, new.key_columns)):
+        return None
+    return replace(new, notes=to_notes([_with_history(from_notes(new.notes)[0], epochs)]))
+
+
+def _extend(watch: Watch, applied: Any, logged: Logged) -> tuple[list[Epoch], Lineage, list[Statement]]:
     """The watch's epochs, less those behind the position and plus one for each new statement."""
     epochs = list(watch.epochs)
     while len(epochs) > 1 and epochs[1].since in applied:
         del epochs[0]
-    lineage, statements, traced = Lineage(watch.names), [], True
+    lineage, statements = Lineage(watch.names), []
     for gtid, statement in logged(watch.schema, watch.table):
         if all(epoch.since != gtid for epoch in epochs):
             statements.append(statement)
             lineage.apply(statement)
             ordinals = lineage.locate([column.name for column in watch.columns]) if watch.columns else []
-            traced &= ordinals is not None
-            epochs.append(Epoch(gtid, len(lineage.names), tuple(ordinals or ()), (None,) * len(watch.columns)))
-    return epochs if traced else None, lineage, statements
+            width = _UNKNOWN_WIDTH if ordinals is None else len(lineage.names)
+            epochs.append(Epoch(gtid, width, tuple(ordinals or ()), (None,) * len(watch.columns)))
+    return epochs, lineage, statements
+
+
+def _is_traced(epochs: list[Epoch]) -> bool:
+    return all(epoch.width != _UNKNOWN_WIDTH for epoch in epochs)
 
 
 def _with_history(fresh: Watch, epochs: list[Epoch]) -> Watch:

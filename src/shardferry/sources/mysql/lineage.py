@@ -134,8 +134,9 @@ class Lineage:
         old_names = {column.name.lower() for column in old.columns}
         # Where a name passes to another column, a target could not tell whether it had already followed.
         reused = any(s.name.lower() in old_names and s.name.lower() != (s.origin or "").lower() for s in self._slots)
+        moved = {slot.origin: slot.name for slot in self._slots if slot.origin and slot.origin != slot.name}
         if reused or not self.ends_as(new):
-            return Alteration(texts)
+            return Alteration(texts, moved=moved)
         slots = {column.name: slot for column, slot in zip(new.columns, self._slots)}
         renamed = {slot.origin: name for name, slot in slots.items() if slot.origin not in (None, name) and slot.origin}
         keeps_values = (
@@ -143,7 +144,8 @@ class Lineage:
             and tuple(renamed.get(name, name) for name in old.key) == new.key
             and all(_keeps_column(slot, name, old, new) for name, slot in slots.items())
         )
-        return Alteration(texts, keeps_values, renamed, tuple(n for n, slot in slots.items() if slot.origin is None))
+        added = tuple(name for name, slot in slots.items() if slot.origin is None)
+        return Alteration(texts, keeps_values, renamed, added, moved)
 
 
 def _type_of(definition: Sequence[Token]) -> str:

@@ -21,7 +21,7 @@ from shardferry.sources.mysql import bracket, filters, reads
 from shardferry.sources.mysql.binlog.collector import DdlCollector
 from shardferry.sources.mysql.binlog.log import Binlog
 from shardferry.sources.mysql.binlog.position import Position, parse_position
-from shardferry.sources.mysql.history import carry_over
+from shardferry.sources.mysql.history import carry_over, trace_keys
 from shardferry.sources.mysql.watches import to_notes, watches_for
 
 # gh-ost, pt-online-schema-change, Spirit, Vitess, and the server's own ALTER.
@@ -141,8 +141,8 @@ class MySQLSource:
         bracket.read_from(self._binlog, [saved], end, ddl)
         new, alteration = carry_over(table, start.table, applied, ddl.on)
         if alteration.keeps_values:
-            return Followed(Start(new, position, start.clock), alteration)
-        return Followed(self._after_prepared(start), alteration)
+            return Followed(Start(new, position, start.clock), alteration, new)
+        return Followed(self._after_prepared(start), alteration, trace_keys(table, start.table, applied, ddl.on))
 
     def horizon(self) -> str:
         return str(self._binlog.executed())

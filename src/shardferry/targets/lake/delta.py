@@ -1,5 +1,6 @@
 """One Delta table's log. Every commit is made on top of exactly the version that its caller has checked."""
 
+import hashlib
 import json
 import random
 import time
@@ -30,8 +31,10 @@ class Owner:
     key: list[str]
     format: int = FORMAT
 
-    def field(self) -> pa.Field:
-        return pa.field(SHARD, pa.string(), metadata={_OWNER: json.dumps(asdict(self))})
+    def field(self, columns: Sequence[str]) -> pa.Field:
+        # The library takes two schemas that differ only in their order for the same, and keeps the old one.
+        order = hashlib.sha256(json.dumps(list(columns)).encode()).hexdigest()[:16]
+        return pa.field(SHARD, pa.string(), metadata={_OWNER: json.dumps(asdict(self)), b"shardferry.order": order})
 
 
 class DeltaLog:

@@ -22,7 +22,7 @@ def prepare(log: DeltaLog, workflow: str, destination: Destination, alteration: 
     if not log.open():
         if any(not path.startswith("_delta_log/") for path in log.folder.listing()) and not log.open():
             raise _not_ours(log)
-        log.create(form.schema.append(owner.field()))
+        log.create(form.schema.append(owner.field(form.schema.names)))
     fills = {c.name: form.conversion.first_value(form.table, c) for c in form.columns if c.name in alteration.added}
     origins = {name: "unknown" if fill is None else f"filled with {fill.as_py()!r}" for name, fill in fills.items()}
     origins |= {new: f"renamed from {old}" for old, new in alteration.renamed.items() if new in form.schema.names}
@@ -83,7 +83,7 @@ def _follow(
         is_known = field.name in sources or field.name in fills
         origin = _origin(current.field(field.name)) if is_kept else origins[field.name] if is_known else "unknown"
         fields.append(field.with_metadata({_ORIGIN: origin}) if origin else field)
-    schema = pa.schema([*fields, owner.field()])
+    schema = pa.schema([*fields, owner.field(form.schema.names)])
     if not log.allow(schema):
         return False
     appended = fields[len(have) :]
@@ -109,7 +109,7 @@ def _convert(
         columns[field.name] = pa.repeat(pa.scalar(None, field.type) if fill is None else fill, rows.num_rows)
         if source in rows.column_names:
             try:
-                columns[field.name] = rows[source].cast(field.type)
+                columns[field.name] = _cast(rows[source], field.type)
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 # The column is NULL until the re-copy that follows has finished.
                 if not may_lose:
@@ -117,3 +117,10 @@ def _convert(
         if f"{KEPT_PREFIX}{source}" in rows.column_names:
             kept[KEPT_PREFIX + field.name] = rows[f"{KEPT_PREFIX}{source}"]
     return pa.table(columns | kept)
+
+
+def _cast(values: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
+    if pa.types.is_decimal(values.type) and wanted == pa.string():
+        # Arrow would spell a small one as 1E-10.
+        return pa.chunked_array([[None if v is None else format(v, "f") for v in values.to_pylist()]], wanted)
+    return values.cast(wanted)

@@ -24,7 +24,7 @@ def upgrade() -> None:
         "table_choices",
         *_key("table_name"),
         Column("wanted", Boolean),
-        Column("generation", Integer, nullable=False, server_default="0"),
+        Column("generation", BigInteger, nullable=False, server_default="0"),
     )
     op.create_table(
         "filter_overrides",
