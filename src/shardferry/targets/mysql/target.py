@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import partial
 
 import pyarrow as pa
 
@@ -20,11 +19,12 @@ from shardferry.targets.mysql.loading import Loader
 from shardferry.targets.mysql.rows import StreamRows
 
 _DEADLOCK_ATTEMPTS = 5
-_blaming = partial(blaming, remedy="Mend the table on the target, or drop it there to copy it anew.")
 
 
 class MySQLTarget:
     pace = 0.0
+    # For a table that the server refuses to write.
+    _remedy = "Mend the table on the target, or drop it there to copy it anew."
 
     def __init__(
         self, workflow: str, source: str, target: str, primary: Endpoint, replica: Endpoint | None, lease_seconds: int
@@ -56,7 +56,7 @@ class MySQLTarget:
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         self._lease.check()
-        with _blaming(destination.table.name):
+        with blaming(destination.table.name, self._remedy):
             fence_flag.require_stream_may_write(self._connection, self._workflow)
             return structure.prepare(self._connection, self._workflow, self._lease.token, destination, alteration)
 
@@ -76,7 +76,7 @@ class MySQLTarget:
 
     def _write(self, write: Write, arbiter: Arbiter) -> None:
         stream = self._rows(write.destination)
-        with _blaming(write.destination.table.name):
+        with blaming(write.destination.table.name, self._remedy):
             if write.remove_all:
                 stream.remove_all()
             for keys in write.remove:
@@ -87,7 +87,7 @@ class MySQLTarget:
     def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
         stream = self._rows(destination)
         key, where = stream.key, "" if cursor is None else f"WHERE {values.after(stream.key, cursor)} "
-        with _blaming(destination.table.name):
+        with blaming(destination.table.name, self._remedy):
             page = stream.select(key, f"{where}{values.order_by(key)} LIMIT {limit:d}")
         if page is None:
             return rows_of(values.fields(key), []), None
@@ -98,24 +98,24 @@ class MySQLTarget:
     def keys_matching(
         self, destination: Destination, columns: Sequence[Column], values: pa.Table
     ) -> Iterator[pa.Table]:
-        with _blaming(destination.table.name):
+        with blaming(destination.table.name, self._remedy):
             yield from self._rows(destination).keys_matching(columns, values)
 
     def distinct(self, destination: Destination, columns: Sequence[Column]) -> Iterator[pa.Table]:
         present = " AND ".join(f"{quote(column.name)} IS NOT NULL" for column in columns)
         sql = f"SELECT DISTINCT {values.select_list(columns)} FROM {quote(destination.table.name)} WHERE {present}"
-        with _blaming(destination.table.name):
+        with blaming(destination.table.name, self._remedy):
             yield from self._connection.select(sql, values.fields(columns))
 
     def unfinished(self) -> set[str]:
         return set(debts.due(self._connection, self._workflow))
 
     def finish(self, table: str) -> None:
-        with _blaming(table):
+        with blaming(table, self._remedy):
             debts.settle(self._connection, self._workflow, table)
 
     def raise_counter(self, table: str, next_id: int) -> None:
-        with _blaming(table):
+        with blaming(table, self._remedy):
             debts.raise_counter(self._connection, table, next_id)
 
     def tally(self, table: str) -> None:

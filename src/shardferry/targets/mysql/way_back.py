@@ -27,9 +27,12 @@ _ZEROS = {
     **{"bit": b"0", "set": b"0", "enum": b"1", "year": b"0000", "date": b"0000-00-00", "time": b"0", "json": b"null"},
 }
 _VALUES_AT_ONCE = 2000
+_CHANGE_ONE = "If this does not pass by itself, change one of the two rows."
 
 
 class WayBackTarget(MySQLTarget):
+    _remedy = "Mend the table on the source. Do not drop it on either side: the way back copies nothing anew."
+
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         name = destination.table.name
         if not alteration.keeps_values:
@@ -51,7 +54,7 @@ class WayBackTarget(MySQLTarget):
 
     def _write(self, write: Write, arbiter: Arbiter) -> None:
         destination, table = write.destination, write.destination.table
-        with blaming(table.name):
+        with blaming(table.name, self._remedy):
             own = self._own_table(table.name)
             moved = {column.name.lower() for column in table.columns} - destination.excluded
             stayed = tuple(c for c in own.columns if c.name.lower() not in moved and not c.generated)
@@ -60,7 +63,13 @@ class WayBackTarget(MySQLTarget):
                 write = replace(write, remove_all=False)
             if stayed:
                 write = self._keeping(write, own, stayed)
-        super()._write(write, partial(_arbitrate, arbiter, stayed))
+        try:
+            super()._write(write, partial(_arbitrate, arbiter, stayed))
+        except TableError as error:
+            # What is shared with the forward streams names the sides as the stream sees them.
+            if error.remedy and error.remedy not in (self._remedy, _CHANGE_ONE):
+                error.remedy += " The sides are swapped here: `target` is the move's source, and `source` its target."
+            raise
 
     def _own_table(self, name: str) -> Table:
         table = catalog.describe(self._connection, self._connection.endpoint.database, name)
@@ -147,6 +156,6 @@ def _arbitrate(arbiter: Arbiter, stayed: Iterable[Column], collision: Collision)
     raise TableError(
         f"the source's row with {shown} holds a unique value that a row from the target needs,"
         " and removing it would lose what stayed behind",
-        remedy="If this does not pass by itself, change one of the two rows.",
+        remedy=_CHANGE_ONE,
         table=destination.table.name,
     )
