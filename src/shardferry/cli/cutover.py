@@ -10,6 +10,7 @@ from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, OneWorkflow,
 from shardferry.cli.output import print_json_by_workflow, print_table, printable
 
 if TYPE_CHECKING:
+    from shardferry.config import Keyspace
     from shardferry.routes import Route
     from shardferry.sharding import KeyRange
     from shardferry.workflow.cutover import Steps
@@ -48,7 +49,7 @@ def switch(
             leave_behind=leave_behind,
             no_reverse=no_reverse,
         )
-        _carry_out(workflow, "switch", command, f"{move.workflow.target.name} takes the writes", dry_run, yes)
+        _carry_out(workflow, "switch", command, _taking(move.workflow.target, keyrange), dry_run, yes)
 
 
 def reverse(
@@ -64,7 +65,7 @@ def reverse(
 
     with open_move(config, workflow) as move:
         command = partial(cutover.reverse, move, keyrange=_parsed(keyrange), timeout=timeout)
-        _carry_out(workflow, "reverse", command, f"{move.workflow.source.name} takes the writes", dry_run, yes)
+        _carry_out(workflow, "reverse", command, _taking(move.workflow.source, keyrange), dry_run, yes)
 
 
 def complete(
@@ -129,6 +130,14 @@ def _parsed(keyrange: str | None) -> "KeyRange | None":
     from shardferry.sharding import KeyRange
 
     return None if keyrange is None else KeyRange.parse(keyrange)
+
+
+def _taking(keyspace: "Keyspace", keyrange: str | None) -> str:
+    part = _parsed(keyrange)
+    shards = [s.name for s in keyspace.shards if part is None or s.keyrange is None or part.covers(s.keyrange)]
+    if len(shards) == len(keyspace.shards):
+        return f"{keyspace.name} takes the writes"
+    return f"{keyspace.name} ({', '.join(shards)}) takes the writes of keyrange {part}"
 
 
 def _carry_out(
