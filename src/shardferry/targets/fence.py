@@ -48,6 +48,9 @@ class Fence(Protocol):
 
     def unguarded(self, tables: Collection[str]) -> list[str]: ...
 
+    def rivals(self, tables: Collection[str]) -> list[tuple[str, str]]:
+        """Workflow and table, for each of these that another workflow's fence has closed here."""
+
     def evict_writers(self) -> None:
         """End every worker's claims here, and its connection. It then writes nothing that it had read before."""
 

@@ -15,7 +15,7 @@ from shardferry.errors import LeaseError, ServerError
 from shardferry.mysql import catalog
 from shardferry.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, Connection
 from shardferry.mysql.lexer import quote
-from shardferry.targets.fence import Trigger
+from shardferry.targets.fence import WAY_BACK, Trigger
 from shardferry.targets.mysql import fence_flag, fence_triggers, records
 from shardferry.targets.mysql.fence_flag import FENCE
 from shardferry.targets.mysql.lease import Lease
@@ -96,6 +96,19 @@ class MySQLFence:
     def unguarded(self, tables: Collection[str]) -> list[str]:
         missing = fence_flag.wanted_triggers(self._stream, tables).keys() - self._own_triggers()
         return sorted({table for _, table in missing})
+
+    def rivals(self, tables: Collection[str]) -> list[tuple[str, str]]:
+        if not self.existing([FENCE]):
+            return []
+        sql = f"SELECT CONVERT(stream USING utf8mb4) FROM {FENCE} WHERE refusal IS NOT NULL AND stream <> %s"
+        return sorted(
+            {
+                (stream.removesuffix(WAY_BACK), table)
+                for (stream,) in self._connection.query(sql, self._stream)
+                for name, table, *_ in fence_triggers.all_triggers(self._connection)
+                if table in tables and name.startswith(fence_flag.trigger_prefix(stream))
+            }
+        )
 
     def evict_writers(self) -> None:
         if not self.existing([PROGRESS]):

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -10,6 +10,7 @@ from itertools import combinations
 from shardferry.config import Keyspace
 from shardferry.errors import ConfigError, ServerError, ShardferryError, TransientError
 from shardferry.schema import Table
+from shardferry.sharding import Sharded
 from shardferry.sources import open_source
 from shardferry.state.cutovers import Cutover, Handover
 from shardferry.targets.fence import Fence, Trigger
@@ -39,6 +40,9 @@ def check_switch(
     move: Move, catalog: Catalog, sides: Sides, scope: Handover, steps: Steps, *, leave_behind: bool, no_reverse: bool
 ) -> Findings:
     workflow, tables = move.workflow, catalog.planned
+    # First, since another workflow's fence may be the reason why a table is blocked.
+    present = sides.source.present(scope.sources), sides.target.present(scope.targets)
+    _refuse("switch", [reason for fences in present for reason in _rivals(fences, tables)])
     _refuse("switch", [*_unready(move, scope)])
     sources, targets = sides.source.fences(scope.sources), sides.target.fences(scope.targets)
     old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
@@ -51,13 +55,32 @@ def check_switch(
         needs += [f"{reason}. With --no-reverse it goes ahead, and cannot be reversed" for reason in inexact]
     _refuse("switch", needs, ConfigError)
     steps.warnings += _shared_ids(sides, scope, catalog)
+    for child, parent in sorted({pair for fence in sources.values() for pair in fence.dependants(tables)}):
+        steps.warnings.append(
+            f"{child} stays, and has a foreign key to {parent}. Writes on the target neither check it nor cascade"
+            f" through it, so {child} may be left with orphans. Move it too, or drop the key"
+        )
     for shard, fence in targets.items():
         if others := sorted({t.definer for t in triggers[shard]} - {account := fence.account()}):
             steps.warnings.append(f"on shard {shard}, the triggers will run as {account}, and not as {listed(others)}")
-    target_only = sorted({*catalog.cutover.target_only, *_columns_lacking(new, old)})
-    for table, column in () if no_reverse else target_only:
-        steps.warnings.append(f"only the target has {table}.{column}, so it is not carried back")
-    return Findings(triggers, tuple(target_only))
+    target_only = _target_only(catalog, old, new)
+    if not no_reverse:
+        steps.warnings += not_carried_back(target_only)
+    return Findings(triggers, target_only)
+
+
+def target_only_now(catalog: Catalog, scope: Handover) -> tuple[tuple[str, str], ...]:
+    workflow = catalog.workflow
+    old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
+    return _target_only(catalog, old, new)
+
+
+def not_carried_back(columns: Collection[tuple[str, str]]) -> list[str]:
+    return [f"only the target has {table}.{column}, so it is not carried back" for table, column in columns]
+
+
+def require_no_rival(command: str, shard: str, fence: Fence, tables: Collection[str]) -> None:
+    _refuse(command, [*_rivals({shard: fence}, tables)])
 
 
 def check_reverse(move: Move, catalog: Catalog, sides: Sides, scope: Handover, cutover: Cutover, steps: Steps) -> None:
@@ -68,7 +91,14 @@ def check_reverse(move: Move, catalog: Catalog, sides: Sides, scope: Handover, c
     _refuse("reverse", [f"{name} has no plan under this config" for name in cutover.tables if name not in back.planned])
     sources, targets = sides.source.fences(scope.sources), sides.target.fences(scope.targets)
     old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
-    reasons = [*_out_of_step(targets, sources), *_would_fire(sources, catalog), *_would_fire(targets, catalog)]
+    reasons = [*_rivals(targets, catalog.planned), *_rivals(sources, catalog.planned), *_out_of_step(targets, sources)]
+    reasons += [*_would_fire(sources, catalog), *_would_fire(targets, catalog)]
+    reasons += [
+        f"only the target had {table}.{column} at the switch, so its values were not carried back to the column that"
+        " the source has now. Drop it on the source"
+        for table, column in cutover.target_only
+        if any(c.name.lower() == column.lower() for layout in old.get(table, {}).values() for c in layout.columns)
+    ]
     reasons += [
         f"the source has gained column {table}.{column}: add it on the target too"
         for table, column in _columns_lacking(old, new)
@@ -126,6 +156,19 @@ def _columns_lacking(these: _Layouts, those: _Layouts) -> Iterator[tuple[str, st
         shared = set.intersection(*({c.name.lower() for c in table.columns} for table in those[name].values()))
         columns = (c for table in tables.values() for c in table.columns if not c.generated)
         yield from dict.fromkeys((name, c.name) for c in columns if c.name.lower() not in shared)
+
+
+def _target_only(catalog: Catalog, old: _Layouts, new: _Layouts) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted({*catalog.cutover.target_only, *_columns_lacking(new, old)}))
+
+
+def _rivals(fences: Mapping[str, Fence], tables: Collection[str]) -> Iterator[str]:
+    for shard, fence in fences.items():
+        for workflow, table in fence.rivals(tables):
+            yield (
+                f"workflow {workflow} has fenced {table} on shard {shard}, and sends its writes elsewhere."
+                f" Reverse or cancel {workflow} first"
+            )
 
 
 def _out_of_step(givers: Mapping[str, Fence], takers: Mapping[str, Fence]) -> Iterator[str]:
@@ -188,11 +231,19 @@ def _inexact(catalog: Catalog, triggers: Mapping[str, list[Trigger]], old: _Layo
         yield f"the triggers of {listed(triggered)} would fire again for every row that is carried back"
     for name, spec in catalog.planned.items():
         table = next(iter(old[name].values()))
-        is_partial = spec.conditions or spec.excluded & {column.name.lower() for column in table.columns}
+        excluded = spec.excluded & {column.name.lower() for column in table.columns}
+        is_partial = spec.conditions or excluded
         is_merged = any(len(spec.plan.sources_of(target)) > 1 for target in new[name])
         if not table.key and (is_partial or is_merged):
             why = "from what stayed behind" if is_partial else "by source shard"
             yield f"{name} has no key, so its new rows could not be told apart {why}"
+        rules = [rule for rule in (spec.plan.source_rule, spec.plan.target_rule) if isinstance(rule, Sharded)]
+        movable = {column.lower() for rule in rules for column in rule.columns} - {key.lower() for key in table.key}
+        if table.key and excluded and movable:
+            yield (
+                f"{name} is sharded by {listed(sorted(movable))}, which is not in its key, so a row that changes shard"
+                " would lose its excluded columns"
+            )
         if spec.conditions and any(k.on_delete or k.on_update for t in new[name].values() for k in t.foreign_keys):
             yield f"{name} is filtered and has a cascading foreign key, so rows left behind would pass for deleted"
 

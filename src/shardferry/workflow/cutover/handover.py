@@ -17,7 +17,14 @@ from shardferry.sharding import KeyRange
 from shardferry.state.cutovers import Handover, load_cutover
 from shardferry.targets.fence import Fence
 from shardferry.workflow.catalog import Catalog
-from shardferry.workflow.cutover.checks import Findings, check_reverse, check_switch
+from shardferry.workflow.cutover.checks import (
+    Findings,
+    check_reverse,
+    check_switch,
+    not_carried_back,
+    require_no_rival,
+    target_only_now,
+)
 from shardferry.workflow.cutover.legs import Driven, Leg
 from shardferry.workflow.cutover.recovery import Party, finish, parties, recover
 from shardferry.workflow.cutover.scope import decided, scope_of
@@ -99,7 +106,7 @@ class _Handing:
         self._move, self._record, self._sides, self._steps = move, record, sides, steps
         self._scope, self._found, self._one_way = scope, found, one_way
         self._giver, self._taker = parties(sides, scope)
-        self._tables = tuple(catalog.planned)
+        self._catalog, self._tables = catalog, tuple(catalog.planned)
         moved = replace(record.now, tables=self._tables, target_only=found.target_only)
         forward, back = Driven(move, catalog), Driven(move, reversed_catalog(catalog, moved))
         self._ending, self._beginning = (forward, back) if scope.command == "switch" else (back, forward)
@@ -139,7 +146,20 @@ class _Handing:
             f"install the fence on {giver}, still open",
             partial(self._on_givers, lambda fence: fence.install(self._tables, None, self._deadline)),
         )
-        take("catch up", partial(self._on_legs, self._draining, Leg.approach))
+        take("catch up", self._catch_up)
+
+    def _catch_up(self) -> None:
+        """It may follow a dropped or renamed column, which until then looked like one of the target's own."""
+        self._on_legs(self._draining, Leg.approach)
+        if self._scope.command == "reverse" or self._one_way:
+            return
+        before, now = self._found.target_only, target_only_now(self._catalog, self._scope)
+        if now != before:
+            self._record.change("record which columns only the target has, now that it has caught up", target_only=now)
+            others = [warning for warning in self._steps.warnings if warning not in not_carried_back(before)]
+            self._steps.warnings[:] = others + not_carried_back(now)
+            self._beginning = Driven(self._move, reversed_catalog(self._catalog, self._record.now))
+            self._take_streams()
 
     def _hand_over(self) -> None:
         giver, taker, take = self._giver, self._taker, self._steps.take
@@ -254,6 +274,9 @@ class _Handing:
         if time.monotonic() > self._deadline:
             raise TimeoutError("the steps before it took all the time")
         self._on_givers(seal)
+        # Only now: of two workflows that seal at the same moment, at least one sees the other.
+        for shard, fence in self._giver.fences.items():
+            require_no_rival(self._scope.command, shard, fence, self._tables)
 
     def _admit(self) -> None:
         self._sides.each(self._taker.fences, lambda fence: fence.settle(), time.monotonic() + _LEAST_RECOVERY_SECONDS)
