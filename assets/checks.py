@@ -1,16 +1,18 @@
 """Verification, as an asset check on each table, with a result for each partition."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
+from shardferry.assets.changes import change_events, unreported_changes
 from shardferry.assets.execution import Step, open_step
 from shardferry.assets.metadata import Metadata, markdown
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Group, partitions_of, streams_in_run
 
 import dagster as dg
+from shardferry.workflow.status import pending_work
 from shardferry.workflow.verify import Verdict, verify
 
 CHECK = "verify"
@@ -34,7 +36,7 @@ def verify_checks(names: Names, group: Group) -> dg.AssetChecksDefinition:
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
         op = context.op_execution_context
         # Dagster adds an asset's checks to every backfill of it, and a verification reads both sides whole.
-        if op.job_def.asset_layer.executable_asset_keys & {*tables, names.stream}:
+        if not {*tables, names.stream}.isdisjoint(op.job_def.asset_layer.executable_asset_keys):
             op.log.info(f"Nothing is verified in a run that moves rows. Use the job {names.of('verify')}.")
             return
         chosen = {tables[key.asset_key] for key in context.selected_asset_check_keys}
@@ -46,13 +48,20 @@ def verify_checks(names: Names, group: Group) -> dg.AssetChecksDefinition:
     return check
 
 
-def evaluations(step: Step, verdicts: Iterable[Verdict]) -> Iterator[dg.AssetCheckEvaluation]:
+def evaluations(step: Step, verdicts: Sequence[Verdict]) -> Iterator[dg.AssetCheckEvaluation | dg.AssetMaterialization]:
     """Dagster gives an AssetCheckResult a partition only in a run that has just one.
 
     Nor can these be reported outside the run: it stores one runless result for a partition, and refuses the next.
     """
+    workflow, verified = step.move.workflow, {(verdict.table, verdict.stream) for verdict in verdicts}
+    # A verification may catch a stream up. Announced later, those changes would outdate its results.
+    views = (view for view in pending_work(step.move, include_live=True) if (view.table, view.stream) in verified)
+    yield from change_events(step.names, step.journal, unreported_changes(step.move, step.journal, views))
     for verdict in verdicts:
         key, partition = step.names.table(verdict.table), verdict.stream.key
+        # There is no catch-up to announce these.
+        if verdict.repaired and workflow.target.kind == "lake" and workflow.mode == "snapshot":
+            yield dg.AssetMaterialization(key, description="A repair changed its rows.", partition=partition)
         yield dg.AssetCheckEvaluation(
             key,
             CHECK,

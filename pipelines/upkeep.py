@@ -97,7 +97,7 @@ def _verdicts(step: Step, config: Mapping[str, Any]) -> list[Verdict]:
     return [v for where, tables in asked for v in verify(move, tables=tables, streams=where, repair=repair)]
 
 
-def _verify(step: Step, config: Mapping[str, Any]) -> Iterator[dg.AssetCheckEvaluation]:
+def _verify(step: Step, config: Mapping[str, Any]) -> Iterator[dg.AssetCheckEvaluation | dg.AssetMaterialization]:
     verdicts = step.run(lambda: _verdicts(step, config))
     planned = step.move.catalog().planned
     yield from evaluations(step, [verdict for verdict in verdicts if verdict.table in planned])

@@ -14,10 +14,17 @@ from shardferry.pipelines import build_definitions
 
 import dagster as dg
 
+When = dg.AutomationCondition
+# `eager()` alone overlooks a change that comes within one tick of its own last request. This compares their times.
+_overlooked = When.any_deps_match(When.newly_updated()).since(When.newly_requested())
+WHEN_CHANGED = When.eager() | (
+    _overlooked & ~When.in_progress() & ~When.any_deps_missing() & ~When.any_deps_in_progress()
+)
+
 
 @dg.asset(
     ins={"orders": dg.AssetIn(["to_lake", "orders"], metadata={"columns": ["status", "total"]})},
-    automation_condition=dg.AutomationCondition.eager(),
+    automation_condition=WHEN_CHANGED,
 )
 def revenue_by_status(orders: pd.DataFrame) -> pd.DataFrame:
     return orders.groupby("status", as_index=False)["total"].sum()

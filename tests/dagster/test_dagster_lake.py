@@ -48,6 +48,10 @@ def test_a_catch_up_announces_the_partitions_that_it_changed_and_no_other(lake, 
     p.run("stream")
     assert (announced(p, "orders")[2:], announced(p, "users")[2:]) == ([LEFT, RIGHT], [RIGHT])
 
+    right.run("UPDATE users SET n = 0")
+    p.run("verify")
+    assert announced(p, "users")[2:] == [RIGHT, RIGHT]
+
     files = len(c.files("orders"))
     left.run("INSERT INTO orders VALUES (6000, 1)")
     p.run("stream")
@@ -78,6 +82,10 @@ def test_a_refresh_is_announced_only_when_readers_see_it(lake, project):
     c.assert_equal()
     p.sense()
     assert announced(p, "orders")[2:] == [RIGHT, LEFT]
+    c.source.run("UPDATE orders SET n = 1 LIMIT 1")
+    p.run("verify", {"repair": True})
+    c.assert_equal()
+    assert announced(p, "orders")[4:] == [LEFT]
 
 
 def test_downstream_assets_get_the_table_or_their_partition(lake, project, instance):
@@ -144,14 +152,19 @@ def test_the_example_refreshes_after_a_change_and_not_after_an_idle_catch_up(lak
     defs, cursor = runpy.run_path(str(folder / "definitions.py"))["defs"], None
     report = dg.AssetKey("revenue_by_status")
 
+    @dg.asset(deps=[dg.AssetKey(["to_lake", "orders"])], automation_condition=dg.AutomationCondition.eager())
+    def plain(): ...
+
+    defs = dg.Definitions.merge(defs, dg.Definitions(assets=[plain]))
+
     def requested_after(job):
         nonlocal cursor
         if job:
             defs.resolve_job_def(f"to_lake_{job}").execute_in_process(QUIET, instance, tags=range_tags(*PARTS))
         result = dg.evaluate_automation_conditions(defs, instance, cursor=cursor)
         cursor = result.cursor
-        assert result.total_requested == result.get_num_requested(report)
-        return bool(result.total_requested)
+        keys = defs.resolve_asset_graph().get_all_asset_keys()
+        return {key.path[-1] for key in keys if result.get_num_requested(key)}
 
     def revenue():
         job = defs.resolve_implicit_global_asset_job_def()
@@ -159,10 +172,14 @@ def test_the_example_refreshes_after_a_change_and_not_after_an_idle_catch_up(lak
         return {status: str(total) for status, total in result.asset_value(report).itertuples(index=False)}
 
     assert not requested_after(None)
-    assert requested_after("snapshot")
+    assert requested_after("snapshot") == {"plain", "revenue_by_status"}
     assert revenue() == {"paid": "2.20", "placed": "0.50"}
     assert not requested_after("stream")
     c.source.run("UPDATE orders SET status = 'paid' WHERE order_id = 2")
-    assert requested_after("stream")
+    assert requested_after("stream") == {"plain", "revenue_by_status"}
     assert revenue() == {"paid": "7.20", "placed": "0.50"}
+    # With no tick between the report's own run and the change.
+    c.source.run("DELETE FROM orders WHERE order_id = 3")
+    assert "revenue_by_status" in requested_after("stream")
+    assert revenue() == {"paid": "7.20", "placed": "0.25"}
     assert not requested_after("stream")
