@@ -128,9 +128,7 @@ def _switch(stage: Stage) -> None:
         for line in logged(stage.instance, run_job(job, stage.instance, {"dry_run": False})):
             _say(f"  {line}")
         time.sleep(_WRITE_SECONDS)
-    _say(
-        f"  The writer made {stage.writer.changes_on_target:,} changes on the new shards. A stream takes them back"
-    )
+    _say(f"  The writer made {stage.writer.changes_on_target:,} changes on the new shards. A stream takes them back")
     _move_rows(stage, f"{shop.WORKFLOW}_stream")
 
 
