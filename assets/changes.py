@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+import dagster as dg
+
 from shardferry.assets.metadata import change_metadata
 from shardferry.assets.names import Names
-
-import dagster as dg
 from shardferry.state.journal import Journal
 from shardferry.workflow.move import Move
 from shardferry.workflow.status import StreamView

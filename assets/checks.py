@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
+
 from shardferry.assets.changes import change_events, unreported_changes
 from shardferry.assets.execution import Step, open_step
 from shardferry.assets.metadata import Metadata, markdown
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Group, partitions_of, streams_in_run
-
-import dagster as dg
 from shardferry.workflow.status import pending_work
 from shardferry.workflow.verify import Verdict, verify
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+import dagster as dg
+
 from shardferry.assets.execution import Step, summary
 from shardferry.assets.metadata import Metadata, snapshot_metadata
-
-import dagster as dg
 from shardferry.planning import Stream
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.move import Move

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
-from shardferry.assets.names import Names
-from shardferry.resources import ConnectionsResource
-
 import dagster as dg
+from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
+
+from shardferry.assets.names import Names
 from shardferry.errors import ConfigError, ServerError, ShardferryError, SpanError
+from shardferry.resources import ConnectionsResource
 from shardferry.state import StreamStatus
 from shardferry.state.journal import Journal
 from shardferry.workflow.move import Move

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
+
 from shardferry.config import Workflow
 from shardferry.state import FilterKind
 from shardferry.workflow.catalog import FILTER_KINDS

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import dagster as dg
 import pyarrow as pa
 
-import dagster as dg
 from shardferry.config import Workflow
 from shardferry.sources import conversion_for
 from shardferry.workflow.catalog import Catalog, TableSpec

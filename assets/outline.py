@@ -8,9 +8,9 @@ from functools import cached_property
 from itertools import groupby
 from typing import Self
 
-from shardferry.assets.names import short_hash
-
 import dagster as dg
+
+from shardferry.assets.names import short_hash
 from shardferry.planning import Stream
 from shardferry.workflow.catalog import Catalog
 

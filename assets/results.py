@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from shardferry.assets.metadata import Metadata
-
 import dagster as dg
+
+from shardferry.assets.metadata import Metadata
 
 Event = dg.MaterializeResult[None] | dg.AssetMaterialization
 

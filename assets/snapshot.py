@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+import dagster as dg
+
 from shardferry.assets.copies import finish_copies, finished_partitions, note_reported
 from shardferry.assets.execution import Step, open_step, summary
 from shardferry.assets.filters import apply_filters, filter_schema
@@ -11,8 +13,6 @@ from shardferry.assets.names import Names
 from shardferry.assets.outline import Group, partitions_of, streams_in_run
 from shardferry.assets.results import Event, record
 from shardferry.resources.lake import TABLE_LABEL
-
-import dagster as dg
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.reporting import Outcome

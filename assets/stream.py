@@ -4,6 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import dagster as dg
+
 from shardferry.assets.changes import change_events, unreported_changes
 from shardferry.assets.copies import materializations, merged
 from shardferry.assets.execution import open_step
@@ -11,8 +13,6 @@ from shardferry.assets.metadata import Metadata, kinds_of, markdown, stream_meta
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline, partitions_of, streams_in_run
 from shardferry.assets.results import Event, record
-
-import dagster as dg
 from shardferry.planning import Stream
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.discovery import discover

@@ -5,12 +5,16 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import dagster as dg
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
+
 from shardferry.assets.checks import verify_checks
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline
 from shardferry.assets.snapshot import snapshot_assets
 from shardferry.assets.stream import stream_assets
+from shardferry.config import Config, load_config
+from shardferry.errors import ConfigError
 from shardferry.pipelines.controls import control_jobs
 from shardferry.pipelines.cutover import cutover_jobs
 from shardferry.pipelines.jobs import asset_job, copy_job, refresh_job
@@ -19,10 +23,6 @@ from shardferry.pipelines.schedules import refresh_schedule, stream_schedule
 from shardferry.pipelines.sensor import table_sensor
 from shardferry.pipelines.upkeep import compact_job, compact_schedule, verify_job, verify_schedule
 from shardferry.resources import ConfigResource, ConnectionsResource, ControlStoreResource, LakeIOManager
-
-import dagster as dg
-from shardferry.config import Config, load_config
-from shardferry.errors import ConfigError
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.move import Move
 

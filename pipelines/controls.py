@@ -4,12 +4,12 @@ import json
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import dagster as dg
+
 from shardferry.assets.execution import Step, summary
 from shardferry.assets.names import Names
-from shardferry.pipelines.jobs import Work, plain_job
-
-import dagster as dg
 from shardferry.errors import SpanError
+from shardferry.pipelines.jobs import Work, plain_job
 from shardferry.sharding import KeyRange
 from shardferry.workflow import choices
 from shardferry.workflow.discovery import discover

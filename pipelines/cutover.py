@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import dagster as dg
+
 from shardferry.assets.execution import Step
 from shardferry.assets.names import Names
-from shardferry.pipelines.jobs import Work, plain_job
-
-import dagster as dg
 from shardferry.config import Workflow
+from shardferry.pipelines.jobs import Work, plain_job
 from shardferry.sharding import KeyRange
 from shardferry.workflow import cutover
 

@@ -3,10 +3,10 @@
 import logging
 import os
 
-from shardferry.pipelines import build_definitions
-
 import dagster as dg
+
 from shardferry.config import find_config
+from shardferry.pipelines import build_definitions
 
 __all__ = ["defs"]
 

@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import urlsplit
 
-from shardferry.pipelines.webserver import URL_VARIABLE
-
 from shardferry.config import Config
 from shardferry.errors import ConfigError, ShardferryError
+from shardferry.pipelines.webserver import URL_VARIABLE
 
 _HOST, _DEFAULT_PORT = "127.0.0.1", 3000
 _START_SECONDS, _STOP_SECONDS = 180.0, 20.0

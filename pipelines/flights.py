@@ -5,13 +5,13 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import dagster as dg
 from dagster._core.definitions.assets.graph.asset_graph_subset import AssetGraphSubset
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus, PartitionBackfill
+
 from shardferry.assets.names import WORKFLOW_TAG, Names
 from shardferry.assets.outline import Outline, keys_of
 from shardferry.pipelines.jobs import op_name
-
-import dagster as dg
 from shardferry.planning import Stream
 from shardferry.state.journal import Journal
 

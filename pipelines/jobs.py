@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import dagster as dg
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
+
 from shardferry.assets.copies import finish_copies, materializations
 from shardferry.assets.execution import Step, open_step
 from shardferry.assets.names import Names
-
-import dagster as dg
 from shardferry.errors import ConfigError
 from shardferry.planning import Stream
 from shardferry.workflow.catalog import Catalog

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from shardferry.assets.filters import configured_filters
 from shardferry.assets.outline import Outline
-from shardferry.pipelines.webserver import UnansweredError, Webserver
-
 from shardferry.config import Config
 from shardferry.errors import ServerError
+from shardferry.pipelines.webserver import UnansweredError, Webserver
 from shardferry.state.journal import Journal, Reload
 from shardferry.workflow.catalog import Catalog
 

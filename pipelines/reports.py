@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+import dagster as dg
+
 from shardferry.assets.changes import change_events, unreported_changes
 from shardferry.assets.metadata import snapshot_metadata
 from shardferry.assets.names import Names
-from shardferry.pipelines.flights import Flights
-
-import dagster as dg
 from shardferry.errors import ShardferryError
+from shardferry.pipelines.flights import Flights
 from shardferry.state.journal import Journal
 from shardferry.workflow.move import Move
 from shardferry.workflow.status import StreamView

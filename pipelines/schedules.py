@@ -1,13 +1,13 @@
 """The schedules. They are on from the start, and launch nothing until the workflow is started."""
 
+import dagster as dg
+
 from shardferry.assets.execution import journal_of
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline, ranges
 from shardferry.pipelines.flights import RANGE_END_TAG, RANGE_START_TAG, in_flight
 from shardferry.pipelines.jobs import AssetJob
 from shardferry.resources import ConnectionsResource
-
-import dagster as dg
 from shardferry.workflow.move import Move
 from shardferry.workflow.status import table_views
 

@@ -4,21 +4,21 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import dagster as dg
+
 from shardferry.assets.execution import journal_of, summary
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline, keys_of
 from shardferry.assets.stream import is_quick_recopy
+from shardferry.errors import ServerError
 from shardferry.pipelines.flights import Flights, in_flight
 from shardferry.pipelines.jobs import copy_config
 from shardferry.pipelines.reloading import Graph, digest_of, update_graph
 from shardferry.pipelines.reports import listed, report_changes, report_copies
 from shardferry.pipelines.schedules import why_idle
 from shardferry.pipelines.webserver import DIGEST_LABEL, UnansweredError, find_webserver
-from shardferry.resources import ConnectionsResource
-
-import dagster as dg
-from shardferry.errors import ServerError
 from shardferry.planning import Stream
+from shardferry.resources import ConnectionsResource
 from shardferry.state.journal import Journal, Launch, Partition
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.discovery import discover

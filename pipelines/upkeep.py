@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import dagster as dg
+
 from shardferry.assets.checks import REPAIR, evaluations
 from shardferry.assets.execution import Step, journal_of, summary
 from shardferry.assets.names import Names
@@ -12,8 +14,6 @@ from shardferry.pipelines.flights import in_flight
 from shardferry.pipelines.jobs import asked_partitions, event_job, op_name, plain_job
 from shardferry.pipelines.schedules import why_idle
 from shardferry.resources import ConnectionsResource
-
-import dagster as dg
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.move import Move
 from shardferry.workflow.status import table_views

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 import dagster as dg
+
 from shardferry.config import DagsterSettings
 from shardferry.errors import ServerError
 

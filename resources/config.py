@@ -1,8 +1,8 @@
 """The config, as a resource."""
 
+import dagster as dg
 from pydantic import Field
 
-import dagster as dg
 from shardferry.config import Config, load_config
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import dagster as dg
 from pydantic import Field
+
 from shardferry.resources.config import ConfigResource
 from shardferry.resources.control_store import ControlStoreResource
-
-import dagster as dg
 from shardferry.workflow.move import Move
 
 

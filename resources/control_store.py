@@ -1,8 +1,8 @@
 """The control store, as a resource."""
 
-from shardferry.resources.config import ConfigResource
-
 import dagster as dg
+
+from shardferry.resources.config import ConfigResource
 from shardferry.state import ControlStore
 
 

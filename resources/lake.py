@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from pydantic import Field
-from shardferry.resources.config import ConfigResource
-
 import dagster as dg
+from pydantic import Field
+
 from shardferry.config import Workflow
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.planning import Stream
+from shardferry.resources.config import ConfigResource
 
 # In each lake table's definition metadata, since its asset key may be spelled otherwise.
 TABLE_LABEL = "shardferry/table"

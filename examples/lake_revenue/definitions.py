@@ -9,10 +9,10 @@ this folder:
 
 from pathlib import Path
 
-import pandas as pd
-from shardferry.pipelines import build_definitions
-
 import dagster as dg
+import pandas as pd
+
+from shardferry.pipelines import build_definitions
 
 When = dg.AutomationCondition
 # `eager()` alone overlooks a change that comes within one tick of its own last request. This compares their times.

@@ -1,8 +1,8 @@
 import shutil
 
+import dagster as dg
 import pytest
 
-import dagster as dg
 from support.dagster_runs import Project
 
 

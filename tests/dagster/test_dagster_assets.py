@@ -7,10 +7,10 @@ import sys
 import threading
 import uuid
 
-from dagster._core.remote_representation.external_data import RepositorySnap
-from shardferry.assets import stream
-
 import dagster as dg
+from dagster._core.remote_representation.external_data import RepositorySnap
+
+from shardferry.assets import stream
 from support.cluster import wait_for
 from support.dagster_runs import SPLIT, asked, failure, fill, range_tags
 

@@ -4,16 +4,16 @@ import dataclasses
 import re
 import runpy
 
+import dagster as dg
 import pytest
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext
 from dagster._core.definitions.reconstruct import ReconstructableJob, ReconstructableRepository
 from dagster._core.execution.api import create_execution_plan, execute_run
-from shardferry.pipelines import build_definitions
 
-import dagster as dg
 from shardferry.config import load_config
 from shardferry.errors import ConfigError
 from shardferry.local.mysqld import free_port
+from shardferry.pipelines import build_definitions
 from support.dagster_runs import QUIET, SPLIT, fill, range_tags
 
 CODE_LOCATION = "shardferry.pipelines.definitions"

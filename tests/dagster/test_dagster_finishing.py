@@ -1,8 +1,8 @@
 """Verification as asset checks, and the cutover as jobs."""
 
+import dagster as dg
 import pytest
 
-import dagster as dg
 from shardferry.config import load_config
 from shardferry.errors import ConfigError
 from support.dagster_runs import QUIET, SPLIT, asked, failure, fill, range_tags

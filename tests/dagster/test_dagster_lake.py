@@ -4,10 +4,10 @@ import runpy
 import shutil
 from pathlib import Path
 
-import pandas as pd
-from shardferry.pipelines import build_definitions
-
 import dagster as dg
+import pandas as pd
+
+from shardferry.pipelines import build_definitions
 from support.dagster_runs import QUIET, failure, fill, range_tags
 
 LEFT, RIGHT = PARTS = ["-80_to_-", "80-_to_-"]

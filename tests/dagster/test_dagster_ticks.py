@@ -3,12 +3,12 @@
 import time
 from types import SimpleNamespace
 
+import dagster as dg
 from dagster._core.test_utils import freeze_time
+
 from shardferry.assets.execution import journal_of
 from shardferry.assets.names import Names
 from shardferry.pipelines import sensor
-
-import dagster as dg
 from support.dagster_runs import SPLIT, Project, asked, fill, range_tags
 
 STARTED = dg.DagsterRunStatus.STARTED

@@ -5,9 +5,9 @@ import socket
 import time
 from pathlib import Path
 
+import dagster as dg
 import pytest
 
-import dagster as dg
 from shardferry.local.mysqld import free_port
 from support.dagster_runs import SPLIT, asked, fill
 from support.dagster_servers import backfilled, eventually, is_listening, running, shown_assets

@@ -1,10 +1,10 @@
 """A Cluster's workflow on a real Dagster instance, with runs, ticks and partition statuses read back from it."""
 
+import dagster as dg
 from dagster._core.definitions.partitions.context import partition_loading_context
 from dagster._core.storage.partition_status_cache import get_and_update_asset_status_cache_value
-from shardferry.pipelines import build_definitions
 
-import dagster as dg
+from shardferry.pipelines import build_definitions
 from shardferry.workflow.discovery import discover
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
+
 from shardferry.errors import ShardferryError
 from shardferry.pipelines.flights import RANGE_END_TAG, RANGE_START_TAG
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import dagster as dg
+
 from shardferry.config import Config, load_config
 from shardferry.demo import shop
 from shardferry.demo.comparison import compare, revenue_on_source
