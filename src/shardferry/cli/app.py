@@ -31,7 +31,7 @@ for command in (demo.demo, dev.dev, plan.plan, run.run, run.start, run.stop, sta
     app.command()(command)
 for step in (cutover.switch, cutover.reverse, cutover.complete, cutover.cancel, cutover.routes):
     app.command()(step)
-for command in (lake.export, lake.compact):
-    app.command()(command)
+app.command()(lake.export)
+app.command()(lake.compact)
 app.add_typer(tables.app, name="tables")
 app.add_typer(spans.app, name="spans")

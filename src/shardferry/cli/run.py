@@ -135,7 +135,7 @@ def _summarize(move: "Move", outcomes: Sequence["Outcome"], seconds: float, *, f
     for outcome in outcomes:
         is_expected = outcome.result == "done" or (follow and outcome.result in ("pending", "busy"))
         if not is_expected and outcome.table in catalog.runnable:
-            result = outcome.result if outcome.result in ("blocked", "paused") else "unfinished"
+            result: str = outcome.result if outcome.result in ("blocked", "paused") else "unfinished"
             troubles[result, outcome.table, outcome.reason or "the run was stopped"].append(outcome.stream.key)
     for (result, table, reason), streams in troubles.items():
         where = f" on {', '.join(streams) if len(streams) <= 4 else plural(len(streams), 'stream')}" if streams else ""

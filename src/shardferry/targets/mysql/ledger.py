@@ -146,7 +146,7 @@ class Ledger:
             if table in present or table.lower() in present:
                 raise ServerError(
                     f"{self._connection.endpoint} was filled as target shard {shard}, and is now named {self._target}",
-                    remedy="Restore the config. Or: drop the workflow's tables there to copy them anew.",
+                    remedy="Restore the shards' URLs in the config, or give this shard an empty database.",
                 )
 
     def _present(self, tables: Collection[str] | None) -> set[str]:
