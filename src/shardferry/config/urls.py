@@ -92,6 +92,16 @@ def parse_state_url(url: str, file: Path) -> str:
     return parsed.update_query_string(query).render_as_string()
 
 
+def split_password(url: str) -> tuple[str, str, str]:
+    """What stands before the password, the password as the server gets it, and the rest. Without one, the rest is
+    what follows the user."""
+    scheme = _SCHEME.match(url)
+    start = scheme.end() if scheme else 0
+    at = start + max(_end_of_credentials(url[start:]), 0)
+    user, colon, password = url[start:at].partition(":")
+    return url[:start] + user + colon, _unescape(password), url[at:]
+
+
 def _end_of_credentials(text: str) -> int:
     """The last `@` before the options, or -1. Earlier ones belong to the password, and later ones to a path."""
     query = _KNOWN_QUERY.search(text)

@@ -42,8 +42,11 @@ class Binlog:
             if self._settings.get(name, value) != value:
                 raise ServerError(
                     f"{self.connection.endpoint} has {name}={self._settings[name]}",
-                    remedy=f"Set {name}={value} on the server, or use `mode: snapshot`.",
+                    remedy=f"Set {name}={value} on the server, or use `mode: snapshot`. `shardferry check` says how.",
                 )
+        self.check_filters()
+
+    def check_filters(self) -> None:
         _, _, only, ignored, *_ = self.connection.query(self._status)[0]
         database = self.connection.endpoint.database
         if (only and database not in only.split(",")) or (not only and database in ignored.split(",")):
