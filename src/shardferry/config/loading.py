@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,22 +48,30 @@ def load_config(path: str | Path | None = None) -> Config:
     if found is None:
         raise ConfigError(
             f"there is no {_FILE_NAME} in {Path.cwd()}",
-            remedy=f"Run `shardferry demo` to see one at work, write {_FILE_NAME} here, "
+            remedy="Run `shardferry init` to write one, or `shardferry demo` to see one at work, "
             f"or name one with --config or {_VARIABLE}.",
         )
     try:
-        return _read(found)
+        return _read(read_yaml(found), read_variables(found.parent))
     except ConfigError as error:
         cause, remedy = error.cause, error.remedy
     # Raised afresh, outside the handler: the parsers' own errors and frames hold the file's text, passwords included.
     raise ConfigError(cause, remedy=remedy)
 
 
-def _read(path: Path) -> Config:
-    place = _without_templates(read_yaml(path))
+def load_draft(text: str, path: Path, variables: Mapping[str, str]) -> Config:
+    """The config that `path` would give if it held this text. Errors name no line."""
+    try:
+        return _read(read_yaml(path, text), variables)
+    except ConfigError as error:
+        cause, remedy = re.sub(rf"^{re.escape(str(path))}\D*\d+: ", "", error.cause), error.remedy
+    raise ConfigError(cause, remedy=remedy)
+
+
+def _read(root: Place, variables: Mapping[str, str]) -> Config:
+    path, place = root.path, _without_templates(root)
     if place.node.value is None:
         raise place.error("the config is empty", "Write `keyspaces` and `workflows` in it.")
-    variables = read_variables(path.parent)
     section = read_section(ConfigSection, place, variables)
     with (place / "state").blamed():
         written = str((place / "state").node.value) if "state" in section.model_fields_set else section.state

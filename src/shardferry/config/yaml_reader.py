@@ -21,8 +21,8 @@ _MISPLACED_SPACE = re.compile(f"""^[ -]*+(?:[\\w"'*%.-]++:)?{ODD_SPACE}""", re.M
 _FENCE = re.compile("^```", re.MULTILINE)
 
 
-def read_yaml(path: Path) -> Place:
-    text = read_text(path)
+def read_yaml(path: Path, text: str | None = None) -> Place:
+    text = read_text(path) if text is None else text
     for pattern, cause, remedy in (
         (_CONTROL, "the line holds a control character", "Remove it, and save the file as UTF-8."),
         (_MISPLACED_SPACE, "the line holds a no-break or other special space", "Use plain spaces."),
