@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TREE := build/tree
 
-.PHONY: install demo test soak lint tree clean
+.PHONY: install demo test soak bench deploy lint tree clean
 
 install: .venv/.installed
 
@@ -20,6 +20,12 @@ test: install
 
 soak: install
 	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
+
+bench: install
+	$(BIN)/python -m benchmarks $(ARGS)
+
+deploy: install
+	$(BIN)/python deploy/local.py $(ARGS)
 
 lint: install tree
 	$(BIN)/ruff check .

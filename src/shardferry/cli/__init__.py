@@ -1,8 +1,10 @@
 """The `shardferry` command. Commands import the engine when they run, so that `--help` answers at once."""
 
+import logging
 import sys
 
 from shardferry.cli.app import app
+from shardferry.cli.logs import start_logging, stop_logging
 from shardferry.errors import ConfigError, ShardferryError, SpanError
 
 __all__ = ["main"]
@@ -10,8 +12,11 @@ __all__ = ["main"]
 
 def main() -> None:
     """Exits with 0 when done, 1 when something failed or is blocked, and 2 for a bad config or request."""
+    start_logging()
     try:
         app(prog_name="shardferry")
     except ShardferryError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        logging.getLogger(__name__).error("%s", error)
         sys.exit(2 if isinstance(error, ConfigError | SpanError) else 1)
+    finally:
+        stop_logging()

@@ -1,10 +1,11 @@
 """Every command, in the order of `--help`."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from shardferry.cli import cutover, demo, dev, lake, plan, run, spans, status, tables, verify
+from shardferry.cli import check, cutover, demo, dev, init, lake, plan, run, spans, status, tables, verify
 
 # A traceback's variables can hold passwords.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -24,14 +25,15 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Move live tables between MySQL shards."""
+    """Move live tables out of sharded MySQL: into other shards, or into a Parquet lake."""
 
 
-for command in (demo.demo, dev.dev, plan.plan, run.run, run.start, run.stop, status.status, verify.verify):
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    *(demo.demo, init.init, check.check, plan.plan, run.run, dev.dev, run.start, run.stop, status.status),
+    *(verify.verify, cutover.switch, cutover.reverse, cutover.complete, cutover.cancel, cutover.routes),
+    *(lake.export, lake.compact, init.schema),
+)
+for command in _COMMANDS:
     app.command()(command)
-for step in (cutover.switch, cutover.reverse, cutover.complete, cutover.cancel, cutover.routes):
-    app.command()(step)
-app.command()(lake.export)
-app.command()(lake.compact)
 app.add_typer(tables.app, name="tables")
 app.add_typer(spans.app, name="spans")

@@ -1,6 +1,5 @@
 """The options that commands share, and the workflows that they name."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,7 +26,6 @@ def open_moves(path: Path | None, workflow: str | None) -> Iterator[list["Move"]
     from shardferry.state import ControlStore
     from shardferry.workflow.move import Move
 
-    logging.basicConfig(format="%(levelname)s: %(message)s", handlers=[_StderrHandler()])
     config = load_config(path)
     workflows = config.workflows.values() if workflow is None else [config.workflow(workflow)]
     with ControlStore(config.state_url) as store:
@@ -38,10 +36,3 @@ def open_moves(path: Path | None, workflow: str | None) -> Iterator[list["Move"]
 def open_move(path: Path | None, workflow: str) -> Iterator["Move"]:
     with open_moves(path, workflow) as (move,):
         yield move
-
-
-class _StderrHandler(logging.Handler):
-    """Looks standard error up each time, since progress bars replace it while they are shown."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        typer.echo(self.format(record), err=True)

@@ -1,5 +1,6 @@
 """A bar for each table that is being copied. Without a terminal, a line now and then."""
 
+import logging
 import threading
 import time
 from collections import defaultdict
@@ -10,10 +11,12 @@ from functools import partial
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from shardferry.cli.logs import logs_json
 from shardferry.cli.output import printable
 from shardferry.state import StreamStatus
 from shardferry.workflow.move import Move
 
+_log = logging.getLogger(__name__)
 _LINE_SECONDS = 10.0
 
 
@@ -28,7 +31,9 @@ def progress_bars(moves: Sequence[Move]) -> Iterator[None]:
         TimeRemainingColumn(),
         TextColumn("{task.fields[note]}", markup=False),
     )
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+    with Progress(
+        *columns, console=console, transient=True, disable=logs_json() or not console.is_terminal
+    ) as progress:
         bars = _Bars(progress)
         for move in moves:
             move.observer = partial(bars.observe, move)
@@ -45,29 +50,34 @@ class _Bars:
 
     def observe(self, move: Move, status: StreamStatus) -> None:
         title = printable(f"{move.name}/{status.table}")
+        fields = {"workflow": move.name, "table": status.table}
         with self._lock:
             streams = self._statuses[title]
             before = streams.get((status.source, status.target))
             streams[status.source, status.target] = status
             if status.error and (before is None or before.error != status.error):
-                self._progress.console.print(printable(f"{title}, {status.source} to {status.target}: {status.error}"))
+                extra = {"fields": fields | {"source": status.source, "target": status.target}}
+                _log.error("%s, %s to %s: %s", title, status.source, status.target, status.error, extra=extra)
             if title not in self._tasks and status.state == "copying":
                 self._tasks[title] = self._progress.add_task(title, rows=0, note="")
             if title in self._tasks:
                 spec = move.catalog(fresh=False).planned.get(status.table)
-                self._draw(title, list(streams.values()), len(spec.plan.streams) if spec else len(streams))
+                self._draw(title, list(streams.values()), len(spec.plan.streams) if spec else len(streams), fields)
 
-    def _draw(self, title: str, statuses: list[StreamStatus], stream_count: int) -> None:
-        rows, console = sum(status.rows for status in statuses), self._progress.console
+    def _draw(self, title: str, statuses: list[StreamStatus], stream_count: int, fields: dict[str, str]) -> None:
+        rows = sum(status.rows for status in statuses)
         if len(statuses) >= stream_count and all(status.state == "live" for status in statuses):
             self._progress.remove_task(self._tasks.pop(title))
-            console.print(f"{title}: copied {rows:,} rows")
+            _log.info(
+                "%s: copied %s rows", title, f"{rows:,}", extra={"fields": {**fields, "rows": rows, "percent": 100}}
+            )
             return
         shares = (min(0.99, s.scanned / max(s.expected_rows, 1)) if s.state == "copying" else 1 for s in statuses)
         percent = 100 * sum(shares) / stream_count
         notes = (s.note or ("adding indexes" if s.state == "indexing" else "") for s in statuses)
         note = printable(next(filter(None, notes), ""))
         self._progress.update(self._tasks[title], completed=percent, rows=rows, note=note)
-        if not console.is_terminal and time.monotonic() - self._printed_at > _LINE_SECONDS:
+        if self._progress.disable and time.monotonic() - self._printed_at > _LINE_SECONDS:
             self._printed_at = time.monotonic()
-            console.print(f"{title}: {percent:.0f}%, {rows:,} rows {note}".rstrip())
+            extra = {"fields": {**fields, "rows": rows, "percent": round(percent, 1)}}
+            _log.info("%s", f"{title}: {percent:.0f}%, {rows:,} rows {note}".rstrip(), extra=extra)

@@ -1,7 +1,7 @@
 """`run`, `start` and `stop`."""
 
+import logging
 import signal
-import sys
 import threading
 import time
 from collections import defaultdict
@@ -13,14 +13,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shardferry.cli.logs import LogFormat
 from shardferry.cli.options import AnyWorkflow, ConfigPath, OneWorkflow, open_move, open_moves
-from shardferry.cli.output import duration, plural, printable, size
+from shardferry.cli.output import duration, plural, size
 from shardferry.errors import ShardferryError
 
 if TYPE_CHECKING:
     from shardferry.workflow.move import Move
     from shardferry.workflow.reporting import Outcome
 
+_log = logging.getLogger(__name__)
 _RELOAD_SECONDS = 2.0
 
 
@@ -30,10 +32,11 @@ def run(
     follow: Annotated[
         bool, typer.Option("--follow", help="Keep streaming, and take in new tables, until stopped.")
     ] = False,
+    _: LogFormat = None,
 ) -> None:
     """Without Dagster: find the tables, finish their snapshots, catch up, and exit."""
     while (failed := _run(config, workflow, follow=follow)) is None:
-        typer.echo("The config has changed: going on with the new one.", err=True)
+        _log.info("The config has changed: going on with the new one.")
     if failed:
         raise typer.Exit(1)
 
@@ -74,7 +77,7 @@ def _await_new_config(path: Path | None, workflow: str | None, moves: Sequence["
                 Move(each, moves[0].store).catalog().check()
         except ShardferryError as error:
             if said != (said := str(error)):
-                typer.echo(f"Going on with the earlier config: {error}", err=True)
+                _log.warning("Going on with the earlier config: %s", error)
         else:
             _stop(moves)
             return True
@@ -139,7 +142,9 @@ def _summarize(move: "Move", outcomes: Sequence["Outcome"], seconds: float, *, f
             troubles[result, outcome.table, outcome.reason or "the run was stopped"].append(outcome.stream.key)
     for (result, table, reason), streams in troubles.items():
         where = f" on {', '.join(streams) if len(streams) <= 4 else plural(len(streams), 'stream')}" if streams else ""
-        print(printable(f"{move.name}: {table} is {result}{where}: {reason}"), file=sys.stderr)
+        level = logging.ERROR if result in ("blocked", "unfinished") else logging.INFO
+        fields = {"workflow": move.name, "table": table, "state": result}
+        _log.log(level, "%s: %s is %s%s: %s", move.name, table, result, where, reason, extra={"fields": fields})
     well = catalog.planned.keys() - {table for _, table, _ in troubles}
     written = f"{plural(sum(o.rows for o in outcomes), 'row')} ({size(sum(o.bytes for o in outcomes))}) written"
     state = "streamed" if follow else "up to date" if move.workflow.mode == "stream" else "copied"

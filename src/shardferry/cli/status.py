@@ -1,23 +1,42 @@
 """`status`: each table on each stream."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
 from shardferry.cli.output import duration, print_json_by_workflow, print_table
+from shardferry.errors import ConfigError
 
 if TYPE_CHECKING:
     from shardferry.workflow.move import Move
     from shardferry.workflow.status import StreamView, TableView
 
 
-def status(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
+def status(
+    workflow: AnyWorkflow = None,
+    config: ConfigPath = None,
+    as_json: AsJson = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Show progress, rate and time left, until Ctrl-C.")] = False,
+    prometheus: Annotated[bool, typer.Option("--prometheus", help="Print metrics for Prometheus.")] = False,
+) -> None:
     """Show state, rows, lag and last error. It reads only the control store, so it works while shards are down."""
-    from shardferry.workflow.status import table_views
-
+    if as_json + watch + prometheus > 1:
+        raise ConfigError("--json, --watch and --prometheus exclude one another", remedy="Give one of them.")
     with open_moves(config, workflow) as moves:
-        views = {move: [v for v in table_views(move) if v.entry.chosen or v.entry.facts.dropped] for move in moves}
+        if watch:
+            from shardferry.cli.watch import watch as keep_showing
+
+            keep_showing(lambda: _look(moves))
+            return
+        views = _look(moves)
+        if prometheus:
+            from shardferry.cli.metrics import metrics
+
+            # A blocked table is a metric here, and no failure: the script that publishes them must go on.
+            print(metrics(views), end="")
+            return
         if as_json:
             print_json_by_workflow({move.name: _as_json(move, tables) for move, tables in views.items()}, workflow)
         else:
@@ -25,6 +44,12 @@ def status(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJ
                 _show(move, tables)
     if any(table.state == "blocked" for tables in views.values() for table in tables):
         raise typer.Exit(1)
+
+
+def _look(moves: Sequence["Move"]) -> dict["Move", list["TableView"]]:
+    from shardferry.workflow.status import table_views
+
+    return {move: [v for v in table_views(move) if v.entry.chosen or v.entry.facts.dropped] for move in moves}
 
 
 def state_text(view: "StreamView | TableView") -> str:

@@ -1,5 +1,6 @@
 """`verify`."""
 
+import logging
 import threading
 import time
 from collections import defaultdict
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from shardferry.cli.logs import LogFormat, logs_json
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
 from shardferry.cli.output import duration, plural, print_json_by_workflow, print_table, printable
 from shardferry.cli.run import stopping_on_signals
@@ -29,6 +31,7 @@ def verify(
     config: ConfigPath = None,
     repair: Annotated[bool, typer.Option("--repair", help="Write the differing rows again from the source.")] = False,
     as_json: AsJson = False,
+    _: LogFormat = None,
 ) -> None:
     """Compare source and target, row by row, while the source takes writes."""
     from shardferry.workflow import verify as verification
@@ -120,7 +123,7 @@ def _progress(move: "Move") -> Iterator[Callable[["Verdict"], None]]:
     expected = sum(status.rows for status in move.store.statuses(move.name))
     compared: dict[tuple[str, Stream], int] = {}
     lock, printed_at, done = threading.Lock(), time.monotonic(), 0
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(*columns, console=console, transient=True, disable=logs_json() or not console.is_terminal) as bar:
         task = bar.add_task(move.name)
 
         def observe(verdict: "Verdict") -> None:
@@ -132,8 +135,8 @@ def _progress(move: "Move") -> Iterator[Callable[["Verdict"], None]]:
                 percent = min(99.0, 100 * done / max(expected, 1))
                 title = printable(f"{move.name}/{verdict.table}: {plural(done, 'row')} compared")
                 bar.update(task, completed=percent, description=title)
-                if not console.is_terminal and time.monotonic() - printed_at > _LINE_SECONDS:
+                if bar.disable and time.monotonic() - printed_at > _LINE_SECONDS:
                     printed_at = time.monotonic()
-                    console.print(f"{title}, {percent:.0f}%")
+                    logging.getLogger(__name__).info("%s, %.0f%%", title, percent)
 
         yield observe

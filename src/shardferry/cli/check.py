@@ -1,0 +1,42 @@
+"""`check`: every problem, before any row moves."""
+
+import logging
+from collections import defaultdict
+from dataclasses import asdict
+
+import typer
+
+from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
+from shardferry.cli.output import plural, print_json, printable
+
+
+def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
+    """Find all problems at once, each with its remedy. It writes to no source or target."""
+    from shardferry.config import load_config
+    from shardferry.workflow import discovery
+    from shardferry.workflow.checkup import check_moves
+
+    loaded = load_config(config)
+    names = [loaded.workflow(workflow).name] if workflow else list(loaded.workflows)
+    # What discovery would warn of is among the findings.
+    logging.getLogger(discovery.__name__).setLevel(logging.ERROR)
+    try:
+        with open_moves(loaded.path, None) as moves:
+            findings = sorted(check_moves(moves, names), key=lambda finding: finding.level)
+    finally:
+        logging.getLogger(discovery.__name__).setLevel(logging.NOTSET)
+    errors = sum(finding.level == "error" for finding in findings)
+    if as_json:
+        print_json({"passed": not errors, "findings": [*map(asdict, findings)]})
+    else:
+        # Shards on one server, and tables under one rule, share a remedy.
+        causes = defaultdict(list)
+        for each in findings:
+            where = ", ".join(filter(None, [each.workflow, each.shard, each.table and f"table {each.table}"]))
+            causes[each.level, each.remedy].append(f"{each.level}: {where}: {each.cause}")
+        for (_, remedy), lines in causes.items():
+            print(*map(printable, [*lines, *([f"  {remedy}"] if remedy else []), ""]), sep="\n")
+        found = f"{plural(errors, 'error')}, {plural(len(findings) - errors, 'warning')}"
+        print(f"Checked {plural(len(names), 'workflow')}: {found}.")
+    if errors:
+        raise typer.Exit(1)

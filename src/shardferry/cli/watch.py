@@ -1,0 +1,65 @@
+"""`status --watch`: a line per table, with rates taken from one look to the next."""
+
+import shutil
+import sys
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from shardferry.cli.output import duration, plural, print_table
+from shardferry.workflow.move import Move
+from shardferry.workflow.status import TableView
+
+_EVERY_SECONDS = 1.0
+# Long enough to hold several chunks of a slow copy.
+_WINDOW_SECONDS = 30.0
+_HEADER = ("WORKFLOW", "TABLE", "STATE", "DONE", "COPIED", "ROWS/S", "LEFT", "LAG", "NOTE")
+_FIRST = ("blocked", "copying", "indexing", "paused", "waiting")
+
+
+class _Sample(NamedTuple):
+    at: float
+    rows: int
+    percent: float
+
+
+def watch(look: Callable[[], Mapping[Move, Sequence[TableView]]]) -> None:
+    """Until Ctrl-C. On a terminal each look replaces the last; elsewhere it follows it."""
+    samples: dict[tuple[str, str], deque[_Sample]] = defaultdict(deque)
+    with suppress(KeyboardInterrupt):
+        while True:
+            tables = [(move.name, table) for move, views in look().items() for table in views]
+            tables.sort(key=lambda each: _FIRST.index(each[1].state) if each[1].state in _FIRST else len(_FIRST))
+            rows = [_row(workflow, table, samples[workflow, table.name]) for workflow, table in tables]
+            room = max(1, shutil.get_terminal_size().lines - 4) if sys.stdout.isatty() else len(rows)
+            # Home, clear, and no wrapping of long notes, which would scroll the first lines away.
+            start, end = ("\x1b[H\x1b[2J\x1b[?7l", "\x1b[?7h") if sys.stdout.isatty() else ("", "\n")
+            try:
+                print(start + time.strftime("%Y-%m-%d %H:%M:%S"))
+                print_table(_HEADER, rows[:room], right=_HEADER[3:8])
+                if len(rows) > room:
+                    print(f"and {plural(len(rows) - room, 'more table')}")
+            finally:
+                print(end, end="", flush=True)
+            time.sleep(_EVERY_SECONDS)
+
+
+def _row(workflow: str, table: TableView, samples: deque[_Sample]) -> tuple[object, ...]:
+    now = _Sample(time.monotonic(), sum(view.status.rows for view in table.streams), table.percent or 0.0)
+    if samples and (table.state != "copying" or now.rows < samples[-1].rows):
+        samples.clear()
+    samples.append(now)
+    while now.at - samples[0].at > _WINDOW_SECONDS and len(samples) > 2:
+        samples.popleft()
+    first, rate, left = samples[0], None, None
+    if seconds := now.at - first.at:
+        rate = f"{(now.rows - first.rows) / seconds:,.0f}"
+        if now.percent > first.percent:
+            left = (100 - now.percent) * seconds / (now.percent - first.percent)
+    lag = max((view.lag for view in table.streams if view.lag is not None), default=None)
+    note = next((view.reason for view in table.streams if view.reason), None) if table.streams else table.reason
+    done = None if table.percent is None else f"{table.percent:.0f}%"
+    note = table.reason if table.state in ("blocked", "paused") else note
+    return workflow, table.name, table.state, done, f"{now.rows:,}", rate, duration(left), duration(lag), note
