@@ -28,6 +28,8 @@ class Column:
     collation: str | None = None
     generated: bool = False
     as_text: bool = False
+    # Whether the source's own form is a code of its own, and not the text that an application sees.
+    is_coded: bool = False
 
     @cached_property
     def kind(self) -> str:
@@ -36,7 +38,7 @@ class Column:
 
     @property
     def signed(self) -> bool:
-        return self.kind in INTEGER_KINDS and "unsigned" not in self.type
+        return self.kind in (*INTEGER_KINDS, "integer") and "unsigned" not in self.type
 
     @property
     def field(self) -> str:
@@ -46,7 +48,7 @@ class Column:
     def text(self) -> Self:
         """The column as an application sees it, which is what a vindex hashes."""
         same = self.kind not in ("enum", "set", "bit", "float") and (self.charset or "utf8").startswith("utf8")
-        return self if same else replace(self, as_text=True)
+        return self if same and not self.is_coded else replace(self, as_text=True)
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,10 @@ class Table:
     notes: str = ""
 
     def column(self, name: str) -> Column:
-        for column in self.columns:
-            if column.name.lower() == name.lower():
-                return column
+        """In any case of letters, unless two columns differ only in that."""
+        found = [column for column in self.columns if column.name.lower() == name.lower()]
+        if found:
+            return next((column for column in found if column.name == name), found[0])
         raise TableError(f"it has no column {name}", remedy="Correct the column's name in the config.", table=self.name)
 
     def select(self, names: Iterable[str]) -> tuple[Column, ...]:

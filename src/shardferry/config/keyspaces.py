@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from shardferry.config.endpoints import parse_endpoint
 from shardferry.config.files import beside
+from shardferry.config.kinds import TRAITS
 from shardferry.config.limits import MAX_SHARDS
 from shardferry.config.models import KeyspaceSection, ShardSection
 from shardferry.config.rules import read_regions, read_sharding
 from shardferry.config.tree import Place
-from shardferry.config.urls import fill_url, parse_endpoint
+from shardferry.config.urls import fill_url
 from shardferry.config.values import Endpoint, Keyspace, Shard
 from shardferry.config.vschema import read_vschema
 from shardferry.sharding import KeyRange, Sharding, check_coverage
@@ -61,12 +63,18 @@ def _shards(
     if not 1 <= len(sections) <= MAX_SHARDS:
         raise place.error(f"the keyspace has {len(sections)} shards", f"List from 1 to {MAX_SHARDS}.")
     ranges = _ranges(list(sections), sharding, place)
-    shards = []
+    shards: list[Shard] = []
     owners: dict[tuple[str, int, str], str] = {}
     for written, section in sections.items():
         _check_name("shard", written, place / written)
         name = written.lower() if ranges and KeyRange.is_name(written) else written
         shard = _shard(name, ranges.get(written), section, place / written, variables)
+        if shards and shard.kind != shards[0].kind:
+            raise (place / written).error(
+                f"shard {name} is {TRAITS[shard.kind].title}, and shard {shards[0].name} is "
+                f"{TRAITS[shards[0].kind].title}",
+                "Give each kind of database a keyspace of its own.",
+            )
         for endpoint in endpoints_of(shard):
             if (owner := owners.setdefault(endpoint.address, name)) != name:
                 raise (place / written).error(
@@ -96,7 +104,12 @@ def _shard(
     name: str, keyrange: KeyRange | None, section: ShardSection, place: Place, variables: Mapping[str, str]
 ) -> Shard:
     replica = _endpoint(place / "replica", variables) if section.replica else None
-    return Shard(name, keyrange, _endpoint(place / "primary", variables), replica)
+    primary = _endpoint(place / "primary", variables)
+    if replica and not TRAITS[primary.kind].has_replicas:
+        raise (place / "replica").error("only a MySQL shard can have a `replica`", "Give the shard one URL.")
+    if replica and replica.kind != primary.kind:
+        raise (place / "replica").error("the replica is another kind of database than its primary", "Check its URL.")
+    return Shard(name, keyrange, primary, replica)
 
 
 def _endpoint(place: Place, variables: Mapping[str, str]) -> Endpoint:

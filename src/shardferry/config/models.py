@@ -113,10 +113,12 @@ class WorkflowSection(Section):
     initial_snapshot_filters: dict[str, FilterSection | None] = Field(default_factory=dict)
     exclude_columns: dict[str, Names | None] = Field(default_factory=dict)
     on_ddl: Annotated[Literal["follow", "stop"], BeforeValidator(_lowered)] = Workflow.on_ddl
-    on_gap: Annotated[Literal["stop", "recopy"], BeforeValidator(_lowered)] = Workflow.on_gap
+    on_gap: Annotated[Literal["stop", "recopy"], BeforeValidator(_lowered)] | None = None
+    publication: Text | None = None
     spans: list[SpanSection] = Field(default_factory=list)
     max_keyless_bytes: Annotated[Size, Field(ge=0)] = ByteSize(Workflow.max_keyless_bytes)
     parallelism: int = Field(Workflow.parallelism, ge=1, le=1024)
+    max_connections: int = Field(Workflow.max_connections, ge=1, le=100_000)
     lease_seconds: int = Field(Workflow.lease_seconds, ge=1, le=86_400)
     retry_seconds: float = Field(Workflow.retry_seconds, ge=0)
     lake_retention_hours: int = Field(Workflow.lake_retention_hours, ge=0, le=1_000_000)

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from shardferry.config.kinds import TRAITS, Kind, Traits, kind_of
 from shardferry.config.suggestions import choose_from
 from shardferry.errors import ConfigError
 from shardferry.patterns import PatternMap, TablePattern
@@ -17,7 +18,7 @@ Layout = tuple[tuple[str, bytes], ...]
 
 @dataclass(frozen=True)
 class Endpoint:
-    """One database on one server. With a `socket`, host and port are not used."""
+    """One database on one server, or in one file. With a `socket`, host and port are not used."""
 
     scheme: str
     host: str
@@ -26,21 +27,37 @@ class Endpoint:
     password: str = field(repr=False)
     database: str
     socket: str | None = None
-    options: Mapping[str, str] = field(default_factory=dict, hash=False)
+    options: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
+    # The whole URL, secrets included, for the drivers that take one: MongoDB's and SQLAlchemy's.
+    url: str = field(default="", repr=False)
+    # A SQLite file. `database` is then its name without the suffix, which stays when the folder is moved.
+    path: Path | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.scheme)
 
     @property
     def address(self) -> tuple[str, int, str]:
         """Equal for endpoints that are plainly one database. Other aliases of a host only the server can tell."""
+        if self.path:
+            return str(self.path.resolve()), 0, ""
         if self.socket:
-            return self.socket, 0, self.database
+            return self.socket, self.port if self.kind == "postgresql" else 0, self.database
+        if self.kind == "sql":
+            # Its options may say all of where it is.
+            return self.url, 0, ""
         return "localhost" if self.host in ("127.0.0.1", "::1") else self.host, self.port, self.database
 
     def __str__(self) -> str:
         user = f"{self.user}@" if self.user else ""
+        if self.path:
+            return f"{self.scheme}:///{self.path}"
         if self.socket:
-            return f"{self.scheme}://{user}/{self.database}?unix_socket={self.socket}"
+            option = "host" if self.kind == "postgresql" else "unix_socket"
+            return f"{self.scheme}://{user}/{self.database}?{option}={self.socket}"
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{self.scheme}://{user}{host}:{self.port}/{self.database}"
+        return f"{self.scheme}://{user}{host}{f':{self.port}' if self.port else ''}/{self.database}"
 
 
 @dataclass(frozen=True)
@@ -51,6 +68,10 @@ class Shard:
     keyrange: KeyRange | None
     primary: Endpoint | None
     replica: Endpoint | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return "lake" if self.primary is None else self.primary.kind
 
     @property
     def reader(self) -> Endpoint:
@@ -71,8 +92,12 @@ class Keyspace:
     lake: str | None = None
 
     @property
-    def kind(self) -> Literal["mysql", "lake"]:
-        return "mysql" if self.lake is None else "lake"
+    def kind(self) -> Kind:
+        return self.shards[0].kind
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]
 
     @cached_property
     def schemas(self) -> frozenset[str]:
@@ -108,6 +133,9 @@ class Filter:
     sql: str | None = None
     mongo: str | None = None
 
+    def condition(self, source: Keyspace) -> str | None:
+        return self.mongo if source.traits.filter_key == "mongo" else self.sql
+
 
 @dataclass(frozen=True)
 class SpanRule:
@@ -136,9 +164,12 @@ class Workflow:
     spans: tuple[SpanRule, ...] = ()
     max_keyless_bytes: int = 64 * 2**20
     parallelism: int = 4
+    max_connections: int = 256
     lease_seconds: int = 30
     retry_seconds: float = 300
     lake_retention_hours: int = 168
+    # PostgreSQL's, which says what may be replicated.
+    publication: str | None = None
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 from shardferry.config.cron import parse_schedule
 from shardferry.config.files import ODD_SPACE
 from shardferry.config.keyspaces import endpoints_of
+from shardferry.config.kinds import TRAITS
 from shardferry.config.models import FilterSection, SpanSection, WorkflowSection
 from shardferry.config.rules import read_pattern_map
 from shardferry.config.suggestions import choose_from
@@ -14,6 +16,7 @@ from shardferry.config.values import Filter, Keyspace, SpanRule, Workflow
 from shardferry.patterns import TablePattern
 from shardferry.sharding import KeyRange
 
+_LONGEST_PUBLICATION = 63
 _SQL_QUOTED = re.compile(r"""(['"`])(?:\\.|(?!\1).)*+\1?""", re.DOTALL)
 
 
@@ -23,6 +26,12 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
     source = _keyspace(section.source, place / "source", keyspaces)
     target = _keyspace(section.target, place / "target", keyspaces)
     _check_ends(source, target, place)
+    if section.mode == "stream" and not source.traits.streams:
+        raise (place / "mode").error(
+            f"keyspace {source.name} is {source.traits.title}, whose changes cannot be streamed",
+            "Write `mode: snapshot` in the workflow.",
+        )
+    read_filter = partial(_filter, source)
     return Workflow(
         name=name,
         source=source,
@@ -32,20 +41,33 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
         verify_schedule=_cron(section.verify_schedule, place / "verify_schedule"),
         include=_patterns(section.tables.include, place / "tables" / "include"),
         ignore=_patterns(section.tables.ignore, place / "tables" / "ignore"),
-        row_filters=read_pattern_map(section.row_filters, place / "row_filters", _filter),
+        row_filters=read_pattern_map(section.row_filters, place / "row_filters", read_filter),
         initial_snapshot_filters=read_pattern_map(
-            section.initial_snapshot_filters, place / "initial_snapshot_filters", _filter
+            section.initial_snapshot_filters, place / "initial_snapshot_filters", read_filter
         ),
         exclude_columns=read_pattern_map(section.exclude_columns, place / "exclude_columns", _columns),
         on_ddl=section.on_ddl,
-        on_gap=section.on_gap,
+        on_gap=section.on_gap or source.traits.on_gap,
         spans=tuple(_span(span, place / "spans" / index) for index, span in enumerate(section.spans)),
         max_keyless_bytes=int(section.max_keyless_bytes),
         parallelism=section.parallelism,
+        max_connections=section.max_connections,
         lease_seconds=section.lease_seconds,
         retry_seconds=section.retry_seconds,
         lake_retention_hours=section.lake_retention_hours,
+        publication=_publication(name, section, source, place / "publication"),
     )
+
+
+def _publication(workflow: str, section: WorkflowSection, source: Keyspace, place: Place) -> str | None:
+    if section.publication is None:
+        is_needed = source.kind == "postgresql" and section.mode == "stream"
+        return f"shardferry_{workflow.lower().replace('-', '_')}"[:_LONGEST_PUBLICATION] if is_needed else None
+    if source.kind != "postgresql":
+        raise place.error(f"keyspace {source.name} is {source.traits.title}, and has no publications", "Remove it.")
+    if len(section.publication.encode()) > _LONGEST_PUBLICATION or not section.publication.isprintable():
+        raise place.error("that cannot name a publication", f"Use up to {_LONGEST_PUBLICATION} printable bytes.")
+    return section.publication
 
 
 def _keyspace(name: str, place: Place, keyspaces: Mapping[str, Keyspace]) -> Keyspace:
@@ -58,6 +80,11 @@ def _check_ends(source: Keyspace, target: Keyspace, place: Place) -> None:
     if source.kind == "lake":
         raise (place / "source").error(f"keyspace {source.name} is a lake", "A lake can only be a target.")
     place /= "target"
+    if target.kind not in source.traits.targets:
+        raise place.error(
+            f"{source.traits.title} cannot be copied into {target.traits.title}, which keyspace {target.name} is",
+            f"Give it {' or '.join(TRAITS[kind].title for kind in source.traits.targets)} as its target.",
+        )
     if target.shards[0].keyrange is None:
         raise place.error(
             f"keyspace {target.name} is sharded by hand, so it can only be a source",
@@ -93,7 +120,7 @@ def _patterns(texts: list[str], place: Place) -> tuple[TablePattern, ...]:
     return tuple(patterns)
 
 
-def _filter(section: FilterSection | None, place: Place) -> Filter | None:
+def _filter(source: Keyspace, section: FilterSection | None, place: Place) -> Filter | None:
     if section is None:
         return None
     if not section.sql and not section.mongo:
@@ -101,7 +128,13 @@ def _filter(section: FilterSection | None, place: Place) -> Filter | None:
     # MySQL would read such a space as part of a name, and complain of a column that looks right.
     if re.search(ODD_SPACE, _SQL_QUOTED.sub("", section.sql or "")):
         raise place.error("the filter holds a no-break or other special space outside quotes", "Use plain spaces.")
-    return Filter(section.sql, section.mongo)
+    found, key = Filter(section.sql, section.mongo), source.traits.filter_key
+    if found.condition(source) is None:
+        raise place.error(
+            f"the filter has no `{key}`, which {source.traits.title} needs",
+            f"Write {{{key}: '...'}}, or remove the filter to copy every row.",
+        )
+    return found
 
 
 def _columns(names: list[str] | None, place: Place) -> tuple[str, ...] | None:

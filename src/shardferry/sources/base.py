@@ -1,9 +1,9 @@
 """What a workflow needs from a source. Cursors, positions and horizons are strings that only the source reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -173,3 +173,29 @@ class Source(Protocol):
     def strain(self) -> Strain: ...
 
     def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Held:
+    """The log that a source holds for one workflow."""
+
+    # What holds it, in the source's words.
+    holder: str
+    # None once the source has given it up.
+    bytes: int | None
+
+
+@runtime_checkable
+class Keeper(Protocol):
+    """A source that holds its log for the workflow until told to let go, and not for a fixed time."""
+
+    def keeping(self) -> AbstractContextManager[None]:
+        """Until the block ends, no run lets go of anything: a position can be taken, and then saved."""
+
+    def acknowledge(self, saved: Callable[[], Collection[str]]) -> None:
+        """Let go of what none of the `saved` positions needs. It may do nothing, and leave that to a later call."""
+
+    def held(self) -> Held | None: ...
+
+    def release(self) -> None:
+        """Hold nothing any more."""

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, select
+from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, select
 
 from shardferry.database import reading, writing
 from shardferry.errors import LeaseError
@@ -72,6 +72,12 @@ class LakeJournal:
         """Progress that needs no commit in the lake, under the versions that stand."""
         with self._owning(records) as connection:
             self._put(connection, records)
+            # A crash before `confirm` leaves earlier records behind, whose positions would hold a source's log.
+            earlier = lake_progress.c.table_name == bindparam("name"), lake_progress.c.version < bindparam("standing")
+            connection.execute(
+                lake_progress.delete().where(self._of(lake_progress, None), *earlier),
+                [{"name": table, "standing": version} for table, (version, _) in records.items()],
+            )
 
     def stage(
         self, table: str, version: int, record: Json, added: Sequence[Json], removed: Collection[str] | None
@@ -143,6 +149,18 @@ def table_state(
     for row in files:
         staged[row.source_shard].append(row.file)
     return {(row.source_shard, row.version): row.record for row in records}, dict(staged)
+
+
+def saved_positions(store: ControlStore, workflow: str, source: str) -> dict[str, set[str]]:
+    """By table: the position of the record that stands, and of any that a commit in flight could make stand."""
+    position = lake_progress.c.record["progress"]["position"].as_string()
+    query = select(lake_progress.c.table_name, position).filter_by(workflow=workflow, source_shard=source)
+    found = defaultdict(set)
+    with reading(store.engine) as connection:
+        for table, saved in connection.execute(query):
+            if saved is not None:
+                found[table].add(saved)
+    return dict(found)
 
 
 def forget_lake(store: ControlStore, workflow: str) -> list[str]:

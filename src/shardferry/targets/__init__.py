@@ -1,9 +1,13 @@
-"""Where rows go."""
+"""Where rows go. Each kind's code is loaded when a workflow first needs it."""
+
+from typing import cast
 
 from shardferry.config import Shard, Workflow
+from shardferry.drivers import load
 from shardferry.errors import ServerError
 from shardferry.mysql.connection import NO_SUCH_DATABASE
 from shardferry.state import ControlStore
+from shardferry.state.lake import saved_positions as lake_positions
 from shardferry.targets.base import Target
 from shardferry.targets.fence import WAY_BACK, Fence
 from shardferry.targets.mysql.fence import MySQLFence
@@ -15,10 +19,9 @@ from shardferry.targets.mysql.way_back import WayBackTarget
 def open_target(workflow: Workflow, source: str, shard: Shard, store: ControlStore) -> Target:
     """The end, on `shard`, of the stream from the source shard named `source`."""
     if shard.primary is None:
-        # Imported when needed: a move between MySQL shards need not wait for Delta to load.
-        from shardferry.targets.lake.target import LakeTarget
-
-        return LakeTarget(workflow, source, store)
+        return cast(Target, load("targets.lake.target:LakeTarget")(workflow, source, store))
+    if shard.kind == "sqlite":
+        return cast(Target, load("targets.sqlite.target:SqliteTarget")(workflow, source, shard, store))
     kind = WayBackTarget if workflow.name.endswith(WAY_BACK) else MySQLTarget
     return kind(workflow.name, source, shard.name, shard.primary, shard.replica, workflow.lease_seconds)
 
@@ -36,11 +39,15 @@ def open_fence(workflow: Workflow, shard: Shard) -> Fence | None:
 
 def declared_types(shard: Shard) -> dict[str, dict[str, str]]:
     """Column types by table, where the user and not the source decided them. It writes nothing."""
-    return {} if shard.primary is None else user_made_types(shard.primary)
+    return user_made_types(shard.primary) if shard.primary and shard.kind == "mysql" else {}
 
 
-def remove_lake_tables(workflow: Workflow, store: ControlStore) -> list[str]:
-    """Delete the lake tables that the workflow made, and return their names."""
-    from shardferry.targets.lake.upkeep import remove_tables
+def saved_positions(workflow: Workflow, source: str, store: ControlStore) -> dict[str, set[str]]:
+    """By table, every position that the streams from this source shard could go on from after a crash."""
+    assert workflow.target.kind == "lake", "the sources that need to know go only into a lake"
+    return lake_positions(store, workflow.name, source)
 
-    return remove_tables(workflow, store)
+
+def remove_copies(workflow: Workflow, store: ControlStore) -> list[str]:
+    """Delete the tables that the workflow made on a target that has no fence, and return their names."""
+    return cast(list[str], load(f"targets.{workflow.target.kind}.upkeep:remove_tables")(workflow, store))

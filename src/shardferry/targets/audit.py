@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
 import pyarrow as pa
 
 from shardferry.audit import Reader, View
 from shardferry.config import Shard, Workflow
+from shardferry.drivers import load
 from shardferry.schema import Column
 from shardferry.state import ControlStore
 from shardferry.targets.base import Arbiter, Destination, Progress, Write
@@ -59,8 +60,7 @@ class Pairer(Protocol):
 def open_target_audit(workflow: Workflow, shard: Shard, store: ControlStore) -> TargetAudit:
     """It is also a Pager or a Pairer."""
     if shard.primary is None:
-        # Imported when needed: a move between MySQL shards need not wait for Delta to load.
-        from shardferry.targets.lake.audit import LakeAudit
-
-        return LakeAudit(workflow, store)
+        return cast(TargetAudit, load("targets.lake.audit:LakeAudit")(workflow, store))
+    if shard.kind == "sqlite":
+        return cast(TargetAudit, load("targets.sqlite.audit:SqliteTargetAudit")(workflow, shard, store))
     return MySQLTargetAudit(workflow.name, shard.primary, workflow.lease_seconds)

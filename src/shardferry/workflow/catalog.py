@@ -113,10 +113,11 @@ def build_catalog(
 
 
 def conditions_for(filters: PatternMap[Filter | None], table: str, workflow: Workflow) -> tuple[str, ...]:
-    matching = filters.all(table, workflow.source.schemas)
-    if any(found.sql is None for found in matching):
-        raise TableError("a filter for it has no `sql`, which this source needs", remedy="Add one.", table=table)
-    return tuple(found.sql for found in matching if found.sql)
+    conditions = [found.condition(workflow.source) for found in filters.all(table, workflow.source.schemas)]
+    if None in conditions:
+        cause = f"a filter for it has no `{workflow.source.traits.filter_key}`, which this source needs"
+        raise TableError(cause, remedy="Add one.", table=table)
+    return tuple(filter(None, conditions))
 
 
 def named_exactly(workflow: Workflow) -> Iterator[tuple[str, TablePattern]]:

@@ -70,10 +70,10 @@ def override_filters(move: Move, given: Mapping[FilterKind, Mapping[str, str | N
         edited = {
             p: sql
             for p, sql in parsed.items()
-            if p not in entries or sql != (getattr(entries[p], "sql", "") or "").strip()
+            if p not in entries or sql != (((found := entries[p]) and found.condition(workflow.source)) or "").strip()
         }
         merged = PatternMap(
-            tuple((entries | {p: Filter(sql, None) if sql else None for p, sql in edited.items()}).items())
+            tuple((entries | {p: Filter(sql, sql) if sql else None for p, sql in edited.items()}).items())
         )
         for name in find_tables(catalog, [pattern.text for pattern in edited], catalog.planned) if edited else ():
             override = FilterOverride(
@@ -104,7 +104,10 @@ def find_tables(catalog: Catalog, patterns: Collection[str], candidates: Collect
     """A wildcard chooses among `candidates`, and an exact name among all tables. Each must match something."""
     found = set()
     for text in patterns:
-        pattern = TablePattern.literal(text) if text in catalog.entries else TablePattern.parse(text)
+        if text in catalog.entries:
+            found.add(text)
+            continue
+        pattern = TablePattern.parse(text)
         among = catalog.entries if pattern.exact else candidates
         matches = [name for name in among if pattern.matches(name, catalog.workflow.source.schemas)]
         if not matches:
@@ -132,7 +135,7 @@ def _known(move: Move) -> Catalog:
 
 
 def _try(move: Move, changes: Mapping[tuple[str, FilterKind], FilterOverride | None]) -> None:
-    with closing(open_source(move.workflow.source.shards[0])) as source:
+    with closing(open_source(move.workflow.source.shards[0], move.workflow)) as source:
         for (name, kind), override in changes.items():
             for condition in override.conditions if override else ():
                 try:

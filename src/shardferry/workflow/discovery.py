@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
-from shardferry.config import Shard
+from shardferry.config import Shard, Workflow
 from shardferry.errors import ServerError, TableError
 from shardferry.schema import differences
 from shardferry.sources import open_source
@@ -45,7 +46,7 @@ def discover(move: Move, *, max_age: float = 0) -> Catalog:
 
 def _look(move: Move) -> None:
     workflow = move.workflow
-    listings, errors = _ask(move, workflow.source.shards, _list_tables)
+    listings, errors = _ask(move, workflow.source.shards, partial(_list_tables, workflow))
     if not listings:
         raise errors[0]
     declared, target_errors = _ask(move, workflow.target.shards, declared_types)
@@ -64,7 +65,7 @@ def _look(move: Move) -> None:
     if gone := known.keys() - facts.keys():
         # A dropped table is remembered while the target has its rows, or the config names it.
         kept = {status.table for status in move.store.statuses(move.name)} | {
-            p.name for _, p in named_exactly(workflow)
+            name for _, p in named_exactly(workflow) for name in gone if p.matches(name, workflow.source.schemas)
         }
         facts |= {
             name: known[name] if errors else replace(known[name], dropped=True)
@@ -90,8 +91,8 @@ def _ask(
     return answers, errors
 
 
-def _list_tables(shard: Shard) -> dict[str, Listing]:
-    with closing(open_source(shard)) as source:
+def _list_tables(workflow: Workflow, shard: Shard) -> dict[str, Listing]:
+    with closing(open_source(shard, workflow)) as source:
         return {listing.name: listing for listing in source.list_tables()}
 
 
@@ -121,7 +122,7 @@ def _try_filters(move: Move, facts: Mapping[str, TableFacts], shard: Shard) -> d
     if not filtered:
         return {}
     tried = {}
-    with closing(open_source(shard)) as source:
+    with closing(open_source(shard, move.workflow)) as source:
         for spec in filtered:
             refused = {}
             for kind, condition in spec.conditions:

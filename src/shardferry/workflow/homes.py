@@ -10,9 +10,9 @@ from shardferry.workflow.move import Move
 
 
 def record_routes(move: Move) -> None:
-    """A lake takes no application's writes, so it has no routes. Those of a cancelled move stay on the source."""
+    """A target with no cutover has no routes. Those of a cancelled move stay on the source."""
     catalog = move.catalog()
-    if move.workflow.target.kind == "lake" or catalog.cutover.is_cancelled:
+    if not move.workflow.target.traits.cuts_over or catalog.cutover.is_cancelled:
         return
 
     def wanted(cutover: Cutover) -> list[SpanEntry[Home]]:

@@ -10,6 +10,7 @@ from shardferry.sources.base import Followed, LayoutChanged, Request, Start
 from shardferry.targets.base import Progress
 from shardferry.workflow.catalog import TableSpec, disagreement
 from shardferry.workflow.commits import Commit, Committer, refresh
+from shardferry.workflow.keeping import keeping
 from shardferry.workflow.routing import Route
 from shardferry.workflow.shift import Lane, Shift
 
@@ -27,16 +28,17 @@ def begin_copy(shift: Shift, spec: TableSpec, lanes: Sequence[Lane], note: str |
     with blaming(spec.name):
         for kind, condition in spec.conditions:
             shift.source.try_filter(spec.name, condition, lasting=kind == "row_filters")
-    start = shift.source.start(spec.name, streaming=shift.workflow.mode == "stream")
-    if start is None:
-        raise Dropped
-    _require_agreement(
-        shift, spec, start.table, {source for lane in lanes for source in spec.plan.sources_of(lane.name)}
-    )
-    for lane in lanes:
-        followed = _since_last_copy(shift, spec, lane, start)
-        _guard_excluded(spec, followed.alteration)
-        _restart(shift, spec, lane, replace(followed, start=start), note)
+    with keeping(shift.source):
+        start = shift.source.start(spec.name, streaming=shift.workflow.mode == "stream")
+        if start is None:
+            raise Dropped
+        _require_agreement(
+            shift, spec, start.table, {source for lane in lanes for source in spec.plan.sources_of(lane.name)}
+        )
+        for lane in lanes:
+            followed = _since_last_copy(shift, spec, lane, start)
+            _guard_excluded(spec, followed.alteration)
+            _restart(shift, spec, lane, replace(followed, start=start), note)
 
 
 def _since_last_copy(shift: Shift, spec: TableSpec, lane: Lane, start: Start) -> Followed:

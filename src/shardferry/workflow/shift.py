@@ -145,7 +145,7 @@ class Shift:
 
     def _open_source(self, shard: str) -> Source:
         try:
-            source = open_source(self.workflow.source.shard(shard))
+            source = open_source(self.workflow.source.shard(shard), self.workflow)
         except ShardferryError as error:
             raise error.at(shard=shard) from error.__cause__
         self._closing.callback(source.close)

@@ -10,6 +10,7 @@ from shardferry.schema import OWN_PREFIX
 from shardferry.workflow.catalog import TableSpec
 from shardferry.workflow.catchup import CatchUp
 from shardferry.workflow.governor import Governor
+from shardferry.workflow.keeping import acknowledge
 from shardferry.workflow.layouts import carry_counter
 from shardferry.workflow.shift import Lane, Shift
 from shardferry.workflow.snapshot import is_live
@@ -122,6 +123,7 @@ def _claim_on(shift: Shift, lane: Lane, specs: dict[str, TableSpec], goal: str, 
 
 def _conclude(shift: Shift, governor: Governor, work: _Work) -> None:
     report = shift.report
+    acknowledge(shift.move, shift.name, shift.source)
     unfinished = {lane: lane.target.unfinished() for lane in shift.open_lanes if lane.claimed}
     for name, (spec, lanes) in work.items():
         for lane in governor.unpaused(spec, [lane for lane in lanes if name in lane.claimed]):

@@ -12,6 +12,7 @@ from shardferry.targets.fence import WAY_BACK, Fence
 from shardferry.workflow.cutover.recovery import recover
 from shardferry.workflow.cutover.session import session
 from shardferry.workflow.cutover.steps import TIMEOUT_SECONDS, Record, Steps, listed
+from shardferry.workflow.keeping import release_log
 from shardferry.workflow.move import POLL_SECONDS, Move
 
 _LONGEST_NAME = 64
@@ -59,19 +60,21 @@ def cancel(move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_S
     steps = steps or Steps()
     with session(move, steps, "cancel", timeout) as (record, sides):
         recover(move, record, sides, steps, timeout)
-        take, is_lake = partial(_take, steps, timeout), move.workflow.target.kind == "lake"
+        take, workflow = partial(_take, steps, timeout), move.workflow
+        is_fenced = workflow.target.traits.cuts_over
         if record.now.ending in ("completing", "completed"):
             raise ConfigError("cannot cancel: the move has been completed")
         if record.now.ending == "cancelled":
             return steps
-        new = {} if is_lake else sides.target.present(sides.target.names)
+        new = sides.target.present(sides.target.names) if is_fenced else {}
         sources = sides.source.present(sides.source.names) if record.now.has_fences else {}
         if taking := record.now.targets or [name for name, fence in new.items() if fence.is_closed() is False]:
             cause = f"cannot cancel: target shard {listed(taking)} takes the writes, and they would be lost"
             raise ShardferryError(cause, remedy="Run `shardferry reverse` first.")
         _stop_writers(move, record, steps)
-        if is_lake:
-            steps.take("remove the lake's tables", lambda: targets.remove_lake_tables(move.workflow, move.store))
+        if not is_fenced:
+            whose = "lake" if workflow.target.lake else "target"
+            steps.take(f"remove the {whose}'s tables", lambda: targets.remove_copies(workflow, move.store))
         else:
             # A worker may have created a database before it noticed.
             sides.target.forget_absent()
@@ -84,6 +87,8 @@ def cancel(move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_S
         for name, fences in (("target", new), ("source", sources)):
             if fences:
                 take(f"remove shardferry's own tables and triggers from the {name}", fences, lambda f, by: f.remove(by))
+        for each in workflow.source.shards if workflow.source.traits.keeps_log else ():
+            steps.take(f"drop the replication slot on source shard {each.name}", partial(release_log, workflow, each))
         steps.take("forget the streams' status", lambda: forget_statuses(move.store, move.name, move.name + WAY_BACK))
         record.change("record that the move is cancelled", ending="cancelled", has_fences=False)
     return steps

@@ -54,7 +54,7 @@ class Leg:
         with ExitStack() as stack:
             self._shift = shift = stack.enter_context(Shift(move, shard, None, Report(move, shard), set()))
             primary = replace(move.workflow.source.shard(shard), replica=None)
-            self._primary = stack.enter_context(closing(open_source(primary)))
+            self._primary = stack.enter_context(closing(open_source(primary, move.workflow)))
             self._primary.horizon()
             shift.source.horizon()
             lanes = {name: (spec, shift.lanes(spec)) for name, spec in move.catalog().planned.items()}

@@ -18,9 +18,11 @@ def session(move: Move, steps: Steps, command: str, timeout: float) -> Iterator[
     try:
         if math.isnan(timeout) or not 0 < timeout <= _LONGEST_TIMEOUT:
             raise ConfigError(f"the timeout cannot be {timeout:g}", remedy=f"Give up to {_LONGEST_TIMEOUT} seconds.")
-        if workflow.target.kind == "lake" and command != "cancel":
+        target = workflow.target
+        if not target.traits.cuts_over and command != "cancel":
             raise ConfigError(
-                f"cannot {command}: keyspace {workflow.target.name} is a lake, which takes no application's writes",
+                f"cannot {command}: keyspace {target.name} is {target.traits.title}, which takes no application's"
+                " writes by a cutover",
                 remedy="A cutover is between MySQL keyspaces. To end this workflow, use `shardferry stop`.",
             )
         if workflow.mode != "stream" and command != "cancel":

@@ -27,7 +27,7 @@ def changed_while_fenced(move: Move, catalog: Catalog, scope: Handover, steps: S
                     if name in catalog.planned and progress.position:
                         requests[name] = Request(progress.table, progress.position, _KEYS_AT_ONCE)
         unknown: list[str] = []
-        with closing(open_source(workflow.source.shard(shard))) as source:
+        with closing(open_source(workflow.source.shard(shard), workflow)) as source:
             for name, said in _rewritten(source, requests, unknown):
                 yield f"source shard {shard} no longer has the rows of {name} that the target has, after: {said}"
         if unknown:
