@@ -118,5 +118,5 @@ def _forms(schema: dict[str, Any]) -> list[dict[str, Any]]:
             listed = [{"type": "array", "items": _TEXT}] if values == [_TEXT] else []
             return [{"type": "object", "additionalProperties": {"anyOf": [*values, *listed]}}]
         case _:
-            bounds = {key: schema[key] for key in ("minimum", "exclusiveMinimum") if key in schema}
+            bounds: dict[str, Any] = {key: schema[key] for key in ("minimum", "exclusiveMinimum") if key in schema}
             return [{"type": kind, **bounds}, _VARIABLE]
