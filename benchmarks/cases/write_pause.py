@@ -4,12 +4,8 @@ One client per target shard updates rows in a loop and follows the routes. A pau
 went without an acknowledged write.
 """
 
-import argparse
 import multiprocessing
-import statistics
 import subprocess
-import sys
-import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -17,13 +13,18 @@ from pathlib import Path
 import pymysql
 import yaml
 
-from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from benchmarks.rig import Rig, shardferry, sql
+from benchmarks.sheet import Sheet, require_equal
+from shardferry.local.mysqld import LocalMySQL
 from shardferry.routes import Routes
 
 _FENCED = 1644
 _SHARDS = {"old": ["-80", "80-"], "new": ["-40", "40-80", "80-c0", "c0-"]}
 # With the `numeric` vindex, an id's top two bits name its target shard.
 _QUARTER = 2**62
+_TABLES, _ROUNDS = 3, 10
+# The most writes a second of each client.
+_RATE = 100
 
 
 def prepare(server: LocalMySQL, config: Path, tables: int, rows: int) -> None:
@@ -73,50 +74,39 @@ def write(config: Path, quarter: int, tables: int, rows: int, rate: float, stop,
     results.put(times)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=3)
-    parser.add_argument("--rows", type=int, default=100_000, help="in each table")
-    parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--rate", type=float, default=100, help="the most writes a second of each of the 4 clients")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, LocalMySQL(find_mysqld(), Path(folder) / "mysql") as server:
-        config = Path(folder) / "shardferry.yaml"
-        prepare(server, config, options.tables, options.rows)
-
-        def command(name: str, *flags: str) -> list[str]:
-            return [sys.executable, "-m", "shardferry", name, "move", *flags, "-c", str(config)]
-
-        for name in ("run", "verify"):
-            subprocess.run(command(name), check=True, stdout=subprocess.DEVNULL)
-        stop, results = multiprocessing.Event(), multiprocessing.Queue()
-        settings = options.tables, options.rows, options.rate, stop, results
-        clients = [multiprocessing.Process(target=write, args=(config, q, *settings), daemon=True) for q in range(4)]
-        follower = subprocess.Popen(command("run", "--follow"), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        windows: dict[str, list[tuple[float, float]]] = {"switch": [], "reverse": []}
+def pauses(rig: Rig, sheet: Sheet) -> None:
+    rows, config = rig.sized(100_000), rig.folder("pause") / "shardferry.yaml"
+    sheet.work = f"The pause in writes at {_ROUNDS} switches and reverses, of {_TABLES} tables of {rows:,} rows"
+    prepare(rig.target, config, _TABLES, rows)
+    for name in ("run", "verify"):
+        rig.measure(shardferry(name, config))
+    stop, results = multiprocessing.Event(), multiprocessing.Queue()
+    settings = _TABLES, rows, _RATE, stop, results
+    clients = [multiprocessing.Process(target=write, args=(config, q, *settings), daemon=True) for q in range(4)]
+    windows: dict[str, list[tuple[float, float]]] = {"switch": [], "reverse": []}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(shardferry("run", config, "--follow"), **quiet) as follower:
         try:
             for client in clients:
                 client.start()
-            for name in [*windows] * options.rounds:
-                time.sleep(2)
+            for name in [*windows] * _ROUNDS:
+                time.sleep(1)
                 began = time.time()
-                done = subprocess.run(command(name, "--yes"), capture_output=True, text=True, check=False)
-                if done.returncode:
-                    sys.exit(done.stderr)
+                rig.measure(shardferry(name, config, "--yes"))
                 windows[name].append((began, time.time()))
             time.sleep(1)
             stop.set()
             written = [results.get(timeout=60) for _ in clients]
         finally:
+            stop.set()
             follower.kill()
-            follower.wait()
+    tables = [f"old{half}.t{number}" for half in range(2) for number in range(_TABLES)]
+    kept = sum(sql(rig.target, f"SELECT COUNT(*) + SUM(n) FROM {table}")[0][0] for table in tables) - _TABLES * rows
+    require_equal("acknowledged writes that the source has", kept, sum(map(len, written)))
     gaps = [(earlier, later) for times in written for earlier, later in pairwise(times)]
     seconds = max(times[-1] for times in written) - min(times[0] for times in written)
-    print(f"{options.tables} tables of {options.rows:,} rows, {sum(map(len, written)) / seconds:.0f} writes a second")
+    sheet.record("writes a second", sum(map(len, written)) / seconds)
     for name, spans in windows.items():
-        pauses = [max(b - a for a, b in gaps if a < ended and b > began) for began, ended in spans]
-        print(f"{name}: median pause {statistics.median(pauses):.2f} s, longest {max(pauses):.2f} s, of {len(pauses)}")
-
-
-if __name__ == "__main__":
-    main()
+        for began, ended in spans:
+            sheet.record(f"{name}, s", max(b - a for a, b in gaps if a < ended and b > began))
+        sheet.at_most(f"longest pause of a {name}, s", max(sheet.samples[f"{name}, s"]), 1)

@@ -1,0 +1,1 @@
+"""Measurements of shardferry beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""The cases. Each takes a rig and a sheet, checks every result, and records figures and goals."""

@@ -1,0 +1,77 @@
+"""Time and peak memory at two sizes, the larger ten times the smaller."""
+
+from benchmarks.rig import Rig, Usage, checksum, keyspace, shardferry, sql
+from benchmarks.sheet import Sheet, require_equal
+from benchmarks.tables import NARROW
+
+_SMALL = 1_000_000
+_TRANSACTION_ROWS = 50_000
+
+
+def into_lake(rig: Rig, sheet: Sheet) -> None:
+    sheet.work = "Snapshot of narrow rows into a Delta table"
+    for rows in _sizes(rig):
+        seed = rig.seed(NARROW, rows)
+        expected = checksum(rig.source, NARROW, seed)
+        for _ in range(rig.runs):
+            config = rig.config("copy", keyspace(rig.source, [seed]), {"lake": "./lake"})
+            _record(sheet, rows, rig.measure(shardferry("run", config)))
+            require_equal("the copy", NARROW.lake_checksum(config.parent / "lake/orders"), expected)
+    _judge(rig, sheet)
+    sheet.at_most("ten times the rows, times the memory", _ratio(rig, sheet, "peak MB"), 1.3)
+
+
+def into_mysql(rig: Rig, sheet: Sheet) -> None:
+    sheet.work = "Snapshot of narrow rows into MySQL"
+    for rows in _sizes(rig):
+        seed = rig.seed(NARROW, rows)
+        expected = checksum(rig.source, NARROW, seed)
+        for _ in range(rig.runs):
+            config = rig.config("copy", keyspace(rig.source, [seed]), keyspace(rig.target, ["copy"]))
+            _record(sheet, rows, rig.measure(shardferry("run", config)))
+            require_equal("the copy", checksum(rig.target, NARROW, "copy"), expected)
+            rig.clear_target()
+    _judge(rig, sheet)
+
+
+def backlog(rig: Rig, sheet: Sheet) -> None:
+    sheet.work = f"Catch-up into MySQL of a backlog of new narrow rows, {_TRANSACTION_ROWS:,} to a transaction"
+    for rows in _sizes(rig):
+        seed = rig.seed(NARROW, rows)
+        rig.fill("busy", NARROW, 0)
+        configs = {
+            name: rig.config(name, keyspace(rig.source, ["busy"]), keyspace(rig.target, [name]))
+            for name in (f"copy{run}" for run in range(rig.runs))
+        }
+        for config in configs.values():
+            rig.measure(shardferry("run", config))
+        copy = (
+            f"INSERT INTO busy.orders SELECT * FROM {seed}.orders WHERE id > {{}} ORDER BY id LIMIT {_TRANSACTION_ROWS}"
+        )
+        sql(rig.source, *map(copy.format, range(0, rows, _TRANSACTION_ROWS)))
+        expected = checksum(rig.source, NARROW, "busy")
+        for name, config in configs.items():
+            _record(sheet, rows, rig.measure(shardferry("run", config)))
+            require_equal("the copy", checksum(rig.target, NARROW, name), expected)
+            sql(rig.target, f"DROP DATABASE {name}", "RESET BINARY LOGS AND GTIDS")
+        rig.clear()
+    _judge(rig, sheet)
+
+
+def _sizes(rig: Rig) -> tuple[int, int]:
+    return rig.sized(_SMALL), 10 * rig.sized(_SMALL)
+
+
+def _record(sheet: Sheet, rows: int, usage: Usage) -> None:
+    sheet.record(f"{rows:,} rows, s", usage.seconds)
+    sheet.record(f"{rows:,} rows, peak MB", usage.peak_megabytes)
+
+
+def _ratio(rig: Rig, sheet: Sheet, unit: str) -> float:
+    small, large = (sheet.median(f"{rows:,} rows, {unit}") for rows in _sizes(rig))
+    return large / small
+
+
+def _judge(rig: Rig, sheet: Sheet) -> None:
+    sheet.at_most("highest peak, MB", max(sheet.samples[f"{_sizes(rig)[1]:,} rows, peak MB"]), 600)
+    sheet.at_most("ten times the rows, times as long", _ratio(rig, sheet, "s"), 12)

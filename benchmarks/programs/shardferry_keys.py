@@ -1,0 +1,23 @@
+"""Print the count and sum of the keys in a binlog, as a catch-up collects them. Arguments: a config, a start."""
+
+import json
+import sys
+
+from shardferry.config import load_config
+from shardferry.schema import Table
+from shardferry.sources import open_source
+from shardferry.sources.base import Request
+
+config, start = sys.argv[1:]
+layout, position = json.loads(start)
+source, table = open_source(load_config(config).workflow("move").source.shards[0]), Table.from_json(layout)
+count = total = 0
+while True:
+    with source.changes([Request(table, position, 100_000)]) as changes:
+        [change] = changes.tables
+    count += change.keys.rows
+    total += sum(int(keys["id"].cast("int64").combine_chunks().sum().as_py()) for keys in change.keys)
+    position = change.position
+    if changes.reached_present:
+        break
+print(count, total)
