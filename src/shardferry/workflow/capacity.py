@@ -1,0 +1,90 @@
+"""What the workers of one workflow share in a process: `max_connections`, and `parallelism`."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shardferry.config import Workflow
+from shardferry.errors import ConfigError
+
+_log = logging.getLogger(__name__)
+_WARN_SECONDS = 60.0
+# One to read rows, one for its log, and one for a question from another thread.
+_PER_SOURCE = 3
+# A writer and its lease.
+_PER_TARGET = 2
+
+
+def shift_connections(workflow: Workflow, targets: int) -> int:
+    """The most that the streams from one source shard to so many targets keep open, whatever their tables."""
+    return _PER_SOURCE + (0 if workflow.target.kind == "lake" else _PER_TARGET * targets)
+
+
+class Capacity:
+    """A worker takes all the connections that it can need before it opens any, so no two wait for each other."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        self._workflow, self._free = workflow, workflow.max_connections
+        self._changed = threading.Condition()
+        self._queue: deque[object] = deque()
+        self._loading = 0
+
+    def require(self, connections: int, work: str) -> None:
+        if connections > self._workflow.max_connections:
+            raise ConfigError(
+                f"{work} takes {connections} connections, and max_connections is {self._workflow.max_connections}",
+                remedy=f"Raise max_connections to {connections} or more.",
+                workflow=self._workflow.name,
+            )
+
+    @contextmanager
+    def holding(self, connections: int, work: str) -> Iterator[None]:
+        """Waits for them. Workers are served in the order in which they came."""
+        self.require(connections, work)
+        ticket, began = object(), time.monotonic()
+        with self._changed:
+            self._queue.append(ticket)
+            try:
+                while not self._changed.wait_for(
+                    lambda: self._queue[0] is ticket and self._free >= connections, _WARN_SECONDS
+                ):
+                    _log.warning("%s has waited %.0f s under max_connections", work, time.monotonic() - began)
+                self._free -= connections
+            finally:
+                self._queue.remove(ticket)
+                self._changed.notify_all()
+        try:
+            yield
+        finally:
+            self.give_back(connections)
+
+    def take_spare(self, connections: int, *, leaving: int) -> bool:
+        """For work that can do without them. The caller gives them back."""
+        with self._changed:
+            if self._queue or self._free < connections + leaving:
+                return False
+            self._free -= connections
+            return True
+
+    def give_back(self, connections: int) -> None:
+        with self._changed:
+            self._free += connections
+            self._changed.notify_all()
+
+    @contextmanager
+    def loading(self, streams: int) -> Iterator[None]:
+        """Counts streams that are taking a table's rows."""
+        with self._changed:
+            self._loading += streams
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._loading -= streams
+
+    @property
+    def loads_per_stream(self) -> int:
+        return max(1, self._workflow.parallelism // max(1, self._loading))
