@@ -8,9 +8,12 @@ from typing import Generic, Self, TypeVar
 
 from shardferry.errors import ConfigError, TableError
 
-__all__ = ["MAX_PATTERN_LENGTH", "PatternMap", "TablePattern", "split_patterns"]
+__all__ = ["MAX_PATTERN_LENGTH", "QUALIFIED", "PatternMap", "TablePattern", "qualified", "split_name", "split_patterns"]
 
 MAX_PATTERN_LENGTH = 1024
+# In place of a keyspace's schemas, where each table's name carries its own. No real name holds a NUL.
+_OWN_SCHEMA = "\0"
+QUALIFIED = frozenset({_OWN_SCHEMA})
 
 T_co = TypeVar("T_co", covariant=True)
 V = TypeVar("V")
@@ -20,6 +23,7 @@ _Glob = tuple[str, ...]
 
 _QUOTED = r'`(?:[^`]|``)*+`|"(?:[^"]|"")*+"'
 _TOKEN = re.compile(rf'(?P<quoted>{_QUOTED})|(?P<wildcard>[*%]+)|(?P<dot>\.)|(?P<plain>[^`"*%.]+)|(?P<unclosed>.)')
+_QUALIFIED_NAME = re.compile(r'("(?:[^"]|"")*+"|[^."]+)\.("(?:[^"]|"")*+"|[^."]+)')
 _LIST_ITEM = re.compile(rf"(?:{_QUOTED}|[^,\n])++")
 
 
@@ -82,7 +86,8 @@ class TablePattern:
         return self.exact, sum(map(len, self._name)), sum(map(len, self._schema or ()))
 
     def matches(self, table: str, schemas: Collection[str] = ()) -> bool:
-        """`schemas` are the names that a qualifier may match."""
+        """`schemas` are the names that a qualifier may match, or QUALIFIED."""
+        table, schemas = split_name(table, schemas)
         if not _matches(self._name, table):
             return False
         return self._schema is None or any(_matches(self._schema, schema) for schema in schemas)
@@ -123,7 +128,8 @@ class PatternMap(Generic[T_co]):
         return tuple(value for _, value in matching if value is not None)
 
     def _matching(self, table: str, schemas: Collection[str]) -> list[tuple[TablePattern, T_co]]:
-        positions = sorted(self._positions.get(table, []) + self._positions.get(None, []))
+        name, _ = split_name(table, schemas)
+        positions = sorted(self._positions.get(name, []) + self._positions.get(None, []))
         return [self.entries[i] for i in positions if self.entries[i][0].matches(table, schemas)]
 
     @cached_property
@@ -133,6 +139,24 @@ class PatternMap(Generic[T_co]):
         for position, (pattern, _) in enumerate(self.entries):
             positions.setdefault(pattern.name if pattern.exact else None, []).append(position)
         return positions
+
+
+def qualified(schema: str, name: str) -> str:
+    """A table's name where there are schemas. Read as a pattern, it matches that table alone."""
+    parts = (
+        '"' + part.replace('"', '""') + '"' if re.search(r'[.`"*%,\n]|^\s|\s$', part) else part
+        for part in (schema, name)
+    )
+    return ".".join(parts)
+
+
+def split_name(table: str, schemas: Collection[str]) -> tuple[str, Collection[str]]:
+    """The table's own name, and the names that a qualifier may match."""
+    found = _QUALIFIED_NAME.fullmatch(table) if _OWN_SCHEMA in schemas else None
+    if found is None:
+        return table, schemas
+    schema, name = (part[1:-1].replace('""', '"') if part.startswith('"') else part for part in found.groups())
+    return name, (schema,)
 
 
 def split_patterns(text: str) -> list[str]:

@@ -115,6 +115,8 @@ class Alteration:
     added: tuple[str, ...] = ()
     # Every rename, with those that a target cannot follow because another column took the old name.
     moved: Mapping[str, str] = field(default_factory=dict)
+    # Why the values are not kept, where no statement tells. It reads on from "copying again, since".
+    reason: str | None = None
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,7 @@ class WorkflowSection(Section):
     mode: Annotated[Literal["stream", "snapshot"], BeforeValidator(_lowered)] = Workflow.mode
     schedule: Text | None = None
     verify_schedule: Text | None = None
+    max_lag_seconds: Positive | None = None
     tables: TablesSection = TablesSection()
     row_filters: dict[str, FilterSection | None] = Field(default_factory=dict)
     initial_snapshot_filters: dict[str, FilterSection | None] = Field(default_factory=dict)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from shardferry.config.kinds import TRAITS, Kind, Traits, kind_of
 from shardferry.config.suggestions import choose_from
 from shardferry.errors import ConfigError
-from shardferry.patterns import PatternMap, TablePattern
+from shardferry.patterns import QUALIFIED, PatternMap, TablePattern
 from shardferry.sharding import KeyRange, Sharding
 
 # Each shard's name and the start of its range, in keyspace order. Hand-made shards have an empty start.
@@ -102,6 +102,8 @@ class Keyspace:
     @cached_property
     def schemas(self) -> frozenset[str]:
         """The names that the qualifier of a table pattern may match."""
+        if self.traits.has_schemas:
+            return QUALIFIED
         endpoints = (endpoint for shard in self.shards for endpoint in (shard.primary, shard.replica) if endpoint)
         return frozenset({self.name, *(endpoint.database for endpoint in endpoints)})
 
@@ -170,6 +172,7 @@ class Workflow:
     lake_retention_hours: int = 168
     # PostgreSQL's, which says what may be replicated.
     publication: str | None = None
+    max_lag_seconds: float | None = None
 
 
 @dataclass(frozen=True)

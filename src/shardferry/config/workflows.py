@@ -31,6 +31,8 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
             f"keyspace {source.name} is {source.traits.title}, whose changes cannot be streamed",
             "Write `mode: snapshot` in the workflow.",
         )
+    if section.mode != "stream" and section.max_lag_seconds is not None:
+        raise (place / "max_lag_seconds").error("a workflow in `mode: snapshot` has no lag", "Remove it.")
     read_filter = partial(_filter, source)
     return Workflow(
         name=name,
@@ -55,6 +57,7 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
         lease_seconds=section.lease_seconds,
         retry_seconds=section.retry_seconds,
         lake_retention_hours=section.lake_retention_hours,
+        max_lag_seconds=section.max_lag_seconds,
         publication=_publication(name, section, source, place / "publication"),
     )
 

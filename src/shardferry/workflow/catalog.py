@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import get_args
 
 from shardferry.config import Filter, Workflow, did_you_mean
 from shardferry.errors import ConfigError, ShardferryError, TableError
-from shardferry.patterns import PatternMap, TablePattern
+from shardferry.patterns import PatternMap, TablePattern, split_name
 from shardferry.planning import Stream, TablePlan, plan_table, union_streams
 from shardferry.sharding import Sharded
 from shardferry.state import Choice, FilterKind, FilterOverride, TableFacts
@@ -128,15 +129,16 @@ def named_exactly(workflow: Workflow) -> Iterator[tuple[str, TablePattern]]:
 
 
 def _mistakes(workflow: Workflow, facts: Mapping[str, TableFacts]) -> Iterator[ConfigError]:
+    schemas, namesakes = workflow.source.schemas, defaultdict(list)
+    for name in sorted(facts):
+        namesakes[split_name(name, schemas)[0]].append(name)
     for key, pattern in named_exactly(workflow):
-        if pattern.name not in facts:
-            remedy = (
-                did_you_mean(pattern.name, facts) or f"Correct it, or write {pattern}* for a table that is yet to come."
-            )
-        elif not pattern.matches(pattern.name, workflow.source.schemas):
-            remedy = (
-                f"Did you mean {pattern.name}? The source's schemas are {', '.join(sorted(workflow.source.schemas))}."
-            )
+        if not (found := namesakes.get(pattern.name)):
+            remedy = did_you_mean(pattern.name, namesakes)
+            remedy = remedy or f"Correct it, or write {pattern}* for a table that is yet to come."
+        elif not any(pattern.matches(name, schemas) for name in found):
+            known = {schema for name in facts for schema in split_name(name, schemas)[1]}
+            remedy = f"Did you mean {found[0]}? The source's schemas are {', '.join(sorted(known))}."
         else:
             continue
         yield ConfigError(
@@ -173,7 +175,7 @@ def _choose(workflow: Workflow, facts: TableFacts, choice: Choice) -> tuple[bool
         return False, "it was dropped on the source; the target keeps its data"
     included = first(workflow.include)
     # A helper table is known only by its name, which a real table can have too.
-    is_asked_for = choice.wanted or any(p.exact and p.name == facts.name for p in workflow.include)
+    is_asked_for = choice.wanted or any(_names(p, facts.name, workflow) for p in workflow.include)
     if facts.left_out and not (is_asked_for and facts.is_doubtful):
         return False, facts.left_out
     if choice.wanted is not None:
@@ -184,6 +186,10 @@ def _choose(workflow: Workflow, facts: TableFacts, choice: Choice) -> tuple[bool
     if ignored := first(workflow.ignore):
         return False, f"ignored by {ignored}"
     return (True, f"included by {included}") if included else (False, "no pattern in tables.include matches it")
+
+
+def _names(pattern: TablePattern, table: str, workflow: Workflow) -> bool:
+    return pattern.exact and pattern.matches(table, workflow.source.schemas)
 
 
 def _spec(
@@ -219,7 +225,7 @@ def _excluded(workflow: Workflow, facts: TableFacts, plan: TablePlan) -> frozens
         c.lower() for group in workflow.exclude_columns.all(facts.name, workflow.source.schemas) for c in group
     )
     for pattern, columns in workflow.exclude_columns.entries if excluded else ():
-        for column in columns or () if pattern.exact and pattern.name == facts.name else ():
+        for column in columns or () if _names(pattern, facts.name, workflow) else ():
             if column.lower() not in names:
                 remedy = did_you_mean(column, names.values()) or "Correct the name, or take it out."
                 raise TableError(f"exclude_columns names {column}, and the table has no such column", remedy=remedy)

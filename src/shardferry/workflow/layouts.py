@@ -66,6 +66,11 @@ def _guard_excluded(spec: TableSpec, alteration: Alteration) -> None:
 
 def follow_ddl(shift: Shift, spec: TableSpec, lanes: Sequence[Lane]) -> None:
     """Follow what has been done to the table's definition. The lanes must share a layout and a position."""
+    with keeping(shift.source):
+        _follow_ddl(shift, spec, lanes)
+
+
+def _follow_ddl(shift: Shift, spec: TableSpec, lanes: Sequence[Lane]) -> None:
     old = lanes[0].progress[spec.name]
     assert old.position is not None
     followed = shift.source.follow(old.table, old.position)
@@ -83,7 +88,8 @@ def follow_ddl(shift: Shift, spec: TableSpec, lanes: Sequence[Lane]) -> None:
     route = shift.route(spec, start.table)
     for lane in lanes:
         if not alteration.keeps_values:
-            _restart(shift, spec, lane, followed, f"copying again after {said or 'a change of its columns'}")
+            why = f", since {alteration.reason}" if alteration.reason else f" after {said or 'a change of its columns'}"
+            _restart(shift, spec, lane, followed, f"copying again{why}")
         elif lane.target.prepare(route.destination(lane.name), alteration):
             _save(shift, lane, replace(lane.progress[spec.name], table=start.table))
             carry_counter(shift, spec.name, [lane])
