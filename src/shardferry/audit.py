@@ -11,6 +11,8 @@ from shardferry.schema import Column, Table
 WANTED = "\0wanted"
 # On a target that marks its rows: the source shard that each came from.
 OWNER = "\0owner"
+# In a page, a reader may give this in place of every `seen` field: bytes that differ whenever any of those would.
+PACKED = "\0packed"
 
 
 def seen(column: Column) -> str:

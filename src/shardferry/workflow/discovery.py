@@ -81,9 +81,13 @@ def _look(move: Move) -> None:
 def _ask(
     move: Move, shards: Sequence[Shard], question: Callable[[Shard], _Answer]
 ) -> tuple[dict[str, _Answer], list[ServerError]]:
+    def ask(shard: Shard) -> _Answer:
+        with move.capacity.holding(1, "looking at a shard"):
+            return question(shard)
+
     answers, errors = {}, []
     with ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
-        for shard, future in [(shard, pool.submit(question, shard)) for shard in shards]:
+        for shard, future in [(shard, pool.submit(ask, shard)) for shard in shards]:
             try:
                 answers[shard.name] = future.result()
             except ServerError as error:
@@ -122,7 +126,7 @@ def _try_filters(move: Move, facts: Mapping[str, TableFacts], shard: Shard) -> d
     if not filtered:
         return {}
     tried = {}
-    with closing(open_source(shard, move.workflow)) as source:
+    with move.capacity.holding(1, "trying filters"), closing(open_source(shard, move.workflow)) as source:
         for spec in filtered:
             refused = {}
             for kind, condition in spec.conditions:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from shardferry.config import Workflow
 from shardferry.state import ControlStore, StreamStatus
 from shardferry.state.cutovers import Cutover, forget_statuses, load_cutover, save_cutover
+from shardferry.workflow.capacity import Capacity
 from shardferry.workflow.catalog import Catalog, build_catalog
 
 # How soon a running worker notices that tables or filters were changed elsewhere.
@@ -23,6 +24,7 @@ class Move:
         # Called from worker threads, with each new status.
         self.observer = observer
         self.stop = threading.Event()
+        self.capacity = Capacity(workflow)
         self._lock = threading.Lock()
         self._catalog: Catalog | None = None
         self._version: tuple[int, bool] | None = None

@@ -39,7 +39,10 @@ class WayBack(Move):
 
 
 def reversed_workflow(workflow: Workflow) -> Workflow:
-    kept = {name: getattr(workflow, name) for name in ("max_keyless_bytes", "parallelism", "lease_seconds")}
+    kept = {
+        name: getattr(workflow, name)
+        for name in ("max_keyless_bytes", "parallelism", "lease_seconds", "max_connections")
+    }
     return Workflow(
         workflow.name + WAY_BACK, workflow.target, workflow.source, retry_seconds=workflow.retry_seconds, **kept
     )
