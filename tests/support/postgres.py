@@ -1,50 +1,73 @@
-"""A throwaway PostgreSQL server on loopback."""
+"""A throwaway PostgreSQL server on loopback, and its databases."""
 
 import contextlib
-import os
-import shutil
-import signal
-import subprocess
 import tempfile
-import time
+import uuid
 from pathlib import Path
 
 import psycopg2
 
-from shardferry.local.mysqld import free_port
-from shardferry.local.programs import fetch
+from shardferry.local.postgres import LocalPostgres, find_postgres
+
+LOGICAL = ("--wal_level=logical", "--max_replication_slots=30", "--max_wal_senders=30", "--max_prepared_transactions=5")
+
+
+@contextlib.contextmanager
+def postgres_server(*options):
+    """Not under pytest's folders, which the server's own user cannot reach."""
+    with (
+        tempfile.TemporaryDirectory(prefix="shardferry-pg-") as folder,
+        LocalPostgres(find_postgres(), Path(folder), ["-F", *options]) as server,
+    ):
+        yield server
 
 
 @contextlib.contextmanager
 def local_postgres():
     """Yields the port of a server with a superuser `postgres` and no passwords."""
-    folder = Path(tempfile.mkdtemp(prefix="shardferry-pg-"))
-    as_user, cache = {}, None
-    if os.geteuid() == 0:
-        # PostgreSQL refuses to run as root, and another user cannot read root's cache.
-        cache = Path("/var/cache/shardferry")
-        shutil.chown(folder, "nobody")
-        as_user = {"user": "nobody"}
-    programs = fetch("postgres", "postgresql 17.*", cache=cache).parent
-    data, port = folder / "data", free_port()
-    run = {"cwd": folder, "stdout": subprocess.DEVNULL, **as_user}
-    subprocess.run(
-        [programs / "initdb", "-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "-N"], check=True, **run
-    )
-    options = ["-D", data, "-p", str(port), "-h", "127.0.0.1", "-k", "", "-F"]
-    server = subprocess.Popen([programs / "postgres", *options], stderr=subprocess.DEVNULL, **run)
-    try:
-        deadline = time.monotonic() + 60
-        while True:
-            try:
-                psycopg2.connect(host="127.0.0.1", port=port, user="postgres").close()
-                break
-            except psycopg2.OperationalError:
-                if time.monotonic() > deadline or server.poll() is not None:
-                    raise
-                time.sleep(0.1)
-        yield port
-    finally:
-        server.send_signal(signal.SIGQUIT)
-        server.wait()
-        shutil.rmtree(folder)
+    with postgres_server() as server:
+        yield server.port
+
+
+class PostgresDatabase:
+    """A new, empty database."""
+
+    def __init__(self, server):
+        self.server, self.name = server, f"t{uuid.uuid4().hex[:10]}"
+        self.url = server.url(self.name)
+        server.ensure_database(self.name)
+        self._connections = []
+        self._main = self.connect()
+
+    def connect(self):
+        """A cursor on a connection of its own, in autocommit."""
+        self._connections.append(connection := psycopg2.connect(self.url))
+        connection.autocommit = True
+        return connection.cursor()
+
+    def run(self, *statements, values=None):
+        """Returns the last one's rows."""
+        if self._main.connection.closed:
+            self._main = self.connect()
+        for statement in statements:
+            self._main.execute(statement, values)
+        return self._main.fetchall() if self._main.description else None
+
+    def value(self, sql):
+        return self.run(sql)[0][0]
+
+    def disconnect(self):
+        while self._connections:
+            self._connections.pop().close()
+
+    def close(self):
+        """Its slots go with it."""
+        self.disconnect()
+        with contextlib.closing(psycopg2.connect(self.server.url("postgres"))) as connection:
+            connection.autocommit, cursor = True, connection.cursor()
+            cursor.execute(
+                "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = %s"
+                " AND backend_type IN ('client backend', 'walsender')",
+                [self.name],
+            )
+            cursor.execute(f"DROP DATABASE {self.name}")
