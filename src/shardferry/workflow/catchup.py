@@ -206,12 +206,10 @@ class CatchUp:
         try:
             try:
                 yield
-            except GapError:
+            except GapError as gap:
                 if self._shift.workflow.on_gap != "recopy":
                     raise
-                begin_copy(
-                    self._shift, spec, track.lanes, "copying again, since the source has purged binlogs that it needed"
-                )
+                begin_copy(self._shift, spec, track.lanes, f"copying again, since {gap.cause}")
         except TableError as error:
             self._block(name, track.lanes, error)
         else:

@@ -138,7 +138,8 @@ class DeltaLog:
 
     def allow(self, schema: pa.Schema) -> bool:
         """Raise the table's protocol if the schema needs that. Old readers keep the tables that do not."""
-        if pa.timestamp("us") not in schema.types or "timestampNtz" in (self.table.protocol().reader_features or ()):
+        kinds = [kind.value_type if pa.types.is_list(kind) else kind for kind in schema.types]
+        if pa.timestamp("us") not in kinds or "timestampNtz" in (self.table.protocol().reader_features or ()):
             return True
         feature = TableFeatures.TimestampWithoutTimezone
         return self._race(

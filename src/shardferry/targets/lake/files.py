@@ -43,7 +43,8 @@ class DataFile:
 
 def path_name(name: str) -> str:
     """A table's or shard's name as one harmless path segment. Distinct names stay distinct."""
-    return re.sub(r"^\.|[^\w.\- $]|[. ]$", lambda odd: f"@{ord(odd[0]):04x}", name)
+    # A folder named _delta_log would make a table of the lake itself.
+    return re.sub(r"(?i)^\.|^_(?=delta_log$)|[^\w.\- $]|[. ]$", lambda odd: f"@{ord(odd[0]):04x}", name)
 
 
 @contextmanager
@@ -147,6 +148,7 @@ def _bounds(column: pa.ChunkedArray) -> tuple[Any, Any] | None:
     kind = column.type
     if (
         pa.types.is_floating(kind)
+        or pa.types.is_nested(kind)
         or pa.types.is_binary(kind)
         or (pa.types.is_decimal(kind) and kind != pa.decimal128(20, 0))
     ):
@@ -168,6 +170,7 @@ def _bounds(column: pa.ChunkedArray) -> tuple[Any, Any] | None:
 def _statistics(rows: pa.Table) -> dict[str, Any]:
     # Readers differ on what a dot or a quote means in these names, and Delta itself stops at 32 columns.
     names = [name for name in rows.column_names[:32] if re.fullmatch(r"[^\W_]\w*", name)]
+    names = [name for name in names if not pa.types.is_nested(rows[name].type)]
     bounds = {name: found for name in names if (found := _bounds(rows[name]))}
     return {
         "numRecords": rows.num_rows,

@@ -115,8 +115,11 @@ class Rewrite:
 def _same(one: pa.Table, other: pa.Table) -> bool:
     """Bit for bit: Arrow's own test takes a negative zero for a zero."""
 
-    def bits(column: pa.ChunkedArray) -> pa.Array:
-        array = column.combine_chunks()
-        return array.view(pa.binary(array.type.byte_width)) if pa.types.is_floating(array.type) else array
+    def bits(array: pa.Array) -> list[pa.Array]:
+        if pa.types.is_list(array.type):
+            return [array.value_lengths(), *bits(array.flatten())]
+        return [array.view(pa.binary(array.type.byte_width)) if pa.types.is_floating(array.type) else array]
 
-    return one.num_rows == other.num_rows and all(bits(a).equals(bits(b)) for a, b in zip(one.columns, other.columns))
+    return one.num_rows == other.num_rows and all(
+        bits(a.combine_chunks()) == bits(b.combine_chunks()) for a, b in zip(one.columns, other.columns)
+    )

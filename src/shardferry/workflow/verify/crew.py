@@ -49,7 +49,7 @@ class Crew:
         self.targets: dict[str, TargetAudit] = {}
         for name in dict.fromkeys(stream.source for stream in streams):
             self.shifts[name] = closing.enter_context(Shift(move, name, streams, _Unsaved(move, name), set()))
-            self.sources[name] = open_source_audit(workflow.source.shard(name))
+            self.sources[name] = open_source_audit(workflow.source.shard(name), workflow)
             closing.callback(self.sources[name].close)
         for name in dict.fromkeys(stream.target for stream in streams):
             self.targets[name] = open_target_audit(workflow, workflow.target.shard(name), move.store)

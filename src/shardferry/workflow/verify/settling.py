@@ -15,6 +15,7 @@ from shardferry.errors import TableError
 from shardferry.planning import Stream
 from shardferry.schema import rows_of, values_of
 from shardferry.sources.base import LayoutChanged, Request
+from shardferry.workflow.keeping import keeping
 from shardferry.workflow.runner import catch_up
 from shardferry.workflow.verify.comparing import Difference, Key
 from shardferry.workflow.verify.crew import Subject
@@ -56,7 +57,8 @@ def settle(subject: Subject, stream: Stream, keys: Collection[Key] | None) -> Se
     pending, goal, rounds = None if keys is None else set(keys), None, 0
     while True:
         driver.drive()
-        look = _look(subject, stream, None if keys is None else pending)
+        with keeping(source):
+            look = _look(subject, stream, None if keys is None else pending)
         if goal is None:
             settled.rows, settled.left_out = look.rows, look.left_out
         pending = {key for key in look.differences if pending is None or key in pending}
