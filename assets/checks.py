@@ -67,18 +67,20 @@ def evaluations(step: Step, verdicts: Sequence[Verdict]) -> Iterator[dg.AssetChe
             CHECK,
             verdict.passed,
             metadata=_metadata(verdict),
-            target_materialization_data=_latest(step.instance, key, partition),
+            target_materialization_data=latest_materialization(step.instance, key, partition),
             severity=_severity(verdict),
             description=_description(verdict),
             partition=partition,
         )
 
 
-def _latest(
-    instance: dg.DagsterInstance, key: dg.AssetKey, partition: str
+def latest_materialization(
+    instance: dg.DagsterInstance, key: dg.AssetKey, partition: str | None = None
 ) -> AssetCheckEvaluationTargetMaterializationData | None:
-    """Dagster shows a result as current only if it names the partition's last materialization."""
-    for record in instance.fetch_materializations(dg.AssetRecordsFilter(key, [partition]), 1).records:
+    """Dagster shows a result as current only if it names the last materialization of its asset or partition."""
+    for record in instance.fetch_materializations(
+        dg.AssetRecordsFilter(key, [partition] if partition else None), 1
+    ).records:
         return AssetCheckEvaluationTargetMaterializationData(
             storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
         )

@@ -1,6 +1,7 @@
 """Run the engine inside a Dagster step: with a heartbeat, its log in the run's, and a stop when the run ends."""
 
 import logging
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -13,8 +14,10 @@ import dagster as dg
 from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
 
 from shardferry.assets.names import Names
+from shardferry.assets.placement import spreader
 from shardferry.errors import ConfigError, ServerError, ShardferryError, SpanError
 from shardferry.resources import ConnectionsResource
+from shardferry.resources.control_store import require_shared_store
 from shardferry.state import StreamStatus
 from shardferry.state.journal import Journal
 from shardferry.workflow.move import Move
@@ -22,8 +25,19 @@ from shardferry.workflow.reporting import Outcome
 
 _Result = TypeVar("_Result")
 _Context = dg.AssetExecutionContext | dg.OpExecutionContext
-_BEAT_SECONDS = 15.0
+_BEAT_SECONDS = _PROGRESS_SECONDS = 15.0
 _MOST_LINES = 20
+
+
+@contextmanager
+def open_move(
+    connections: ConnectionsResource, instance: dg.DagsterInstance, executor: dg.ExecutorDefinition | None = None
+) -> Iterator[Move]:
+    """For every tick and step. Raises ConfigError if its machines could not share the control store."""
+    if name := spreader(instance, executor):
+        require_shared_store(connections.config.load().state_url, name)
+    with connections.open() as move:
+        yield move
 
 
 def journal_of(move: Move, names: Names, instance: dg.DagsterInstance) -> Journal:
@@ -38,7 +52,6 @@ class Step:
     move: Move
     journal: Journal
     log: logging.Logger
-    run_id: str
     instance: dg.DagsterInstance
 
     def run(self, work: Callable[[], _Result]) -> _Result:
@@ -48,9 +61,7 @@ class Step:
         with ThreadPoolExecutor(1, "engine") as pool:
             try:
                 future = pool.submit(work)
-                self._beat()
-                while not wait([future], _BEAT_SECONDS).done:
-                    self._beat()
+                while not wait([future], _PROGRESS_SECONDS).done:
                     self._log_progress(copying.copy().values())
             except BaseException:
                 self.move.stop.set()
@@ -80,12 +91,6 @@ class Step:
         if blocked:
             raise dg.Failure(summary([f"workflow {self.move.name}: {line}" for line in blocked]))
 
-    def _beat(self) -> None:
-        try:
-            self.journal.beat(self.run_id, time.time())
-        except ServerError as error:
-            self.log.warning(f"The run's heartbeat was not stored: {error}")
-
     def _log_progress(self, statuses: Iterable[StreamStatus]) -> None:
         rows: dict[str, int] = defaultdict(int)
         for status in statuses:
@@ -102,13 +107,37 @@ def open_step(context: _Context, names: Names) -> Iterator[Step]:
     engine_log, handler = logging.getLogger("shardferry"), _Forwarder(context.log)
     engine_log.addHandler(handler)
     try:
-        with connections.open() as move:
+        with open_move(connections, context.instance, context.job_def.executor_def) as move:
             journal = journal_of(move, names, context.instance)
-            yield Step(names, move, journal, context.log, context.run.run_id, context.instance)
+            with _beating(journal, context.run.run_id, context.log):
+                yield Step(names, move, journal, context.log, context.instance)
     except ShardferryError as error:
         raise dg.Failure(str(error), allow_retries=not isinstance(error, ConfigError | SpanError)) from None
     finally:
         engine_log.removeHandler(handler)
+
+
+@contextmanager
+def _beating(journal: Journal, run_id: str, log: logging.Logger) -> Iterator[None]:
+    """In a thread of its own, so that it goes on while Dagster stores a step's thousands of events."""
+    ended = threading.Event()
+
+    def beat() -> None:
+        while True:
+            try:
+                journal.beat(run_id, time.time())
+            except ServerError as error:
+                log.warning(f"The run's heartbeat was not stored: {error}")
+            if ended.wait(_BEAT_SECONDS):
+                return
+
+    thread = threading.Thread(target=beat, name="heartbeat", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 def summary(lines: list[str]) -> str:

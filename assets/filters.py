@@ -12,14 +12,14 @@ from shardferry.workflow.choices import override_filters, reset_filters
 from shardferry.workflow.move import Move
 
 _DESCRIPTIONS = {
-    "row_filters": "SQL by table pattern. It holds in the snapshot and ever after.",
-    "initial_snapshot_filters": "SQL by table pattern. It thins out the copy only.",
+    "row_filters": "A condition by table pattern. It holds in the snapshot and ever after.",
+    "initial_snapshot_filters": "A condition by table pattern. It thins out the copy only.",
 }
 
 
 def configured_filters(workflow: Workflow) -> dict[FilterKind, dict[str, str]]:
     return {
-        kind: {pattern.text: (found and found.sql) or "" for pattern, found in getattr(workflow, kind).entries}
+        kind: {p.text: (f and f.condition(workflow.source)) or "" for p, f in getattr(workflow, kind).entries}
         for kind in FILTER_KINDS
     }
 

@@ -26,7 +26,8 @@ _DELTA_NAMES = {
 
 
 def kinds_of(workflow: Workflow) -> set[str]:
-    return {"deltalake", "parquet"} if workflow.target.kind == "lake" else {"mysql"}
+    """Those of the target, by the names of Dagster's icons."""
+    return {"deltalake", "parquet"} if workflow.target.kind == "lake" else {workflow.target.kind}
 
 
 def markdown(text: str) -> str:

@@ -8,6 +8,11 @@ import dagster as dg
 
 # On every run and backfill of a workflow's own jobs, with `Names.base` as its value.
 WORKFLOW_TAG = "shardferry/workflow"
+# On the runs that may take hours, so that a deployment can limit them: `copy` or `verify`.
+WORK_TAG = "shardferry/work"
+_WORK = {"snapshot": "copy", "copy": "copy", "refresh": "copy", "verify": "verify"}
+# No `_` is doubled or at an end, so the `__` that stands for the dot can be read in only one way.
+_PLAINLY_QUALIFIED = re.compile(r"[A-Za-z0-9]+(_[A-Za-z0-9]+)*\.[A-Za-z0-9]+(_[A-Za-z0-9]+)*")
 
 
 def short_hash(text: str) -> str:
@@ -24,6 +29,8 @@ def sanitize(name: str) -> str:
 class Names:
     workflow: str
     prefix: tuple[str, ...] = ()
+    # Whether the source's tables are named `schema.name`.
+    has_schemas: bool = False
 
     @property
     def base(self) -> str:
@@ -41,9 +48,9 @@ class Names:
     def io_manager(self) -> str:
         return self.of("io_manager")
 
-    @property
-    def tags(self) -> dict[str, str]:
-        return {WORKFLOW_TAG: self.base}
+    def tags_for(self, job: str) -> dict[str, str]:
+        work = _WORK.get(job.partition("_")[0])
+        return {WORKFLOW_TAG: self.base} | ({WORK_TAG: work} if work else {})
 
     @property
     def stream(self) -> dg.AssetKey:
@@ -54,7 +61,7 @@ class Names:
         return self._key(f"{self.workflow}_tables")
 
     def table(self, table: str) -> dg.AssetKey:
-        name = sanitize(table)
+        name = table.replace(".", "__") if self.has_schemas and _PLAINLY_QUALIFIED.fullmatch(table) else sanitize(table)
         # Dagster reads `-` as `_` when it names an op's inputs and outputs.
         is_taken = name in (key.path[-1].replace("-", "_") for key in (self.stream, self.hub))
         return self._key(f"{name}_{short_hash(table)}" if is_taken else name)

@@ -9,6 +9,7 @@ import dagster as dg
 from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
 
 from shardferry.assets.checks import verify_checks
+from shardferry.assets.lag import lag_check
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline
 from shardferry.assets.snapshot import snapshot_assets
@@ -18,6 +19,7 @@ from shardferry.errors import ConfigError
 from shardferry.pipelines.controls import control_jobs
 from shardferry.pipelines.cutover import cutover_jobs
 from shardferry.pipelines.jobs import asset_job, copy_job, refresh_job
+from shardferry.pipelines.lag import lag_sensor
 from shardferry.pipelines.reloading import digest_of
 from shardferry.pipelines.schedules import refresh_schedule, stream_schedule
 from shardferry.pipelines.sensor import table_sensor
@@ -48,7 +50,7 @@ def build_definitions(
         catalogs = [Move(workflow, opened).catalog() for workflow in loaded.workflows.values()]
     parts = [
         _workflow_definitions(
-            Names(catalog.workflow.name, prefix),
+            Names(catalog.workflow.name, prefix, catalog.workflow.source.traits.has_schemas),
             loaded,
             catalog,
             ConnectionsResource(workflow=catalog.workflow.name, config=resource, store=store),
@@ -69,6 +71,8 @@ def _workflow_definitions(
     ]
     verify = verify_job(names)
     plain_jobs, schedules = [copy_job(names), verify, *control_jobs(names), *cutover_jobs(names, workflow)], []
+    checks = [verify_checks(names, group) for group in outline.groups]
+    sensors = [table_sensor(names, connections, outline, digest_of(config, catalog))]
     resources: dict[str, object] = {names.resource: connections}
     if workflow.verify_schedule:
         schedules.append(verify_schedule(names, connections, workflow.verify_schedule, outline, verify))
@@ -85,12 +89,15 @@ def _workflow_definitions(
         jobs.append(stream := asset_job(names, "stream", [names.stream], "Catch the copied tables up."))
         if workflow.schedule:
             schedules.append(stream_schedule(names, connections, workflow.schedule, outline, stream))
+        if workflow.max_lag_seconds is not None:
+            checks.append(lag_check(names, workflow.max_lag_seconds))
+            sensors.append(lag_sensor(names, connections))
     return dg.Definitions(
         assets=assets,
-        asset_checks=[verify_checks(names, group) for group in outline.groups],
+        asset_checks=checks,
         jobs=[*jobs, *plain_jobs],
         schedules=schedules,
-        sensors=[table_sensor(names, connections, outline, digest_of(config, catalog))],
+        sensors=sensors,
         resources=resources,
     )
 

@@ -30,7 +30,7 @@ def cutover_jobs(names: Names, workflow: Workflow) -> list[dg.JobDefinition]:
     jobs: list[tuple[Callable[..., cutover.Steps], str, Mapping[str, Any]]] = [
         (cutover.cancel, "Abandon a move that is not switched, and remove what it created.", {})
     ]
-    if workflow.target.kind != "lake" and workflow.mode == "stream":
+    if workflow.target.traits.cuts_over and workflow.mode == "stream":
         jobs += [
             (cutover.switch, "Fence the source, and have the target take the writes.", _SWITCH),
             (cutover.reverse, "Go back to the source, with the writes made since the switch.", _RANGE),

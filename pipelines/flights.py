@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 import dagster as dg
@@ -21,8 +21,8 @@ _SILENT_SECONDS = {
     dg.DagsterRunStatus.QUEUED: float("inf"),
     dg.DagsterRunStatus.NOT_STARTED: 600.0,
     dg.DagsterRunStatus.STARTING: 600.0,
-    dg.DagsterRunStatus.STARTED: 180.0,
-    dg.DagsterRunStatus.CANCELING: 180.0,
+    dg.DagsterRunStatus.STARTED: 90.0,
+    dg.DagsterRunStatus.CANCELING: 90.0,
 }
 
 # An asset and one of its partition keys; None is all of them.
@@ -55,7 +55,7 @@ class Flights:
 def in_flight(
     instance: dg.DagsterInstance, names: Names, outline: Outline, journal: Journal, log: logging.Logger
 ) -> Flights:
-    """Runs of the workflow's own jobs whose host has died are marked as failed, which frees their place in the queue.
+    """Runs of this workflow alone whose host has died are marked as failed, which frees their place in the queue.
 
     A wrong verdict does no harm to rows: the engine's leases let only one run write.
     """
@@ -65,7 +65,7 @@ def in_flight(
     # Backfills first: a partition that passes from one to its run meanwhile is then seen twice, and not missed.
     for backfill in instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED])):
         flights.claims.update(_still_to_launch(backfill, jobs, streams))
-    for run in _living_runs(instance, names, journal, log):
+    for run in _living_runs(instance, names, streams.keys(), journal, log):
         flights.jobs.add(run.job_name)
         if run.job_name == names.of("copy"):
             asked = run.run_config.get("ops", {}).get(op_name(names, "copy"), {})  # type: ignore[attr-defined]
@@ -78,7 +78,7 @@ def in_flight(
 
 
 def _living_runs(
-    instance: dg.DagsterInstance, names: Names, journal: Journal, log: logging.Logger
+    instance: dg.DagsterInstance, names: Names, ours: Set[dg.AssetKey], journal: Journal, log: logging.Logger
 ) -> Iterator[dg.DagsterRun]:
     beats = journal.heartbeats()
     records = instance.get_run_records(dg.RunsFilter(statuses=list(_SILENT_SECONDS)))
@@ -86,9 +86,10 @@ def _living_runs(
     for record in records:
         run = record.dagster_run
         silence = time.time() - max(record.update_timestamp.timestamp(), beats.get(run.run_id, 0))
+        is_ours = run.tags.get(WORKFLOW_TAG) == names.base or (run.asset_selection and run.asset_selection <= ours)
         if silence < _SILENT_SECONDS.get(run.status, 0):
             yield run
-        elif run.tags.get(WORKFLOW_TAG) == names.base and run.status in _SILENT_SECONDS:
+        elif is_ours and run.status in _SILENT_SECONDS:
             message = (
                 f"Run {run.run_id} has shown no sign of life for {silence:.0f} s. Its work will be launched again."
             )

@@ -28,7 +28,7 @@ def asset_job(names: Names, name: str, keys: Sequence[dg.AssetKey], description:
         names.of(name),
         dg.AssetSelection.assets(*keys).without_checks(),
         description=description,
-        run_tags=names.tags,
+        run_tags=names.tags_for(name),
         executor_def=dg.in_process_executor,
     )
 
@@ -70,7 +70,9 @@ def event_job(
             yield from events(step, context.op_config)
         yield dg.Output(None)
 
-    @dg.job(name=names.of(name), description=description, run_tags=names.tags, executor_def=dg.in_process_executor)
+    @dg.job(
+        name=names.of(name), description=description, run_tags=names.tags_for(name), executor_def=dg.in_process_executor
+    )
     def job() -> None:
         operation()
 

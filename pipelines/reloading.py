@@ -44,7 +44,13 @@ def digest_of(config: Config, catalog: Catalog) -> str:
         for name, spec in catalog.planned.items()
     ]
     settings = [workflow.target.kind, workflow.mode, workflow.schedule, workflow.verify_schedule]
-    shown = [list(config.workflows), settings, configured_filters(workflow), tables]
+    shown = [
+        list(config.workflows),
+        settings,
+        workflow.max_lag_seconds,
+        configured_filters(workflow),
+        tables,
+    ]
     return hashlib.sha256(repr([Outline.of(catalog).to_json(), shown]).encode()).hexdigest()[:16]
 
 

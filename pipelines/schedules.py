@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from shardferry.assets.execution import journal_of
+from shardferry.assets.execution import journal_of, open_move
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline, ranges
 from shardferry.pipelines.flights import RANGE_END_TAG, RANGE_START_TAG, in_flight
@@ -39,7 +39,7 @@ def stream_schedule(
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
-        with connections.open() as move:
+        with open_move(connections, context.instance) as move:
             if reason := why_idle(move, names):
                 return dg.SkipReason(reason)
             flights = in_flight(
@@ -81,7 +81,7 @@ def refresh_schedule(
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        with connections.open() as move:
+        with open_move(connections, context.instance) as move:
             if reason := why_idle(move, names):
                 return dg.SkipReason(reason)
             flights = in_flight(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import dagster as dg
 
-from shardferry.assets.execution import journal_of, summary
+from shardferry.assets.execution import journal_of, open_move, summary
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline, keys_of
 from shardferry.assets.stream import is_quick_recopy
@@ -41,7 +41,7 @@ def table_sensor(names: Names, connections: ConnectionsResource, outline: Outlin
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         config = connections.config.load()
-        with connections.open() as move:
+        with open_move(connections, context.instance) as move:
             idle_reason, journal = why_idle(move, names), journal_of(move, names, context.instance)
             catalog = discover(move, max_age=_IDLE_LOOK_SECONDS if idle_reason else _LOOK_SECONDS)
             webserver, wanted = find_webserver(config.dagster, context), digest_of(config, catalog)
@@ -128,7 +128,9 @@ def _launch(
     if backfill and graph.webserver:
         partitions = {names.table(table): keys_of(streams) for table, streams in _by_table(backfill).items()}
         try:
-            backfill_id = graph.webserver.backfill(partitions, names.tags, f"Missing partitions of {names.workflow}")
+            backfill_id = graph.webserver.backfill(
+                partitions, names.tags_for("copy"), f"Missing partitions of {names.workflow}"
+            )
             notes.append(f"Launched backfill {backfill_id}: {listed(backfill)}.")
         except UnansweredError as error:
             notes.append(str(error))

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from shardferry.assets.checks import REPAIR, evaluations
-from shardferry.assets.execution import Step, journal_of, summary
+from shardferry.assets.execution import Step, journal_of, open_move, summary
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline
 from shardferry.pipelines.flights import in_flight
@@ -45,7 +45,7 @@ def verify_schedule(
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        with connections.open() as move:
+        with open_move(connections, context.instance) as move:
             if reason := _why_not(context, move, names, outline, job):
                 return dg.SkipReason(reason)
             tables = [table for table in table_views(move) if table.streams]
@@ -73,7 +73,7 @@ def compact_schedule(
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        with connections.open() as move:
+        with open_move(connections, context.instance) as move:
             reason = _why_not(context, move, names, outline, job)
         return dg.SkipReason(reason) if reason else dg.RunRequest()
 

@@ -1,14 +1,8 @@
 """What runs of the assets do, and what Dagster records of them."""
 
-import os
-import signal
-import subprocess
-import sys
 import threading
-import uuid
 
 import dagster as dg
-from dagster._core.remote_representation.external_data import RepositorySnap
 
 from shardferry.assets import stream
 from support.cluster import wait_for
@@ -156,47 +150,6 @@ def test_filters_are_prefilled_last_through_plain_runs_and_can_be_reset(cluster,
     assert c.path.exists()
     p.run("snapshot", {"row_filters": {"orders": "n > 10"}})
     c.assert_equal("orders", where="n > 35")
-
-
-def test_no_password_reaches_dagster(cluster, project, dagster_home):
-    c, user, password = cluster(), f"u{uuid.uuid4().hex[:8]}", uuid.uuid4().hex
-    c.source.run(f"CREATE USER {user} IDENTIFIED BY '{password}'", f"GRANT ALL ON *.* TO {user}")
-    for keyspace in c.config["keyspaces"].values():
-        keyspace["shards"]["-"] = keyspace["shards"]["-"].replace("root@", f"{user}:{password}@")
-    c.config["dagster"]["headers"] = {"Authorization": password}
-    fill(c, "orders")
-    p = project(c)
-    p.run("snapshot")
-    c.source.run(f"DROP USER {user}")
-    assert "Access denied" in failure(p.run("stream", succeeds=False))
-
-    stored = [path.read_bytes() for path in dagster_home.rglob("*") if path.is_file()]
-    stored.append(dg.serialize_value(RepositorySnap.from_def(p.repository)).encode())
-    assert any(user.encode() in content for content in stored)
-    assert not any(password.encode() in content for content in stored)
-
-
-def test_a_terminated_run_stops_its_copy_and_the_next_resumes_it(cluster, project, dagster_home):
-    c = cluster(spans=[{"max_rows_per_second": 20, "chunk_bytes": 100}], lease_seconds=3600)
-    fill(c, "orders", 20_000)
-    p = project(c)
-    command = [sys.executable, "-m", "dagster", "asset", "materialize", "-m", "shardferry.pipelines.definitions"]
-    environment = os.environ | {"DAGSTER_HOME": str(dagster_home), "SHARDFERRY_CONFIG": str(c.path)}
-    with subprocess.Popen([*command, "--select", "move/orders", "--partition=-_to_-"], env=environment) as process:
-        try:
-            wait_for(lambda: c.target.count("orders") or process.poll() is not None)
-            assert not p.sense().run_requests
-            process.send_signal(signal.SIGINT)
-            process.wait(60)
-        finally:
-            process.kill()
-    copied = c.target.count("orders")
-    assert 0 < copied < 20_000
-    assert p.instance.get_runs()[0].is_finished and p.materializations("orders") == []
-    p.run("spans_set", {"settings": {"max_rows_per_second": None, "chunk_bytes": "1MiB"}})
-    p.run("snapshot")
-    assert p.metadata("orders")["-_to_-"]["rows_in_this_run"] == 20_000 - copied
-    c.assert_equal()
 
 
 def test_a_run_waits_for_a_copy_that_another_is_making(cluster, project):

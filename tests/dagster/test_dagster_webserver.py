@@ -2,7 +2,6 @@
 
 import os
 import socket
-import time
 from pathlib import Path
 
 import dagster as dg
@@ -16,17 +15,16 @@ WORKSPACE = Path(__file__).parents[2] / "workspace.yaml"
 
 
 @pytest.mark.timeout(900)
-def test_new_tables_become_materialized_assets_while_another_streams(cluster, instance, dagster_home, capsys):
+def test_new_tables_become_materialized_assets_while_another_streams(cluster, instance, dagster_home):
     c, port = cluster(2, 4, tables={"ignore": ["extra"]}), free_port()
     c.config["dagster"] = {"url": f"http://127.0.0.1:{port}"}
     for table in ("orders", "extra"):
         fill(c, table)
     command = ["dagster", "dev", "-w", WORKSPACE, "-h", "127.0.0.1", "-p", port]
 
-    def seconds_until_materialized(table, began):
+    def await_materialized(table):
         eventually(lambda: shown_assets(port).get(table) == 4)
         c.assert_equal(table)
-        return time.monotonic() - began
 
     with running(command, dagster_home, c.path, c.folder / "dagster.log"):
         # The control store is new, and the workflow is not started.
@@ -40,9 +38,9 @@ def test_new_tables_become_materialized_assets_while_another_streams(cluster, in
 
         c.each_source("UPDATE orders SET n = -1")
         fill(c, "created")
-        created = seconds_until_materialized("created", time.monotonic())
+        await_materialized("created")
         assert c.start("tables", "add", "move", "extra").wait() == 0
-        added = seconds_until_materialized("extra", time.monotonic())
+        await_materialized("extra")
 
         eventually(lambda: all(target.value("SELECT MAX(n) FROM orders") == -1 for target in c.targets.values()))
         c.assert_equal()
@@ -51,8 +49,6 @@ def test_new_tables_become_materialized_assets_while_another_streams(cluster, in
         runs = instance.get_runs()
         assert {run.job_name for run in runs if "dagster/backfill" not in run.tags} == {"move_stream"}
         assert not [run for run in runs if run.is_failure]
-    with capsys.disabled():
-        print(f"\nA new table was materialized after {created:.0f} s, and an added one after {added:.0f} s.")
 
 
 @pytest.mark.soak
