@@ -3,11 +3,10 @@
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
-from shardferry.config import load_config
 from shardferry.errors import LeaseError, TransientError
 from shardferry.targets import open_target
 from shardferry.workflow import runner
@@ -26,9 +25,13 @@ def rows_counted(database, kind):
     return database.value(f"{sql} WHERE OBJECT_SCHEMA = DATABASE() AND OBJECT_NAME = 't'")
 
 
+@contextmanager
 def open_end(cluster):
-    workflow = load_config(cluster.path).workflow("move")
-    return closing(open_target(workflow, "-", workflow.target.shards[0]))
+    with (
+        cluster.move() as move,
+        closing(open_target(move.workflow, "-", move.workflow.target.shards[0], move.store)) as target,
+    ):
+        yield target
 
 
 def test_a_killed_snapshot_resumes_from_its_last_chunk(cluster):

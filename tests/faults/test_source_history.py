@@ -152,7 +152,7 @@ def test_swapped_shards_are_noticed_before_a_row_goes_astray(cluster, side):
     cluster.each_source("UPDATE t SET v = 'new'")
     urls = shards(cluster, side)
     urls["-80"], urls["80-"] = urls["80-"], urls["-80"]
-    assert "Restore the config" in cluster.try_sync()["t"]
+    assert ("Restore the config" if side == "old" else "Restore the shards' URLs") in cluster.try_sync()["t"]
     assert not any(target.run("SELECT 1 FROM t WHERE v = 'new'") for target in cluster.targets.values())
     urls["-80"], urls["80-"] = urls["80-"], urls["-80"]
     cluster.sync()

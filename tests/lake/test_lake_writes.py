@@ -9,7 +9,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from shardferry.planning import Stream
-from shardferry.targets import remove_lake_tables
+from shardferry.targets import remove_copies
 from shardferry.workflow.choices import resnapshot_tables
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.runner import catch_up, snapshot
@@ -255,7 +255,7 @@ def test_data_of_others_is_refused_and_never_removed(lake):
     assert blocked.keys() == {"delta", "loose"}
     assert all("did not put there" in reason for reason in blocked.values())
     with c.move() as move:
-        assert remove_lake_tables(move.workflow, move.store) == ["ours"]
+        assert remove_copies(move.workflow, move.store) == ["ours"]
     assert sorted(path.name for path in (c.folder / "lake").iterdir()) == ["delta", "loose"]
     assert c.read("delta").to_pylist() == [{"id": 9}]
 

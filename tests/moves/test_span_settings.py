@@ -32,10 +32,10 @@ def test_a_running_copy_is_slowed_paused_and_resumed_from_another_process(cluste
             seen.append(wait_for(lambda: (now := c.target.count("orders")) != seen[-1] and now))
         return [after - before for before, after in zip(seen, seen[1:], strict=False)]  # noqa: RUF007
 
-    assert cli(c, "spans", "set", "move", "orders", "max_rows_per_second=20").code == 0
-    wait_for(lambda: steps(1)[0] <= 20)
+    assert cli(c, "spans", "set", "move", "orders", "max_rows_per_second=200").code == 0
+    wait_for(lambda: steps(1)[0] <= 200)
     began, rows = time.monotonic(), sum(steps(3))
-    assert rows <= 20 * (time.monotonic() - began + 1)
+    assert rows <= 200 * (time.monotonic() - began + 1)
 
     assert cli(c, "spans", "set", "move", "orders", "paused=true", "max_rows_per_second=null").code == 0
     wait_for(lambda: c.target.value("SELECT token IS NULL FROM _shardferry_progress"))

@@ -18,7 +18,10 @@ def test_debt_is_shared_and_follows_the_rate(engine):
     assert 50 < two.take(ORDERS, 5000, 10) <= 100
     time.sleep(two.take(ORDERS, 0, 20_000) + 0.001)
     assert two.take(ORDERS, 300, 20_000) == 0
-    assert 200 < one.take(ORDERS, 1, 1) <= 300
+    # A lower rate holds from the next rows.
+    time.sleep(300 / 20_000 + 0.001)
+    assert one.take(ORDERS, 300, 1) == 0
+    assert 200 < two.take(ORDERS, 1, 1) <= 300
 
 
 def test_only_one_of_many_workers_gets_the_turn(engine):

@@ -177,7 +177,7 @@ class Cluster:
             return blocked
 
     def sync(self):
-        assert self.try_sync() == {}
+        assert not (blocked := self.try_sync()), blocked
 
     def views(self):
         with self.move() as move:

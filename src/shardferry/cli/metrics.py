@@ -5,11 +5,12 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+from shardferry.sources.base import Held
 from shardferry.workflow.move import Move
 from shardferry.workflow.status import State, TableView
 
 
-def metrics(views: Mapping[Move, Sequence[TableView]]) -> str:
+def metrics(views: Mapping[Move, Sequence[TableView]], logs: Mapping[Move, Mapping[str, Held]]) -> str:
     registry = CollectorRegistry()
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
@@ -23,7 +24,11 @@ def metrics(views: Mapping[Move, Sequence[TableView]]) -> str:
     size = gauge("copied_bytes", "Bytes of the present copy.", *by_stream)
     ratio = gauge("copied_ratio", "How much of the copy is done, from 0 to 1.", *by_stream)
     lag = gauge("lag_seconds", "Age of the source's instant that the target is known to have reached.", *by_stream)
+    held_bytes = gauge("held_log_bytes", "Log that a source shard holds for the workflow.", "source")
     for move, tables in views.items():
+        for shard, held in logs[move].items():
+            if held.bytes is not None:
+                held_bytes.labels(move.name, shard).set(held.bytes)
         started.labels(move.name).set(move.is_started)
         for state in get_args(State):
             states.labels(move.name, state).set(sum(table.state == state for table in tables))

@@ -100,7 +100,7 @@ def stop(workflow: OneWorkflow, config: ConfigPath = None) -> None:
     """Have the schedule and sensor leave a workflow alone. Runs under way finish."""
     with open_move(config, workflow) as move:
         move.set_started(False)
-    print(f"{workflow} is stopped. It can go on for as long as the source keeps its binlogs.")
+    print(f"{workflow} is stopped. It can go on for as long as the source keeps its log.")
 
 
 @contextmanager

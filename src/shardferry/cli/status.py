@@ -1,17 +1,21 @@
 """`status`: each table on each stream."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
-from shardferry.cli.output import duration, print_json_by_workflow, print_table
-from shardferry.errors import ConfigError
+from shardferry.cli.output import duration, print_json_by_workflow, print_table, printable, size
+from shardferry.errors import ConfigError, ShardferryError
 
 if TYPE_CHECKING:
+    from shardferry.sources.base import Held
     from shardferry.workflow.move import Move
     from shardferry.workflow.status import StreamView, TableView
+
+_log = logging.getLogger(__name__)
 
 
 def status(
@@ -21,7 +25,7 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Show progress, rate and time left, until Ctrl-C.")] = False,
     prometheus: Annotated[bool, typer.Option("--prometheus", help="Print metrics for Prometheus.")] = False,
 ) -> None:
-    """Show state, rows, lag and last error. It reads only the control store, so it works while shards are down."""
+    """Show state, rows, lag and last error. It works while shards are down."""
     if as_json + watch + prometheus > 1:
         raise ConfigError("--json, --watch and --prometheus exclude one another", remedy="Give one of them.")
     with open_moves(config, workflow) as moves:
@@ -31,17 +35,18 @@ def status(
             keep_showing(lambda: _look(moves))
             return
         views = _look(moves)
+        logs = {move: _held_logs(move) for move in moves}
         if prometheus:
             from shardferry.cli.metrics import metrics
 
             # A blocked table is a metric here, and no failure: the script that publishes them must go on.
-            print(metrics(views), end="")
+            print(metrics(views, logs), end="")
             return
         if as_json:
-            print_json_by_workflow({move.name: _as_json(move, tables) for move, tables in views.items()}, workflow)
+            print_json_by_workflow({move.name: _as_json(move, views[move], logs[move]) for move in moves}, workflow)
         else:
             for move, tables in views.items():
-                _show(move, tables)
+                _show(move, tables, logs[move])
     if any(table.state == "blocked" for tables in views.values() for table in tables):
         raise typer.Exit(1)
 
@@ -52,14 +57,25 @@ def _look(moves: Sequence["Move"]) -> dict["Move", list["TableView"]]:
     return {move: [v for v in table_views(move) if v.entry.chosen or v.entry.facts.dropped] for move in moves}
 
 
+def _held_logs(move: "Move") -> dict[str, "Held"]:
+    from shardferry.workflow.keeping import held_logs
+
+    answers = held_logs(move.workflow)
+    for shard, answer in answers.items():
+        if isinstance(answer, ShardferryError):
+            _log.warning("Cannot tell how much log is held: %s", answer.at(workflow=move.name, shard=shard))
+    return {shard: answer for shard, answer in answers.items() if not isinstance(answer, ShardferryError)}
+
+
 def state_text(view: "StreamView | TableView") -> str:
     return f"copying {view.percent:.0f}%" if view.state == "copying" else view.state
 
 
-def _as_json(move: "Move", tables: list["TableView"]) -> dict[str, Any]:
+def _as_json(move: "Move", tables: list["TableView"], logs: Mapping[str, "Held"]) -> dict[str, Any]:
     return {
         "workflow": move.name,
         "started": move.is_started,
+        "held_logs": {shard: {"holder": held.holder, "bytes": held.bytes} for shard, held in logs.items()},
         "tables": {
             t.name: {"state": t.state, "reason": t.reason, "streams": [*map(_stream_json, t.streams)]} for t in tables
         },
@@ -82,8 +98,11 @@ def _stream_json(view: "StreamView") -> dict[str, Any]:
     }
 
 
-def _show(move: "Move", tables: list["TableView"]) -> None:
+def _show(move: "Move", tables: list["TableView"], logs: Mapping[str, "Held"]) -> None:
     print(f"{move.name}: {'started' if move.is_started else 'not started'}")
+    for shard, held in logs.items():
+        state = "is lost" if held.bytes is None else f"holds {size(held.bytes)} of the source's log"
+        print(printable(f"Shard {shard}: {held.holder} {state}."))
     if not tables:
         print(f"No tables are known yet. `shardferry tables list {move.name}` looks at the source.")
         return

@@ -1,10 +1,8 @@
 """A connection with the session settings that keep values exact, and with driver errors turned into ours."""
 
-import ssl
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import pyarrow as pa
@@ -12,8 +10,8 @@ import pymysql
 from pymysql.constants import CLIENT
 
 from shardferry.config import Endpoint
-from shardferry.errors import ConfigError, ServerError, TransientError
-from shardferry.mysql import wire
+from shardferry.errors import ServerError, TransientError
+from shardferry.mysql import tls, wire
 from shardferry.schema import Strain
 
 NO_SUCH_DATABASE = 1049
@@ -32,15 +30,18 @@ _TRANSIENT = {
     *(1290, 1792, 1836, 3032),  # read-only or offline, as in a failover
     *(2002, 2003, 2006, 2013, 2014, 2055),  # no connection
 }
+_HUNG_UP = (2006, 2013)
 _REMEDIES = {
     1044: "Grant the account the privileges listed in docs/guarantees.md.",
-    1045: "Check the user and password in the shard's URL.",
+    1045: "Check the user and password in the shard's URL; and its ssl_cert, if the account needs a certificate.",
     NO_SUCH_DATABASE: "Check the database name in the shard's URL.",
     1114: "Make room on the server's disk.",
     1142: "Grant the account the privileges listed in docs/guarantees.md.",
     1153: "Raise max_allowed_packet on the server.",
     MISSING_PRIVILEGE: "Grant the account the privileges listed in docs/guarantees.md.",
     2003: "Check that the server is up, and the host and port in the shard's URL.",
+    2026: "Turn TLS on at the server, or change ssl_mode in the shard's URL.",
+    3159: "Take ssl_mode=disabled out of the shard's URL.",
 }
 # Not strict, so that every value a source can hold is accepted. Loads count their warnings instead.
 _SESSION = (
@@ -86,12 +87,18 @@ class Connection:
             write_timeout=self.timeout,
             program_name="shardferry",
             defer_connect=True,
-            **_tls_arguments(endpoint),
+            **tls.arguments(endpoint),
         )
         self._driver.encoders = pymysql.converters.encoders
         # A frozen server's kernel still accepts connections, so the greeting counts as connecting.
-        with self.patience(connect_timeout), self._talking():
-            self._driver.connect()
+        try:
+            with self.patience(connect_timeout), self._talking():
+                self._driver.connect()
+        except ServerError as error:
+            # Under TLS 1.3 a server that refuses our certificate may just hang up, as one that is stopping does.
+            if error.code in _HUNG_UP and "ssl_cert" in endpoint.options:
+                error.remedy = error.remedy or "Check that the server is up, and that it trusts ssl_cert."
+            raise
         self.is_mariadb = "mariadb" in self._driver.get_server_info().lower()
         self.execute(_SESSION + (_MARIADB_SESSION if self.is_mariadb else _MYSQL_SESSION))
 
@@ -209,11 +216,10 @@ class Connection:
     def _translate(self, error: Exception) -> ServerError:
         numbered = isinstance(error, pymysql.MySQLError) and len(error.args) == 2
         code, message = error.args if numbered else (0, str(error))
-        passing = code == 0 or code in _TRANSIENT
-        if isinstance(getattr(error, "original_exception", None), ssl.SSLCertVerificationError):
-            passing = False
+        refusal = tls.remedy_for(getattr(error, "original_exception", None) or error.__context__ or error)
+        passing = not refusal and (code == 0 or code in _TRANSIENT)
         text = f"{self.endpoint}: {message or 'the connection is closed'}" + (f" (error {code})" if code else "")
-        ours = (TransientError if passing else ServerError)(text, remedy=_REMEDIES.get(code))
+        ours = (TransientError if passing else ServerError)(text, remedy=refusal or _REMEDIES.get(code))
         ours.code, ours.endpoint = code, self.endpoint
         return ours
 
@@ -225,31 +231,3 @@ def encode(sql: str) -> bytes:
 
 def _text(value: bytes | None) -> str | None:
     return None if value is None else value.decode(errors="surrogateescape")
-
-
-def _tls_arguments(endpoint: Endpoint) -> dict[str, Any]:
-    options = endpoint.options
-    implied = "verify_ca" if "ssl_ca" in options else "required" if "ssl_cert" in options else "preferred"
-    mode = options.get("ssl_mode", implied)
-    if mode == "disabled":
-        return {"ssl_disabled": True}
-    if mode == "preferred":
-        return {}
-    try:
-        return {"ssl": _tls_context(mode, options.get("ssl_ca"), options.get("ssl_cert"), options.get("ssl_key"))}
-    except OSError as error:
-        raise ConfigError(
-            f"the TLS files of {endpoint} cannot be used: {error}", remedy="Check ssl_ca, ssl_cert and ssl_key."
-        ) from None
-
-
-@cache
-def _tls_context(mode: str, authority: str | None, certificate: str | None, key: str | None) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=authority)
-    # The certificates that MySQL makes for itself do not pass the strict checks.
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    context.check_hostname = mode == "verify_identity"
-    context.verify_mode = ssl.CERT_NONE if mode == "required" else ssl.CERT_REQUIRED
-    if certificate:
-        context.load_cert_chain(certificate, key)
-    return context

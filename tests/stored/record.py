@@ -1,0 +1,113 @@
+"""Record what this version stores, as a fixture that every later version must open.
+
+Run it once for each new format, and never change a recorded folder: `python tests/stored/record.py tests/stored/v2`.
+"""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from shardferry.config import load_config
+from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from shardferry.state import ControlStore
+from shardferry.workflow.move import Move
+from shardferry.workflow.sync import sync
+
+CONFIG = """\
+dagster: {url: null}
+keyspaces:
+  old:
+    url: mysql://root@127.0.0.1:${PORT}/stored_old
+  new:
+    shards:
+      "-80": mysql://root@127.0.0.1:${PORT}/stored_low
+      "80-": mysql://root@127.0.0.1:${PORT}/stored_high
+    sharding:
+      "*": {vindex: hash, column: id}
+  files:
+    lake: lake
+workflows:
+  move:
+    source: old
+    target: new
+    tables: [orders, events]
+    row_filters:
+      orders: total > 0
+  export:
+    source: old
+    target: files
+    tables: [orders]
+"""
+TABLES = (
+    "CREATE TABLE orders (id BIGINT PRIMARY KEY, total DECIMAL(8,2), note VARCHAR(20), KEY (total))",
+    "CREATE TABLE added (id INT PRIMARY KEY)",
+    "CREATE TABLE events (id INT PRIMARY KEY, kind VARCHAR(9), KEY (kind))",
+    "INSERT INTO orders VALUES (1, 1.5, 'één'), (2, 0, NULL), (3, 3, ''), (4, 4, 'four')",
+    "INSERT INTO added VALUES (1), (4)",
+    "INSERT INTO events VALUES " + ", ".join(f"({number}, 'k{number % 3}')" for number in range(300)),
+)
+
+
+def record(server, folder):
+    def run(*statements):
+        with server.connect() as connection, connection.cursor() as cursor:
+            for statement in statements:
+                cursor.execute(statement)
+            return cursor.fetchall()
+
+    def cli(*arguments):
+        command = [sys.executable, "-m", "shardferry", *arguments]
+        return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    os.environ["PORT"] = str(server.port)
+    (folder / "shardferry.yaml").write_text(CONFIG)
+    run("CREATE DATABASE stored_old", "USE stored_old", *TABLES)
+    cli("tables", "add", "move", "added")
+    cli("tables", "remove", "move", "events")
+    cli("run")
+    run("UPDATE stored_old.orders SET note = 'changed' WHERE id = 3")
+    cli("run")
+    cli("verify")
+    cli("tables", "add", "move", "events")
+    cli("spans", "set", "move", "events", "chunk_bytes=500", "max_rows_per_second=50")
+    config = load_config(folder / "shardferry.yaml")
+    with ControlStore(config.state_url) as store:
+        move = Move(config.workflow("move"), store)
+        move.observer = lambda status: status.table == "events" and status.rows and move.stop.set()
+        sync(move)
+    cli("spans", "unset", "move", "events", "max_rows_per_second")
+
+    shown = {name: json.loads(cli(*name.split(), "--json")) for name in ("status", "spans list", "routes")}
+    (folder / "shown.json").write_text(json.dumps(shown, indent=1) + "\n")
+    with closing(sqlite3.connect(folder / ".shardferry" / "state.db")) as state:
+        (folder / "control_store.sql").write_text("\n".join(state.iterdump()) + "\n")
+    shutil.rmtree(folder / ".shardferry")
+    for commit in folder.glob("lake/*/_delta_log/*.json"):
+        commit.write_text(commit.read_text().replace(str(folder), ""))
+    # The history comes back as empty transactions, so that the saved positions lie within the new server's log.
+    uuid, _, last = run("SELECT @@gtid_executed")[0][0].partition(":1-")
+    statements = [f"SET gtid_next = '{uuid}:{number + 1}'; BEGIN; COMMIT" for number in range(int(last))]
+    statements.append("SET gtid_next = AUTOMATIC; SET sql_log_bin = 0")
+    statements = [each for several in statements for each in several.split("; ")]
+    with server.connect() as connection:
+        for database in ("stored_old", "stored_low", "stored_high"):
+            statements += [f"CREATE DATABASE {database}", f"USE {database}"]
+            for (table,) in run(f"SHOW TABLES FROM {database}"):
+                statements.append(run(f"SHOW CREATE TABLE {database}.{table}")[0][1])
+                if rows := run(f"SELECT * FROM {database}.{table}"):
+                    values = ", ".join(connection.cursor().mogrify("%s", [row]) for row in rows)
+                    statements.append(f"INSERT INTO {table} VALUES {values}")
+    (folder / "mysql.json").write_text(json.dumps(statements, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, LocalMySQL(find_mysqld(), Path(scratch) / "mysql") as local:
+        (work := Path(scratch) / "work").mkdir()
+        record(local, work)
+        shutil.copytree(work, sys.argv[1])
