@@ -2,6 +2,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 from shardferry.local.mysqld import free_port
 from support.oracle import even
@@ -72,3 +73,14 @@ def test_mistakes_exit_with_2_and_a_server_that_is_down_with_1(cluster, cli, mon
     assert down.code == 1
     assert "workflow move, shard -" in down.err
     assert "hunter2" not in down.err + down.out
+
+
+def test_output_that_cannot_be_encoded_or_written_is_no_traceback(cluster):
+    c = cluster()
+    c.source.run("CREATE TABLE größe (id INT PRIMARY KEY)")
+    out, err = c.start("plan", env=os.environ | {"PYTHONIOENCODING": "ascii"}).communicate()
+    assert (r"gr\xf6\xdfe" in out, err) == (True, "")
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-u", "-m", "shardferry", "schema"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, "Error: [Errno 28] No space left on device\n")

@@ -1,5 +1,6 @@
 """The `shardferry` command. Commands import the engine when they run, so that `--help` answers at once."""
 
+import io
 import logging
 import sys
 
@@ -13,10 +14,16 @@ __all__ = ["main"]
 def main() -> None:
     """Exits with 0 when done, 1 when something failed or is blocked, and 2 for a bad config or request."""
     start_logging()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A table's name need not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="shardferry")
     except ShardferryError as error:
         logging.getLogger(__name__).error("%s", error)
         sys.exit(2 if isinstance(error, ConfigError | SpanError) else 1)
+    except OSError as error:
+        logging.getLogger(__name__).error("%s", error)
+        sys.exit(1)
     finally:
         stop_logging()

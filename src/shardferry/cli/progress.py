@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from shardferry.cli.logs import logs_json
-from shardferry.cli.output import printable
+from shardferry.cli.output import plural, printable
 from shardferry.state import StreamStatus
 from shardferry.workflow.move import Move
 
@@ -53,9 +53,9 @@ class _Bars:
         fields = {"workflow": move.name, "table": status.table}
         with self._lock:
             streams = self._statuses[title]
-            before = streams.get((status.source, status.target))
+            is_news = all(status.error != before.error for before in streams.values())
             streams[status.source, status.target] = status
-            if status.error and (before is None or before.error != status.error):
+            if status.error and is_news:
                 extra = {"fields": fields | {"source": status.source, "target": status.target}}
                 _log.error("%s, %s to %s: %s", title, status.source, status.target, status.error, extra=extra)
             if title not in self._tasks and status.state == "copying":
@@ -68,9 +68,8 @@ class _Bars:
         rows = sum(status.rows for status in statuses)
         if len(statuses) >= stream_count and all(status.state == "live" for status in statuses):
             self._progress.remove_task(self._tasks.pop(title))
-            _log.info(
-                "%s: copied %s rows", title, f"{rows:,}", extra={"fields": {**fields, "rows": rows, "percent": 100}}
-            )
+            extra = {"fields": {**fields, "rows": rows, "percent": 100}}
+            _log.info("%s: copied %s", title, plural(rows, "row"), extra=extra)
             return
         shares = (min(0.99, s.scanned / max(s.expected_rows, 1)) if s.state == "copying" else 1 for s in statuses)
         percent = 100 * sum(shares) / stream_count

@@ -30,15 +30,16 @@ _TRANSIENT = {
     *(1290, 1792, 1836, 3032),  # read-only or offline, as in a failover
     *(2002, 2003, 2006, 2013, 2014, 2055),  # no connection
 }
+_GRANT = "Run `shardferry check` for the privileges to grant."
 _HUNG_UP = (2006, 2013)
 _REMEDIES = {
-    1044: "Grant the account the privileges listed in docs/guarantees.md.",
+    1044: _GRANT,
     1045: "Check the user and password in the shard's URL; and its ssl_cert, if the account needs a certificate.",
     NO_SUCH_DATABASE: "Check the database name in the shard's URL.",
     1114: "Make room on the server's disk.",
-    1142: "Grant the account the privileges listed in docs/guarantees.md.",
+    1142: _GRANT,
     1153: "Raise max_allowed_packet on the server.",
-    MISSING_PRIVILEGE: "Grant the account the privileges listed in docs/guarantees.md.",
+    MISSING_PRIVILEGE: _GRANT,
     2003: "Check that the server is up, and the host and port in the shard's URL.",
     2026: "Turn TLS on at the server, or change ssl_mode in the shard's URL.",
     3159: "Take ssl_mode=disabled out of the shard's URL.",

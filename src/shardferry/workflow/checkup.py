@@ -12,7 +12,7 @@ from shardferry.errors import ShardferryError, TableError
 from shardferry.findings import Examination, Finding
 from shardferry.sources import open_source
 from shardferry.sources.base import Source
-from shardferry.sources.checkup import examine_source
+from shardferry.sources.checkup import examine_source, key_remedy
 from shardferry.targets.checkup import examine_target
 from shardferry.workflow.catalog import Catalog, TableSpec
 from shardferry.workflow.discovery import discover
@@ -102,10 +102,11 @@ def _keys(catalog: Catalog, spec: TableSpec, source: Source, shard: str) -> Iter
     workflow, table = catalog.workflow, source.describe(spec.name)
     if table is None or Route(catalog, spec, table, shard).selection.table.key:
         return
-    remedy = "Add a primary key, or a unique key on NOT NULL columns."
-    if workflow.source.kind == "mysql":
-        quoted = spec.name.replace("`", "``")
-        remedy = f"Run: ALTER TABLE `{quoted}` ADD row_id BIGINT UNSIGNED AUTO_INCREMENT PRIMARY KEY INVISIBLE;"
+    merges = any(len(spec.plan.sources_of(target.name)) > 1 for target in workflow.target.shards)
+    if merges and workflow.target.lake is None:
+        remedy = "Add a primary key whose values differ across the source shards."
+    else:
+        remedy = key_remedy(workflow.source.shard(shard), spec.name)
     if catalog.entries[spec.name].facts.bytes / len(workflow.source.shards) > workflow.max_keyless_bytes:
         yield Finding("error", "it has no usable key, and is larger than max_keyless_bytes", remedy, table=spec.name)
     elif workflow.mode == "stream":
