@@ -17,6 +17,7 @@ from shardferry.cli.logs import LogFormat
 from shardferry.cli.options import AnyWorkflow, ConfigPath, OneWorkflow, open_move, open_moves
 from shardferry.cli.output import duration, plural, size
 from shardferry.errors import ShardferryError
+from shardferry.startup import tune_process
 
 if TYPE_CHECKING:
     from shardferry.workflow.move import Move
@@ -35,6 +36,7 @@ def run(
     _: LogFormat = None,
 ) -> None:
     """Without Dagster: find the tables, finish their snapshots, catch up, and exit."""
+    tune_process()
     while (failed := _run(config, workflow, follow=follow)) is None:
         _log.info("The config has changed: going on with the new one.")
     if failed:

@@ -15,6 +15,7 @@ from shardferry.cli.logs import LogFormat, logs_json
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
 from shardferry.cli.output import duration, plural, print_json_by_workflow, print_table, printable
 from shardferry.cli.run import stopping_on_signals
+from shardferry.startup import tune_process
 
 if TYPE_CHECKING:
     from shardferry.planning import Stream
@@ -34,6 +35,7 @@ def verify(
     _: LogFormat = None,
 ) -> None:
     """Compare source and target, row by row, while the source takes writes."""
+    tune_process()
     from shardferry.workflow import verify as verification
 
     reports = {}
