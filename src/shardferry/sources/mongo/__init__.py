@@ -1,0 +1,1 @@
+"""A MongoDB database as a source."""

@@ -1,0 +1,1 @@
+"""Any database that SQLAlchemy can reflect, as a source of snapshots."""

@@ -1,0 +1,1 @@
+"""What SQLAlchemy sources and SQLite targets share."""

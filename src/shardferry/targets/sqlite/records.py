@@ -1,0 +1,106 @@
+"""Our two tables in a target file: each stream's progress, and what all streams into a table share."""
+
+import json
+import sqlite3
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from shardferry.config import Endpoint
+from shardferry.errors import ConfigError, ServerError
+from shardferry.schema import OWN_PREFIX, Table
+from shardferry.sql.connection import SqliteFile
+from shardferry.sql.sqlite_catalog import has_table
+from shardferry.targets.base import Progress
+
+PROGRESS, TABLES = f"{OWN_PREFIX}progress", f"{OWN_PREFIX}tables"
+_FORMAT = 1
+# For RETURNING, and an upsert on any unique index.
+_OLDEST_SQLITE = (3, 35)
+_CREATE = (
+    f"""CREATE TABLE IF NOT EXISTS {PROGRESS} (
+  workflow TEXT NOT NULL, source_shard TEXT NOT NULL, table_name TEXT NOT NULL, format INTEGER NOT NULL,
+  state TEXT NOT NULL, PRIMARY KEY (workflow, source_shard, table_name)
+)""",
+    f"""CREATE TABLE IF NOT EXISTS {TABLES} (
+  table_name TEXT NOT NULL PRIMARY KEY, workflow TEXT NOT NULL, format INTEGER NOT NULL, record TEXT NOT NULL
+)""",
+)
+
+
+@dataclass(frozen=True)
+class Record:
+    workflow: str
+    placement: str
+    # Those that made the table and its indexes. Empty for a table that the user made.
+    statements: list[str]
+
+
+def open_file(endpoint: Endpoint, *, create: bool) -> SqliteFile:
+    require_library()
+    assert endpoint.path is not None
+    if create:
+        try:
+            endpoint.path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ServerError(f"the folder {endpoint.path.parent} cannot be made: {error.strerror}") from error
+    file = SqliteFile(endpoint, "rwc" if create else "rw")
+    try:
+        # Writing a parent again must not delete its children, nor rebuilding it change what they refer to.
+        file.query("PRAGMA foreign_keys = OFF")
+        file.query("PRAGMA legacy_alter_table = ON")
+        if create and not has_table(file, TABLES):
+            with file.writing():
+                for statement in _CREATE:
+                    file.query(statement)
+    except BaseException:
+        file.close()
+        raise
+    return file
+
+
+def require_library() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise ConfigError(
+            f"a SQLite target needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}",
+            remedy="Use a Python with a newer one.",
+        )
+
+
+def read_progress(file: SqliteFile, workflow: str, source: str, table: str | None = None) -> dict[str, Progress]:
+    """A table that has been dropped has none, and so is copied anew."""
+    found = file.query(
+        f"SELECT table_name, format, state FROM {PROGRESS} WHERE workflow = ?1 AND source_shard = ?2"
+        " AND (?3 IS NULL OR table_name = ?3) AND table_name IN (SELECT name FROM sqlite_master)",
+        *(workflow, source, table),
+    )
+    states = {name: _loaded(version, state) for name, version, state in found}
+    return {name: Progress(**state | {"table": Table.from_json(state["table"])}) for name, state in states.items()}
+
+
+def write_progress(file: SqliteFile, workflow: str, source: str, progress: Progress) -> None:
+    values = workflow, source, progress.table.name, _FORMAT, json.dumps(asdict(progress))
+    file.query(f"REPLACE INTO {PROGRESS} VALUES (?, ?, ?, ?, ?)", *values)
+
+
+def read_records(file: SqliteFile, table: str | None = None) -> dict[str, Record]:
+    if not has_table(file, TABLES):
+        return {}
+    found = file.query(f"SELECT table_name, format, record FROM {TABLES} WHERE ?1 IS NULL OR table_name = ?1", table)
+    return {name: Record(**_loaded(version, record)) for name, version, record in found}
+
+
+def write_record(file: SqliteFile, table: str, record: Record) -> None:
+    file.query(
+        f"REPLACE INTO {TABLES} VALUES (?, ?, ?, ?)", table, record.workflow, _FORMAT, json.dumps(asdict(record))
+    )
+
+
+def forget(file: SqliteFile, table: str) -> None:
+    for ours in (PROGRESS, TABLES):
+        file.query(f"DELETE FROM {ours} WHERE table_name = ?", table)
+
+
+def _loaded(version: int, text: str) -> dict[str, Any]:
+    if version > _FORMAT:
+        raise ConfigError("a newer shardferry has written this target's progress", remedy="Upgrade shardferry.")
+    return dict(json.loads(text))

@@ -1,0 +1,102 @@
+"""The Target protocol over one SQLite file."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import pyarrow as pa
+
+from shardferry.config import Shard, Workflow
+from shardferry.errors import LeaseError, blaming
+from shardferry.schema import Alteration, Column, Strain
+from shardferry.sql.sqlite_catalog import has_table
+from shardferry.state import ControlStore
+from shardferry.targets.base import Arbiter, Destination, Progress, Write
+from shardferry.targets.sqlite import records, structure
+from shardferry.targets.sqlite.claims import Claims
+from shardferry.targets.sqlite.rows import REMEDY, StreamRows, apply
+
+
+class SqliteTarget:
+    pace = 0.0
+
+    def __init__(self, workflow: Workflow, source: str, shard: Shard, store: ControlStore) -> None:
+        assert shard.primary is not None
+        self._workflow, self._source = workflow.name, source
+        self._file = records.open_file(shard.primary, create=True)
+        self._claims = Claims(self._file.path, workflow.name, source)
+        # Of each claimed table, as we last read or wrote it.
+        self._saved: dict[str, Progress | None] = {}
+
+    def progress(self) -> dict[str, Progress]:
+        return records.read_progress(self._file, self._workflow, self._source)
+
+    def claim(self, tables: Collection[str]) -> dict[str, Progress | None]:
+        won = {table: self._stored(table) for table in tables if self._claims.take(table)}
+        self._saved |= won
+        return won
+
+    def release(self, tables: Collection[str]) -> None:
+        self._claims.release(tables)
+        self._saved = {table: saved for table, saved in self._saved.items() if table not in tables}
+
+    def prepare(self, destination: Destination, alteration: Alteration) -> bool:
+        name = destination.table.name
+        with blaming(name, REMEDY), self._file.writing():
+            saved = self._require_ours(name)
+            structure.prepare(self._file, self._workflow, destination, saved.table if saved else None)
+        return False
+
+    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+        with self._file.writing():
+            for name, new in progress.items():
+                self._require_ours(name)
+                records.write_progress(self._file, self._workflow, self._source, new)
+            for write in writes:
+                apply(self._file, self._source, write, arbiter)
+        self._saved |= progress
+
+    def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
+        stream = StreamRows(self._file, self._source, destination)
+        with blaming(destination.table.name, REMEDY):
+            page = stream.reader().page(cursor, None, limit)
+        return stream.own(page.rows).select(destination.table.key), page.cursor
+
+    def keys_matching(
+        self, destination: Destination, columns: Sequence[Column], values: pa.Table
+    ) -> Iterator[pa.Table]:
+        raise NotImplementedError("only a catch-up asks, and SQLite has none")
+
+    def distinct(self, destination: Destination, columns: Sequence[Column]) -> Iterator[pa.Table]:
+        raise NotImplementedError("only a catch-up asks, and SQLite has none")
+
+    def unfinished(self) -> set[str]:
+        return set()
+
+    def finish(self, table: str) -> None:
+        """A table has its indexes from the start."""
+
+    def raise_counter(self, table: str, next_id: int) -> None:
+        file = self._file
+        with blaming(table, REMEDY), file.writing():
+            if has_table(file, "sqlite_sequence"):
+                sql = "UPDATE sqlite_sequence SET seq = max(seq, ?2) WHERE name = ?1 RETURNING seq"
+                if not file.query(sql, table, next_id - 1):
+                    file.query("INSERT INTO sqlite_sequence VALUES (?, ?)", table, next_id - 1)
+
+    def tally(self, table: str) -> None:
+        """Every value arrives as it is, or not at all."""
+
+    def strain(self) -> Strain:
+        return Strain()
+
+    def close(self) -> None:
+        self._claims.release()
+        self._file.close()
+
+    def _stored(self, table: str) -> Progress | None:
+        return records.read_progress(self._file, self._workflow, self._source, table).get(table)
+
+    def _require_ours(self, table: str) -> Progress | None:
+        """The lock keeps others out. This holds even where it has failed to, or the table was dropped under us."""
+        if table not in self._saved or self._stored(table) != self._saved[table]:
+            raise LeaseError("its progress on the target has changed under this run, which wrote nothing", table=table)
+        return self._saved[table]
