@@ -44,6 +44,18 @@ def test_filtered_rows_and_excluded_columns_survive(cluster):
     assert made.views()["users"].state == "live"
 
 
+def test_an_excluded_column_that_the_target_also_has_is_not_blanked(cluster):
+    made = cluster(exclude_columns={"items": ["secret"]})
+    table = "CREATE TABLE items (id INT PRIMARY KEY, n INT, secret VARCHAR(9))"
+    made.source.run(table, "INSERT INTO items VALUES (1, 1, 'kept')", f"CREATE DATABASE {made.target.name}")
+    made.target.run(table)
+    steps = command(verified(made), "switch", leave_behind=True)
+    assert [warning for warning in steps.warnings if "items.secret is excluded" in warning]
+    made.target.run("UPDATE items SET n = 2")
+    command(made, "reverse")
+    assert rows(made.sources) == [(1, 2, "kept")]
+
+
 def test_merging_streams_keep_to_their_own_rows_when_one_changes_shard(cluster):
     made = cluster(1, 2, target_rule=("hash", "n"))
     made.source.run("CREATE TABLE items (id BIGINT PRIMARY KEY, n INT NOT NULL)", "INSERT INTO items VALUES (1, 1)")

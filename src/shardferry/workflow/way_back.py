@@ -62,7 +62,8 @@ def reversed_catalog(forward: Catalog, cutover: Cutover) -> Catalog:
             continue
         rules = [rule and rule.identity for rule in (plan.source_rule, plan.target_rule)]
         digest = json.dumps([rules, [stream.key for stream in plan.streams]])
-        excluded = frozenset(column.lower() for table, column in cutover.target_only if table == name)
+        # A table that the user made can have an excluded column too. It never got the source's values.
+        excluded = forward.planned[name].excluded | {c.lower() for table, c in cutover.target_only if table == name}
         fingerprint = hashlib.sha256(digest.encode()).hexdigest()[:16]
         left_rows = bool(forward.planned[name].conditions)
         spec = TableSpec(name, plan, FilterInForce(), FilterInForce(), excluded, 0, fingerprint, idle, left_rows)

@@ -66,6 +66,13 @@ def check_switch(
     target_only = _target_only(catalog, old, new)
     if not no_reverse:
         steps.warnings += not_carried_back(target_only)
+        steps.warnings += dict.fromkeys(
+            f"{name}.{column.name} is excluded, so what is written to it on the target is not carried back"
+            for name, layouts in new.items()
+            for layout in layouts.values()
+            for column in layout.columns
+            if column.name.lower() in tables[name].excluded
+        )
     return Findings(triggers, target_only)
 
 
