@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from shardferry.audit import Page, View, seen, tolerated
-from shardferry.mysql import values
+from shardferry.audit import PACKED, Page, View, seen, tolerated
+from shardferry.mysql import values, wire
 from shardferry.mysql.connection import Connection
 from shardferry.mysql.definition import Part, parse_definition
 from shardferry.mysql.lexer import quote
@@ -43,9 +43,21 @@ def _abridged(value: str) -> str:
     return f"IF(LENGTH({value}) > {_WHOLE_BYTES}, CONCAT({start}, {digest}), CAST({value} AS BINARY))"
 
 
-def expressions(view: View) -> dict[str, str]:
-    """By field."""
+def _quick_witness(column: Column) -> str:
+    """Like `witness`, for a value that is never shown, so the server need work it out only once."""
+    name = quote(column.name)
+    if column.kind in ("char", "varchar", "binary", "varbinary"):
+        return f"CAST({name} AS BINARY)"
+    if column.kind == "json":
+        return f"SHA2(CONVERT({name} USING utf8mb4), 256)"
+    return f"SHA2({name}, 256)" if column.kind.endswith(("text", "blob")) else witness(column)
+
+
+def expressions(view: View, *, packed: bool = False) -> dict[str, str]:
+    """By field. Packed, they tell which rows differ and not in what, and take far less work to decode."""
     found = {column.field: values.expression(column) for column in view.placing}
+    if packed and view.compared:
+        return found | {PACKED: ", ".join(map(_quick_witness, view.compared))}
     found |= {seen(column): witness(column) for column in view.compared}
     for column in view.compared if view.is_thorough else ():
         if column.kind == "json":
@@ -92,12 +104,14 @@ class TableReader:
         return pa.concat_tables(_without_repeats(found, values.fields(key)))
 
     def _select(self, fields: Mapping[str, str], conditions: Sequence[str], tail: str = "", hint: str = "") -> pa.Table:
-        distinct = list(dict.fromkeys(fields.values()))
+        names = {field: wire.REST if field == PACKED else expression for field, expression in fields.items()}
+        distinct = sorted(dict.fromkeys(names.values()), key=lambda name: name == wire.REST)
+        listed = ", ".join(fields[PACKED] if name == wire.REST else name for name in distinct)
         where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
-        sql = f"SELECT {', '.join(distinct)} FROM {quote(self._table.name)}{hint}{where} {tail}"
+        sql = f"SELECT {listed} FROM {quote(self._table.name)}{hint}{where} {tail}"
         batches = list(self._connection.select(sql, distinct))
         rows = pa.concat_tables(batches) if batches else rows_of(distinct, [])
-        return pa.table({field: rows[expression] for field, expression in fields.items()})
+        return pa.table({field: rows[name] for field, name in names.items()})
 
 
 def _key_index(table: Table) -> Part | None:

@@ -27,6 +27,9 @@ _UNVERIFIED.check_hostname = False
 _UNVERIFIED.verify_mode = ssl.CERT_NONE
 _header = struct.Struct("<I").unpack_from
 
+# As the last of a result's names, it takes all the remaining values of a row, each still behind its length.
+REST = "\0rest"
+
 Block = tuple[bytearray, list[int]]
 
 
@@ -43,16 +46,10 @@ def packet_blocks(file: Any) -> Iterator[Block]:
     A packet of 16 MB or more arrives joined, in a block of its own. An error packet raises, after the
     packets before it have been yielded.
     """
-    buffer, bounds, at = bytearray(), [0], 0
+    buffer, bounds = bytearray(), [0]
     while True:
         buffer += _read(file)
-        last, append, length = len(buffer) - 4, bounds.append, 0
-        while at <= last:
-            length = _header(buffer, at)[0] & _FULL_PACKET
-            if at + length > last or length == _FULL_PACKET:
-                break
-            at += length + 4
-            append(at)
+        at, is_long = _walk(buffer, bounds)
         # The server sends nothing after an EOF or an error, so only the last packet can be one.
         payload = buffer[bounds[-2] + 4 : min(at, bounds[-2] + 1024)] if len(bounds) > 1 else b""
         failed = payload[:1] == b"\xff"
@@ -62,14 +59,25 @@ def packet_blocks(file: Any) -> Iterator[Block]:
             if failed:
                 pymysql.err.raise_mysql_exception(bytes(payload).ljust(4))
             return
-        if at >= _BLOCK_BYTES or length == _FULL_PACKET:
+        if at >= _BLOCK_BYTES or is_long:
             rest = buffer[at:]
             if at:
                 yield buffer, bounds
-            if length == _FULL_PACKET:
+            if is_long:
                 joined, rest = _join_long_packet(file, rest), bytearray()
                 yield joined, [0, len(joined)]
-            buffer, bounds, at = rest, [0], 0
+            buffer, bounds = rest, [0]
+
+
+def _walk(buffer: bytearray, bounds: list[int]) -> tuple[int, bool]:
+    """Add the ends of the whole packets. Returns the last, and whether a packet of 16 MB or more starts there."""
+    at, last, header, append = bounds[-1], len(buffer) - 4, _header, bounds.append
+    # The only Python that runs for each row. A read is too short to hold all of a long packet's first part.
+    while at <= last:
+        at += (header(buffer, at)[0] & 0xFFFFFF) + 4
+        append(at)
+    is_long = at > len(buffer) and bounds.pop() - bounds[-1] - 4 == _FULL_PACKET
+    return bounds[-1], is_long
 
 
 def _read(file: Any, exactly: int | None = None) -> bytes:
@@ -100,12 +108,12 @@ def decode_rows(block: Block, names: Sequence[str]) -> pa.Table:
     at, ends, count = edges[:-1] + 4, edges[1:], len(bounds) - 1
     even = np.arange(0, 2 * count, 2)
     columns = []
-    for _ in names:
+    for name in names:
         if (at >= ends).any():
             raise ServerError("the server sent a row with too few values")
-        lengths = data[at].astype(np.int64)
-        starts, nulls = at + 1, None
-        if lengths.max() >= _NULL:
+        starts, lengths = (at, ends - at) if name == REST else (at + 1, data[at].astype(np.int64))
+        nulls = None
+        if name != REST and lengths.max() >= _NULL:
             nulls = lengths == _NULL
             _read_long_lengths(data, starts, lengths)
             lengths[nulls] = 0

@@ -12,6 +12,7 @@ from shardferry.spool import Pile
 from shardferry.targets.base import Phase, Progress, Write
 from shardferry.workflow.commits import Commit, Committer, refresh
 from shardferry.workflow.governor import Governor
+from shardferry.workflow.overlap import Overlap
 from shardferry.workflow.routing import Route
 from shardferry.workflow.shift import Lane, Shift
 
@@ -55,7 +56,12 @@ def copy_rows(shift: Shift, governor: Governor, route: Route, lanes: Sequence[La
     limit = min(_FIRST_CHUNK_ROWS, governor.row_limit(spec, lanes, row_bytes))
     if not governor.await_calm(spec, lanes):
         return
-    with ThreadPoolExecutor(1, "read-ahead") as reader:
+    unsettled: dict[Lane, Progress] = {}
+    with (
+        shift.move.capacity.loading(len(lanes)),
+        ThreadPoolExecutor(1, "read-ahead") as reader,
+        Overlap(shift, route) as overlap,
+    ):
         ahead = reader.submit(read, start.cursor, limit)
         while True:
             done = ahead.result()
@@ -67,13 +73,17 @@ def copy_rows(shift: Shift, governor: Governor, route: Route, lanes: Sequence[La
             by_time = int(limit * _READ_SECONDS / max(done.seconds, 1e-3))
             limit = max(1, min(limit * _GROWTH, by_time, _MOST_CHUNK_ROWS, governor.row_limit(spec, lanes, row_bytes)))
             is_final = chunk.is_last or time.monotonic() > deadline
-            if not governor.await_calm(spec, lanes):
+            width = overlap.width(governor.settings(spec, lanes), done.rows)
+            if not overlap.settle(leaving=width - 1) or not governor.await_calm(spec, lanes):
                 return
             if not is_final:
                 ahead = reader.submit(read, chunk.cursor, limit)
             if not governor.await_budget(route, done.rows):
                 return
-            unsettled = _commit(shift, route, done)
+            if width > 1:
+                overlap.start(done.rows, {lane: _after(overlap.reached(lane), done, lane) for lane in lanes})
+            else:
+                unsettled = _commit(shift, route, done)
             if unsettled or is_final or any(name not in lane.progress for lane in lanes):
                 break
     # A row collided with one that has changed since. Read the chunk's keys again, together with that one.
@@ -81,20 +91,25 @@ def copy_rows(shift: Shift, governor: Governor, route: Route, lanes: Sequence[La
         refresh(shift, route, lane, [rows.select(route.table.key) for rows in done.rows[lane]], progress)
 
 
+def _after(old: Progress, read: _Read, lane: Lane) -> Progress:
+    chunk, rows = read.chunk, read.rows[lane]
+    new = replace(old, cursor=chunk.cursor, horizon=read.horizon, scanned=old.scanned + chunk.scanned)
+    new = replace(new, rows=old.rows + rows.rows, bytes=old.bytes + rows.bytes)
+    if chunk.is_last:
+        return replace(new, cursor=None, phase="sweeping" if old.is_recopy and old.table.key else _after_rows(old))
+    return new
+
+
 def _commit(shift: Shift, route: Route, read: _Read) -> dict[Lane, Progress]:
     """Returns the lanes that must try again, with the progress that they would have made."""
-    name, chunk, has_key = route.name, read.chunk, bool(route.table.key)
+    name, has_key = route.name, bool(route.table.key)
     commits = {}
     for lane, rows in read.rows.items():
         old = lane.progress[name]
-        new = replace(old, cursor=chunk.cursor, horizon=read.horizon, scanned=old.scanned + chunk.scanned)
-        new = replace(new, rows=old.rows + rows.rows, bytes=old.bytes + rows.bytes)
-        if chunk.is_last:
-            new = replace(new, cursor=None, phase="sweeping" if old.is_recopy and has_key else _after_rows(old))
         # A chunk replaces the keys that it read and never a range, which may hold rows that a catch-up brought.
         remove = rows if old.is_recopy and has_key else ()
         write = Write(route.destination(lane.name), remove, rows, remove_all=not has_key)
-        commits[lane] = Commit([write], {name: new}, {name: route})
+        commits[lane] = Commit([write], {name: _after(old, read, lane)}, {name: route})
     committed, refused = Committer(shift).commit(commits)
     for lane, error in refused:
         shift.block(name, [lane], error)

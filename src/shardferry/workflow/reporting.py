@@ -1,6 +1,7 @@
 """Tell the control store, the observer and the caller how each table is doing on each stream."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -30,6 +31,14 @@ class Outcome:
     # Keys read again by the catch-up, whether their rows stayed, went, or belong to another target.
     keys: int = 0
     seconds: float = 0.0
+
+
+def merge_outcomes(outcomes: dict[tuple[str, Stream], Outcome], new: Iterable[Outcome]) -> None:
+    """The newer result stands, and the figures add up."""
+    for outcome in new:
+        old = outcomes.get(key := (outcome.table, outcome.stream))
+        names = ("rows", "bytes", "keys", "seconds") if old else ()
+        outcomes[key] = replace(outcome, **{name: getattr(old, name) + getattr(outcome, name) for name in names})
 
 
 class Report:

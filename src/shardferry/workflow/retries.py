@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from shardferry.errors import LeaseError, ServerError, ShardferryError, TransientError
 from shardferry.planning import Stream
+from shardferry.workflow.capacity import shift_connections
 from shardferry.workflow.move import Move
 from shardferry.workflow.reporting import Report
-from shardferry.workflow.shift import Shift
+from shardferry.workflow.shift import Shift, connections_by_source
 
 FOR_EVER = float("inf")
 _log = logging.getLogger(__name__)
@@ -80,8 +81,15 @@ class Retrier:
         # A follower's shift never ends, so it tries these again by itself.
         failed_at = time.monotonic() if self._patience == FOR_EVER else FOR_EVER
         errors = {target: self._faults[target].error for target in self._aside}
+        move, source = self._move, self._source
+        needed = connections_by_source(move.catalog(fresh=False), self._streams).get(
+            source, shift_connections(move.workflow, 0)
+        )
         try:
-            with Shift(self._move, self._source, self._streams, self._report, self._reached) as shift:
+            with (
+                move.capacity.holding(needed, f"the work on source shard {source}"),
+                Shift(move, source, self._streams, self._report, self._reached) as shift,
+            ):
                 shift.unreachable |= {t: (e, failed_at) for t, e in errors.items() if isinstance(e, ServerError)}
                 work(shift)
                 return {target: error for target, (error, _) in shift.unreachable.items()}, None

@@ -1,17 +1,26 @@
 """Run shifts: one per source shard, several at once, and again after a fault that may pass."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from shardferry.planning import Stream
 from shardferry.workflow.catalog import reason_of
 from shardferry.workflow.move import Move
-from shardferry.workflow.reporting import Outcome, Report
+from shardferry.workflow.reporting import Outcome, Report, merge_outcomes
 from shardferry.workflow.retries import FOR_EVER, Retrier
-from shardferry.workflow.shift import Shift, wanted_targets
+from shardferry.workflow.shift import Shift, connections_by_source, wanted_targets
 from shardferry.workflow.snapshot import snapshot_shard
+from shardferry.workflow.span_settings import spans_by_table, strictest
 from shardferry.workflow.streaming import catch_up_shard, follow_shard
 from shardferry.workflow.way_back import with_idle_streams
+
+# On each source shard.
+_LARGE_BYTES = 8 << 20
+_TURN_SECONDS, _LAKE_TURN_SECONDS = 0.5, 5.0
+
+# None stands for all.
+_Tables = Collection[str] | None
+_Work = Callable[[Shift, _Tables], None]
 
 
 def snapshot(
@@ -21,8 +30,36 @@ def snapshot(
 
     A failure is an outcome and not an exception, so that it hides no success. Finished work is a quick no-op.
     """
-    outcomes = _each_shard(move, tables, streams, lambda shift: snapshot_shard(shift, tables))
+    sources = _sources(move, tables, streams)
+    widest = max(connections_by_source(move.catalog(), streams).values(), default=1)
+    # Room is left for a catch-up, or the tables that finish early could fall out of the binlog.
+    workers = max(1, min(move.workflow.parallelism, move.workflow.max_connections // widest - 1))
+    shares = _share_out(move, tables, workers // max(1, len(sources)))
+    outcomes = _each_shard(move, sources, shares, streams, snapshot_shard, workers)
+    if len(shares) > 1 and not move.stop.is_set():
+        # A foreign key waits for its parent, which another share may have finished last.
+        merged = {(outcome.table, outcome.stream): outcome for outcome in outcomes}
+        done = {outcome.table for outcome in outcomes} - {o.table for o in outcomes if o.result != "done"}
+        merge_outcomes(merged, _each_shard(move, sources, [done], streams, snapshot_shard, workers))
+        outcomes = list(merged.values())
     return with_idle_streams(move, tables, streams, outcomes)
+
+
+def _share_out(move: Move, tables: _Tables, workers: int) -> Sequence[_Tables]:
+    """Even shares of the tables, for the workers on one source shard. Only a large table is worth a worker."""
+    catalog = move.catalog()
+    sizes = {name: catalog.entries[name].facts.bytes for name in catalog.planned if tables is None or name in tables}
+    large = [name for name, size in sizes.items() if size >= _LARGE_BYTES * len(move.workflow.source.shards)]
+    if min(workers, len(large)) < 2:
+        return [tables]
+    spans = spans_by_table(move)
+    shares: list[set[str]] = [sizes.keys() - large, *(set() for _ in range(min(workers, len(large)) - 1))]
+    loads = [sum(sizes[name] for name in share) for share in shares]
+    for name in sorted(large, key=lambda name: (-strictest(spans.get(name, ())).priority, -sizes[name])):
+        lightest = loads.index(min(loads))
+        shares[lightest].add(name)
+        loads[lightest] += sizes[name]
+    return shares
 
 
 def catch_up(
@@ -41,11 +78,11 @@ def catch_up(
         return []
     fixed = {} if goals is None else goals
 
-    def work(shift: Shift) -> None:
+    def work(shift: Shift, tables: _Tables) -> None:
         goal = fixed.setdefault(shift.name, shift.source.horizon())
         catch_up_shard(shift, tables, goal, carry_counters=carry_counters)
 
-    outcomes = _each_shard(move, tables, streams, work)
+    outcomes = _each_shard(move, _sources(move, tables, streams), [tables], streams, work, move.workflow.parallelism)
     return with_idle_streams(
         move, tables, streams, outcomes, lambda back, on: catch_up(back, tables=tables, streams=on)
     )
@@ -53,23 +90,33 @@ def catch_up(
 
 def follow_source(move: Move, source: str) -> list[Outcome]:
     """Catch one source shard up until `move.stop` is set, or a fault comes that cannot pass."""
-    return _run_shard(move, source, None, None, follow_shard, patience=FOR_EVER)
+    return _run_shard(move, source, None, None, lambda shift, _: follow_shard(shift), patience=FOR_EVER)
 
 
-def _each_shard(
-    move: Move, tables: Collection[str] | None, streams: Collection[Stream] | None, work: Callable[[Shift], None]
-) -> list[Outcome]:
+def _sources(move: Move, tables: _Tables, streams: Collection[Stream] | None) -> list[str]:
     catalog = move.catalog()
     catalog.check()
     wanted = None if streams is None else frozenset(streams)
     plans = {
         id(s.plan.streams): s.plan.streams for name, s in catalog.planned.items() if tables is None or name in tables
     }
-    sources = dict.fromkeys(s.source for group in plans.values() for s in group if wanted is None or s in wanted)
-    with ThreadPoolExecutor(move.workflow.parallelism, "shard") as pool:
+    return [*dict.fromkeys(s.source for group in plans.values() for s in group if wanted is None or s in wanted)]
+
+
+def _each_shard(
+    move: Move,
+    sources: Sequence[str],
+    shares: Sequence[_Tables],
+    streams: Collection[Stream] | None,
+    work: _Work,
+    workers: int,
+) -> list[Outcome]:
+    wanted = None if streams is None else frozenset(streams)
+    with ThreadPoolExecutor(workers, "shard") as pool:
         futures = [
             pool.submit(_run_shard, move, source, tables, wanted, work, move.workflow.retry_seconds)
             for source in sources
+            for tables in shares
         ]
         try:
             return [outcome for future in futures for outcome in future.result()]
@@ -83,11 +130,16 @@ def _run_shard(
     source: str,
     tables: Collection[str] | None,
     streams: Collection[Stream] | None,
-    work: Callable[[Shift], None],
+    work: _Work,
     patience: float,
 ) -> list[Outcome]:
     report = Report(move, source)
-    failures = Retrier(move, source, streams, report, patience).run(work)
+    retrier = Retrier(move, source, streams, report, patience)
+    # A follower's shift ends well only to give up its connections for a while.
+    pause = _LAKE_TURN_SECONDS if move.workflow.target.kind == "lake" else _TURN_SECONDS
+    while not (failures := retrier.run(lambda shift: work(shift, tables))):
+        if patience != FOR_EVER or move.stop.wait(pause):
+            break
     catalog = move.catalog()
     for name, spec in catalog.planned.items():
         for target in wanted_targets(spec, source, streams) if tables is None or name in tables else ():

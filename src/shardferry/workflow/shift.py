@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,7 @@ from shardferry.sources import open_source
 from shardferry.sources.base import Listing, Source
 from shardferry.targets import open_target
 from shardferry.targets.base import Progress, Target
+from shardferry.workflow.capacity import shift_connections
 from shardferry.workflow.catalog import Catalog, TableSpec, reason_of
 from shardferry.workflow.move import Move
 from shardferry.workflow.reporting import Report
@@ -33,6 +35,8 @@ class Lane:
     target: Target
     progress: dict[str, Progress] = field(default_factory=dict)
     claimed: set[str] = field(default_factory=set)
+    # After a setback, its chunks go one by one until this time.
+    overlaps_from: float = 0.0
 
     @property
     def name(self) -> str:
@@ -59,14 +63,18 @@ class Shift:
         self.move, self.workflow, self.name, self.report = move, move.workflow, source, report
         self._streams, self._reached = streams, reached
         self._closing = ExitStack()
+        self._spare_connections = 0
+        self._closing.callback(lambda: move.capacity.give_back(self._spare_connections))
+        self._closing.callback(self._close_peer)
         self._lanes: dict[str, Lane] = {}
-        self._peers: dict[str, Source] = {}
+        self._peer: tuple[str, Source] | None = None
         self._peer_lock = threading.Lock()
         self._routes: dict[str, tuple[Catalog, Route]] = {}
         self._checked_horizons: set[str] = set()
         # Targets that could not be reached, and when. The others go on without them.
         self.unreachable: dict[str, tuple[ServerError, float]] = {}
         self.source = self._open_source(source)
+        self._closing.callback(self.source.close)
         reached.add(f"source {source}")
         self.pool = self._closing.enter_context(ThreadPoolExecutor(_COMMITS_AT_ONCE, "commit"))
 
@@ -103,9 +111,17 @@ class Shift:
     def peer(self, shard: str) -> Iterator[Source]:
         """A second connection to any source shard, for a short question from any thread."""
         with self._peer_lock:
-            if shard not in self._peers:
-                self._peers[shard] = self._open_source(shard)
-            yield self._peers[shard]
+            if self._peer is None or self._peer[0] != shard:
+                self._close_peer()
+                self._peer = shard, self._open_source(shard)
+            yield self._peer[1]
+
+    def take_spare_connection(self) -> bool:
+        """The right to one more, until the shift ends. It leaves room for a catch-up to run beside a long copy."""
+        room = shift_connections(self.workflow, len(self._lanes))
+        is_granted = self.move.capacity.take_spare(1, leaving=room)
+        self._spare_connections += is_granted
+        return is_granted
 
     def check_history(self, progress: Progress) -> None:
         if progress.horizon is not None and progress.horizon not in self._checked_horizons:
@@ -145,11 +161,14 @@ class Shift:
 
     def _open_source(self, shard: str) -> Source:
         try:
-            source = open_source(self.workflow.source.shard(shard), self.workflow)
+            return open_source(self.workflow.source.shard(shard), self.workflow)
         except ShardferryError as error:
             raise error.at(shard=shard) from error.__cause__
-        self._closing.callback(source.close)
-        return source
+
+    def _close_peer(self) -> None:
+        if self._peer is not None:
+            (_, source), self._peer = self._peer, None
+            source.close()
 
     def _lane(self, target: str) -> Lane | None:
         _, failed_at = self.unreachable.get(target, (None, -_RECONNECT_SECONDS))
@@ -164,6 +183,12 @@ class Shift:
             self._reached.add(f"target {target}")
             self.unreachable.pop(target, None)
         return self._lanes.get(target)
+
+
+def connections_by_source(catalog: Catalog, streams: Collection[Stream] | None = None) -> dict[str, int]:
+    """The most that a shift on each source shard opens, for every stream or for some."""
+    targets = Counter(stream.source for stream in (catalog.streams if streams is None else streams))
+    return {source: shift_connections(catalog.workflow, count) for source, count in targets.items()}
 
 
 def wanted_targets(spec: TableSpec, source: str, streams: Collection[Stream] | None) -> list[str]:

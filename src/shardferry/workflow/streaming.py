@@ -7,12 +7,12 @@ from collections.abc import Collection
 
 from shardferry.errors import TableError
 from shardferry.schema import OWN_PREFIX
-from shardferry.workflow.catalog import TableSpec
+from shardferry.workflow.catalog import Catalog, TableSpec
 from shardferry.workflow.catchup import CatchUp
 from shardferry.workflow.governor import Governor
 from shardferry.workflow.keeping import acknowledge
 from shardferry.workflow.layouts import carry_counter
-from shardferry.workflow.shift import Lane, Shift
+from shardferry.workflow.shift import Lane, Shift, connections_by_source
 from shardferry.workflow.snapshot import is_live
 
 _log = logging.getLogger(__name__)
@@ -39,8 +39,17 @@ def catch_up_shard(shift: Shift, tables: Collection[str] | None, goal: str, *, c
     _conclude(shift, governor, work)
 
 
+def can_follow_all(catalog: Catalog) -> bool:
+    """Whether every source shard can keep its connections, with room left to copy a new table."""
+    needed = connections_by_source(catalog).values()
+    return sum(needed) + max(needed, default=0) <= catalog.workflow.max_connections
+
+
 def follow_shard(shift: Shift) -> None:
+    """Until stopped, or its streams change. Where shards must take turns with the connections, for one batch."""
     governor, stop = Governor(shift), shift.move.stop
+    catalog = shift.move.catalog()
+    streams, may_stay = catalog.streams, can_follow_all(catalog)
     claimed_at = saved_at = retried_at = -float("inf")
     work: _Work = {}
     shown: dict[str, float] = {}
@@ -48,6 +57,8 @@ def follow_shard(shift: Shift) -> None:
         now, goal = time.monotonic(), shift.source.horizon()
         if now - claimed_at > _CLAIM_SECONDS:
             retry = now - retried_at > _BLOCKED_RETRY_SECONDS
+            if shift.move.catalog().streams != streams:
+                return
             shift.report.reload()
             work = _claim(shift, governor, None, goal, retry_blocked=retry, needs_turn=True)
             for target, (error, failed_at) in shift.unreachable.items():
@@ -62,7 +73,9 @@ def follow_shard(shift: Shift) -> None:
         if save_idle or catch_up.altered:
             _conclude(shift, governor, work)
             saved_at = now if save_idle else saved_at
-        shift.report.save()
+        shift.report.save(now=not may_stay)
+        if not may_stay:
+            return
         stop.wait(max(lane.target.pace for lane in shift.open_lanes) if catch_up.changed else _POLL_SECONDS)
 
 

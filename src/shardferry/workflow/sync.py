@@ -11,11 +11,13 @@ from shardferry.errors import TransientError
 from shardferry.planning import Stream
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.move import Move
-from shardferry.workflow.reporting import Outcome
+from shardferry.workflow.reporting import Outcome, merge_outcomes
 from shardferry.workflow.retries import FOR_EVER, back_off
 from shardferry.workflow.runner import catch_up, follow_source, snapshot
+from shardferry.workflow.shift import connections_by_source
 from shardferry.workflow.snapshot import CATCH_UP_SECONDS
 from shardferry.workflow.status import pending_work
+from shardferry.workflow.streaming import can_follow_all
 from shardferry.workflow.way_back import follow_way_back
 
 _log = logging.getLogger(__name__)
@@ -46,12 +48,12 @@ def sync(move: Move) -> list[Outcome]:
     while True:
         copied = _snapshot_while_catching_up(move, to_copy) if to_copy != set() else []
         copies_made.update({o.table for o in copied if o.result in ("done", "blocked")})
-        _merge(outcomes, copied)
+        merge_outcomes(outcomes, copied)
         if any(outcome.rows for outcome in copied):
             goals.clear()
         stuck = {(o.table, o.stream): o for o in copied if o.result in ("blocked", "busy")}
         caught = [] if move.stop.is_set() else catch_up(move, goals=goals, carry_counters=True)
-        _merge(outcomes, caught)
+        merge_outcomes(outcomes, caught)
         # The catch-up can only say that these are unfinished. The snapshot knows why.
         failed = {key: o for key, o in stuck.items() if outcomes[key].result == "pending"}
         outcomes |= {key: replace(outcomes[key], result=o.result, reason=o.reason) for key, o in failed.items()}
@@ -109,17 +111,6 @@ def _record_errors(move: Move, outcomes: _Outcomes) -> None:
         move.store.save_statuses(move.name, lost)
 
 
-def _merge(outcomes: _Outcomes, new: list[Outcome]) -> None:
-    for outcome in new:
-        old = outcomes.get(key := (outcome.table, outcome.stream))
-        figures = (
-            {name: getattr(old, name) + getattr(outcome, name) for name in ("rows", "bytes", "keys", "seconds")}
-            if old
-            else {}
-        )
-        outcomes[key] = replace(outcome, **figures)
-
-
 def _snapshot_while_catching_up(move: Move, tables: set[str] | None) -> list[Outcome]:
     """Tables that finish early must not fall out of the binlog while the rest are copied."""
     with ThreadPoolExecutor(1, "snapshot") as pool:
@@ -137,6 +128,13 @@ def follow(move: Move) -> list[Outcome]:
     """Stream until `move.stop` is set. New tables are copied as they appear, while the others keep streaming."""
     _begin(move, FOR_EVER)
     sources = move.workflow.source.shards if move.workflow.mode == "stream" else ()
+    if sources and not can_follow_all(move.catalog()):
+        needed = connections_by_source(move.catalog()).values()
+        _log.warning(
+            "%s: its source shards take turns, which adds lag. With max_connections at %d, all are followed at once.",
+            move.name,
+            sum(needed) + max(needed),
+        )
     with ThreadPoolExecutor(len(sources) + 2, "follow") as pool:
         futures: list[Future[list[Outcome]]] = [pool.submit(_copy_as_needed, move)]
         futures += [pool.submit(follow_source, move, shard.name) for shard in sources]
@@ -147,7 +145,7 @@ def follow(move: Move) -> list[Outcome]:
             move.stop.set()
     outcomes: _Outcomes = {}
     for future in futures:
-        _merge(outcomes, future.result())
+        merge_outcomes(outcomes, future.result())
     return list(outcomes.values())
 
 
@@ -169,7 +167,7 @@ def _copy_as_needed(move: Move) -> list[Outcome]:
         except TransientError as error:
             _log.warning("%s", error)
             done = []
-        _merge(outcomes, done)
+        merge_outcomes(outcomes, done)
         for key in {versions[o.table] for o in done if o.result == "blocked" and o.table in versions}:
             failures[key] += 1
             not_before[key] = time.monotonic() + min(2.0 ** min(failures[key], 10), _LONGEST_RETRY_SECONDS)

@@ -18,7 +18,7 @@ class MySQLSourceAudit(MySQLSource):
     """On the source's own connection, so that its reads share the snapshot that `changes` opens."""
 
     def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
-        with self._reader(view) as reader:
+        with self._reader(view, packed=True) as reader:
             page = reader.page(view.table, after, up_to, limit)
         return Page(_finished(view, page.rows), page.cursor)
 
@@ -27,9 +27,9 @@ class MySQLSourceAudit(MySQLSource):
             return _finished(view, reader.lookup(view.table.key_columns, keys))
 
     @contextmanager
-    def _reader(self, view: View) -> Iterator[TableReader]:
+    def _reader(self, view: View, *, packed: bool = False) -> Iterator[TableReader]:
         if view.lake_shard is None:
-            fields = expressions(view)
+            fields = expressions(view, packed=packed)
         else:
             fields = expressions(replace(view, compared=())) | {seen(c): lake_witness(c) for c in view.compared}
         if view.initial_filter:

@@ -53,7 +53,7 @@ class MySQLTargetAudit:
         return self._connection.transaction()
 
     def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
-        return self._reader(view).page(view.table, after, up_to, limit)
+        return self._reader(view, packed=True).page(view.table, after, up_to, limit)
 
     def lookup(self, view: View, keys: pa.Table | None) -> pa.Table:
         return self._reader(view).lookup(view.table.key_columns, keys)
@@ -90,8 +90,8 @@ class MySQLTargetAudit:
     def close(self) -> None:
         self._connection.close()
 
-    def _reader(self, view: View) -> TableReader:
-        fields = expressions(view) | ({OWNER: quote(MARKER)} if view.is_marked else {})
+    def _reader(self, view: View, *, packed: bool = False) -> TableReader:
+        fields = expressions(view, packed=packed) | ({OWNER: quote(MARKER)} if view.is_marked else {})
         return TableReader(self._connection, self._tables[view.table.name], fields)
 
     @contextmanager

@@ -12,10 +12,12 @@ from contextlib import suppress
 
 from shardferry.errors import ServerError, TransientError
 from shardferry.mysql.connection import Connection
+from shardferry.targets.overlap import MOST_LOADERS
 
 _NO_SUCH_CONNECTION, _NOT_OUR_CONNECTION = 1094, 1095
 _GOODBYE_SECONDS = 2
 _KILL_WAIT_SECONDS = 60
+_WRITERS = ("writer", *(f"loader{number}" for number in range(MOST_LOADERS)))
 
 
 class Lease:
@@ -25,12 +27,22 @@ class Lease:
         self._keeper = Connection(writer.endpoint, use_database=False)
         self._ended = threading.Event()
         self._failure: ServerError | None = None
-        for connection, role in ((self._keeper, "lease"), (writer, "writer")):
-            # The writer times out too: a frozen transaction would hold rows that other streams need.
-            connection.execute("SET wait_timeout = %s, net_read_timeout = %s", seconds, seconds)
-            connection.query("SELECT GET_LOCK(%s, 0)", _lock(role, self.token))
+        self._seconds = seconds
+        self._writers: list[Connection] = []
+        self._enrol(self._keeper, "lease")
+        self.add_writer(writer)
         self._pinger = threading.Thread(target=self._ping, args=(seconds / 4,), name="lease", daemon=True)
         self._pinger.start()
+
+    def add_writer(self, connection: Connection) -> None:
+        """Keep it alive, close it with the lease, and let a successor find and end it."""
+        self._enrol(connection, _WRITERS[len(self._writers)])
+        self._writers.append(connection)
+
+    def _enrol(self, connection: Connection, role: str) -> None:
+        # A writer times out too: a frozen transaction would hold rows that other streams need.
+        connection.execute("SET wait_timeout = %s, net_read_timeout = %s", self._seconds, self._seconds)
+        connection.query("SELECT GET_LOCK(%s, 0)", _lock(role, self.token))
 
     def check(self) -> None:
         if self._failure is not None:
@@ -40,9 +52,10 @@ class Lease:
         return self._writer.value("SELECT IS_USED_LOCK(%s)", _lock("lease", token)) is not None
 
     def end_writer(self, token: str) -> None:
-        """End a lapsed owner's connection, which may still be running a statement or holding locks."""
+        """End a lapsed owner's connections, which may still be running statements or holding locks."""
         deadline = time.monotonic() + _KILL_WAIT_SECONDS
-        while (number := self._writer.value("SELECT IS_USED_LOCK(%s)", _lock("writer", token))) is not None:
+        any_writer = f"SELECT COALESCE({', '.join(['IS_USED_LOCK(%s)'] * len(_WRITERS))})"
+        while (number := self._writer.value(any_writer, *(_lock(role, token) for role in _WRITERS))) is not None:
             if time.monotonic() > deadline:
                 raise self._fault(f"connection {number} of an earlier run has not yet ended on the target")
             try:
@@ -58,9 +71,10 @@ class Lease:
         self._pinger.join(_GOODBYE_SECONDS)
         if self._pinger.is_alive():
             self._keeper.interrupt()
-            self._writer.interrupt()
+            self._interrupt_writers()
             self._pinger.join()
-        self._writer.close()
+        for writer in self._writers:
+            writer.close()
         # Closing frees the lock a moment later, when our own next shift may already have found it held. If the
         # server cannot be told, the lease lapses by itself.
         with suppress(TransientError), self._keeper.patience(_GOODBYE_SECONDS):
@@ -75,13 +89,17 @@ class Lease:
     def _ping(self, interval: float) -> None:
         while not self._ended.wait(interval):
             try:
-                self._keeper.ping_if_idle()
-                self._writer.ping_if_idle()
+                for connection in (self._keeper, *self._writers):
+                    connection.ping_if_idle()
             except ServerError as error:
                 # This is also the time-out of an ALTER that may rightly take hours.
                 self._failure = error
-                self._writer.interrupt()
+                self._interrupt_writers()
                 return
+
+    def _interrupt_writers(self) -> None:
+        for writer in self._writers:
+            writer.interrupt()
 
 
 def _lock(role: str, token: str) -> str:

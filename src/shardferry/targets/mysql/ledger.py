@@ -109,8 +109,8 @@ class Ledger:
             sql = f"UPDATE {PROGRESS} SET token = NULL WHERE {_OURS} AND table_name IN %s AND token = %s"
             self._connection.execute(sql, *self._stream, [*tables], self._lease.token)
 
-    def write(self, progress: Mapping[str, Progress]) -> None:
-        """First in a transaction: it proves the claims, and locks them until the rows have committed too."""
+    def write(self, connection: Connection, progress: Mapping[str, Progress]) -> None:
+        """In the rows' transaction: it proves the claims, and locks them until the rows have committed too."""
         self._lease.check()
         only_moved = defaultdict(list)
         for table, new in progress.items():
@@ -129,9 +129,9 @@ class Ledger:
             }
             if not saved or saved.table != new.table:
                 changes["layout"] = json.dumps(new.table.to_json())
-            self._update([table], changes)
+            self._update(connection, [table], changes)
         for (position, horizon), tables in only_moved.items():
-            self._update(tables, {"position": position, "horizon": horizon})
+            self._update(connection, tables, {"position": position, "horizon": horizon})
 
     def committed(self, progress: Mapping[str, Progress]) -> None:
         self._saved.update(progress)
@@ -154,10 +154,10 @@ class Ledger:
         sql = f"SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE(){only}"
         return {row[0] for row in self._connection.query(sql, *names)}
 
-    def _update(self, tables: list[str], changes: Mapping[str, object]) -> None:
+    def _update(self, connection: Connection, tables: list[str], changes: Mapping[str, object]) -> None:
         assignments = ", ".join(f"{column} = %s" for column in changes)
         sql = f"UPDATE {PROGRESS} SET {assignments} WHERE {_OURS} AND table_name IN %s AND token = %s"
-        if self._connection.execute(sql, *changes.values(), *self._stream, tables, self._lease.token) != len(tables):
+        if connection.execute(sql, *changes.values(), *self._stream, tables, self._lease.token) != len(tables):
             raise LeaseError(
                 "another run has taken over, so this one wrote nothing", table=tables[0] if len(tables) == 1 else None
             )

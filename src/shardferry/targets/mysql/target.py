@@ -1,17 +1,18 @@
 """The Target protocol over one MySQL or MariaDB database."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
+from queue import SimpleQueue
 
 import pyarrow as pa
 
 from shardferry.config import Endpoint
-from shardferry.errors import ServerError, TransientError, blaming
+from shardferry.errors import ServerError, TableError, TransientError, blaming
 from shardferry.mysql import values
-from shardferry.mysql.connection import DEADLOCK, NO_SUCH_DATABASE, Connection
+from shardferry.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, NO_SUCH_DATABASE, Connection
 from shardferry.mysql.lexer import quote
 from shardferry.schema import Alteration, Column, Strain, rows_of
-from shardferry.targets.base import Arbiter, Destination, Progress, Write
+from shardferry.targets.base import Arbiter, Collision, Destination, Progress, Write
 from shardferry.targets.mysql import collisions, debts, fence_flag, records, structure
 from shardferry.targets.mysql.lease import Lease
 from shardferry.targets.mysql.ledger import Ledger, ensure_table
@@ -31,12 +32,10 @@ class MySQLTarget:
     ) -> None:
         self._workflow, self._source, self._replica = workflow, source, replica
         self._connection = connection = _connect(primary)
-        # Gap locks would make the streams of a merge deadlock. With foreign key checks on, writing a parent
-        # again would delete its children.
-        connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        connection.execute("SET foreign_key_checks = 0, unique_checks = 1")
-        fence_flag.announce_stream(connection, workflow)
+        _prepare_to_write(connection, workflow)
         self._loader = Loader(connection)
+        self._idle_loaders: SimpleQueue[tuple[Connection, Loader]] = SimpleQueue()
+        self.loaders = 0
         ensure_table(connection, records.TABLES, records.CREATE)
         self._lease = Lease(connection, lease_seconds)
         try:
@@ -65,7 +64,7 @@ class MySQLTarget:
         for attempts_left in reversed(range(_DEADLOCK_ATTEMPTS)):
             try:
                 with self._connection.transaction():
-                    self._ledger.write(progress)
+                    self._ledger.write(self._connection, progress)
                     for write in writes:
                         self._write(write, arbiter)
                 break
@@ -73,6 +72,42 @@ class MySQLTarget:
                 if error.code != DEADLOCK or not attempts_left:
                     raise
         self._ledger.committed(progress)
+
+    def add_loader(self) -> None:
+        connection = Connection(self._connection.endpoint)
+        try:
+            _prepare_to_write(connection, self._workflow)
+            # A later chunk that holds a lock waits for this one to commit, and the server cannot see that deadlock.
+            connection.execute("SET innodb_lock_wait_timeout = 2, lock_wait_timeout = 2")
+            loader = Loader(connection)
+            self._lease.add_writer(connection)
+        except BaseException:
+            connection.close()
+            raise
+        self._idle_loaders.put((connection, loader))
+        self.loaders += 1
+
+    def commit_in_turn(self, write: Write, progress: Progress, await_turn: Callable[[], bool]) -> bool:
+        name, (connection, loader) = progress.table.name, self._idle_loaders.get()
+        try:
+            with connection.transaction():
+                stream = StreamRows(connection, self._source, write.destination)
+                with blaming(name, self._remedy):
+                    for rows in write.add:
+                        collisions.add(loader, stream, rows, _stand_back)
+                if not await_turn():
+                    raise _StandBack
+                self._ledger.write(connection, {name: progress})
+        except (_StandBack, TableError):
+            return False  # The ordinary way meets the same obstacle, and settles or reports it.
+        except TransientError as error:
+            if error.code not in (DEADLOCK, LOCK_WAIT_TIMEOUT):
+                raise
+            return False
+        finally:
+            self._idle_loaders.put((connection, loader))
+        self._ledger.committed({name: progress})
+        return True
 
     def _write(self, write: Write, arbiter: Arbiter) -> None:
         stream = self._rows(write.destination)
@@ -133,6 +168,22 @@ class MySQLTarget:
 
     def _rows(self, destination: Destination) -> StreamRows:
         return StreamRows(self._connection, self._source, destination)
+
+
+class _StandBack(Exception):
+    pass
+
+
+def _stand_back(_: Collision) -> None:
+    raise _StandBack
+
+
+def _prepare_to_write(connection: Connection, workflow: str) -> None:
+    # Gap locks would make the streams of a merge deadlock. With foreign key checks on, writing a parent
+    # again would delete its children.
+    connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    connection.execute("SET foreign_key_checks = 0, unique_checks = 1")
+    fence_flag.announce_stream(connection, workflow)
 
 
 def _connect(endpoint: Endpoint) -> Connection:

@@ -46,7 +46,9 @@ def check_table(crew: Crew, spec: TableSpec, streams: Sequence[Stream], options:
         except LayoutChanged:
             if crew.move.workflow.mode != "stream":
                 break
-            catch_up(crew.move, streams=streams)
+            # One at a time, which is all that a verification keeps connections free for.
+            for stream in streams:
+                catch_up(crew.move, streams=[stream])
             crew.move.stop.wait(wait)
     error = "its definition on the source is not the one that was copied. Run the workflow first."
     return [verdicts.get(stream) or Verdict(spec.name, stream, error=error) for stream in streams]

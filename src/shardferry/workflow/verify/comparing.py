@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardferry.audit import WANTED, View, seen, tolerated
+from shardferry.audit import PACKED, WANTED, View, seen, tolerated
 from shardferry.schema import Column, values_of
 from shardferry.workflow.verify.verdicts import Kind
 
@@ -44,7 +44,7 @@ def compare(view: View, expected: pa.Table, found: pa.Table, strays: Callable[[p
 
     Rows are paired by the bytes of their keys, so a key in another case is one row missing and another extra.
     """
-    fields = [seen(column) for column in view.compared]
+    fields = [PACKED] if PACKED in expected.column_names else [seen(column) for column in view.compared]
     if expected.select(fields).equals(found.select(fields)):
         return Comparison([])
     if not view.table.key:
@@ -70,6 +70,9 @@ def lacking(view: View, keys: pa.Table, present: pa.Table) -> list[Difference]:
 
 
 def _changed(view: View, ours: pa.Table, theirs: pa.Table) -> list[Difference]:
+    if PACKED in ours.column_names:
+        differing = ours.filter(pc.not_equal(ours[PACKED], theirs[PACKED]))
+        return [Difference("changed", key) for key in values_of(differing, view.table.key)]
     found: dict[int, list[tuple[str, bytes | None, bytes | None]]] = {}
     for column in view.compared:
         field = seen(column)

@@ -1,5 +1,6 @@
 """The connections that verify a group of streams, and one table as they see it."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.audit import OWNER, View
+from shardferry.config import Workflow
 from shardferry.errors import ShardferryError
 from shardferry.planning import Stream
 from shardferry.sharding import KeyRange, Rule, Sharded
@@ -17,6 +19,7 @@ from shardferry.sources.audit import SourceAudit, open_source_audit
 from shardferry.spool import Pile
 from shardferry.targets.audit import TargetAudit, open_target_audit
 from shardferry.targets.base import Progress
+from shardferry.workflow.capacity import shift_connections
 from shardferry.workflow.catalog import TableSpec
 from shardferry.workflow.governor import Governor
 from shardferry.workflow.move import Move
@@ -37,6 +40,13 @@ class _Unsaved(Report):
 
     def save(self, *, now: bool = False) -> None:
         pass
+
+
+def crew_connections(workflow: Workflow, streams: Collection[Stream]) -> int:
+    """A shift and a reader for each source, a reader for each target, and one to repair with."""
+    targets = Counter(stream.source for stream in streams)
+    readers = len(targets) + len({stream.target for stream in streams})
+    return sum(shift_connections(workflow, count) for count in targets.values()) + readers + 1
 
 
 class Crew:

@@ -9,15 +9,16 @@ from contextlib import ExitStack
 
 from filelock import FileLock, Timeout
 
-from shardferry.config import did_you_mean
+from shardferry.config import Workflow, did_you_mean
 from shardferry.errors import ConfigError, LeaseError, ServerError, TableError, TransientError
 from shardferry.planning import Stream
 from shardferry.state.verifications import local_folder
+from shardferry.workflow.capacity import shift_connections
 from shardferry.workflow.catalog import TableSpec, reason_of
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.move import Move
 from shardferry.workflow.verify.checking import Options, check_table
-from shardferry.workflow.verify.crew import Crew, Interrupted
+from shardferry.workflow.verify.crew import Crew, Interrupted, crew_connections
 from shardferry.workflow.verify.tally import file_name, using_files
 from shardferry.workflow.verify.verdicts import Verdict, chosen_streams
 
@@ -59,13 +60,17 @@ def verify(
         if obstacle is None:
             ready[name].append(stream)
     work: dict[tuple[Stream, ...], list[TableSpec]] = defaultdict(list)
+    # Settling a difference catches its stream up, so there must always be room for that.
+    kept_free = shift_connections(move.workflow, 1)
+    room = move.workflow.max_connections - kept_free
     for name, found in ready.items():
-        # A lake keeps each source's rows apart, so nothing is gained by reading them together.
-        for group in _groups(found, 1 if move.workflow.target.kind == "lake" else move.workflow.parallelism):
+        for group in _groups(move.workflow, found, room):
             work[group].append(catalog.planned[name])
     options = Options(local_folder(move.store) / "verify" / file_name(move.name), repair, observer or (lambda _: None))
     widest = max((len({stream.source for stream in group}) for group in work), default=1)
-    with ThreadPoolExecutor(move.workflow.parallelism // widest, "verify") as pool:
+    needed = max((crew_connections(move.workflow, group) for group in work), default=1)
+    move.capacity.require(needed + kept_free, "a verification")
+    with ThreadPoolExecutor(min(move.workflow.parallelism // widest, room // needed), "verify") as pool:
         futures = [pool.submit(_verify_group, move, group, specs, options) for group, specs in work.items()]
         try:
             verdicts |= {(v.table, v.stream): v for future in futures for v in future.result()}
@@ -75,14 +80,21 @@ def verify(
     return list(verdicts.values())
 
 
-def _groups(streams: Sequence[Stream], most_sources: int) -> Iterator[tuple[Stream, ...]]:
+def _groups(workflow: Workflow, streams: Sequence[Stream], connections: int) -> Iterator[tuple[Stream, ...]]:
     """Sources that share a target go together, so that the target is read once and not once for each."""
     targets: dict[str, set[str]] = defaultdict(set)
     for stream in streams:
         targets[stream.source].add(stream.target)
+
+    def fit_together(sources: list[str]) -> bool:
+        theirs = [Stream(source, target) for source in sources for target in targets[source]]
+        return len(sources) <= workflow.parallelism and crew_connections(workflow, theirs) <= connections
+
     groups: list[list[str]] = []
     for source, its in targets.items():
-        if groups and len(groups[-1]) < most_sources and its & targets[groups[-1][-1]]:
+        # A lake keeps each source's rows apart, so nothing is gained by reading them together.
+        shares_target = groups and workflow.target.kind != "lake" and its & targets[groups[-1][-1]]
+        if shares_target and fit_together([*groups[-1], source]):
             groups[-1].append(source)
         else:
             groups.append([source])
@@ -98,6 +110,7 @@ def _verify_group(move: Move, streams: Sequence[Stream], specs: Sequence[TableSp
         try:
             with ExitStack() as closing:
                 _take_turn(move, streams, options, closing)
+                closing.enter_context(move.capacity.holding(crew_connections(move.workflow, streams), "a verification"))
                 crew, has_connected = Crew(move, streams, closing), True
                 while todo:
                     verdicts += check_table(crew, todo[0], streams, options)

@@ -53,10 +53,12 @@ def scan(subject: Subject, cursor: str | None) -> Iterator[Stretch]:
 def _scan_by_range(subject: Subject, cursor: str | None) -> Iterator[Stretch]:
     sides = _sides(subject)
     lead, limit = sides[0], min(_FIRST_ROWS, subject.row_limit(1))
+    began, first = time.monotonic(), lead.read(cursor, None, limit)
+    following = _next_limit(subject, limit, [first], time.monotonic() - began)
     while True:
         began = time.monotonic()
-        lead, pages = _read_range(subject, sides, lead, cursor, limit)
-        limit = _next_limit(subject, limit, pages.values(), time.monotonic() - began)
+        lead, pages, ahead = _read_range(subject, sides, lead, first, cursor, (limit, following))
+        limit, following = following, _next_limit(subject, following, pages.values(), time.monotonic() - began)
         expected: dict[Stream, pa.Table] = {}
         found: dict[Stream, pa.Table] = {}
         for side, page in pages.items():
@@ -68,8 +70,9 @@ def _scan_by_range(subject: Subject, cursor: str | None) -> Iterator[Stretch]:
         cursor = pages[lead].cursor
         comparisons = {stream: subject.compare(stream, expected[stream], found[stream]) for stream in expected}
         yield Stretch({stream: rows.num_rows for stream, rows in expected.items()}, comparisons, cursor)
-        if cursor is None:
+        if ahead is None:
             return
+        first = ahead
 
 
 def _scan_by_key(subject: Subject, target: Pairer, cursor: str | None) -> Iterator[Stretch]:
@@ -104,21 +107,24 @@ def _next_limit(subject: Subject, limit: int, pages: Iterable[Page], seconds: fl
 
 
 def _read_range(
-    subject: Subject, sides: Sequence[_Side], lead: _Side, after: str | None, limit: int
-) -> tuple[_Side, dict[_Side, Page]]:
-    """The lead's page ends the range. A shard with far more rows in it takes the lead, which narrows the range."""
-    first = lead.read(after, None, limit)
+    subject: Subject, sides: Sequence[_Side], lead: _Side, first: Page, after: str | None, limits: tuple[int, int]
+) -> tuple[_Side, dict[_Side, Page], Page | None]:
+    """The lead's page ends the range. A shard with far more rows in it takes the lead, which narrows the range.
+
+    While the others read this range, the lead reads its next page. `limits` are those of its two pages.
+    """
+    submit = subject.crew.pool.submit
     while True:
+        ahead = None if first.cursor is None else submit(lead.read, first.cursor, None, limits[1])
         futures = {
-            side: subject.crew.pool.submit(side.read, after, first.cursor, 2 * limit + 1)
-            for side in sides
-            if side is not lead
+            side: submit(side.read, after, first.cursor, 2 * limits[0] + 1) for side in sides if side is not lead
         }
-        wait(futures.values())
+        wait([*futures.values(), *filter(None, [ahead])])
         pages = {side: future.result() for side, future in futures.items()}
+        following = ahead and ahead.result()
         fuller = next((side for side, page in pages.items() if page.cursor not in (None, first.cursor)), None)
         if fuller is None:
-            return lead, pages | {lead: first}
+            return lead, pages | {lead: first}, following
         lead, first = fuller, pages[fuller]
 
 
