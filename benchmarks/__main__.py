@@ -8,16 +8,26 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks.cases import changes, growth, read_path, shards, snapshots, span_store, through_dagster, write_pause
+from benchmarks import peers
+from benchmarks.cases import (
+    changes,
+    growth,
+    many_tables,
+    read_path,
+    shards,
+    snapshots,
+    span_store,
+    through_dagster,
+    write_pause,
+)
 from benchmarks.chart import draw
 from benchmarks.rig import Rig
-from benchmarks.sheet import Sheet, WrongResult
+from benchmarks.sheet import Sheet, WrongResult, require_equal
 from benchmarks.tables import NARROW, WIDE
 from shardferry.errors import ShardferryError
 
 _ROOT = Path(__file__).parents[1]
 _RESULTS, _CHART = _ROOT / "benchmarks/results.json", _ROOT / "docs/images/performance.svg"
-_FEWEST_RUNS = 3
 # A wide row has about 20 times the bytes of a narrow one.
 CASES: dict[str, Callable[[Rig, Sheet], None]] = {
     "mysql": partial(snapshots.into_mysql, shape=NARROW, rows=2_000_000),
@@ -35,6 +45,9 @@ CASES: dict[str, Callable[[Rig, Sheet], None]] = {
     "growth-mysql": growth.into_mysql,
     "growth-lake": growth.into_lake,
     "growth-backlog": growth.backlog,
+    "many-tables": many_tables.thousand_tables,
+    "new-table": many_tables.new_table,
+    "wide-plan": many_tables.wide_plan,
     "read-path": read_path.client_cpu,
     "span-store": span_store.growth,
     "write-pause": write_pause.pauses,
@@ -44,23 +57,32 @@ CASES: dict[str, Callable[[Rig, Sheet], None]] = {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; default: all")
-    parser.add_argument("--runs", type=int, default=_FEWEST_RUNS, help="behind each median")
+    parser.add_argument("--runs", type=int, default=3, help="behind each median")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every size; goals are set for 1")
     parser.add_argument("--work", type=Path, default=_ROOT / "build/bench", help="keeps seeded data and the peers")
     parser.add_argument("--save", action="store_true", help=f"update {_RESULTS.name} and the chart in docs")
+    parser.add_argument("--add", action="store_true", help="count the saved runs too, to measure in several sittings")
+    parser.add_argument("--saved-peers", action="store_true", help="take the peers' saved figures, and do not run them")
     options = parser.parse_args()
     if unknown := [name for name in options.cases if name not in CASES]:
         parser.error(f"there is no case {unknown[0]}; choose from {', '.join(CASES)}")
     if options.runs < 1 or not 0 < options.scale < float("inf"):
         parser.error("--runs and --scale must be above 0")
-    if options.save and (options.scale != 1 or options.runs < _FEWEST_RUNS):
-        parser.error(f"--save needs the full sizes and at least {_FEWEST_RUNS} runs")
+    saved = _saved()
+    if (options.add or options.saved_peers) and (missing := [n for n in options.cases or CASES if n not in saved]):
+        parser.error(f"{_RESULTS.name} has no figures of {missing[0]}")
     failed = False
-    with Rig(options.work, options.runs, options.scale) as rig:
+    with Rig(options.work, options.runs, options.scale, with_peers=not options.saved_peers) as rig:
         for name in options.cases or CASES:
-            sheet = Sheet()
+            earlier = saved.get(name, Sheet())
+            kept = ("",) if options.add else peers.NAMES if options.saved_peers else ()
+            sheet = Sheet(
+                samples={figure: [*runs] for figure, runs in earlier.samples.items() if figure.startswith(kept)}
+            )
             try:
                 CASES[name](rig, sheet)
+                if kept:
+                    require_equal("the work behind the saved figures", earlier.work, sheet.work)
             except (WrongResult, ShardferryError) as error:
                 print(f"{name}: FAILED: {error}\n", file=sys.stderr, flush=True)
                 failed = True
@@ -73,11 +95,16 @@ def main() -> int:
     return int(failed)
 
 
+def _saved() -> dict[str, Sheet]:
+    results = json.loads(_RESULTS.read_text()) if _RESULTS.exists() else {}
+    return {name: Sheet(**fields) for name, fields in results.items()}
+
+
 def _save(name: str, sheet: Sheet) -> None:
-    results = (json.loads(_RESULTS.read_text()) if _RESULTS.exists() else {}) | {name: asdict(sheet)}
-    results = {name: results[name] for name in CASES if name in results}
-    _RESULTS.write_text(json.dumps(results, indent=1) + "\n")
-    _CHART.write_text(draw({name: Sheet(**fields) for name, fields in results.items()}))
+    sheets = _saved() | {name: sheet}
+    _RESULTS.write_text(json.dumps({case: asdict(sheets[case]) for case in CASES if case in sheets}, indent=1) + "\n")
+    _CHART.parent.mkdir(exist_ok=True)
+    _CHART.write_text(draw(sheets))
 
 
 if __name__ == "__main__":

@@ -5,12 +5,7 @@ from html import escape
 
 from benchmarks.sheet import Sheet
 
-_PANELS = {
-    "mysql": "Snapshot into MySQL, 2,000,000 rows",
-    "lake": "Snapshot into a Delta table, 2,000,000 rows",
-    "drain": "Drain 200,000 one-row transactions",
-    "keys": "Keys of 1,000,000 rows from the binlog",
-}
+_PANELS = ("mysql", "lake", "drain", "keys")
 _WIDTH, _LABELS, _LONGEST_BAR, _ROW = 720, 200, 440, 24
 _OURS, _THEIRS = "#1f6feb", "#9aa4af"
 
@@ -20,15 +15,15 @@ def draw(sheets: Mapping[str, Sheet]) -> str:
         [_text(16, 26, "Median seconds on the narrow table. Shorter is better; each panel has its own scale.")],
         34,
     )
-    for case, title in _PANELS.items():
+    for case in _PANELS:
         if case not in sheets:
             continue
-        names = [name for name in sheets[case].samples if name.endswith(", s") and name != "verify, s"]
+        names = [name for name in sheets[case].samples if name.endswith(", s")]
         seconds = {name.removesuffix(", s"): sheets[case].median(name) for name in names}
-        parts.append(_text(16, y := y + _ROW, title, 'font-weight="bold"'))
+        parts.append(_text(16, y := y + _ROW, sheets[case].work, 'font-weight="bold"'))
         for name, value in seconds.items():
             y, length = y + _ROW, _LONGEST_BAR * value / max(seconds.values())
-            colour = _OURS if name == "shardferry" else _THEIRS
+            colour = _OURS if name in ("shardferry", "verify") else _THEIRS
             parts.append(_text(_LABELS - 8, y, name, 'text-anchor="end"'))
             parts.append(f'<rect x="{_LABELS}" y="{y - 13}" width="{length:.1f}" height="17" fill="{colour}"/>')
             parts.append(_text(_LABELS + length + 6, y, f"{value:.1f} s"))

@@ -9,6 +9,10 @@ from shardferry.errors import ShardferryError
 from shardferry.local.programs import fetch
 
 NO_TELEMETRY = {"RUNTIME__DLTHUB_TELEMETRY": "false", "DAGSTER_DISABLE_TELEMETRY": "1"}
+MYDUMPER, MYSQLDUMP = "mydumper + myloader", "mysqldump | mysql"
+DLT, REPLICA, LIBRARY = "dlt", "MySQL's replica", "python-mysql-replication"
+# The name of each figure of a peer starts with one of these.
+NAMES = MYDUMPER, MYSQLDUMP, DLT, REPLICA, LIBRARY
 _REQUIREMENTS = Path(__file__).with_name("peers.txt")
 
 

@@ -1,5 +1,6 @@
 """A source server, a target server, and a way to time whole processes against them."""
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from typing import Any, Self
 
 import yaml
 
+import shardferry as package
 from benchmarks.peers import NO_TELEMETRY
 from benchmarks.sheet import WrongResult
 from benchmarks.tables import Checksum, Shape, total
@@ -67,11 +69,13 @@ def shardferry(command: str, config: Path, *flags: str) -> list[str]:
 class Rig:
     """Seeded tables stay in `work` from one use to the next. Everything else is removed."""
 
-    def __init__(self, work: Path, runs: int = 3, scale: float = 1.0) -> None:
-        self.work, self.runs, self._scale = work.absolute(), runs, scale
+    def __init__(self, work: Path, runs: int = 3, scale: float = 1.0, *, with_peers: bool = True) -> None:
+        self.work, self.runs, self._scale, self.with_peers = work.absolute(), runs, scale, with_peers
         self._closing = ExitStack()
 
     def __enter__(self) -> Self:
+        # As an installation does, and as the peers' has.
+        compileall.compile_dir(Path(package.__file__).parent, quiet=1)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,5 +1,6 @@
 """The tables that the benchmarks move, and a checksum of their rows that MySQL and Arrow can each work out."""
 
+import json
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -28,10 +29,9 @@ class Shape:
 
     @property
     def checksum_sql(self) -> str:
-        # Delta writers may respace JSON, and differ in their types for money and time.
-        long = [f"REPLACE({name}, ' ', '')" if name == "details" else name for name in self.long_columns]
+        # Delta writers differ in their types for money and time.
         values = ["id, customer_id, status, CAST(total * 100 AS SIGNED), items, email, IFNULL(note, '-')"]
-        values += ["TIMESTAMPDIFF(MICROSECOND, '1970-01-01', created_at)", *long]
+        values += ["TIMESTAMPDIFF(MICROSECOND, '1970-01-01', created_at)", *self.long_columns]
         return f"SELECT COUNT(*), IFNULL(SUM(CRC32(CONCAT_WS('|', {', '.join(values)}))), 0) FROM orders"
 
     def lake_checksum(self, folder: Path) -> Checksum:
@@ -45,8 +45,14 @@ class Shape:
         columns |= {name: rows[name] for name in self.long_columns}
         text = {name: column.cast(pa.string()).fill_null("-") for name, column in columns.items()}
         if "details" in text:
-            text["details"] = pc.replace_substring(text["details"], " ", "")
+            text["details"] = pa.array(map(_as_mysql_prints, text["details"].to_pylist()), pa.string())
         return pc.binary_join_element_wise(*text.values(), "|").cast(pa.binary()).to_pylist()
+
+
+def _as_mysql_prints(document: str) -> str:
+    """Some writers respace JSON, and reorder its keys."""
+    ordered = json.loads(document, object_pairs_hook=lambda pairs: dict(sorted(pairs, key=lambda p: (len(p[0]), p[0]))))
+    return json.dumps(ordered)
 
 
 def total(checksums: Iterable[Checksum]) -> Checksum:
@@ -68,7 +74,8 @@ WIDE = Shape(
     "wide",
     f"{NARROW.definition}, body TEXT NOT NULL, details JSON NOT NULL",
     f"""{NARROW.values},
-    REPEAT(CONCAT('Lieferung für "', MD5(i), '": ', TO_BASE64(UNHEX(SHA2(i, 512))), ' ', SHA2(-i, 256), '\\n'), 4 + i % 9),
+    REPEAT(CONCAT('Lieferung für "', MD5(i), '": ', TO_BASE64(UNHEX(SHA2(i, 512))), ' ', SHA2(-i, 256), '\\n'),
+      4 + i % 9),
     JSON_OBJECT('order', i, 'gift', i % 7 = 0, 'tags', JSON_ARRAY('web', MD5(-i), i % 31), 'trace', SHA2(i, 512),
       'address', JSON_OBJECT('street', CONCAT(i % 997, ' Long Lane'), 'zip', CRC32(i) % 100000, 'hint', SHA1(i)),
       'lines', JSON_ARRAY(JSON_OBJECT('sku', MD5(i + 1), 'n', i % 5), JSON_OBJECT('sku', MD5(i + 2), 'n', i % 3)))""",

@@ -18,7 +18,6 @@ from benchmarks.tables import NARROW, Shape
 from shardferry.config import load_config
 from shardferry.sources import open_source
 
-_REPLICA, _LIBRARY = "MySQL's replica", "python-mysql-replication"
 # A prime, so that steps of this size visit each row of the table once, in no useful order.
 _STRIDE = 1_000_003
 _WRITES_PER_SECOND = 1000
@@ -33,7 +32,7 @@ def drain(rig: Rig, sheet: Sheet, shape: Shape, transactions: int) -> None:
     configs = {
         name: rig.config(name, keyspace(rig.source, ["busy"]), keyspace(rig.target, [name]))
         for run in range(rig.runs)
-        for name in (f"ours{run}", f"replica{run}")
+        for name in (f"ours{run}", f"replica{run}")[: 1 + rig.with_peers]
     }
     for config in configs.values():
         rig.measure(shardferry("run", config))
@@ -60,13 +59,16 @@ def drain(rig: Rig, sheet: Sheet, shape: Shape, transactions: int) -> None:
     require_equal("transactions in the backlog", last - first + 1, count)
     expected = checksum(rig.source, shape, "busy")
     for run in range(rig.runs):
+        spent = cpu_seconds(rig.target)
         usage = rig.measure(shardferry("run", configs[f"ours{run}"]))
+        sheet.record("shardferry, target's CPU s", cpu_seconds(rig.target) - spent)
         sheet.record("shardferry, s", usage.seconds)
         sheet.record("shardferry, own CPU s", usage.cpu_seconds)
-        sheet.record(f"{_REPLICA}, s", _replicate(rig, f"replica{run}", before, after))
-        for name in (f"ours{run}", f"replica{run}"):
-            require_equal(name, checksum(rig.target, shape, name), expected)
-    sheet.outruns(_REPLICA, 2)
+        if rig.with_peers:
+            sheet.record(f"{peers.REPLICA}, s", _replicate(rig, f"replica{run}", before, after))
+    for name in configs:
+        require_equal(name, checksum(rig.target, shape, name), expected)
+    sheet.outruns(peers.REPLICA, 2)
 
 
 def _replicate(rig: Rig, database: str, before: str, after: str) -> float:
@@ -101,14 +103,14 @@ def keys(rig: Rig, sheet: Sheet, shape: Shape, rows: int) -> None:
     place = json.dumps([start.table.to_json(), start.position])
     commands = {
         "shardferry": [sys.executable, PROGRAMS / "shardferry_keys.py", config, place],
-        _LIBRARY: [python, PROGRAMS / "replication_keys.py", rig.source.port, file, offset],
+        peers.LIBRARY: [python, PROGRAMS / "replication_keys.py", rig.source.port, file, offset],
     }
     for _ in range(rig.runs):
-        for name, command in commands.items():
+        for name, command in list(commands.items())[: 1 + rig.with_peers]:
             usage = rig.measure(command)
             require_equal(f"the keys by {name}", usage.output.strip(), f"{rows} {rows * (rows + 1) // 2}")
             sheet.record(f"{name}, s", usage.seconds)
-    sheet.outruns(_LIBRARY, 20)
+    sheet.outruns(peers.LIBRARY, 20)
 
 
 def lag(rig: Rig, sheet: Sheet) -> None:

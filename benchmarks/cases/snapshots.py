@@ -8,7 +8,6 @@ from benchmarks.rig import PROGRAMS, Rig, checksum, cpu_seconds, keyspace, shard
 from benchmarks.sheet import Sheet, require_equal
 from benchmarks.tables import Shape
 
-_MYDUMPER, _MYSQLDUMP = "mydumper + myloader", "mysqldump | mysql"
 _INDEXES = "SELECT COUNT(*) FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = 'copy' AND TABLE_NAME = 'orders'"
 
 
@@ -36,12 +35,12 @@ def into_mysql(rig: Rig, sheet: Sheet, shape: Shape, rows: int) -> None:
             sheet.record(f"{name}, peak MB", usage.peak_megabytes)
         require_equal("the rows verified", _rows_verified(json.loads(usage.output)), rows)
         check("shardferry")
-        for name, script in _dump_scripts(rig, seed, rows).items():
+        for name, script in _dump_scripts(rig, seed, rows).items() if rig.with_peers else ():
             sql(rig.target, "CREATE DATABASE copy")
             sheet.record(f"{name}, s", rig.measure(["bash", "-o", "pipefail", "-c", script]).seconds)
             check(name)
-    sheet.outruns(_MYDUMPER, 1.25)
-    sheet.outruns(_MYSQLDUMP, 2)
+    sheet.outruns(peers.MYDUMPER, 1.25)
+    sheet.outruns(peers.MYSQLDUMP, 2)
     share = sheet.median("shardferry, own CPU s") / sheet.median("shardferry, target's CPU s")
     sheet.at_most("own CPU, % of the target's", 100 * share, 20)
     sheet.outruns("shardferry", 4, ours="verify")
@@ -56,9 +55,9 @@ def _dump_scripts(rig: Rig, seed: str, rows: int) -> dict[str, str]:
     source, target = (f"-h 127.0.0.1 -u root -P {server.port}" for server in (rig.source, rig.target))
     clients = shlex.quote(str(peers.mysql_clients()))
     return {
-        _MYDUMPER: f"mydumper {source} --threads 2 --rows {rows // 20} --trx-consistency-only -B {seed} -o dump"
+        peers.MYDUMPER: f"mydumper {source} --threads 2 --rows {rows // 20} --trx-consistency-only -B {seed} -o dump"
         f" && myloader {target} --threads 2 --enable-binlog -B copy -d dump",
-        _MYSQLDUMP: f"{clients}/mysqldump --no-defaults {source} --single-transaction --set-gtid-purged=OFF {seed}"
+        peers.MYSQLDUMP: f"{clients}/mysqldump --no-defaults {source} --single-transaction --set-gtid-purged=OFF {seed}"
         f" | {clients}/mysql --no-defaults {target} copy",
     }
 
@@ -71,9 +70,9 @@ def into_lake(rig: Rig, sheet: Sheet, shape: Shape, rows: int) -> None:
     for _ in range(rig.runs):
         config = rig.config("copy", keyspace(rig.source, [seed]), {"lake": "./lake"})
         commands = {"shardferry": shardferry("run", config)}
-        for backend in ("connectorx", "pyarrow"):
+        for backend in ("connectorx", "pyarrow") if rig.with_peers else ():
             arguments = rig.source.url(seed), config.parent, backend
-            commands[f"dlt, {backend}"] = [python, PROGRAMS / "dlt_delta.py", *arguments]
+            commands[f"{peers.DLT}, {backend}"] = [python, PROGRAMS / "dlt_delta.py", *arguments]
         for name, command in commands.items():
             usage = rig.measure(command)
             sheet.record(f"{name}, s", usage.seconds)
@@ -81,5 +80,5 @@ def into_lake(rig: Rig, sheet: Sheet, shape: Shape, rows: int) -> None:
             sheet.record(f"{name}, peak MB", usage.peak_megabytes)
             require_equal(f"the copy by {name}", shape.lake_checksum(config.parent / "lake/orders"), expected)
             rig.folder("copy")
-    sheet.outruns("dlt, connectorx", 2)
-    sheet.outruns("dlt, pyarrow", 6)
+    sheet.outruns(f"{peers.DLT}, connectorx", 2)
+    sheet.outruns(f"{peers.DLT}, pyarrow", 6)
