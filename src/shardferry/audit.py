@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardferry.schema import Column, Table
 
@@ -28,6 +29,8 @@ def tolerated(column: Column) -> str:
 def spelled(values: pa.Array) -> pa.Array:
     """Values of a real Arrow type as bytes that a source can also arrive at without the copy's conversion."""
     kind = values.type
+    if pa.types.is_list(kind):
+        return _spelled_lists(values)
     if pa.types.is_floating(kind):
         values = values.cast(pa.float64()).view(pa.int64())
     elif pa.types.is_decimal(kind):
@@ -35,6 +38,14 @@ def spelled(values: pa.Array) -> pa.Array:
     elif pa.types.is_timestamp(kind) and kind.tz:
         values = values.cast(pa.int64())
     return (values if pa.types.is_binary(kind) else values.cast(pa.large_string())).cast(pa.large_binary())
+
+
+def _spelled_lists(lists: pa.Array) -> pa.Array:
+    items, comma = spelled(lists.values), pa.scalar(b",", pa.large_binary())
+    lengths = pc.binary_length(items).cast(pa.large_string()).cast(pa.large_binary())
+    items = pc.binary_join_element_wise(lengths, items, pa.scalar(b":", pa.large_binary())).fill_null(b"NULL")
+    joined = pc.binary_join(pa.ListArray.from_arrays(lists.offsets, items), comma)
+    return pc.if_else(lists.is_valid(), joined, pa.scalar(None, pa.large_binary()))
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,8 @@ def local_postgres():
 class PostgresDatabase:
     """A new, empty database."""
 
-    def __init__(self, server):
-        self.server, self.name = server, f"t{uuid.uuid4().hex[:10]}"
+    def __init__(self, server, name=None):
+        self.server, self.name = server, name or f"t{uuid.uuid4().hex[:10]}"
         self.url = server.url(self.name)
         server.ensure_database(self.name)
         self._connections = []

@@ -1,0 +1,145 @@
+"""Collect changed keys, and open a snapshot in which to read their rows.
+
+A commit is in the WAL before other sessions can see it: for a moment as a rule, and for as long as a synchronous
+standby is away. So the position to save stops at the first commit that a snapshot from before the read does not show.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from shardferry.errors import TableError, TransientError, blaming
+from shardferry.sources.base import Changes, GapError, Request, TableChanges
+from shardferry.sources.postgres.catalog import Catalog
+from shardferry.sources.postgres.collector import Collector, Gathering
+from shardferry.sources.postgres.connection import Connection
+from shardferry.sources.postgres.feed import Feed, Unpublished
+from shardferry.sources.postgres.notes import is_unchanged
+from shardferry.sources.postgres.position import Position, Visibility
+from shardferry.sources.postgres.reads import Reader, own_forms
+from shardferry.sources.postgres.slot import Slot
+from shardferry.sources.postgres.wal import Wal
+
+# After so many snapshots that each showed a change to one more table, all are locked.
+_ROUNDS = 3
+
+
+class Bracket:
+    def __init__(self, connection: Connection, catalog: Catalog, wal: Wal, slot: Slot, publication: str) -> None:
+        self._connection, self._catalog, self._wal, self._slot = connection, catalog, wal, slot
+        self._publication = publication
+        self._feed: Feed | None = None
+
+    @contextmanager
+    def changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
+        with ExitStack() as snapshot:
+            was_connected = self._feed is not None and self._feed.is_connected
+            try:
+                changes = self._attempt(requests, snapshot)
+            except TransientError:
+                # The server drops a reader that has been idle.
+                if not was_connected or self._connection.driver.closed:
+                    raise
+                changes = self._attempt(requests, snapshot)
+            yield changes
+
+    def gaps(self, positions: Sequence[str]) -> list[GapError | None]:
+        state, here = self._slot.state(), self._wal.at(0)
+
+        def cause(position: Position) -> str | None:
+            if not position.shares_history(here):
+                return "the server has been promoted, restored or replaced"
+            if state is None or state.floor is None:
+                return f"the replication slot {self._slot.name} {'has lost its WAL' if state else 'is gone'}"
+            return (
+                f"the replication slot {self._slot.name} is past its position" if position.lsn < state.floor else None
+            )
+
+        remedy = "Run `shardferry tables resnapshot` for the table, or set `on_gap: recopy`."
+        causes = (cause(Position.parse(text)) for text in positions)
+        return [GapError(each, remedy=remedy) if each else None for each in causes]
+
+    def close(self) -> None:
+        feed, self._feed = self._feed, None
+        if feed is not None:
+            feed.close()
+            if feed.is_connected:
+                self._slot.await_gone(feed.copy)
+
+    def _attempt(self, requests: Sequence[Request], snapshot: ExitStack) -> Changes:
+        gaps = self.gaps([request.position for request in requests])
+        if any(gaps):
+            return Changes([TableChanges(r.position, error=gap) for r, gap in zip(requests, gaps)], False)
+        try:
+            return self._collect(Collector(requests), snapshot)
+        except BaseException as error:
+            snapshot.close()
+            self.close()
+            if not isinstance(error, Unpublished):
+                raise
+        return self._without_publication(requests)
+
+    def _collect(self, collector: Collector, snapshot: ExitStack) -> Changes:
+        start = min(each.start.lsn for each in collector.gatherings)
+        if self._feed is None or not self._feed.can_serve(start):
+            self.close()
+            self._feed = Feed(self._connection.endpoint, self._slot.name, self._publication, start)
+        feed, end, visibility = self._feed, self._wal.end(), self._wal.visibility()
+        collector.take(feed.replay(visibility))
+        collector.take(feed.read(end.lsn, visibility, collector.is_full))
+        reached_present = feed.has_read(end.lsn)
+        refusals = self._open(collector, feed, visibility, snapshot, to_the_end=reached_present)
+        entries = self._catalog.entries([each.table.name for each in collector.gatherings])
+        for each in collector.gatherings:
+            entry, found = entries.get(each.table.name), each.found
+            each.flush()
+            found.position = str(replace(each.start, lsn=max(each.start.lsn, feed.position)))
+            found.altered = entry is None or entry.obstacle is not None or not is_unchanged(each.table, entry.table)
+            found.error = refusals.get(each.table.name)
+            if found.is_usable:
+                self._add_fresh_partitions(each)
+        return Changes([each.found for each in collector.gatherings], reached_present)
+
+    def _open(
+        self, collector: Collector, feed: Feed, visibility: Visibility, snapshot: ExitStack, *, to_the_end: bool
+    ) -> dict[str, TableError]:
+        """Then collect the stretch up to the snapshot, so that no transaction in it shows in part."""
+        every = {each.table.name for each in collector.gatherings}
+        fresh = {each.table.name for each in collector.gatherings if each.notes.fresh_from(each.start.lsn)}
+        for rounds in itertools.count():
+            # A caller with one table may read it though it has not changed.
+            locked = every if len(every) == 1 or rounds >= _ROUNDS else collector.changed_tables() | fresh
+            refusals = snapshot.enter_context(self._connection.snapshot(locked))
+            if to_the_end:
+                collector.take(feed.read(self._wal.end().lsn, visibility, lambda: False))
+            if collector.changed_tables() <= locked:
+                break
+            snapshot.close()
+        return refusals
+
+    def _add_fresh_partitions(self, each: Gathering) -> None:
+        """The rows that a table had when it was attached were never logged as its parent's."""
+        if fresh := each.notes.fresh_from(each.start.lsn):
+            each.found.changed = True
+            if each.table.key:
+                with blaming(each.table.name):
+                    reader = Reader(self._connection, each.table, own_forms(each.table.key_columns))
+                    each.found.keys.extend(reader.where(partition_condition(self._connection, fresh)))
+
+    def _without_publication(self, requests: Sequence[Request]) -> Changes:
+        with self._connection.snapshot():
+            entries = self._catalog.entries([request.table.name for request in requests])
+        found = [TableChanges(request.position) for request in requests]
+        for request, each in zip(requests, found):
+            entry = entries.get(request.table.name)
+            each.altered = not is_unchanged(request.table, entry and entry.table)
+        for each in () if any(each.altered for each in found) else found:
+            each.needs_copy = f"the WAL holds a change from before publication {self._publication} was made"
+        return Changes(found, False)
+
+
+def partition_condition(connection: Connection, partitions: list[int]) -> str:
+    """Their rows are read through the parent, which may be all that the account has been granted."""
+    sql = "SELECT coalesce(pg_get_partition_constraintdef(oid), 'true') FROM unnest(%s::oid[]) AS oid"
+    return "(" + " OR ".join(f"({condition})" for (condition,) in connection.query(sql, partitions)) + ")"
