@@ -20,7 +20,9 @@ _PER_TARGET = 2
 
 def shift_connections(workflow: Workflow, targets: int) -> int:
     """The most that the streams from one source shard to so many targets keep open, whatever their tables."""
-    return _PER_SOURCE + (0 if workflow.target.kind == "lake" else _PER_TARGET * targets)
+    # A source that holds its log for us is told how far over a connection of its own.
+    sources = _PER_SOURCE + workflow.source.traits.keeps_log
+    return sources + (0 if workflow.target.kind == "lake" else _PER_TARGET * targets)
 
 
 class Capacity:
