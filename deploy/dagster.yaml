@@ -5,7 +5,7 @@ storage:
     postgres_url: {env: DAGSTER_POSTGRES_URL}  # postgresql+psycopg2://user:password@host/dagster
 
 run_launcher:
-  module: dagster_celery
+  module: dagster_celery.launcher
   class: CeleryRunLauncher
   config:
     broker: {env: DAGSTER_REDIS_URL}  # redis://:password@host:6379/0

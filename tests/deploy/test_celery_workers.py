@@ -81,7 +81,7 @@ def parent_of(pid):
 
 
 def process_of(instance, run):
-    said = "\n".join(entry.dagster_event.message for entry in instance.all_logs(run.run_id) if entry.dagster_event)
+    said = "\n".join(entry.message for entry in instance.all_logs(run.run_id))
     return int(re.search(r"Started process for run \(pid: (\d+)\)", said)[1])
 
 
@@ -106,7 +106,9 @@ def test_another_worker_finishes_the_copy_of_one_that_is_killed(cluster, monkeyp
         assert type(instance.run_storage).__name__ == "PostgresRunStorage" and len(workers) == 2
         with writing(c):
             assert c.start("start", "move").wait() == 0
-            eventually(lambda: all(target.count("orders") for target in c.targets.values()))
+            failed = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE])
+            eventually(lambda: all(t.count("orders") for t in c.targets.values()) or instance.get_runs(failed))
+            assert instance.get_runs(failed) == []
             fill(c, "added")
 
             [run] = copying_orders(instance, dg.DagsterRunStatus.STARTED)

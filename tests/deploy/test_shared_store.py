@@ -49,6 +49,11 @@ def test_celery_is_refused_on_sqlite_and_works_on_postgresql(cluster, instance, 
     assert "shardferry/work" not in p.repository.get_job("move_stream").run_tags
 
 
+def test_the_shipped_launcher_loads(instance, monkeypatch):
+    monkeypatch.setenv("DAGSTER_REDIS_URL", "memory://")
+    assert type(instance.run_launcher).__name__ == "CeleryRunLauncher" and instance.run_monitoring_enabled
+
+
 def test_only_dagsters_own_executors_are_known_to_stay_on_one_machine():
     with dg.DagsterInstance.ephemeral() as instance:
         for executor in (dg.in_process_executor, dg.multiprocess_executor.configured({"max_concurrent": 2})):

@@ -1,0 +1,195 @@
+"""What 1,000 small tables cost in Dagster and in the engine, and what 256 shards cost the planner."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+
+import dagster as dg
+from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
+from cryptography.hazmat.primitives.ciphers import Cipher, modes
+
+from benchmarks.rig import Rig, keyspace, shardferry, sql
+from benchmarks.sheet import Sheet, WrongResult, require_equal
+from shardferry.config import load_config
+from shardferry.local.mysqld import free_port
+from shardferry.pipelines import build_definitions
+from shardferry.pipelines.dev_server import dev_server, own_home
+from shardferry.schema import Column
+from shardferry.state import ControlStore, TableFacts
+from shardferry.workflow.catalog import build_catalog
+
+_OLD, _NEW = ["many_old0", "many_old1"], ["many_new0", "many_new1", "many_new2", "many_new3"]
+_CUSTOMERS = range(1, 41)
+_PATIENCE_SECONDS = 1800
+# What a code server does before it answers: import, load, and describe everything to the webserver.
+_LOAD = """
+import dagster as dg
+from dagster._core.remote_representation.external_data import RepositorySnap
+from shardferry.pipelines.definitions import defs
+snap = RepositorySnap.from_def(defs.get_repository_def())
+dg.serialize_value(snap)
+print(len(snap.asset_nodes))
+"""
+
+
+def thousand_tables(rig: Rig, sheet: Sheet) -> None:
+    """The first backfill is made once, by the sensor and the daemon of `shardferry dev`. The rest is repeated."""
+    tables = [f"t{number}" for number in range(rig.sized(1000))]
+    sheet.work = f"{len(tables):,} tables of {len(_CUSTOMERS)} rows, from 2 shards to 4"
+    _create(rig, tables)
+    path = _config(rig)
+    _first_backfill(rig, sheet, path, len(tables) * len(_NEW))
+    _check(rig, tables)
+    _at_rest(rig, sheet, path, len(tables))
+    for name in ("load the definitions, s", "sensor tick, s", "idle catch-up by `run`, s", "idle catch-up job, s"):
+        sheet.at_most(name, sheet.median(name), 5)
+    sheet.at_most("runs in the first backfill", sheet.median("runs in the first backfill"), 99)
+
+
+def new_table(rig: Rig, sheet: Sheet) -> None:
+    sheet.work = f"From CREATE TABLE to its 4 materialized partitions, for {len(_CUSTOMERS)} rows"
+    tables = [f"t{number}" for number in range(rig.runs + 1)]
+    _create(rig, tables[:1])
+    with _dagster(rig, _config(rig)) as instance:
+
+        def await_copy(table: str) -> None:
+            _await(lambda: len(instance.get_materialized_partitions(dg.AssetKey(["move", table]))) == len(_NEW))
+
+        await_copy(tables[0])
+        for table in tables[1:]:
+            with _timed(sheet, "a new table"):
+                _create(rig, [table])
+                await_copy(table)
+    _check(rig, tables)
+
+
+def wide_plan(rig: Rig, sheet: Sheet) -> None:
+    """No server is asked. Unlike rules prune nothing, and so give each table all 65,536 pairs."""
+    tables = rig.sized(1000)
+    sheet.work = f"Plan {tables:,} tables from 256 shards to 256"
+    columns = tuple(Column(name, "bigint", False) for name in ("customer_id", "n"))
+    facts = {f"t{number}": TableFacts(f"t{number}", columns) for number in range(tables)}
+    for run in range(rig.runs):
+        for name, column, streams in (("alike", "customer_id", 256), ("unlike", "n", 256 * 256)):
+            # The planner remembers a layout by its shards' names, so each run spells them longer.
+            edges = ["", *(f"{n:02x}{'00' * run}" for n in range(1, 256)), ""]
+            old, new = (
+                {
+                    "shards": {f"{a}-{b}": f"mysql://app@{side}/db{a}" for a, b in pairwise(edges)},
+                    "sharding": {"*": {"vindex": "hash", "column": by}},
+                }
+                for side, by in (("old.invalid", "customer_id"), ("new.invalid", column))
+            )
+            workflow = load_config(rig.config("plan", old, new)).workflow("move")
+            began = time.perf_counter()
+            catalog = build_catalog(workflow, facts, {}, {})
+            found = len(catalog.streams)
+            sheet.record(f"sharded {name}, s", time.perf_counter() - began)
+            require_equal("streams", found, streams)
+            require_equal("plans", Counter(len(s.plan.streams) for s in catalog.planned.values()), {streams: tables})
+    for name in ("sharded alike, s", "sharded unlike, s"):
+        sheet.at_most(name, sheet.median(name), 1)
+
+
+def _config(rig: Rig) -> Path:
+    return rig.config("many", keyspace(rig.source, _OLD), keyspace(rig.target, _NEW), schedule=None)
+
+
+def _rows(databases: list[str], database: str) -> list[tuple[int, int]]:
+    """By Vitess's `hash`, as worked out here and not by shardferry."""
+    des = Cipher(TripleDES(bytes(24)), modes.ECB()).encryptor()
+    homes = {n: databases[des.update(n.to_bytes(8, "big"))[0] * len(databases) // 256] for n in _CUSTOMERS}
+    return [(n, -n) for n in _CUSTOMERS if homes[n] == database]
+
+
+def _create(rig: Rig, tables: list[str]) -> None:
+    for database in _OLD:
+        values = ", ".join(map(str, _rows(_OLD, database)))
+        steps = ("CREATE TABLE {} (customer_id BIGINT PRIMARY KEY, n BIGINT)", f"INSERT INTO {{}} VALUES {values}")
+        statements = (step.format(f"{database}.{table}") for table in tables for step in steps)
+        sql(rig.source, f"CREATE DATABASE IF NOT EXISTS {database}", *statements)
+
+
+def _check(rig: Rig, tables: list[str]) -> None:
+    for database in _NEW:
+        expected = _rows(_NEW, database)
+        with rig.target.connect(database) as connection, connection.cursor() as cursor:
+            for table in tables:
+                cursor.execute(f"SELECT * FROM {table} ORDER BY 1")
+                require_equal(f"{database}.{table}", [*cursor.fetchall()], expected)
+
+
+@contextmanager
+def _dagster(rig: Rig, path: Path) -> Iterator[dg.DagsterInstance]:
+    rig.measure(shardferry("start", path))
+    config = load_config(path)
+    home = own_home(config)
+    with (
+        dg.DagsterInstance.from_config(str(home)) as instance,
+        (path.parent / "dagster.log").open("wb") as log,
+        dev_server(config, home, free_port(), log),
+    ):
+        yield instance
+
+
+def _await(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise WrongResult(f"Dagster had not finished after {_PATIENCE_SECONDS} s")
+        time.sleep(0.5)
+
+
+def _first_backfill(rig: Rig, sheet: Sheet, path: Path, partitions: int) -> None:
+    for server in (rig.source, rig.target):
+        sql(server, "FLUSH STATUS")
+    with _dagster(rig, path) as instance:
+        began = time.monotonic()
+        _await(instance.get_runs_count)
+        _await(lambda: all(record.dagster_run.is_finished for record in instance.get_run_records()))
+        sheet.record("first backfill, s", time.monotonic() - began)
+        runs = instance.get_runs()
+        require_equal("runs", {(run.is_success, "dagster/backfill" in run.tags) for run in runs}, {(True, True)})
+        made = sum(len(instance.get_materialized_partitions(key)) for key in instance.all_asset_keys())
+        require_equal("materialized partitions", made, partitions)
+        sheet.record("runs in the first backfill", len(runs))
+    for side, server in (("source", rig.source), ("target", rig.target)):
+        [(_, most)] = sql(server, "SHOW GLOBAL STATUS LIKE 'Max_used_connections'")
+        sheet.record(f"first backfill, most {side} connections at once", int(most))
+
+
+def _at_rest(rig: Rig, sheet: Sheet, path: Path, tables: int) -> None:
+    """A tick and a job are timed inside a process that has loaded the definitions, as Dagster's code server has."""
+    config = load_config(path)
+    repository = build_definitions(path).get_repository_def()
+    job, sensor = repository.get_job("move_stream"), repository.get_sensor_def("move_sensor")
+    streams = {"dagster/asset_partition_range_start": "-80_to_-40", "dagster/asset_partition_range_end": "80-_to_c0-"}
+    quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
+    with dg.DagsterInstance.from_config(str(own_home(config))) as instance, ControlStore(config.state_url) as store:
+        for _ in range(rig.runs):
+            loaded = rig.measure([sys.executable, "-c", _LOAD], {"SHARDFERRY_CONFIG": str(path)})
+            require_equal("assets, with the stream and the hub", int(loaded.output), tables + 2)
+            sheet.record("load the definitions, s", loaded.seconds)
+
+            # Only a tick that lists the source's tables is timed, and that is one in every 8 s.
+            time.sleep(max(0.0, (store.workflow("move").discovered_at or 0) + 8.1 - time.time()))
+            with dg.build_sensor_context(instance, repository_def=repository) as context, _timed(sheet, "sensor tick"):
+                tick = sensor.evaluate_tick(context)
+            require_equal("the tick", tick.skip_message, "Nothing to copy.")
+
+            sheet.record("idle catch-up by `run`, s", rig.measure(shardferry("run", path)).seconds)
+            with _timed(sheet, "idle catch-up job"):
+                result = job.execute_in_process(quiet, instance, tags=streams)
+            made = [event.materialization.metadata for event in result.get_asset_materialization_events()]
+            require_equal("the catch-up", [(m["tables"].value, m["rows"].value) for m in made], [(tables, 0)] * 4)
+
+
+@contextmanager
+def _timed(sheet: Sheet, name: str) -> Iterator[None]:
+    began = time.perf_counter()
+    yield
+    sheet.record(f"{name}, s", time.perf_counter() - began)
