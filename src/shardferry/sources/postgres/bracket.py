@@ -44,7 +44,7 @@ class Bracket:
                 changes = self._attempt(requests, snapshot)
             yield changes
 
-    def gaps(self, positions: Sequence[str]) -> list[GapError | None]:
+    def _gaps(self, positions: Sequence[str]) -> list[GapError | None]:
         state, here = self._slot.state(), self._wal.at(0)
 
         def cause(position: Position) -> str | None:
@@ -68,35 +68,45 @@ class Bracket:
                 self._slot.await_gone(feed.copy)
 
     def _attempt(self, requests: Sequence[Request], snapshot: ExitStack) -> Changes:
-        gaps = self.gaps([request.position for request in requests])
+        gaps = self._gaps([request.position for request in requests])
         if any(gaps):
             return Changes([TableChanges(r.position, error=gap) for r, gap in zip(requests, gaps)], False)
+        start = min(Position.parse(request.position).lsn for request in requests)
+        if self._feed is None or not self._feed.can_serve(start):
+            # Going back in the log is costly, and of no use to a table that is held at a change of its definition.
+            with self._connection.snapshot():
+                altered = self._altered(requests)
+            if any(altered):
+                return Changes([TableChanges(r.position, altered=each) for r, each in zip(requests, altered)], False)
+            self.close()
+            self._feed = Feed(self._connection.endpoint, self._slot.name, self._publication, start)
         try:
-            return self._collect(Collector(requests), snapshot)
+            return self._collect(self._feed, requests, snapshot)
         except BaseException as error:
             snapshot.close()
             self.close()
             if not isinstance(error, Unpublished):
                 raise
-        return self._without_publication(requests)
+        # A new copy begins past it. Where the publication is still missing, that is what it will say.
+        why = f"the WAL holds a change from a time when publication {self._publication} did not exist"
+        return Changes([TableChanges(request.position, needs_copy=why) for request in requests], False)
 
-    def _collect(self, collector: Collector, snapshot: ExitStack) -> Changes:
-        start = min(each.start.lsn for each in collector.gatherings)
-        if self._feed is None or not self._feed.can_serve(start):
-            self.close()
-            self._feed = Feed(self._connection.endpoint, self._slot.name, self._publication, start)
-        feed, end, visibility = self._feed, self._wal.end(), self._wal.visibility()
+    def _altered(self, requests: Sequence[Request]) -> list[bool]:
+        entries = self._catalog.entries([request.table.name for request in requests])
+        tables = {name: entry.table for name, entry in entries.items() if not entry.obstacle}
+        return [not is_unchanged(request.table, tables.get(request.table.name)) for request in requests]
+
+    def _collect(self, feed: Feed, requests: Sequence[Request], snapshot: ExitStack) -> Changes:
+        collector, end, visibility = Collector(requests), self._wal.end(), self._wal.visibility()
         collector.take(feed.replay(visibility))
         collector.take(feed.read(end.lsn, visibility, collector.is_full))
         reached_present = feed.has_read(end.lsn)
         refusals = self._open(collector, feed, visibility, snapshot, to_the_end=reached_present)
-        entries = self._catalog.entries([each.table.name for each in collector.gatherings])
-        for each in collector.gatherings:
-            entry, found = entries.get(each.table.name), each.found
+        for each, is_altered in zip(collector.gatherings, self._altered(requests)):
             each.flush()
+            found = each.found
             found.position = str(replace(each.start, lsn=max(each.start.lsn, feed.position)))
-            found.altered = entry is None or entry.obstacle is not None or not is_unchanged(each.table, entry.table)
-            found.error = refusals.get(each.table.name)
+            found.altered, found.error = is_altered, refusals.get(each.table.name)
             if found.is_usable:
                 self._add_fresh_partitions(each)
         return Changes([each.found for each in collector.gatherings], reached_present)
@@ -126,17 +136,6 @@ class Bracket:
                 with blaming(each.table.name):
                     reader = Reader(self._connection, each.table, own_forms(each.table.key_columns))
                     each.found.keys.extend(reader.where(partition_condition(self._connection, fresh)))
-
-    def _without_publication(self, requests: Sequence[Request]) -> Changes:
-        with self._connection.snapshot():
-            entries = self._catalog.entries([request.table.name for request in requests])
-        found = [TableChanges(request.position) for request in requests]
-        for request, each in zip(requests, found):
-            entry = entries.get(request.table.name)
-            each.altered = not is_unchanged(request.table, entry and entry.table)
-        for each in () if any(each.altered for each in found) else found:
-            each.needs_copy = f"the WAL holds a change from before publication {self._publication} was made"
-        return Changes(found, False)
 
 
 def partition_condition(connection: Connection, partitions: list[int]) -> str:

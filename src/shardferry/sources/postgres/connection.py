@@ -90,7 +90,7 @@ class Connection:
                 raise ServerError(cause, remedy=f"Upgrade it to {_OLDEST} or later.")
             if not for_replication:
                 self.driver.autocommit = True
-            self.query(_SESSION)
+            self.query(_SESSION + "; SET transaction_timeout = 0" * (self.version >= 170_000))
         except BaseException:
             self.close()
             raise

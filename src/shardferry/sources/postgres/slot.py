@@ -53,6 +53,7 @@ class Slot:
 
     def ensure(self, seconds: float) -> None:
         """Make it, or make it again. The server first waits for every transaction that has written anything."""
+        self._wal.require_primary()
         if (state := self.state()) and state.floor:
             return
         with self._locked(_CREATING):

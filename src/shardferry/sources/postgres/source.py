@@ -26,6 +26,7 @@ _log = logging.getLogger(__name__)
 _MOST_FRESH_ROWS = 1_000_000
 _LONGEST_WRITER_SECONDS = 60.0
 _LEAST_SLOT_SECONDS = 60.0
+_START_ATTEMPTS = 5
 
 
 class PostgresSource:
@@ -64,17 +65,19 @@ class PostgresSource:
         filters.try_filter(self._connection, name, condition, lasting=lasting)
 
     def start(self, name: str, *, streaming: bool) -> Start | None:
-        with self._holding(name) as entry:
-            table, clock = _replicable(entry), self._clock()
+        table = self._replicable(name)
         if table is None or not streaming:
-            return table and Start(table, None, clock)
-        # After the publication was seen, and before the position is taken. Any change to the table from here on
-        # shows in its notes.
-        self._wal.end()
+            return table and Start(table, None, self._clock())
+        # Only now that the publication has been seen: the log cannot be read from before it was made.
         self._slot.ensure(max(self._patience, _LEAST_SLOT_SECONDS))
-        position = self._wal.end()
-        self._wal.await_writers(notes_of(table).oids, min(max(self._patience, 1.0), _LONGEST_WRITER_SECONDS))
-        return Start(table, str(position), clock)
+        for _ in range(_START_ATTEMPTS):
+            position, clock = self._wal.end(), self._clock()
+            self._wal.await_writers(notes_of(table).oids, min(max(self._patience, 1.0), _LONGEST_WRITER_SECONDS))
+            # A partition that came meanwhile has writers of its own.
+            before, table = table, self._replicable(name)
+            if table is None or table == before:
+                return table and Start(table, str(position), clock)
+        raise TableError("its definition keeps changing", remedy="The next run tries again.")
 
     def read_chunk(
         self, selection: Selection, cursor: str | None, limit: int, initial_filter: Sequence[str], clock: float
@@ -101,7 +104,7 @@ class PostgresSource:
 
     def follow(self, table: Table, position: str) -> Followed:
         with self._holding(table.name) as entry:
-            now, clock = _replicable(entry), self._clock()
+            now, clock = _table_of(entry), self._clock()
             if now is None:
                 return Followed(None, Alteration())
             alteration = history.compare(table, now)
@@ -173,6 +176,10 @@ class PostgresSource:
                 raise refusals[name]
             yield self._catalog.entries([name]).get(name)
 
+    def _replicable(self, name: str) -> Table | None:
+        with self._holding(name) as entry:
+            return _table_of(entry)
+
     def _clock(self) -> float:
         return float(self._connection.value("SELECT extract(epoch FROM clock_timestamp())"))
 
@@ -187,7 +194,7 @@ class PostgresSource:
             return bool(fresh) and reader.has_more_than(_MOST_FRESH_ROWS, partition_condition(self._connection, fresh))
 
 
-def _replicable(entry: Entry | None) -> Table | None:
+def _table_of(entry: Entry | None) -> Table | None:
     if entry and entry.obstacle:
         raise TableError(entry.obstacle)
     return entry and entry.table

@@ -36,6 +36,9 @@ class Wal:
         )
         return system, timeline
 
+    def require_primary(self) -> None:
+        self.at(0)
+
     def at(self, lsn: int) -> Position:
         return Position(*self._history, lsn)
 
