@@ -42,6 +42,8 @@ def finished_partitions(step: Step, outcomes: Iterable[Outcome]) -> dict[str, di
     """The metadata of each copy that is done, visible to readers and not paused, by table and partition key."""
     move, catalog = step.move, step.move.catalog()
     done = {(o.table, o.stream): o for o in outcomes if o.result == "done" and o.table in catalog.planned}
+    if not done:
+        return {}
     hidden = unpublished(move, {table for table, _ in done})
     if waiting := sorted({table for table, stream in done if (table, stream.source) in hidden}):
         step.log.info(summary([f"{table} is recorded once its other shards are copied too." for table in waiting]))

@@ -70,9 +70,9 @@ def stream_assets(names: Names, catalog: Catalog, outline: Outline) -> list[dg.A
             outcomes, copies = step.run(lambda: _catch_up(step.move, outline, streams, max_age))
             yield from materializations(step, copies)
             mine = {outcome.stream for outcome in outcomes}
-            views = (view for view in pending_work(step.move, include_live=True) if view.stream in mine)
+            views = [view for view in pending_work(step.move, include_live=True) if view.stream in mine]
             yield from change_events(names, step.journal, unreported_changes(step.move, step.journal, views))
-            finished = _finished_partitions(step.move, streams, outcomes, time.monotonic() - began)
+            finished = _finished_partitions(step.move, streams, outcomes, views, time.monotonic() - began)
             yield from record(context, names.stream, finished)
             step.conclude(outcomes)
 
@@ -110,19 +110,19 @@ def _adopted(catalog: Catalog, outline: Outline, asked: Sequence[Stream]) -> lis
 
 
 def _finished_partitions(
-    move: Move, streams: Sequence[Stream], outcomes: Sequence[Outcome], seconds: float
+    move: Move, streams: Sequence[Stream], outcomes: Sequence[Outcome], views: Sequence[StreamView], seconds: float
 ) -> dict[str, Metadata]:
     """The streams on which some table has caught up, and none is blocked."""
     planned = move.catalog().planned
     by_stream: dict[Stream, list[Outcome]] = defaultdict(list)
-    views: dict[Stream, list[StreamView]] = defaultdict(list)
+    shown: dict[Stream, list[StreamView]] = defaultdict(list)
     for outcome in outcomes:
         if outcome.table in planned:
             by_stream[outcome.stream].append(outcome)
-    for view in pending_work(move, include_live=True):
-        views[view.stream].append(view)
+    for view in views:
+        shown[view.stream].append(view)
     return {
-        stream.key: stream_metadata(by_stream[stream], views[stream], seconds)
+        stream.key: stream_metadata(by_stream[stream], shown[stream], seconds)
         for stream in streams
-        if {o.result for o in by_stream[stream]} & {"done", "blocked"} == {"done"} and views[stream]
+        if {o.result for o in by_stream[stream]} & {"done", "blocked"} == {"done"} and shown[stream]
     }

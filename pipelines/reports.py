@@ -1,6 +1,7 @@
 """Record what no run has: the work of `shardferry run`, or of a run that died just after it."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 
 import dagster as dg
 
@@ -14,8 +15,8 @@ from shardferry.workflow.move import Move
 from shardferry.workflow.status import StreamView
 from shardferry.workflow.visibility import unpublished
 
-# Each report is a write to Dagster's event log, and a tick has a time limit. The rest wait for the next.
-_REPORTS_PER_TICK = 200
+# Each report is a write to Dagster's event log, and a tick must stay short. The rest wait for the next.
+_LEAST_REPORTS, _REPORT_SECONDS = 50, 1.5
 
 
 def report_copies(
@@ -41,8 +42,9 @@ def report_copies(
         hidden = unpublished(move, {view.table for view in unknown})
     except ShardferryError as error:
         return [f"Finished copies are not recorded while the lake cannot be read: {error}"]
-    unknown = [view for view in unknown if (view.table, view.stream.source) not in hidden][:_REPORTS_PER_TICK]
-    for view in unknown:
+    recorded = []
+    for view in _in_time([view for view in unknown if (view.table, view.stream.source) not in hidden]):
+        recorded.append(view)
         key, metadata = (view.table, view.stream.key), snapshot_metadata(catalog, view, None)
         instance.report_runless_asset_event(
             dg.AssetMaterialization(names.table(view.table), partition=view.stream.key, metadata=metadata)
@@ -50,7 +52,7 @@ def report_copies(
         journal.save_reported({key: view.status.copy_began_at})
         if move.workflow.target.kind == "lake":
             journal.save_reported_changes({key: view.status.changed_at})
-    return [f"Recorded copies that no run had: {listed(unknown)}."] if unknown else []
+    return [f"Recorded copies that no run had: {listed(recorded)}."] if recorded else []
 
 
 def report_changes(
@@ -65,11 +67,21 @@ def report_changes(
     idle = (v for v in views if not (flights.is_streaming(v.stream) or flights.is_copying(v.table, v.stream)))
     changed = unreported_changes(move, journal, idle)
     # Oldest first, or busy tables could fill every tick.
-    reported = journal.reported_changes() if len(changed) > _REPORTS_PER_TICK else {}
-    changed = sorted(changed, key=lambda v: reported.get((v.table, v.stream.key)) or 0)[:_REPORTS_PER_TICK]
-    for event in change_events(names, journal, changed):
+    reported = journal.reported_changes() if len(changed) > _LEAST_REPORTS else {}
+    changed.sort(key=lambda v: reported.get((v.table, v.stream.key)) or 0)
+    count = 0
+    for event in change_events(names, journal, _in_time(changed)):
         instance.report_runless_asset_event(event)
-    return [f"Recorded changes that no run had: {listed(changed)}."] if changed else []
+        count += 1
+    return [f"Recorded changes that no run had: {listed(changed[:count])}."] if count else []
+
+
+def _in_time(views: Sequence[StreamView]) -> Iterator[StreamView]:
+    deadline = time.monotonic() + _REPORT_SECONDS
+    for count, view in enumerate(views):
+        if count >= _LEAST_REPORTS and time.monotonic() > deadline:
+            return
+        yield view
 
 
 def listed(views: Sequence[StreamView]) -> str:

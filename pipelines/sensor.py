@@ -27,6 +27,8 @@ from shardferry.workflow.status import StreamView, pending_work
 _TICK_SECONDS = 5
 # How often the source's tables are listed, for a workflow that is started and for one that is not.
 _LOOK_SECONDS, _IDLE_LOOK_SECONDS = 8.0, 30.0
+# Listing takes time on every shard, so with many tables it is done less often.
+_LOOK_SECONDS_PER_TABLE = 0.025
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60.0, 1800.0
 
 
@@ -43,7 +45,8 @@ def table_sensor(names: Names, connections: ConnectionsResource, outline: Outlin
         config = connections.config.load()
         with open_move(connections, context.instance) as move:
             idle_reason, journal = why_idle(move, names), journal_of(move, names, context.instance)
-            catalog = discover(move, max_age=_IDLE_LOOK_SECONDS if idle_reason else _LOOK_SECONDS)
+            interval = _IDLE_LOOK_SECONDS if idle_reason else _LOOK_SECONDS
+            catalog = discover(move, max_age=interval + _LOOK_SECONDS_PER_TABLE * len(outline.tables))
             webserver, wanted = find_webserver(config.dagster, context), digest_of(config, catalog)
             graph = update_graph(webserver, journal, names.of("sensor"), loaded=digest, wanted=wanted)
             catalog.check()

@@ -2,6 +2,7 @@
 
 import sys
 import time
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,9 +12,11 @@ from pathlib import Path
 import dagster as dg
 from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
 from cryptography.hazmat.primitives.ciphers import Cipher, modes
+from dagster._core.execution.backfill import BULK_ACTION_TERMINAL_STATUSES, BulkActionsFilter
 
 from benchmarks.rig import Rig, keyspace, shardferry, sql
 from benchmarks.sheet import Sheet, WrongResult, require_equal
+from benchmarks.tables import NARROW
 from shardferry.config import load_config
 from shardferry.local.mysqld import free_port
 from shardferry.pipelines import build_definitions
@@ -23,14 +26,14 @@ from shardferry.state import ControlStore, TableFacts
 from shardferry.workflow.catalog import build_catalog
 
 _OLD, _NEW = ["many_old0", "many_old1"], ["many_new0", "many_new1", "many_new2", "many_new3"]
-_CUSTOMERS = range(1, 41)
+_ROWS = range(1, 41)
 _PATIENCE_SECONDS = 1800
 # What a code server does before it answers: import, load, and describe everything to the webserver.
 _LOAD = """
 import dagster as dg
 from dagster._core.remote_representation.external_data import RepositorySnap
 from shardferry.pipelines.definitions import defs
-snap = RepositorySnap.from_def(defs.get_repository_def())
+snap = RepositorySnap.from_def(defs.get_repository_def(), defer_snapshots=True)
 dg.serialize_value(snap)
 print(len(snap.asset_nodes))
 """
@@ -39,7 +42,7 @@ print(len(snap.asset_nodes))
 def thousand_tables(rig: Rig, sheet: Sheet) -> None:
     """The first backfill is made once, by the sensor and the daemon of `shardferry dev`. The rest is repeated."""
     tables = [f"t{number}" for number in range(rig.sized(1000))]
-    sheet.work = f"{len(tables):,} tables of {len(_CUSTOMERS)} rows, from 2 shards to 4"
+    sheet.work = f"{len(tables):,} tables of {len(_ROWS)} narrow rows, from 2 shards to 4"
     _create(rig, tables)
     path = _config(rig)
     _first_backfill(rig, sheet, path, len(tables) * len(_NEW))
@@ -51,7 +54,7 @@ def thousand_tables(rig: Rig, sheet: Sheet) -> None:
 
 
 def new_table(rig: Rig, sheet: Sheet) -> None:
-    sheet.work = f"From CREATE TABLE to its 4 materialized partitions, for {len(_CUSTOMERS)} rows"
+    sheet.work = f"From CREATE TABLE to its 4 materialized partitions, for {len(_ROWS)} rows"
     tables = [f"t{number}" for number in range(rig.runs + 1)]
     _create(rig, tables[:1])
     with _dagster(rig, _config(rig)) as instance:
@@ -99,24 +102,29 @@ def _config(rig: Rig) -> Path:
     return rig.config("many", keyspace(rig.source, _OLD), keyspace(rig.target, _NEW), schedule=None)
 
 
-def _rows(databases: list[str], database: str) -> list[tuple[int, int]]:
-    """By Vitess's `hash`, as worked out here and not by shardferry."""
+def _numbers(databases: list[str], database: str) -> list[int]:
+    """The rows that belong there, by Vitess's `hash` as worked out here and not by shardferry."""
     des = Cipher(TripleDES(bytes(24)), modes.ECB()).encryptor()
-    homes = {n: databases[des.update(n.to_bytes(8, "big"))[0] * len(databases) // 256] for n in _CUSTOMERS}
-    return [(n, -n) for n in _CUSTOMERS if homes[n] == database]
+    ids = {n: des.update((zlib.crc32(str(n).encode()) % 100_000).to_bytes(8, "big")) for n in _ROWS}
+    return [n for n in _ROWS if databases[ids[n][0] * len(databases) // 256] == database]
 
 
 def _create(rig: Rig, tables: list[str]) -> None:
     for database in _OLD:
-        values = ", ".join(map(str, _rows(_OLD, database)))
-        steps = ("CREATE TABLE {} (customer_id BIGINT PRIMARY KEY, n BIGINT)", f"INSERT INTO {{}} VALUES {values}")
+        numbers = " UNION ALL ".join(f"SELECT {n} AS i" for n in _numbers(_OLD, database))
+        steps = (
+            f"CREATE TABLE {{}} ({NARROW.definition})",
+            f"INSERT INTO {{}} SELECT {NARROW.values} FROM ({numbers}) n",
+        )
         statements = (step.format(f"{database}.{table}") for table in tables for step in steps)
         sql(rig.source, f"CREATE DATABASE IF NOT EXISTS {database}", *statements)
 
 
 def _check(rig: Rig, tables: list[str]) -> None:
+    """Every source table has the same rows."""
+    rows = {row[0]: row for database in _OLD for row in sql(rig.source, f"SELECT * FROM {database}.{tables[0]}")}
     for database in _NEW:
-        expected = _rows(_NEW, database)
+        expected = [rows[n] for n in _numbers(_NEW, database)]
         with rig.target.connect(database) as connection, connection.cursor() as cursor:
             for table in tables:
                 cursor.execute(f"SELECT * FROM {table} ORDER BY 1")
@@ -149,8 +157,7 @@ def _first_backfill(rig: Rig, sheet: Sheet, path: Path, partitions: int) -> None
         sql(server, "FLUSH STATUS")
     with _dagster(rig, path) as instance:
         began = time.monotonic()
-        _await(instance.get_runs_count)
-        _await(lambda: all(record.dagster_run.is_finished for record in instance.get_run_records()))
+        _await(lambda: instance.get_backfills_count(BulkActionsFilter(statuses=BULK_ACTION_TERMINAL_STATUSES)))
         sheet.record("first backfill, s", time.monotonic() - began)
         runs = instance.get_runs()
         require_equal("runs", {(run.is_success, "dagster/backfill" in run.tags) for run in runs}, {(True, True)})
@@ -175,8 +182,9 @@ def _at_rest(rig: Rig, sheet: Sheet, path: Path, tables: int) -> None:
             require_equal("assets, with the stream and the hub", int(loaded.output), tables + 2)
             sheet.record("load the definitions, s", loaded.seconds)
 
-            # Only a tick that lists the source's tables is timed, and that is one in every 8 s.
-            time.sleep(max(0.0, (store.workflow("move").discovered_at or 0) + 8.1 - time.time()))
+            # The slowest kind of tick is timed: one that is due to list the tables on every shard.
+            with store.engine.begin() as connection:
+                connection.exec_driver_sql("UPDATE workflows SET discovered_at = 0")
             with dg.build_sensor_context(instance, repository_def=repository) as context, _timed(sheet, "sensor tick"):
                 tick = sensor.evaluate_tick(context)
             require_equal("the tick", tick.skip_message, "Nothing to copy.")
