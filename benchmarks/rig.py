@@ -104,9 +104,9 @@ class Rig:
 
     def fill(self, database: str, shape: Shape, rows: int) -> None:
         sql(self.source, f"DROP DATABASE IF EXISTS {database}", f"CREATE DATABASE {database}")
-        sql(self.source, f"USE {database}", shape.create)
+        sql(self.source, f"CREATE TABLE {database}.orders ({shape.definition})")
         self.insert(database, shape, rows, logged=False)
-        sql(self.source, f"ANALYZE TABLE {database}.orders")
+        sql(self.source, f"USE {database}", "ALTER TABLE orders ADD KEY (customer_id)", "ANALYZE TABLE orders")
 
     def insert(self, database: str, shape: Shape, rows: int, *, logged: bool) -> None:
         inserts = (

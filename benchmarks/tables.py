@@ -16,16 +16,12 @@ Checksum = tuple[int, int]
 
 @dataclass(frozen=True)
 class Shape:
-    """A table named `orders`. `values` makes the row numbered `i`."""
+    """A table named `orders`, with an index on `customer_id`. `values` makes the row numbered `i`."""
 
     name: str
     definition: str
     values: str
     long_columns: tuple[str, ...] = ()
-
-    @property
-    def create(self) -> str:
-        return f"CREATE TABLE orders ({self.definition}, KEY (customer_id))"
 
     @property
     def checksum_sql(self) -> str:

@@ -1,9 +1,12 @@
-"""Settings for a process that only moves rows. They take about a third off its start-up."""
+"""Settings for a process that only moves rows. Most of them shorten its start-up."""
 
 import atexit
+import ctypes
 import gc
 import os
 import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def tune_process() -> None:
@@ -13,6 +16,12 @@ def tune_process() -> None:
     # Rows live in Arrow, and imports make many objects and no garbage.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    # A thread that is back from Arrow or a socket would wait 5 ms for one that walks packets.
+    sys.setswitchinterval(0.0005)
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        # Each block of rows would otherwise be handed back to the kernel, and the next one faulted in page by page.
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
     if "pandas" not in sys.modules:
         _keep_arrow_from_loading_pandas()
 

@@ -31,8 +31,12 @@ def snapshot_shard(shift: Shift, tables: Collection[str] | None) -> None:
             if is_live(progress := found[lane].get(spec.name), spec):
                 assert progress is not None
                 _note_live(shift, lane, progress)
+    sort_at = 0.0
     while todo and not move.stop.is_set():
-        todo.sort(key=lambda spec: -governor.settings(spec, lanes[spec.name]).priority)
+        if time.monotonic() >= sort_at:
+            todo.sort(key=lambda spec: -governor.settings(spec, lanes[spec.name]).priority)
+            # Priorities may change meanwhile, but sorting thousands of tables before each one would take longest.
+            sort_at = time.monotonic() + len(todo) / 200
         spec = todo.pop(0)
         name, began = spec.name, time.monotonic()
         # Lanes that are live stay with the catch-up, however long the others take.

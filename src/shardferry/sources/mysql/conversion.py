@@ -126,7 +126,8 @@ def _text(values: pa.Array) -> pa.Array:
 def _moments(text: pa.Array, wanted: pa.DataType) -> pa.Array:
     """The year 0, and days that no calendar has, become NULL."""
     nothing = pa.scalar(None, pa.string())
-    text = pc.if_else(pc.starts_with(text, "0000"), nothing, text)
+    if (is_zero := pc.starts_with(text, "0000")).true_count:
+        text = pc.if_else(is_zero, nothing, text)
     try:
         return text.cast(wanted)
     except pa.ArrowInvalid:

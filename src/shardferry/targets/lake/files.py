@@ -27,6 +27,7 @@ SHARD = "_source_shard"
 # In memory. A catch-up rewrites a whole file to change one row, so files stay well below a warehouse's usual size.
 FILE_BYTES = 48 << 20
 _LONGEST_BOUND = 64
+_SAMPLE_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,19 @@ class Folder:
     def write(self, shard: str, rows: pa.Table, key: Sequence[str]) -> DataFile:
         rows = in_key_order(rows, key)
         path = f"{SHARD}={path_name(shard).replace(' ', '@0020')}/{time.time_ns():016x}-{uuid.uuid4().hex[:16]}.parquet"
+        # In memory first: given a Python file, Arrow waits for the interpreter's lock at every page.
+        encoded = pa.BufferOutputStream()
+        pq.write_table(
+            rows,
+            encoded,
+            compression="zstd",
+            use_dictionary=_repetitive(rows),
+            row_group_size=128 * 1024,
+            store_schema=False,
+        )
+        size = encoded.tell()
         with self._creating(path) as stream:
-            pq.write_table(rows, stream, compression="zstd", row_group_size=128 * 1024, store_schema=False)
-            size = stream.tell()
+            stream.write(encoded.getvalue())
         stats = _statistics(rows)
         bounds = _bounds(rows[key[0]]) if key else None
         return DataFile(path, shard, size, rows.num_rows, json.dumps(stats, default=_json_bound), bounds)
@@ -132,6 +143,13 @@ class Folder:
             # On the disk before the log names it: after a power cut, the log must not point at an empty file.
             file.flush()
             os.fsync(file.fileno())
+
+
+def _repetitive(rows: pa.Table) -> list[str]:
+    """The columns that a dictionary would shrink. Trying one on the others is half the cost of writing a file."""
+    sample = rows[max(0, rows.num_rows - _SAMPLE_ROWS) // 2 :][:_SAMPLE_ROWS]
+    flat = [field.name for field in rows.schema if not pa.types.is_nested(field.type)]
+    return [name for name in flat if 2 * len(sample[name].unique()) <= sample.num_rows]
 
 
 def in_key_order(rows: pa.Table, key: Sequence[str]) -> pa.Table:

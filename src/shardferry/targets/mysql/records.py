@@ -52,6 +52,15 @@ def read_records(connection: Connection, condition: str = "TRUE", *arguments: ob
     return records
 
 
+def read_declared_types(connection: Connection) -> dict[str, dict[str, str]]:
+    """That part of every record, which is far less to read than the whole."""
+    # Not by the server's JSON functions, which refuse the lone surrogates that stand for bytes outside UTF-8.
+    is_plain = """INSTR(record, '"declared_types": {}')"""
+    rows = connection.query(f"SELECT table_name, format, IF({is_plain}, '{{}}', record) FROM {TABLES}")
+    check_format(max((int(version) for _, version, _ in rows), default=FORMAT))
+    return {name: json.loads(text).get("declared_types", {}) for name, _, text in rows}
+
+
 def read_record(connection: Connection, table: str) -> Record | None:
     return read_records(connection, "table_name = %s", table).get(table)
 

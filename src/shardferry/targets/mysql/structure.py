@@ -13,7 +13,7 @@ from shardferry.schema import OWN_PREFIX, Alteration, Table
 from shardferry.targets.base import Destination
 from shardferry.targets.mysql import ledger
 from shardferry.targets.mysql.dialects import collation_on
-from shardferry.targets.mysql.records import Record, read_record, read_records, structure_lock, write_record
+from shardferry.targets.mysql.records import Record, read_declared_types, read_record, structure_lock, write_record
 from shardferry.targets.mysql.reshape import alter, reshape
 from shardferry.targets.mysql.shape import MARKER, MARKER_PART, Shape, is_marked, shape_of
 
@@ -156,15 +156,20 @@ def user_made_types(endpoint: Endpoint) -> dict[str, dict[str, str]]:
             return {}
         raise
     with closing(connection):
-        # Columns first: a table of ours is recorded before it exists.
-        tables = catalog.columns_by_table(connection, endpoint.database)
+        # Names first: a table of ours is recorded before it exists.
+        sql = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE()"
+        names = {name for (name,) in connection.query(sql)}
         try:
-            records = read_records(connection)
+            ours = read_declared_types(connection)
         except ServerError as error:
             if error.code != NO_SUCH_TABLE:
                 raise
-            records = {}
-    return {
-        name: records[name].declared_types if name in records else {column.name: column.type for column in columns}
-        for name, columns in tables.items()
-    }
+            ours = {}
+        found = {name: ours[name] for name in names & ours.keys()}
+        sql = "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE FROM information_schema.COLUMNS"
+        sql += " WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME IN %s"
+        others = names - ours.keys()
+        for table, column, kind in connection.query(sql, sorted(others)) if others else ():
+            if table in others:  # IN may ignore case.
+                found.setdefault(table, {})[column] = kind
+    return found
