@@ -21,9 +21,9 @@ def demo(tmp_path):
     """Starts it, with its temporary files in a folder of the test's."""
     processes = []
 
-    def start(*arguments):
+    def start(*arguments, **variables):
         command = [sys.executable, "-m", "shardferry", "demo", *arguments]
-        environment = os.environ | {"TMPDIR": str(tmp_path)}
+        environment = os.environ | {"TMPDIR": str(tmp_path)} | variables
         processes.append(subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True))
         return processes[-1]
 
@@ -54,6 +54,38 @@ def test_the_demo_moves_the_shop_and_leaves_nothing(demo, tmp_path):
     assert "Source and target match." in before and "Source and target match." in after
     assert re.search(r"made [1-9][\d,]* changes on the new shards", after)
     assert not is_listening(port) and list(tmp_path.iterdir()) == []
+
+
+def assert_moved_on_sqlite(process):
+    output = process.stdout.read()
+    assert process.wait() == 0
+    assert "Using SQLite files" in output and "4 streams, 4 pairs pruned" in output
+    assert re.search(r"after [1-9]\d+ changes", output) and re.search(
+        r"customers +5,000( +1,\d\d\d){4} +0 +0\n", output
+    )
+    assert "Source and target match." in output and "on the source agrees" in output
+    return output
+
+
+def test_where_no_mysql_can_be_had_the_demo_says_so_and_uses_sqlite(demo, tmp_path, tmp_path_factory):
+    programs = tmp_path_factory.mktemp("programs")
+    (programs / "mysqld").write_text('#!/bin/sh\necho "mysqld Ver 8.4.0"\n[ "$1" = --version ]\n')
+    (programs / "mysqld").chmod(0o755)
+    output = assert_moved_on_sqlite(demo(PATH=f"{programs}{os.pathsep}{os.environ['PATH']}"))
+    assert re.search("No MySQL can be had here: .* could not make its data folder", output)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.soak
+def test_the_demo_uses_sqlite_when_asked_and_serves_it(demo, tmp_path):
+    assert "MySQL" not in assert_moved_on_sqlite(demo("--sqlite"))
+    port = free_port()
+    process = demo("--sqlite", "--ui", "--port", str(port))
+    read_until(process, "Press Ctrl-C")
+    assert eventually(lambda: shown_assets(port, "reshard")) == dict.fromkeys([*shop.SHARDED, *shop.REFERENCE], 4)
+    process.terminate()
+    assert process.wait(120) == 0
+    assert not is_listening(port) and list(tmp_path.glob("shardferry-*")) == []
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.soak)])

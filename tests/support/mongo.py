@@ -1,14 +1,18 @@
-"""A throwaway MongoDB on loopback."""
+"""A throwaway MongoDB on loopback, and a workflow from it into a lake."""
 
 import shutil
 import subprocess
 
+import bson
 import pymongo
+from bson import json_util
+from bson.raw_bson import RawBSONDocument
 from pymongo.errors import ConnectionFailure
 
 from shardferry.local.mysqld import free_port
 from shardferry.local.programs import fetch
 from support.cluster import wait_for
+from support.ferry import Ferry
 
 
 class LocalMongo:
@@ -17,7 +21,7 @@ class LocalMongo:
     def __init__(self, folder, *options, replica_set="test"):
         self.folder, self.port, self.replica_set = folder, free_port(), replica_set
         self.options = [*options, *(["--replSet", replica_set] if replica_set else [])]
-        self.client = pymongo.MongoClient("127.0.0.1", self.port, directConnection=True, serverSelectionTimeoutMS=1000)
+        self.client = self._connect()
         self.process = None
 
     def url(self, database, login=""):
@@ -37,6 +41,9 @@ class LocalMongo:
                 members = [{"_id": 0, "host": f"127.0.0.1:{self.port}"}]
                 self.client.admin.command("replSetInitiate", {"_id": self.replica_set, "members": members})
             wait_for(lambda: self._hello().get("isWritablePrimary"), 120)
+            # The first one remembers a server that had no sessions yet.
+            self.client.close()
+            self.client = self._connect()
 
     def kill(self):
         if self.process:
@@ -56,9 +63,30 @@ class LocalMongo:
         self.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _connect(self):
+        return pymongo.MongoClient("127.0.0.1", self.port, directConnection=True, serverSelectionTimeoutMS=5000)
+
     def _hello(self):
         assert self.process.poll() is None, (self.folder / "server.log").read_text()[-2000:]
         try:
             return self.client.admin.command("hello")
         except ConnectionFailure:
             return {}
+
+
+class MongoFerry(Ferry):
+    def __init__(self, folder, server, database="shop", **workflow):
+        self.db = server.client[database]
+        super().__init__(folder, {"-": server.url(database)}, **workflow)
+
+    def set_url(self, url):
+        self.config["keyspaces"]["old"]["shards"]["-"] = url
+
+    def assert_equal(self, name="items", query=None):
+        """The driver's own parser turns the lake's JSON back into the very bytes that the server holds."""
+        held = self.db.get_collection(name, bson.CodecOptions(RawBSONDocument)).find(query)
+        options = json_util.JSONOptions(
+            json_mode=json_util.JSONMode.RELAXED, datetime_conversion=bson.DatetimeConversion.DATETIME_AUTO
+        )
+        copied = (json_util.loads(text, json_options=options) for text in self.read(name)["document"].to_pylist())
+        assert sorted(map(bson.encode, copied)) == sorted(bytes(document.raw) for document in held)

@@ -1,4 +1,4 @@
-"""`demo`: a live move on a throwaway MySQL."""
+"""`demo`: a move on a throwaway MySQL, or on SQLite files."""
 
 from typing import Annotated
 
@@ -12,13 +12,16 @@ def demo(
     port: Annotated[
         int | None, typer.Option("--port", min=1, max=65535, help="For the UI. Default: 3000, or a free one.")
     ] = None,
+    sqlite: Annotated[
+        bool, typer.Option("--sqlite", help="Use SQLite files as shards, as it does where no MySQL can be had.")
+    ] = False,
 ) -> None:
     """Start a local MySQL, move a live shop from 2 shards to 4 and into a lake, verify it, and switch."""
     try:
         with interrupted_by_signals():
             from shardferry.demo import run_demo
 
-            run_demo(ui=ui, port=port)
+            run_demo(ui=ui, port=port, sqlite=sqlite)
     except KeyboardInterrupt:
         typer.echo("Interrupted. The servers are stopped.", err=True)
         raise typer.Exit(130) from None

@@ -1,4 +1,4 @@
-"""A live move of a small shop, on a throwaway MySQL."""
+"""A move of a small shop: live on a throwaway MySQL, or between SQLite files."""
 
 from shardferry.demo.steps import run_demo
 

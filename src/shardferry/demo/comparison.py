@@ -1,13 +1,12 @@
 """Compare source and target with plain SQL, trusting none of the code that moved the rows."""
 
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from shardferry.demo.shop import LAKE_FILTER, REFERENCE, SHARDED, SOURCES, TARGETS, database_of
-from shardferry.local.mysqld import LocalMySQL
+from shardferry.demo.shop import LAKE_FILTER, REFERENCE, SHARDED, SOURCES, TARGETS, Host, database_of
 
 
 @dataclass(frozen=True)
@@ -21,29 +20,34 @@ class Comparison:
     extra: int
 
 
-def compare(server: LocalMySQL) -> list[Comparison]:
+def compare(server: Host) -> list[Comparison]:
     return [_compare(server, table) for table in (*SHARDED, *REFERENCE)]
 
 
-def revenue_on_source(server: LocalMySQL) -> dict[str, tuple[int, Decimal]]:
-    """The number and the sum of the orders that belong in the lake, by country."""
-    orders, customers = (
-        " UNION ALL ".join(f"SELECT * FROM {database}.{table}" for database in SOURCES.values())
-        for table in ("orders", "customers")
+def revenue_on_source(server: Host) -> dict[str, tuple[int, int]]:
+    """The number of the orders that belong in the lake, and their sum in cents, by country."""
+    sql = (
+        "SELECT country, COUNT(*), SUM(total) FROM orders JOIN customers USING (customer_id)"
+        f" WHERE {LAKE_FILTER} GROUP BY country"
     )
-    with server.connect() as connection, connection.cursor() as cursor:
-        cursor.execute(
-            f"SELECT country, COUNT(*), SUM(total) FROM ({orders}) o JOIN ({customers}) c USING (customer_id)"
-            f" WHERE {LAKE_FILTER} GROUP BY country"
-        )
-        return {country: (count, total) for country, count, total in cursor.fetchall()}
+    counts: Counter[str] = Counter()
+    cents: Counter[str] = Counter()
+    for country, count, total in (row for database in SOURCES.values() for row in _ask(server, database, sql)):
+        counts[country] += count
+        cents[country] += round(total * 100)
+    return {country: (count, cents[country]) for country, count in counts.items()}
 
 
-def _compare(server: LocalMySQL, table: str) -> Comparison:
+def _ask(server: Host, database: str, sql: str) -> list[tuple[Any, ...]]:
+    with closing(server.connect(database)) as connection:
+        cursor = connection.cursor()
+        cursor.execute(sql)
+        return list(cursor.fetchall())
+
+
+def _compare(server: Host, table: str) -> Comparison:
     def rows(database: str) -> Counter[tuple[Any, ...]]:
-        with server.connect(database) as connection, connection.cursor() as cursor:
-            cursor.execute(f"SELECT * FROM {table}")
-            return Counter(cursor.fetchall())
+        return Counter(_ask(server, database, f"SELECT * FROM {table}"))
 
     home = cache(lambda customer: database_of(customer, TARGETS))
     sources = [rows(database) for database in SOURCES.values()]

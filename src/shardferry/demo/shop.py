@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, Protocol
 
 from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
 from cryptography.hazmat.primitives.ciphers import Cipher, modes
@@ -33,21 +34,39 @@ INSERT_ORDER = "INSERT INTO {}.orders (customer_id, order_id, status, total) VAL
 _DES = Cipher(TripleDES(bytes(24)), modes.ECB())
 
 
+Rows = dict[str, list[Sequence[object]]]
+
+
+class Host(Protocol):
+    """Where the shop's databases are."""
+
+    def url(self, database: str) -> str: ...
+
+    def connect(self, database: str) -> Any:
+        """A DB-API connection."""
+
+
 def database_of(customer: int, databases: Mapping[str, str]) -> str:
     """The application's own routing, by Vitess's `hash`. It shares no code with the move, so it can check it."""
     first_byte = _DES.encryptor().update(customer.to_bytes(8, "big"))[0]
     return list(databases.values())[first_byte * len(databases) // 256]
 
 
-def seed(server: LocalMySQL) -> None:
+def first_rows() -> tuple[Rows, Rows]:
+    """The customers and the orders, by source database."""
     chance, homes = random.Random(0), {c: database_of(c, SOURCES) for c in range(1, CUSTOMERS + 1)}
-    customers: dict[str, list[Sequence[object]]] = defaultdict(list)
-    orders: dict[str, list[Sequence[object]]] = defaultdict(list)
+    customers: Rows = defaultdict(list)
+    orders: Rows = defaultdict(list)
     for customer, home in homes.items():
         customers[home].append((customer, f"customer{customer}@example.com", chance.choice(list(COUNTRIES))))
     for order in range(1, ORDERS + 1):
         customer = chance.randint(1, CUSTOMERS)
         orders[homes[customer]].append((customer, order, chance.choice(STATUSES), chance.randint(100, 50_000) / 100))
+    return customers, orders
+
+
+def seed(server: LocalMySQL) -> None:
+    customers, orders = first_rows()
     with server.connect() as connection, connection.cursor() as cursor:
         for database in SOURCES.values():
             for statement in (f"CREATE DATABASE {database}", f"USE {database}", *_TABLES):
@@ -57,18 +76,18 @@ def seed(server: LocalMySQL) -> None:
             cursor.executemany(INSERT_ORDER.format(database), orders[database])
 
 
-def write_config(server: LocalMySQL, folder: Path) -> Path:
+def write_config(server: Host, folder: Path, *, streams: bool = True) -> Path:
     def keyspace(name: str, databases: Mapping[str, str]) -> str:
         shards = "".join(f'      "{shard}": {server.url(database)}\n' for shard, database in databases.items())
         rules = '      "*": {vindex: hash, column: customer_id}\n      countries: reference\n'
         return f"  {name}:\n    shards:\n{shards}    sharding:\n{rules}"
 
-    path = folder / "shardferry.yaml"
+    path, mode = folder / "shardferry.yaml", "" if streams else "    mode: snapshot\n"
     path.write_text(
         f"keyspaces:\n{keyspace('commerce', SOURCES)}{keyspace('customer', TARGETS)}"
         "  analytics:\n    lake: ./lake\n\n"
-        f"workflows:\n  {WORKFLOW}:\n    source: commerce\n    target: customer\n"
-        f"  {LAKE_WORKFLOW}:\n    source: commerce\n    target: analytics\n"
+        f"workflows:\n  {WORKFLOW}:\n    source: commerce\n    target: customer\n{mode}"
+        f"  {LAKE_WORKFLOW}:\n    source: commerce\n    target: analytics\n{mode}"
         f'    tables:\n      include: [customers, orders]\n    row_filters:\n      orders: "{LAKE_FILTER}"\n'
     )
     return path

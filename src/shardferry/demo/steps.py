@@ -1,10 +1,11 @@
 """The demo, step by step."""
 
+import subprocess
 import tempfile
 import textwrap
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,13 +14,15 @@ import dagster as dg
 from shardferry.config import Config, load_config
 from shardferry.demo import shop
 from shardferry.demo.comparison import compare, revenue_on_source
+from shardferry.demo.files import SqliteFiles
 from shardferry.demo.jobs import logged, run_job
 from shardferry.demo.writer import Writer
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.lake import read_table
 from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
 from shardferry.pipelines import build_definitions
-from shardferry.pipelines.dev_server import configured_port, dev_server, is_free, own_home, url_of
+from shardferry.pipelines.dev_server import configured_port, dev_server, own_home, url_of
+from shardferry.pipelines.processes import is_free
 from shardferry.routes import Routes
 from shardferry.state import ControlStore
 from shardferry.workflow.catalog import Catalog
@@ -33,45 +36,63 @@ _WRITE_SECONDS = 1.0
 class Stage:
     """What every step works with."""
 
-    server: LocalMySQL
+    server: shop.Host
     config: Config
     instance: dg.DagsterInstance
-    writer: Writer
+    # None on SQLite.
+    writer: Writer | None
     catalog: Catalog
     definitions: dg.Definitions
 
 
-def run_demo(*, ui: bool = False, port: int | None = None) -> None:
+def run_demo(*, ui: bool = False, port: int | None = None, sqlite: bool = False) -> None:
     """Raises ShardferryError if a run fails or the two sides differ. However it ends, it leaves nothing behind."""
     if port and not ui:
         raise ConfigError("--port is the port of the UI", remedy="Add --ui.")
     if port and not is_free(port):
         raise ConfigError(f"port {port} is in use, or not open to this user", remedy="Choose another.")
     began = time.monotonic()
-    with _stage() as stage:
-        for step in (_plan, _move, _compare, _query, _verify, *(() if ui else (_switch, _compare))):
+    with _stage(sqlite=sqlite) as stage:
+        moves = (_move,) if stage.writer else (_copy, _refresh)
+        ending = (_switch, _compare) if stage.writer and not ui else ()
+        for step in (_plan, *moves, _compare, _query, _verify, *ending):
             step(stage)
         _say(f"\nDone in {time.monotonic() - began:.0f} s.")
         if ui:
             _serve(stage, port)
-    _say("The servers are stopped." + ("" if ui else " To see it in Dagster, run `shardferry demo --ui`."))
+    again = "" if ui else f" To see it in Dagster, run `shardferry demo --ui{' --sqlite' * sqlite}`."
+    _say(("The servers are stopped." if stage.writer else "The files are deleted.") + again)
 
 
 @contextmanager
-def _stage() -> Iterator[Stage]:
-    program = find_mysqld(_say)
-    _say(f"Starting MySQL ({program})")
-    with (
-        tempfile.TemporaryDirectory(prefix="shardferry-demo-") as name,
-        LocalMySQL(program, Path(name) / "mysql") as server,
-    ):
+def _stage(*, sqlite: bool) -> Iterator[Stage]:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shardferry-demo-")))
+        mysql = None if sqlite else _start_mysql(folder, stack)
+        server = mysql or SqliteFiles(folder)
+        if mysql is None:
+            _say("Using SQLite files as shards. They keep no log of changes, so there is no stream and no switch")
         _say(f"Seeding a shop on {len(shop.SOURCES)} shards: {shop.CUSTOMERS:,} customers and {shop.ORDERS:,} orders")
-        shop.seed(server)
-        config = load_config(shop.write_config(server, Path(name)))
-        with ControlStore(config.state_url) as store, dg.DagsterInstance.from_config(str(own_home(config))) as instance:
-            catalogs = {name: discover(Move(workflow, store)) for name, workflow in config.workflows.items()}
-            writer = Writer(server, Routes(config.workflow(shop.WORKFLOW), store))
-            yield Stage(server, config, instance, writer, catalogs[shop.WORKFLOW], build_definitions(config))
+        if isinstance(server, SqliteFiles):
+            server.seed()
+        else:
+            shop.seed(server)
+        config = load_config(shop.write_config(server, folder, streams=mysql is not None))
+        store = stack.enter_context(ControlStore(config.state_url))
+        instance = stack.enter_context(dg.DagsterInstance.from_config(str(own_home(config))))
+        catalogs = {name: discover(Move(workflow, store)) for name, workflow in config.workflows.items()}
+        writer = Writer(mysql, Routes(config.workflow(shop.WORKFLOW), store)) if mysql else None
+        yield Stage(server, config, instance, writer, catalogs[shop.WORKFLOW], build_definitions(config))
+
+
+def _start_mysql(folder: Path, stack: ExitStack) -> LocalMySQL | None:
+    try:
+        program = find_mysqld(_say)
+        _say(f"Starting MySQL ({program})")
+        return stack.enter_context(LocalMySQL(program, folder / "mysql"))
+    except (ShardferryError, OSError, subprocess.TimeoutExpired) as error:
+        _say(f"No MySQL can be had here: {error}")
+        return None
 
 
 def _plan(stage: Stage) -> None:
@@ -83,6 +104,7 @@ def _plan(stage: Stage) -> None:
 
 
 def _move(stage: Stage) -> None:
+    assert stage.writer is not None
     _say("\nMoving it through Dagster, and into a lake too, while a writer inserts, updates and deletes")
     with stage.writer.writing(per_second=200):
         for job in (f"{shop.WORKFLOW}_snapshot", f"{shop.LAKE_WORKFLOW}_snapshot", f"{shop.WORKFLOW}_stream"):
@@ -90,6 +112,19 @@ def _move(stage: Stage) -> None:
     _say(f"  The writer has stopped, after {stage.writer.changes:,} changes")
     for workflow in (shop.WORKFLOW, shop.LAKE_WORKFLOW):
         _move_rows(stage, f"{workflow}_stream")
+
+
+def _copy(stage: Stage) -> None:
+    _say("\nMoving it through Dagster, and into a lake too")
+    for workflow in (shop.WORKFLOW, shop.LAKE_WORKFLOW):
+        _move_rows(stage, f"{workflow}_snapshot")
+
+
+def _refresh(stage: Stage) -> None:
+    assert isinstance(stage.server, SqliteFiles)
+    _say(f"\nRefreshing both copies in place, after {stage.server.change():,} changes to the orders")
+    for workflow in (shop.WORKFLOW, shop.LAKE_WORKFLOW):
+        _move_rows(stage, f"{workflow}_refresh")
 
 
 def _move_rows(stage: Stage, name: str) -> None:
@@ -110,19 +145,21 @@ def _query(stage: Stage) -> None:
     _say('  orders.merge(customers, on="customer_id").groupby("country")["total"].agg(["count", "sum"])')
     revenue = orders.merge(customers, on="customer_id").groupby("country")["total"].agg(["count", "sum"])
     _say(textwrap.indent(revenue.to_string(), "  "))
-    if {country: (count, total) for country, count, total in revenue.itertuples()} != revenue_on_source(stage.server):
+    in_cents = {country: (count, round(total * 100)) for country, count, total in revenue.itertuples()}
+    if in_cents != revenue_on_source(stage.server):
         raise ShardferryError("the lake and the source give different answers", remedy="This is a bug.")
     _say("  The same query in SQL on the source agrees.")
 
 
 def _verify(stage: Stage) -> None:
-    _say("\nVerifying, as a switch requires")
+    _say("\nVerifying" + (", as a switch requires" if stage.writer else ""))
     result = run_job(stage.definitions.resolve_job_def(f"{shop.WORKFLOW}_verify"), stage.instance)
     for line in logged(stage.instance, result):
         _say(f"  {line}")
 
 
 def _switch(stage: Stage) -> None:
+    assert stage.writer is not None
     _say("\nSwitching to the new shards, while the writer writes and follows the routes")
     with stage.writer.writing(per_second=200):
         job = stage.definitions.resolve_job_def(f"{shop.WORKFLOW}_switch")
@@ -153,11 +190,17 @@ def _serve(stage: Stage, port: int | None) -> None:
     _say("\nStarting Dagster's UI")
     with log_path.open("wb") as log, suppress(KeyboardInterrupt):
         try:
-            with dev_server(stage.config, own_home(stage.config), port, log) as server, stage.writer.writing(20):
-                _say(f"Dagster is at {url_of(port)}. The writer goes on, and the schedule catches up every minute.")
+            writing = stage.writer.writing(20) if stage.writer else nullcontext()
+            with dev_server(stage.config, own_home(stage.config), port, log) as server, writing:
+                goes_on = " The writer goes on, and the schedule catches up every minute." if stage.writer else ""
+                _say(f"Dagster is at {url_of(port)}.{goes_on}")
                 _say(f"  For other commands: export SHARDFERRY_CONFIG={stage.config.path}")
-                _say(f"  The source shards:  {', '.join(map(stage.server.url, shop.SOURCES.values()))}")
-                _say(f"  To switch:          shardferry switch {shop.WORKFLOW}, or the job {shop.WORKFLOW}_switch")
+                shards = stage.config.workflow(shop.WORKFLOW).source.shards
+                _say(f"  The source shards:  {', '.join(str(shard.reader) for shard in shards)}")
+                if stage.writer:
+                    _say(f"  To switch:          shardferry switch {shop.WORKFLOW}, or the job {shop.WORKFLOW}_switch")
+                else:
+                    _say(f"  To copy again:      the job {shop.WORKFLOW}_refresh")
                 _say("Press Ctrl-C to stop.")
                 raise ShardferryError(f"Dagster ended with status {server.wait()}")
         except ShardferryError as error:

@@ -46,8 +46,8 @@ class Database:
             self._in_transaction = False
 
     def batches(self, statement: sa.Select[Any]) -> Generator[Sequence[Row], None, None]:
-        with self.transaction(), self.connection.execute(statement) as result:
-            while batch := self._fetch(result):
+        with self.transaction(), self.connection.execute(statement.execution_options(stream_results=True)) as result:
+            while batch := result.fetchmany(_BATCH_ROWS):
                 yield batch
 
     def rows(self, statement: sa.Select[Any]) -> list[Row]:
@@ -83,9 +83,6 @@ class Database:
 
     def _begin(self) -> None:
         """The driver begins by itself."""
-
-    def _fetch(self, result: sa.CursorResult[Any]) -> Sequence[Row]:
-        return result.fetchmany(_BATCH_ROWS)
 
     def _may_pass(self, error: Exception, reason: BaseException) -> bool:
         if not isinstance(error, sa.exc.DBAPIError):
@@ -124,6 +121,10 @@ class SqliteFile(Database):
         finally:
             self._begin_with = "BEGIN"
 
+    def batches(self, statement: sa.Select[Any]) -> Generator[Sequence[Row], None, None]:
+        with self.raw_text():
+            yield from super().batches(statement)
+
     def query(self, sql: str, *arguments: object) -> list[Any]:
         with self.translating():
             return self.driver.execute(sql, arguments).fetchall()
@@ -147,10 +148,6 @@ class SqliteFile(Database):
 
     def _begin(self) -> None:
         self.driver.execute(self._begin_with)
-
-    def _fetch(self, result: sa.CursorResult[Any]) -> Sequence[Row]:
-        with self.raw_text():
-            return super()._fetch(result)
 
     def _may_pass(self, error: Exception, reason: BaseException) -> bool:
         return getattr(reason, "sqlite_errorcode", 0) & 0xFF in _SQLITE_PASSING

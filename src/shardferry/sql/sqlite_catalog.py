@@ -1,7 +1,9 @@
 """A SQLite file's tables, by its pragmas. Reflection would lose declared types and the collations of keys."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
 import sqlalchemy as sa
 
@@ -11,13 +13,14 @@ from shardferry.sql.definition import mentions
 from shardferry.sql.lexer import scan
 from shardferry.sql.statements import Statements
 
-# SQLite's rules for a column's affinity, in their order. The last two kinds both have the numeric one.
+# SQLite's rules for a column's affinity, in their order. From `boolean` on, all have the numeric one.
 _KINDS = {
     "integer": ("int",),
     "text": ("char", "clob", "text"),
     "blob": ("blob",),
     "real": ("real", "floa", "doub"),
     "boolean": ("bool",),
+    "binary": ("binary", "bytea"),
     "numeric": ("numeric", "decimal", "number", "money"),
 }
 
@@ -43,11 +46,12 @@ def describe(file: SqliteFile, name: str) -> Statements | None:
     usable = [index for index in uniques if index.is_primary or (not index.is_partial and required >= {*index.terms})]
     rowid = [] if any(index.is_primary for index in uniques) else [column for column, _, _, pk, _ in listed if pk]
     # The index's collation and not the column's: under a looser one, two rows could have one place in the order.
-    key = dict.fromkeys(rowid, "BINARY") if rowid or not usable else usable[0].terms
-    columns = tuple(
+    key: Mapping[str | None, str] = dict.fromkeys(rowid, "BINARY") if rowid or not usable else usable[0].terms
+    is_strict = any(token.word == "STRICT" for token in takewhile(lambda t: t.word != ")", reversed(scan(found[0][0]))))
+    columns: tuple[Column, ...] = tuple(
         Column(
             column,
-            _kind(declared),
+            _kind(declared, is_strict=is_strict),
             nullable=not (not_null or column in rowid),
             collation=None if column in rowid else key.get(column),
             generated=bool(hidden),
@@ -89,6 +93,8 @@ def _unique_indexes(file: SqliteFile, table: str) -> list[_UniqueIndex]:
     return [_UniqueIndex(dict(file.query(terms, name)), *rest) for name, *rest in file.query(sql, table)]
 
 
-def _kind(declared: str) -> str:
+def _kind(declared: str, *, is_strict: bool) -> str:
     lowered = declared.lower()
+    if lowered == "any" and not is_strict:
+        return "any (not strict)"  # To such a table it is an unknown name, with the numeric affinity.
     return next((kind for kind, parts in _KINDS.items() if any(part in lowered for part in parts)), lowered or "any")

@@ -58,8 +58,13 @@ class Statements:
         return [self.clause.c[column.name].is_(None) for column in self.table.key_columns if column.nullable]
 
     def _beyond(self, key: Key, sign: str, last_sign: str) -> Expression:
-        """Spelled out, since SQL Server compares no rows; and with a range on the first column, for the index."""
-        *first, last = [(self._compared(c), self._bound(c, form)) for c, form in zip(self.table.key_columns, key)]
+        columns = self.table.key_columns
+        if len(columns) > 1 and columns[0].is_coded:
+            # SQLite seeks by all the columns only where rows are compared, and bare columns stand on the left.
+            bounds = (sa.collate(self._bound(c, form), c.collation or "BINARY") for c, form in zip(columns, key))
+            return sa.tuple_(*(self.clause.c[c.name] for c in columns)).bool_op(last_sign)(sa.tuple_(*bounds))
+        # Spelled out, since SQL Server compares no rows; and with a range on the first column, for the index.
+        *first, last = [(self._compared(c), self._bound(c, form)) for c, form in zip(columns, key)]
         condition: Expression = last[0].bool_op(last_sign)(last[1])
         for column, bound in reversed(first):
             condition = sa.and_(column.bool_op(f"{sign}=")(bound), sa.or_(column.bool_op(sign)(bound), condition))

@@ -39,10 +39,14 @@ def encode(column: Column, values: Sequence[Any]) -> pa.Array:
         except OverflowError:
             return _each(_plain, values)
     if not column.is_coded or column.as_text:
-        return pa.array(values, pa.large_binary()) if classes <= {str, bytes} else _each(_plain, values)
+        return _each(_plain, values)
     if (bare := _BARE.get(column.type)) is None:
         return _each(_literal, values)
-    return _each(lambda v: v if type(v) is bare and v[:1] != ESCAPE else ESCAPE + _literal(v), values)
+
+    def spell(value: Any) -> Any:
+        return value if value.__class__ is bare and value[:1] != ESCAPE else ESCAPE + _literal(value)
+
+    return _each(spell, values)
 
 
 def decode(column: Column, forms: Sequence[bytes | None]) -> list[Any]:
@@ -72,7 +76,7 @@ def _each(spell: Callable[[Any], bytes], values: Sequence[Any]) -> pa.Array:
 
 def _literal(value: int | float | bytearray | bytes) -> bytes:
     if isinstance(value, bytearray):
-        return b"'%b'" % value
+        return b"'" + value + b"'"
     return f"x'{value.hex()}'".encode() if isinstance(value, bytes) else repr(value).encode()
 
 
@@ -86,6 +90,8 @@ def _from_literal(form: bytes) -> object:
 
 def _plain(value: object) -> bytes:
     match value:
+        case str():
+            return value.encode(errors="surrogatepass")
         case bytes() | bytearray() | memoryview():
             return bytes(value)
         case bool():
@@ -96,4 +102,4 @@ def _plain(value: object) -> bytes:
             return value.isoformat(" ", "microseconds").encode()
         case datetime.datetime():
             return value.astimezone(datetime.UTC).isoformat(" ", "microseconds").replace("+00:00", "Z").encode()
-    return str(value).encode(errors="surrogatepass")
+    return str(value).encode()

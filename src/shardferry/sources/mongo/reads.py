@@ -24,6 +24,8 @@ class Reader:
     time: Timestamp | None
     queries: Sequence[Query]
     only_ids: bool = False
+    # A clustered collection scans everything between the least and the greatest of a list of ids.
+    is_clustered: bool = False
 
     def page_end(self, after: str | None, up_to: str | None, limit: int) -> str | None:
         """The last of the next `limit` ids, if there are so many.
@@ -41,7 +43,7 @@ class Reader:
         for left, key in zip(reversed(range(len(keys))), keys):
             batch.append(id_of(key))
             size += len(key)
-            if not left or len(batch) == _MOST_IDS or size > _MOST_ID_BYTES:
+            if not left or self.is_clustered or len(batch) == _MOST_IDS or size > _MOST_ID_BYTES:
                 yield from self._find([{"_id": {"$in": batch}}, *self.queries])
                 batch, size = [], 0
 

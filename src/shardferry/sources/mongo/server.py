@@ -10,6 +10,7 @@ from bson import Timestamp
 from bson.errors import BSONError
 from bson.raw_bson import RawBSONDocument
 from pymongo import MongoClient, ReadPreference, uri_parser
+from pymongo.database import Database
 from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
 
@@ -45,11 +46,13 @@ class Server:
                 raise TransientError(cause) from None
             raise ConfigError(cause, remedy="Correct it.") from None
         self.primary = self._client.get_database(endpoint.database, CODEC, ReadPreference.PRIMARY, None, ReadConcern())
-        self._raw = self._client.get_database(endpoint.database, CODEC.with_options(document_class=RawBSONDocument))
+        self._raw: Database[Any] = self._client.get_database(
+            endpoint.database, CODEC.with_options(document_class=RawBSONDocument)
+        )
 
     def command(self, name: str, *, admin: bool = False, **arguments: Any) -> dict[str, Any]:
         with self.translating():
-            return (self._client.admin if admin else self.primary).command(name, **arguments)
+            return dict((self._client.admin if admin else self.primary).command(name, **arguments))
 
     def now(self) -> Timestamp | None:
         """The time of the primary's latest write, which a majority may not have yet. A standalone server has none."""

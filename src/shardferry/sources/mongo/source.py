@@ -22,6 +22,7 @@ from shardferry.spool import Pile
 
 NO_STREAMS = "it is a standalone server, which has no change streams"
 NO_STREAMS_REMEDY = "Make it a replica set (one member will do), or write `mode: snapshot`."
+_CLUSTERED = "clustered"
 _BATCH_BYTES = 4 << 20
 # A server keeps past instants for five minutes, and the reads must fit in too.
 _STALE_SECONDS = 30.0
@@ -34,6 +35,8 @@ class MongoSource:
         self._server = Server(shard.reader)
         # Inside `instant` or `changes`: the time at which reads see the data.
         self._time: Timestamp | None = None
+        # The collections that this server was seen to have. The stream tells what becomes of them.
+        self._present: set[Table] = set()
 
     def list_tables(self) -> list[Listing]:
         return [self._listing(found) for found in self._server.collections()]
@@ -64,7 +67,7 @@ class MongoSource:
             before, table = table, self.describe(name)
             if table == before:
                 return Start(before, str(position), clock)
-        return table and Start(table, None, clock)
+        return Start(table, None, clock) if table else None
 
     def read_chunk(
         self, selection: Selection, cursor: str | None, limit: int, initial_filter: Sequence[str], clock: float
@@ -78,11 +81,12 @@ class MongoSource:
     @contextmanager
     def changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
         # Before the time is taken, so that the stream holds the reason for any difference.
-        present = {table.name: table for table in map(_table, self._server.collections()) if table}
+        if not self._present.issuperset(request.table for request in requests):
+            self._present = {table for table in map(_table, self._server.collections()) if table}
         began, goal = time.monotonic(), self._now()
         changes = stream.read_changes(self._server, requests, goal)
         for request, change in zip(requests, changes.tables):
-            if changes.reached_present and present.get(request.table.name) != request.table:
+            if changes.reached_present and request.table not in self._present:
                 cause = "it is not the collection that was copied, and the source has logged no drop or rename of that"
                 change.error = TableError(cause, remedy=_TO_TAKE_IT)
         if time.monotonic() - began > _STALE_SECONDS:
@@ -146,7 +150,8 @@ class MongoSource:
             self._time = None
 
     def _reader(self, table: Table, row_filter: Sequence[str], more: Sequence[filters.Query] = ()) -> Reader:
-        return Reader(self._server, table.name, self._time, [*map(filters.parse, row_filter), *more])
+        queries = [*map(filters.parse, row_filter), *more]
+        return Reader(self._server, table.name, self._time, queries, is_clustered=table.notes == _CLUSTERED)
 
     def _listing(self, found: Mapping[str, Any]) -> Listing:
         name, columns = found["name"], (ID, DOCUMENT)
@@ -184,4 +189,5 @@ def _selected(selection: Selection, documents: Iterable[bytes]) -> Iterator[pa.T
 def _table(found: Mapping[str, Any]) -> Table | None:
     if found["type"] != "collection":
         return None
-    return Table(found["name"], (ID, DOCUMENT), (ID.name,), bytes(found["info"].get("uuid", b"")).hex())
+    uuid, notes = bytes(found["info"].get("uuid", b"")).hex(), _CLUSTERED * ("clusteredIndex" in found["options"])
+    return Table(found["name"], (ID, DOCUMENT), (ID.name,), uuid, notes=notes)

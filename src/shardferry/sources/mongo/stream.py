@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bson import Timestamp
+from pymongo.change_stream import ChangeStream
 
 from shardferry.errors import ServerError, TransientError
 from shardferry.schema import rows_of
@@ -31,7 +32,7 @@ def first_position(server: Server, collection: str, now: Timestamp) -> Position:
         server.translating(),
         server.primary.watch([{"$match": {"operationType": "none"}}], start_at_operation_time=following) as stream,
     ):
-        return Position(stream.resume_token["_data"], now)
+        return Position(_token(stream), now)
 
 
 @dataclass
@@ -73,7 +74,7 @@ def _read(server: Server, tracks: Sequence[_Track], start: Position, goal: Times
         while True:
             event = stream.try_next()
             if event is None:
-                if (token := stream.resume_token["_data"]) != at.token:
+                if (token := _token(stream)) != at.token:
                     at, moved_at = replace(at, token=token, collection=None), time.monotonic()
                 if time_in(at.token) >= goal:
                     return replace(at, time=goal)
@@ -94,6 +95,11 @@ def _read(server: Server, tracks: Sequence[_Track], start: Position, goal: Times
                     return start
                 track.keys[key_of(event["documentKey"]["_id"])] = None
                 is_full |= len(track.keys) >= track.request.limit
+
+
+def _token(stream: ChangeStream[Any]) -> str:
+    assert stream.resume_token is not None, "an empty batch ends with a token"
+    return str(stream.resume_token["_data"])
 
 
 def _pipeline(names: Collection[str | None]) -> list[dict[str, Any]]:

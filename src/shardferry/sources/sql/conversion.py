@@ -19,6 +19,7 @@ _SQLITE = {
     "numeric": pa.float64(),
     "boolean": pa.bool_(),
     "blob": pa.binary(),
+    "binary": pa.binary(),
 }
 _REFLECTED = {
     "bigint": pa.int64(),
@@ -78,7 +79,7 @@ def lake_value(column: Column, value: Any) -> object:
             return float(value) if kind in (int, float) and float(value) == value else None
         case "boolean":
             return bool(value) if kind is int and value in (0, 1) else None
-        case "blob":
+        case "blob" | "binary":
             return value if kind is bytes else None
         case "any" if kind in (str, bytes):
             return json.dumps({"hex": value.hex()} if kind is bytes else value, ensure_ascii=False)

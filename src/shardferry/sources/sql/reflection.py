@@ -61,8 +61,6 @@ def _type(kind: sa.types.TypeEngine[Any]) -> str:
     match kind:
         case sa.Boolean():
             return "boolean"
-        case sa.Integer():
-            return "decimal(20,0)" if getattr(kind, "unsigned", False) else "bigint"
         case sa.Float():
             return "double"
         case mssql.MONEY() | mssql.SMALLMONEY():
@@ -71,6 +69,8 @@ def _type(kind: sa.types.TypeEngine[Any]) -> str:
             return f"decimal({digits},{scale or 0})"
         case sa.Numeric():
             return "decimal"
+        case sa.Integer():  # After the others, since Oracle's NUMBER is both.
+            return "decimal(20,0)" if getattr(kind, "unsigned", False) else "bigint"
         case mssql.DATETIME2() | mssql.DATETIMEOFFSET() if kind.precision is None or kind.precision > 6:
             return "other"  # Python's times end at the microsecond.
         case sa.DateTime():

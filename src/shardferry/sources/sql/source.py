@@ -1,5 +1,6 @@
 """The Source protocol over a SQLite file, or any other database that SQLAlchemy can reflect. It has no log."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -51,6 +52,9 @@ class SqlSource:
             filters.check_lasting(condition)
         if isinstance(self._database, SqliteFile):
             where = filters.bracketed(filters.with_strict_names(condition))
+        elif self._database.connection.dialect.positional and re.search(r"%\([^)]+\)s", condition):
+            cause = "its filter holds %(...)s, which SQLAlchemy would take for a parameter"
+            raise TableError(cause, remedy="Join that text from two strings.")
         try:
             if statements := self._describe(name):
                 self._database.rows(statements.select([sa.literal_column("1")], [sa.literal_column("1 = 0"), where]))
@@ -63,7 +67,7 @@ class SqlSource:
         if streaming:
             _no_log()
         table = self.describe(name)
-        return table and Start(table, None, time.time())
+        return Start(table, None, time.time()) if table else None
 
     def read_chunk(
         self, selection: Selection, cursor: str | None, limit: int, initial_filter: Sequence[str], clock: float

@@ -7,7 +7,7 @@ from typing import Any
 
 from shardferry.config import Endpoint
 from shardferry.errors import ConfigError, ServerError
-from shardferry.schema import OWN_PREFIX, Table
+from shardferry.schema import OWN_PREFIX, Table, with_tuples
 from shardferry.sql.connection import SqliteFile
 from shardferry.sql.sqlite_catalog import has_table
 from shardferry.targets.base import Progress
@@ -74,7 +74,7 @@ def read_progress(file: SqliteFile, workflow: str, source: str, table: str | Non
         *(workflow, source, table),
     )
     states = {name: _loaded(version, state) for name, version, state in found}
-    return {name: Progress(**state | {"table": Table.from_json(state["table"])}) for name, state in states.items()}
+    return {name: Progress(**with_tuples(s, table=Table.from_json(s["table"]))) for name, s in states.items()}
 
 
 def write_progress(file: SqliteFile, workflow: str, source: str, progress: Progress) -> None:

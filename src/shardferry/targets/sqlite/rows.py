@@ -145,7 +145,8 @@ class StreamRows:
         self, inserts: Sequence[tuple[str, list[Any]]], name: str, rows: pa.Table
     ) -> dict[tuple[Column, ...], pa.Table]:
         """By the columns in question, the keys of the rows in the way. An upsert finds them under any kind of index."""
-        driver, found = self._file.driver, defaultdict(list)
+        driver = self._file.driver
+        found: dict[str, list[Any]] = defaultdict(list)
         upsert = f"ON CONFLICT DO UPDATE SET {name} = {name} RETURNING {', '.join(map(quote, self.table.key))}"
         driver.execute("SAVEPOINT probing")
         for sql, row in ((sql, row) for sql, batch in inserts for row in batch):

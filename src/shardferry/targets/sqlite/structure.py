@@ -80,8 +80,9 @@ def _problem(destination: Destination, existing: Table, *, is_ours: bool) -> str
             kinds = [f"{'generated ' * each.generated}{each.type}" for each in (other, column)]
             return f"has {column.name} as {kinds[0]}, and the source as {kinds[1]}"
     keys = [{(c.name.lower(), c.collation) for c in each.key_columns} for each in (destination.table, existing)]
-    if keys[0] and keys[0] != keys[1]:
-        return f"does not have ({', '.join(destination.table.key)}) as its key, compared as on the source"
+    if keys[0] != keys[1]:
+        key = ", ".join(destination.table.key)
+        return f"does not have ({key}) as its key, compared as on the source" if key else "has a key, unlike the source"
     surplus = theirs.keys() - {column.name.lower() for column in columns} - {MARKER}
     return f"has a column {min(surplus)} that is not copied" if is_ours and surplus else None
 
