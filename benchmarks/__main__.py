@@ -46,6 +46,7 @@ CASES: dict[str, Callable[[Rig, Sheet], None]] = {
     "growth-lake": growth.into_lake,
     "growth-backlog": growth.backlog,
     "many-tables": many_tables.thousand_tables,
+    "first-backfill": many_tables.first_backfill,
     "new-table": many_tables.new_table,
     "wide-plan": many_tables.wide_plan,
     "read-path": read_path.client_cpu,
