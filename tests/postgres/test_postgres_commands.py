@@ -21,7 +21,7 @@ def test_from_init_to_export(c, cli, monkeypatch):
         ["init", "--source", c.source.url, "--lake", "lake"],
         ["check"],
         ["plan"],
-        ["spans", "set", "move", "items", "max_rows_per_second=1000"],
+        ["spans", "set", "move", "public.items", "max_rows_per_second=1000"],
         ["run"],
         ["tables", "resnapshot", "move", "public.items"],
         ["run"],
@@ -31,6 +31,7 @@ def test_from_init_to_export(c, cli, monkeypatch):
     ):
         result = cli(None, *command)
         assert result.code == 0, (command, result)
+    assert "Did you mean 'public.items'?" in cli(None, "spans", "set", "move", "items", "paused=true").err
     assert sorted(pq.read_table("out.parquet")["id"].to_pylist()) == [*range(1, 11)]
 
 

@@ -9,7 +9,9 @@ _LISTED = 20
 def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
     """A sentence that offers the closest candidate, or None when none is close."""
     by_lower = {candidate.lower(): candidate for candidate in candidates}
-    closest = get_close_matches(name.lower()[:256], by_lower, n=1)
+    # A short name is not close, letter for letter, to itself with a schema in front.
+    closest = [each for each in by_lower if each.endswith(f".{name.lower()}")]
+    closest = closest or get_close_matches(name.lower()[:256], by_lower, n=1)
     return f"Did you mean {by_lower[closest[0]]!r}?" if closest else None
 
 

@@ -102,7 +102,7 @@ class Slot:
 
     def held(self) -> Held | None:
         state = self.state()
-        return state and Held(f"replication slot {self.name}", state.bytes)
+        return Held(f"replication slot {self.name}", state.bytes) if state else None
 
     def release(self) -> None:
         """Readers' copies go with their connections."""

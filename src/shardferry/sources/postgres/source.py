@@ -67,7 +67,7 @@ class PostgresSource:
     def start(self, name: str, *, streaming: bool) -> Start | None:
         table = self._replicable(name)
         if table is None or not streaming:
-            return table and Start(table, None, self._clock())
+            return Start(table, None, self._clock()) if table else None
         # Only now that the publication has been seen: the log cannot be read from before it was made.
         self._slot.ensure(max(self._patience, _LEAST_SLOT_SECONDS))
         for _ in range(_START_ATTEMPTS):
@@ -76,7 +76,7 @@ class PostgresSource:
             # A partition that came meanwhile has writers of its own.
             before, table = table, self._replicable(name)
             if table is None or table == before:
-                return table and Start(table, str(position), clock)
+                return Start(table, str(position), clock) if table else None
         raise TableError("its definition keeps changing", remedy="The next run tries again.")
 
     def read_chunk(
@@ -197,4 +197,4 @@ class PostgresSource:
 def _table_of(entry: Entry | None) -> Table | None:
     if entry and entry.obstacle:
         raise TableError(entry.obstacle)
-    return entry and entry.table
+    return entry.table if entry else None
