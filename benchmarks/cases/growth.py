@@ -39,6 +39,8 @@ def backlog(rig: Rig, sheet: Sheet) -> None:
     for rows in _sizes(rig):
         seed = rig.seed(NARROW, rows)
         rig.fill("busy", NARROW, 0)
+        # Keeping it up would add to the servers' work, and none to ours.
+        sql(rig.source, "ALTER TABLE busy.orders DROP KEY customer_id")
         configs = {
             name: rig.config(name, keyspace(rig.source, ["busy"]), keyspace(rig.target, [name]))
             for name in (f"copy{run}" for run in range(rig.runs))
