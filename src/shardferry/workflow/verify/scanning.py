@@ -121,7 +121,7 @@ def _read_range(
         }
         wait([*futures.values(), *filter(None, [ahead])])
         pages = {side: future.result() for side, future in futures.items()}
-        following = ahead and ahead.result()
+        following = ahead.result() if ahead else None
         fuller = next((side for side, page in pages.items() if page.cursor not in (None, first.cursor)), None)
         if fuller is None:
             return lead, pages | {lead: first}, following
