@@ -1,5 +1,6 @@
 """The code location, for the config in $SHARDFERRY_CONFIG or the current folder."""
 
+import gc
 import logging
 import os
 
@@ -26,4 +27,10 @@ def _load() -> dg.Definitions:
     return dg.Definitions.merge(build_definitions(path), dg.Definitions(executor=dg.in_process_executor))
 
 
-defs = _load()
+# Definitions live as long as the process. With many tables, searching them for garbage is a fifth of the load.
+gc.disable()
+try:
+    defs = _load()
+    gc.freeze()
+finally:
+    gc.enable()

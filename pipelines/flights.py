@@ -86,6 +86,10 @@ def _living_runs(
     for record in records:
         run = record.dagster_run
         silence = time.time() - max(record.update_timestamp.timestamp(), beats.get(run.run_id, 0))
+        if silence >= _SILENT_SECONDS.get(run.status, 0):
+            # Before and after our step there is no heartbeat, and Dagster may be storing events for minutes.
+            for last in instance.get_records_for_run(run.run_id, limit=1, ascending=False).records:
+                silence = min(silence, time.time() - last.timestamp)
         is_ours = run.tags.get(WORKFLOW_TAG) == names.base or (run.asset_selection and run.asset_selection <= ours)
         if silence < _SILENT_SECONDS.get(run.status, 0):
             yield run

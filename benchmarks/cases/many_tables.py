@@ -17,40 +17,58 @@ from dagster._core.execution.backfill import BULK_ACTION_TERMINAL_STATUSES, Bulk
 from benchmarks.rig import Rig, keyspace, shardferry, sql
 from benchmarks.sheet import Sheet, WrongResult, require_equal
 from benchmarks.tables import NARROW
+from shardferry.assets.execution import journal_of
+from shardferry.assets.names import Names
 from shardferry.config import load_config
 from shardferry.local.mysqld import free_port
 from shardferry.pipelines import build_definitions
 from shardferry.pipelines.dev_server import dev_server, own_home
+from shardferry.planning import Stream
 from shardferry.schema import Column
 from shardferry.state import ControlStore, TableFacts
 from shardferry.workflow.catalog import build_catalog
+from shardferry.workflow.move import Move
 
 _OLD, _NEW = ["many_old0", "many_old1"], ["many_new0", "many_new1", "many_new2", "many_new3"]
 _ROWS = range(1, 41)
 _PATIENCE_SECONDS = 1800
-# What a code server does before it answers: import, load, and describe everything to the webserver.
 _LOAD = """
-import dagster as dg
-from dagster._core.remote_representation.external_data import RepositorySnap
 from shardferry.pipelines.definitions import defs
-snap = RepositorySnap.from_def(defs.get_repository_def(), defer_snapshots=True)
-dg.serialize_value(snap)
-print(len(snap.asset_nodes))
+repository = defs.get_repository_def()
+repository.load_all_definitions()
+print(len(repository.asset_graph.get_all_asset_keys()))
+"""
+# What a code server does next, for the webserver.
+_DESCRIBE = """
+from dagster import serialize_value
+from dagster._core.remote_representation.external_data import RepositorySnap
+serialize_value(RepositorySnap.from_def(repository, defer_snapshots=True))
 """
 
 
 def thousand_tables(rig: Rig, sheet: Sheet) -> None:
-    """The first backfill is made once, by the sensor and the daemon of `shardferry dev`. The rest is repeated."""
-    tables = [f"t{number}" for number in range(rig.sized(1000))]
-    sheet.work = f"{len(tables):,} tables of {len(_ROWS)} narrow rows, from 2 shards to 4"
-    _create(rig, tables)
-    path = _config(rig)
-    _first_backfill(rig, sheet, path, len(tables) * len(_NEW))
+    """The tables are copied once. The rest is repeated."""
+    tables, path = _many(rig, sheet)
+    with _counting_connections(rig, sheet):
+        sheet.record("first copy by `run`, once, s", rig.measure(shardferry("run", path)).seconds)
     _check(rig, tables)
     _at_rest(rig, sheet, path, len(tables))
     for name in ("load the definitions, s", "sensor tick, s", "idle catch-up by `run`, s", "idle catch-up job, s"):
         sheet.at_most(name, sheet.median(name), 5)
-    sheet.at_most("runs in the first backfill", sheet.median("runs in the first backfill"), 99)
+
+
+def first_backfill(rig: Rig, sheet: Sheet) -> None:
+    """Made once, by the sensor and the daemon of `shardferry dev`, on Dagster's SQLite storage."""
+    tables, path = _many(rig, sheet)
+    with _counting_connections(rig, sheet), _dagster(rig, path) as instance:
+        with _timed(sheet, "first backfill, once"):
+            _await(lambda: instance.get_backfills_count(BulkActionsFilter(statuses=BULK_ACTION_TERMINAL_STATUSES)))
+        runs = instance.get_runs()
+        require_equal("runs", {(run.is_success, "dagster/backfill" in run.tags) for run in runs}, {(True, True)})
+        made = sum(len(instance.get_materialized_partitions(key)) for key in instance.all_asset_keys())
+    require_equal("materialized partitions", made, len(tables) * len(_NEW))
+    _check(rig, tables)
+    sheet.at_most("runs", len(runs), 99)
 
 
 def new_table(rig: Rig, sheet: Sheet) -> None:
@@ -96,6 +114,13 @@ def wide_plan(rig: Rig, sheet: Sheet) -> None:
             require_equal("plans", Counter(len(s.plan.streams) for s in catalog.planned.values()), {streams: tables})
     for name in ("sharded alike, s", "sharded unlike, s"):
         sheet.at_most(name, sheet.median(name), 1)
+
+
+def _many(rig: Rig, sheet: Sheet) -> tuple[list[str], Path]:
+    tables = [f"t{number}" for number in range(rig.sized(1000))]
+    sheet.work = f"{len(tables):,} tables of {len(_ROWS)} narrow rows, from 2 shards to 4"
+    _create(rig, tables)
+    return tables, _config(rig)
 
 
 def _config(rig: Rig) -> Path:
@@ -152,21 +177,14 @@ def _await(condition: Callable[[], object]) -> None:
         time.sleep(0.5)
 
 
-def _first_backfill(rig: Rig, sheet: Sheet, path: Path, partitions: int) -> None:
+@contextmanager
+def _counting_connections(rig: Rig, sheet: Sheet) -> Iterator[None]:
     for server in (rig.source, rig.target):
         sql(server, "FLUSH STATUS")
-    with _dagster(rig, path) as instance:
-        began = time.monotonic()
-        _await(lambda: instance.get_backfills_count(BulkActionsFilter(statuses=BULK_ACTION_TERMINAL_STATUSES)))
-        sheet.record("first backfill, s", time.monotonic() - began)
-        runs = instance.get_runs()
-        require_equal("runs", {(run.is_success, "dagster/backfill" in run.tags) for run in runs}, {(True, True)})
-        made = sum(len(instance.get_materialized_partitions(key)) for key in instance.all_asset_keys())
-        require_equal("materialized partitions", made, partitions)
-        sheet.record("runs in the first backfill", len(runs))
+    yield
     for side, server in (("source", rig.source), ("target", rig.target)):
         [(_, most)] = sql(server, "SHOW GLOBAL STATUS LIKE 'Max_used_connections'")
-        sheet.record(f"first backfill, most {side} connections at once", int(most))
+        sheet.record(f"most {side} connections at once", int(most))
 
 
 def _at_rest(rig: Rig, sheet: Sheet, path: Path, tables: int) -> None:
@@ -177,10 +195,16 @@ def _at_rest(rig: Rig, sheet: Sheet, path: Path, tables: int) -> None:
     streams = {"dagster/asset_partition_range_start": "-80_to_-40", "dagster/asset_partition_range_end": "80-_to_c0-"}
     quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
     with dg.DagsterInstance.from_config(str(own_home(config))) as instance, ControlStore(config.state_url) as store:
+        # As if Dagster had made the copies. Otherwise the sensor would first spend many ticks on recording them.
+        journal = journal_of(Move(config.workflow("move"), store), Names("move"), instance)
+        journal.save_reported(
+            {(s.table, Stream(s.source, s.target).key): s.copy_began_at for s in store.statuses("move")}
+        )
         for _ in range(rig.runs):
-            loaded = rig.measure([sys.executable, "-c", _LOAD], {"SHARDFERRY_CONFIG": str(path)})
-            require_equal("assets, with the stream and the hub", int(loaded.output), tables + 2)
-            sheet.record("load the definitions, s", loaded.seconds)
+            for name, program in (("load the definitions", _LOAD), ("load and describe them", _LOAD + _DESCRIBE)):
+                loaded = rig.measure([sys.executable, "-c", program], {"SHARDFERRY_CONFIG": str(path)})
+                require_equal("assets, with the stream and the hub", int(loaded.output), tables + 2)
+                sheet.record(f"{name}, s", loaded.seconds)
 
             # The slowest kind of tick is timed: one that is due to list the tables on every shard.
             with store.engine.begin() as connection:

@@ -40,8 +40,8 @@ def test_the_schedule_waits_for_living_runs_and_not_for_dead_ones(cluster, proje
     fill(c, "orders")
     p = project(c)
     snapshot = p.run("snapshot")
-    old = p.leave_run("stream", STARTED)
     with freeze_time(time.time() - 3600):
+        old = p.leave_run("stream", STARTED)
         p.instance.add_run_tags(old.run_id, range_tags(SPLIT[0], SPLIT[1]))
     with c.move() as move:
         journal = journal_of(move, Names("move"), p.instance)

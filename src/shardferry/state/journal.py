@@ -47,17 +47,17 @@ class Journal:
 
     def reported(self) -> dict[Partition, float | None]:
         """For each partition, when the copy began that was last recorded as a materialization."""
-        return {_partition(name): value for name, value in self._read("reported").items()}
+        return self._read_times("reported")
 
     def save_reported(self, copies: Mapping[Partition, float | None]) -> None:
-        self._write("reported", {json.dumps(key): began_at for key, began_at in copies.items()})
+        self._write_times("reported", copies)
 
     def reported_changes(self) -> dict[Partition, float | None]:
         """For each partition, the time of the last change to its rows that a materialization covers."""
-        return {_partition(name): value for name, value in self._read("changed").items()}
+        return self._read_times("changed")
 
     def save_reported_changes(self, changes: Mapping[Partition, float | None]) -> None:
-        self._write("changed", {json.dumps(key): at for key, at in changes.items() if at is not None})
+        self._write_times("changed", {key: at for key, at in changes.items() if at is not None})
 
     def heartbeats(self) -> dict[str, float]:
         return self._read("heartbeat")
@@ -73,6 +73,13 @@ class Journal:
 
     def save_reload(self, reload: Reload | None) -> None:
         self._write("reload", {"": asdict(reload)} if reload else {}, () if reload else [""])
+
+    def _read_times(self, kind: str) -> dict[Partition, float | None]:
+        return {_partition(name): None if at is None else float(at) for name, at in self._read(kind).items()}
+
+    def _write_times(self, kind: str, times: Mapping[Partition, float | None]) -> None:
+        """As text, since they are compared exactly: SQLite parses a bare JSON number, and may miss its last bit."""
+        self._write(kind, {json.dumps(key): None if at is None else repr(at) for key, at in times.items()})
 
     def _read(self, kind: str) -> dict[str, Any]:
         with reading(self._engine) as connection:

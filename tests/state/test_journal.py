@@ -1,0 +1,19 @@
+"""What Dagster's sensor remembers between ticks."""
+
+import random
+
+from shardferry.state import ControlStore
+from shardferry.state.journal import Journal
+
+
+def test_times_come_back_to_the_last_bit(store_url):
+    """One that did not would be announced again at every tick. SQLite reads the first as 1798189966.3020191."""
+    chance = random.Random(0)
+    times = [1798189966.302019, *(1.8e9 + chance.random() * 1e6 for _ in range(2000))]
+    saved = {(f"t{number}", "-_to_-"): at for number, at in enumerate(times)}
+    with ControlStore(store_url) as store:
+        journal = Journal(store, "move", "")
+        journal.save_reported(saved | {("unknown", "-_to_-"): None})
+        journal.save_reported_changes(saved)
+        assert journal.reported() == saved | {("unknown", "-_to_-"): None}
+        assert journal.reported_changes() == saved
