@@ -63,6 +63,8 @@ def test_a_standalone_server_gives_snapshots_only(tmp_path, cli):
         c.sync()
         c.assert_equal()
         run_verify(c, passes=True)
+    result = cli(c, "check", "--json")
+    assert result.code == 1 and "Connection refused" in result.out
 
 
 def test_the_read_role_is_enough_and_no_password_is_shown(tmp_path, cli):

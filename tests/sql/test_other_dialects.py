@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import sys
 from contextlib import closing, nullcontext
 from decimal import Decimal
 
@@ -135,3 +136,10 @@ def test_the_statements_compile_for_sql_server(is_2012_or_later):
     assert sum(len(each.params) for each in server.compiled[4:]) == 6000
     assert all(len(each.params) < 2100 for each in server.compiled)
     assert not any(re.search(r"\bLIMIT\b|\) (IN|[<>=]+) \(", text) for text in server.texts())
+
+
+def test_a_missing_driver_is_named(tmp_path, cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyodbc", None)
+    result = cli(Ferry(tmp_path, {"-": "mssql+pyodbc://app:hunter2@127.0.0.1/erp?driver=x"}, mode="snapshot"), "run")
+    assert result.code == 2 and "needs a driver" in result.err and "pyodbc" in result.err
+    assert "hunter2" not in result.out + result.err

@@ -175,7 +175,7 @@ def test_a_merge_blocks_on_two_living_rows_with_one_key(tmp_path, monkeypatch, c
     c.sources["us"].insert("t", items([2, 3]))
     assert "both have a row with id=2" in c.try_sync()["t"]
     c.sources["us"].run("UPDATE t SET id = 4 WHERE id = 2")
-    c.sync()
+    c.refresh()  # Either source may have been the one to finish.
     assert c.target.ask("SELECT id, _source_shard FROM t") == [(1, "eu"), (2, "eu"), (3, "us"), (4, "us")]
     c.target.run("INSERT INTO t VALUES (9, 'stray', NULL)")
     assert_mends(c, [("extra", "9")], columns="id, note")

@@ -48,7 +48,7 @@ def describe(file: SqliteFile, name: str) -> Statements | None:
     # The index's collation and not the column's: under a looser one, two rows could have one place in the order.
     key: Mapping[str | None, str] = dict.fromkeys(rowid, "BINARY") if rowid or not usable else usable[0].terms
     is_strict = any(token.word == "STRICT" for token in takewhile(lambda t: t.word != ")", reversed(scan(found[0][0]))))
-    columns: tuple[Column, ...] = tuple(
+    columns = tuple(
         Column(
             column,
             _kind(declared, is_strict=is_strict),
@@ -69,7 +69,7 @@ def describe(file: SqliteFile, name: str) -> Statements | None:
 
 def statements_for(table: Table, *more_columns: str) -> Statements:
     names = [*(column.name for column in table.columns), *more_columns]
-    columns = (sa.column(sa.quoted_name(name, quote=True)) for name in names)
+    columns: list[sa.ColumnClause[object]] = [sa.column(sa.quoted_name(name, quote=True)) for name in names]
     return Statements(table, sa.table(sa.quoted_name(table.name, quote=True), *columns))
 
 

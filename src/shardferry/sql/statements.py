@@ -49,7 +49,7 @@ class Statements:
         size = max(1, _MOST_PARAMETERS // len(columns))
         for batch in (wanted[start : start + size] for start in range(0, len(wanted), size)):
             if len(columns) == 1 and all(form is not None for (form,) in batch):
-                yield self._compared(columns[0]).in_([self._bound(columns[0], form) for (form,) in batch])
+                yield self._among(columns[0], [form for (form,) in batch])
             else:
                 yield sa.or_(*(sa.and_(*map(self._equal, columns, row)) for row in batch))
 
@@ -70,6 +70,13 @@ class Statements:
             condition = sa.and_(column.bool_op(f"{sign}=")(bound), sa.or_(column.bool_op(sign)(bound), condition))
         return condition
 
+    def _among(self, column: Column, forms: Sequence[bytes | None]) -> Expression:
+        values = decode(column, forms)
+        if _needs_cast(column) or any(isinstance(value, BrokenText) for value in values):
+            return self._compared(column).in_([self._bound(column, form) for form in forms])
+        # One parameter that expands costs a fraction of as many expressions.
+        return self._compared(column).in_(sa.bindparam(None, values, self.clause.c[column.name].type, expanding=True))
+
     def _equal(self, column: Column, form: bytes | None) -> Expression:
         found = self._compared(column)
         return found.is_(None) if form is None else found == self._bound(column, form)
@@ -82,8 +89,12 @@ class Statements:
         [value], kind = decode(column, [form]), self.clause.c[column.name].type
         if isinstance(value, BrokenText):
             return sa.cast(sa.literal(bytes(value), kind), sa.Text())
-        if column.is_coded or column.kind not in ("other", "datetime", "timestamp"):
+        if not _needs_cast(column):
             return sa.literal(value, kind)
-        # Rounded as the column is: SQL Server's DATETIME counts 300ths of a second, and equals no Python value.
         bound = sa.literal(value, sa.Unicode() if column.kind == "other" else kind)
         return bound if isinstance(kind, sa.types.NullType) else sa.cast(bound, kind)
+
+
+def _needs_cast(column: Column) -> bool:
+    """A time must be rounded as its column is: SQL Server's DATETIME counts 300ths of a second."""
+    return not column.is_coded and column.kind in ("other", "datetime", "timestamp")

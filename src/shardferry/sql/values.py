@@ -15,7 +15,7 @@ import pyarrow as pa
 from shardferry.schema import Column
 
 ESCAPE = b"\xff"
-_BARE: Mapping[str, type] = {"text": bytearray, "blob": bytes}
+_BARE: Mapping[str, type[bytes | bytearray]] = {"text": bytearray, "blob": bytes}
 _PARSERS: Mapping[str, Callable[[str], object]] = {
     "bigint": int,
     "boolean": lambda text: text in ("true", "1"),
@@ -44,7 +44,7 @@ def encode(column: Column, values: Sequence[Any]) -> pa.Array:
         return _each(_literal, values)
 
     def spell(value: Any) -> Any:
-        return value if value.__class__ is bare and value[:1] != ESCAPE else ESCAPE + _literal(value)
+        return value if isinstance(value, bare) and value[:1] != ESCAPE else ESCAPE + _literal(value)
 
     return _each(spell, values)
 

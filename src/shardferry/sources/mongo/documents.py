@@ -19,7 +19,7 @@ JSON = json_util.RELAXED_JSON_OPTIONS.with_options(datetime_conversion=DatetimeC
 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 _AS_THEY_ARE = (str, int, bool, type(None))
-_DOCUMENT, _ARRAY, _UNDEFINED, _REGEX, _POINTER, _SYMBOL = 0x03, 0x04, 0x06, 0x0B, 0x0C, 0x0E
+_STRING, _DOCUMENT, _ARRAY, _UNDEFINED, _REGEX, _POINTER, _SYMBOL, _INT32 = 2, 3, 4, 6, 11, 12, 14, 16
 # By BSON type: the bytes of a value; or, for one that begins with a length, the bytes which that does not count.
 _FIXED = {0x01: 8, 0x06: 0, 0x07: 12, 0x08: 1, 0x09: 8, 0x0A: 0, 0x10: 4, 0x11: 8, 0x12: 8, 0x13: 16, 0x7F: 0, 0xFF: 0}
 _UNCOUNTED = {0x02: 4, 0x03: 0, 0x04: 0, 0x05: 5, 0x0C: 16, 0x0D: 4, 0x0E: 4, 0x0F: 0}
@@ -98,6 +98,10 @@ def _walk(kind: int, value: bytes) -> str:
         return "{" + ",".join(f"{_dumps(name.decode())}:{_walk(k, v)}" for k, name, v in _elements(value)) + "}"
     if kind == _ARRAY:
         return "[" + ",".join(_walk(k, v) for k, _, v in _elements(value)) + "]"
+    if kind == _STRING:
+        return _dumps(value[4:-1].decode())
+    if kind == _INT32:
+        return str(int.from_bytes(value, "little", signed=True))
     decoded = _decoded(kind, value)
     if kind == _UNDEFINED:
         return _dumps({"$undefined": True})
