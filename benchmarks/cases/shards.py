@@ -17,7 +17,7 @@ _OLD, _NEW = ([f"{side}{number}" for number in range(_SHARDS)] for side in ("old
 
 
 def split(rig: Rig, sheet: Sheet) -> None:
-    rows = rig.sized(1_000_000)
+    rows = rig.sized(200_000)
     sheet.work = f"Split {rows:,} narrow rows from 1 shard to {_SHARDS}"
     seed = rig.seed(NARROW, rows)
     _deal(rig, seed)
@@ -28,7 +28,7 @@ def split(rig: Rig, sheet: Sheet) -> None:
 
 def pruning(rig: Rig, sheet: Sheet) -> None:
     """A source without a sharding rule is never pruned. Each target then takes 8 sources, and marks their rows."""
-    rows = rig.sized(1_000_000)
+    rows = rig.sized(200_000)
     sheet.work = f"Move {rows:,} narrow rows from {_SHARDS} shards to {_SHARDS}"
     _deal(rig, rig.seed(NARROW, rows))
     source = keyspace(rig.source, _OLD)
@@ -52,7 +52,9 @@ def _move(rig: Rig, sheet: Sheet, name: str, config: Path) -> None:
     for server in (rig.source, rig.target):
         sql(server, "FLUSH STATUS")
     before = _counters(rig)
-    sheet.record(f"{name}, s", rig.measure(shardferry("run", config)).seconds)
+    usage = rig.measure(shardferry("run", config))
+    sheet.record(f"{name}, s", usage.seconds)
+    sheet.record(f"{name}, peak MB", usage.peak_megabytes)
     for counter, value in _counters(rig).items():
         sheet.record(f"{name}, {counter}", value - before[counter])
     for side, server in (("source", rig.source), ("target", rig.target)):
