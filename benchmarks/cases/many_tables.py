@@ -158,7 +158,7 @@ def _check(rig: Rig, tables: list[str]) -> None:
 
 @contextmanager
 def _dagster(rig: Rig, path: Path) -> Iterator[dg.DagsterInstance]:
-    rig.measure(shardferry("start", path))
+    rig.measure(shardferry("plan", path))
     config = load_config(path)
     home = own_home(config)
     with (
@@ -166,6 +166,8 @@ def _dagster(rig: Rig, path: Path) -> Iterator[dg.DagsterInstance]:
         (path.parent / "dagster.log").open("wb") as log,
         dev_server(config, home, free_port(), log),
     ):
+        # Only now: a sensor that ticks before the webserver listens launches a plain run, and no backfill.
+        rig.measure(shardferry("start", path))
         yield instance
 
 
