@@ -44,9 +44,9 @@ class PostgresFerry(Ferry):
     def assert_equal(self, table="items", select=None):
         """The lake has the rows and columns that the driver gets for `select`."""
         cursor = self.source.connect()
-        cursor.execute(select or f"SELECT * FROM {table}")
-        assert self.lake_rows(table) == ([column.name for column in cursor.description], Counter(cursor))
-        cursor.connection.close()
+        with closing(cursor.connection):
+            cursor.execute(select or f"SELECT * FROM {table}")
+            assert self.lake_rows(table) == ([column.name for column in cursor.description], Counter(cursor))
 
     def sync_copies(self, table="items"):
         """Whether a run copies the table again."""

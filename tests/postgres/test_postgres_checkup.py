@@ -25,6 +25,8 @@ def test_from_nothing_to_a_stream_with_the_least_privileges(c, cli):
     c.items("items", '"Sales".orders', "policed")
     c.run(
         "ALTER TABLE policed ENABLE ROW LEVEL SECURITY",
+        "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext",
+        "ALTER TABLE policed ADD k ext.citext DEFAULT 'k', DROP CONSTRAINT policed_pkey, ADD PRIMARY KEY (id, k)",
         "CREATE TABLE heir () INHERITS (items)",
         "CREATE TABLE parts (id int NOT NULL, n int, UNIQUE (id)) PARTITION BY RANGE (id)",
         "CREATE TABLE part PARTITION OF parts FOR VALUES FROM (0) TO (9)",

@@ -223,6 +223,22 @@ def test_a_change_logged_under_a_passing_identity(c):
 
 
 @pytest.mark.soak
+def test_a_partitions_change_logged_under_a_passing_identity(c):
+    c.run(
+        "CREATE TABLE items (id int PRIMARY KEY, n int NOT NULL) PARTITION BY RANGE (id)",
+        "CREATE TABLE part PARTITION OF items DEFAULT; CREATE UNIQUE INDEX by_n ON part (n)",
+        "INSERT INTO items VALUES (1, 1), (2, 2)",
+    )
+    c.publish("TABLE items WITH (publish_via_partition_root = true)")
+    c.sync()
+    for identity, copies in (("FULL", False), ("USING INDEX by_n", True)):
+        c.run(f"ALTER TABLE part REPLICA IDENTITY {identity}", "UPDATE items SET id = id + 10")
+        c.run("ALTER TABLE part REPLICA IDENTITY DEFAULT")
+        assert c.sync_copies() == copies
+        c.assert_equal()
+
+
+@pytest.mark.soak
 def test_a_backlog_goes_in_batches(c):
     c.items()
     c.publish()

@@ -1,13 +1,14 @@
 """The slot holds what some table still needs, and no more."""
 
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from shardferry.local.postgres import LocalPostgres
 from shardferry.targets.lake.delta import DeltaLog
 from shardferry.workflow.choices import add_tables, remove_tables, resnapshot_tables
-from support.postgres import LOGICAL
+from support.postgres import LOGICAL, PostgresDatabase
 
 pytestmark = pytest.mark.soak
 
@@ -142,6 +143,28 @@ def test_a_promoted_standby_that_lacks_transactions(ferry_on):
         assert c.slot("slot_name") == name
         assert c.sync_copies()
         c.assert_equal()
+
+
+def test_a_clone_takes_the_databases_name(c):
+    """Its tables and its publication have the oids of the original's."""
+    begin(c)
+    name = c.source.name
+    with closing(PostgresDatabase(c.source.server)) as other:
+        c.source.disconnect()
+        other.run(f"CREATE DATABASE {name}_clone TEMPLATE {name}")
+        write(c)
+        c.sync()
+        c.source.disconnect()
+        other.run(f"ALTER DATABASE {name} RENAME TO {name}_old", f"ALTER DATABASE {name}_clone RENAME TO {name}")
+    c.workflow["on_gap"] = "stop"
+    assert "belongs to a database that had this one's name" in c.try_sync()["public.items"]
+    del c.workflow["on_gap"]
+    c.sync()
+    c.assert_equal()
+    write(c)
+    assert not c.sync_copies()
+    c.assert_equal()
+    assert c.run(f"SELECT 1 FROM pg_replication_slots WHERE database = '{name}_old'") == []
 
 
 def test_another_cluster_under_the_same_url(c, ferry_on):

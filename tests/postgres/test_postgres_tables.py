@@ -187,6 +187,35 @@ def test_a_partition_attached_behind_a_copy_under_way(c):
     c.assert_equal()
 
 
+def test_a_table_that_was_a_partition_meanwhile(c):
+    c.items()
+    c.run("CREATE TABLE whole (LIKE items INCLUDING ALL) PARTITION BY RANGE (id)")
+    c.publish("TABLE items, whole WITH (publish_via_partition_root = true)")
+    c.sync()
+    c.run("ALTER TABLE items ALTER n SET DEFAULT 1, ALTER note SET NOT NULL", "VACUUM FULL pg_attribute", "ANALYZE")
+    assert not c.sync_copies()
+    c.run("ALTER TABLE whole ATTACH PARTITION items DEFAULT", DELETE, "ALTER TABLE whole DETACH PARTITION items")
+    c.sync()
+    c.assert_equal()
+
+
+@pytest.mark.parametrize("mode", ["stream", "snapshot"])
+def test_a_key_takes_another_collation_under_a_copy(c, mode):
+    c.run(
+        'CREATE TABLE items (k text COLLATE "C" PRIMARY KEY)',
+        "INSERT INTO items SELECT letter || i FROM unnest('{Z,a}'::text[]) AS letter, generate_series(1, 2000) AS i",
+    )
+    c.publish()
+    c.workflow |= {"mode": mode, "spans": [{"max_rows_per_second": 200}]}
+    with Worker(c.path) as worker:
+        wait_for(lambda: c.count("public.items"))
+        worker.kill()
+    del c.workflow["spans"]
+    c.run('ALTER TABLE items ALTER k TYPE text COLLATE "und-x-icu"')
+    c.sync()
+    c.assert_equal()
+
+
 def test_schema_changes(c):
     c.run("CREATE TYPE mood AS ENUM ('sad')")
     c.items()

@@ -158,6 +158,24 @@ def test_every_type_as_a_key(c):
     run_verify(c, passes=True)
 
 
+@pytest.mark.parametrize("key", ["k", *(pytest.param(key, marks=pytest.mark.soak) for key in ("j, k", "k, path, j"))])
+def test_keys_whose_operators_are_off_the_search_path(c, key):
+    c.run(
+        "CREATE SCHEMA ext; CREATE EXTENSION citext SCHEMA ext; CREATE EXTENSION ltree SCHEMA ext",
+        f"CREATE TABLE wanted (k ext.citext, j int, path ext.ltree, column1 int, PRIMARY KEY ({key}))",
+        "INSERT INTO wanted SELECT substr('uU', i % 2 + 1, 1) || i, i % 3, 'a.b', i FROM generate_series(1, 2500) AS i",
+    )
+    if key != "k":
+        c.run("INSERT INTO wanted SELECT k, j + 3, path, 0 FROM wanted")
+    c.publish()
+    c.workflow |= {"spans": [{"chunk_bytes": 20_000}], "row_filters": {"wanted": "column1 <> 7"}}
+    c.sync()
+    c.run("UPDATE wanted SET k = upper(k), column1 = 8 WHERE j = 1", "DELETE FROM wanted WHERE column1 < 5")
+    c.sync()
+    c.assert_equal("wanted")
+    assert sum(verdict.rows for verdict in run_verify(c, passes=True)) == c.source.value("SELECT count(*) FROM wanted")
+
+
 @pytest.mark.soak
 def test_unchanged_toast_values_stay(c):
     noise = "(SELECT string_agg(md5(i || '{}'), '') FROM generate_series(1, {}) AS i)"

@@ -51,7 +51,7 @@ class Bracket:
             if not position.shares_history(here):
                 return "the server has been promoted, restored or replaced"
             if state is None or state.floor is None:
-                return f"the replication slot {self._slot.name} {'has lost its WAL' if state else 'is gone'}"
+                return f"the replication slot {self._slot.name} {(state and state.loss) or 'is gone'}"
             return (
                 f"the replication slot {self._slot.name} is past its position" if position.lsn < state.floor else None
             )

@@ -28,7 +28,17 @@ SELECT attrelid, attnum, attname, format_type(type, modifier),
     CASE WHEN arrays = 0 THEN '' WHEN arrays = 1 AND dimensions < 2 AND typdelim = ',' THEN '[]' ELSE '[][]' END,
     NOT attnotnull, attgenerated <> '',
     CASE WHEN typtype = 'e' THEN (SELECT json_object_agg(oid, enumlabel) FROM pg_enum WHERE enumtypid = type) END,
-    CASE WHEN attgenerated <> '' THEN (SELECT oid::text FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum)) END
+    (SELECT oid::text FROM pg_attrdef WHERE attgenerated <> '' AND (adrelid, adnum) = (attrelid, attnum)),
+    attcollation, pg_attribute.xmin::text,
+    CASE WHEN arrays = 0 AND typnamespace <> 'pg_catalog'::regnamespace THEN (
+        SELECT json_object_agg(
+            (ARRAY['<', '<=', '=', '>=', '>'])[amopstrategy],
+            format('OPERATOR(%%s.%%s)', oprnamespace::regnamespace, oprname)
+        )
+        FROM pg_opclass JOIN pg_am am ON am.oid = opcmethod JOIN pg_amop ON amopfamily = opcfamily
+            JOIN pg_operator o ON o.oid = amopopr
+        WHERE amname = 'btree' AND opcdefault AND opcintype = type AND amoplefttype = type AND amoprighttype = type
+    ) END
 FROM (SELECT DISTINCT ON (attrelid, attnum) * FROM typed ORDER BY attrelid, attnum, depth DESC) AS deepest
     JOIN pg_attribute USING (attrelid, attnum) JOIN pg_type t ON t.oid = type
 ORDER BY attrelid, attnum
@@ -52,6 +62,9 @@ class _Attribute:
     number: int
     column: Column
     meanings: Mapping[str, str]
+    collation: int
+    version: str
+    operators: dict[str, str] | None
 
 
 class Catalog:
@@ -84,7 +97,8 @@ class Catalog:
         for name, relation in relations.items():
             terms = (publication and publication.terms.get(relation.oid)) or Terms("")
             obstacle = obstacle_of(relation, streams=self._streams) or (publication and publication.obstacle(relation))
-            table = self._table(name, relation, attributes[relation.oid], terms, fills)
+            is_via_root = publication is not None and publication.is_via_root
+            table = self._table(name, relation, attributes[relation.oid], terms, fills, is_via_root=is_via_root)
             found[name] = Entry(relation, table, obstacle or (None if table.columns else "it has no columns"))
         return found
 
@@ -109,12 +123,12 @@ class Catalog:
 
     def _attributes(self, oids: list[int]) -> dict[int, list[_Attribute]]:
         found = defaultdict(list)
-        for oid, number, name, kind, brackets, nullable, generated, labels, expression in self._connection.query(
+        for oid, number, name, kind, brackets, nullable, generated, labels, expression, *rest in self._connection.query(
             _COLUMNS, oids
         ):
             meanings = (labels or {}) | ({f"column {number}": expression} if generated else {})
             found[oid].append(
-                _Attribute(number, Column(name, kind + brackets, nullable, generated=generated), meanings)
+                _Attribute(number, Column(name, kind + brackets, nullable, generated=generated), meanings, *rest)
             )
         return found
 
@@ -125,11 +139,20 @@ class Catalog:
         attributes: list[_Attribute],
         terms: Terms,
         fills: Mapping[int, Mapping[str, str]],
+        *,
+        is_via_root: bool,
     ) -> Table:
         attributes = [each for each in attributes if terms.columns is None or each.number in terms.columns]
         key = self._key(relation, [each.column for each in attributes])
         columns = tuple(_as_key(each.column) if each.column.name in key else each.column for each in attributes)
-        notes = Notes(relation.kind == "p", terms.row_filter)
+        notes = Notes(
+            relation.kind == "p",
+            terms.row_filter,
+            sorting={str(each.number): each.collation for each in attributes if each.collation},
+            operators={
+                each.column.name: each.operators for each in attributes if each.operators and each.column.name in key
+            },
+        )
         if self._streams:
             filled = {c.name: {fills[leaf.oid].get(c.name) for leaf in relation.leaves} for c in columns}
             notes = replace(
@@ -138,6 +161,7 @@ class Catalog:
                 numbers={each.column.name: each.number for each in attributes},
                 members={str(member.oid): member.stamp for member in relation.members},
                 published=terms.stamp,
+                versions={str(each.number): each.version for each in attributes if is_via_root},
                 meanings={what: meaning for each in attributes for what, meaning in each.meanings.items()},
                 fills={
                     c: values.pop() if len(values) == 1 else None for c, values in filled.items() if values - {None}

@@ -26,6 +26,11 @@ SELECT c.oid, relnamespace::regnamespace::text, has_schema_privilege(relnamespac
     has_table_privilege(c.oid, 'SELECT'), row_security_active(c.oid)
 FROM pg_class c WHERE c.oid = ANY (%s::oid[])
 """
+_KEY_SCHEMAS = """
+SELECT DISTINCT typnamespace::regnamespace::text
+FROM pg_index JOIN pg_attribute ON attrelid = indexrelid JOIN pg_type t ON t.oid = atttypid
+WHERE indrelid = ANY (%s::oid[]) AND indisunique AND typtype = 'b' AND NOT has_schema_privilege(typnamespace, 'USAGE')
+"""
 _FUNCTIONS = """
 SELECT oid::regprocedure::text FROM pg_proc
 WHERE proname IN ('pg_control_system', 'pg_logical_emit_message') AND NOT has_function_privilege(oid, 'EXECUTE')
@@ -56,9 +61,10 @@ class _Examiner:
         if self._streams:
             yield from self._server()
             yield from self._room(has_slot=state is not None)
-            if state and state.bytes is None:
-                cause = f"the replication slot {slot.name} has lost its WAL, so every table needs a new copy"
-                yield Finding("warning", cause, "To keep that from happening again, raise max_slot_wal_keep_size.")
+            if state and state.loss:
+                cause = f"the replication slot {slot.name} {state.loss}, so every table needs a new copy"
+                remedy = "To keep that from happening again, raise max_slot_wal_keep_size."
+                yield Finding("warning", cause, remedy if state.bytes is None else None)
         elif state:
             cause = f"the replication slot {slot.name} holds WAL, though the workflow no longer streams"
             yield Finding("warning", cause, f"Run: SELECT pg_drop_replication_slot('{slot.name}');")
@@ -169,6 +175,9 @@ class _Examiner:
             if is_policed:
                 remedy = f"Run: ALTER ROLE {self._account} BYPASSRLS;"
                 yield Finding("error", "row security would hide some of its rows from the copy", remedy, table=table)
+        for (schema,) in self._connection.query(_KEY_SCHEMAS, list(names)):
+            cause = f"{self._endpoint} lacks USAGE on schema {schema}, which has the type of a key"
+            yield Finding("error", cause, f"Run: GRANT USAGE ON SCHEMA {schema} TO {self._account};")
 
     def _setting(self, name: str) -> str:
         return str(self._connection.value("SELECT current_setting(%s)", name))

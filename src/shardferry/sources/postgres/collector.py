@@ -12,6 +12,7 @@ from shardferry.sources.postgres.position import Position
 from shardferry.spool import Pile, Spool
 
 _KEYS_IN_HAND = 100_000
+_KEYLESS = "some of its changes were logged without their key"
 
 
 class Gathering:
@@ -26,6 +27,9 @@ class Gathering:
 
     def add(self, change: Change) -> bool:
         """Returns whether it has as many keys as were asked for."""
+        if change.message[0] == pgoutput.RELATION:
+            self._check_identity(change.relation)
+            return False
         self.found.changed = True
         if not self.table.key:
             return False
@@ -35,7 +39,7 @@ class Gathering:
         is_readable = places and (tells_old_keys or change.message[0] == pgoutput.INSERT)
         for key in pgoutput.read_keys(change.message, places) if places and is_readable else [(None,)]:
             if None in key:
-                self.found.needs_copy = "some of its changes were logged without their key"
+                self.found.needs_copy = _KEYLESS
             else:
                 self._keys[key] = None
         if len(self._keys) >= _KEYS_IN_HAND:
@@ -46,6 +50,11 @@ class Gathering:
         if self._keys:
             self.found.keys.append(rows_of(self.table.key, self._keys))
             self._keys = {}
+
+    def _check_identity(self, relation: Relation) -> None:
+        """Where a partition's rows are sent as the root's, only its own description says what identified them."""
+        if relation.oid != self.notes.oid and relation.identity and not {*self.table.key} <= relation.identity:
+            self.found.needs_copy = _KEYLESS
 
     def _locate(self, relation: Relation) -> tuple[list[int] | None, bool]:
         key = self.table.key

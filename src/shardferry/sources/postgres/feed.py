@@ -131,6 +131,7 @@ class Feed:
             elif kind == pgoutput.RELATION:
                 relation = pgoutput.read_relation(message)
                 self._relations[relation.oid] = relation
+                yield self._noted(Change(lsn, xid, relation, message), visibility)
             elif kind not in pgoutput.IGNORED:
                 raise ServerError(f"{self._endpoint} sent a pgoutput message of the unknown kind {chr(kind)!r}")
 

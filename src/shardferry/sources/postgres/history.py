@@ -47,6 +47,10 @@ def _reason(before: Notes, after: Notes) -> str | None:
         return "a partition was detached or dropped"
     if not before.members.items() <= after.members.items():
         return "it was truncated or rewritten" + ", or a partition was attached anew" * after.is_partitioned
+    if before.versions and not before.versions.items() & after.versions.items():
+        return "it may have been another table's partition meanwhile"
+    if any(after.sorting.get(number, collation) != collation for number, collation in before.sorting.items()):
+        return "a column's collation has changed"
     if any(after.meanings.get(what, meaning) != meaning for what, meaning in before.meanings.items()):
         return "an enum label or a generated column's expression has changed"
     return None

@@ -9,11 +9,15 @@ from shardferry.schema import Table
 
 @dataclass(frozen=True)
 class Notes:
-    """Only the first two are filled in `mode: snapshot`. Oids are text where JSON needs them as keys."""
+    """Only the first four are filled in `mode: snapshot`. Oids are text where JSON needs them as keys."""
 
     is_partitioned: bool = False
     # The publication's, as the server prints it.
     row_filter: str | None = None
+    # By column number, its collation. Under another, a cursor is at another place, and a filter has other answers.
+    sorting: dict[str, int] = field(default_factory=dict)
+    # By key column of a type that is not built in: how to spell <, <=, =, >= and > whatever the search path is.
+    operators: dict[str, dict[str, str]] = field(default_factory=dict)
     oid: int = 0
     # By column, its number, which survives a rename and is never used again.
     numbers: dict[str, int] = field(default_factory=dict)
@@ -21,6 +25,9 @@ class Notes:
     members: dict[str, str] = field(default_factory=dict)
     # Changes whenever the table may have been out of the publication, or in it on other terms.
     published: str = ""
+    # By column number, the version of its catalog row, where changes are published as their partition root's.
+    # ATTACH and DETACH write every one, and leave no other trace of the time between them.
+    versions: dict[str, str] = field(default_factory=dict)
     # Whatever can change stored values without a write: enum labels, and the expressions of generated columns.
     meanings: dict[str, str] = field(default_factory=dict)
     # By column, the value of the rows that are older than it: None where partitions differ, and absent for NULL.

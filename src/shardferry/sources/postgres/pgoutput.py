@@ -25,6 +25,8 @@ class Relation:
 
 
 class Change(NamedTuple):
+    """Of a row, or of how a table is described."""
+
     # Where its transaction's commit record starts.
     lsn: int
     xid: int

@@ -27,6 +27,7 @@ class Reader:
     ) -> None:
         notes = notes_of(table)
         self._connection, self._table, self._fields = connection, table, fields
+        self._operators = notes.operators
         # The tables that inherit from it are tables of their own.
         self._from = "ONLY " * (not notes.is_partitioned) + quote_table(table.name)
         self._conditions = [*conditions, *([f"({notes.row_filter})"] if notes.row_filter else [])]
@@ -41,7 +42,7 @@ class Reader:
         wanted = values_of(values.drop_null(), [column.field for column in columns])
         for start in range(0, len(wanted), _VALUES_AT_ONCE):
             rows = [[literal((v or b"").decode()) for v in row] for row in wanted[start : start + _VALUES_AT_ONCE]]
-            yield from self.where(_among(columns, rows))
+            yield from self.where(self._among(columns, rows))
 
     def chunk(self, after: str | None, limit: int, up_to: str | None = None) -> Chunk:
         """The fields must include the key's own forms."""
@@ -50,8 +51,7 @@ class Reader:
             rows = self.where()
             return Chunk(rows, None, rows.rows, is_last=True)
         bounds = [self._bound(sign, cursor) for sign, cursor in ((">", after), ("<=", up_to)) if cursor]
-        # Qualified, since ORDER BY would take a bare name for one of the fields.
-        order = "ORDER BY " + ", ".join(f"{quote_table(self._table.name)}.{quote(column.name)}" for column in key)
+        order = "ORDER BY " + ", ".join(self._qualified(column.name) for column in key)
         if not self._conditions:
             rows = self.where(*bounds, tail=f"{order} LIMIT {limit:d}")
             return Chunk(rows, self._last(rows) or after, rows.rows, is_last=rows.rows < limit)
@@ -61,7 +61,32 @@ class Reader:
         return Chunk(rows, cursor or after, limit if cursor else rows.rows, is_last=cursor is None)
 
     def _bound(self, sign: str, cursor: str) -> str:
-        return f"({', '.join(map(quote, self._table.key))}) {sign} ({', '.join(map(literal, json.loads(cursor)))})"
+        key, values = self._table.key, [*map(literal, json.loads(cursor))]
+        if not self._operators:
+            return f"({', '.join(map(quote, key))}) {sign} ({', '.join(values)})"
+        # A comparison of rows takes one operator for all their columns.
+        bound, strict = self._compared(key[-1], sign, values[-1]), sign[0]
+        for name, value in reversed([*zip(key, values)][:-1]):
+            reaches, passes = self._compared(name, f"{strict}=", value), self._compared(name, strict, value)
+            bound = f"({reaches} AND ({passes} OR {bound}))"
+        return bound
+
+    def _among(self, columns: Sequence[Column], rows: list[list[str]]) -> str:
+        if len(columns) == 1 and not columns[0].type.endswith("[]") and not self._operators:
+            return f"{quote(columns[0].name)} IN ({', '.join(row[0] for row in rows)})"
+        # A plain list of rows becomes nested ORs. In VALUES, the first row gives the others their types.
+        rows[0] = [f"{value}::{column.type}" for value, column in zip(rows[0], columns)]
+        equal = (self._compared(column.name, "=", f"wanted.column{at}") for at, column in enumerate(columns, 1))
+        values = "), (".join(map(", ".join, rows))
+        return f"EXISTS (SELECT FROM (VALUES ({values})) AS wanted WHERE {' AND '.join(equal)})"
+
+    def _compared(self, name: str, sign: str, value: str) -> str:
+        """As ORDER BY and the index compare. By a bare sign, a citext from off the search path compares as text."""
+        return f"{self._qualified(name)} {self._operators.get(name, {}).get(sign, sign)} {value}"
+
+    def _qualified(self, name: str) -> str:
+        """ORDER BY would take a bare name for one of the fields, and a subquery for one of its own columns."""
+        return f"{quote_table(self._table.name)}.{quote(name)}"
 
     def _last(self, rows: Pile) -> str | None:
         cursor = None
@@ -73,12 +98,3 @@ class Reader:
         distinct = list(dict.fromkeys(fields.values()))
         sql = f"SELECT {', '.join(distinct)} FROM {self._from} WHERE {' AND '.join(conditions) or 'true'} {tail}"
         return self._connection.select(sql, {field: distinct.index(each) for field, each in fields.items()})
-
-
-def _among(columns: Sequence[Column], rows: list[list[str]]) -> str:
-    names = ", ".join(quote(column.name) for column in columns)
-    if len(columns) == 1 and not columns[0].type.endswith("[]"):
-        return f"{names} IN ({', '.join(row[0] for row in rows)})"
-    # A plain list of rows becomes nested ORs. In VALUES, the first row gives the others their types.
-    rows[0] = [f"{value}::{column.type}" for value, column in zip(rows[0], columns)]
-    return f"({names}) IN (VALUES ({'), ('.join(map(', '.join, rows))}))"

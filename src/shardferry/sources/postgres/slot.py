@@ -32,6 +32,8 @@ class State:
     # The earliest position that it can serve. None if it is lost, or still being made.
     floor: int | None
     bytes: int | None
+    # Why it is of no more use.
+    loss: str | None = None
 
 
 class Slot:
@@ -43,12 +45,16 @@ class Slot:
     def state(self) -> State | None:
         found = self._connection.query(
             "SELECT confirmed_flush_lsn::text, restart_lsn IS NULL OR wal_status = 'lost',"
-            " CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - restart_lsn"
-            " FROM pg_replication_slots WHERE slot_name = %s",
+            " CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - restart_lsn,"
+            " database = current_database() FROM pg_replication_slots WHERE slot_name = %s",
             self.name,
         )
-        for floor, is_lost, size in found:
-            return State(None, None) if is_lost else State(floor and parse_lsn(floor), max(0, int(size)))
+        for floor, is_lost, size, is_ours in found:
+            if is_lost:
+                return State(None, None, "has lost its WAL")
+            if not is_ours:
+                return State(None, max(0, int(size)), "belongs to a database that had this one's name")
+            return State(floor and parse_lsn(floor), max(0, int(size)))
         return None
 
     def ensure(self, seconds: float) -> None:
