@@ -21,7 +21,7 @@ concurrency:
     tag_concurrency_limits:
       - {key: shardferry/work, value: copy, limit: 2}
       - {key: shardferry/work, value: verify, limit: 1}
-      # A backfill that is launched by hand has no tag of ours.
+      # A backfill that is launched by hand has no tag of ours, so its runs come on top and can take that slot.
       - {key: dagster/backfill, limit: 2}
 
 run_monitoring:

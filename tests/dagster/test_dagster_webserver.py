@@ -14,7 +14,7 @@ from support.dagster_servers import backfilled, eventually, is_listening, runnin
 WORKSPACE = Path(__file__).parents[2] / "workspace.yaml"
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.soak
 def test_new_tables_become_materialized_assets_while_another_streams(cluster, instance, dagster_home):
     c, port = cluster(2, 4, tables={"ignore": ["extra"]}), free_port()
     c.config["dagster"] = {"url": f"http://127.0.0.1:{port}"}

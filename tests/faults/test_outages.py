@@ -25,6 +25,7 @@ def await_retry(caplog):
     wait_for(lambda: waits(caplog))
 
 
+@pytest.mark.soak
 def test_a_crash_of_a_server_that_is_source_of_one_move_and_target_of_another(cluster, mysql, spare, caplog):
     """One restart serves both, and both a snapshot and a follower."""
     sides = [{"server": spare, "target_server": mysql}, {"server": mysql, "target_server": spare}]
