@@ -46,6 +46,20 @@ def test_schemas_are_part_of_names_and_patterns(c):
         c.sync()
 
 
+def test_columns_that_differ_only_in_case_block_their_table_alone(c):
+    c.items("cased", "items", "later")
+    c.run('ALTER TABLE cased ADD "N" int')
+    c.publish()
+    assert [*c.try_sync()] == ["public.cased"]
+    c.run('ALTER TABLE later ADD "N" int', "DELETE FROM items WHERE id = 1")
+    assert "columns n and N differ only in case" in c.try_sync()["public.later"]
+    c.assert_equal()
+    c.run('ALTER TABLE cased RENAME "N" TO m', 'ALTER TABLE later RENAME "N" TO m')
+    c.sync()
+    c.assert_equal("cased")
+    c.assert_equal("later")
+
+
 def test_inheriting_tables_and_views_stay_apart(c):
     c.items()
     c.run("CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (items)", "INSERT INTO heir VALUES (1, 0, 'heir')")

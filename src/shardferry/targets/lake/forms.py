@@ -27,6 +27,13 @@ class Form:
         self.schema = pa.schema([(column.name, self.conversion.arrow_type(column)) for column in self.columns])
         if any(name.lower() == SHARD for name in self.schema.names):
             raise TableError(f"it has a column named {SHARD}, which a lake needs", remedy="Put it in exclude_columns.")
+        spellings: dict[str, str] = {}
+        for name in self.schema.names:
+            if (first := spellings.setdefault(name.lower(), name)) != name:
+                raise TableError(
+                    f"its columns {first} and {name} differ only in case, which a lake cannot tell apart",
+                    remedy="Rename one of them, or leave both out with exclude_columns.",
+                )
 
     @cached_property
     def _identifying(self) -> list[Column]:
