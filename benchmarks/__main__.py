@@ -83,6 +83,7 @@ def main() -> int:
             try:
                 CASES[name](rig, sheet)
                 if kept:
+                    sheet.is_pieced = True
                     require_equal("the work behind the saved figures", earlier.work, sheet.work)
             except (WrongResult, ShardferryError) as error:
                 print(f"{name}: FAILED: {error}\n", file=sys.stderr, flush=True)

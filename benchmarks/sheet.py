@@ -19,10 +19,12 @@ class Sheet:
     work: str = ""
     # By name, which ends in the unit: one value for each run.
     samples: dict[str, list[float]] = field(default_factory=dict)
+    # Whether --add or --saved-peers brought runs of different sittings together.
+    is_pieced: bool = False
     goals: list[dict[str, Any]] = field(default_factory=list)
 
     def record(self, name: str, value: float) -> None:
-        self.samples.setdefault(name, []).append(round(value, 4))
+        self.samples.setdefault(name, []).append(round(float(value), 4))
 
     def median(self, name: str) -> float:
         return statistics.median(self.samples[name])

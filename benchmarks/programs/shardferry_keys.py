@@ -1,7 +1,12 @@
 """Print the count and sum of the keys in a binlog, as a catch-up collects them. Arguments: a config, a start."""
+# ruff: noqa: E402
 
 import json
 import sys
+
+from shardferry.startup import tune_process
+
+tune_process()  # As `run` does.
 
 from shardferry.config import load_config
 from shardferry.schema import Table

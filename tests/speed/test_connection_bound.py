@@ -1,6 +1,7 @@
 """`max_connections` and `parallelism`. Connections are counted by their opening and closing in this process."""
 
 import threading
+import time
 
 import pytest
 
@@ -53,12 +54,13 @@ def await_equal_with(c, table):
     await_equal(c)
 
 
-def test_a_bound_below_one_source_shards_need_is_refused(cluster):
+def test_a_bound_below_one_source_shards_need_is_refused(cluster, caplog):
     c = fill(cluster(1, 4, max_connections=10))
     with pytest.raises(ConfigError, match="Raise max_connections to 11"):
         c.sync()
     c.workflow["max_connections"] = 11
     c.sync()
+    assert "With max_connections at 22, both go on" in caplog.text
     c.assert_equal()
     with c.move() as move, pytest.raises(ConfigError, match="a verification takes 22 connections"):
         verify(move)
@@ -109,3 +111,32 @@ def test_large_tables_are_copied_side_by_side_and_get_their_foreign_keys(cluster
     assert (results(outcomes), sum(outcome.rows for outcome in outcomes)) == ({"done"}, 4)
     assert "FOREIGN KEY" in c.target.definition("child")
     c.assert_equal()
+
+
+def test_followers_without_streams_leave_room_to_find_a_table(cluster):
+    c = cluster(4, 1, max_connections=12)
+    with following(c):
+        time.sleep(1)  # For the followers to settle in first. Too short a time only makes the test milder.
+        fill(c)
+        wait_for(lambda: c.target.count("t") == 100, 30)
+
+
+def test_a_follower_that_is_cut_off_gets_its_connections_back_during_a_copy(cluster):
+    slowly = {"table": "slow*", "max_rows_per_second": 10}
+    c = fill(cluster(2, 2, max_connections=15, spans=[slowly], tables={"ignore": ["stage*"]}))
+    c.each_source("CREATE TABLE staged (id INT PRIMARY KEY)")
+    c.insert("staged", [(key,) for key in range(5000)])
+    c.sync()
+
+    def await_update(value):
+        c.each_source(f"UPDATE t SET v = '{value}'")
+        wait_for(lambda: all(t.value("SELECT MIN(v) FROM t") == value for t in c.targets.values()), 30)
+
+    with following(c):
+        await_update("first")
+        c.each_source("RENAME TABLE staged TO slow")
+        wait_for(lambda: any(target.count("slow") for target in c.targets.values()))
+        writer = "SELECT IS_USED_LOCK(CONCAT('shardferry:writer:', token)) FROM _shardferry_progress"
+        number = c.target.value(f"{writer} WHERE table_name = 't'")
+        c.target.run(f"KILL {number}")
+        await_update("second")

@@ -33,6 +33,17 @@ class Capacity:
         self._changed = threading.Condition()
         self._queue: deque[object] = deque()
         self._loading = 0
+        self._kept = self._followed = 0
+
+    def keep_for_followers(self, connections: int) -> None:
+        """Other work leaves so many alone, or a long copy could take those of a follower that is reconnecting."""
+        with self._changed:
+            self._kept = connections
+            self._changed.notify_all()
+
+    @property
+    def _open_to_all(self) -> int:
+        return self._free - max(0, self._kept - self._followed)
 
     def require(self, connections: int, work: str) -> None:
         if connections > self._workflow.max_connections:
@@ -43,30 +54,37 @@ class Capacity:
             )
 
     @contextmanager
-    def holding(self, connections: int, work: str) -> Iterator[None]:
-        """Waits for them. Workers are served in the order in which they came."""
+    def holding(self, connections: int, work: str, *, follows: bool = False) -> Iterator[None]:
+        """Waits for them. Workers are served in the order in which they came, after followers with a kept place."""
         self.require(connections, work)
         ticket, began = object(), time.monotonic()
+
+        def may_begin() -> bool:
+            if follows and self._kept:
+                return self._free >= connections
+            return self._queue[0] is ticket and self._open_to_all >= connections
+
         with self._changed:
             self._queue.append(ticket)
             try:
-                while not self._changed.wait_for(
-                    lambda: self._queue[0] is ticket and self._free >= connections, _WARN_SECONDS
-                ):
+                while not self._changed.wait_for(may_begin, _WARN_SECONDS):
                     _log.warning("%s has waited %.0f s under max_connections", work, time.monotonic() - began)
                 self._free -= connections
+                self._followed += connections * follows
             finally:
                 self._queue.remove(ticket)
                 self._changed.notify_all()
         try:
             yield
         finally:
-            self.give_back(connections)
+            with self._changed:
+                self._followed -= connections * follows
+                self.give_back(connections)
 
     def take_spare(self, connections: int, *, leaving: int) -> bool:
         """For work that can do without them. The caller gives them back."""
         with self._changed:
-            if self._queue or self._free < connections + leaving:
+            if self._queue or self._open_to_all < connections + leaving:
                 return False
             self._free -= connections
             return True

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 from shardferry.errors import LeaseError, ServerError, ShardferryError, TransientError
 from shardferry.planning import Stream
-from shardferry.workflow.capacity import shift_connections
 from shardferry.workflow.move import Move
 from shardferry.workflow.reporting import Report
-from shardferry.workflow.shift import Shift, connections_by_source
+from shardferry.workflow.shift import Shift, can_follow_all, connections_by_source
 
 FOR_EVER = float("inf")
 _log = logging.getLogger(__name__)
@@ -82,12 +81,13 @@ class Retrier:
         failed_at = time.monotonic() if self._patience == FOR_EVER else FOR_EVER
         errors = {target: self._faults[target].error for target in self._aside}
         move, source = self._move, self._source
-        needed = connections_by_source(move.catalog(fresh=False), self._streams).get(
-            source, shift_connections(move.workflow, 0)
-        )
+        catalog, follows = move.catalog(fresh=False), self._patience == FOR_EVER
+        needed = connections_by_source(catalog, self._streams)
+        if follows:
+            move.capacity.keep_for_followers(sum(needed.values()) if can_follow_all(catalog) else 0)
         try:
             with (
-                move.capacity.holding(needed, f"the work on source shard {source}"),
+                move.capacity.holding(needed[source], f"the work on source shard {source}", follows=follows),
                 Shift(move, source, self._streams, self._report, self._reached) as shift,
             ):
                 shift.unreachable |= {t: (e, failed_at) for t, e in errors.items() if isinstance(e, ServerError)}

@@ -34,7 +34,9 @@ def snapshot(
     widest = max(connections_by_source(move.catalog(), streams).values(), default=1)
     # Room is left for a catch-up, or the tables that finish early could fall out of the binlog.
     workers = max(1, min(move.workflow.parallelism, move.workflow.max_connections // widest - 1))
-    shares = _share_out(move, tables, workers // max(1, len(sources)))
+    # A copy into a lake counts twice: it keeps two cores busy, and its chunks are four times the size.
+    weight = 2 if move.workflow.target.kind == "lake" else 1
+    shares = _share_out(move, tables, workers // max(1, len(sources)) // weight)
     outcomes = _each_shard(move, sources, shares, streams, snapshot_shard, workers)
     if len(shares) > 1 and not move.stop.is_set():
         # A foreign key waits for its parent, which another share may have finished last.

@@ -188,7 +188,15 @@ class Shift:
 def connections_by_source(catalog: Catalog, streams: Collection[Stream] | None = None) -> dict[str, int]:
     """The most that a shift on each source shard opens, for every stream or for some."""
     targets = Counter(stream.source for stream in (catalog.streams if streams is None else streams))
-    return {source: shift_connections(catalog.workflow, count) for source, count in targets.items()}
+    workflow = catalog.workflow
+    # A shard without a stream has a follower too.
+    return {shard.name: shift_connections(workflow, targets[shard.name]) for shard in workflow.source.shards}
+
+
+def can_follow_all(catalog: Catalog) -> bool:
+    """Whether every source shard can keep its connections, with room left to copy a new table."""
+    needed = connections_by_source(catalog).values()
+    return sum(needed) + max(needed) <= catalog.workflow.max_connections
 
 
 def wanted_targets(spec: TableSpec, source: str, streams: Collection[Stream] | None) -> list[str]:

@@ -7,12 +7,12 @@ from collections.abc import Collection
 
 from shardferry.errors import TableError
 from shardferry.schema import OWN_PREFIX
-from shardferry.workflow.catalog import Catalog, TableSpec
+from shardferry.workflow.catalog import TableSpec
 from shardferry.workflow.catchup import CatchUp
 from shardferry.workflow.governor import Governor
 from shardferry.workflow.keeping import acknowledge
 from shardferry.workflow.layouts import carry_counter
-from shardferry.workflow.shift import Lane, Shift, connections_by_source
+from shardferry.workflow.shift import Lane, Shift, can_follow_all
 from shardferry.workflow.snapshot import is_live
 
 _log = logging.getLogger(__name__)
@@ -37,12 +37,6 @@ def catch_up_shard(shift: Shift, tables: Collection[str] | None, goal: str, *, c
     for name in catch_up.changed if carry_counters else ():
         carry_counter(shift, name, [lane for lane in work[name][1] if name in lane.progress])
     _conclude(shift, governor, work)
-
-
-def can_follow_all(catalog: Catalog) -> bool:
-    """Whether every source shard can keep its connections, with room left to copy a new table."""
-    needed = connections_by_source(catalog).values()
-    return sum(needed) + max(needed, default=0) <= catalog.workflow.max_connections
 
 
 def follow_shard(shift: Shift) -> None:

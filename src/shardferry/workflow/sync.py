@@ -14,10 +14,9 @@ from shardferry.workflow.move import Move
 from shardferry.workflow.reporting import Outcome, merge_outcomes
 from shardferry.workflow.retries import FOR_EVER, back_off
 from shardferry.workflow.runner import catch_up, follow_source, snapshot
-from shardferry.workflow.shift import connections_by_source
+from shardferry.workflow.shift import can_follow_all, connections_by_source
 from shardferry.workflow.snapshot import CATCH_UP_SECONDS
 from shardferry.workflow.status import pending_work
-from shardferry.workflow.streaming import can_follow_all
 from shardferry.workflow.way_back import follow_way_back
 
 _log = logging.getLogger(__name__)
@@ -97,6 +96,14 @@ def _begin(move: Move, patience: float) -> None:
                 raise
             back_off(move, error, tries)
     move.note_launch()
+    widest = max(connections_by_source(move.catalog()).values())
+    if move.workflow.mode == "stream" and widest <= move.workflow.max_connections < 2 * widest:
+        _log.warning(
+            "%s: while a table is being copied, no other is caught up, so they can fall out of the source's log."
+            " With max_connections at %d, both go on at once.",
+            move.name,
+            2 * widest,
+        )
 
 
 def _record_errors(move: Move, outcomes: _Outcomes) -> None:

@@ -4,12 +4,23 @@ import socket
 import struct
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
 
 from shardferry.errors import TableError
 from shardferry.schema import Column
 from shardferry.sources.mysql.binlog import images
 from shardferry.sources.mysql.binlog.images import DECIMAL_DIGIT_BYTES, Encoding
+
+
+def convert_all(column: Column, encoding: Encoding, raw: Sequence[bytes]) -> pa.Array:
+    """Most keys are integers, which need no Python work for each value."""
+    if encoding.type in images.INTEGERS and encoding.width != 3:
+        numbers = np.frombuffer(b"".join(raw), f"<{'i' if column.signed else 'u'}{encoding.width}")
+        return pa.array(numbers).cast(pa.large_string()).cast(pa.large_binary())
+    return pa.array([*map(converter(column, encoding), raw)], pa.large_binary())
 
 
 def converter(column: Column, encoding: Encoding) -> Callable[[bytes], bytes]:

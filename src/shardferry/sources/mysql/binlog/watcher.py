@@ -1,15 +1,18 @@
 """Turn the row events of one watched table into changed keys, or into suspects of a cascade."""
 
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any
 
+import pyarrow as pa
+
 from shardferry.errors import ServerError, TableError
-from shardferry.schema import Table, rows_of
+from shardferry.schema import Column, Table, rows_of
 from shardferry.sources.base import Suspects, TableChanges
 from shardferry.sources.mysql.binlog import events
 from shardferry.sources.mysql.binlog.gtids import Gtid
 from shardferry.sources.mysql.binlog.images import ABSENT, Decoder, Encoding, decoder
-from shardferry.sources.mysql.binlog.keys import converter
+from shardferry.sources.mysql.binlog.keys import convert_all, converter
 from shardferry.sources.mysql.watches import Watch
 from shardferry.spool import Pile, Spool
 
@@ -32,6 +35,7 @@ class Watcher:
         if not self._is_cascade:
             changes.keys = self._pile
         self._encodings: tuple[Encoding, ...] = ()
+        self._forms: list[tuple[Column, Encoding]] = []
         self._converters: list[Callable[[bytes], bytes]] = []
         self._decoders: dict[tuple[int, bytes], tuple[Decoder, bool]] = {}
         self._raw: set[_Image] = set()
@@ -77,12 +81,15 @@ class Watcher:
         return held - before
 
     def flush(self) -> None:
-        if self._raw or self._converted:
-            columns = list(zip(*self._raw))
+        fields = [column.field for column in self._columns]
+        batches = [rows_of(fields, self._converted)] if self._converted else []
+        if self._raw:
+            columns = [[*map(itemgetter(index), self._raw)] for index in range(len(self._forms))]
             if any(None in column for column in columns):
                 raise self._null_key()
-            values = [*self._converted, *zip(*(map(c, column) for c, column in zip(self._converters, columns)))]
-            self._pile.append(rows_of([column.field for column in self._columns], values))
+            batches.append(pa.table([convert_all(*form, raw) for form, raw in zip(self._forms, columns)], names=fields))
+        if batches:
+            self._pile.append(pa.concat_tables(batches).combine_chunks())
             self._raw.clear()
             self._converted.clear()
         self._event_bytes = 0
@@ -101,8 +108,9 @@ class Watcher:
         if len(encodings) < epoch.width or any(encoding.width != 8 for encoding in extra):
             self.changes.needs_copy = f"the columns of {self._watch.table} changed, and the binlog does not say how"
             return False
+        self._forms = [(column, encodings[i]) for column, i in zip(self._watch.columns, epoch.ordinals)]
         try:
-            self._converters = [converter(c, encodings[i]) for c, i in zip(self._watch.columns, epoch.ordinals)]
+            self._converters = [converter(*form) for form in self._forms]
         except TableError as error:
             self.changes.error = error
             return False
