@@ -32,3 +32,5 @@ class Examination:
     # Equal for two databases that are one, under whichever names. Empty where that could not be learnt.
     identities: frozenset[str] = frozenset()
     is_readable: bool = True
+    # Of a target: the chosen tables that the user has made there, and that are still empty.
+    ready_made: tuple[str, ...] = ()

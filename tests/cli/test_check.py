@@ -5,6 +5,7 @@ import re
 import pytest
 
 from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
+from shardferry.mysql.settings import Settings
 from support.mariadb import find_mariadbd
 from support.replica import admin, executed
 from support.writers import ORDERS, fill_orders
@@ -18,7 +19,7 @@ def findings(cli, c, level=None):
 
 
 def statements(found):
-    said = (re.match(r"Run: (.*;)", each["remedy"] or "") for each in found)
+    said = (re.fullmatch(r"Run: (.*;)( -- .*)?", each["remedy"] or "") for each in found)
     return [*dict.fromkeys(statement for each in said if each for statement in re.findall(r"\S.*?;", each[1]))]
 
 
@@ -103,6 +104,93 @@ def test_privileges_count_from_roles_and_wildcards(cluster, cli):
     )
     assert findings(cli, c) == []
     c.sync()
+
+
+@pytest.mark.parametrize(
+    "grants",
+    [
+        ["GRANT SELECT ON `{prefix}%`.* TO {user}"],
+        ["GRANT SELECT ON `{prefix}\\_%`.* TO {user}", "GRANT ALL ON `{target}`.* TO {user}"],
+        ["CREATE ROLE {user}_r", "GRANT SELECT ON `{prefix}%`.* TO {user}_r", "GRANT {user}_r TO {user}"],
+    ],
+)
+def test_grants_on_several_patterns_do_not_add_up(cluster, cli, mysql, grants):
+    c = cluster(mode="snapshot")
+    fill_orders(c, 1)
+    names = {"prefix": c.source.name.partition("_")[0], "target": c.target.name, "user": "{user}"}
+    use_account(c, *(grant.format(**names) for grant in grants), "SET DEFAULT ROLE ALL TO {user}")
+    admin(mysql, *statements(findings(cli, c)))
+    assert findings(cli, c) == []
+    assert cli(c, "run").code == 0
+    c.assert_equal()
+
+
+def test_a_variable_without_braces_is_pointed_out(cluster, cli):
+    c = cluster()
+    shards = c.config["keyspaces"]["old"]["shards"]
+    shards["-"] = shards["-"].replace("root", "root:$SECRET", 1)
+    said = cli(c, "check").out
+    assert "in braces" in said
+    assert "SECRET" not in said
+
+
+def test_rules_that_would_go_wrong(cluster, cli):
+    c = cluster(1, 2)
+    fill_orders(c, 1)
+    c.source.run("CREATE TABLE tokens (id CHAR(36) PRIMARY KEY)")
+    c.config["keyspaces"]["new"]["sharding"] |= {"ordres": "reference", "elsewhere": "reference"}
+    assert [(each["table"], each["remedy"][:22]) for each in findings(cli, c)] == [
+        (None, "Did you mean 'orders'?"),
+        ("tokens", "Use the vindex xxhash,"),
+    ]
+
+
+def test_a_config_that_would_move_nothing(cluster, cli):
+    c = cluster(tables={"ignore": "*"})
+    fill_orders(c, 1)
+    assert [each["cause"] for each in findings(cli, c)] == ["it takes no table"]
+    c.config["workflows"] = {}
+    assert cli(c, "check").code == 2
+
+
+def test_a_move_that_has_ended(cluster, cli):
+    c = cluster()
+    fill_orders(c, 1)
+    c.sync()
+    assert cli(c, "cancel", "move", "--yes").code == 0
+    c.source.run("CREATE TABLE keyless (id INT)")
+    assert [each["table"] for each in findings(cli, c)] == ["keyless"]
+    assert cli(c, "status").out == "move: cancelled\n"
+    assert "was cancelled" in cli(c, "run").out
+    for command in ("run move", "verify", "switch move --yes", "complete move --yes"):
+        assert cli(c, *command.split()).code == 0
+    assert [each["cause"] for each in findings(cli, c)] == ["the move is complete, so nothing was checked"]
+    assert "is complete" in cli(c, "run").out
+
+
+def test_two_source_shards_that_are_one(cluster, cli):
+    c = cluster(2, 1)
+    fill_orders(c, 1)
+    (c.folder / "link").symlink_to(c.source.server.folder / "data" / "mysql.sock")
+    c.config["keyspaces"]["old"]["shards"]["80-"] = f"mysql://root@/{c.source.name}?unix_socket=link"
+    assert [(each["shard"], each["cause"]) for each in findings(cli, c)] == [
+        ("source 80-", "it is the same database as source shard -80")
+    ]
+
+
+def test_servers_cloned_from_one_disk_are_not_one(cluster):
+    values = dict(cluster().source.run("SHOW GLOBAL VARIABLES"))
+    assert Settings(values).identity("shop") != Settings(values | {"hostname": "clone"}).identity("shop")
+
+
+def test_an_empty_target_table_that_cannot_take_the_rows(cluster, cli):
+    c = cluster()
+    fill_orders(c, 1)
+    admin(c.target.server, f"CREATE DATABASE {c.target.name}")
+    c.target.run(ORDERS)
+    assert findings(cli, c) == []
+    c.target.run("ALTER TABLE orders DROP total")
+    assert [each["cause"] for each in findings(cli, c)] == ["the table that is on the target has no column total"]
 
 
 def test_a_target_that_is_the_source_under_another_address(cluster, cli):

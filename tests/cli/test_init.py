@@ -58,6 +58,12 @@ def test_passwords_go_to_the_env_file(init, tmp_path, password):
     assert stat.S_IMODE((tmp_path / ".env").stat().st_mode) == 0o600
 
 
+def test_a_password_among_the_options_goes_there_too(init, tmp_path):
+    assert init("--source", "postgresql://app@a/shop?sslpassword=hunter2%26+", "--lake", "lake").code == 0
+    assert "hunter2" not in (tmp_path / "shardferry.yaml").read_text()
+    assert load_config().workflow("move").source.shards[0].primary.options["sslpassword"] == "hunter2&+"
+
+
 def test_variables_that_exist_are_left_as_they_are(init, tmp_path):
     (tmp_path / ".env").write_text("SOURCE_PASSWORD=mine\nOWN=kept")
     assert init("--source", "mysql://app:new@a/x", "--source", "mysql://app:${OWN}@b/x", "--lake", "my lake").code == 0
@@ -77,6 +83,8 @@ def test_variables_that_exist_are_left_as_they_are(init, tmp_path):
         (["--target", "mysql://u@a/x"], "the same database"),
         (["--target", "-40=mysql://u@b/x", "--target", "80-=mysql://u@c/x", "--column", "id"], "40-80"),
         (["--target", "mysql://u@b/x", "--shards", "2", "--column", "id", "--vindex", "hsah"], "Did you mean"),
+        (["mysql://u:hunter2@b/x", "--lake", "lake"], "before each URL"),
+        (["--target", "mysql://u:hunter2@b{n}/x", "--column", "id"], "--shards"),
         (["--lake", "lake", "--workflow", "a b"], "cannot name a workflow"),
     ],
 )

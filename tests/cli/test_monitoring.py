@@ -59,6 +59,13 @@ def test_a_last_error_is_a_json_line_too(cli, tmp_path, monkeypatch):
     assert (result.code, line["level"], line["remedy"]) == (2, "error", "Check the path.")
 
 
+def test_so_is_a_blocked_table_that_is_added(cluster, cli, monkeypatch):
+    monkeypatch.setenv("SHARDFERRY_LOG_FORMAT", "json")
+    c = cluster(1, 2, tables={"ignore": "*"})
+    c.source.run("CREATE TABLE unsharded (n INT PRIMARY KEY)")
+    assert json.loads(cli(c, "tables", "add", "move", "unsharded").err)["level"] == "error"
+
+
 def test_the_shell_completes_commands_without_loading_the_engine():
     words = {"_SHARDFERRY_COMPLETE": "complete_bash", "COMP_WORDS": "shardferry st", "COMP_CWORD": "1"}
     command = [sys.executable, "-X", "importtime", "-m", "shardferry"]

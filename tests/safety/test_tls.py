@@ -66,6 +66,17 @@ def test_a_whole_move_runs_over_verified_tls(cluster, files, cli):
     assert cli(c, "verify").code == 0
 
 
+def test_a_renewed_certificate_is_taken_up_without_a_restart(cluster, files, cli, tmp_path):
+    c = cluster()
+    over_tls(c, files, ssl_cert=tmp_path / "now.pem", ssl_key=tmp_path / "now.key")
+    fill_orders(c, 1)
+    for name, code in (("stranger", 1), ("client", 0)):
+        for suffix in ("pem", "key"):
+            (tmp_path / "next").symlink_to(files / f"{name}.{suffix}")
+            (tmp_path / "next").replace(tmp_path / f"now.{suffix}")
+        assert cli(c, "check").code == code
+
+
 @pytest.mark.parametrize(
     ("changes", "said"),
     [

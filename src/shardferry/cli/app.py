@@ -34,6 +34,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     *(lake.export, lake.compact, init.schema),
 )
 for command in _COMMANDS:
-    app.command()(command)
+    # `init` refuses stray arguments itself: the parser would repeat them, passwords and all.
+    app.command(context_settings={"allow_extra_args": command is init.init})(command)
 app.add_typer(tables.app, name="tables")
 app.add_typer(spans.app, name="spans")

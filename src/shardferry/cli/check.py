@@ -8,6 +8,7 @@ import typer
 
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
 from shardferry.cli.output import plural, print_json, printable
+from shardferry.errors import ConfigError
 
 
 def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
@@ -18,6 +19,10 @@ def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJs
 
     loaded = load_config(config)
     names = [loaded.workflow(workflow).name] if workflow else list(loaded.workflows)
+    if not names:
+        raise ConfigError(
+            f"{loaded.path} has no workflow", remedy="Add one under `workflows`, with a source and target."
+        )
     # What discovery would warn of is among the findings.
     logging.getLogger(discovery.__name__).setLevel(logging.ERROR)
     try:

@@ -1,5 +1,6 @@
 """`switch`, `reverse`, `complete`, `cancel` and `routes`."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -172,5 +173,5 @@ def _carry_out(
 
 def _warn(steps: "Steps", warned: list[str]) -> None:
     for warning in (warning for warning in steps.warnings if warning not in warned):
-        typer.echo(printable(f"Warning: {warning}."), err=True)
+        logging.getLogger(__name__).warning("%s.", warning)
         warned.append(warning)

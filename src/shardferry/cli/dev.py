@@ -1,5 +1,6 @@
 """`dev`: Dagster's UI and daemon on this config."""
 
+import logging
 import os
 import signal
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ def dev(config: ConfigPath = None, port: Port = None) -> None:
             try:
                 discover(move).check()
             except ServerError as error:
-                typer.echo(f"Warning: {error}\nThe sensor will keep looking for tables.", err=True)
+                logging.getLogger(__name__).warning("%s\nThe sensor will keep looking for tables.", error)
         idle = [move.name for move in moves if not move.is_started]
 
     from shardferry.pipelines.dev_server import configured_port, dev_server, own_home, url_of

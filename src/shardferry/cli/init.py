@@ -15,6 +15,7 @@ _URL = "[NAME=]URL"
 
 
 def init(
+    context: typer.Context,
     source: Annotated[
         list[str],
         typer.Option(metavar=_URL, help="Once per source shard. Keyranges as names (-80=URL) allow pruning."),
@@ -38,7 +39,9 @@ def init(
     from shardferry.config.starter import SCHEMA_FILE, write_starter
     from shardferry.config.variables import read_variables
 
-    path = config.expanduser().absolute()
+    if context.args:
+        raise ConfigError("an argument follows no option", remedy="Write --source or --target before each URL.")
+    path = Path(os.path.expanduser(config)).absolute()  # noqa: PTH111 - pathlib raises for ~nobody
     try:
         path = path / "shardferry.yaml" if path.is_dir() else path
         if os.path.lexists(path):

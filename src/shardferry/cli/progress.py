@@ -9,7 +9,15 @@ from contextlib import contextmanager
 from functools import partial
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    ProgressColumn,
+    TaskID,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 from shardferry.cli.logs import logs_json
 from shardferry.cli.output import plural, printable
@@ -17,23 +25,20 @@ from shardferry.state import StreamStatus
 from shardferry.workflow.move import Move
 
 _log = logging.getLogger(__name__)
-_LINE_SECONDS = 10.0
+LINE_SECONDS = 10.0
+
+
+def display(*more: ProgressColumn) -> Progress:
+    """Bars on standard error, with more columns after the percentage. Disabled where they would spoil a log."""
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), *more
+    return Progress(*columns, console=console, transient=True, disable=logs_json() or not console.is_terminal)
 
 
 @contextmanager
 def progress_bars(moves: Sequence[Move]) -> Iterator[None]:
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TextColumn("{task.fields[rows]:,} rows"),
-        TimeRemainingColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
-    )
-    with Progress(
-        *columns, console=console, transient=True, disable=logs_json() or not console.is_terminal
-    ) as progress:
+    rows, note = TextColumn("{task.fields[rows]:,} rows"), TextColumn("{task.fields[note]}", markup=False)
+    with display(rows, TimeRemainingColumn(), note) as progress:
         bars = _Bars(progress)
         for move in moves:
             move.observer = partial(bars.observe, move)
@@ -76,7 +81,7 @@ class _Bars:
         notes = (s.note or ("adding indexes" if s.state == "indexing" else "") for s in statuses)
         note = printable(next(filter(None, notes), ""))
         self._progress.update(self._tasks[title], completed=percent, rows=rows, note=note)
-        if self._progress.disable and time.monotonic() - self._printed_at > _LINE_SECONDS:
+        if self._progress.disable and time.monotonic() - self._printed_at > LINE_SECONDS:
             self._printed_at = time.monotonic()
             extra = {"fields": {**fields, "rows": rows, "percent": round(percent, 1)}}
             _log.info("%s", f"{title}: {percent:.0f}%, {rows:,} rows {note}".rstrip(), extra=extra)

@@ -133,6 +133,12 @@ def _stop(moves: Sequence["Move"]) -> None:
 def _summarize(move: "Move", outcomes: Sequence["Outcome"], seconds: float, *, follow: bool) -> bool:
     """Returns whether anything is blocked or was left unfinished."""
     catalog = move.catalog()
+    if catalog.cutover.ending == "completed":
+        print(f"{move.name}: the move is complete, so there is nothing to run.")
+        return False
+    if catalog.cutover.ending == "cancelled":
+        print(f"{move.name}: the move was cancelled. `shardferry run {move.name}` begins it again.")
+        return False
     troubles: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for name, entry in catalog.entries.items():
         if entry.blocked or entry.facts.dropped:

@@ -99,10 +99,13 @@ def _stream_json(view: "StreamView") -> dict[str, Any]:
 
 
 def _show(move: "Move", tables: list["TableView"], logs: Mapping[str, "Held"]) -> None:
-    print(f"{move.name}: {'started' if move.is_started else 'not started'}")
+    ending = move.catalog().cutover.ending
+    print(f"{move.name}: {ending or ('started' if move.is_started else 'not started')}")
     for shard, held in logs.items():
         state = "is lost" if held.bytes is None else f"holds {size(held.bytes)} of the source's log"
         print(printable(f"Shard {shard}: {held.holder} {state}."))
+    if ending == "cancelled":
+        return
     if not tables:
         print(f"No tables are known yet. `shardferry tables list {move.name}` looks at the source.")
         return

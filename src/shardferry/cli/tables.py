@@ -1,5 +1,6 @@
 """`tables`: see and change the choice of tables."""
 
+import logging
 from typing import Annotated
 
 import typer
@@ -59,7 +60,7 @@ def add(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> No
     _say("Added", names, "The sensor or the next `run` copies them.")
     blocked = [name for name in names if entries[name].blocked]
     for name in blocked:
-        typer.echo(printable(f"{name} is blocked: {entries[name].blocked}"), err=True)
+        logging.getLogger(__name__).error("%s is blocked: %s", name, entries[name].blocked)
     raise typer.Exit(1 if blocked else 0)
 
 

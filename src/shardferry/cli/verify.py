@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shardferry.cli.logs import LogFormat, logs_json
+from shardferry.cli.logs import LogFormat
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
 from shardferry.cli.output import duration, plural, print_json_by_workflow, print_table, printable
 from shardferry.cli.run import stopping_on_signals
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _COUNTS = ("rows", "missing", "extra", "changed", "misplaced", "left_out", "hot", "repaired")
 _RARE_COUNTS = ("left_out", "hot", "repaired")
-_LINE_SECONDS = 10.0
 
 
 def verify(
@@ -117,15 +116,14 @@ def _print(workflow: str, verdicts: Sequence["Verdict"], seconds: float, *, repa
 @contextmanager
 def _progress(move: "Move") -> Iterator[Callable[["Verdict"], None]]:
     """One bar for the workflow. Without a terminal, a line now and then."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+    from rich.progress import TimeRemainingColumn
 
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    from shardferry.cli.progress import LINE_SECONDS, display
+
     expected = sum(status.rows for status in move.store.statuses(move.name))
     compared: dict[tuple[str, Stream], int] = {}
     lock, printed_at, done = threading.Lock(), time.monotonic(), 0
-    with Progress(*columns, console=console, transient=True, disable=logs_json() or not console.is_terminal) as bar:
+    with display(TimeRemainingColumn()) as bar:
         task = bar.add_task(move.name)
 
         def observe(verdict: "Verdict") -> None:
@@ -137,7 +135,7 @@ def _progress(move: "Move") -> Iterator[Callable[["Verdict"], None]]:
                 percent = min(99.0, 100 * done / max(expected, 1))
                 title = printable(f"{move.name}/{verdict.table}: {plural(done, 'row')} compared")
                 bar.update(task, completed=percent, description=title)
-                if bar.disable and time.monotonic() - printed_at > _LINE_SECONDS:
+                if bar.disable and time.monotonic() - printed_at > LINE_SECONDS:
                     printed_at = time.monotonic()
                     logging.getLogger(__name__).info("%s, %.0f%%", title, percent)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from shardferry.cli.dev import interrupted_by_signals
 from shardferry.cli.output import duration, plural, print_table
 from shardferry.workflow.move import Move
 from shardferry.workflow.status import TableView
@@ -26,9 +27,9 @@ class _Sample(NamedTuple):
 
 
 def watch(look: Callable[[], Mapping[Move, Sequence[TableView]]]) -> None:
-    """Until Ctrl-C. On a terminal each look replaces the last; elsewhere it follows it."""
+    """Until Ctrl-C or SIGTERM. On a terminal each look replaces the last; elsewhere it follows it."""
     samples: dict[tuple[str, str], deque[_Sample]] = defaultdict(deque)
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), interrupted_by_signals():
         while True:
             tables = [(move.name, table) for move, views in look().items() for table in views]
             tables.sort(key=lambda each: _FIRST.index(each[1].state) if each[1].state in _FIRST else len(_FIRST))
@@ -59,7 +60,8 @@ def _row(workflow: str, table: TableView, samples: deque[_Sample]) -> tuple[obje
         if now.percent > first.percent:
             left = (100 - now.percent) * seconds / (now.percent - first.percent)
     lag = max((view.lag for view in table.streams if view.lag is not None), default=None)
-    note = next((view.reason for view in table.streams if view.reason), None) if table.streams else table.reason
+    note = table.reason
+    if table.streams and table.state not in ("blocked", "paused"):
+        note = next((view.reason for view in table.streams if view.reason), "")
     done = None if table.percent is None else f"{table.percent:.0f}%"
-    note = table.reason if table.state in ("blocked", "paused") else note
     return workflow, table.name, table.state, done, f"{now.rows:,}", rate, duration(left), duration(lag), note

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shardferry.config.kinds import TRAITS, kind_of
-from shardferry.config.urls import SCHEME, split_password
+from shardferry.config.urls import SCHEME, split_password, unescape
 from shardferry.errors import ConfigError
 from shardferry.sharding import KeyRange, even_ranges
 
 SCHEMA_FILE = "shardferry.schema.json"
 _NUMBER = "{n}"
 _NAMED = re.compile(r"([\w-]+)=(?=[\w+]+://|\$\{)")
+_SECRET_OPTION = re.compile(r"([?&](?:\w*password|pwd|odbc_connect)=)([^&]+)", re.IGNORECASE)
 _PLAIN = re.compile(r"[A-Za-z./][\w+:/@.${}?=&%\[\]-]*(?<!:)")
 
 
@@ -62,7 +63,7 @@ def write_starter(
         lines += _shard_lines(named, "TARGET_PASSWORD", taken, secrets)
         lines += rule if len(named) > 1 else []
     lines += ["", "workflows:", f"  {_scalar(workflow)}:", "    source: source", "    target: target"]
-    scheme = SCHEME.match(url_of(sources[0]))
+    scheme = SCHEME.match(_url_of(sources[0]))
     streams = not scheme or TRAITS[kind_of(scheme[1].lower())].streams
     lines += [] if streams else ["    mode: snapshot  # this source has no log to follow"]
     lines += [
@@ -77,16 +78,19 @@ def write_starter(
     return Starter("\n".join(lines) + "\n", secrets)
 
 
-def url_of(argument: str) -> str:
+def _url_of(argument: str) -> str:
     return argument[found.end() :] if (found := _NAMED.match(argument)) else argument
 
 
 def _multiply(urls: Sequence[str], count: int | None) -> Sequence[str]:
     """One URL stands for several databases: numbered at `{n}`, or else at the end of the name."""
-    if count is None or count == len(urls):
+    is_numbered = any(_NUMBER in split_password(url)[2] for url in urls)
+    if count is None and is_numbered:
+        raise ConfigError(f"--target holds {_NUMBER}", remedy="Say how many shards to make of it, with --shards.")
+    if count is None or (count == len(urls) and not is_numbered):
         return urls
     if len(urls) > 1 or _NAMED.match(urls[0]):
-        raise ConfigError(f"--shards is {count}", remedy=f"Give one plain --target, or {count} of them.")
+        raise ConfigError(f"--shards is {count}", remedy=f"Give one plain --target, or {count} without {_NUMBER}.")
     after = split_password(urls[0])[2]
     before = urls[0].removesuffix(after)
     if _NUMBER not in after:
@@ -99,21 +103,30 @@ def _name(arguments: Sequence[str], defaults: Sequence[str]) -> dict[str, str]:
     names = [found[1] for argument in arguments if (found := _NAMED.match(argument))]
     if names and len(set(names)) != len(arguments):
         raise ConfigError("each shard needs a name of its own", remedy="Write NAME=URL for all of them, or for none.")
-    return dict(zip(names or defaults, map(url_of, arguments)))
+    return dict(zip(names or defaults, map(_url_of, arguments)))
 
 
 def _shard_lines(
     urls: Mapping[str, str], variable: str, taken: Mapping[str, str], secrets: dict[str, str]
 ) -> list[str]:
+    def hide(secret: str) -> str:
+        if not secret or re.fullmatch(r"\$\{\w+\}", secret):
+            return secret
+        known = {**taken, **secrets}
+        candidates = (variable + (f"_{number}" if number > 1 else "") for number in range(1, len(known) + 2))
+        chosen = next(each for each in candidates if known.get(each, secret) == secret)
+        secrets[chosen] = secret
+        return f"${{{chosen}}}"
+
     shown = {}
     for name, url in urls.items():
         before, password, after = split_password(url)
-        if password and not re.fullmatch(r"\$\{\w+\}", password):
-            known = {**taken, **secrets}
-            candidates = (variable + (f"_{number}" if number > 1 else "") for number in range(1, len(known) + 2))
-            chosen = next(each for each in candidates if known.get(each, password) == password)
-            secrets[chosen], url = password, f"{before}${{{chosen}}}{after}"
-        shown[name] = _scalar(url)
+        login = before + hide(password)
+        # In an option, a plus is a space to SQLAlchemy, and itself to the other kinds.
+        space = " " if (scheme := SCHEME.match(url)) and kind_of(scheme[1].lower()) == "sql" else "+"
+        for option, value in _SECRET_OPTION.findall(after):
+            after = after.replace(option + value, option + hide(unescape(value.replace("+", space))))
+        shown[name] = _scalar(login + after)
     if len(shown) == 1:
         return [f"    url: {url}" for url in shown.values()]
     return ["    shards:", *(f"      {json.dumps(name)}: {url}" for name, url in shown.items())]

@@ -1,5 +1,6 @@
 """The checks that MySQL sources and targets share."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 
@@ -15,6 +16,7 @@ TO_STREAM = ("REPLICATION SLAVE", "REPLICATION CLIENT")
 _WEEK_HOURS = 168
 _LEAST_RETENTION_HOURS = 24
 _DENIED = (1044, 1142)
+_WRONG_LOGIN = 1045
 
 
 class Server:
@@ -22,7 +24,8 @@ class Server:
 
     def __init__(self, connection: Connection) -> None:
         self.connection, self.endpoint = connection, connection.endpoint
-        self.settings, self.grants = Settings.of(connection), Grants(connection)
+        self.settings = Settings.of(connection)
+        self.grants = Grants(connection, self.settings)
 
     def has_database(self) -> bool:
         sql = "SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = %s"
@@ -95,10 +98,11 @@ def examine(endpoint: Endpoint, checks: Callable[[Server], Iterable[Finding]]) -
             server = Server(connection)
             identities.add(server.settings.identity(endpoint.database))
             findings += server.version()
-            for finding in checks(server):
-                findings.append(finding)
+            findings += checks(server)
             is_readable = server.has_database()
     except ShardferryError as error:
+        if isinstance(error, ServerError) and error.code == _WRONG_LOGIN and re.fullmatch(r"\$\w+", endpoint.password):
+            error.remedy = f"If the password stands for a variable, write it in braces: ${{NAME}}. {error.remedy}"
         findings.append(Finding.of(error))
         is_readable = False
     return Examination(tuple(findings), frozenset(identities), is_readable)

@@ -24,10 +24,10 @@ class Settings:
         return cls(dict(connection.query("SHOW GLOBAL VARIABLES")))
 
     def identity(self, database: str) -> str:
-        """MariaDB has no server_uuid."""
-        names = ("server_uuid",) if "server_uuid" in self.values else ("hostname", "port", "datadir", "server_id")
+        """MariaDB has no server_uuid, and MySQL servers that were cloned from one disk share theirs."""
+        names = "server_uuid", "hostname", "port", "datadir", "server_id"
         folded = database if self.values["lower_case_table_names"] == "0" else database.lower()
-        return "/".join([*(self.values[name] for name in names), folded])
+        return "/".join([*(self.values.get(name, "") for name in names), folded])
 
     def remedy(self, name: str, value: object) -> str:
         if self.is_rds:
@@ -37,12 +37,13 @@ class Settings:
             return f"Put `{line}` under [mysqld] in my.cnf, in place of any line that turns it off, and restart."
         if name == "gtid_mode":
             return (
-                f"Run: {_GTID_STEPS} With replicas, finish each step on every server before the next,"
-                " and let them catch up before the last."
+                f"Run: {_GTID_STEPS} -- With replicas, finish each step on all, and let them catch up before the last."
             )
-        if self.is_mariadb:
-            return f"Run: SET GLOBAL {name} = {value}; and put the same in my.cnf."
-        return f"Run: SET PERSIST {name} = {value};"
+        # What follows `--` can be pasted into a client with the statement.
+        notes = ["Put the same in my.cnf."] if self.is_mariadb else []
+        notes += ["Then reconnect the application: open sessions keep the old format."] * (name == "binlog_format")
+        statement = f"SET {'GLOBAL' if self.is_mariadb else 'PERSIST'} {name} = {value};"
+        return " ".join(["Run:", statement, *(["--", *notes] if notes else [])])
 
     def _rds_remedy(self, name: str, value: object) -> str:
         group = "DB cluster parameter group" if self.is_aurora else "DB parameter group"

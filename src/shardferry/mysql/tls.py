@@ -1,7 +1,8 @@
 """A URL's TLS options as the driver takes them, and what to do when a handshake is refused."""
 
 import ssl
-from functools import cache
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, NoReturn
 
 from shardferry.config import Endpoint
@@ -19,8 +20,10 @@ def arguments(endpoint: Endpoint) -> dict[str, Any]:
         return {"ssl_disabled": True}
     if mode == "preferred" and "ssl_cert" not in options:
         return {}
+    authority, certificate, key = files = [options.get(name) for name in ("ssl_ca", "ssl_cert", "ssl_key")]
     try:
-        return {"ssl": _context(mode, options.get("ssl_ca"), options.get("ssl_cert"), options.get("ssl_key"))}
+        versions = tuple((found.st_ino, found.st_mtime_ns) for found in (Path(f).stat() for f in files if f))
+        return {"ssl": _context(mode, authority, certificate, key, versions)}
     except OSError as error:
         raise ConfigError(
             f"the TLS files of {endpoint} cannot be used: {error}", remedy="Check ssl_ca, ssl_cert and ssl_key."
@@ -38,8 +41,11 @@ def remedy_for(error: BaseException) -> str | None:
     return None
 
 
-@cache
-def _context(mode: str, authority: str | None, certificate: str | None, key: str | None) -> ssl.SSLContext:
+@lru_cache
+def _context(
+    mode: str, authority: str | None, certificate: str | None, key: str | None, _versions: object
+) -> ssl.SSLContext:
+    """`_versions` changes with the files, so that a worker takes up a renewed certificate."""
     context = ssl.create_default_context(cafile=authority)
     # The certificates that MySQL makes for itself do not pass the strict checks.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT

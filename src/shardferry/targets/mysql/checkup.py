@@ -1,16 +1,22 @@
 """Whether a MySQL shard is fit to be a target."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from shardferry.config import Shard, Workflow
 from shardferry.findings import Examination, Finding
+from shardferry.mysql import catalog
 from shardferry.mysql.checkup import TO_STREAM, TO_WRITE, Server, examine
 from shardferry.mysql.lexer import quote
-from shardferry.targets.mysql.records import TABLES, read_records
+from shardferry.targets.base import Destination
+from shardferry.targets.mysql.records import TABLES, Record, read_records
+from shardferry.targets.mysql.shape import shape_of
+from shardferry.targets.mysql.structure import _unfit
 
 
 def examine_target(workflow: Workflow, shard: Shard, tables: Collection[str]) -> Examination:
     assert shard.primary is not None
+    ready_made: list[str] = []
 
     def checks(server: Server) -> Iterator[Finding]:
         yield from server.require_privileges(TO_WRITE, (), "error", "which a copy needs")
@@ -22,12 +28,31 @@ def examine_target(workflow: Workflow, shard: Shard, tables: Collection[str]) ->
             yield from server.cutover((), TO_STREAM)
             yield from server.binlog("warning", "so `switch` will need --no-reverse")
         if server.has_database() and not server.grants.lacks_here(["SELECT"]):
-            yield from _taken(server, workflow.name, tables)
+            yield from _taken(server, workflow.name, tables, ready_made)
 
-    return examine(shard.primary, checks)
+    found = examine(shard.primary, checks)
+    return replace(found, ready_made=tuple(ready_made))
 
 
-def _taken(server: Server, workflow: str, tables: Collection[str]) -> Iterator[Finding]:
+def examine_ready_made(shard: Shard, destinations: Sequence[Destination]) -> list[Finding]:
+    assert shard.primary is not None
+
+    def checks(server: Server) -> Iterator[Finding]:
+        connection, database = server.connection, server.endpoint.database
+        connection.execute(f"USE {quote(database)}")
+        for destination in destinations:
+            name = destination.table.name
+            existing = catalog.describe(connection, database, name)
+            parts = dict.fromkeys(shape_of(destination, mariadb=connection.is_mariadb).parts, "")
+            if existing and (problem := _unfit(connection, destination, existing, Record("", "", [], parts, "", ""))):
+                remedy = "Alter it to match the source, or drop it there to have it created."
+                yield Finding("error", f"the table that is on the target {problem}", remedy, table=name)
+
+    return list(examine(shard.primary, checks).findings)
+
+
+def _taken(server: Server, workflow: str, tables: Collection[str], ready_made: list[str]) -> Iterator[Finding]:
+    """The user's empty tables are no fault, and are added to `ready_made`."""
     connection = server.connection
     connection.execute(f"USE {quote(server.endpoint.database)}")
     present = {name for (name,) in connection.query("SHOW TABLES")}
@@ -38,3 +63,5 @@ def _taken(server: Server, workflow: str, tables: Collection[str]) -> Iterator[F
             whose = f"of workflow {owner}" if owner else "that shardferry did not put there"
             remedy = "Rename it on the target, or add it to tables.ignore."
             yield Finding("error", f"the target's table already holds rows {whose}", remedy, table=name)
+        elif owner is None:
+            ready_made.append(name)
