@@ -248,3 +248,12 @@ def test_a_follower_and_a_verification_work_beside_a_writer_and_lost_connections
         fill(c.db.items, ["last"])
         wait_for(lambda: '"last"' in c.read("items")["_id"].to_pylist())
     c.assert_equal()
+
+
+def test_a_name_with_a_dot_takes_backticks_and_one_like_our_own_is_left_out(c):
+    for name in ("fs.files", "fs.chunks", "_shardferry_notes"):
+        fill(c.db[name], range(3))
+    c.workflow |= {"tables": {"ignore": ["`fs.c`*"]}, "row_filters": {"`fs.files`": {"mongo": '{"_id": 1}'}}}
+    c.sync()
+    assert {name for name, view in c.views().items() if view.state == "live"} == {"fs.files"}
+    assert sum(outcome.rows for outcome in c.outcomes) == 1

@@ -119,7 +119,9 @@ def test_the_statements_compile_for_sql_server(is_2012_or_later):
     server.dialect._supports_offset_fetch = is_2012_or_later
     assert [column.type for column in table.columns] == ["bigint", "datetime", "decimal(19,4)", "other", "boolean"]
     reader = Reader(server, statements, own_fields(statements, table.columns), [bracketed("[on] = 1")])
-    reader.page(reader.page(None, None, 100).cursor, None, 100)
+    cursor = reader.page(None, None, 100).cursor
+    server.end = (8, MOMENT)
+    reader.page(cursor, None, 100)
     end, page = server.texts()[2:]
     after = "[order].id >= ? AND ([order].id > ? OR [order].at > CAST(? AS DATETIME))"
     up_to = "[order].id <= ? AND ([order].id < ? OR [order].at <= CAST(? AS DATETIME))"
@@ -143,3 +145,20 @@ def test_a_missing_driver_is_named(tmp_path, cli, monkeypatch):
     result = cli(Ferry(tmp_path, {"-": "mssql+pyodbc://app:hunter2@127.0.0.1/erp?driver=x"}, mode="snapshot"), "run")
     assert result.code == 2 and "needs a driver" in result.err and "pyodbc" in result.err
     assert "hunter2" not in result.out + result.err
+
+
+def test_a_value_that_the_driver_cannot_read_blocks_its_table_alone(postgres_url, other):
+    with closing(psycopg2.connect(postgres_url)) as connection, connection:
+        for name, day in {"ancient": "0044-03-15 BC", "later": "2026-01-31", "_shardferry_x": "2026-01-31"}.items():
+            connection.cursor().execute(f"CREATE TABLE {name} (id int PRIMARY KEY, day date)")
+            connection.cursor().execute(f"INSERT INTO {name} VALUES (1, '{day}')")
+    blocked = other.try_sync()
+    assert [*blocked] == ["ancient"] and "cannot read one of its values" in blocked["ancient"]
+    assert other.read("later")["day"].to_pylist() == [MOMENT.date()]
+
+
+def test_a_key_that_the_driver_rounds_down_blocks_its_table(postgres_url, other):
+    with closing(psycopg2.connect(postgres_url)) as connection, connection:
+        connection.cursor().execute("CREATE TABLE t (day date PRIMARY KEY); INSERT INTO t VALUES ('infinity')")
+    other.workflow["spans"] = [{"chunk_bytes": 1}]
+    assert "does not come through the driver unchanged" in other.try_sync()["t"]

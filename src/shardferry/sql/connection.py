@@ -9,7 +9,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from shardferry.config import Endpoint
-from shardferry.errors import ConfigError, ServerError, TransientError
+from shardferry.errors import ConfigError, ServerError, TableError, TransientError
 
 BUSY_SECONDS = 30.0
 _BATCH_ROWS = 2000
@@ -46,9 +46,17 @@ class Database:
             self._in_transaction = False
 
     def batches(self, statement: sa.Select[Any]) -> Generator[Sequence[Row], None, None]:
-        with self.transaction(), self.connection.execute(statement.execution_options(stream_results=True)) as result:
-            while batch := result.fetchmany(_BATCH_ROWS):
-                yield batch
+        streamed = statement.execution_options(stream_results=True)
+        try:
+            with self.transaction(), self.connection.execute(streamed) as result:
+                while batch := result.fetchmany(_BATCH_ROWS):
+                    yield batch
+        except (ValueError, OverflowError) as error:
+            # Python's own errors, as for a date before the year 1, or text in the wrong encoding.
+            raise TableError(
+                f"the driver cannot read one of its values: {error}",
+                remedy="Correct such values on the source, or leave them out with a row filter or exclude_columns.",
+            ) from None
 
     def rows(self, statement: sa.Select[Any]) -> list[Row]:
         return [row for batch in self.batches(statement) for row in batch]

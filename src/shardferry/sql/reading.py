@@ -64,13 +64,12 @@ class Reader:
         keys = statements.in_order([*map(statements.value, key)], bounds)
         last = self.database.rows(keys.offset(limit - 1).limit(1))
         end = [encode(column, [value])[0].as_py() for column, value in zip(key, last[0])] if last else None
+        if after and end and tuple(end) == _key_at(after):
+            raise self._changed_key()  # The copy would never move on.
         bounds += [statements.up_to(end)] if end else []
         for rows in self._read(statements.in_order(self._expressions, [*bounds, *self.conditions])):
             if after and values_of(rows[:1], statements.table.key) == [_key_at(after)]:
-                raise TableError(
-                    f"its key ({', '.join(statements.table.key)}) does not come through the driver unchanged",
-                    remedy="Give the table a primary key of another type, or ignore it.",
-                )
+                raise self._changed_key()
             take(rows)
         return json.dumps([form.hex() for form in end]) if end else None
 
@@ -111,6 +110,12 @@ class Reader:
 
     def _joined(self, batches: Iterable[pa.Table]) -> pa.Table:
         return pa.concat_tables([rows_of([*self.fields], []), *batches])
+
+    def _changed_key(self) -> TableError:
+        return TableError(
+            f"its key ({', '.join(self.statements.table.key)}) does not come through the driver unchanged",
+            remedy="Give the table a primary key of another type, or ignore it.",
+        )
 
     def _refuse_any(self, null_key: Expression) -> None:
         if self.database.rows(self.statements.select([sa.literal_column("1")], [null_key, *self.conditions]).limit(1)):

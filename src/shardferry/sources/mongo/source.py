@@ -10,7 +10,7 @@ from bson import Timestamp
 
 from shardferry.config import Shard, Workflow
 from shardferry.errors import ServerError, TableError, TransientError
-from shardferry.schema import Alteration, Column, Strain, Table, rows_of
+from shardferry.schema import OWN_PREFIX, Alteration, Column, Strain, Table, rows_of
 from shardferry.sources.base import Changes, Chunk, Followed, LayoutChanged, Listing, Request, Selection, Start
 from shardferry.sources.mongo import filters, stream
 from shardferry.sources.mongo.conversion import DOCUMENT, ID
@@ -159,6 +159,8 @@ class MongoSource:
             return Listing(name, (), 0, 0, "it is a view" if found["type"] == "view" else "it is a time series")
         if name.startswith("system."):
             return Listing(name, (), 0, 0, "it is one of MongoDB's own collections")
+        if name.startswith(OWN_PREFIX):
+            return Listing(name, (), 0, 0, "it is one of shardferry's own tables")
         try:
             sizes = self._server.command("collStats", value=name)
         except ServerError as error:

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql
 
-from shardferry.schema import Column, Table
+from shardferry.schema import OWN_PREFIX, Column, Table
 from shardferry.sources.base import Listing
 from shardferry.sql.connection import Database
 from shardferry.sql.statements import Statements
@@ -23,7 +23,8 @@ def list_tables(database: Database) -> list[Listing]:
         name: tuple(_column(each["name"], each["type"], each["nullable"]) for each in found)
         for (_, name), found in reflected.items()
     }
-    tables = [Listing(str(name), columns.get(name, ()), 0, 0) for name in names]
+    own = {name: "it is one of shardferry's own tables" for name in names if name.startswith(OWN_PREFIX)}
+    tables = [Listing(str(name), columns.get(name, ()), 0, 0, own.get(name)) for name in names]
     return tables + [Listing(str(name), (), 0, 0, "it is a view") for name in views]
 
 

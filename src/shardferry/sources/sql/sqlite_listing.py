@@ -2,6 +2,7 @@
 
 import re
 
+from shardferry.errors import ServerError, TransientError
 from shardferry.schema import OWN_PREFIX
 from shardferry.sources.base import Listing
 from shardferry.sql.connection import SqliteFile
@@ -37,7 +38,13 @@ def _listing(file: SqliteFile, name: str, is_view: bool, virtual: set[str]) -> L
 
 def _rows(file: SqliteFile, name: str) -> int:
     """0 for a large table that was never analyzed."""
-    [[count]] = file.query(f"SELECT count(*) FROM (SELECT 1 FROM {quote(name)} LIMIT {_MOST_COUNTED})")
+    try:
+        [[count]] = file.query(f"SELECT count(*) FROM (SELECT 1 FROM {quote(name)} LIMIT {_MOST_COUNTED})")
+    except TransientError:
+        raise
+    except ServerError:
+        # It needs an application's own collation, say. Its copy meets that again, and blocks this table alone.
+        return 0
     if count < _MOST_COUNTED:
         return int(count)
     sql = "SELECT max(CAST(stat AS INTEGER)) FROM sqlite_stat1 WHERE tbl = ?"
