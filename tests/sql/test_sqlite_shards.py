@@ -268,3 +268,55 @@ def test_check_names_unfit_files_and_makes_none(tmp_path, cli):
     for said in ("there is no file", "rows that shardferry did not put there", "not a database"):
         assert said in result.out
     assert not (tmp_path / "old1.db").exists() and not (tmp_path / "new2.db").exists()
+
+
+def test_a_refresh_follows_a_renamed_or_new_key_that_could_hold_null(tmp_path):
+    c = Files(tmp_path, 1, 1)
+    c.source.run("CREATE TABLE t (id TEXT PRIMARY KEY, n INT); INSERT INTO t VALUES ('a', 1), ('b', 2)")
+    c.sync()
+    c.workflow["initial_snapshot_filters"] = {"t": "n > 1"}
+    c.source.run("ALTER TABLE t RENAME id TO code")
+    c.refresh()
+    assert c.target.ask("SELECT code, n FROM t ORDER BY n") == [("a", 1), ("b", 2)]
+    c.source.run("DROP TABLE t; CREATE TABLE t (n INT, tag BLOB PRIMARY KEY); INSERT INTO t VALUES (3, x'01')")
+    c.refresh()
+    assert c.target.ask("SELECT n, tag FROM t") == [(3, b"\x01")]
+
+
+@pytest.mark.parametrize(("expression", "is_same"), [('MAX( "N",0 )*2', True), ("max(n, 0) * 3", False)])
+def test_a_merge_blocks_where_shards_compute_a_column_differently(tmp_path, expression, is_same):
+    c = Files(tmp_path, ["eu", "us"], 1)
+    for id, (file, its) in enumerate(zip(c.sources.values(), ["max(n, 0) * 2", expression])):
+        file.run(f"CREATE TABLE t (id INTEGER PRIMARY KEY, n INT, g DECIMAL(9, 2) AS ({its}), CHECK (n > 0))")
+        file.insert("t", [(id, 10)])
+    blocked = c.try_sync()
+    assert not blocked if is_same else "computes g by another expression" in blocked["t"]
+    rows = {row for file in c.sources.values() for row in file.ask("SELECT id, g FROM t")}
+    assert {*c.target.ask("SELECT id, g FROM t")} <= rows and len(c.target.dump("t")) == 1 + is_same
+
+
+def test_an_initial_filter_thins_out_shards_and_a_new_table_joins_them(tmp_path):
+    c = Files(tmp_path, 2, 3, initial_snapshot_filters={"t": "note <> 'old'"})
+    c.each_source(ITEMS)
+    c.insert("t", [*items(range(20)), *((id, "old") for id in range(20, 40))])
+    c.sync()
+    c.assert_equal(where="id < 20")
+    c.each_source("UPDATE t SET note = 'old' WHERE id < 5; DELETE FROM t WHERE id = 6")
+    c.each_source("CREATE TABLE later (id INTEGER PRIMARY KEY, note TEXT)")
+    c.insert("later", items(range(30)))
+    c.sync()
+    c.assert_equal("later")
+    c.refresh()
+    c.assert_equal(where="id < 20")
+    run_verify(c, passes=True)
+
+
+def test_a_table_that_needs_an_applications_collation_stops_no_other(tmp_path):
+    c = Files(tmp_path, 1, 1)
+    with c.source.connect() as connection:
+        connection.create_collation("LOCALIZED", lambda a, b: (a > b) - (a < b))
+        connection.execute("CREATE TABLE words (id TEXT COLLATE LOCALIZED PRIMARY KEY) WITHOUT ROWID")
+        connection.execute(ITEMS)
+        connection.execute("INSERT INTO t VALUES (1, 'one')")
+    assert "LOCALIZED" in c.try_sync()["words"]
+    assert c.target.ask("SELECT * FROM t") == [(1, "one")]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
-from itertools import dropwhile, takewhile
+from itertools import dropwhile, pairwise, takewhile
 
 from shardferry.schema import Table
 from shardferry.sql.lexer import Token, names_in, scan
@@ -31,6 +31,19 @@ def statements(table: Table, excluded: Collection[str]) -> list[str]:
     body = ", ".join(text[part[0].start : part[-1].end] for part in kept)
     create = text[: parts[0][0].start] + body + text[parts[-1][-1].end :]
     return [create, *(index for index in indexes if not mentions(scan(index)) & absent)]
+
+
+def expressions(table: Table) -> dict[str, list[str]]:
+    """By lower-cased name, what each generated column is computed from, apart from spaces, quotes and case."""
+    if not any(column.generated for column in table.columns):
+        return {}
+    found = {}
+    for column, part in zip(table.columns, _parts(scan(table.definition))):
+        if column.generated:
+            start = next(at for at, pair in enumerate(pairwise(part)) if [t.word for t in pair] == ["AS", "("])
+            [tokens] = _parts(part[start:])
+            found[column.name.lower()] = [t.text if t.kind == "string" else t.value.lower() for t in tokens]
+    return found
 
 
 def mentions(tokens: Sequence[Token]) -> set[str]:

@@ -46,7 +46,7 @@ def prepare(file: SqliteFile, workflow: str, destination: Destination, earlier: 
     is_redefined = earlier is not None and (earlier.definition, earlier.notes) != (table.definition, table.notes)
     if record.statements and record != wanted and (problem or is_redefined):
         _rebuild(file, destination, found.table, record, wanted)
-    elif problem:
+    elif problem := problem or _other_expression(table, found.table):
         raise _unfit(problem)
     else:
         _add_marker(file, destination, found.table.columns)
@@ -87,6 +87,13 @@ def _problem(destination: Destination, existing: Table, *, is_ours: bool) -> str
     return f"has a column {min(surplus)} that is not copied" if is_ours and surplus else None
 
 
+def _other_expression(source: Table, existing: Table) -> str | None:
+    """No reason to rebuild, which would only make another source's rows the wrong ones."""
+    ours, theirs = definition.expressions(source), definition.expressions(existing)
+    unlike = [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
+    return f"computes {unlike[0]} by another expression than this source shard" if unlike else None
+
+
 def _unfit(problem: str) -> TableError:
     return TableError(
         f"the table that is on the target {problem}", remedy=f"Alter it to match the source. Or: {_START_OVER}."
@@ -108,7 +115,8 @@ def _add_marker(file: SqliteFile, destination: Destination, present: Sequence[Co
 def _rebuild(file: SqliteFile, destination: Destination, existing: Table, old: Record, new: Record) -> None:
     """The rows come along, for readers and for the other streams, until the new copy has replaced them."""
     name, indexes = quote(existing.name), indexes_of(file, existing.name)
-    origins = _origins(existing.columns, columns_of(destination)) | ({MARKER: MARKER} if is_marked(destination) else {})
+    origins = _origins(existing.columns, columns_of(destination), destination.table.key)
+    origins |= {MARKER: MARKER} if is_marked(destination) else {}
     try:
         for index in indexes:
             file.query(f"DROP INDEX {quote(index)}")
@@ -117,6 +125,9 @@ def _rebuild(file: SqliteFile, destination: Destination, existing: Table, old: R
         into, values = (", ".join(map(quote, names)) for names in (origins, origins.values()))
         file.query(f"INSERT OR ABORT INTO {name} ({into}) SELECT {values} FROM {_OLD}")
         file.query(f"DROP TABLE {_OLD}")
+        for column in destination.table.key:
+            # Rows from before it had this key. No copy could find them to replace them.
+            file.query(f"DELETE FROM {name} WHERE {quote(column)} IS NULL")
         made = indexes_of(file, existing.name)
         for index, statement in indexes.items():
             if statement not in old.statements and index not in made:
@@ -128,13 +139,15 @@ def _rebuild(file: SqliteFile, destination: Destination, existing: Table, old: R
         raise TableError(cause, remedy=f"{_START_OVER.capitalize()}.") from error
 
 
-def _origins(old: Sequence[Column], new: Sequence[Column]) -> dict[str, str]:
+def _origins(old: Sequence[Column], new: Sequence[Column], key: Sequence[str]) -> dict[str, str]:
     """The old column for each new one. One that cannot be NULL, in the place of one that is gone, was renamed."""
     had, has = ({column.name.lower() for column in columns} for columns in (old, new))
     renamed = {
         after.name: before.name
         for before, after in zip(old, new)
-        if before.name.lower() not in {*has, MARKER} and not after.nullable and before.type == after.type
+        if before.name.lower() not in {*has, MARKER}
+        and (after.name in key or not after.nullable)
+        and before.type == after.type
     }
     origins = renamed | {column.name: column.name for column in new if column.name.lower() in had}
     return {column.name: origins[column.name] for column in new if column.name in origins and not column.generated}
