@@ -33,6 +33,7 @@ _TRANSIENT = {
 _GRANT = "Run `shardferry check` for the privileges to grant."
 _HUNG_UP = (2006, 2013)
 _REMEDIES = {
+    **dict.fromkeys((1040, 1203, 1226), "Raise that limit on the server, or lower the workflow's parallelism."),
     1044: _GRANT,
     1045: "Check the user and password in the shard's URL; and its ssl_cert, if the account needs a certificate.",
     NO_SUCH_DATABASE: "Check the database name in the shard's URL.",
