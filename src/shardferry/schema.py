@@ -161,7 +161,8 @@ def values_of(rows: pa.Table, fields: Iterable[str]) -> list[tuple[bytes | None,
 
 def show_row(rows: pa.Table, fields: Iterable[str], index: int = 0) -> str:
     """Some values of one row, for a message: `id=7, code='A'`."""
-    return ", ".join(f"{name.partition(chr(0))[0]}={_show(rows[name][index].as_py())}" for name in fields)
+    shown = (f"{name.partition(chr(0))[0]}={_show(rows[name][index].as_py())}" for name in fields)
+    return ", ".join(dict.fromkeys(shown))
 
 
 def _show(value: bytes | None) -> str:

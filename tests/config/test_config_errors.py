@@ -100,6 +100,13 @@ def test_files_that_are_no_config(load, content, message):
         load(content)
 
 
+def test_a_bad_line_in_the_env_file_is_named_and_not_shown(load, sample, tmp_path):
+    (tmp_path / ".env").write_text('A=1\n\nB="hunter2\n')
+    with pytest.raises(ConfigError, match=r"\.env:3: the line cannot be read") as caught:
+        load(sample)
+    assert "hunter2" not in str(caught.value)
+
+
 def laughs(item):
     levels = "".join(f"x-{i + 1}: &a{i + 1} [{f'*a{i},' * 10}]\n" for i in range(9))
     return f"x-0: &a0 {item}\n{levels}keyspaces: *a9\n"

@@ -3,7 +3,9 @@ import pytest
 from support.scenarios import SCENARIOS, read_scenario
 
 
-@pytest.mark.parametrize("after_each", [True, pytest.param(False, marks=pytest.mark.soak)], ids=["each statement", "at the end"])
+@pytest.mark.parametrize(
+    "after_each", [True, pytest.param(False, marks=pytest.mark.soak)], ids=["each statement", "at the end"]
+)
 @pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: path.stem)
 def test_target_ends_equal_to_source(cluster, path, after_each):
     setup, changes = read_scenario(path)

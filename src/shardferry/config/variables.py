@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 
 from shardferry.config.files import read_text
 from shardferry.config.suggestions import did_you_mean
@@ -19,8 +19,15 @@ def read_variables(folder: Path) -> dict[str, str]:
     """The environment over `.env`. The process's own environment is left as it is."""
     path = folder / ".env"
     # `.env` is also a common name for a virtualenv's folder.
-    written = dotenv_values(stream=io.StringIO(read_text(path)), interpolate=False) if path.is_file() else {}
-    return {name: value for name, value in written.items() if value is not None} | dict(os.environ)
+    written = {}
+    for line in parse_stream(io.StringIO(read_text(path))) if path.is_file() else ():
+        if line.error:
+            text = line.original.string
+            number = line.original.line + text[: -len(text.lstrip())].count("\n")
+            raise ConfigError(f"{path}:{number}: the line cannot be read", remedy='Write NAME=value or NAME="value".')
+        if line.key and line.value is not None:
+            written[line.key] = line.value
+    return written | dict(os.environ)
 
 
 def split_variables(text: str, variables: Mapping[str, str]) -> list[tuple[str, bool]]:

@@ -19,7 +19,7 @@ class _Parts(NamedTuple):
 
 
 # A kind's package has `source.XSource`, `audit.XSourceAudit` and `conversion.XConversion`.
-_PARTS: Mapping[Kind, _Parts] = {
+PARTS: Mapping[Kind, _Parts] = {
     "mysql": _Parts("mysql", "MySQL"),
     "postgresql": _Parts("postgres", "Postgres"),
     "mongodb": _Parts("mongo", "Mongo"),
@@ -30,7 +30,7 @@ _PARTS: Mapping[Kind, _Parts] = {
 
 def open_source(shard: Shard, workflow: Workflow | None = None, *, for_audit: bool = False) -> Source:
     """The shard as `workflow` reads it. MySQL reads alike for all, and needs none."""
-    parts = _PARTS[shard.kind]
+    parts = PARTS[shard.kind]
     made = parts.load("audit", "SourceAudit") if for_audit else parts.load("source", "Source")
     return cast(Source, made(shard) if shard.kind == "mysql" else made(shard, workflow))
 
@@ -39,4 +39,4 @@ def conversion_for(workflow: Workflow) -> Conversion | None:
     """None where the target takes the source's values as they are."""
     if workflow.target.kind == workflow.source.kind:
         return None
-    return cast(Conversion, _PARTS[workflow.source.kind].load("conversion", "Conversion")())
+    return cast(Conversion, PARTS[workflow.source.kind].load("conversion", "Conversion")())

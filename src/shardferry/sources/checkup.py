@@ -7,12 +7,12 @@ from shardferry.drivers import load
 from shardferry.errors import ShardferryError
 from shardferry.findings import Examination, Finding
 from shardferry.mysql.lexer import quote
-from shardferry.sources import _PARTS
+from shardferry.sources import PARTS
 
 
 def examine_source(workflow: Workflow, shard: Shard) -> Examination:
     try:
-        return cast(Examination, load(f"sources.{_PARTS[shard.kind].package}.checkup:examine_source")(workflow, shard))
+        return cast(Examination, load(f"sources.{PARTS[shard.kind].package}.checkup:examine_source")(workflow, shard))
     except ShardferryError as error:
         return Examination((Finding.of(error),), is_readable=False)
 

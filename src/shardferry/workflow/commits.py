@@ -21,6 +21,7 @@ _CONTEST_WAITS = (0.1, 0.4, 1.0, 2.0)
 # Each stale row read again can displace another. After this many rounds they are removed instead, and their
 # own changes bring them back.
 _REREAD_ROUNDS = 3
+_RESNAPSHOT = "`shardferry tables resnapshot` for the table"
 
 
 @dataclass
@@ -101,7 +102,26 @@ class Committer:
                 raise _Contested(cause, remedy="Drop that index on the target, or change one of the rows.", table=name)
             cause = f"source shards {owner} and {self._shift.name} both have a row with {show_row(alive, fields)}"
             cause += f", and target shard {lane.name} can hold only one"
-            raise _Contested(cause, remedy="Change or delete one of the two on its source shard.", table=name)
+            remedy = "Change or delete one of the two on its source shard"
+            remedy += "." if self._shift.workflow.mode == "stream" else f", and then run {_RESNAPSHOT}."
+            raise _Contested(cause, remedy=remedy, table=name)
+        if owner != self._shift.name and self._is_read_for_good(route, owner, lane):
+            by_key = replace(collision, columns=route.table.key_columns)
+            if (alive := self._still_there(route, owner, lane, by_key)) is not None:
+                cause = f"the row with {show_row(alive, route.table.key)} has changed on source shard {owner} since it"
+                cause += f" was copied, and its old values are in the way of a row from {self._shift.name}"
+                raise TableError(cause, remedy=f"Run {_RESNAPSHOT}.", table=name)
+
+    def _is_read_for_good(self, route: Route, owner: str, lane: Lane) -> bool:
+        """Whether nothing would bring back a row of this owner's. A log would, and so would a repair."""
+        if self._shift.workflow.mode == "stream" or (progress := lane.progress.get(route.name)) is None:
+            return False
+        return not progress.is_recopy or any(
+            (status.table, status.target, status.fingerprint, status.generation)
+            == (route.name, lane.name, *route.spec.version)
+            and status.state in ("indexing", "live")
+            for status in self._shift.move.store.statuses(self._shift.move.name, owner)
+        )
 
     def _still_there(self, route: Route, owner: str, lane: Lane, collision: Collision) -> pa.Table | None:
         """Those of the colliding rows that their source still has, with the same values, for this target."""

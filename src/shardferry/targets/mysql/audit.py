@@ -114,13 +114,7 @@ class _Mender:
         self._connection.execute("SAVEPOINT before_repair")
         try:
             for write in writes:
-                stream = StreamRows(self._connection, source, write.destination)
-                if write.remove_all:
-                    stream.remove_all()
-                for keys in write.remove:
-                    stream.remove(keys)
-                for rows in write.add:
-                    collisions.add(self._loader, stream, rows, arbiter)
+                collisions.apply(self._loader, StreamRows(self._connection, source, write.destination), write, arbiter)
         except ServerError:
             raise  # It ends the whole transaction, which a deadlock has done already.
         except Exception:

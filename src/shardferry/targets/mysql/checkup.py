@@ -9,9 +9,9 @@ from shardferry.mysql import catalog
 from shardferry.mysql.checkup import TO_STREAM, TO_WRITE, Server, examine
 from shardferry.mysql.lexer import quote
 from shardferry.targets.base import Destination
-from shardferry.targets.mysql.records import TABLES, Record, read_records
+from shardferry.targets.mysql.records import TABLES, read_records
 from shardferry.targets.mysql.shape import shape_of
-from shardferry.targets.mysql.structure import _unfit
+from shardferry.targets.mysql.structure import unfit
 
 
 def examine_target(workflow: Workflow, shard: Shard, tables: Collection[str]) -> Examination:
@@ -43,8 +43,8 @@ def examine_ready_made(shard: Shard, destinations: Sequence[Destination]) -> lis
         for destination in destinations:
             name = destination.table.name
             existing = catalog.describe(connection, database, name)
-            parts = dict.fromkeys(shape_of(destination, mariadb=connection.is_mariadb).parts, "")
-            if existing and (problem := _unfit(connection, destination, existing, Record("", "", [], parts, "", ""))):
+            parts = shape_of(destination, mariadb=connection.is_mariadb).parts
+            if existing and (problem := unfit(connection, destination, existing, parts)):
                 remedy = "Alter it to match the source, or drop it there to have it created."
                 yield Finding("error", f"the table that is on the target {problem}", remedy, table=name)
 

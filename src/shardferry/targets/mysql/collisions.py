@@ -10,7 +10,7 @@ from shardferry.mysql import values
 from shardferry.mysql.definition import Part
 from shardferry.mysql.lexer import quote
 from shardferry.schema import Column, values_of
-from shardferry.targets.base import Arbiter, Collision
+from shardferry.targets.base import Arbiter, Collision, Write
 from shardferry.targets.mysql.dialects import collation_on
 from shardferry.targets.mysql.ledger import horizon_of
 from shardferry.targets.mysql.loading import Duplicates, Loader
@@ -20,6 +20,15 @@ from shardferry.targets.mysql.rows import StreamRows
 # Another stream can take a key between our looking and our loading.
 _ATTEMPTS = 4
 _DERIVED_ROWS = 200
+
+
+def apply(loader: Loader, stream: StreamRows, write: Write, arbiter: Arbiter) -> None:
+    if write.remove_all:
+        stream.remove_all()
+    for keys in write.remove:
+        stream.remove(keys)
+    for rows in write.add:
+        add(loader, stream, rows, arbiter)
 
 
 def add(loader: Loader, stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:

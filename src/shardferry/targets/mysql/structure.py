@@ -1,5 +1,6 @@
 """Create a table on the target, or take on one that the user made."""
 
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 
@@ -108,7 +109,7 @@ def _create(connection: Connection, destination: Destination, shape: Shape, reco
 
 def _adopt(connection: Connection, destination: Destination, existing: Table, record: Record) -> None:
     name = existing.name
-    if problem := _unfit(connection, destination, existing, record):
+    if problem := unfit(connection, destination, existing, record.parts):
         raise TableError(
             f"the table that is on the target {problem}",
             remedy=f"Alter it to match the source. Or: {_START_OVER.lower()}.",
@@ -120,12 +121,12 @@ def _adopt(connection: Connection, destination: Destination, existing: Table, re
     write_record(connection, name, replace(record, user_made=True, declared_types=declared))
 
 
-def _unfit(connection: Connection, destination: Destination, existing: Table, record: Record) -> str | None:
+def unfit(connection: Connection, destination: Destination, existing: Table, parts: Collection[str]) -> str | None:
     """Why rows would not arrive unchanged. Most of these would raise no error when loading."""
     source = destination.table
     theirs = {column.name.lower(): column for column in existing.columns}
     for column in source.columns:
-        if f"column:{column.name.lower()}" not in record.parts or (column.generated and column.name not in source.key):
+        if f"column:{column.name.lower()}" not in parts or (column.generated and column.name not in source.key):
             continue
         other = theirs.get(column.name.lower())
         if other is None:

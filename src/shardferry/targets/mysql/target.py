@@ -112,12 +112,7 @@ class MySQLTarget:
     def _write(self, write: Write, arbiter: Arbiter) -> None:
         stream = self._rows(write.destination)
         with blaming(write.destination.table.name, self._remedy):
-            if write.remove_all:
-                stream.remove_all()
-            for keys in write.remove:
-                stream.remove(keys)
-            for rows in write.add:
-                collisions.add(self._loader, stream, rows, arbiter)
+            collisions.apply(self._loader, stream, write, arbiter)
 
     def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
         stream = self._rows(destination)
