@@ -20,6 +20,7 @@ from shardferry.workflow.move import Move
 from shardferry.workflow.sync import sync
 
 CONFIG = """\
+state: sqlite:///control_store.db
 dagster: {url: null}
 keyspaces:
   old:
@@ -32,7 +33,10 @@ keyspaces:
       "*": {vindex: hash, column: id}
   files:
     lake: lake
+  file: {url: "sqlite:///file.db"}
+  copy: {url: "sqlite:///copy.db"}
 workflows:
+  local: {source: file, target: copy, mode: snapshot}
   move:
     source: old
     target: new
@@ -68,6 +72,8 @@ def record(server, folder):
     os.environ["PORT"] = str(server.port)
     (folder / "shardferry.yaml").write_text(CONFIG)
     run("CREATE DATABASE stored_old", "USE stored_old", *TABLES)
+    with closing(sqlite3.connect(folder / "file.db")) as file:
+        file.executescript("CREATE TABLE notes (id INTEGER PRIMARY KEY, body TEXT); INSERT INTO notes VALUES (1, 'a')")
     cli("tables", "add", "move", "added")
     cli("tables", "remove", "move", "events")
     cli("run")
@@ -85,9 +91,13 @@ def record(server, folder):
 
     shown = {name: json.loads(cli(*name.split(), "--json")) for name in ("status", "spans list", "routes")}
     (folder / "shown.json").write_text(json.dumps(shown, indent=1) + "\n")
-    with closing(sqlite3.connect(folder / ".shardferry" / "state.db")) as state:
-        (folder / "control_store.sql").write_text("\n".join(state.iterdump()) + "\n")
-    shutil.rmtree(folder / ".shardferry")
+    for path in [*folder.rglob("*.db")]:
+        with closing(sqlite3.connect(path)) as database:
+            (folder / f"{path.stem}.sql").write_text("\n".join(database.iterdump()) + "\n")
+        path.unlink()
+    for path in folder.iterdir():
+        if path.suffix not in (".sql", ".json", ".yaml") and path.name != "lake":
+            (shutil.rmtree if path.is_dir() else Path.unlink)(path)
     for commit in folder.glob("lake/*/_delta_log/*.json"):
         commit.write_text(commit.read_text().replace(str(folder), ""))
     # The history comes back as empty transactions, so that the saved positions lie within the new server's log.

@@ -14,6 +14,7 @@ from deltalake import DeltaTable
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
 from support.oracle import shard_of
 from support.replica import admin
+from support.sqlite import Files
 from support.writers import fill_orders
 
 TARGETS = {"-80": "stored_low", "80-": "stored_high"}
@@ -31,9 +32,9 @@ def holds(found, recorded):
 @pytest.mark.parametrize("recorded", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
 def test_a_recorded_move_goes_on_where_it_stood(recorded, tmp_path, cli, monkeypatch):
     folder = shutil.copytree(recorded, tmp_path / "move")
-    (folder / ".shardferry").mkdir()
-    with closing(sqlite3.connect(folder / ".shardferry" / "state.db")) as state:
-        state.executescript((folder / "control_store.sql").read_text())
+    for dump in folder.glob("*.sql"):
+        with closing(sqlite3.connect(dump.with_suffix(".db"))) as database:
+            database.executescript(dump.read_text())
     monkeypatch.setenv("SHARDFERRY_CONFIG", str(folder / "shardferry.yaml"))
     with LocalMySQL(find_mysqld(), tmp_path / "mysql") as server:
         monkeypatch.setenv("PORT", str(server.port))
@@ -49,6 +50,8 @@ def test_a_recorded_move_goes_on_where_it_stood(recorded, tmp_path, cli, monkeyp
         # Nothing is copied again.
         assert f"move: 3 tables up to date; {300 - copied + 1} rows" in result.out
         assert "export: 1 table up to date; 1 row " in result.out
+        assert "local: 1 table copied; 0 rows" in result.out
+        assert cli(None, "verify", "local").code == 0
         for table in ("orders", "added", "events"):
             rows = admin(server, f"SELECT * FROM stored_old.{table} ORDER BY id")
             for shard, database in TARGETS.items():
@@ -69,6 +72,15 @@ def test_newer_progress_rows_are_refused(cluster, cli, table):
     result = cli(c, "run")
     assert (result.code, "format 999" in result.err, "Upgrade shardferry" in result.err) == (1, True, True)
     assert c.target.count("orders") == 3
+
+
+def test_newer_progress_in_a_sqlite_file_is_refused(tmp_path, cli):
+    c = Files(tmp_path, 1, 1)
+    c.each_source("CREATE TABLE t (id INTEGER PRIMARY KEY)")
+    c.sync()
+    c.target.run("UPDATE _shardferry_progress SET format = 999")
+    result = cli(c, "run")
+    assert (result.code, "Upgrade shardferry" in result.err) == (1, True)
 
 
 def test_a_newer_lake_table_is_refused(lake, cli):

@@ -16,7 +16,7 @@ WITH RECURSIVE tree (root, oid, link, descends) AS (
     FROM tree t JOIN pg_inherits i ON i.inhparent = t.oid JOIN pg_class c ON c.oid = i.inhrelid
     WHERE t.descends AND c.relispartition
 )
-SELECT t.root, n.nspname, c.relname, c.oid, quote_ident(n.nspname) || '.' || quote_ident(c.relname), n.oid, c.relkind,
+SELECT t.root, n.nspname, c.relname, c.oid, quote_ident(n.nspname) || '.' || quote_ident(c.relname), c.relkind,
     c.relpersistence = 'p', c.relispartition, c.relhassubclass, c.relreplident, c.relfilenode || t.link,
     greatest(c.reltuples, 0)::bigint,
     (greatest(c.relpages, 0)::bigint + coalesce(toast.relpages, 0)) * current_setting('block_size')::int
@@ -53,7 +53,6 @@ class Relation:
     oid: int
     # Quoted only where it must be, for statements that a user is to run.
     sql_name: str
-    schema_oid: int
     kind: str
     is_logged: bool
     is_partition: bool

@@ -102,5 +102,5 @@ def forget(file: SqliteFile, table: str) -> None:
 
 def _loaded(version: int, text: str) -> dict[str, Any]:
     if version > _FORMAT:
-        raise ConfigError("a newer shardferry has written this target's progress", remedy="Upgrade shardferry.")
+        raise ServerError("a newer shardferry has written this target's progress", remedy="Upgrade shardferry.")
     return dict(json.loads(text))
