@@ -21,6 +21,7 @@ def done(cli, made, *commands):
         assert result.code == 0, result.err
 
 
+@pytest.mark.soak
 def test_two_workflows_cannot_both_take_a_table_even_at_the_same_moment(cluster, cli):
     made = with_items(cluster())
     other = another(cluster, made.source)

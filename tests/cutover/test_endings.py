@@ -89,6 +89,7 @@ def test_cancel_stops_the_writers_and_removes_only_what_we_created(cluster, cli)
     assert "no passing verification" in cli(made, "switch", "move", "--yes").err
 
 
+@pytest.mark.soak
 def test_cancel_leaves_another_workflow_on_the_same_target_going(cluster, cli):
     made = cluster(tables=["items"])
     made.config["workflows"]["second"] = {"source": "old", "target": "new", "tables": ["more"]}

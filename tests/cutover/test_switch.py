@@ -40,6 +40,7 @@ def waiting_on(database):
     return admin(database.server, f"{sql}'{database.name}'")
 
 
+@pytest.mark.soak
 def test_the_command_line_from_dry_run_to_reverse(cluster, cli):
     made = with_items(cluster(2, 4))
     made.home(1).run("UPDATE items SET n = 1 WHERE id = 1")
@@ -145,6 +146,7 @@ def test_reverse_rolls_back_before_the_point_of_no_return_and_a_rerun_forward_af
     assert writable(made) == NEW
 
 
+@pytest.mark.soak
 def test_a_second_command_is_refused_and_a_frozen_one_is_overtaken(cluster):
     made = with_items(cluster())
 

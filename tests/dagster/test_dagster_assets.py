@@ -3,6 +3,7 @@
 import threading
 
 import dagster as dg
+import pytest
 
 from shardferry.assets import stream
 from support.cluster import wait_for
@@ -152,6 +153,7 @@ def test_filters_are_prefilled_last_through_plain_runs_and_can_be_reset(cluster,
     c.assert_equal("orders", where="n > 35")
 
 
+@pytest.mark.soak
 def test_a_run_waits_for_a_copy_that_another_is_making(cluster, project):
     c = cluster(spans=[{"max_rows_per_second": 100, "chunk_bytes": 100}])
     fill(c, "orders", 500)

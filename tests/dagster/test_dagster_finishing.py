@@ -66,6 +66,7 @@ def test_a_bad_verify_schedule_is_refused(cluster):
         load_config(cluster(verify_schedule="weekly").path)
 
 
+@pytest.mark.soak
 def test_the_schedule_and_the_sensor_follow_a_cutover(cluster, project):
     c = cluster(1, 2, verify_schedule="@daily")
     fill(c, "orders")
@@ -103,6 +104,7 @@ def test_the_schedule_and_the_sensor_follow_a_cutover(cluster, project):
         assert not tick.run_requests and "move is complete" in tick.skip_message
 
 
+@pytest.mark.soak
 def test_nothing_is_launched_after_a_cancel_until_start(cluster, project):
     c = cluster(2, 4)
     fill(c, "orders")

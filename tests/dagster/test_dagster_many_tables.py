@@ -1,6 +1,7 @@
 """What must not grow with the number of tables. benchmarks/cases/many_tables.py has the times."""
 
 import dagster as dg
+import pytest
 from dagster._core.definitions.automation_tick_evaluation_context import build_run_requests_with_backfill_policies
 from dagster._core.definitions.events import AssetKeyPartitionKey
 
@@ -19,6 +20,7 @@ def binlog_readers(c):
     return c.source.value(f"SELECT SUM(COUNT_STAR) FROM {summary} WHERE EVENT_NAME LIKE 'statement/com/Binlog Dump%'")
 
 
+@pytest.mark.soak
 def test_connections_and_binlog_readers_are_not_taken_for_each_table(cluster, project):
     c, tables = cluster(2, 1), [f"t{number}" for number in range(30)]
     for table in tables:

@@ -67,6 +67,7 @@ def assert_moved_on_sqlite(process):
     return output
 
 
+@pytest.mark.soak
 def test_where_no_mysql_can_be_had_the_demo_says_so_and_uses_sqlite(demo, tmp_path, tmp_path_factory):
     programs = tmp_path_factory.mktemp("programs")
     (programs / "mysqld").write_text('#!/bin/sh\necho "mysqld Ver 8.4.0"\n[ "$1" = --version ]\n')
@@ -88,7 +89,8 @@ def test_the_demo_uses_sqlite_when_asked_and_serves_it(demo, tmp_path):
     assert not is_listening(port) and list(tmp_path.glob("shardferry-*")) == []
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.soak
 def test_an_interrupted_demo_stops_its_server(demo, tmp_path, number):
     process = demo()
     read_until(process, "reshard_snapshot")

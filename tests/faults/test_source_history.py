@@ -41,6 +41,7 @@ def promote(replica, cluster):
     cluster.source.server = replica
 
 
+@pytest.mark.soak
 def test_reads_go_to_the_replica(replica, cluster, spare, proxied):
     cluster = fill(cluster())
     primary = proxied(cluster, "old")
@@ -97,6 +98,7 @@ def test_a_snapshot_goes_on_after_a_failover_unless_it_has_read_what_was_lost(
 
 
 @pytest.mark.parametrize("remedy", ["wait", "resnapshot"])
+@pytest.mark.soak
 def test_a_source_that_lacks_applied_transactions_is_noticed(replica, cluster, spare, proxied, remedy):
     cluster = fill(cluster())
     proxy = proxied(cluster, "old")

@@ -65,6 +65,7 @@ def test_types_are_real_and_the_same_from_snapshot_and_catch_up(lake):
     assert c.views()["t"].streams[0].status.nulled == 0
 
 
+@pytest.mark.soak
 def test_every_type_works_as_a_key(lake):
     c = lake()
     keyed = [t for t in TYPES if t[0] not in ("BLOB", "JSON", "POINT")]

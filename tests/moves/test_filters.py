@@ -271,6 +271,7 @@ def test_an_excluded_column_stays_out_when_another_takes_its_name(cluster):
     assert c.target.run("SELECT * FROM t") == [(1,)]
 
 
+@pytest.mark.soak
 def test_a_follower_takes_up_an_edited_config_and_outlasts_a_broken_one(cluster):
     c = cluster()
     fill_orders(c, 20)

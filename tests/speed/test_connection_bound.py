@@ -32,6 +32,7 @@ def most_open(monkeypatch):
     return most
 
 
+@pytest.mark.soak
 def test_every_kind_of_work_stays_within_the_bound(cluster, most_open, caplog):
     c = fill(cluster(4, 2, target_rule=("xxhash", "id"), max_connections=16))
     c.sync()
@@ -121,6 +122,7 @@ def test_followers_without_streams_leave_room_to_find_a_table(cluster):
         wait_for(lambda: c.target.count("t") == 100, 30)
 
 
+@pytest.mark.soak
 def test_a_follower_that_is_cut_off_gets_its_connections_back_during_a_copy(cluster):
     slowly = {"table": "slow*", "max_rows_per_second": 10}
     c = fill(cluster(2, 2, max_connections=15, spans=[slowly], tables={"ignore": ["stage*"]}))

@@ -95,6 +95,7 @@ def test_filters_excluded_columns_and_a_table_with_no_key(lake):
     c.assert_equal("items", where="id <> 9 AND id > 3", without=["name"])
 
 
+@pytest.mark.soak
 def test_rows_in_flight_and_a_repair_beside_a_follower(lake):
     c = lake()
     items(c, 30)

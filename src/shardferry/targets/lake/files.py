@@ -101,7 +101,8 @@ class Folder:
         )
         size = encoded.tell()
         with self._creating(path) as stream:
-            stream.write(encoded.getvalue())
+            # deltalake's stream to an object store takes only bytes.
+            stream.write(encoded.getvalue() if self._local else encoded.getvalue().to_pybytes())
         stats = _statistics(rows)
         bounds = _bounds(rows[key[0]]) if key else None
         return DataFile(path, shard, size, rows.num_rows, json.dumps(stats, default=_json_bound), bounds)
