@@ -89,20 +89,21 @@ class Folder:
     def write(self, shard: str, rows: pa.Table, key: Sequence[str]) -> DataFile:
         rows = in_key_order(rows, key)
         path = f"{SHARD}={path_name(shard).replace(' ', '@0020')}/{time.time_ns():016x}-{uuid.uuid4().hex[:16]}.parquet"
-        # In memory first: given a Python file, Arrow waits for the interpreter's lock at every page.
-        encoded = pa.BufferOutputStream()
-        pq.write_table(
-            rows,
-            encoded,
-            compression="zstd",
-            use_dictionary=_repetitive(rows),
-            row_group_size=128 * 1024,
-            store_schema=False,
-        )
-        size = encoded.tell()
         with self._creating(path) as stream:
-            # deltalake's stream to an object store takes only bytes.
-            stream.write(encoded.getvalue() if self._local else encoded.getvalue().to_pybytes())
+            # For a disk, in memory first: given a Python file, Arrow waits for the interpreter's lock at every page.
+            # deltalake's stream to an object store takes no Arrow buffer.
+            sink = pa.BufferOutputStream() if self._local else stream
+            pq.write_table(
+                rows,
+                sink,
+                compression="zstd",
+                use_dictionary=_repetitive(rows),
+                row_group_size=128 * 1024,
+                store_schema=False,
+            )
+            size = sink.tell()
+            if sink is not stream:
+                stream.write(sink.getvalue())
         stats = _statistics(rows)
         bounds = _bounds(rows[key[0]]) if key else None
         return DataFile(path, shard, size, rows.num_rows, json.dumps(stats, default=_json_bound), bounds)
