@@ -70,7 +70,6 @@ def test_scenario(pair, path):
     c.assert_equal()
 
 
-@pytest.mark.soak
 def test_tables_keyed_by_every_type(pair):
     check_every_type(pair(), seed=4)
 

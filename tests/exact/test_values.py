@@ -23,7 +23,6 @@ def global_settings(database, **settings):
         database.run(*(f"SET GLOBAL {name} = {value!r}" for name, value in before.items()))
 
 
-@pytest.mark.soak
 def test_tables_keyed_by_every_type(cluster):
     check_every_type(cluster(), seed=1, charsets=AWKWARD_CHARSETS)
 
