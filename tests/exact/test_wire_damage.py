@@ -10,8 +10,9 @@ import pymysql
 import pytest
 
 from shardferry.errors import ServerError
-from shardferry.mysql import wire
 from shardferry.mysql.connection import Connection
+from shardferry.mysql.packets import packet_blocks
+from shardferry.mysql.results import decode_rows
 from shardferry.sources.base import TableChanges
 from shardferry.sources.mysql.binlog.collector import Collector, Subject
 from shardferry.sources.mysql.binlog.log import Binlog
@@ -78,7 +79,7 @@ def test_damaged_rows_raise_an_expected_error():
     whole = b"".join(len(payload).to_bytes(4, "little") + payload for payload in payloads)
 
     def read(data):
-        batches = [wire.decode_rows(block, ["a", "b"]) for block in wire.packet_blocks(BytesIO(data))]
+        batches = [decode_rows(block, ["a", "b"]) for block in packet_blocks(BytesIO(data))]
         for batch in batches:
             batch.validate(full=True)
         return [tuple(row.values()) for batch in batches for row in batch.to_pylist()]

@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 
 from shardferry.audit import PACKED, Page, View, seen, tolerated
-from shardferry.mysql import values, wire
+from shardferry.mysql import values
 from shardferry.mysql.connection import Connection
 from shardferry.mysql.definition import Part, parse_definition
 from shardferry.mysql.lexer import quote
+from shardferry.mysql.results import REST
 from shardferry.schema import INTEGER_KINDS, Column, Table, rows_of, values_of
 
 # Longer values travel as their start and a SHA-256, so that no row is large.
@@ -44,10 +45,14 @@ def _abridged(value: str) -> str:
 
 
 def _quick_witness(column: Column) -> str:
-    """Like `witness`, for a value that is never shown, so the server need work it out only once."""
+    """Like `witness`, for a value that is never shown: it costs the server less, and may be several values."""
     name = quote(column.name)
+    # Any character set but the connection's own could be converted on the way, if a session setting were lost.
+    raw = name if column.charset in (None, "utf8mb4") else f"CAST({name} AS BINARY)"
     if column.kind in ("char", "varchar", "binary", "varbinary"):
-        return f"CAST({name} AS BINARY)"
+        return raw
+    if column.kind in ("enum", "set"):
+        return f"CAST({name} AS UNSIGNED), {raw}"
     if column.kind == "json":
         return f"SHA2(CONVERT({name} USING utf8mb4), 256)"
     return f"SHA2({name}, 256)" if column.kind.endswith(("text", "blob")) else witness(column)
@@ -104,9 +109,9 @@ class TableReader:
         return pa.concat_tables(_without_repeats(found, values.fields(key)))
 
     def _select(self, fields: Mapping[str, str], conditions: Sequence[str], tail: str = "", hint: str = "") -> pa.Table:
-        names = {field: wire.REST if field == PACKED else expression for field, expression in fields.items()}
-        distinct = sorted(dict.fromkeys(names.values()), key=lambda name: name == wire.REST)
-        listed = ", ".join(fields[PACKED] if name == wire.REST else name for name in distinct)
+        names = {field: REST if field == PACKED else expression for field, expression in fields.items()}
+        distinct = sorted(dict.fromkeys(names.values()), key=lambda name: name == REST)
+        listed = ", ".join(fields[PACKED] if name == REST else name for name in distinct)
         where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
         sql = f"SELECT {listed} FROM {quote(self._table.name)}{hint}{where} {tail}"
         batches = list(self._connection.select(sql, distinct))

@@ -12,6 +12,7 @@ from pymysql.constants import CLIENT
 from shardferry.config import Endpoint
 from shardferry.errors import ServerError, TransientError
 from shardferry.mysql import tls, wire
+from shardferry.mysql.packets import Block
 from shardferry.schema import Strain
 
 NO_SUCH_DATABASE = 1049
@@ -136,7 +137,7 @@ class Connection:
         with self._talking():
             return wire.load(self._driver, encode(sql), data)
 
-    def command(self, code: int, payload: bytes) -> Iterator[wire.Block]:
+    def command(self, code: int, payload: bytes) -> Iterator[Block]:
         with self._talking():
             yield from wire.command(self._driver, code, payload)
 

@@ -61,7 +61,8 @@ class MySQLConversion:
         wanted = self.arrow_type(column)
         if wanted == pa.binary():
             return values.cast(wanted)
-        text = _text(values)
+        # A number or a time is parsed next, which refuses more than a check for UTF-8 would.
+        text = _text(values) if wanted == pa.string() else _unchecked_text(values)
         if column.kind in _DATES:
             return _moments(text, pa.date32() if column.kind == "date" else pa.timestamp("us")).cast(wanted)
         if column.kind == "time":
@@ -123,16 +124,20 @@ def _text(values: pa.Array) -> pa.Array:
         return pa.array([None if v is None else v.decode(errors="replace") for v in values.to_pylist()], pa.string())
 
 
+def _unchecked_text(values: pa.Array) -> pa.Array:
+    return values.view(pa.large_string()) if values.type == pa.large_binary() else _text(values)
+
+
 def _moments(text: pa.Array, wanted: pa.DataType) -> pa.Array:
     """The year 0, and days that no calendar has, become NULL."""
-    nothing = pa.scalar(None, pa.string())
+    nothing = pa.scalar(None, text.type)
     if (is_zero := pc.starts_with(text, "0000")).true_count:
         text = pc.if_else(is_zero, nothing, text)
     try:
         return text.cast(wanted)
     except pa.ArrowInvalid:
         days = pc.utf8_slice_codeunits(text, 0, 10)
-        real = pa.array(filter(_is_day, days.unique().drop_null().to_pylist()), pa.string())
+        real = pa.array(filter(_is_day, days.unique().drop_null().to_pylist()), text.type)
         return pc.if_else(pc.is_in(days, real), text, nothing).cast(wanted)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.mysql.connection import MISSING_PRIVILEGE, Connection
-from shardferry.mysql.wire import Block
+from shardferry.mysql.packets import Block
 from shardferry.sources.mysql.binlog.gtids import DomainSet, parse_gtids
 from shardferry.sources.mysql.binlog.position import Place
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import zstandard
 
 from shardferry.errors import ServerError
-from shardferry.mysql.wire import Block
+from shardferry.mysql.packets import Block
 from shardferry.sources.mysql.binlog import events
 from shardferry.sources.mysql.binlog.events import GTID, HEADER_BYTES, QUERY, ROW_EVENTS, TABLE_MAP, XID
 from shardferry.sources.mysql.binlog.gtids import DomainSet, Gtid, GtidSet
