@@ -7,7 +7,9 @@ DOUBLE, and ENUM, SET and BIT are numbers.
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
 
 from shardferry.errors import ServerError
@@ -78,20 +80,28 @@ def matching(columns: Sequence[Column], rows: pa.Table) -> Iterator[str]:
     """Conditions of bounded size that together find every row with one of these values. NULL finds NULL."""
     names = [quote(column.name) for column in columns]
     equals = [_equals(column) for column in columns]
-    values = values_of(rows, fields(columns))
     if len(columns) == 1 and not _is_wide_set(columns[0]):
-        spell = literal(columns[0])
-        if rows[columns[0].field].null_count:
+        if (values := rows[columns[0].field]).null_count:
             yield f"{names[0]} IS NULL"
-        for batch in _batches([spell(value) for (value,) in values if value is not None], _IN_KEYS):
+        for batch in _batches(_literals(columns[0], values.drop_null()), _IN_KEYS):
             yield f"{names[0]} IN ({','.join(batch)})"
         return
     terms = [
         " AND ".join(f"{n} IS NULL" if v is None else equal(v) for n, equal, v in zip(names, equals, row))
-        for row in values
+        for row in values_of(rows, fields(columns))
     ]
     for batch in _batches(terms, _OR_KEYS):
         yield f"({' OR '.join(batch)})"
+
+
+def _literals(column: Column, values: pa.ChunkedArray) -> list[str]:
+    """Integers come in order, so that each statement keeps to a few pages, and rows are loaded in order too."""
+    if column.kind in INTEGER_KINDS:
+        # Values that do not fit go the slow way, which spells them or says why not.
+        with suppress(pa.ArrowInvalid):
+            numbers = values.cast(pa.large_string()).cast(pa.int64() if column.signed else pa.uint64())
+            return [*map(str, np.sort(numbers.to_numpy()).tolist())]
+    return [*map(literal(column), values.to_pylist())]
 
 
 def _equals(column: Column) -> Callable[[bytes], str]:

@@ -77,9 +77,12 @@ def _encoding(code: int, meta: bytes) -> tuple[Encoding, int]:
 
 @lru_cache(maxsize=4096)
 def decoder(
-    encodings: tuple[Encoding, ...], wanted: tuple[int, ...], images: tuple[int, ...], partial: bool
+    encodings: tuple[Encoding, ...], wanted: tuple[int, ...], images: tuple[int, ...], *, partial: bool, bare: bool
 ) -> Decoder:
-    """`images` holds a bitmap of the columns present, for each image of a row. `wanted` are column numbers."""
+    """`images` holds a bitmap of the columns present, for each image of a row. `wanted` are column numbers.
+
+    With `bare`, one column is wanted, and its value is emitted without a tuple.
+    """
     lines = []
     for number, bitmap in enumerate(images):
         if partial and number == 1:
@@ -87,7 +90,8 @@ def decoder(
             lines.append(f"p += 1 + (b[p] & 1) * {(sum(e.type == JSON for e in encodings) + 7) // 8}")
         present = [index for index in range(len(encodings)) if bitmap >> index & 1]
         lines += _image(encodings, present, wanted)
-        lines.append("emit((" + "".join(f"v{index}, " if index in present else "..., " for index in wanted) + "))")
+        values = "".join(f"v{index}, " if index in present else "..., " for index in wanted)
+        lines.append(f"emit({values})" if bare else f"emit(({values}))")
     if not any(bitmap & ((1 << len(encodings)) - 1) for bitmap in images):
         lines.append("break")
     source = "def decode(b, p, end, emit):\n while p < end:\n" + "".join(f"  {line}\n" for line in lines) + " return p"

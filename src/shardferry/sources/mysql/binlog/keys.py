@@ -4,7 +4,7 @@ import socket
 import struct
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from shardferry.sources.mysql.binlog import images
 from shardferry.sources.mysql.binlog.images import DECIMAL_DIGIT_BYTES, Encoding
 
 
-def convert_all(column: Column, encoding: Encoding, raw: Sequence[bytes]) -> pa.Array:
+def convert_all(column: Column, encoding: Encoding, raw: Collection[bytes]) -> pa.Array:
     """Most keys are integers, which need no Python work for each value."""
     if encoding.type in images.INTEGERS and encoding.width != 3:
         numbers = np.frombuffer(b"".join(raw), f"<{'i' if column.signed else 'u'}{encoding.width}")

@@ -1,6 +1,6 @@
 """Turn the row events of one watched table into changed keys, or into suspects of a cascade."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from operator import itemgetter
 from typing import Any
 
@@ -38,7 +38,9 @@ class Watcher:
         self._forms: list[tuple[Column, Encoding]] = []
         self._converters: list[Callable[[bytes], bytes]] = []
         self._decoders: dict[tuple[int, bytes], tuple[Decoder, bool]] = {}
-        self._raw: set[_Image] = set()
+        # A key of one column is held without its tuple, which would double the cost of a row.
+        self._is_bare = len(watch.columns) == 1 and not self._is_cascade
+        self._raw: set[Any] = set()
         self._converted: set[_Image] = set()
         self._event_bytes = 0
 
@@ -84,7 +86,9 @@ class Watcher:
         fields = [column.field for column in self._columns]
         batches = [rows_of(fields, self._converted)] if self._converted else []
         if self._raw:
-            columns = [[*map(itemgetter(index), self._raw)] for index in range(len(self._forms))]
+            columns: list[Collection[Any]] = [self._raw]
+            if not self._is_bare:
+                columns = [[*map(itemgetter(index), self._raw)] for index in range(len(self._forms))]
             if any(None in column for column in columns):
                 raise self._null_key()
             batches.append(pa.table([convert_all(*form, raw) for form, raw in zip(self._forms, columns)], names=fields))
@@ -123,7 +127,8 @@ class Watcher:
         images = tuple(int.from_bytes(bitmaps[at : at + width], "little") for at in range(0, len(bitmaps), width))
         ordinals = self._watch.epochs[self._epoch].ordinals
         is_whole = all(image >> ordinal & 1 for image in images for ordinal in ordinals)
-        made = decoder(self._encodings, ordinals, images, kind == events.PARTIAL_UPDATE), is_whole
+        partial, bare = kind == events.PARTIAL_UPDATE, is_whole and self._is_bare
+        made = decoder(self._encodings, ordinals, images, partial=partial, bare=bare), is_whole
         self._decoders[kind, bitmaps] = made
         return made
 
