@@ -5,19 +5,25 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
+from shardferry.database import open_engine, writing
 from shardferry.errors import ServerError
 from shardferry.schema import Column
 from shardferry.state import Choice, ControlStore, FilterOverride, StreamStatus, TableFacts
-from shardferry.state.migrations import VERSION_TABLE
+from shardferry.state.migrations import LATEST, VERSION_TABLE, migrate
 from shardferry.state.tables import metadata
 
 
-def test_migrations_give_the_tables_that_the_code_uses(store_url):
-    with ControlStore(store_url) as store, store.engine.connect() as connection:
-        assert (
-            compare_metadata(MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}), metadata)
-            == []
-        )
+@pytest.mark.parametrize("step_by_step", [True, False])
+def test_a_new_store_and_a_migrated_one_have_the_tables_that_the_code_uses(store_url, step_by_step):
+    if step_by_step:
+        with writing(engine := open_engine(store_url)) as connection:
+            migrate(connection)
+        engine.dispose()
+    with ControlStore(store_url) as store, writing(store.engine) as connection:
+        migrate(connection)  # Alembic must find nothing left to do.
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        assert compare_metadata(context, metadata) == []
+        assert context.get_current_revision() == str(LATEST)
 
 
 def test_what_is_stored_comes_back_after_reopening(store_url):

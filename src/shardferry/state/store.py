@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
+from importlib import import_module
 from typing import Any, Self
 
 from sqlalchemy import Connection, Table, case, select
-from sqlalchemy.dialects import postgresql, sqlite
 
 from shardferry.database import open_engine, reading, writing
 from shardferry.schema import Column, with_tuples
@@ -150,7 +150,7 @@ def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any
     """Insert, or set just the given columns."""
     if not rows:
         return
-    insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)
+    insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
     key = table.primary_key.columns.keys()
     changes = {name: insert.excluded[name] for name in rows[0] if name not in key}
     statement = (

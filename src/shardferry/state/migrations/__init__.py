@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Engine, inspect, text
 
 from shardferry.database import reading, writing
 from shardferry.errors import ServerError
+from shardferry.state.tables import metadata
 
 # A name of our own, since Dagster keeps `alembic_version` and may share the database.
 VERSION_TABLE = "shardferry_version"
@@ -20,15 +21,30 @@ def upgrade(engine: Engine) -> None:
     with reading(engine) as connection:
         if _version(connection) == LATEST:
             return
+    with _ONE_AT_A_TIME, writing(engine, lock="migrations") as connection:
+        if not inspect(connection).has_table(VERSION_TABLE):
+            _create(connection)
+        elif _version(connection) < LATEST:
+            migrate(connection)
+
+
+def migrate(connection: Connection) -> None:
+    """Take every step that the store lacks."""
     # Imported only when needed: it takes longer than the rest of a `status`.
     from alembic import command
     from alembic.config import Config
 
-    with _ONE_AT_A_TIME, writing(engine, lock="migrations") as connection:
-        if _version(connection) < LATEST:
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-            command.upgrade(config, str(LATEST))
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    command.upgrade(config, str(LATEST))
+
+
+def _create(connection: Connection) -> None:
+    """A new store begins at the latest format, as Alembic would leave it."""
+    metadata.create_all(connection, checkfirst=False)
+    key = f"CONSTRAINT {VERSION_TABLE}_pkc PRIMARY KEY (version_num)"
+    connection.exec_driver_sql(f"CREATE TABLE {VERSION_TABLE} (version_num VARCHAR(32) NOT NULL, {key})")
+    connection.exec_driver_sql(f"INSERT INTO {VERSION_TABLE} VALUES ('{LATEST}')")
 
 
 def _version(connection: Connection) -> int:
