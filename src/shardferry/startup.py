@@ -1,4 +1,4 @@
-"""Settings for a process that only moves rows. Most of them shorten its start-up."""
+"""Settings for a process that only moves rows. They shorten its start-up and lower its peak memory."""
 
 import atexit
 import ctypes
@@ -6,13 +6,15 @@ import gc
 import os
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tune_process() -> None:
     """Call it before the engine is imported, and only in a process of our own."""
     # numpy would start a busy thread for each core, for linear algebra that nothing here uses.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # deltalake would print a warning, in a format of its own, for each commit that loses a race and is made again.
+    os.environ.setdefault("RUST_LOG", "warn,deltalake_core::logstore::committer=error")
     # Rows live in Arrow, and imports make many objects and no garbage.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
@@ -22,6 +24,9 @@ def tune_process() -> None:
         # Each block of rows would otherwise be handed back to the kernel, and the next one faulted in page by page.
         mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        # With a heap for each thread, and as many again for Arrow, what one frees is of no use to the others.
+        if mallopt(_M_ARENA_MAX, 1):
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if "pandas" not in sys.modules:
         _keep_arrow_from_loading_pandas()
 

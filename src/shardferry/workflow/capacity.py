@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from shardferry.config import Workflow
 from shardferry.errors import ConfigError
@@ -16,6 +16,13 @@ _WARN_SECONDS = 60.0
 _PER_SOURCE = 3
 # A writer and its lease.
 _PER_TARGET = 2
+_LARGE_MERGE_BYTES = 4 << 20
+
+
+def most_workers(workflow: Workflow) -> int:
+    """How many source shards or large tables one process takes at once."""
+    # Work on a lake counts twice: it keeps two cores busy, and its chunks are four times the size.
+    return max(1, workflow.parallelism // (2 if workflow.target.kind == "lake" else 1))
 
 
 def shift_connections(workflow: Workflow, targets: int) -> int:
@@ -34,6 +41,7 @@ class Capacity:
         self._queue: deque[object] = deque()
         self._loading = 0
         self._kept = self._followed = 0
+        self._large_merges = threading.Semaphore(max(1, most_workers(workflow) // 2))
 
     def keep_for_followers(self, connections: int) -> None:
         """Other work leaves so many alone, or a long copy could take those of a follower that is reconnecting."""
@@ -104,6 +112,11 @@ class Capacity:
         finally:
             with self._changed:
                 self._loading -= streams
+
+    def merging(self, row_bytes: int) -> AbstractContextManager[object]:
+        """Large batches of changes take turns at a lake: each is held several times over, beside whole files."""
+        is_large = self._workflow.target.kind == "lake" and row_bytes >= _LARGE_MERGE_BYTES
+        return self._large_merges if is_large else nullcontext()
 
     @property
     def loads_per_stream(self) -> int:

@@ -110,7 +110,8 @@ class CatchUp:
                     if lane.progress[track.route.name].phase == "live":
                         self._shift.report.update(track.route.name, lane.name, behind=True)
             self._shift.report.save(now=True)
-        committed, refused = self._committer.commit(commits)
+        with self._shift.move.capacity.merging(sum(rows.bytes for rows in reads if rows is not None)):
+            committed, refused = self._committer.commit(commits)
         status = {"behind": False, "caught_up_at": began} if changes.reached_present else {"behind": True}
         for track in tracks:
             for lane in track.lanes:

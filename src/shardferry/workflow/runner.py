@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from shardferry.planning import Stream
+from shardferry.workflow.capacity import most_workers
 from shardferry.workflow.catalog import reason_of
 from shardferry.workflow.move import Move
 from shardferry.workflow.reporting import Outcome, Report, merge_outcomes
@@ -33,10 +34,8 @@ def snapshot(
     sources = _sources(move, tables, streams)
     widest = max(connections_by_source(move.catalog(), streams).values(), default=1)
     # Room is left for a catch-up, or the tables that finish early could fall out of the binlog.
-    workers = max(1, min(move.workflow.parallelism, move.workflow.max_connections // widest - 1))
-    # A copy into a lake counts twice: it keeps two cores busy, and its chunks are four times the size.
-    weight = 2 if move.workflow.target.kind == "lake" else 1
-    shares = _share_out(move, tables, workers // max(1, len(sources)) // weight)
+    workers = max(1, min(most_workers(move.workflow), move.workflow.max_connections // widest - 1))
+    shares = _share_out(move, tables, workers // max(1, len(sources)))
     outcomes = _each_shard(move, sources, shares, streams, snapshot_shard, workers)
     if len(shares) > 1 and not move.stop.is_set():
         # A foreign key waits for its parent, which another share may have finished last.
@@ -84,7 +83,7 @@ def catch_up(
         goal = fixed.setdefault(shift.name, shift.source.horizon())
         catch_up_shard(shift, tables, goal, carry_counters=carry_counters)
 
-    outcomes = _each_shard(move, _sources(move, tables, streams), [tables], streams, work, move.workflow.parallelism)
+    outcomes = _each_shard(move, _sources(move, tables, streams), [tables], streams, work, most_workers(move.workflow))
     return with_idle_streams(
         move, tables, streams, outcomes, lambda back, on: catch_up(back, tables=tables, streams=on)
     )

@@ -62,20 +62,22 @@ class Rewrite:
             held = form.ids(form.own(self._folder.read(file, form.stored_names(form.key)), form.key))
             if (is_doomed := pc.is_in(held, doomed)).true_count:
                 returns = pc.is_in(form.ids(form.own(new, form.key)), held.filter(is_doomed))
-                self._replace(file, is_doomed, new.filter(returns))
-                new = new.filter(pc.invert(returns))
+                returning, new = in_key_order(new.filter(returns), form.table.key), new.filter(pc.invert(returns))
+                self._replace(file, is_doomed, returning)
         for rows in chain([new], groups):
             self._add(rows)
         return self.change
 
     def _replace(self, file: DataFile, is_doomed: pa.Array, returning: pa.Table) -> None:
-        schema, key = self._form.schema, self._form.table.key
+        schema = self._form.schema
         old = joined([self._folder.read(file), returning[:0]], schema)
         returning = joined([old[:0], returning], schema)
         # A replay, or a change to an excluded column, must not look like news to whatever is downstream.
-        if not _same(old.filter(is_doomed), in_key_order(returning, key)):
+        if not _same(old, is_doomed, returning):
             self.change.removed.append(file)
-            self._add(pa.concat_tables([old.filter(pc.invert(is_doomed)), returning]))
+            rows = pa.concat_tables([old.filter(pc.invert(is_doomed)), returning])
+            del old  # Sorting makes another copy of the file.
+            self._add(rows)
 
     def _candidates(self, values: pa.Array) -> Iterator[DataFile]:
         ordered = [] if values.null_count else values.unique().sort().to_pylist()
@@ -96,30 +98,38 @@ class Rewrite:
             yield rows if keep.all() else rows.filter(keep)
 
     def _groups(self, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        pieces, size = [], 0
+        pieces: list[pa.Table] = []
+
+        def hand_over() -> pa.Table:
+            # Keeping none of it, so that the caller can free it.
+            group = joined(pieces, self._form.schema)
+            pieces.clear()
+            return group
+
+        size = 0
         for rows in batches:
             stored, nulled = self._form.stored(rows)
             self.change.nulled += nulled
             pieces.append(stored)
             if (size := size + stored.nbytes) >= FILE_BYTES:
-                yield joined(pieces, self._form.schema)
-                pieces, size = [], 0
+                yield hand_over()
+                size = 0
         if pieces:
-            yield joined(pieces, self._form.schema)
+            yield hand_over()
 
     def _add(self, rows: pa.Table) -> None:
         if rows.num_rows:
             self.change.added.append(self._folder.write(self._shard, rows, self._form.table.key))
 
 
-def _same(one: pa.Table, other: pa.Table) -> bool:
-    """Bit for bit: Arrow's own test takes a negative zero for a zero."""
+def _same(one: pa.Table, chosen: pa.Array, other: pa.Table) -> bool:
+    """Whether the chosen rows of one are the other's, bit for bit: Arrow's test takes a negative zero for a zero."""
 
     def bits(array: pa.Array) -> list[pa.Array]:
         if pa.types.is_list(array.type):
             return [array.value_lengths(), *bits(array.flatten())]
         return [array.view(pa.binary(array.type.byte_width)) if pa.types.is_floating(array.type) else array]
 
-    return one.num_rows == other.num_rows and all(
-        bits(a.combine_chunks()) == bits(b.combine_chunks()) for a, b in zip(one.columns, other.columns)
+    return chosen.true_count == other.num_rows and all(
+        bits(a.combine_chunks().filter(chosen)) == bits(b.combine_chunks()) for a, b in zip(one.columns, other.columns)
     )

@@ -13,7 +13,7 @@ from shardferry.config import Workflow, did_you_mean
 from shardferry.errors import ConfigError, LeaseError, ServerError, TableError, TransientError
 from shardferry.planning import Stream
 from shardferry.state.verifications import local_folder
-from shardferry.workflow.capacity import shift_connections
+from shardferry.workflow.capacity import most_workers, shift_connections
 from shardferry.workflow.catalog import TableSpec, reason_of
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.move import Move
@@ -70,7 +70,7 @@ def verify(
     widest = max((len({stream.source for stream in group}) for group in work), default=1)
     needed = max((crew_connections(move.workflow, group) for group in work), default=1)
     move.capacity.require(needed + kept_free, "a verification")
-    with ThreadPoolExecutor(min(move.workflow.parallelism // widest, room // needed), "verify") as pool:
+    with ThreadPoolExecutor(min(most_workers(move.workflow) // widest, room // needed), "verify") as pool:
         futures = [pool.submit(_verify_group, move, group, specs, options) for group, specs in work.items()]
         try:
             verdicts |= {(v.table, v.stream): v for future in futures for v in future.result()}
@@ -88,7 +88,7 @@ def _groups(workflow: Workflow, streams: Sequence[Stream], connections: int) -> 
 
     def fit_together(sources: list[str]) -> bool:
         theirs = [Stream(source, target) for source in sources for target in targets[source]]
-        return len(sources) <= workflow.parallelism and crew_connections(workflow, theirs) <= connections
+        return len(sources) <= most_workers(workflow) and crew_connections(workflow, theirs) <= connections
 
     groups: list[list[str]] = []
     for source, its in targets.items():

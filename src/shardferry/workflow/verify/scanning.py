@@ -19,7 +19,7 @@ from shardferry.targets.audit import Pairer
 from shardferry.workflow.verify.comparing import Comparison, lacking
 from shardferry.workflow.verify.crew import Subject
 
-_FIRST_ROWS, _MOST_ROWS, _GROWTH = 1000, 200_000, 8
+_FIRST_ROWS, _MOST_ROWS, _GROWTH = 1000, 100_000, 8
 # A read holds the table's metadata lock, and a user's ALTER waits for it.
 _READ_SECONDS = 2.0
 
