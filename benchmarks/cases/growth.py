@@ -35,7 +35,7 @@ def into_mysql(rig: Rig, sheet: Sheet) -> None:
 
 
 def backlog(rig: Rig, sheet: Sheet) -> None:
-    sheet.work = f"Catch-up into MySQL of a backlog of new narrow rows, {_TRANSACTION_ROWS:,} to a transaction"
+    sheet.work = f"Catch-up of a backlog of new narrow rows, {_TRANSACTION_ROWS:,} to a transaction"
     for rows in _sizes(rig):
         seed = rig.seed(NARROW, rows)
         rig.fill("busy", NARROW, 0)
@@ -45,7 +45,8 @@ def backlog(rig: Rig, sheet: Sheet) -> None:
             name: rig.config(name, keyspace(rig.source, ["busy"]), keyspace(rig.target, [name]))
             for name in (f"copy{run}" for run in range(rig.runs))
         }
-        for config in configs.values():
+        lakes = [rig.config(f"lake-{name}", keyspace(rig.source, ["busy"]), {"lake": "./lake"}) for name in configs]
+        for config in (*configs.values(), *lakes):
             rig.measure(shardferry("run", config))
         copy = (
             f"INSERT INTO busy.orders SELECT * FROM {seed}.orders WHERE id > {{}} ORDER BY id LIMIT {_TRANSACTION_ROWS}"
@@ -53,27 +54,31 @@ def backlog(rig: Rig, sheet: Sheet) -> None:
         sql(rig.source, *map(copy.format, range(0, rows, _TRANSACTION_ROWS)))
         expected = checksum(rig.source, NARROW, "busy")
         for name, config in configs.items():
-            _record(sheet, rows, rig.measure(shardferry("run", config)))
+            _record(sheet, rows, rig.measure(shardferry("run", config)), "into MySQL, ")
             require_equal("the copy", checksum(rig.target, NARROW, name), expected)
             sql(rig.target, f"DROP DATABASE {name}", "RESET BINARY LOGS AND GTIDS")
+        for config in lakes:
+            _record(sheet, rows, rig.measure(shardferry("run", config)), "into a lake, ")
+            require_equal("the copy", NARROW.lake_checksum(config.parent / "lake/orders"), expected)
         rig.clear()
-    _judge(rig, sheet)
+    for prefix in ("into MySQL, ", "into a lake, "):
+        _judge(rig, sheet, prefix)
 
 
 def _sizes(rig: Rig) -> tuple[int, int]:
     return rig.sized(_SMALL), 10 * rig.sized(_SMALL)
 
 
-def _record(sheet: Sheet, rows: int, usage: Usage) -> None:
-    sheet.record(f"{rows:,} rows, s", usage.seconds)
-    sheet.record(f"{rows:,} rows, peak MB", usage.peak_megabytes)
+def _record(sheet: Sheet, rows: int, usage: Usage, prefix: str = "") -> None:
+    sheet.record(f"{prefix}{rows:,} rows, s", usage.seconds)
+    sheet.record(f"{prefix}{rows:,} rows, peak MB", usage.peak_megabytes)
 
 
-def _ratio(rig: Rig, sheet: Sheet, unit: str) -> float:
-    small, large = (sheet.median(f"{rows:,} rows, {unit}") for rows in _sizes(rig))
+def _ratio(rig: Rig, sheet: Sheet, unit: str, prefix: str = "") -> float:
+    small, large = (sheet.median(f"{prefix}{rows:,} rows, {unit}") for rows in _sizes(rig))
     return large / small
 
 
-def _judge(rig: Rig, sheet: Sheet) -> None:
-    sheet.at_most("highest peak, MB", max(sheet.samples[f"{_sizes(rig)[1]:,} rows, peak MB"]), 600)
-    sheet.at_most("ten times the rows, times as long", _ratio(rig, sheet, "s"), 12)
+def _judge(rig: Rig, sheet: Sheet, prefix: str = "") -> None:
+    sheet.at_most(f"{prefix}highest peak, MB", max(sheet.samples[f"{prefix}{_sizes(rig)[1]:,} rows, peak MB"]), 600)
+    sheet.at_most(f"{prefix}ten times the rows, times as long", _ratio(rig, sheet, "s", prefix), 12)

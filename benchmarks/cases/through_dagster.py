@@ -23,7 +23,9 @@ def overhead(rig: Rig, sheet: Sheet) -> None:
             config = rig.config("copy", keyspace(rig.source, [seed]), keyspace(rig.target, ["copy"]))
             commands = [shardferry("run", config)] if name == "run" else [shardferry("start", config), materialize]
             environment = {"DAGSTER_HOME": str(home), "SHARDFERRY_CONFIG": str(config)}
-            sheet.record(f"{name}, s", sum(rig.measure(command, environment).seconds for command in commands))
+            usages = [rig.measure(command, environment) for command in commands]
+            sheet.record(f"{name}, s", sum(usage.seconds for usage in usages))
+            sheet.record(f"{name}, peak MB", max(usage.peak_megabytes for usage in usages))
             require_equal(f"the copy by {name}", checksum(rig.target, NARROW, "copy"), expected)
             rig.clear_target()
     sheet.at_most("through Dagster, times as long", sheet.median("Dagster, s") / sheet.median("run, s"), 1.2)

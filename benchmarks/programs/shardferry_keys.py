@@ -25,4 +25,5 @@ while True:
     position = change.position
     if changes.reached_present:
         break
+source.close()
 print(count, total)
