@@ -79,6 +79,14 @@ def test_an_error_ends_the_wait_after_the_rows_before_it(row, message, count):
     assert (raised.value.args[0], found) == (1317, rows)
 
 
+@pytest.mark.parametrize("count", [0, 2000])
+@pytest.mark.parametrize("most", [3, 1 << 20])
+def test_a_whole_result_counts_though_the_server_hangs_up_after_it(count, most):
+    random = Random(count)
+    rows = [text(random, number) for number in range(count)]
+    assert read_into([], framed([*rows, EOF, b"\xff\xbf\x0f#HY000wait_timeout"]), random, most) == rows
+
+
 def test_ordinary_rows_need_no_step_each():
     random, bounds = Random(1), array("q", [0])
     rows = [text(random, number) for number in range(5000)]

@@ -40,14 +40,16 @@ def packet_blocks(file: Any) -> Iterator[Block]:
             continue
         _leap(buffer, bounds)
         at, is_long = _walk(buffer, bounds)
-        # The server sends nothing after an EOF or an error, so only the last packet can be one.
-        payload = buffer[bounds[-2] + 4 : min(at, bounds[-2] + 1024)] if len(bounds) > 1 else b""
+        # Only the last packet can end the run, unless the server has since said why it is hanging up.
+        if _is_eof(_payload(buffer, bounds[-3:-1])):
+            bounds.pop()
+        payload = _payload(buffer, bounds[-2:])
         failed = payload[:1] == b"\xff"
-        if failed or (payload[:1] == b"\xfe" and len(payload) < 9):
+        if failed or _is_eof(payload):
             if len(bounds) > 2:
                 yield buffer, bounds[:-1]
             if failed:
-                pymysql.err.raise_mysql_exception(bytes(payload).ljust(4))
+                pymysql.err.raise_mysql_exception(payload.ljust(4))
             return
         if at >= _BLOCK_BYTES or is_long:
             rest = buffer[at:]
@@ -57,6 +59,15 @@ def packet_blocks(file: Any) -> Iterator[Block]:
                 joined, rest = _join_long_packet(file, rest), bytearray()
                 yield joined, array("q", [0, len(joined)])
             buffer, bounds = rest, array("q", [0])
+
+
+def _payload(buffer: bytearray, bounds: "array[int]") -> bytes:
+    """The start of the packet between two bounds, if there are two."""
+    return bytes(buffer[bounds[0] + 4 : min(bounds[1], bounds[0] + 1024)]) if len(bounds) == 2 else b""
+
+
+def _is_eof(payload: bytes) -> bool:
+    return payload[:1] == b"\xfe" and len(payload) < 9
 
 
 def _may_be_over(buffer: bytearray) -> bool:
