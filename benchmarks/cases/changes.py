@@ -110,6 +110,7 @@ def keys(rig: Rig, sheet: Sheet, shape: Shape, rows: int) -> None:
             usage = rig.measure(command)
             require_equal(f"the keys by {name}", usage.output.strip(), f"{rows} {rows * (rows + 1) // 2}")
             sheet.record(f"{name}, s", usage.seconds)
+            sheet.record(f"{name}, own CPU s", usage.cpu_seconds)
     sheet.outruns(peers.LIBRARY, 20)
 
 

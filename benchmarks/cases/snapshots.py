@@ -74,8 +74,10 @@ def into_lake(rig: Rig, sheet: Sheet, shape: Shape, rows: int) -> None:
             arguments = rig.source.url(seed), config.parent, backend
             commands[f"{peers.DLT}, {backend}"] = [python, PROGRAMS / "dlt_delta.py", *arguments]
         for name, command in commands.items():
+            before = cpu_seconds(rig.source)
             usage = rig.measure(command)
             sheet.record(f"{name}, s", usage.seconds)
+            sheet.record(f"{name}, source's CPU s", cpu_seconds(rig.source) - before)
             sheet.record(f"{name}, own CPU s", usage.cpu_seconds)
             sheet.record(f"{name}, peak MB", usage.peak_megabytes)
             require_equal(f"the copy by {name}", shape.lake_checksum(config.parent / "lake/orders"), expected)
