@@ -12,12 +12,11 @@ from shardferry.findings import Examination, Finding
 from shardferry.sources.checkup import examine_source
 from shardferry.targets.checkup import examine_ready_made, examine_target
 from shardferry.workflow.catalog import Catalog, build_catalog
-from shardferry.workflow.discovery import discover
+from shardferry.workflow.discovery import SHARDS_AT_ONCE, discover
 from shardferry.workflow.move import Move
 from shardferry.workflow.routing import Route
 from shardferry.workflow.table_checks import check_tables
 
-_SHARDS_AT_ONCE = 8
 _ENDED = {
     "completed": ("the move is complete, so nothing was checked", "Take the workflow out of the config."),
     "completing": ("`complete` has begun and not ended, so nothing was checked", "Run `shardferry complete {}` again."),
@@ -82,7 +81,7 @@ def _catalog(move: Move) -> Catalog:
 
 
 def _examine(keyspace: Keyspace, examine: Callable[[Shard], Examination]) -> dict[str, Examination]:
-    with ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(SHARDS_AT_ONCE) as pool:
         return dict(zip((shard.name for shard in keyspace.shards), pool.map(examine, keyspace.shards)))
 
 

@@ -24,7 +24,7 @@ from shardferry.workflow.span_settings import reconcile
 
 _log = logging.getLogger(__name__)
 _Answer = TypeVar("_Answer")
-_SHARDS_AT_ONCE = 8
+SHARDS_AT_ONCE = 8
 
 
 def discover(move: Move, *, max_age: float = 0) -> Catalog:
@@ -86,7 +86,7 @@ def _ask(
             return question(shard)
 
     answers, errors = {}, []
-    with ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(SHARDS_AT_ONCE) as pool:
         for shard, future in [(shard, pool.submit(ask, shard)) for shard in shards]:
             try:
                 answers[shard.name] = future.result()

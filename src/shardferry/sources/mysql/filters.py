@@ -2,6 +2,7 @@
 
 from shardferry.errors import TableError
 from shardferry.mysql.lexer import Token, scan
+from shardferry.sources.filters import refusal, require_one_expression
 
 _MOST_CHARACTERS = 100_000
 # These need no brackets.
@@ -52,18 +53,11 @@ _OTHER_KIND = "Use initial_snapshot_filters, which may, or write a condition on 
 
 def bracketed(condition: str) -> str:
     """The condition as one operand. The line break ends a trailing comment."""
-    depth = 0
     tokens = _tokens(condition)
     for token in tokens:
-        depth += {"(": 1, ")": -1}.get(token.word, 0)
-        if depth < 0:
-            raise _refusal("closes a bracket that it did not open")
         if token.kind in ("unclosed", "versioned"):
-            raise _refusal("leaves a quote or a comment open" if token.kind == "unclosed" else "holds a /*! comment")
-        if token.word == ";":
-            raise _refusal("holds a semicolon, which would start a second statement")
-    if depth or not tokens:
-        raise _refusal("leaves a bracket open" if depth else "is empty")
+            raise refusal("leaves a quote or a comment open" if token.kind == "unclosed" else "holds a /*! comment")
+    require_one_expression([token.word for token in tokens])
     return f"({condition}\n)"
 
 
@@ -90,12 +84,8 @@ def check_lasting(condition: str, stored_functions: set[str]) -> None:
 
 def _tokens(condition: str) -> list[Token]:
     if len(condition) > _MOST_CHARACTERS:
-        raise _refusal(f"is longer than {_MOST_CHARACTERS:,} characters")
+        raise refusal(f"is longer than {_MOST_CHARACTERS:,} characters")
     return list(scan(condition))
-
-
-def _refusal(what: str) -> TableError:
-    return TableError(f"its filter {what}", remedy="Write one SQL expression, as it would stand after WHERE.")
 
 
 def _unstable(what: str, token: Token) -> TableError:

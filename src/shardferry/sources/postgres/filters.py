@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from shardferry.config.limits import MAX_FILTER_LENGTH
 from shardferry.errors import ServerError, TableError, TransientError
+from shardferry.sources.filters import refusal, require_one_expression
 from shardferry.sources.postgres.connection import BAD_DATETIME, Connection, literal, quote_table
 
 _NAME = r"[A-Za-z_\x80-\U0010ffff][A-Za-z0-9_\x80-\U0010ffff]*+"
@@ -58,15 +59,7 @@ class _Token(NamedTuple):
 
 def bracketed(condition: str) -> str:
     """The condition as one operand. The line break ends a trailing comment."""
-    depth, tokens = 0, _tokens(condition)
-    for token in tokens:
-        depth += {"(": 1, ")": -1}.get(token.word, 0)
-        if depth < 0:
-            raise _refusal("closes a bracket that it did not open")
-        if token.word == ";":
-            raise _refusal("holds a semicolon, which would start a second statement")
-    if depth or not tokens:
-        raise _refusal("leaves a bracket open" if depth else "is empty")
+    require_one_expression([token.word for token in _tokens(condition)])
     return f"({condition}\n)"
 
 
@@ -144,9 +137,9 @@ def _is_unary(tokens: list[_Token]) -> bool:
 
 def _tokens(condition: str) -> list[_Token]:
     if len(condition) > MAX_FILTER_LENGTH:
-        raise _refusal(f"is longer than {MAX_FILTER_LENGTH:,} characters")
+        raise refusal(f"is longer than {MAX_FILTER_LENGTH:,} characters")
     if "\0" in condition:
-        raise _refusal("holds a NUL")
+        raise refusal("holds a NUL")
     return list(_scan(condition))
 
 
@@ -155,7 +148,7 @@ def _scan(condition: str) -> Iterator[_Token]:
     while found := _TOKEN.match(condition, at):
         at = found.end()
         if found.lastgroup == "unclosed":
-            raise _refusal("leaves a quote open")
+            raise refusal("leaves a quote open")
         if found.lastgroup == "comment":
             at = _after_comment(condition, at)
         elif found.lastgroup != "space":
@@ -168,11 +161,7 @@ def _after_comment(condition: str, at: int) -> int:
         depth += 1 if mark[0] == "/*" else -1
         if depth == 0:
             return mark.end()
-    raise _refusal("leaves a comment open")
-
-
-def _refusal(what: str) -> TableError:
-    return TableError(f"its filter {what}", remedy="Write one SQL expression, as it would stand after WHERE.")
+    raise refusal("leaves a comment open")
 
 
 def _unstable(what: str, token: _Token) -> TableError:

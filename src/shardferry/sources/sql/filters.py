@@ -5,6 +5,7 @@ from itertools import pairwise
 import sqlalchemy as sa
 
 from shardferry.errors import TableError
+from shardferry.sources.filters import refusal, require_one_expression
 from shardferry.sql.lexer import quote, scan
 from shardferry.sql.statements import Expression
 
@@ -20,17 +21,10 @@ _CHANCE_FUNCTIONS = ("RAND", "RANDOM", "RANDOMBLOB", "NEWID")
 
 def bracketed(condition: str) -> Expression:
     """The condition as one operand. The line break ends a trailing comment."""
-    depth, tokens = 0, scan(condition)
-    for token in tokens:
-        depth += {"(": 1, ")": -1}.get(token.word, 0)
-        if depth < 0:
-            raise _refusal("closes a bracket that it did not open")
-        if token.kind == "unclosed":
-            raise _refusal("leaves a quote or a comment open")
-        if token.word == ";":
-            raise _refusal("holds a semicolon, which would start a second statement")
-    if depth or not tokens:
-        raise _refusal("leaves a bracket open" if depth else "is empty")
+    tokens = scan(condition)
+    if any(token.kind == "unclosed" for token in tokens):
+        raise refusal("leaves a quote or a comment open")
+    require_one_expression([token.word for token in tokens])
     return sa.literal_column(f"({condition}\n)")
 
 
@@ -63,7 +57,3 @@ def check_lasting(condition: str) -> None:
             f"its row filter depends on {what} ({token.text}), which row_filters may not",
             remedy="Use initial_snapshot_filters, which may, or write a condition on the row's own columns.",
         )
-
-
-def _refusal(what: str) -> TableError:
-    return TableError(f"its filter {what}", remedy="Write one SQL expression, as it would stand after WHERE.")
