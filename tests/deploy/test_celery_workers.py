@@ -1,5 +1,6 @@
 """deploy/ as `make deploy` starts it, with a worker killed in mid-copy."""
 
+import itertools
 import os
 import re
 import shlex
@@ -7,7 +8,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,7 @@ import pytest
 from shardferry.local.mysqld import free_port
 from shardferry.sharding import KeyRange
 from shardferry.workflow.span_settings import set_spans
+from support.background import repeating
 from support.dagster_runs import fill
 from support.dagster_servers import eventually, graphql, is_listening, shown_assets
 
@@ -51,29 +52,17 @@ def deployed(c, port, monkeypatch):
 @contextmanager
 def writing(c):
     """Updates, deletes and inserts on both sides of the copy's cursor."""
-    done, failures = threading.Event(), []
+    steps = itertools.count(1)
 
     def write():
-        try:
-            with c.source.connect() as connection, connection.cursor() as cursor:
-                step = 0
-                while not done.wait(0.05):
-                    step += 1
-                    key, new = step * 7919 % ROWS + 1, ROWS + step
-                    cursor.execute(f"UPDATE {c.home(key).name}.orders SET n = n + 1 WHERE id = {key}")
-                    cursor.execute(f"DELETE FROM {c.home(key + 1).name}.orders WHERE id = {key + 1}")
-                    cursor.execute(f"INSERT INTO {c.home(new + 1).name}.orders VALUES ({new + 1}, 0)")
-        except Exception as error:  # noqa: BLE001
-            failures.append(error)
+        step = next(steps)
+        key, new = step * 7919 % ROWS + 1, ROWS + step
+        cursor.execute(f"UPDATE {c.home(key).name}.orders SET n = n + 1 WHERE id = {key}")
+        cursor.execute(f"DELETE FROM {c.home(key + 1).name}.orders WHERE id = {key + 1}")
+        cursor.execute(f"INSERT INTO {c.home(new + 1).name}.orders VALUES ({new + 1}, 0)")
 
-    thread = threading.Thread(target=write)
-    thread.start()
-    try:
+    with c.source.connect() as connection, connection.cursor() as cursor, repeating(write, 0.05):
         yield
-    finally:
-        done.set()
-        thread.join()
-    assert not failures
 
 
 def parent_of(pid):

@@ -5,11 +5,10 @@ total over the two tables never changes. The bank knows only its sources: any ki
 """
 
 import random
-import threading
 from collections import Counter
 from contextlib import contextmanager
 
-import pymysql
+from support.background import repeating
 
 RULE = ("hash", "branch")
 TABLES = ("checking", "entries", "savings")
@@ -44,24 +43,11 @@ class Bank:
     @contextmanager
     def trading(self, pause=0.005):
         """Trades in a thread until the block ends."""
-        stop, failures = threading.Event(), []
-
-        def work():
-            try:
-                while not stop.wait(pause):
-                    self.trade()
-            except pymysql.MySQLError as error:
-                failures.append(error)
-
-        thread = threading.Thread(target=work)
-        thread.start()
         try:
-            yield
+            with repeating(self.trade, pause):
+                yield
         finally:
-            stop.set()
-            thread.join()
             self.disconnect()
-        assert not failures
 
     def unbalanced(self, balances):
         """The branches that are off, and by how much, given (branch, balance) for every account on one target."""

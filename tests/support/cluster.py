@@ -5,15 +5,10 @@ import sys
 import time
 import uuid
 from collections import Counter
-from contextlib import contextmanager
 
-import yaml
-
-from shardferry.config import load_config
-from shardferry.state import ControlStore
-from shardferry.workflow.move import Move
 from shardferry.workflow.status import table_views
 from shardferry.workflow.sync import sync
+from support.configured import Configured
 from support.oracle import even, shard_of
 
 
@@ -108,11 +103,8 @@ class Database:
         self._connection = None
 
 
-class Cluster:
-    """One workflow, named `move`. Shards are a count or a list of names; a rule is (vindex, column), for all tables.
-
-    `config` is plain data: change it, and the next run sees the change.
-    """
+class Cluster(Configured):
+    """Shards are a count or a list of names; a rule is (vindex, column), for all tables."""
 
     def __init__(
         self,
@@ -127,7 +119,7 @@ class Cluster:
         **workflow,
     ):
         prefix = f"t{uuid.uuid4().hex[:10]}"
-        self.folder, self.source_rule, self.target_rule = folder, source_rule, target_rule
+        self.source_rule, self.target_rule = source_rule, target_rule
         sources, targets = (even(shards) if isinstance(shards, int) else shards for shards in (sources, targets))
         self.sources = {name: Database(server, f"{prefix}_s{i}") for i, name in enumerate(sources)}
         self.targets = {name: Database(target_server or server, f"{prefix}_t{i}") for i, name in enumerate(targets)}
@@ -136,17 +128,8 @@ class Cluster:
         with server.connect() as connection:
             for database in self.sources.values():
                 connection.cursor().execute(f"CREATE DATABASE {database.name}")
-        self.workflow = {"source": "old", "target": "new", "retry_seconds": 20, **workflow}
-        keyspaces = {"old": _keyspace(self.sources, source_rule), "new": _keyspace(self.targets, target_rule)}
-        self.config = {"dagster": {"url": None}, "keyspaces": keyspaces, "workflows": {"move": self.workflow}}
+        super().__init__(folder, _keyspace(self.sources, source_rule), _keyspace(self.targets, target_rule), workflow)
         self._processes = []
-
-    @property
-    def path(self):
-        path, text = self.folder / "shardferry.yaml", yaml.safe_dump(self.config, sort_keys=False)
-        if not path.exists() or path.read_text() != text:
-            path.write_text(text)
-        return path
 
     def each_source(self, *statements):
         for database in self.sources.values():
@@ -160,12 +143,6 @@ class Cluster:
         for database in self.sources.values():
             database.insert(table, [row for row in rows if self.home(row[sharded_by]) is database])
 
-    @contextmanager
-    def move(self):
-        config = load_config(self.path)
-        with ControlStore(config.state_url) as store:
-            yield Move(config.workflow("move"), store)
-
     def try_sync(self):
         """Runs the workflow in this process. Returns the reason for each blocked table."""
         with self.move() as move:
@@ -178,14 +155,6 @@ class Cluster:
 
     def sync(self):
         assert not (blocked := self.try_sync()), blocked
-
-    def views(self):
-        with self.move() as move:
-            return {view.name: view for view in table_views(move)}
-
-    def copies(self, table):
-        """Identifies the table's present copy on each stream: it changes with a re-copy, and only then."""
-        return [view.status.copy_began_at for view in self.views()[table].streams]
 
     def start(self, *arguments, **options):
         """The command line, as a process of its own."""

@@ -1,8 +1,9 @@
 """An application that keeps changing rows, and a table for it to change."""
 
 import random
-import threading
 from contextlib import contextmanager
+
+from support.background import repeating
 
 ORDERS = """CREATE TABLE orders (
     id BIGINT PRIMARY KEY, customer BIGINT NOT NULL, status VARCHAR(10), total INT NOT NULL, KEY by_customer (customer)
@@ -62,21 +63,5 @@ class Writer:
 
     @contextmanager
     def running(self):
-        stop, failures = threading.Event(), []
-
-        def loop():
-            try:
-                while not stop.wait(0.002):
-                    self.write()
-            except Exception as error:  # noqa: BLE001 - raised below, in the test's thread
-                failures.append(error)
-
-        thread = threading.Thread(target=loop)
-        thread.start()
-        try:
+        with repeating(self.write, 0.002):
             yield self
-        finally:
-            stop.set()
-            thread.join()
-        if failures:
-            raise failures[0]
