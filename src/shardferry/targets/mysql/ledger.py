@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from functools import lru_cache
 
-from shardferry.errors import LeaseError, ServerError
-from shardferry.mysql.connection import NO_SUCH_TABLE, Connection
+from shardferry.errors import LeaseError, ServerError, TransientError
+from shardferry.mysql.connection import DEADLOCK, NO_SUCH_TABLE, Connection
 from shardferry.schema import OWN_PREFIX, Table
 from shardferry.targets.base import Progress
 from shardferry.targets.mysql.lease import Lease
@@ -49,7 +49,13 @@ def ensure_table(connection: Connection, name: str, statement: str) -> None:
     except ServerError as error:
         if error.code != NO_SUCH_TABLE:
             raise
-        connection.execute(statement)
+        try:
+            connection.execute(statement)
+        except TransientError as clash:
+            if clash.code != DEADLOCK:
+                raise
+            # Two CREATEs of one table can deadlock. The server tries again itself only if we hold no named lock.
+            connection.execute(statement)
 
 
 class Ledger:
