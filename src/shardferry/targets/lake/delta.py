@@ -19,6 +19,8 @@ from shardferry.targets.lake.files import SHARD, DataFile, Folder
 FORMAT = 1
 _OWNER = b"shardferry"
 _ATTEMPTS = 100
+# Each commit reads all those since the last checkpoint, and each checkpoint lists every file. The default is 100.
+_PROPERTIES = {"delta.checkpointInterval": "25"}
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,14 @@ class DeltaLog:
 
     def create(self, schema: pa.Schema) -> None:
         try:
-            DeltaTable.create(self.folder.uri, schema, mode="ignore", partition_by=[SHARD], commit_properties=_once({}))
+            DeltaTable.create(
+                self.folder.uri,
+                schema,
+                mode="ignore",
+                partition_by=[SHARD],
+                configuration=_PROPERTIES,
+                commit_properties=_once({}),
+            )
         except CommitFailedError:
             # Another source shard created it first, and the caller checks whose it is.
             if not self.open():

@@ -27,7 +27,8 @@ SHARD = "_source_shard"
 # In memory. A catch-up rewrites a whole file to change one row, so files stay well below a warehouse's usual size.
 FILE_BYTES = 48 << 20
 _LONGEST_BOUND = 64
-_SAMPLE_ROWS = 4096
+# Parquet gives up on a dictionary at 1 MB, so a larger sample would tell no more.
+_SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 512 << 10
 
 
 @dataclass(frozen=True)
@@ -149,9 +150,17 @@ class Folder:
 
 def _repetitive(rows: pa.Table) -> list[str]:
     """The columns that a dictionary would shrink. Trying one on the others is half the cost of writing a file."""
-    sample = rows[max(0, rows.num_rows - _SAMPLE_ROWS) // 2 :][:_SAMPLE_ROWS]
-    flat = [field.name for field in rows.schema if not pa.types.is_nested(field.type)]
-    return [name for name in flat if 2 * len(sample[name].unique()) <= sample.num_rows]
+
+    def repeats(column: pa.ChunkedArray) -> bool:
+        count = max(2, min(_SAMPLE_ROWS, int(_SAMPLE_BYTES / max(1, _mean_bytes(column)))))
+        sample = column[max(0, len(column) - count) // 2 :][:count]
+        return 2 * len(sample.unique()) <= len(sample)
+
+    return [field.name for field in rows.schema if not pa.types.is_nested(field.type) and repeats(rows[field.name])]
+
+
+def _mean_bytes(column: pa.ChunkedArray) -> float:
+    return float(column.nbytes / max(1, len(column)))
 
 
 def in_key_order(rows: pa.Table, key: Sequence[str]) -> pa.Table:
@@ -173,6 +182,8 @@ def _bounds(column: pa.ChunkedArray) -> tuple[Any, Any] | None:
         or (pa.types.is_decimal(kind) and kind != pa.decimal128(20, 0))
     ):
         return None  # JSON would not carry them exactly.
+    if _mean_bytes(column) > 4 * _LONGEST_BOUND:
+        return None  # Hardly ever short enough, and not worth the search.
     least, greatest = (bound.as_py() for bound in pc.min_max(column).values())
     if least is None or (isinstance(least, str) and max(len(least), len(greatest)) > _LONGEST_BOUND):
         return None
