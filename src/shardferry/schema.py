@@ -155,6 +155,11 @@ def rows_of(fields: Sequence[str], values: Collection[Sequence[bytes | None]]) -
     return pa.table([pa.array(column, pa.large_binary()) for column in columns], names=list(fields))
 
 
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` copies even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def values_of(rows: pa.Table, fields: Iterable[str]) -> list[tuple[bytes | None, ...]]:
     return list(zip(*(rows[name].to_pylist() for name in fields)))
 

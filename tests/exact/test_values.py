@@ -1,6 +1,7 @@
 """Every type of value arrives byte for byte, whatever the key and whatever the server's settings."""
 
 from contextlib import contextmanager
+from itertools import product
 from random import Random
 
 import pytest
@@ -76,6 +77,21 @@ def test_harmless_warnings_neither_stop_a_table_nor_hide_a_serious_one(cluster, 
         c.target.run(LENIENT, "ALTER TABLE t MODIFY v varchar(2)")
         c.source.run("UPDATE t SET v = IF(id = 899, 'too long', '1y')")
         assert "would change values" in c.try_sync()["t"]
+
+
+@pytest.mark.parametrize("local_infile", [1, 0], ids=["LOAD DATA", "INSERT"])
+def test_no_byte_is_taken_for_a_separator_or_an_escape(cluster, local_infile):
+    c, marks = cluster(), b"\\\x1e\x1f\t\n\r\0'N"
+    values = [b"", *(bytes([byte]) for byte in range(256))]
+    values += [bytes(run) for length in (2, 3) for run in product(marks, repeat=length)]
+    rows = [(value, number, value if number % 2 else None, value) for number, value in enumerate(values)]
+    c.source.run("CREATE TABLE t (a blob, id int PRIMARY KEY, b blob, c blob)", "CREATE TABLE u (v varbinary(3))")
+    c.source.insert("t", rows)
+    c.source.insert("u", [(value,) for value in values])
+    with global_settings(c.source, local_infile=local_infile):
+        c.sync()
+    assert c.target.run("SELECT * FROM t ORDER BY id") == rows
+    assert sorted(value for (value,) in c.target.run("SELECT v FROM u")) == sorted(values)
 
 
 def test_a_zero_keeps_its_sign(cluster):

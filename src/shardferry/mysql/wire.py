@@ -40,7 +40,7 @@ def load(connection: Any, sql: bytes, data: memoryview) -> tuple[int, int]:
     packet = connection._read_packet()
     if packet.is_load_local_packet():
         for start in range(0, len(data), _WRITE_BYTES):
-            connection.write_packet(bytes(data[start : start + _WRITE_BYTES]))
+            connection.write_packet(data[start : start + _WRITE_BYTES])
         connection.write_packet(b"")
         packet = connection._read_packet()
     done: Any = OKPacketWrapper(packet)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.errors import TableError
-from shardferry.schema import Column
+from shardferry.schema import Column, whole
 from shardferry.targets.base import Destination
 from shardferry.targets.lake.files import SHARD
 
@@ -43,7 +43,7 @@ class Form:
         ]
 
     def typed(self, rows: pa.Table) -> pa.Table:
-        arrays = [self.conversion.to_arrow(column, _whole(rows[column.field])) for column in self.columns]
+        arrays = [self.conversion.to_arrow(column, whole(rows[column.field])) for column in self.columns]
         return pa.table(arrays, schema=self.schema)
 
     def stored(self, rows: pa.Table) -> tuple[pa.Table, int]:
@@ -93,11 +93,6 @@ class Form:
         if first not in self.columns:
             return pa.nulls(rows.num_rows, self.conversion.arrow_type(first))
         return self.conversion.to_arrow(first, rows[first.field].combine_chunks())
-
-
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    """`combine_chunks` copies even a single chunk."""
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def joined(pieces: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:

@@ -10,13 +10,16 @@ from shardferry.errors import ServerError, TableError
 from shardferry.mysql.connection import DUPLICATE_KEY, Connection, encode
 from shardferry.mysql.lexer import quote
 from shardferry.mysql.values import NUMBERED_KINDS
-from shardferry.schema import Column
+from shardferry.schema import Column, whole
 from shardferry.targets.mysql.shape import MARKER
 
 _LOCAL_FORBIDDEN = (1148, 3948, 4166)
 # These are parsed from text. Given bytes, they refuse them or take them for the stored form.
 _PARSED_KINDS = ("json", "uuid", "inet4", "inet6")
 _INSERT_BYTES = 1 << 20
+# ASCII's unit and record separators. Unlike tabs and line breaks they are rare in text, which then needs no escaping.
+_FIELD_END, _LINE_END = "\x1f", "\x1e"
+_SPECIALS = f"\\{_FIELD_END}{_LINE_END}".encode()
 # The count in the server's answer stops here.
 _MOST_WARNINGS = 0xFFFF
 _OUT_OF_RANGE = 1264
@@ -124,14 +127,16 @@ def _load_statement(table: str, columns: Sequence[Column], mark: str | None) -> 
         )
         fields.append(f"@v{index}" if conversion else quote(column.name))
         assignments += [f"{quote(column.name)} = {conversion.format(f'@v{index}')}"] if conversion else []
-    sql = f"LOAD DATA LOCAL INFILE 'shardferry' INTO TABLE {quote(table)} CHARACTER SET binary ({', '.join(fields)})"
+    sql = f"LOAD DATA LOCAL INFILE 'shardferry' INTO TABLE {quote(table)} CHARACTER SET binary"
+    sql += (
+        f" FIELDS TERMINATED BY X'{ord(_FIELD_END):x}' LINES TERMINATED BY X'{ord(_LINE_END):x}' ({', '.join(fields)})"
+    )
     return f"{sql} SET {', '.join(assignments)}" if assignments else sql
 
 
 def _lines(columns: Sequence[Column], rows: pa.Table) -> memoryview:
-    arrays = (rows[column.field].combine_chunks() for column in columns)
-    *fields, last = (_escaped(array, b"\\\t\n").fill_null(b"\\N") for array in arrays)
-    return _contents(_join("\t", *fields, _join("", last, "\n")))
+    *fields, last = (_escaped(whole(rows[column.field]), _SPECIALS).fill_null(b"\\N") for column in columns)
+    return _contents(_join(_FIELD_END, *fields, _join("", last, _LINE_END)))
 
 
 def _literals(column: Column, array: pa.Array) -> pa.Array:
@@ -146,7 +151,7 @@ def _escaped(array: pa.Array, specials: bytes) -> pa.Array:
     data = bytes(_contents(array))
     for byte in specials:
         if byte in data:
-            array = pc.replace_substring(array, bytes([byte]), b"\\" + {9: b"t", 10: b"n"}.get(byte, bytes([byte])))
+            array = pc.replace_substring(array, bytes([byte]), b"\\" + bytes([byte]))
     return array
 
 
