@@ -4,7 +4,7 @@ import json
 import shlex
 
 from benchmarks import peers
-from benchmarks.rig import PROGRAMS, Rig, checksum, cpu_seconds, keyspace, shardferry, sql
+from benchmarks.rig import PROGRAMS, Rig, Usage, checksum, cpu_seconds, keyspace, shardferry, sql
 from benchmarks.sheet import Sheet, require_equal
 from benchmarks.tables import Shape
 
@@ -26,24 +26,29 @@ def into_mysql(rig: Rig, sheet: Sheet, shape: Shape, rows: int) -> None:
     for _ in range(rig.runs):
         config = rig.config("copy", keyspace(rig.source, [seed]), keyspace(rig.target, ["copy"]))
         for command, name in (("run", "shardferry"), ("verify", "verify")):
-            before = cpu_seconds(rig.source), cpu_seconds(rig.target)
-            usage = rig.measure(shardferry(command, config, *["--json"] * (command == "verify")))
-            sheet.record(f"{name}, s", usage.seconds)
-            sheet.record(f"{name}, own CPU s", usage.cpu_seconds)
-            sheet.record(f"{name}, source's CPU s", cpu_seconds(rig.source) - before[0])
-            sheet.record(f"{name}, target's CPU s", cpu_seconds(rig.target) - before[1])
+            usage = _measure(rig, sheet, name, shardferry(command, config, *["--json"] * (command == "verify")))
             sheet.record(f"{name}, peak MB", usage.peak_megabytes)
         require_equal("the rows verified", _rows_verified(json.loads(usage.output)), rows)
         check("shardferry")
         for name, script in _dump_scripts(rig, seed, rows).items() if rig.with_peers else ():
             sql(rig.target, "CREATE DATABASE copy")
-            sheet.record(f"{name}, s", rig.measure(["bash", "-o", "pipefail", "-c", script]).seconds)
+            _measure(rig, sheet, name, ["bash", "-o", "pipefail", "-c", script])
             check(name)
     sheet.outruns(peers.MYDUMPER, 1.25)
     sheet.outruns(peers.MYSQLDUMP, 2)
     share = sheet.median("shardferry, own CPU s") / sheet.median("shardferry, target's CPU s")
     sheet.at_most("own CPU, % of the target's", 100 * share, 20)
     sheet.outruns("shardferry", 4, ours="verify")
+
+
+def _measure(rig: Rig, sheet: Sheet, name: str, command: list[str]) -> Usage:
+    before = cpu_seconds(rig.source), cpu_seconds(rig.target)
+    usage = rig.measure(command)
+    sheet.record(f"{name}, s", usage.seconds)
+    sheet.record(f"{name}, own CPU s", usage.cpu_seconds)
+    sheet.record(f"{name}, source's CPU s", cpu_seconds(rig.source) - before[0])
+    sheet.record(f"{name}, target's CPU s", cpu_seconds(rig.target) - before[1])
+    return usage
 
 
 def _rows_verified(report: dict) -> int:
