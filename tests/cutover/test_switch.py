@@ -27,6 +27,7 @@ from support.cutovers import (
     with_items,
     writable,
 )
+from support.faults import following
 from support.forked import Worker
 from support.oracle import shard_of
 from support.replica import admin, executed
@@ -268,3 +269,26 @@ def test_a_keyrange_switches_a_part_and_the_routes_follow(cluster):
     assert writable(made) == (["-80"], ["80-c0", "c0-"])
     made.sync()
     assert rows(made.sources, "lands") == [(1,), (1,), (2,), (2,)]
+
+
+def test_a_follower_that_commands_keep_evicting_does_not_take_its_target_for_broken(cluster, monkeypatch, caplog):
+    monkeypatch.setattr("shardferry.workflow.streaming._IDLE_SAVE_SECONDS", 0.2)
+    monkeypatch.setattr("shardferry.workflow.streaming._CLAIM_SECONDS", 0.2)
+    made, tokens = with_items(cluster()), {None}
+
+    def await_new_claim():
+        claim = "SELECT token FROM _shardferry_progress WHERE table_name = 'items'"
+        tokens.update(wait_for(lambda: {made.target.value(claim)} - tokens))
+
+    def give_up(step):
+        if step.startswith("fence"):
+            tokens.update(token for (token,) in made.target.run("SELECT token FROM _shardferry_progress"))
+            raise ShardferryError("given up")
+
+    with following(made):
+        await_new_claim()
+        for _ in range(3):
+            with pytest.raises(ShardferryError, match="given up"):
+                command(made, "switch", Steps(observer=give_up))
+            await_new_claim()
+    assert "The other targets go on" not in caplog.text

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from shardferry.errors import LeaseError, ServerError, ShardferryError, TransientError
 from shardferry.planning import Stream
+from shardferry.state.cutovers import load_cutover
+from shardferry.targets.fence import WAY_BACK
 from shardferry.workflow.move import Move
 from shardferry.workflow.reporting import Report
 from shardferry.workflow.shift import Shift, can_follow_all, connections_by_source
@@ -30,7 +32,7 @@ class _Fault:
 
     error: ServerError | LeaseError
     since: float
-    headway: int
+    headway: tuple[int, int]
     tries: int = 1
     # Up to the start of the last try, which may have gone on with the other targets for hours.
     lasted: float = 0.0
@@ -107,13 +109,19 @@ class Retrier:
                 del self._faults[key]
         self._aside &= self._faults.keys()
         for key, error in failures.items():
-            old, headway = self._faults.get(key), self._report.headway(key)
+            old, headway = self._faults.get(key), self._headway(key, error)
             if old and old.error is error:
                 continue  # It was set aside, and not tried.
             if not old or old.headway != headway or (self._patience == FOR_EVER and now - began > _RECOVERED_SECONDS):
                 self._faults[key] = _Fault(error, now, headway)
             else:
                 self._faults[key] = _Fault(error, old.since, headway, old.tries + 1, began - old.since)
+
+    def _headway(self, target: str | None, error: ServerError | LeaseError) -> tuple[int, int]:
+        """A cutover's steps count too. It ends our connections to the targets, which is no fault of theirs."""
+        may_be_eviction = target is not None or isinstance(error, LeaseError)
+        name = self._move.name.removesuffix(WAY_BACK)
+        return self._report.headway(target), load_cutover(self._move.store, name).serial if may_be_eviction else 0
 
     def _may_pass(self, target: str | None) -> bool:
         fault = self._faults[target]
