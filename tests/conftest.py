@@ -1,5 +1,6 @@
 """Real servers, started once per test process."""
 
+import os
 import uuid
 from contextlib import closing
 from pathlib import Path
@@ -14,6 +15,8 @@ from support.commands import cli as cli
 from support.lake import lake as lake
 from support.postgres import local_postgres
 
+# Or an S3 client would ask a cloud's metadata service where it runs, or for credentials.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

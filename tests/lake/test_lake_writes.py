@@ -8,8 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from shardferry.errors import TransientError
 from shardferry.planning import Stream
 from shardferry.targets import remove_copies
+from shardferry.targets.lake.files import storage_errors
 from shardferry.workflow.choices import resnapshot_tables
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.runner import catch_up, snapshot
@@ -300,3 +302,9 @@ def test_reordered_columns_and_a_decimal_key_that_outgrows_delta_are_followed(la
         c.source.run(f"ALTER TABLE t {change}", "UPDATE t SET a = a + 10")
         c.sync()
         c.assert_equal()
+
+
+def test_a_storage_error_is_one_line_without_colours():
+    with pytest.raises(TransientError) as caught, storage_errors("s3://lake/t"):
+        raise OSError("Not supported\n  \x1b[31m↳\x1b[0m no credentials")
+    assert caught.value.cause == "s3://lake/t: Not supported ↳ no credentials"

@@ -24,7 +24,8 @@ class Worker:
 
     def __init__(self, config_path, *, follow=False):
         self._news, theirs = _CONTEXT.Pipe(duplex=False)
-        self._process = _CONTEXT.Process(target=_work, args=(config_path, follow, theirs), daemon=True)
+        arguments = config_path, follow, theirs, dict(os.environ)
+        self._process = _CONTEXT.Process(target=_work, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
 
@@ -55,7 +56,10 @@ class Worker:
         self._process.join()
 
 
-def _work(config_path, follow, pipe):
+def _work(config_path, follow, pipe, environment):
+    # The fork server has the environment of whichever test started it.
+    os.environ.clear()
+    os.environ.update(environment)
     config, lock = load_config(config_path), threading.Lock()
 
     def tell(status):

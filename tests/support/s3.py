@@ -1,7 +1,6 @@
 """A real S3-compatible server on loopback: SeaweedFS."""
 
 import contextlib
-import os
 import socket
 import subprocess
 
@@ -37,8 +36,6 @@ def local_s3(folder):
 
         wait_for(is_listening)
         access_key, secret_key = keys.values()
-        # Or the SDK would ask a cloud's metadata service where it runs.
-        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
         client = S3FileSystem(
             access_key=access_key,
             secret_key=secret_key,

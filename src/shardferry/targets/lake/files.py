@@ -54,8 +54,8 @@ def storage_errors(uri: str) -> Iterator[None]:
     try:
         yield
     except (DeltaError, OSError) as error:
-        # The client's messages can run to a page.
-        text = " ".join(str(error).split())[:400]
+        # The client's messages can run to a page, and have a terminal's colours.
+        text = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(error)).split())[:400]
         is_refusal = isinstance(error, PermissionError | NotADirectoryError) or re.search(
             r"\b40[13]\b|NoSuchBucket|Permission denied|Not a directory|Unsupported|Invalid", text
         )
