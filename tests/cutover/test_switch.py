@@ -29,6 +29,7 @@ from support.cutovers import (
 )
 from support.faults import following
 from support.forked import Worker
+from support.freezing import freeze
 from support.oracle import shard_of
 from support.replica import admin, executed
 
@@ -176,7 +177,7 @@ def test_a_worker_frozen_in_its_commit_neither_holds_the_switch_up_nor_writes_af
         blocker.cursor().execute("SELECT * FROM items FOR UPDATE")
         made.source.run("UPDATE items SET n = 1 WHERE id = 1")
         wait_for(lambda: waiting_on(made.target))
-        worker.signal(signal.SIGSTOP)
+        freeze(worker.pid, made)
         blocker.rollback()
         command(made, "switch")
         made.target.run("UPDATE items SET n = n + 1 WHERE id = 1")

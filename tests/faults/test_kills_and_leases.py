@@ -1,7 +1,6 @@
 """Workers that die, freeze, are asked to stop, or run at the same time."""
 
 import signal
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
@@ -14,6 +13,7 @@ from shardferry.workflow.discovery import discover
 from support.cluster import wait_for
 from support.faults import SMALL_CHUNKS, at_row, await_equal, catch_up, fill, progress, results, sync_watching
 from support.forked import Worker
+from support.freezing import freeze
 from support.replica import admin
 
 SLOW = [{"max_rows_per_second": 200}]
@@ -90,26 +90,12 @@ def test_runs_that_start_together_write_each_row_once(cluster):
     cluster.assert_equal()
 
 
-def freeze(worker, cluster):
-    """At a moment when it does not hold the SQLite control store, which would hold up every other run."""
-
-    def is_frozen_clear():
-        worker.signal(signal.SIGSTOP)
-        with closing(sqlite3.connect(cluster.folder / ".shardferry/state.db", timeout=0.2)) as store:
-            try:
-                return store.execute("BEGIN IMMEDIATE")
-            except sqlite3.OperationalError:
-                worker.signal(signal.SIGCONT)
-
-    wait_for(is_frozen_clear)
-
-
 def test_a_frozen_worker_that_wakes_after_its_lease_writes_nothing(cluster):
     cluster = fill(cluster(spans=SLOW, lease_seconds=2), 3000)
     with Worker(cluster.path) as worker:
         worker.await_status(lambda status: status.scanned >= 100)
         # It holds the next chunk, read before the update below.
-        freeze(worker, cluster)
+        freeze(worker.pid, cluster)
         cluster.source.run("UPDATE t SET v = 'newer'")
         del cluster.workflow["spans"]
         cluster.workflow["lease_seconds"] = 30
@@ -127,7 +113,7 @@ def test_a_frozen_follower_hands_over_and_comes_back(cluster):
     with Worker(cluster.path, follow=True) as worker:
         cluster.source.run("UPDATE t SET v = 'first'")
         await_equal(cluster)
-        freeze(worker, cluster)
+        freeze(worker.pid, cluster)
         cluster.source.run("UPDATE t SET v = 'second'")
         wait_for(lambda: catch_up(cluster) == {"done"})
         cluster.assert_equal()

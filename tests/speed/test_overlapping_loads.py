@@ -8,6 +8,7 @@ import pytest
 from shardferry.workflow import overlap
 from support.cluster import wait_for
 from support.faults import at_row, progress, results, sync_watching
+from support.freezing import freeze
 
 ROWS = 3000
 
@@ -99,7 +100,10 @@ def test_a_run_that_dies_with_chunks_in_flight_is_taken_over(cluster, blow):
         blocker.cursor().execute("INSERT INTO t VALUES (2000, -1, '')")
         process = c.start("run")
         wait_for(lambda: uncommitted(c) > 2000)
-        process.send_signal(blow)
+        if blow == signal.SIGSTOP:
+            freeze(process.pid, c)
+        else:
+            process.kill()
         blocker.rollback()
     c.sync()
     c.assert_equal()

@@ -27,6 +27,7 @@ class Worker:
         arguments = config_path, follow, theirs, dict(os.environ)
         self._process = _CONTEXT.Process(target=_work, args=arguments, daemon=True)
         self._process.start()
+        self.pid = self._process.pid
         theirs.close()
 
     def await_status(self, condition=lambda status: True, times=1):
@@ -39,7 +40,7 @@ class Worker:
         assert self._process.exitcode == 0
 
     def signal(self, number):
-        os.kill(self._process.pid, number)
+        os.kill(self.pid, number)
 
     def kill(self):
         """Fails if it had already ended by itself."""
