@@ -9,9 +9,13 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from bson import Timestamp
 from deltalake import DeltaTable
 
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from shardferry.sources.mongo.position import Position as MongoPosition
+from shardferry.sources.postgres.position import Position as PostgresPosition
+from shardferry.sources.postgres.slot import slot_name
 from support.oracle import shard_of
 from support.replica import admin
 from support.sqlite import Files
@@ -60,6 +64,20 @@ def test_a_recorded_move_goes_on_where_it_stood(recorded, tmp_path, cli, monkeyp
         assert admin(server, "SHOW INDEX FROM stored_low.events WHERE Column_name = 'kind'")
         lake = pa.table(DeltaTable(folder / "lake" / "orders").scan()).select(["id", "total", "note"]).to_pylist()
         assert sorted(tuple(row.values()) for row in lake) == admin(server, "SELECT * FROM stored_old.orders")
+
+
+def test_a_postgres_position_and_its_slot_are_found_again():
+    """No dump holds a slot or a change stream, so their formats are spelled out here and below."""
+    stored = "wal 7587654321098765432 00000002 1A/2B3C4D5E"
+    assert PostgresPosition.parse(stored) == PostgresPosition("7587654321098765432", "00000002", 112_394_521_950)
+    # By `printf Shop-Move/shop | sha256sum`.
+    assert slot_name("Shop-Move", "shop") == "shardferry_shop_move_360484cf"
+
+
+def test_a_mongo_position_is_found_again():
+    token, time = "82694E34C8000000072B0429296E1404", Timestamp(1_766_733_000, 7)
+    assert MongoPosition.parse(f'["{token}", "1766733000:7", "orders"]') == MongoPosition(token, time, "orders")
+    assert MongoPosition.parse(f'["{token}", "1766733000:7", null]') == MongoPosition(token, time, None)
 
 
 @pytest.mark.parametrize("table", ["_shardferry_progress", "_shardferry_tables"])
