@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks import peers
 from benchmarks.cases import (
     changes,
+    following,
     growth,
     many_tables,
     read_path,
@@ -46,6 +47,7 @@ CASES: dict[str, Callable[[Rig, Sheet], None]] = {
     "growth-mysql": growth.into_mysql,
     "growth-lake": growth.into_lake,
     "growth-backlog": growth.backlog,
+    "follow-shards": following.backlogs,
     "many-tables": many_tables.thousand_tables,
     "first-backfill": many_tables.first_backfill,
     "new-table": many_tables.new_table,

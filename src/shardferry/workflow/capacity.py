@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from shardferry.config import Workflow
 from shardferry.errors import ConfigError
+from shardferry.workflow.turns import Turns
 
 _log = logging.getLogger(__name__)
 _WARN_SECONDS = 60.0
@@ -42,6 +43,8 @@ class Capacity:
         self._loading = 0
         self._kept = self._followed = 0
         self._large_merges = threading.Semaphore(max(1, most_workers(workflow) // 2))
+        # A follower has every source shard in hand, and all of them can have a backlog.
+        self.large_batches = Turns(most_workers(workflow))
 
     def keep_for_followers(self, connections: int) -> None:
         """Other work leaves so many alone, or a long copy could take those of a follower that is reconnecting."""

@@ -24,6 +24,8 @@ from shardferry.workflow.shift import Lane, Shift
 _BATCHES_PAST_GOAL = 3
 _MOST_SETBACKS = 20
 _ASSUMED_ROW_BYTES = 100
+# A smaller batch never waits for a turn, so one shard's backlog adds no lag to another.
+_LARGE_BATCH_BYTES = 1 << 20
 
 
 @dataclass
@@ -36,6 +38,17 @@ class _Track:
     keys: Pile = field(default_factory=Pile)
     rows: dict[Lane, Pile] | None = None
 
+    @property
+    def row_bytes(self) -> float:
+        progress = self.lanes[0].progress[self.route.name]
+        return progress.bytes / progress.rows if progress.rows else _ASSUMED_ROW_BYTES
+
+    def bytes_to_read(self, change: TableChanges) -> float:
+        """An estimate. A table without a key is read whole."""
+        if self.route.table.key:
+            return change.keys.rows * self.row_bytes
+        return self.lanes[0].progress[self.route.name].bytes if change.changed else 0
+
 
 class CatchUp:
     """Catches up the tables given, on the lanes that hold them. A table that has to leave is concluded and dropped."""
@@ -45,16 +58,23 @@ class CatchUp:
         self._work = {name: (spec, list(lanes)) for name, (spec, lanes) in work.items()}
         self._committer = Committer(shift)
         self._setbacks: Counter[str] = Counter()
+        self._expects_large = False
         # The tables that changed, in rows or in definition.
         self.changed: set[str] = set()
         self.altered = False
 
-    def run(self, goal: str, *, save_idle: bool = True) -> None:
-        """Without `save_idle`, a table with no changes moves on in memory only: it has missed nothing."""
-        past_goal = 0
-        while (tracks := self._tracks()) and not self._shift.move.stop.is_set():
+    def run(self, goal: str, *, save_idle: bool = True, expects_backlog: bool = False) -> None:
+        """Without `save_idle`, a table with no changes moves on in memory only: it has missed nothing.
+
+        With `expects_backlog`, even the first read of the log waits for a turn.
+        """
+        self._expects_large = expects_backlog
+        past_goal, stop, turns = 0, self._shift.move.stop, self._shift.move.capacity.large_batches
+        while (tracks := self._tracks()) and not stop.is_set():
             if all(self._shift.source.has_reached(track.position, goal) for track in tracks):
                 past_goal += 1
+            if self._expects_large and not turns.take(self, stop):
+                return
             try:
                 if self._batch(tracks, save_idle=save_idle, is_last=past_goal > _BATCHES_PAST_GOAL):
                     return
@@ -62,6 +82,8 @@ class CatchUp:
                 if error.table not in self._work:
                     raise
                 self._block(error.table, self._work[error.table][1], error)
+            finally:
+                turns.give_back(self)
 
     def follow_ddl(self) -> None:
         """For a caller that has found the tables' definitions changed."""
@@ -89,6 +111,8 @@ class CatchUp:
         source, began, spool = self._shift.source, time.time(), Spool()
         with source.changes([Request(t.route.table, t.position, self._limit(t)) for t in tracks]) as changes:
             usable = all(change.is_usable for change in changes.tables)
+            if usable and not self._may_read(sum(t.bytes_to_read(c) for t, c in zip(tracks, changes.tables))):
+                return False
             reads = [self._read(track, change, spool) for track, change in zip(tracks, changes.tables) if usable]
         # The snapshot is closed before any waiting: a user's ALTER queues behind it, and their queries behind that.
         if not usable:
@@ -123,10 +147,17 @@ class CatchUp:
         self._shift.report.save()
         return is_over and len(committed) == len(commits)
 
+    def _may_read(self, size: float) -> bool:
+        """A large batch needs a turn. With none free it is dropped, so that its wait is outside the snapshot."""
+        turns = self._shift.move.capacity.large_batches
+        self._expects_large = size >= _LARGE_BATCH_BYTES
+        if self._expects_large:
+            return turns.take_if_free(self)
+        turns.give_back(self)
+        return True
+
     def _limit(self, track: _Track) -> int:
-        progress = track.lanes[0].progress[track.route.name]
-        row_bytes = progress.bytes / progress.rows if progress.rows else _ASSUMED_ROW_BYTES
-        return self._governor.row_limit(track.route.spec, track.lanes, row_bytes)
+        return self._governor.row_limit(track.route.spec, track.lanes, track.row_bytes)
 
     def _read(self, track: _Track, change: TableChanges, spool: Spool) -> Pile | None:
         """The changed rows as they are now, or None if there is nothing to write."""

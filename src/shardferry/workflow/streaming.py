@@ -48,13 +48,15 @@ def follow_shard(shift: Shift) -> None:
     work: _Work = {}
     shown: dict[str, float] = {}
     while not stop.is_set():
-        now, goal = time.monotonic(), shift.source.horizon()
+        now, goal, has_new_work = time.monotonic(), shift.source.horizon(), False
         if now - claimed_at > _CLAIM_SECONDS:
             retry = now - retried_at > _BLOCKED_RETRY_SECONDS
             if shift.move.catalog().streams != streams:
                 return
             shift.report.reload()
+            held = _claimed(shift)
             work = _claim(shift, governor, None, goal, retry_blocked=retry, needs_turn=True)
+            has_new_work = not _claimed(shift) <= held
             for target, (error, failed_at) in shift.unreachable.items():
                 if shown.get(target) != failed_at:
                     shown[target] = failed_at
@@ -63,7 +65,7 @@ def follow_shard(shift: Shift) -> None:
             claimed_at, retried_at = now, now if retry else retried_at
         save_idle = now - saved_at > _IDLE_SAVE_SECONDS
         catch_up = CatchUp(shift, governor, work)
-        catch_up.run(goal, save_idle=save_idle)
+        catch_up.run(goal, save_idle=save_idle, expects_backlog=has_new_work)
         if save_idle or catch_up.altered:
             _conclude(shift, governor, work)
             saved_at = now if save_idle else saved_at
@@ -71,6 +73,10 @@ def follow_shard(shift: Shift) -> None:
         if not may_stay:
             return
         stop.wait(max(lane.target.pace for lane in shift.open_lanes) if catch_up.changed else _POLL_SECONDS)
+
+
+def _claimed(shift: Shift) -> set[tuple[Lane, str]]:
+    return {(lane, name) for lane in shift.open_lanes for name in lane.claimed}
 
 
 def _claim(
