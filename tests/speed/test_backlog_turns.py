@@ -6,9 +6,11 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from shardferry.workflow import catchup, turns
+from shardferry.workflow import catchup, streaming, turns
 from shardferry.workflow.commits import Committer
+from shardferry.workflow.cutover import Steps
 from support.cluster import wait_for
+from support.cutovers import command, verified
 from support.faults import await_equal, fill, following
 
 
@@ -16,6 +18,7 @@ from support.faults import await_equal, fill, following
 def ten_rows_are_a_large_batch(monkeypatch):
     monkeypatch.setattr(catchup, "_LARGE_BATCH_BYTES", 150)
     monkeypatch.setattr(turns, "_LAPSE_SECONDS", 3600)
+    monkeypatch.setattr(streaming, "_BACKLOG_SECONDS", 3600)
 
 
 @pytest.fixture
@@ -44,7 +47,8 @@ def stuck_in_a_large_batch(source, target):
         yield
 
 
-def test_backlogs_take_turns_at_the_start_and_later(cluster, monkeypatch):
+@pytest.mark.parametrize("copied", ["with rows", "empty", "empty, with no key"])
+def test_backlogs_take_turns_at_the_start_and_later(cluster, monkeypatch, copied):
     inside, counts, commit = set(), [], Committer.commit
 
     def counting(self, commits):
@@ -55,10 +59,15 @@ def test_backlogs_take_turns_at_the_start_and_later(cluster, monkeypatch):
             inside.remove(self)
         return commit(self, commits)
 
-    c = fill(cluster(4, 1, parallelism=2), 200)
+    monkeypatch.setattr(catchup, "_LARGE_BATCH_BYTES", 20_000)
+    monkeypatch.setattr(streaming, "_BACKLOG_SECONDS", 0)
+    c, rows = cluster(4, 4, parallelism=2), [(number, "x" * 2000) for number in range(200)]
+    c.each_source(f"CREATE TABLE t (id INT {'' if 'no key' in copied else 'PRIMARY KEY'}, v TEXT)")
+    c.insert("t", rows if copied == "with rows" else [])
     c.sync()
     monkeypatch.setattr(Committer, "commit", counting)
-    c.each_source("UPDATE t SET v = 'before'")
+    c.each_source("DELETE FROM t")
+    c.insert("t", [(number, text.upper()) for number, text in rows])
     with following(c):
         await_equal(c)
         c.each_source("DELETE FROM t WHERE id % 2")
@@ -86,6 +95,61 @@ def test_a_stuck_backlog_holds_up_no_small_batch_and_other_backlogs_only_for_a_w
             wait_for(lambda: new_high.value(arrived("large")) == high.count("t"))
             assert new_low.value(arrived("stuck")) == 0
         await_equal(c)
+
+
+@pytest.mark.parametrize("cause", ["a blocked table", "too few connections"])
+def test_claiming_tables_again_and_again_makes_no_small_batch_wait(cluster, monkeypatch, cause):
+    c = fill(cluster(2, 2, parallelism=1, max_connections=10 if cause == "too few connections" else 256))
+    c.each_source("CREATE TABLE other (id INT PRIMARY KEY)")
+    c.sync()
+    (low, high), (new_low, new_high) = c.sources.values(), c.targets.values()
+    if cause == "a blocked table":
+        high.run("SET binlog_format = STATEMENT", "INSERT INTO other VALUES (4)", "SET binlog_format = ROW")
+        monkeypatch.setattr(streaming, "_BACKLOG_SECONDS", 0)
+    monkeypatch.setattr(streaming, "_CLAIM_SECONDS", 0)
+    monkeypatch.setattr(streaming, "_BLOCKED_RETRY_SECONDS", 0)
+
+    def write_one_row(value):
+        high.run(f"UPDATE t SET v = '{value}' LIMIT 1")
+        wait_for(lambda: new_high.value(f"SELECT COUNT(*) FROM t WHERE v = '{value}'"), 20)
+
+    with following(c):
+        write_one_row("begun")
+        with stuck_in_a_large_batch(low, new_low):
+            for value in range(3):
+                write_one_row(value)
+
+
+def test_a_batch_that_waits_for_its_rate_holds_up_no_other_shard(cluster, cli):
+    c = fill(cluster(2, 2, parallelism=1), 2000)
+    c.sync()
+    (low, high), (new_low, new_high) = c.sources.values(), c.targets.values()
+    assert cli(c, "spans", "set", "move", "t", "--keyrange=-80", "max_rows_per_second=1").code == 0
+    with following(c):
+        for value in ("first", "second", "third"):
+            low.run(f"UPDATE t SET v = '{value}'")
+            high.run(f"UPDATE t SET v = '{value}'")
+            wait_for(lambda value=value: new_high.value(f"SELECT MIN(v = '{value}') FROM t"), 20)
+        assert not new_low.value("SELECT MAX(v = 'third') FROM t")
+
+
+def test_no_shard_waits_for_a_turn_in_the_write_pause(cluster, monkeypatch):
+    c = verified(fill(cluster(2, 2, parallelism=1)))
+    both, commit, met = threading.Barrier(2), Committer.commit, []
+
+    def meeting(self, commits):
+        if any(each.writes for each in commits.values()):
+            met.append(both.wait(20))
+        return commit(self, commits)
+
+    def write_before_the_fence(step):
+        if step.endswith("the writes in flight"):
+            c.each_source("UPDATE t SET v = 'last'")
+            monkeypatch.setattr(Committer, "commit", meeting)
+
+    command(c, "switch", Steps(observer=write_before_the_fence))
+    assert sorted(met) == [0, 1]
+    c.assert_equal()
 
 
 def test_turns_go_in_order_and_a_stop_ends_the_wait():

@@ -26,6 +26,8 @@ _MOST_SETBACKS = 20
 _ASSUMED_ROW_BYTES = 100
 # A smaller batch never waits for a turn, so one shard's backlog adds no lag to another.
 _LARGE_BATCH_BYTES = 1 << 20
+# For a table of which no row has been seen. Too high costs a wait, and too low costs memory.
+_UNSEEN_ROW_BYTES = 16 << 10
 
 
 @dataclass
@@ -43,11 +45,13 @@ class _Track:
         progress = self.lanes[0].progress[self.route.name]
         return progress.bytes / progress.rows if progress.rows else _ASSUMED_ROW_BYTES
 
-    def bytes_to_read(self, change: TableChanges) -> float:
-        """An estimate. A table without a key is read whole."""
+    def bytes_to_read(self, change: TableChanges, last_read: float | None) -> float:
+        """An estimate from the copy and the last batch. A table without a key is read whole."""
+        progress = self.lanes[0].progress[self.route.name]
+        is_seen = progress.rows or last_read is not None
         if self.route.table.key:
-            return change.keys.rows * self.row_bytes
-        return self.lanes[0].progress[self.route.name].bytes if change.changed else 0
+            return change.keys.rows * (max(self.row_bytes, last_read or 0) if is_seen else _UNSEEN_ROW_BYTES)
+        return change.changed * ((last_read or progress.bytes) if is_seen else _LARGE_BATCH_BYTES)
 
 
 class CatchUp:
@@ -69,11 +73,11 @@ class CatchUp:
         With `expects_backlog`, even the first read of the log waits for a turn.
         """
         self._expects_large = expects_backlog
-        past_goal, stop, turns = 0, self._shift.move.stop, self._shift.move.capacity.large_batches
+        past_goal, stop, turns = 0, self._shift.move.stop, self._governor.turns
         while (tracks := self._tracks()) and not stop.is_set():
             if all(self._shift.source.has_reached(track.position, goal) for track in tracks):
                 past_goal += 1
-            if self._expects_large and not turns.take(self, stop):
+            if self._expects_large and not turns.take(self._governor, stop):
                 return
             try:
                 if self._batch(tracks, save_idle=save_idle, is_last=past_goal > _BATCHES_PAST_GOAL):
@@ -83,7 +87,7 @@ class CatchUp:
                     raise
                 self._block(error.table, self._work[error.table][1], error)
             finally:
-                turns.give_back(self)
+                turns.give_back(self._governor)
 
     def follow_ddl(self) -> None:
         """For a caller that has found the tables' definitions changed."""
@@ -111,7 +115,7 @@ class CatchUp:
         source, began, spool = self._shift.source, time.time(), Spool()
         with source.changes([Request(t.route.table, t.position, self._limit(t)) for t in tracks]) as changes:
             usable = all(change.is_usable for change in changes.tables)
-            if usable and not self._may_read(sum(t.bytes_to_read(c) for t, c in zip(tracks, changes.tables))):
+            if usable and not self._may_read(tracks, changes.tables):
                 return False
             reads = [self._read(track, change, spool) for track, change in zip(tracks, changes.tables) if usable]
         # The snapshot is closed before any waiting: a user's ALTER queues behind it, and their queries behind that.
@@ -121,6 +125,8 @@ class CatchUp:
             return False
         for track, rows in zip(tracks, reads):
             if rows is not None:
+                if rows.rows:
+                    self._shift.bytes_read[track.route.name] = rows.bytes / (rows.rows if track.route.table.key else 1)
                 piles = track.route.split(rows, [lane.name for lane in track.lanes], spool)
                 track.rows = {lane: piles[lane.name] for lane in track.lanes}
                 if not self._governor.await_budget(track.route, track.rows, track.keys.rows):
@@ -147,13 +153,14 @@ class CatchUp:
         self._shift.report.save()
         return is_over and len(committed) == len(commits)
 
-    def _may_read(self, size: float) -> bool:
+    def _may_read(self, tracks: list[_Track], changes: list[TableChanges]) -> bool:
         """A large batch needs a turn. With none free it is dropped, so that its wait is outside the snapshot."""
-        turns = self._shift.move.capacity.large_batches
+        governor, last_read = self._governor, self._shift.bytes_read
+        size = sum(track.bytes_to_read(c, last_read.get(track.route.name)) for track, c in zip(tracks, changes))
         self._expects_large = size >= _LARGE_BATCH_BYTES
         if self._expects_large:
-            return turns.take_if_free(self)
-        turns.give_back(self)
+            return governor.turns.take_if_free(governor)
+        governor.turns.give_back(governor)
         return True
 
     def _limit(self, track: _Track) -> int:

@@ -26,6 +26,8 @@ class Governor:
         self._touching: dict[tuple[str, str], TableSpans] = {}
         self._read_at = self._strain_read_at = self._warned_at = -float("inf")
         self._strains: dict[str, Strain] = {}
+        # Held under this governor's name.
+        self.turns = shift.move.capacity.large_batches
 
     def spans(self, spec: TableSpec, lane: Lane) -> TableSpans:
         if time.monotonic() - self._read_at > _POLL_SECONDS + len(self._spans) / 1000:
@@ -102,6 +104,8 @@ class Governor:
                         paid.add(span)
             if not wait:
                 return True
+            # One span's rate must not slow the other shards.
+            self.turns.give_back(self)
             self._shift.report.save()
             self._move.stop.wait(min(wait, _POLL_SECONDS))
         return False

@@ -110,6 +110,9 @@ class Report:
     def result(self, table: str, target: str) -> Result:
         return self._outcome(table, target).result
 
+    def blocked(self) -> set[tuple[str, str]]:
+        return {key for key, outcome in self._outcomes.items() if outcome.result == "blocked"}
+
     def outcomes(self) -> list[Outcome]:
         return [replace(outcome, status=self.status(*key)) for key, outcome in self._outcomes.items()]
 

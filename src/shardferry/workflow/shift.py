@@ -73,6 +73,8 @@ class Shift:
         self._checked_horizons: set[str] = set()
         # Targets that could not be reached, and when. The others go on without them.
         self.unreachable: dict[str, tuple[ServerError, float]] = {}
+        # By table, what its last batch of changes read: for each row, or in all if it has no key.
+        self.bytes_read: dict[str, float] = {}
         self.source = self._open_source(source)
         self._closing.callback(self.source.close)
         reached.add(f"source {source}")

@@ -22,6 +22,8 @@ _CLAIM_SECONDS = 2.0
 # it would keep an idle stream busy for ever.
 _IDLE_SAVE_SECONDS = 5.0
 _BLOCKED_RETRY_SECONDS = 10.0
+# A table left alone for so long may have much of the log to read.
+_BACKLOG_SECONDS = 10.0
 # Claimed like a table. Two followers that shared out a stream's tables would commit them apart for good, and so
 # show halves of transactions.
 _TURN = f"{OWN_PREFIX}stream"
@@ -48,15 +50,16 @@ def follow_shard(shift: Shift) -> None:
     work: _Work = {}
     shown: dict[str, float] = {}
     while not stop.is_set():
-        now, goal, has_new_work = time.monotonic(), shift.source.horizon(), False
+        now, goal, expects_backlog = time.monotonic(), shift.source.horizon(), False
         if now - claimed_at > _CLAIM_SECONDS:
             retry = now - retried_at > _BLOCKED_RETRY_SECONDS
             if shift.move.catalog().streams != streams:
                 return
             shift.report.reload()
-            held = _claimed(shift)
+            tried = _claimed(shift) | shift.report.blocked()
             work = _claim(shift, governor, None, goal, retry_blocked=retry, needs_turn=True)
-            has_new_work = not _claimed(shift) <= held
+            caught_up = (shift.report.status(*key).caught_up_at or 0 for key in _claimed(shift) - tried)
+            expects_backlog = any(time.time() - at > _BACKLOG_SECONDS for at in caught_up)
             for target, (error, failed_at) in shift.unreachable.items():
                 if shown.get(target) != failed_at:
                     shown[target] = failed_at
@@ -65,7 +68,7 @@ def follow_shard(shift: Shift) -> None:
             claimed_at, retried_at = now, now if retry else retried_at
         save_idle = now - saved_at > _IDLE_SAVE_SECONDS
         catch_up = CatchUp(shift, governor, work)
-        catch_up.run(goal, save_idle=save_idle, expects_backlog=has_new_work)
+        catch_up.run(goal, save_idle=save_idle, expects_backlog=expects_backlog)
         if save_idle or catch_up.altered:
             _conclude(shift, governor, work)
             saved_at = now if save_idle else saved_at
@@ -75,8 +78,8 @@ def follow_shard(shift: Shift) -> None:
         stop.wait(max(lane.target.pace for lane in shift.open_lanes) if catch_up.changed else _POLL_SECONDS)
 
 
-def _claimed(shift: Shift) -> set[tuple[Lane, str]]:
-    return {(lane, name) for lane in shift.open_lanes for name in lane.claimed}
+def _claimed(shift: Shift) -> set[tuple[str, str]]:
+    return {(name, lane.name) for lane in shift.open_lanes for name in lane.claimed}
 
 
 def _claim(

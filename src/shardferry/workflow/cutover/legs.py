@@ -17,6 +17,7 @@ from shardferry.workflow.reporting import Report
 from shardferry.workflow.shift import Lane, Shift
 from shardferry.workflow.snapshot import is_live
 from shardferry.workflow.span_settings import TableSpans
+from shardferry.workflow.turns import Turns
 
 # The pause is about one pass long, so the fence waits for a pass that is no longer than this.
 _CLOSE_ENOUGH_SECONDS = 1.0
@@ -40,7 +41,11 @@ class Driven(Move):
 
 
 class _Unbounded(Governor):
-    """While applications wait, no rate or back-off is worth keeping them waiting for."""
+    """While applications wait, no rate, back-off or turn is worth keeping them waiting for."""
+
+    def __init__(self, shift: Shift) -> None:
+        super().__init__(shift)
+        self.turns = Turns(1)
 
     def spans(self, spec: TableSpec, lane: Lane) -> TableSpans:
         return ()
