@@ -1,10 +1,12 @@
 """Work a shift again after a fault that may pass, without letting one failing target hold up the others."""
 
+import itertools
 import logging
 import random
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import TypeVar
 
 from shardferry.errors import LeaseError, ServerError, ShardferryError, TransientError
 from shardferry.planning import Stream
@@ -24,6 +26,7 @@ _RECOVERED_SECONDS = 30.0
 
 # By target shard, or under None for the whole shift.
 Failures = dict[str | None, ServerError | LeaseError]
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -42,6 +45,18 @@ def back_off(move: Move, error: ShardferryError, tries: int) -> None:
     wait = min(_FIRST_WAIT_SECONDS * 2 ** min(tries - 1, 16), _LONGEST_WAIT_SECONDS)
     _log.warning("%s. Trying again in %.1f s.", str(error.at(workflow=move.name)).rstrip("."), wait)
     move.stop.wait(wait * random.uniform(0.8, 1.2))
+
+
+def patiently(move: Move, patience: float, work: Callable[[], _T]) -> _T:
+    """For a step outside any shift, where it is the control store that can fail."""
+    began, tries = time.monotonic(), itertools.count(1)
+    while True:
+        try:
+            return work()
+        except TransientError as error:
+            if move.stop.is_set() or time.monotonic() - began >= patience:
+                raise
+            back_off(move, error, next(tries))
 
 
 class Retrier:
@@ -73,21 +88,28 @@ class Retrier:
             self._aside = {key for key in self._faults if key is not None and key not in passing}
             fault = passing.get(None) or min(passing.values(), key=lambda fault: fault.tries)
             if self._patience == FOR_EVER and fault.tries > 1:
-                self._report.show_fault(None, fault.error)
+                self._show(fault.error)
             back_off(self._move, fault.error, fault.tries)
         return {key: fault.error for key, fault in self._faults.items()}
+
+    def _show(self, fault: ShardferryError) -> None:
+        try:
+            self._report.show_fault(None, fault)
+        except TransientError as error:
+            # Most likely the fault is the control store's own, and the warning that follows names it.
+            _log.debug("The fault cannot be stored: %s", error)
 
     def _attempt(self, work: Callable[[Shift], None]) -> tuple[Failures, str | None]:
         """Returns the failures, and the target that cut the work short, if one did."""
         # A follower's shift never ends, so it tries these again by itself.
         failed_at = time.monotonic() if self._patience == FOR_EVER else FOR_EVER
         errors = {target: self._faults[target].error for target in self._aside}
-        move, source = self._move, self._source
-        catalog, follows = move.catalog(fresh=False), self._patience == FOR_EVER
-        needed = connections_by_source(catalog, self._streams)
-        if follows:
-            move.capacity.keep_for_followers(sum(needed.values()) if can_follow_all(catalog) else 0)
+        move, source, follows = self._move, self._source, self._patience == FOR_EVER
         try:
+            catalog = move.catalog(fresh=False)
+            needed = connections_by_source(catalog, self._streams)
+            if follows:
+                move.capacity.keep_for_followers(sum(needed.values()) if can_follow_all(catalog) else 0)
             with (
                 move.capacity.holding(needed[source], f"the work on source shard {source}", follows=follows),
                 Shift(move, source, self._streams, self._report, self._reached) as shift,
@@ -119,9 +141,11 @@ class Retrier:
 
     def _headway(self, target: str | None, error: ServerError | LeaseError) -> tuple[int, int]:
         """A cutover's steps count too. It ends our connections to the targets, which is no fault of theirs."""
-        may_be_eviction = target is not None or isinstance(error, LeaseError)
-        name = self._move.name.removesuffix(WAY_BACK)
-        return self._report.headway(target), load_cutover(self._move.store, name).serial if may_be_eviction else 0
+        move, steps = self._move, 0
+        if target is not None or isinstance(error, LeaseError):
+            name = move.name.removesuffix(WAY_BACK)
+            steps = patiently(move, self._patience, lambda: load_cutover(move.store, name)).serial
+        return self._report.headway(target), steps
 
     def _may_pass(self, target: str | None) -> bool:
         fault = self._faults[target]

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+from shardferry.errors import TransientError
 from shardferry.planning import Stream
 from shardferry.workflow.capacity import most_workers
 from shardferry.workflow.catalog import reason_of
 from shardferry.workflow.move import Move
 from shardferry.workflow.reporting import Outcome, Report, merge_outcomes
-from shardferry.workflow.retries import FOR_EVER, Retrier
+from shardferry.workflow.retries import FOR_EVER, Failures, Retrier, patiently
 from shardferry.workflow.shift import Shift, connections_by_source, wanted_targets
 from shardferry.workflow.snapshot import snapshot_shard
 from shardferry.workflow.span_settings import spans_by_table, strictest
@@ -121,6 +123,10 @@ def _each_shard(
         ]
         try:
             return [outcome for future in futures for outcome in future.result()]
+        except TransientError:
+            # The control store is out of reach. The caller may try again, so its other work is not stopped.
+            pool.shutdown(cancel_futures=True)
+            raise
         except BaseException:
             move.stop.set()
             raise
@@ -134,20 +140,35 @@ def _run_shard(
     work: _Work,
     patience: float,
 ) -> list[Outcome]:
-    report = Report(move, source)
+    report = patiently(move, patience, lambda: Report(move, source))
     retrier = Retrier(move, source, streams, report, patience)
     # A follower's shift ends well only to give up its connections for a while.
     pause = _LAKE_TURN_SECONDS if move.workflow.target.kind == "lake" else _TURN_SECONDS
     while not (failures := retrier.run(lambda shift: work(shift, tables))):
         if patience != FOR_EVER or move.stop.wait(pause):
             break
+    conclude = partial(_conclude, move, source, tables, streams, report, failures, follows=patience == FOR_EVER)
+    # After a fault that did not pass, the patience is spent.
+    return patiently(move, 0 if failures else patience, conclude)
+
+
+def _conclude(
+    move: Move,
+    source: str,
+    tables: _Tables,
+    streams: Collection[Stream] | None,
+    report: Report,
+    failures: Failures,
+    *,
+    follows: bool,
+) -> list[Outcome]:
     catalog = move.catalog()
     for name, spec in catalog.planned.items():
         for target in wanted_targets(spec, source, streams) if tables is None or name in tables else ():
             failure = failures.get(target) or failures.get(None)
             if blocked := catalog.entries[name].blocked:
                 report.conclude(name, target, "blocked", blocked, lasting=False)
-            elif failure and (report.result(name, target) == "pending" or patience == FOR_EVER):
+            elif failure and (report.result(name, target) == "pending" or follows):
                 report.conclude(name, target, "blocked", reason_of(failure))
             else:
                 report.count(name, target)

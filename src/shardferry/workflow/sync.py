@@ -12,7 +12,7 @@ from shardferry.planning import Stream
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.move import Move
 from shardferry.workflow.reporting import Outcome, merge_outcomes
-from shardferry.workflow.retries import FOR_EVER, back_off
+from shardferry.workflow.retries import FOR_EVER, back_off, patiently
 from shardferry.workflow.runner import catch_up, follow_source, snapshot
 from shardferry.workflow.shift import can_follow_all, connections_by_source
 from shardferry.workflow.snapshot import CATCH_UP_SECONDS
@@ -124,7 +124,7 @@ def _snapshot_while_catching_up(move: Move, tables: set[str] | None) -> list[Out
         future = pool.submit(snapshot, move, tables=tables)
         try:
             while not wait([future], CATCH_UP_SECONDS).done:
-                catch_up(move)
+                patiently(move, move.workflow.retry_seconds, lambda: catch_up(move))
         except BaseException:
             move.stop.set()
             raise

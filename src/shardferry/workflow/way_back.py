@@ -17,6 +17,7 @@ from shardferry.targets.fence import WAY_BACK
 from shardferry.workflow.catalog import Catalog, Entry, FilterInForce, TableSpec, reason_of
 from shardferry.workflow.move import Move
 from shardferry.workflow.reporting import Outcome, Result
+from shardferry.workflow.retries import FOR_EVER, patiently
 
 _POLL_SECONDS = 0.2
 _NOT_STARTED = "it was switched under another sharding than the config's. Restore the config."
@@ -151,7 +152,8 @@ def follow_way_back(move: Move, follow_source: Callable[[Move, str], list[Outcom
     with ThreadPoolExecutor(len(move.workflow.target.shards), "way-back") as pool:
         try:
             while not move.stop.wait(_POLL_SECONDS) and not any(future.done() for future in followers.values()):
-                for shard in move.catalog(fresh=False).cutover.returning_targets - followers.keys():
+                catalog = patiently(move, FOR_EVER, lambda: move.catalog(fresh=False))
+                for shard in catalog.cutover.returning_targets - followers.keys():
                     followers[shard] = pool.submit(follow_source, back, shard)
         finally:
             move.stop.set()
