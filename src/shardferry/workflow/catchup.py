@@ -24,7 +24,7 @@ from shardferry.workflow.shift import Lane, Shift
 _BATCHES_PAST_GOAL = 3
 _MOST_SETBACKS = 20
 _ASSUMED_ROW_BYTES = 100
-# A smaller batch never waits for a turn, so one shard's backlog adds no lag to another.
+# A batch known to be smaller takes no turn, so one shard's backlog adds no lag to a quiet one.
 _LARGE_BATCH_BYTES = 1 << 20
 # For a table of which no row has been seen. Too high costs a wait, and too low costs memory.
 _UNSEEN_ROW_BYTES = 16 << 10

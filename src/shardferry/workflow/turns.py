@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 
-# Its holder may be waiting for a rate, or for a target that is stuck. That must not hold up other shards for good.
+# Its holder may be waiting for a target that is stuck. That must not hold up other shards for good.
 _LAPSE_SECONDS = 30.0
 _POLL_SECONDS = 0.2
 
