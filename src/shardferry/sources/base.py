@@ -16,6 +16,14 @@ class GapError(TableError):
     """The source no longer has some changes that the table needs."""
 
 
+class HistoryLost(TableError):
+    """The source has lost changes that the target has, as in a restore, and waiting cannot bring them back."""
+
+    def __init__(self, cause: str) -> None:
+        remedy = "To take the source's rows as the truth, run `shardferry tables resnapshot` for the table."
+        super().__init__(cause, remedy=remedy)
+
+
 class LayoutChanged(Exception):
     """The table is no longer as described. Not a failure: the caller follows the change and reads again."""
 
@@ -163,10 +171,16 @@ class Source(Protocol):
     def horizon(self) -> str:
         """Covers every change that a read so far can have seen."""
 
+    def stamped_horizon(self) -> str:
+        """The horizon to save with rows that were just read.
+
+        A restored source gives the same log positions to other changes, so it also identifies the last change.
+        """
+
     def has_reached(self, position: str, horizon: str) -> bool: ...
 
     def check_history(self, horizon: str) -> None:
-        """Raise TableError if the source lacks changes that it once showed."""
+        """Raise TableError if the source lacks changes that it once showed: HistoryLost if they are gone for good."""
 
     def show_position(self, position: str) -> str: ...
 

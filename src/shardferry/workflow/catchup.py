@@ -190,7 +190,7 @@ class CatchUp:
         self, tracks: list[_Track], changes: list[TableChanges], *, is_over: bool, save_idle: bool
     ) -> tuple[dict[Lane, Commit], dict[tuple[Lane, str], Progress]]:
         """One transaction per lane for all its tables, so that a target never shows half of a source transaction."""
-        horizon = self._shift.source.horizon()
+        horizon = self._shift.source.stamped_horizon()
         commits: dict[Lane, Commit] = defaultdict(Commit)
         idle = {}
         for track, change in zip(tracks, changes):

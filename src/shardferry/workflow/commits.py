@@ -146,7 +146,7 @@ def refresh(shift: Shift, route: Route, lane: Lane, keys: Sequence[pa.Table], pr
                 b for batch in batches for b in shift.source.read_matching(route.selection, key, batch)
             )
         if progress.position is not None:
-            progress = replace(progress, horizon=shift.source.horizon())
+            progress = replace(progress, horizon=shift.source.stamped_horizon())
         write = Write(route.destination(lane.name), batches, route.split(rows, [lane.name])[lane.name])
         committed, refused = committer.commit({lane: Commit([write], {route.name: progress}, {route.name: route})})
         if refused:

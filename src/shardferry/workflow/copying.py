@@ -45,7 +45,7 @@ def copy_rows(shift: Shift, governor: Governor, route: Route, lanes: Sequence[La
         with blaming(name):
             chunk = shift.source.read_chunk(route.selection, cursor, limit, spec.initial_filter.conditions, start.clock)
         shift.check_keyless_size(route.table, chunk.rows.bytes)
-        horizon, seconds = start.position and shift.source.horizon(), time.monotonic() - began
+        horizon, seconds = start.position and shift.source.stamped_horizon(), time.monotonic() - began
         piles = route.split(chunk.rows, [lane.name for lane in lanes])
         return _Read(chunk, {lane: piles[lane.name] for lane in lanes}, horizon, seconds)
 

@@ -128,7 +128,7 @@ def _restart(shift: Shift, spec: TableSpec, lane: Lane, followed: Followed, note
         generation=spec.generation,
         clock=start.clock,
         position=start.position,
-        horizon=start.position and shift.source.horizon(),
+        horizon=start.position and shift.source.stamped_horizon(),
         is_recopy=spec.name in lane.progress,
     )
     _save(shift, lane, progress)

@@ -118,6 +118,9 @@ class MongoSource:
     def horizon(self) -> str:
         return spell_time(self._now())
 
+    def stamped_horizon(self) -> str:
+        return self.horizon()
+
     def has_reached(self, position: str, horizon: str) -> bool:
         return bool(position) and Position.parse(position).time >= parse_time(horizon)
 

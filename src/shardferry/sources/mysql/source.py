@@ -147,6 +147,9 @@ class MySQLSource:
     def horizon(self) -> str:
         return str(self._binlog.executed())
 
+    def stamped_horizon(self) -> str:
+        return self.horizon()
+
     def has_reached(self, position: str, horizon: str) -> bool:
         return bool(self._binlog.parse(parse_position(position).gtids).covers(self._binlog.parse(horizon)))
 

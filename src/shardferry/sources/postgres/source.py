@@ -124,6 +124,9 @@ class PostgresSource:
     def horizon(self) -> str:
         return str(self._wal.end())
 
+    def stamped_horizon(self) -> str:
+        return self.horizon()
+
     def has_reached(self, position: str, horizon: str) -> bool:
         ours, goal = Position.parse(position), Position.parse(horizon)
         return ours.shares_history(goal) and ours.lsn >= goal.lsn

@@ -109,7 +109,7 @@ class SqlSource:
     def _streaming(self, *_: object) -> NoReturn:
         _no_log()
 
-    changes = follow = horizon = has_reached = check_history = show_position = _streaming
+    changes = follow = horizon = stamped_horizon = has_reached = check_history = show_position = _streaming
 
     def _describe(self, name: str) -> Statements | None:
         with blaming(name):

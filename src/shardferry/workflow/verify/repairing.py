@@ -61,7 +61,7 @@ def _mend(subject: Subject, stream: Stream, keys: pa.Table | None) -> None:
                 rows = Pile().extend(source.read_all(route.selection) if keys is None else ())
                 for batch in batches:
                     rows.extend(source.read_matching(route.selection, route.table.key_columns, batch))
-            progress = replace(progress, horizon=progress.position and source.horizon())
+            progress = replace(progress, horizon=progress.position and source.stamped_horizon())
             added = route.split(rows, [lane.name])[lane.name]
             write = Write(route.destination(lane.name), batches, added, remove_all=keys is None)
             committed, refused = committer.commit({lane: Commit([write], {route.name: progress}, {route.name: route})})
