@@ -22,13 +22,19 @@ _SWITCH = _RANGE | {
     "leave_behind": dg.Field(bool, False, description="Go ahead though filtered rows or excluded columns stay behind."),
     "no_reverse": dg.Field(bool, False, description="Start no reverse streams. There is then no way back."),
 }
-_COMPLETE = {"drop": dg.Field(bool, False, description="Drop the source tables, and do not just rename them.")}
+_LOSS = {
+    "allow_data_loss": dg.Field(
+        bool, False, description="Drop tables though they hold rows or columns that exist nowhere else."
+    )
+}
+_COMPLETE = _LOSS | {"drop": dg.Field(bool, False, description="Drop the source tables, and do not just rename them.")}
 
 
 def cutover_jobs(names: Names, workflow: Workflow) -> list[dg.JobDefinition]:
-    """A move that can never be switched has only `cancel`."""
+    """A move that can never be switched has only `cancel` and `recover`."""
     jobs: list[tuple[Callable[..., cutover.Steps], str, Mapping[str, Any]]] = [
-        (cutover.cancel, "Abandon a move that is not switched, and remove what it created.", {})
+        (cutover.cancel, "Abandon a move that is not switched, and remove what it created.", _LOSS),
+        (cutover.recover, "Rebuild the cutover record and the routes from the servers.", {}),
     ]
     if workflow.target.traits.cuts_over and workflow.mode == "stream":
         jobs += [

@@ -20,6 +20,7 @@ class ConnectionsResource(dg.ConfigurableResource[Move]):
 
     @contextmanager
     def open(self) -> Iterator[Move]:
-        workflow = self.config.load().workflow(self.workflow)
+        config = self.config.load()
+        workflow = config.workflow(self.workflow)
         with self.store.open() as store:
-            yield Move(workflow, store)
+            yield Move(workflow, store, others=config.workflows.values())

@@ -15,6 +15,7 @@ from shardferry.errors import ConfigError, ShardferryError
 from shardferry.sharding import KeyRange, Rule, Sharded
 from shardferry.spans.keys import pieces, table_span, workflow_span
 from shardferry.state import Choice, ControlStore
+from shardferry.state.blocks import load_blocks
 from shardferry.state.routes import route_store
 from shardferry.workflow.catalog import build_catalog
 
@@ -66,6 +67,8 @@ class Routes:
     def all(self, table: str | None = None) -> list[Route]:
         """The routes of one table or of each, in keyspace order. A reference table is written on all of its."""
         name = self._workflow.name
+        if reason := next((block.reason for block in load_blocks(self._store, name) if block.kind == "routes"), None):
+            raise ShardferryError(f"its routes cannot be trusted: {reason}", workflow=name)
         routes = []
         for entry in self._spans.get([workflow_span(name) if table is None else table_span(name, table)]):
             place, home = pieces(entry.span), entry.config

@@ -16,6 +16,8 @@ from shardferry.errors import TableError
 
 # Names that start with this belong to shardferry, and are never replicated.
 OWN_PREFIX = "_shardferry_"
+# A move that began in the first stored format has an id that starts with this, and keeps the names that it had.
+FIRST_FORMAT = "v1-"
 INTEGER_KINDS = ("tinyint", "smallint", "mediumint", "int", "bigint")
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from shardferry.mysql.connection import Connection
-from shardferry.targets.mysql.ledger import ensure_table
+from shardferry.mysql.own_tables import ensure_table
 from support.cluster import wait_for
 
 STREAMS = 4

@@ -29,7 +29,7 @@ class Configured:
     def move(self):
         config = load_config(self.path)
         with ControlStore(config.state_url) as store:
-            yield Move(config.workflow("move"), store)
+            yield Move(config.workflow("move"), store, others=config.workflows.values())
 
     def views(self):
         with self.move() as move:

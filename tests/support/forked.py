@@ -22,9 +22,10 @@ _CONTEXT.set_forkserver_preload(
 class Worker:
     """`run` or `run --follow` in a process of its own, which tells each status that it records."""
 
-    def __init__(self, config_path, *, follow=False):
+    def __init__(self, config_path, *, follow=False, is_silent=False):
+        """A silent one tells nothing, and so never waits for a test that does not listen."""
         self._news, theirs = _CONTEXT.Pipe(duplex=False)
-        arguments = config_path, follow, theirs, dict(os.environ)
+        arguments = config_path, follow, None if is_silent else theirs, dict(os.environ)
         self._process = _CONTEXT.Process(target=_work, args=arguments, daemon=True)
         self._process.start()
         self.pid = self._process.pid
@@ -68,4 +69,4 @@ def _work(config_path, follow, pipe, environment):
             pipe.send(status)
 
     with ControlStore(config.state_url) as store:
-        (sync.follow if follow else sync.sync)(Move(config.workflow("move"), store, observer=tell))
+        (sync.follow if follow else sync.sync)(Move(config.workflow("move"), store, observer=pipe and tell))

@@ -30,7 +30,15 @@ def _options(
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(demo.demo, init.init, check.check, plan.plan, run.run, dev.dev, run.start, run.stop, status.status),
-    *(verify.verify, cutover.switch, cutover.reverse, cutover.complete, cutover.cancel, cutover.routes),
+    *(
+        verify.verify,
+        cutover.switch,
+        cutover.reverse,
+        cutover.complete,
+        cutover.cancel,
+        cutover.recover,
+        cutover.routes,
+    ),
     *(lake.export, lake.compact, init.schema),
 )
 for command in _COMMANDS:

@@ -1,4 +1,4 @@
-"""`switch`, `reverse`, `complete`, `cancel` and `routes`."""
+"""`switch`, `reverse`, `complete`, `cancel`, `recover` and `routes`."""
 
 import logging
 from collections.abc import Callable
@@ -21,6 +21,10 @@ _DryRun = Annotated[bool, typer.Option("--dry-run", help="Make every check, and 
 _Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 _Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="Give up, with nothing changed, after this long.")]
 _Patience = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a table that is in use.")]
+_AllowLoss = Annotated[
+    bool,
+    typer.Option("--allow-data-loss", help="Drop tables though they hold rows or columns that exist nowhere else."),
+]
 _Range = Annotated[str | None, typer.Option(metavar="RANGE", help="Only this part: whole shards on both sides.")]
 
 
@@ -73,6 +77,7 @@ def complete(
     workflow: OneWorkflow,
     config: ConfigPath = None,
     drop: Annotated[bool, typer.Option("--drop", help="Drop the source tables, and do not just rename them.")] = False,
+    allow_data_loss: _AllowLoss = False,
     timeout: _Patience = _TIMEOUT,
     dry_run: _DryRun = False,
     yes: _Yes = False,
@@ -81,13 +86,14 @@ def complete(
     from shardferry.workflow import cutover
 
     with open_move(config, workflow) as move:
-        command = partial(cutover.complete, move, drop=drop, timeout=timeout)
+        command = partial(cutover.complete, move, drop=drop, timeout=timeout, allow_data_loss=allow_data_loss)
         _carry_out(workflow, "complete", command, "the move is complete", dry_run, yes)
 
 
 def cancel(
     workflow: OneWorkflow,
     config: ConfigPath = None,
+    allow_data_loss: _AllowLoss = False,
     timeout: _Patience = _TIMEOUT,
     dry_run: _DryRun = False,
     yes: _Yes = False,
@@ -96,15 +102,33 @@ def cancel(
     from shardferry.workflow import cutover
 
     with open_move(config, workflow) as move:
-        command = partial(cutover.cancel, move, timeout=timeout)
+        command = partial(cutover.cancel, move, timeout=timeout, allow_data_loss=allow_data_loss)
         _carry_out(workflow, "cancel", command, "the move is cancelled", dry_run, yes)
 
 
+def recover(
+    workflow: OneWorkflow,
+    config: ConfigPath = None,
+    timeout: _Patience = _TIMEOUT,
+    dry_run: _DryRun = False,
+    yes: _Yes = False,
+) -> None:
+    """Rebuild the cutover record and the routes from the servers, after a restore or a lost control store."""
+    from shardferry.workflow import cutover
+
+    with open_move(config, workflow) as move:
+        command = partial(cutover.recover, move, timeout=timeout)
+        _carry_out(workflow, "recover", command, "the control store agrees with the servers", dry_run, yes)
+
+
 def routes(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
-    """Show which shard takes each table's writes. It reads only the control store."""
+    """Show which shard takes each table's writes. It works while shards are down."""
     from shardferry.routes import Routes
+    from shardferry.workflow.fence_survey import check_fences
 
     with open_moves(config, workflow) as moves:
+        for move in moves:
+            check_fences(move)
         found = {
             move.name: Routes(move.workflow, move.store).all()
             for move in moves
@@ -150,6 +174,7 @@ def _carry_out(
     if dry_run or not yes:
         plan = command(Steps(dry_run=True))
         if not plan.taken:
+            _warn(plan, warned)
             print(f"{workflow}: nothing to {name}.")
             return
         print(f"{workflow}: `{name}` would:")

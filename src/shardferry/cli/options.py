@@ -29,7 +29,7 @@ def open_moves(path: Path | None, workflow: str | None) -> Iterator[list["Move"]
     config = load_config(path)
     workflows = config.workflows.values() if workflow is None else [config.workflow(workflow)]
     with ControlStore(config.state_url) as store:
-        yield [Move(each, store) for each in workflows]
+        yield [Move(each, store, others=config.workflows.values()) for each in workflows]
 
 
 @contextmanager

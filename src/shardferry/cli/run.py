@@ -133,6 +133,9 @@ def _stop(moves: Sequence["Move"]) -> None:
 def _summarize(move: "Move", outcomes: Sequence["Outcome"], seconds: float, *, follow: bool) -> bool:
     """Returns whether anything is blocked or was left unfinished."""
     catalog = move.catalog()
+    if catalog.disagreement:
+        _log.error("%s: %s", move.name, catalog.disagreement.reason)
+        return True
     if catalog.cutover.ending == "completed":
         print(f"{move.name}: the move is complete, so there is nothing to run.")
         return False

@@ -28,7 +28,11 @@ def status(
     """Show state, rows, lag and last error. It works while shards are down."""
     if as_json + watch + prometheus > 1:
         raise ConfigError("--json, --watch and --prometheus exclude one another", remedy="Give one of them.")
+    from shardferry.workflow.fence_survey import check_fences
+
     with open_moves(config, workflow) as moves:
+        for move in moves:
+            check_fences(move)
         if watch:
             from shardferry.cli.watch import watch as keep_showing
 
@@ -47,7 +51,8 @@ def status(
         else:
             for move, tables in views.items():
                 _show(move, tables, logs[move])
-    if any(table.state == "blocked" for tables in views.values() for table in tables):
+        disagrees = any(move.catalog().disagreement for move in moves)
+    if disagrees or any(table.state == "blocked" for tables in views.values() for table in tables):
         raise typer.Exit(1)
 
 
@@ -60,7 +65,7 @@ def _look(moves: Sequence["Move"]) -> dict["Move", list["TableView"]]:
 def _held_logs(move: "Move") -> dict[str, "Held"]:
     from shardferry.workflow.keeping import held_logs
 
-    answers = held_logs(move.workflow)
+    answers = held_logs(move)
     for shard, answer in answers.items():
         if isinstance(answer, ShardferryError):
             _log.warning("Cannot tell how much log is held: %s", answer.at(workflow=move.name, shard=shard))
@@ -75,6 +80,7 @@ def _as_json(move: "Move", tables: list["TableView"], logs: Mapping[str, "Held"]
     return {
         "workflow": move.name,
         "started": move.is_started,
+        "fence_error": (block := move.catalog().disagreement) and block.reason,
         "held_logs": {shard: {"holder": held.holder, "bytes": held.bytes} for shard, held in logs.items()},
         "tables": {
             t.name: {"state": t.state, "reason": t.reason, "streams": [*map(_stream_json, t.streams)]} for t in tables
@@ -101,6 +107,8 @@ def _stream_json(view: "StreamView") -> dict[str, Any]:
 def _show(move: "Move", tables: list["TableView"], logs: Mapping[str, "Held"]) -> None:
     ending = move.catalog().cutover.ending
     print(f"{move.name}: {ending or ('started' if move.is_started else 'not started')}")
+    if block := move.catalog().disagreement:
+        print(printable(f"The fences disagree with the control store: {block.reason}"))
     for shard, held in logs.items():
         state = "is lost" if held.bytes is None else f"holds {size(held.bytes)} of the source's log"
         print(printable(f"Shard {shard}: {held.holder} {state}."))

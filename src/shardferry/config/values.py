@@ -173,6 +173,8 @@ class Workflow:
     # PostgreSQL's, which says what may be replicated.
     publication: str | None = None
     max_lag_seconds: float | None = None
+    # No config key: `Move.identified` fills it in, from the control store or the target.
+    move_id: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,9 @@ class LocalMySQL:
 
     def start(self) -> None:
         data = self.folder / "data"
-        common = ["--no-defaults", f"--datadir={data}", *(["--user=root"] if os.geteuid() == 0 else [])]
+        # A server that starts deletes the temporary tables in its tmpdir, those of other servers too.
+        common = ["--no-defaults", f"--datadir={data}", f"--tmpdir={self.folder}"]
+        common += ["--user=root"] if os.geteuid() == 0 else []
         if not data.exists():
             self._initialize(common)
         self._launch(

@@ -119,6 +119,8 @@ class Changes:
     tables: list[TableChanges]
     # False when a backlog remains.
     reached_present: bool
+    # What `stamped_horizon` would give for reads in this batch, where the source has learned that on the way.
+    horizon: str | None = None
 
 
 @dataclass(frozen=True)

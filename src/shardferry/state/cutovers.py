@@ -1,7 +1,8 @@
 """How far each workflow's cutover has come. One record per workflow, replaced only by whoever saw it last."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal, Self
 
 from sqlalchemy import Connection, select
 
@@ -9,7 +10,7 @@ from shardferry.database import reading, writing
 from shardferry.errors import LeaseError
 from shardferry.schema import with_tuples
 from shardferry.state import tables
-from shardferry.state.store import ControlStore, upsert
+from shardferry.state.store import ControlStore, revise, upsert
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,21 @@ class Handover:
 
 
 @dataclass(frozen=True)
+class LeftBehind:
+    """What a switch left on the source of one table. The config may say otherwise by the time it is dropped."""
+
+    row_filter: tuple[str, ...] = ()
+    initial_filter: tuple[str, ...] = ()
+    # The earliest time that a copy took as "now" in the initial filter.
+    clock: float = 0.0
+    # Lower-cased.
+    excluded: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Cutover:
+    """Which shards take a workflow's writes, and what a switch fixed. Each fenced shard keeps a copy of it."""
+
     # Rises with every change, so that a command which was overtaken can record nothing.
     serial: int = 0
     # The shards whose writes have gone over, and those that take them.
@@ -44,6 +59,34 @@ class Cutover:
     ending: Literal["completing", "completed", "cancelling", "cancelled"] | None = None
     # Whether `complete` has renamed source tables, which `complete --drop` may then drop.
     has_renamed: bool = False
+    # When the latest switch, reverse or `recover` began. It orders this record with the copies on the shards.
+    began_at: float = 0.0
+    # By table, for those with a filter or excluded columns.
+    left_behind: Mapping[str, LeftBehind] = field(default_factory=dict, hash=False)
+    # By target shard, a bookmark in its history from the moment when it was switched to.
+    switched_at: Mapping[str, str] = field(default_factory=dict, hash=False)
+    # Other reasons why the source tables may hold rows that the target lacks.
+    only_on_source: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        handover = data["handover"] and Handover(**with_tuples(data["handover"]))
+        left = {table: LeftBehind(**with_tuples(each)) for table, each in data.get("left_behind", {}).items()}
+        target_only = tuple(map(tuple, data["target_only"]))
+        return cls(**with_tuples(data, handover=handover, target_only=target_only, left_behind=left))
+
+    @property
+    def age_order(self) -> tuple[float, bool, bool]:
+        """Of two records of one move, the later has the greater value."""
+        is_decided = self.handover is None or self.handover.decided
+        return self.began_at, is_decided, self.is_completed
+
+    @property
+    def is_completed(self) -> bool:
+        return self.ending in ("completing", "completed")
 
     @property
     def is_cancelled(self) -> bool:
@@ -68,10 +111,7 @@ def load_cutover(store: ControlStore, workflow: str) -> Cutover:
 
 def read_cutover(connection: Connection, workflow: str) -> Cutover:
     stored = connection.scalar(select(tables.cutovers.c.cutover).filter_by(workflow=workflow))
-    if stored is None:
-        return Cutover()
-    handover = stored["handover"] and Handover(**with_tuples(stored["handover"]))
-    return Cutover(**with_tuples(stored, handover=handover, target_only=tuple(map(tuple, stored["target_only"]))))
+    return Cutover() if stored is None else Cutover.from_json(stored)
 
 
 def save_cutover(store: ControlStore, workflow: str, changed: Cutover) -> Cutover:
@@ -82,10 +122,8 @@ def save_cutover(store: ControlStore, workflow: str, changed: Cutover) -> Cutove
             raise LeaseError(
                 "another cutover command has taken over", remedy="See `shardferry status`.", workflow=workflow
             )
-        upsert(connection, tables.cutovers, [{"workflow": workflow, "cutover": asdict(saved)}])
-        upsert(connection, tables.workflows, [{"workflow": workflow}])
-        revised = tables.workflows.update().filter_by(workflow=workflow)
-        connection.execute(revised.values(revision=tables.workflows.c.revision + 1))
+        upsert(connection, tables.cutovers, [{"workflow": workflow, "cutover": saved.to_json()}])
+        revise(connection, workflow)
     return saved
 
 

@@ -66,7 +66,7 @@ class ControlStore:
             connection.execute(table.delete().where(table.c.workflow == workflow, table.c.table_name.in_(gone)))
             upsert(connection, tables.workflows, [{"workflow": workflow, "discovered_at": time.time()}])
             if changed or gone:
-                _revise(connection, workflow)
+                revise(connection, workflow)
 
     def choices(self, workflow: str) -> dict[str, Choice]:
         return {
@@ -80,7 +80,7 @@ class ControlStore:
                 tables.table_choices,
                 [{"workflow": workflow, "table_name": n, "wanted": wanted} for n in {*names}],
             )
-            _revise(connection, workflow)
+            revise(connection, workflow)
 
     def ask_for_copies(self, workflow: str, names: Collection[str]) -> None:
         table = tables.table_choices
@@ -90,7 +90,7 @@ class ControlStore:
             # By the clock: a count that began again in a new store could match what a target already has.
             now, following = time.time_ns() // 1_000_000, table.c.generation + 1
             connection.execute(named.values(generation=case((following > now, following), else_=now)))
-            _revise(connection, workflow)
+            revise(connection, workflow)
 
     def filter_overrides(self, workflow: str) -> Overrides:
         rows = self._read(tables.filter_overrides, workflow)
@@ -107,7 +107,7 @@ class ControlStore:
                 connection.execute(table.delete().filter_by(**key))
                 if override is not None:
                     connection.execute(table.insert().values(**key, **asdict(override)))
-            _revise(connection, workflow)
+            revise(connection, workflow)
 
     def statuses(self, workflow: str, source: str | None = None) -> list[StreamStatus]:
         rows = self._read(tables.stream_status, workflow, **({} if source is None else {"source_shard": source}))
@@ -159,7 +159,8 @@ def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any
     connection.execute(statement, rows)
 
 
-def _revise(connection: Connection, workflow: str) -> None:
+def revise(connection: Connection, workflow: str) -> None:
+    """Have running workers read the workflow's tables and settings again."""
     table = tables.workflows
     upsert(connection, table, [{"workflow": workflow}])
     connection.execute(table.update().filter_by(workflow=workflow).values(revision=table.c.revision + 1))

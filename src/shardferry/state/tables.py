@@ -40,6 +40,16 @@ stream_status = Table(
 )
 span_overrides = Table("span_overrides", metadata, *_key(), Column("overrides", JSON, nullable=False))
 cutovers = Table("cutovers", metadata, *_key(), Column("cutover", JSON, nullable=False))
+moves = Table(
+    "moves", metadata, *_key(), Column("move_id", Text, nullable=False), Column("target", Text, nullable=False)
+)
+blocks = Table(
+    "blocks",
+    metadata,
+    *_key("kind", "table_name"),
+    Column("generation", BigInteger, nullable=False),
+    Column("reason", Text, nullable=False),
+)
 verifications = Table(
     "verifications",
     metadata,

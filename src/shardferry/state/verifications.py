@@ -33,6 +33,11 @@ def save_verifications(store: ControlStore, workflow: str, changes: Mapping[Plac
             upsert(connection, tables.verifications, [key | {str(part): value for part, value in parts.items()}])
 
 
+def forget_verifications(store: ControlStore, workflow: str) -> None:
+    with writing(store.engine) as connection:
+        connection.execute(tables.verifications.delete().filter_by(workflow=workflow))
+
+
 def local_folder(store: ControlStore) -> Path:
     """Where files that belong with the store go: beside it, or under the current folder if it is on a server."""
     url = store.engine.url

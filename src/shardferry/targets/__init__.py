@@ -9,10 +9,13 @@ from shardferry.mysql.connection import NO_SUCH_DATABASE
 from shardferry.state import ControlStore
 from shardferry.state.lake import saved_positions as lake_positions
 from shardferry.targets.base import Target
-from shardferry.targets.fence import WAY_BACK, Fence
+from shardferry.targets.fence import WAY_BACK, Fence, FenceState
+from shardferry.targets.marks import Mark
 from shardferry.targets.mysql.fence import MySQLFence
+from shardferry.targets.mysql.fence_record import peek
 from shardferry.targets.mysql.structure import user_made_types
 from shardferry.targets.mysql.target import MySQLTarget
+from shardferry.targets.mysql.target import read_marks as mysql_marks
 from shardferry.targets.mysql.way_back import WayBackTarget
 
 
@@ -22,8 +25,22 @@ def open_target(workflow: Workflow, source: str, shard: Shard, store: ControlSto
         return cast(Target, load("targets.lake.target:LakeTarget")(workflow, source, store))
     if shard.kind == "sqlite":
         return cast(Target, load("targets.sqlite.target:SqliteTarget")(workflow, source, shard, store))
-    kind = WayBackTarget if workflow.name.endswith(WAY_BACK) else MySQLTarget
-    return kind(workflow.name, source, shard.name, shard.primary, shard.replica, workflow.lease_seconds)
+    if workflow.name.endswith(WAY_BACK):
+        return WayBackTarget(workflow, source, shard, None)
+    return MySQLTarget(workflow, source, shard, Mark.of(workflow))
+
+
+def read_marks(workflow: Workflow, shard: Shard, store: ControlStore) -> dict[str, set[Mark | None]]:
+    """The marks on each table that a workflow of this name has filled on the shard. It writes nothing."""
+    if shard.kind == "mysql":
+        return mysql_marks(workflow, shard)
+    return {}
+
+
+def peek_at_fence(workflow: Workflow, shard: Shard) -> FenceState:
+    """The state of the fence that `open_fence` would give, read without its lock."""
+    assert shard.primary is not None
+    return peek(shard.primary, workflow.name)
 
 
 def open_fence(workflow: Workflow, shard: Shard) -> Fence | None:

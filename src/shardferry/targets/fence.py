@@ -1,11 +1,25 @@
 """What a cutover needs from a shard's primary, on either side."""
 
-from collections.abc import Collection, Sequence
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+from shardferry.state.cutovers import Cutover
+from shardferry.targets.marks import Mark
 
 # Added to a workflow's name, it names the workflow of the reverse streams. No config's name holds a dot.
 WAY_BACK = ".reverse"
+_LONGEST_NAME = 64
+
+
+def retired_name(table: str) -> str:
+    """What `complete` renames a source table to."""
+    name = f"_{table}_old"
+    if len(name) <= _LONGEST_NAME:
+        return name
+    suffix = f"_{hashlib.sha256(table.encode()).hexdigest()[:8]}_old"
+    return name[: _LONGEST_NAME - len(suffix)] + suffix
 
 
 @dataclass(frozen=True)
@@ -19,6 +33,31 @@ class Trigger:
     # In the server's own terms: what creates it, and the session that this needs.
     statement: str = field(repr=False)
     session: tuple[str, ...] = field(repr=False)
+
+
+class FenceState(NamedTuple):
+    """What one shard says of its fence. The default is a shard whose database does not exist."""
+
+    # None where there is no fence.
+    is_closed: bool | None = None
+    # Every table of the database, and those that have the fence's triggers.
+    tables: frozenset[str] = frozenset()
+    guarded: frozenset[str] = frozenset()
+    # Whether the stream that writes this shard has checkpoints here.
+    has_checkpoints: bool = False
+    # The move that owns the fence, its target's addresses, and its record. A fence of the first format has none.
+    mark: Mark | None = None
+    target: str = ""
+    record: Cutover | None = None
+
+
+class FilledTable(NamedTuple):
+    """A table that a workflow of this name fills."""
+
+    # False for a table that the user made.
+    is_created_by_us: bool
+    # When each stream's copy began, and the mark that the stream has left.
+    copies: Mapping[float, Mark | None]
 
 
 class Fence(Protocol):
@@ -45,6 +84,11 @@ class Fence(Protocol):
 
     def is_closed(self) -> bool | None:
         """None until it is installed."""
+
+    def state(self) -> FenceState: ...
+
+    def write_record(self, mark: Mark, target: str, cutover: Cutover) -> None:
+        """Make the fence this move's. During a hold, it takes effect with `settle`."""
 
     def unguarded(self, tables: Collection[str]) -> list[str]: ...
 
@@ -77,8 +121,12 @@ class Fence(Protocol):
     def dependants(self, tables: Collection[str]) -> list[tuple[str, str]]:
         """Child and parent, for each other table that has a foreign key to one of these."""
 
-    def filled_tables(self) -> dict[str, bool]:
-        """The tables that the stream fills, and whether it also created each."""
+    def filled_tables(self) -> dict[str, FilledTable]: ...
+
+    def has_rows(self, table: str) -> bool: ...
+
+    def count_rejected(self, table: str, alias: str, conditions: Sequence[str], clock: float) -> int:
+        """How many rows fail one of the conditions, which know the table as `alias` and take `clock` as now."""
 
     def rename(self, table: str, name: str, deadline: float) -> None: ...
 
@@ -91,6 +139,9 @@ class Fence(Protocol):
 
     def remove(self, deadline: float) -> None:
         """Take away the fence, and all else that the workflow keeps about itself here."""
+
+    def forget_tables(self, tables: Collection[str]) -> None:
+        """Take away only what it keeps about these tables, since the rest belongs to another move of its name."""
 
     def close(self) -> None:
         """Safe from another thread. It ends a hold."""

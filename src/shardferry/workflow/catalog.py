@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import get_args
@@ -14,6 +14,7 @@ from shardferry.patterns import PatternMap, TablePattern, split_name
 from shardferry.planning import Stream, TablePlan, plan_table, union_streams
 from shardferry.sharding import Sharded
 from shardferry.state import Choice, FilterKind, FilterOverride, TableFacts
+from shardferry.state.blocks import EVERY_TABLE, FENCE_KINDS, Block
 from shardferry.state.cutovers import Cutover
 
 FILTER_KINDS: tuple[FilterKind, ...] = get_args(FilterKind)
@@ -78,6 +79,8 @@ class Catalog:
     # Exact names in the config that match no table. Nothing is copied until they are mended.
     mistakes: tuple[ConfigError, ...] = ()
     cutover: Cutover = field(default_factory=Cutover)
+    # How the fences on the servers disagree with `cutover`, if they do. Every table is then blocked.
+    disagreement: Block | None = None
 
     @cached_property
     def planned(self) -> dict[str, TableSpec]:
@@ -105,12 +108,26 @@ def build_catalog(
     *,
     discovered: bool = True,
     cutover: Cutover | None = None,
+    blocks: Collection[Block] = (),
 ) -> Catalog:
     cutover = cutover or Cutover()
     entries = {
         name: _entry(workflow, facts[name], choices.get(name, Choice()), overrides, cutover) for name in sorted(facts)
     }
-    return Catalog(workflow, entries, tuple(_mistakes(workflow, facts)) if discovered else (), cutover)
+    # A block on every table comes last, so that its reason is the one shown.
+    for block in sorted(blocks, key=lambda block: block.table == EVERY_TABLE):
+        for name in entries.keys() if block.table == EVERY_TABLE else entries.keys() & {block.table}:
+            entries[name] = _blocked(entries[name], block, choices.get(name, Choice()), cutover)
+    mistakes = tuple(_mistakes(workflow, facts)) if discovered else ()
+    return Catalog(workflow, entries, mistakes, cutover, next((b for b in blocks if b.kind in FENCE_KINDS), None))
+
+
+def _blocked(entry: Entry, block: Block, choice: Choice, cutover: Cutover) -> Entry:
+    if block.kind == "moved_away":
+        is_missed = entry.facts.dropped and choice.wanted is not False and not cutover.ending
+        return replace(entry, chosen=True, spec=None, blocked=block.reason) if is_missed else entry
+    is_lifted = block.kind == "lost_history" and choice.generation != block.generation
+    return replace(entry, blocked=block.reason) if entry.chosen and not is_lifted else entry
 
 
 def conditions_for(filters: PatternMap[Filter | None], table: str, workflow: Workflow) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from shardferry.errors import TableError, blaming
 from shardferry.schema import Table
-from shardferry.sources.base import GapError, Request, TableChanges
+from shardferry.sources.base import Changes, GapError, Request, TableChanges
 from shardferry.spool import Pile, Spool
 from shardferry.targets.base import Progress, Write
 from shardferry.workflow.cascades import suspect_keys
@@ -132,7 +132,7 @@ class CatchUp:
                 if not self._governor.await_budget(track.route, track.rows, track.keys.rows):
                     return False
         is_over = changes.reached_present or is_last
-        commits, idle = self._commits(tracks, changes.tables, is_over=is_over, save_idle=save_idle)
+        commits, idle = self._commits(tracks, changes, is_over=is_over, save_idle=save_idle)
         if not changes.reached_present:
             # Said before it is so, since a crash may follow the commit.
             for track in tracks:
@@ -187,13 +187,13 @@ class CatchUp:
             return rows if keys.rows else None
 
     def _commits(
-        self, tracks: list[_Track], changes: list[TableChanges], *, is_over: bool, save_idle: bool
+        self, tracks: list[_Track], changes: Changes, *, is_over: bool, save_idle: bool
     ) -> tuple[dict[Lane, Commit], dict[tuple[Lane, str], Progress]]:
         """One transaction per lane for all its tables, so that a target never shows half of a source transaction."""
-        horizon = self._shift.source.stamped_horizon()
+        horizon = changes.horizon or self._shift.source.stamped_horizon()
         commits: dict[Lane, Commit] = defaultdict(Commit)
         idle = {}
-        for track, change in zip(tracks, changes):
+        for track, change in zip(tracks, changes.tables):
             route, name = track.route, track.route.name
             for lane in track.lanes:
                 old = lane.progress[name]

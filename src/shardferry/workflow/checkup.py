@@ -1,13 +1,14 @@
 """Every problem that can be found before a row moves. Nothing is written to a source or a target."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from shardferry.config import Keyspace, Shard
-from shardferry.errors import ShardferryError
+from shardferry.config import Keyspace, Shard, Workflow
+from shardferry.errors import ServerError, ShardferryError
 from shardferry.findings import Examination, Finding
 from shardferry.sources.checkup import examine_source
 from shardferry.targets.checkup import examine_ready_made, examine_target
@@ -17,6 +18,7 @@ from shardferry.workflow.move import Move
 from shardferry.workflow.routing import Route
 from shardferry.workflow.table_checks import check_tables
 
+_log = logging.getLogger(__name__)
 _ENDED = {
     "completed": ("the move is complete, so nothing was checked", "Take the workflow out of the config."),
     "completing": ("`complete` has begun and not ended, so nothing was checked", "Run `shardferry complete {}` again."),
@@ -46,7 +48,7 @@ def _check(move: Move) -> _Checked:
     workflow = move.workflow
     if ended := _ENDED.get(move.catalog().cutover.ending or ""):
         return _Checked([Finding("warning", ended[0], ended[1].format(move.name))])
-    sources = _examine(workflow.source, partial(examine_source, workflow))
+    sources = _examine(workflow.source, partial(examine_source, _identified(move)))
     sources |= dict(_twins("source", sources, {}))
     checked = _Checked(_placed("source", sources))
     routes: dict[str, Route] = {}
@@ -69,6 +71,17 @@ def _check(move: Move) -> _Checked:
     twins = dict(_twins("target", checked.targets, sources))
     checked.findings += _placed("target", {**checked.targets, **twins})
     return checked
+
+
+def _identified(move: Move) -> Workflow:
+    """A source that holds its log for us names it by the move's id, which may have to be read from the target."""
+    if not move.workflow.source.traits.keeps_log:
+        return move.workflow
+    try:
+        return move.identified()
+    except ServerError as error:
+        _log.debug("The target's own examination reports this: %s", error)
+        return move.workflow
 
 
 def _catalog(move: Move) -> Catalog:

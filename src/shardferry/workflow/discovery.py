@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from shardferry.config import Shard, Workflow
+from shardferry.config import Keyspace, Shard, Workflow
 from shardferry.errors import ServerError, TableError
 from shardferry.schema import differences
 from shardferry.sources import open_source
@@ -18,6 +18,7 @@ from shardferry.state import TableFacts
 from shardferry.state.cutovers import load_cutover
 from shardferry.targets import declared_types
 from shardferry.workflow.catalog import Catalog, build_catalog, conditions_for, named_exactly, reason_of
+from shardferry.workflow.fence_survey import check_fences
 from shardferry.workflow.homes import record_routes
 from shardferry.workflow.move import Move
 from shardferry.workflow.span_settings import reconcile
@@ -35,13 +36,25 @@ def discover(move: Move, *, max_age: float = 0) -> Catalog:
     """
     discovered_at = move.store.workflow(move.name).discovered_at
     is_due = discovered_at is None or not 0 <= time.time() - discovered_at < max_age
+    if is_due:
+        check_fences(move)
     # A source that has handed all its writes over has nothing more to tell, and may be gone.
     if is_due and len(load_cutover(move.store, move.name).sources) < len(move.workflow.source.shards):
         _look(move)
+    elif is_due:
+        move.store.save_facts(move.name, (), ())
     _forget_outdated_overrides(move)
     reconcile(move)
     record_routes(move)
     return move.catalog()
+
+
+def list_facts(move: Move, keyspace: Keyspace) -> dict[str, TableFacts]:
+    """The tables of either keyspace, as every one of its shards has them. Nothing is recorded."""
+    listings, errors = _ask(move, keyspace.shards, partial(_list_tables, move.workflow))
+    if errors:
+        raise errors[0]
+    return _all_facts(listings)
 
 
 def _look(move: Move) -> None:
@@ -53,7 +66,7 @@ def _look(move: Move) -> None:
     for error in errors + target_errors:
         _log.warning("%s", error)
     known = move.store.facts(move.name)
-    facts = {name: _facts(name, listings) for name in {name for listed in listings.values() for name in listed}}
+    facts = _all_facts(listings)
     for name, found in facts.items():
         types = dict(known[name].target_types) if target_errors and name in known else {}
         ours = {column.name.lower(): column.type for column in found.columns}
@@ -98,6 +111,10 @@ def _ask(
 def _list_tables(workflow: Workflow, shard: Shard) -> dict[str, Listing]:
     with closing(open_source(shard, workflow)) as source:
         return {listing.name: listing for listing in source.list_tables()}
+
+
+def _all_facts(listings: Mapping[str, Mapping[str, Listing]]) -> dict[str, TableFacts]:
+    return {name: _facts(name, listings) for name in {name for listed in listings.values() for name in listed}}
 
 
 def _facts(name: str, listings: Mapping[str, Mapping[str, Listing]]) -> TableFacts:

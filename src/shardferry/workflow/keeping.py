@@ -28,12 +28,12 @@ def acknowledge(move: Move, shard: str, source: Source) -> None:
         source.acknowledge(saved)
 
 
-def held_logs(workflow: Workflow) -> dict[str, Held | ShardferryError]:
+def held_logs(move: Move) -> dict[str, Held | ShardferryError]:
     """By source shard, as of now: a stopped workflow's log goes on growing. Most kinds hold none, and are not asked."""
     found: dict[str, Held | ShardferryError] = {}
-    for shard in workflow.source.shards if workflow.source.traits.keeps_log else ():
+    for shard in move.workflow.source.shards if move.workflow.source.traits.keeps_log else ():
         try:
-            with closing(open_source(shard, workflow)) as source:
+            with closing(open_source(shard, move.identified())) as source:
                 if held := cast(Keeper, source).held():
                     found[shard.name] = held
         except ShardferryError as error:

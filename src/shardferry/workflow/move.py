@@ -2,13 +2,17 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from shardferry.config import Workflow
 from shardferry.state import ControlStore, StreamStatus
+from shardferry.state.blocks import load_blocks
 from shardferry.state.cutovers import Cutover, forget_statuses, load_cutover, save_cutover
+from shardferry.targets.fence import WAY_BACK
 from shardferry.workflow.capacity import Capacity
 from shardferry.workflow.catalog import Catalog, build_catalog
+from shardferry.workflow.identity import identify
 
 # How soon a running worker notices that tables or filters were changed elsewhere.
 POLL_SECONDS = 1.0
@@ -18,9 +22,16 @@ class Move:
     """Safe to share between threads. Setting `stop` ends its work after the chunk in hand."""
 
     def __init__(
-        self, workflow: Workflow, store: ControlStore, *, observer: Callable[[StreamStatus], None] | None = None
+        self,
+        workflow: Workflow,
+        store: ControlStore,
+        *,
+        observer: Callable[[StreamStatus], None] | None = None,
+        others: Iterable[Workflow] = (),
     ) -> None:
+        """`others` are the config's workflows. A cutover names those that read the tables which it fences."""
         self.workflow, self.store, self.name = workflow, store, workflow.name
+        self.others = tuple(other for other in others if other.name != workflow.name)
         # Called from worker threads, with each new status.
         self.observer = observer
         self.stop = threading.Event()
@@ -42,10 +53,18 @@ class Move:
                         self.store.choices(self.name),
                         self.store.filter_overrides(self.name),
                     )
-                    cutover = load_cutover(self.store, self.name)
-                    self._catalog = build_catalog(self.workflow, *stored, discovered=version[1], cutover=cutover)
+                    cutover, blocks = load_cutover(self.store, self.name), load_blocks(self.store, self.name)
+                    self._catalog = build_catalog(
+                        self.workflow, *stored, discovered=version[1], cutover=cutover, blocks=blocks
+                    )
                 self._version, self._checked_at = version, time.monotonic()
             return self._catalog
+
+    def identified(self) -> Workflow:
+        """The workflow with its move id, for whatever marks, drops or releases something on a server."""
+        if self.name.endswith(WAY_BACK):
+            return self.workflow
+        return replace(self.workflow, move_id=identify(self.workflow, self.store))
 
     @property
     def is_started(self) -> bool:
@@ -60,7 +79,7 @@ class Move:
         cutover = load_cutover(self.store, self.name)
         if cutover.ending == "cancelled":
             forget_statuses(self.store, self.name)
-            save_cutover(self.store, self.name, Cutover(cutover.serial))
+            save_cutover(self.store, self.name, Cutover(cutover.serial, began_at=cutover.began_at))
 
     def note_launch(self) -> None:
         """A first launch starts the workflow. One that was stopped stays so."""

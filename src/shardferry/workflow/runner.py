@@ -82,12 +82,12 @@ def catch_up(
     fixed = {} if goals is None else goals
 
     def work(shift: Shift, tables: _Tables) -> None:
-        goal = fixed.setdefault(shift.name, shift.source.horizon())
+        goal = fixed.setdefault(f"{move.name}/{shift.name}", shift.source.horizon())
         catch_up_shard(shift, tables, goal, carry_counters=carry_counters)
 
     outcomes = _each_shard(move, _sources(move, tables, streams), [tables], streams, work, most_workers(move.workflow))
     return with_idle_streams(
-        move, tables, streams, outcomes, lambda back, on: catch_up(back, tables=tables, streams=on)
+        move, tables, streams, outcomes, lambda back, on: catch_up(back, tables=tables, streams=on, goals=fixed)
     )
 
 

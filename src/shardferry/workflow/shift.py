@@ -14,9 +14,11 @@ from shardferry.errors import ServerError, ShardferryError, TableError
 from shardferry.planning import Stream
 from shardferry.schema import Table
 from shardferry.sources import open_source
-from shardferry.sources.base import Listing, Source
+from shardferry.sources.base import HistoryLost, Listing, Source
+from shardferry.state.blocks import Block, save_blocks
 from shardferry.targets import open_target
 from shardferry.targets.base import Progress, Target
+from shardferry.targets.fence import WAY_BACK
 from shardferry.workflow.capacity import shift_connections
 from shardferry.workflow.catalog import Catalog, TableSpec, reason_of
 from shardferry.workflow.move import Move
@@ -60,7 +62,7 @@ class Shift:
         self, move: Move, source: str, streams: Collection[Stream] | None, report: Report, reached: set[str]
     ) -> None:
         """`streams` narrows the work. Each shard that answers is added to `reached`."""
-        self.move, self.workflow, self.name, self.report = move, move.workflow, source, report
+        self.move, self.workflow, self.name, self.report = move, move.identified(), source, report
         self._streams, self._reached = streams, reached
         self._closing = ExitStack()
         self._spare_connections = 0
@@ -127,7 +129,11 @@ class Shift:
 
     def check_history(self, progress: Progress) -> None:
         if progress.horizon is not None and progress.horizon not in self._checked_horizons:
-            self.source.check_history(progress.horizon)
+            try:
+                self.source.check_history(progress.horizon)
+            except TableError as error:
+                self._note_loss(progress.table.name, error)
+                raise
             self._checked_horizons.add(progress.horizon)
 
     def record(self, lane: Lane, progress: Progress, **status: Any) -> None:
@@ -148,6 +154,7 @@ class Shift:
         self.report.update(name, lane.name, **status)
 
     def block(self, table: str, lanes: Iterable[Lane], error: ShardferryError) -> None:
+        self._note_loss(table, error)
         for lane in lanes:
             self.report.conclude(table, lane.name, "blocked", reason_of(error))
             lane.release([table])
@@ -160,6 +167,18 @@ class Shift:
                 remedy="Add a primary key, or raise max_keyless_bytes.",
                 table=table.name,
             )
+
+    def _note_loss(self, table: str, error: ShardferryError) -> None:
+        """Store it, since the source's next transactions can take the lost ones' numbers, and hide the loss."""
+        if not isinstance(error, HistoryLost):
+            return
+        if self.workflow.name.endswith(WAY_BACK):
+            error.remedy = "The source has them: `shardferry complete` without --drop keeps its tables."
+            return
+        entry = self.move.catalog(fresh=False).entries.get(table)
+        if entry and entry.spec and not entry.blocked:
+            block = Block("lost_history", reason_of(error), table, entry.spec.generation)
+            save_blocks(self.move.store, self.move.name, [block])
 
     def _open_source(self, shard: str) -> Source:
         try:

@@ -12,7 +12,7 @@ from shardferry.patterns import PatternMap, TablePattern
 from shardferry.planning import Stream, TablePlan, plan_table
 from shardferry.sharding import Rule, Sharding
 from shardferry.state import StreamStatus
-from shardferry.state.cutovers import Cutover
+from shardferry.state.cutovers import Cutover, LeftBehind
 from shardferry.targets.fence import WAY_BACK
 from shardferry.workflow.catalog import Catalog, Entry, FilterInForce, TableSpec, reason_of
 from shardferry.workflow.move import Move
@@ -65,10 +65,14 @@ def reversed_catalog(forward: Catalog, cutover: Cutover) -> Catalog:
         digest = json.dumps([rules, [stream.key for stream in plan.streams]])
         # A table that the user made can have an excluded column too. It never got the source's values.
         excluded = forward.planned[name].excluded | {c.lower() for table, c in cutover.target_only if table == name}
+        left = cutover.left_behind.get(name, LeftBehind())
+        excluded |= {*left.excluded}
         fingerprint = hashlib.sha256(digest.encode()).hexdigest()[:16]
-        left_rows = bool(forward.planned[name].conditions)
+        left_rows = bool(forward.planned[name].conditions or left.row_filter or left.initial_filter)
         spec = TableSpec(name, plan, FilterInForce(), FilterInForce(), excluded, 0, fingerprint, idle, left_rows)
-        entries[name] = Entry(facts, True, "switched", spec)
+        entries[name] = Entry(
+            facts, True, "switched", spec, forward.disagreement.reason if forward.disagreement else None
+        )
     return Catalog(workflow, dict(sorted(entries.items())))
 
 

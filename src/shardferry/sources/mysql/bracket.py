@@ -21,6 +21,7 @@ from shardferry.sources.mysql.binlog.collector import Collector, Subject
 from shardferry.sources.mysql.binlog.log import CANNOT_READ_BINLOG, Binlog
 from shardferry.sources.mysql.binlog.position import Place, Position, parse_position
 from shardferry.sources.mysql.binlog.reader import Listener, Reader
+from shardferry.sources.mysql.binlog.stamps import Stamps, spell_horizon
 
 # A scan that took longer than this has left a new stretch behind it, better read before the snapshot opens.
 _LONG_SCAN_SECONDS = 1.0
@@ -30,6 +31,7 @@ _RESCANS = 3
 @contextmanager
 def bracket(
     binlog: Binlog,
+    stamps: Stamps,
     requests: Sequence[Request],
     holds_layout: Callable[[Table], bool],
     has_indirect_writes: Callable[[str], bool],
@@ -77,7 +79,8 @@ def bracket(
         moved = {text: str(replace(p, gtids=str(applied[text] | gained), **shortcut)) for text, p in positions.items()}
         for result in results:
             result.position = moved[result.position]
-        yield Changes(results, reached_present=complete)
+        stamp = stamps.note(reader.last_gtid_event, reader.place) if complete else None
+        yield Changes(results, complete, stamp and spell_horizon(binlog.executed(), stamp))
 
 
 def _read_backlog(binlog: Binlog, positions: Sequence[Position], collector: Collector) -> tuple[Reader, bool]:

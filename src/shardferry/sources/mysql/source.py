@@ -1,11 +1,11 @@
 """The Source protocol over one MySQL or MariaDB database."""
 
 import re
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -21,7 +21,9 @@ from shardferry.sources.mysql import bracket, filters, reads
 from shardferry.sources.mysql.binlog.collector import DdlCollector
 from shardferry.sources.mysql.binlog.log import Binlog
 from shardferry.sources.mysql.binlog.position import Position, parse_position
+from shardferry.sources.mysql.binlog.stamps import Stamps, spell_horizon, split_horizon
 from shardferry.sources.mysql.history import carry_over, trace_keys
+from shardferry.sources.mysql.lost_history import check_history
 from shardferry.sources.mysql.watches import to_notes, watches_for
 
 # gh-ost, pt-online-schema-change, Spirit, Vitess, and the server's own ALTER.
@@ -37,12 +39,17 @@ class MySQLSource:
         self._connection = Connection(shard.reader)
         # At any other level, the server ignores WITH CONSISTENT SNAPSHOT.
         self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        self._executed: Any = None
 
     @cached_property
     def _binlog(self) -> Binlog:
         binlog = Binlog(self._connection)
         binlog.check_settings(is_replica=self._is_replica)
         return binlog
+
+    @cached_property
+    def _stamps(self) -> Stamps:
+        return Stamps(self._binlog)
 
     def list_tables(self) -> list[Listing]:
         columns = catalog.columns_by_table(self._connection, self._database)
@@ -111,7 +118,7 @@ class MySQLSource:
                     self._connection.execute("SET timestamp = DEFAULT")
 
     def changes(self, requests: Sequence[Request]) -> AbstractContextManager[Changes]:
-        return bracket.bracket(self._binlog, requests, self._holds_layout, self._has_indirect_writes)
+        return bracket.bracket(self._binlog, self._stamps, requests, self._holds_layout, self._has_indirect_writes)
 
     @contextmanager
     def instant(self, table: Table) -> Iterator[None]:
@@ -145,26 +152,22 @@ class MySQLSource:
         return Followed(self._after_prepared(start), alteration, trace_keys(table, start.table, applied, ddl.on))
 
     def horizon(self) -> str:
-        return str(self._binlog.executed())
+        executed = self._binlog.executed()
+        if self._executed is not None and not executed.covers(self._executed):
+            # Whoever connects again checks the history, and so learns which tables have lost changes.
+            raise TransientError(f"{self._connection.endpoint} has forgotten transactions that it had executed")
+        self._executed = executed
+        return str(executed)
 
     def stamped_horizon(self) -> str:
-        return self.horizon()
+        return spell_horizon(self.horizon(), self._stamps.last())
 
     def has_reached(self, position: str, horizon: str) -> bool:
-        return bool(self._binlog.parse(parse_position(position).gtids).covers(self._binlog.parse(horizon)))
+        applied, goal = parse_position(position).gtids, split_horizon(horizon)[0]
+        return bool(self._binlog.parse(applied).covers(self._binlog.parse(goal)))
 
     def check_history(self, horizon: str) -> None:
-        seen, deadline = self._binlog.parse(horizon), time.monotonic() + _HISTORY_WAIT_SECONDS
-        is_same_kind = str(seen) == horizon
-        while not (is_same_kind and self._binlog.executed().covers(seen)):
-            if time.monotonic() > deadline:
-                raise TableError(
-                    f"{self._connection.endpoint} lacks transactions that the target already has: it is another"
-                    " server, or a replica that is behind, or it lost them in a failover",
-                    remedy="Check the shard's URL, or wait for the replica. To take this server's rows as the truth,"
-                    " run `shardferry tables resnapshot` for the table.",
-                )
-            time.sleep(0.1)
+        check_history(self._binlog, self._stamps, horizon, _HISTORY_WAIT_SECONDS)
 
     def show_position(self, position: str) -> str:
         return parse_position(position).gtids

@@ -56,8 +56,9 @@ class _Examiner:
         self._account = connection.value("SELECT quote_ident(current_user)")
 
     def findings(self) -> Iterator[Finding]:
-        slot = Slot(self._connection, Wal(self._connection), self._workflow.name)
+        slot = Slot(self._connection, Wal(self._connection), self._workflow.name, self._workflow.move_id)
         state = slot.state()
+        yield from self._namesakes(slot.name)
         if self._streams:
             yield from self._server()
             yield from self._room(has_slot=state is not None)
@@ -98,6 +99,15 @@ class _Examiner:
                 f"{self._endpoint} sets no limit on a slot's WAL, so a workflow that stands still can fill its disk",
                 "Set max_slot_wal_keep_size to what the disk can spare. Beyond it, the tables are copied again.",
             )
+
+    def _namesakes(self, ours: str) -> Iterator[Finding]:
+        sql = "SELECT slot_name FROM pg_replication_slots WHERE database = current_database() AND NOT temporary"
+        for (name,) in self._connection.query(sql):
+            if name != ours and name.rpartition("_")[0] == ours.rpartition("_")[0]:
+                cause = f"the replication slot {name} holds WAL for another move named {self._workflow.name}"
+                yield Finding(
+                    "warning", cause, f"If that move has ended, run: SELECT pg_drop_replication_slot('{name}');"
+                )
 
     def _room(self, *, has_slot: bool) -> Iterator[Finding]:
         """What shardferry's readers hold now comes free again."""

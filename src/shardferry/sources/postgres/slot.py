@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from shardferry.errors import ServerError, TransientError
+from shardferry.schema import FIRST_FORMAT
 from shardferry.sources.base import Held
 from shardferry.sources.postgres.connection import LIMIT_REACHED, NO_LOCK, NOT_IN_STATE, Connection
 from shardferry.sources.postgres.position import Position, parse_lsn, show_lsn
@@ -21,9 +22,10 @@ MORE_SLOTS = "Raise max_replication_slots, and restart the server: a workflow ne
 LOGICAL = "Run: ALTER SYSTEM SET wal_level = logical; and restart the server. On RDS, set rds.logical_replication to 1."
 
 
-def slot_name(workflow: str, database: str) -> str:
+def slot_name(workflow: str, database: str, move_id: str = FIRST_FORMAT) -> str:
     """Slots are named across the whole cluster, in at most 63 lower-case characters. Readers add 9."""
-    digest = hashlib.sha256(f"{workflow}/{database}".encode()).hexdigest()[:8]
+    move = "" if move_id.startswith(FIRST_FORMAT) else f"/{move_id}"
+    digest = hashlib.sha256(f"{workflow}/{database}{move}".encode()).hexdigest()[:8]
     return f"shardferry_{workflow.lower().replace('-', '_')[:32]}_{digest}"
 
 
@@ -37,9 +39,9 @@ class State:
 
 
 class Slot:
-    def __init__(self, connection: Connection, wal: Wal, workflow: str) -> None:
+    def __init__(self, connection: Connection, wal: Wal, workflow: str, move_id: str) -> None:
         self._connection, self._wal = connection, wal
-        self.name = slot_name(workflow, connection.endpoint.database)
+        self.name = slot_name(workflow, connection.endpoint.database, move_id)
         self._key = int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:4], signed=True)
 
     def state(self) -> State | None:

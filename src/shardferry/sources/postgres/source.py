@@ -35,7 +35,7 @@ class PostgresSource:
         self._patience = workflow.retry_seconds if workflow else 0
         self._connection = connection = Connection(shard.reader)
         self._catalog, self._wal = Catalog(connection, workflow), Wal(connection)
-        self._slot = Slot(connection, self._wal, workflow.name if workflow else "")
+        self._slot = Slot(connection, self._wal, *((workflow.name, workflow.move_id) if workflow else ("", "")))
         publication = workflow and workflow.publication
         self._bracket = Bracket(connection, self._catalog, self._wal, self._slot, publication or "")
 

@@ -13,10 +13,11 @@ from shardferry.mysql import catalog, values
 from shardferry.mysql.audit import TableReader, expressions
 from shardferry.mysql.connection import Connection
 from shardferry.mysql.lexer import quote
+from shardferry.mysql.own_tables import PROGRESS
 from shardferry.schema import Column, Table
 from shardferry.targets.base import Arbiter, Destination, Progress, Write
 from shardferry.targets.mysql import collisions, fence_flag
-from shardferry.targets.mysql.ledger import PROGRESS
+from shardferry.targets.mysql.ledger import sign_transaction
 from shardferry.targets.mysql.loading import Loader
 from shardferry.targets.mysql.records import read_record
 from shardferry.targets.mysql.rows import StreamRows
@@ -79,6 +80,7 @@ class MySQLTargetAudit:
         if len(destination.sources) == 1:
             return
         with self._writing() as connection:
+            sign_transaction(connection, self._workflow, destination.sources[0], destination.table.name)
             stream = StreamRows(connection, destination.sources[0], destination)
             for match in ["TRUE"] if keys is None else values.matching(stream.key, keys):
                 if is_marked(destination):
@@ -122,3 +124,4 @@ class _Mender:
             raise
         sql = f"UPDATE {PROGRESS} SET horizon = %s WHERE {_THE_ROW}"
         self._connection.execute(sql, progress[table].horizon, *self._row)
+        sign_transaction(self._connection, *self._row)

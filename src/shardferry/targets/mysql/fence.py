@@ -15,11 +15,14 @@ from shardferry.errors import LeaseError, ServerError
 from shardferry.mysql import catalog
 from shardferry.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, Connection
 from shardferry.mysql.lexer import quote
-from shardferry.targets.fence import WAY_BACK, Trigger
-from shardferry.targets.mysql import fence_flag, fence_triggers, records
+from shardferry.mysql.own_tables import ALTERS, OUR_DDL, PROGRESS, ensure_table
+from shardferry.state.cutovers import Cutover
+from shardferry.targets.fence import WAY_BACK, FenceState, FilledTable, Trigger
+from shardferry.targets.marks import Mark
+from shardferry.targets.mysql import fence_flag, fence_record, fence_triggers, records, restores
 from shardferry.targets.mysql.fence_flag import FENCE
 from shardferry.targets.mysql.lease import Lease
-from shardferry.targets.mysql.ledger import PROGRESS, ensure_table
+from shardferry.targets.mysql.ledger import read_copies
 from shardferry.targets.mysql.reshape import DDL_SECONDS
 from shardferry.targets.mysql.shape import MARKER
 
@@ -93,6 +96,12 @@ class MySQLFence:
     def is_closed(self) -> bool | None:
         return fence_flag.is_closed(self._connection, self._stream)
 
+    def state(self) -> FenceState:
+        return fence_record.read_state(self._connection, self._stream)
+
+    def write_record(self, mark: Mark, target: str, cutover: Cutover) -> None:
+        fence_record.write_record(self._connection, self._stream, mark, target, cutover)
+
     def unguarded(self, tables: Collection[str]) -> list[str]:
         missing = fence_flag.wanted_triggers(self._stream, tables).keys() - self._own_triggers()
         return sorted({table for _, table in missing})
@@ -145,7 +154,9 @@ class MySQLFence:
 
     def raise_counter(self, table: str, next_id: int, deadline: float) -> None:
         if self._counter(table) < next_id:
-            self._ddl(f"ALTER TABLE {quote(table)} AUTO_INCREMENT = {next_id:d}", f"table {table}", deadline)
+            with restores.altering(self._connection, table):
+                sql = f"{OUR_DDL}ALTER TABLE {quote(table)} AUTO_INCREMENT = {next_id:d}"
+                self._ddl(sql, f"table {table}", deadline)
 
     def id_series(self) -> tuple[int, int]:
         [row] = self._connection.query("SELECT @@global.auto_increment_increment, @@global.auto_increment_offset")
@@ -167,11 +178,29 @@ class MySQLFence:
             if parent in tables and not (schema == here and child in tables)
         ]
 
-    def filled_tables(self) -> dict[str, bool]:
+    def filled_tables(self) -> dict[str, FilledTable]:
         if not self.existing([records.TABLES]):
             return {}
         found = records.read_records(self._connection, "workflow = %s", self._stream)
-        return {name: not found[name].user_made for name in sorted(self.existing(found))}
+        copies = read_copies(self._connection, self._stream)
+        return {
+            name: FilledTable(not found[name].user_made, copies.get(name, {})) for name in sorted(self.existing(found))
+        }
+
+    def has_rows(self, table: str) -> bool:
+        return bool(self._connection.query(f"SELECT 1 FROM {quote(table)} LIMIT 1"))
+
+    def count_rejected(self, table: str, alias: str, conditions: Sequence[str], clock: float) -> int:
+        # A condition may end in a comment.
+        wanted = " AND ".join(f"({condition}\n)" for condition in conditions)
+        sql = f"SELECT COUNT(*) FROM {quote(table)} AS {quote(alias)} WHERE ({wanted}) IS NOT TRUE"
+        self._connection.execute(f"SET timestamp = {clock:.6f}")
+        try:
+            with self._connection.patience(DDL_SECONDS):
+                return int(self._connection.value(sql))
+        finally:
+            if self._connection.is_open:
+                self._connection.execute("SET timestamp = DEFAULT")
 
     def rename(self, table: str, name: str, deadline: float) -> None:
         self._ddl(f"RENAME TABLE {quote(table)} TO {quote(name)}", f"table {table}", deadline)
@@ -190,12 +219,21 @@ class MySQLFence:
 
     def remove(self, deadline: float) -> None:
         self.drop_triggers([name for name, _ in self._own_triggers()], deadline)
-        owners = {FENCE: "stream", PROGRESS: "workflow", records.TABLES: "workflow"}
-        for table in sorted(self.existing(owners)):
+        owners = {FENCE: "stream", fence_record.CUTOVER: "stream", PROGRESS: "workflow", records.TABLES: "workflow"}
+        present = self.existing(owners)
+        # The fence goes before the record of whose it is, so that a removal that is cut short can go on.
+        for table in (table for table in owners if table in present):
             self._connection.execute(f"DELETE FROM {table} WHERE {owners[table]} IN %s", [self._stream, self._tick])
             # Other workflows may share it.
             if not self._connection.query(f"SELECT 1 FROM {table} LIMIT 1"):
                 self.drop(table, deadline)
+        if self.existing([ALTERS, PROGRESS]) == {ALTERS}:
+            self.drop(ALTERS, deadline)
+
+    def forget_tables(self, tables: Collection[str]) -> None:
+        for ours in sorted(self.existing([PROGRESS, records.TABLES])) if tables else ():
+            sql = f"DELETE FROM {ours} WHERE workflow = %s AND table_name IN %s"
+            self._connection.execute(sql, self._stream, [*tables])
 
     def close(self) -> None:
         if not self._connection.is_open:

@@ -5,15 +5,18 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from functools import lru_cache
+from typing import NamedTuple
 
-from shardferry.errors import LeaseError, ServerError, TransientError
-from shardferry.mysql.connection import DEADLOCK, NO_SUCH_TABLE, Connection
-from shardferry.schema import OWN_PREFIX, Table
-from shardferry.targets.base import Progress
+from shardferry.errors import LeaseError, ServerError
+from shardferry.mysql.connection import NO_SUCH_TABLE, Connection
+from shardferry.mysql.own_tables import PROGRESS, ensure_table
+from shardferry.schema import Table
+from shardferry.targets.base import REPLACED, Progress
+from shardferry.targets.marks import Mark, taken_by_namesake
+from shardferry.targets.mysql import restores
 from shardferry.targets.mysql.lease import Lease
 
-PROGRESS = f"{OWN_PREFIX}progress"
-FORMAT = 1
+FORMAT = 2
 # A row without a phase is a claim on a table whose copy has not begun.
 _CREATE = f"""CREATE TABLE IF NOT EXISTS {PROGRESS} (
   workflow VARBINARY(255) NOT NULL,
@@ -42,31 +45,35 @@ def check_format(found: int) -> None:
         )
 
 
-def ensure_table(connection: Connection, name: str, statement: str) -> None:
-    """Even a CREATE that does nothing is logged, and waits for locks, so look first."""
-    try:
-        connection.query(f"SELECT 1 FROM {name} LIMIT 0")
-    except ServerError as error:
-        if error.code != NO_SUCH_TABLE:
-            raise
-        try:
-            connection.execute(statement)
-        except TransientError as clash:
-            if clash.code != DEADLOCK:
-                raise
-            # Two CREATEs of one table can deadlock. The server tries again itself only if we hold no named lock.
-            connection.execute(statement)
+class _Row(NamedTuple):
+    """A checkpoint as the target has it."""
+
+    progress: Progress
+    # The text of the column `state`.
+    state: str
+    mark: Mark | None
+    created: restores.Created | None
 
 
 class Ledger:
-    def __init__(self, connection: Connection, lease: Lease, workflow: str, source: str, target: str) -> None:
-        self._connection, self._lease = connection, lease
+    """One stream's checkpoints. A commit must find both its claim, and the checkpoint that it started from."""
+
+    def __init__(
+        self, connection: Connection, lease: Lease, workflow: str, source: str, target: str, mark: Mark | None
+    ) -> None:
+        """A reverse stream has no `mark`: the tables that it writes are the user's, and are never copied anew."""
+        self._connection, self._lease, self._mark = connection, lease, mark
         self._stream, self._target = (workflow, source), target
-        self._saved: dict[str, Progress] = {}
+        self._saved: dict[str, _Row] = {}
+        # Written in a transaction that has yet to commit.
+        self._written: dict[str, _Row] = {}
         ensure_table(connection, PROGRESS, _CREATE)
         self._require_same_shard(workflow)
 
-    def read(self, tables: Collection[str] | None = None) -> dict[str, Progress]:
+    def read(self) -> dict[str, Progress]:
+        return self._progress(self._rows(None))
+
+    def _rows(self, tables: Collection[str] | None) -> dict[str, _Row]:
         """Progress whose table has been dropped from the target describes nothing, and is left out."""
         only, names = ("", ()) if tables is None else (" AND table_name IN %s", ([*tables],))
         rows = self._connection.query(
@@ -80,8 +87,25 @@ class Ledger:
         for name, version, phase, position, horizon, state, layout in rows:
             check_format(int(version))
             if name in present or name.lower() in present:
-                found[name] = Progress(phase, _layout(layout), position=position, horizon=horizon, **json.loads(state))
+                values = json.loads(state)
+                mark, created = values.pop("mark", None), values.pop("created", None)
+                progress = Progress(phase, _layout(layout), position=position, horizon=horizon, **values)
+                found[name] = _Row(progress, state, mark and Mark(*mark), created and restores.Created(*created))
         return found
+
+    def _progress(self, rows: Mapping[str, _Row]) -> dict[str, Progress]:
+        """A table that was replaced without its checkpoint shows as a copy that has to be made again."""
+        watched = {name: row.created for name, row in rows.items() if row.created}
+        replaced = restores.compare(self._connection, watched)[1] if watched else ()
+        return {
+            name: replace(row.progress, phase="copying", fingerprint=REPLACED) if name in replaced else row.progress
+            for name, row in rows.items()
+        }
+
+    def require_own(self, table: str) -> None:
+        saved = self._saved.get(table)
+        if self._mark and saved and saved.mark and not self._mark.is_same_move(saved.mark):
+            raise taken_by_namesake(self._stream[0], table)
 
     def claim(self, tables: Collection[str]) -> dict[str, Progress | None]:
         if not tables:
@@ -106,8 +130,9 @@ class Ledger:
                 *(self._lease.token, *self._stream, names, token),
             )
         ours = [table for table, token in self._tokens(tables).items() if token == self._lease.token]
-        found = self.read(ours) if ours else {}
-        self._saved = {table: saved for table, saved in self._saved.items() if table not in ours} | found
+        stored = self._rows(ours) if ours else {}
+        self._saved = {table: saved for table, saved in self._saved.items() if table not in ours} | stored
+        found = self._progress(stored)
         return {table: found.get(table) for table in ours}
 
     def release(self, tables: Collection[str]) -> None:
@@ -115,32 +140,60 @@ class Ledger:
             sql = f"UPDATE {PROGRESS} SET token = NULL WHERE {_OURS} AND table_name IN %s AND token = %s"
             self._connection.execute(sql, *self._stream, [*tables], self._lease.token)
 
-    def write(self, connection: Connection, progress: Mapping[str, Progress]) -> None:
-        """In the rows' transaction: it proves the claims, and locks them until the rows have committed too."""
+    def write(self, connection: Connection, progress: Mapping[str, Progress], written: Collection[str]) -> None:
+        """In the rows' transaction: it proves the claims, and locks them until the rows have committed too.
+
+        `written` names the tables whose rows change in it.
+        """
         self._lease.check()
+        created = self._unreplaced(connection, progress)
         only_moved = defaultdict(list)
         for table, new in progress.items():
+            self.require_own(table)
             saved = self._saved.get(table)
-            if saved and replace(saved, position=new.position, horizon=new.horizon) == new:
-                only_moved[new.position, new.horizon].append(table)
+            state = {name: getattr(new, name) for name in _STATE} | {"mark": self._mark, "created": created.get(table)}
+            row = self._written[table] = _Row(new, json.dumps(state), self._mark, created.get(table))
+            old = saved and saved.progress
+            if saved and old and (saved.state, old.phase, old.table) == (row.state, new.phase, new.table):
+                only_moved[old.phase, old.position, new.position, new.horizon].append(table)
                 continue
-            state = json.dumps({name: getattr(new, name) for name in _STATE})
             changes = {
                 "target_shard": self._target,
                 "format": FORMAT,
                 "phase": new.phase,
                 "position": new.position,
                 "horizon": new.horizon,
-                "state": state,
+                "state": row.state,
             }
-            if not saved or saved.table != new.table:
+            if not old or old.table != new.table:
                 changes["layout"] = json.dumps(new.table.to_json())
-            self._update(connection, [table], changes)
-        for (position, horizon), tables in only_moved.items():
-            self._update(connection, tables, {"position": position, "horizon": horizon})
+            found = {"phase": old.phase, "position": old.position, "state": saved.state} if saved and old else {}
+            self._update(connection, [table], changes, found)
+        for (phase, before, position, horizon), tables in only_moved.items():
+            moved = {"position": position, "horizon": horizon}
+            self._update(connection, tables, moved, {"phase": phase, "position": before})
+            if before == position and (table := next((name for name in tables if name in written), "")):
+                sign_transaction(connection, *self._stream, table)
 
-    def committed(self, progress: Mapping[str, Progress]) -> None:
-        self._saved.update(progress)
+    def committed(self, tables: Collection[str]) -> None:
+        self._saved |= {table: self._written[table] for table in tables}
+
+    def forget_if_void(self, table: str) -> None:
+        """Creating a table anew voids the checkpoint that was read with the claim."""
+        if table in self._saved and not self._rows([table]):
+            del self._saved[table]
+
+    def _unreplaced(self, connection: Connection, progress: Mapping[str, Progress]) -> dict[str, restores.Created]:
+        if self._mark is None:
+            return {}
+        saved = {name: self._saved.get(name) for name in progress}
+        begun = [name for name, row in saved.items() if row and row.progress.clock != progress[name].clock]
+        created, replaced = restores.compare(
+            connection, {name: row and row.created for name, row in saved.items()}, begun
+        )
+        if replaced:
+            raise LeaseError("it has been replaced on the target, so this run wrote nothing", table=min(replaced))
+        return created
 
     def _require_same_shard(self, workflow: str) -> None:
         """Two shards whose URLs were swapped would each find progress to go on from, and take the other's rows."""
@@ -160,17 +213,54 @@ class Ledger:
         sql = f"SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE(){only}"
         return {row[0] for row in self._connection.query(sql, *names)}
 
-    def _update(self, connection: Connection, tables: list[str], changes: Mapping[str, object]) -> None:
+    def _update(
+        self, connection: Connection, tables: list[str], changes: Mapping[str, object], found: Mapping[str, object]
+    ) -> None:
+        """`found` has the values that the rows must still hold."""
         assignments = ", ".join(f"{column} = %s" for column in changes)
         sql = f"UPDATE {PROGRESS} SET {assignments} WHERE {_OURS} AND table_name IN %s AND token = %s"
-        if connection.execute(sql, *changes.values(), *self._stream, tables, self._lease.token) != len(tables):
+        sql += "".join(f" AND {column} <=> %s" for column in found)
+        try:
+            count = connection.execute(
+                sql, *changes.values(), *self._stream, tables, self._lease.token, *found.values()
+            )
+        except ServerError as error:
+            # A dump that is being loaded has dropped the progress table, and has yet to create it again.
+            if error.code != NO_SUCH_TABLE:
+                raise
+            count = 0
+        if count != len(tables):
             raise LeaseError(
-                "another run has taken over, so this one wrote nothing", table=tables[0] if len(tables) == 1 else None
+                "another run has taken over, or the target was restored, so this one wrote nothing",
+                table=tables[0] if len(tables) == 1 else None,
             )
 
     def _tokens(self, tables: Collection[str]) -> dict[str, str | None]:
         sql = f"SELECT table_name, token FROM {PROGRESS} WHERE {_OURS} AND table_name IN %s"
         return dict(self._connection.query(sql, *self._stream, [*tables]))
+
+
+def sign_transaction(connection: Connection, workflow: str, source: str, table: str) -> None:
+    """Have the binlog show this transaction as ours. An UPDATE that changes nothing would not be logged."""
+    for _ in ("there", "and back"):
+        sql = f"UPDATE {PROGRESS} SET format = -format WHERE {_OURS} AND table_name = %s"
+        connection.execute(sql, workflow, source, table)
+
+
+def read_copies(connection: Connection, workflow: str) -> dict[str, dict[float, Mark | None]]:
+    """For each table, when each stream's copy of it began, and the mark that the stream has left."""
+    found: dict[str, dict[float, Mark | None]] = defaultdict(dict)
+    sql = f"SELECT table_name, state FROM {PROGRESS} WHERE workflow = %s AND phase IS NOT NULL"
+    try:
+        rows = connection.query(sql, workflow)
+    except ServerError as error:
+        if error.code != NO_SUCH_TABLE:
+            raise
+        return {}
+    for table, text in rows:
+        state = json.loads(text)
+        found[table][state["clock"]] = Mark(*state["mark"]) if state.get("mark") else None
+    return dict(found)
 
 
 def phases(connection: Connection, workflow: str, tables: Collection[str]) -> dict[str, dict[str, str]]:

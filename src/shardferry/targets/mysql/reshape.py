@@ -13,9 +13,11 @@ from shardferry.mysql import catalog
 from shardferry.mysql.connection import DUPLICATE_KEY, Connection
 from shardferry.mysql.definition import Definition, Part, parse_definition
 from shardferry.mysql.lexer import quote, tokens_of
+from shardferry.mysql.own_tables import OUR_DDL
 from shardferry.schema import OWN_PREFIX, Alteration
 from shardferry.targets.base import Destination
 from shardferry.targets.mysql.records import Record, read_records, write_record
+from shardferry.targets.mysql.restores import altering
 from shardferry.targets.mysql.shape import Shape
 
 # An ALTER takes as long as it takes. The lease notices a server that has gone.
@@ -25,8 +27,8 @@ PARTITIONING = "partitioning"
 
 
 def alter(connection: Connection, table: str, clauses: str) -> None:
-    with connection.patience(DDL_SECONDS):
-        connection.execute(f"ALTER TABLE {quote(table)} {clauses}")
+    with altering(connection, table), connection.patience(DDL_SECONDS):
+        connection.execute(f"{OUR_DDL}ALTER TABLE {quote(table)} {clauses}")
 
 
 def current_definition(connection: Connection, table: str) -> Definition:

@@ -6,16 +6,18 @@ from queue import SimpleQueue
 
 import pyarrow as pa
 
-from shardferry.config import Endpoint
+from shardferry.config import Endpoint, Shard, Workflow
 from shardferry.errors import ServerError, TableError, TransientError, blaming
 from shardferry.mysql import values
 from shardferry.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, NO_SUCH_DATABASE, Connection
 from shardferry.mysql.lexer import quote
+from shardferry.mysql.own_tables import ensure_table
 from shardferry.schema import Alteration, Column, Strain, rows_of
 from shardferry.targets.base import Arbiter, Collision, Destination, Progress, Write
+from shardferry.targets.marks import Mark
 from shardferry.targets.mysql import collisions, debts, fence_flag, records, structure
 from shardferry.targets.mysql.lease import Lease
-from shardferry.targets.mysql.ledger import Ledger, ensure_table
+from shardferry.targets.mysql.ledger import Ledger, read_copies
 from shardferry.targets.mysql.loading import Loader
 from shardferry.targets.mysql.rows import StreamRows
 
@@ -27,19 +29,18 @@ class MySQLTarget:
     # For a table that the server refuses to write.
     _remedy = "Mend the table on the target, or drop it there to copy it anew."
 
-    def __init__(
-        self, workflow: str, source: str, target: str, primary: Endpoint, replica: Endpoint | None, lease_seconds: int
-    ) -> None:
-        self._workflow, self._source, self._replica = workflow, source, replica
-        self._connection = connection = _connect(primary)
-        _prepare_to_write(connection, workflow)
+    def __init__(self, workflow: Workflow, source: str, shard: Shard, mark: Mark | None) -> None:
+        assert shard.primary is not None
+        self._workflow, self._source, self._replica = workflow.name, source, shard.replica
+        self._connection = connection = _connect(shard.primary)
+        _prepare_to_write(connection, workflow.name)
         self._loader = Loader(connection)
         self._idle_loaders: SimpleQueue[tuple[Connection, Loader]] = SimpleQueue()
         self.loaders = 0
         ensure_table(connection, records.TABLES, records.CREATE)
-        self._lease = Lease(connection, lease_seconds)
+        self._lease = Lease(connection, workflow.lease_seconds)
         try:
-            self._ledger = Ledger(connection, self._lease, workflow, source, target)
+            self._ledger = Ledger(connection, self._lease, workflow.name, source, shard.name, mark)
         except BaseException:
             self._lease.close()
             raise
@@ -55,16 +56,21 @@ class MySQLTarget:
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         self._lease.check()
-        with blaming(destination.table.name, self._remedy):
+        name, token = destination.table.name, self._lease.token
+        self._ledger.require_own(name)
+        with blaming(name, self._remedy):
             fence_flag.require_stream_may_write(self._connection, self._workflow)
-            return structure.prepare(self._connection, self._workflow, self._lease.token, destination, alteration)
+            keeps_values = structure.prepare(self._connection, self._workflow, token, destination, alteration)
+        self._ledger.forget_if_void(name)
+        return keeps_values
 
     def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
-        assert all(write.destination.table.name in progress for write in writes), "only saving progress proves a claim"
+        written = {write.destination.table.name for write in writes}
+        assert written <= progress.keys(), "only saving progress proves a claim"
         for attempts_left in reversed(range(_DEADLOCK_ATTEMPTS)):
             try:
                 with self._connection.transaction():
-                    self._ledger.write(self._connection, progress)
+                    self._ledger.write(self._connection, progress, written)
                     for write in writes:
                         self._write(write, arbiter)
                 break
@@ -97,7 +103,7 @@ class MySQLTarget:
                         collisions.add(loader, stream, rows, _stand_back)
                 if not await_turn():
                     raise _StandBack
-                self._ledger.write(connection, {name: progress})
+                self._ledger.write(connection, {name: progress}, [name])
         except (_StandBack, TableError):
             return False  # The ordinary way meets the same obstacle, and settles or reports it.
         except TransientError as error:
@@ -106,7 +112,7 @@ class MySQLTarget:
             return False
         finally:
             self._idle_loaders.put((connection, loader))
-        self._ledger.committed({name: progress})
+        self._ledger.committed([name])
         return True
 
     def _write(self, write: Write, arbiter: Arbiter) -> None:
@@ -163,6 +169,17 @@ class MySQLTarget:
 
     def _rows(self, destination: Destination) -> StreamRows:
         return StreamRows(self._connection, self._source, destination)
+
+
+def read_marks(workflow: Workflow, shard: Shard) -> dict[str, set[Mark | None]]:
+    assert shard.primary is not None
+    try:
+        with closing(Connection(shard.primary)) as connection:
+            return {table: {*copies.values()} for table, copies in read_copies(connection, workflow.name).items()}
+    except ServerError as error:
+        if error.code != NO_SUCH_DATABASE:
+            raise
+        return {}
 
 
 class _StandBack(Exception):

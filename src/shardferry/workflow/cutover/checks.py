@@ -14,16 +14,17 @@ from shardferry.sharding import Sharded
 from shardferry.sources import open_source
 from shardferry.state.cutovers import Cutover, Handover
 from shardferry.targets.fence import Fence, Trigger
+from shardferry.targets.marks import Mark
 from shardferry.workflow.catalog import Catalog
+from shardferry.workflow.cutover.bystanders import reader_warnings, readers, stale_copies
 from shardferry.workflow.cutover.sides import Sides
-from shardferry.workflow.cutover.steps import Steps, listed
+from shardferry.workflow.cutover.steps import Steps, listed, refuse
 from shardferry.workflow.cutover.tampering import changed_while_fenced
 from shardferry.workflow.move import Move
 from shardferry.workflow.status import table_views
 from shardferry.workflow.verify import unverified
 from shardferry.workflow.way_back import reversed_catalog
 
-_REASONS_SHOWN = 20
 _Layouts = Mapping[str, Mapping[str, Table]]
 
 
@@ -42,19 +43,23 @@ def check_switch(
     workflow, tables = move.workflow, catalog.planned
     # First, since another workflow's fence may be the reason why a table is blocked.
     present = sides.source.present(scope.sources), sides.target.present(scope.targets)
-    _refuse("switch", [reason for fences in present for reason in _rivals(fences, tables)])
-    _refuse("switch", [*_unready(move, scope)])
+    refuse("switch", [reason for fences in present for reason in _rivals(fences, tables)])
+    refuse("switch", [*_namesakes(sides, scope)])
+    refuse("switch", [*_unready(move, scope)])
     sources, targets = sides.source.fences(scope.sources), sides.target.fences(scope.targets)
     old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
-    _refuse("switch", [*_out_of_step(sources, targets), *_leaks(old, catalog), *_would_fire(targets, catalog)])
+    refuse("switch", [*_leaks(old, catalog), *_would_fire(targets, catalog)])
     theirs = {shard: fence.triggers(tables) for shard, fence in sources.items()}
     triggers = {target: _triggers_for(target, theirs, catalog) for target in targets}
     needs = [] if leave_behind else [*_left_behind(catalog)]
     if not no_reverse:
         inexact = [*_inexact(catalog, theirs, old, new), *_unreadable(workflow.target, scope)]
         needs += [f"{reason}. With --no-reverse it goes ahead, and cannot be reversed" for reason in inexact]
-    _refuse("switch", needs, ConfigError)
+    refuse("switch", needs, ConfigError)
     steps.warnings += _shared_ids(sides, scope, catalog)
+    steps.warnings += stale_copies(catalog, targets)
+    effect = "gets no more changes after the switch" if no_reverse else "gets changes only while they are carried back"
+    steps.warnings += reader_warnings(readers(move, workflow.source, scope.sources, tables), workflow.source, effect)
     for child, parent in sorted({pair for fence in sources.values() for pair in fence.dependants(tables)}):
         steps.warnings.append(
             f"{child} stays, and has a foreign key to {parent}. Writes on the target neither check it nor cascade"
@@ -87,18 +92,18 @@ def not_carried_back(columns: Collection[tuple[str, str]]) -> list[str]:
 
 
 def require_no_rival(command: str, shard: str, fence: Fence, tables: Collection[str]) -> None:
-    _refuse(command, [*_rivals({shard: fence}, tables)])
+    refuse(command, [*_rivals({shard: fence}, tables)])
 
 
 def check_reverse(move: Move, catalog: Catalog, sides: Sides, scope: Handover, cutover: Cutover, steps: Steps) -> None:
     workflow = move.workflow
     if one_way := [name for name in scope.targets if name in cutover.one_way]:
-        _refuse("reverse", [f"{listed(one_way)} was switched to with --no-reverse, so the source lacks its writes"])
+        refuse("reverse", [f"{listed(one_way)} was switched to with --no-reverse, so the source lacks its writes"])
     back = reversed_catalog(catalog, cutover)
-    _refuse("reverse", [f"{name} has no plan under this config" for name in cutover.tables if name not in back.planned])
+    refuse("reverse", [f"{name} has no plan under this config" for name in cutover.tables if name not in back.planned])
     sources, targets = sides.source.fences(scope.sources), sides.target.fences(scope.targets)
     old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
-    reasons = [*_rivals(targets, catalog.planned), *_rivals(sources, catalog.planned), *_out_of_step(targets, sources)]
+    reasons = [*_rivals(targets, catalog.planned), *_rivals(sources, catalog.planned)]
     reasons += [*_would_fire(sources, catalog), *_would_fire(targets, catalog)]
     reasons += [
         f"only the target had {table}.{column} at the switch, so its values were not carried back to the column that"
@@ -112,15 +117,13 @@ def check_reverse(move: Move, catalog: Catalog, sides: Sides, scope: Handover, c
         if column.lower() not in catalog.planned[table].excluded
     ]
     reasons += [*_leaks(new, catalog), *changed_while_fenced(move, catalog, scope, steps)]
-    _refuse("reverse", reasons)
-
-
-def _refuse(command: str, reasons: list[str], kind: type[ShardferryError] = ShardferryError) -> None:
-    reasons = [*dict.fromkeys(reasons)]
-    more = [f"and {len(reasons) - _REASONS_SHOWN} more"] if len(reasons) > _REASONS_SHOWN else []
-    if reasons:
-        lines = "".join(f"\n- {reason.rstrip('.')}." for reason in reasons[:_REASONS_SHOWN] + more)
-        raise kind(f"cannot {command}:{lines}")
+    refuse("reverse", reasons)
+    reading = readers(move, workflow.target, scope.targets, catalog.planned)
+    steps.warnings += reader_warnings(reading, workflow.target, "gets changes only while this workflow runs")
+    steps.warnings.append(
+        f"the rows that were carried back have not been compared. Run `shardferry verify {move.name}` before you cancel"
+        " the move, which drops the target's"
+    )
 
 
 def _unready(move: Move, scope: Handover) -> Iterator[str]:
@@ -178,10 +181,20 @@ def _rivals(fences: Mapping[str, Fence], tables: Collection[str]) -> Iterator[st
             )
 
 
-def _out_of_step(givers: Mapping[str, Fence], takers: Mapping[str, Fence]) -> Iterator[str]:
-    remedy = "though the control store says otherwise. Use the control store that made the last switch"
-    yield from (f"shard {name} is fenced, {remedy}" for name, fence in givers.items() if fence.is_closed())
-    yield from (f"shard {name} takes writes, {remedy}" for name, fence in takers.items() if fence.is_closed() is False)
+def _namesakes(sides: Sides, scope: Handover) -> Iterator[str]:
+    """The fences agree with the control store by now, so a source that is fenced is another move's doing."""
+    name, ours = sides.workflow.name, Mark.of(sides.workflow)
+    for shard, fence in sides.source.present(scope.sources).items():
+        if fence.is_closed():
+            target = f", and sends its writes to {target}" if (target := fence.state().target) else ""
+            yield f"another move that is also named {name} has fenced source shard {shard}{target}. Reverse it first"
+    for shard, fence in sides.target.present(sides.target.names).items():
+        marks = {
+            fence.state().mark,
+            *(mark for table in fence.filled_tables().values() for mark in table.copies.values()),
+        }
+        if any(mark and not ours.is_same_move(mark) for mark in marks):
+            yield f"another move that is also named {name} writes target shard {shard}. Complete or cancel it first"
 
 
 def _leaks(layouts: _Layouts, catalog: Catalog) -> Iterator[str]:
@@ -207,7 +220,7 @@ def _triggers_for(target: str, theirs: Mapping[str, list[Trigger]], catalog: Cat
     for name, spec in catalog.planned.items():
         first, *others = ([t for t in theirs[s] if t.table == name] for s in spec.plan.sources_of(target))
         if any([t.statement for t in other] != [t.statement for t in first] for other in others):
-            _refuse("switch", [f"the source shards that feed {target} disagree on the triggers of {name}"])
+            refuse("switch", [f"the source shards that feed {target} disagree on the triggers of {name}"])
         wanted += first
     return wanted
 

@@ -25,13 +25,17 @@ from shardferry.workflow.cutover.checks import (
     require_no_rival,
     target_only_now,
 )
+from shardferry.workflow.cutover.last_copies import left_behind
 from shardferry.workflow.cutover.legs import Driven, Leg
-from shardferry.workflow.cutover.recovery import Party, finish, parties, recover
+from shardferry.workflow.cutover.passes import Passes
+from shardferry.workflow.cutover.recovery import Party, end_interrupted, finish, parties
 from shardferry.workflow.cutover.scope import decided, scope_of
 from shardferry.workflow.cutover.session import session
 from shardferry.workflow.cutover.sides import Sides
 from shardferry.workflow.cutover.steps import TIMEOUT_SECONDS, Record, Steps, listed
+from shardferry.workflow.cutover.tampering import written_while_fenced
 from shardferry.workflow.discovery import discover
+from shardferry.workflow.fence_survey import require_agreement
 from shardferry.workflow.homes import record_routes
 from shardferry.workflow.move import Move
 from shardferry.workflow.way_back import reversed_catalog
@@ -58,7 +62,9 @@ def switch(
         catalog.check()
         if scope := scope_of(catalog, record.now, "switch", keyrange or KeyRange()):
             found = check_switch(move, catalog, sides, scope, steps, leave_behind=leave_behind, no_reverse=no_reverse)
-            _Handing(move, catalog, record, sides, steps, scope, found, one_way=no_reverse).run(timeout)
+            with closing(Passes(move, catalog, scope)) as passes:
+                passes.check(sides.source.fences(scope.sources).values(), sides.target.fences(scope.targets), steps)
+                _Handing(move, catalog, record, sides, steps, scope, found, passes, one_way=no_reverse).run(timeout)
     return steps
 
 
@@ -72,7 +78,12 @@ def reverse(
         if scope := scope_of(catalog, record.now, "reverse", keyrange or KeyRange()):
             check_reverse(move, catalog, sides, scope, record.now, steps)
             found = Findings({}, record.now.target_only)
-            _Handing(move, catalog, record, sides, steps, scope, found, one_way=False).run(timeout)
+            with closing(Passes(move, catalog, scope)) as passes:
+                for table, change in written_while_fenced(move, catalog, scope):
+                    steps.warnings.append(f"{table} was changed on the fenced source, and not on the target: {change}")
+                    for target in scope.targets:
+                        passes.void(target, [table], f"since it was verified, on the fenced source {change}")
+                _Handing(move, catalog, record, sides, steps, scope, found, passes, one_way=False).run(timeout)
     return steps
 
 
@@ -83,10 +94,12 @@ def _recovered(move: Move, steps: Steps, command: str, timeout: float) -> Iterat
             sides.lock_all()
             record.reload()
         if record.now.ending:
+            require_agreement(move, command, needs_all=False)
             state = "cancelled" if record.now.is_cancelled else "completed"
             raise ConfigError(f"cannot {command}: the move has been {state}")
-        recover(move, record, sides, steps, timeout)
+        end_interrupted(move, record, sides, steps, timeout, command=command)
         sides.lock_all()
+        require_agreement(move, command)
         yield record, sides
 
 
@@ -100,11 +113,12 @@ class _Handing:
         steps: Steps,
         scope: Handover,
         found: Findings,
+        passes: Passes,
         *,
         one_way: bool,
     ) -> None:
         self._move, self._record, self._sides, self._steps = move, record, sides, steps
-        self._scope, self._found, self._one_way = scope, found, one_way
+        self._scope, self._found, self._passes, self._one_way = scope, found, passes, one_way
         self._giver, self._taker = parties(sides, scope)
         self._catalog, self._tables = catalog, tuple(catalog.planned)
         moved = replace(record.now, tables=self._tables, target_only=found.target_only)
@@ -112,6 +126,7 @@ class _Handing:
         self._ending, self._beginning = (forward, back) if scope.command == "switch" else (back, forward)
         self._draining: dict[str, Leg] = {}
         self._starting: dict[str, Leg] = {}
+        self._bookmarks: dict[str, str] = {}
         self._legs = ExitStack()
         self._deadline = 0.0
 
@@ -130,27 +145,41 @@ class _Handing:
     def _prepare(self) -> None:
         giver, taker, take = self._giver, self._taker, self._steps.take
         names = tuple(sorted({trigger.name for found in self._found.triggers.values() for trigger in found}))
+        now, is_switch = self._record.now, self._scope.command == "switch"
+        newest = self._sides.survey().newest_record(now) or now
         self._record.change(
             f"record that a {self._scope.command} of {listed(self._tables)} has begun",
             handover=replace(self._scope, triggers=names),
             tables=self._tables,
             target_only=self._found.target_only,
             has_fences=True,
+            # Later than the last, whatever this machine's clock says.
+            began_at=max(time.time(), now.began_at + 0.001, newest.began_at + 0.001),
+            left_behind=now.left_behind if now.sources and now.began_at else left_behind(self._move, self._catalog),
         )
         take("take the streams over from their workers", self._take_streams)
         take(f"fence {taker} against applications", partial(self._on_takers, self._shut))
         rest = tuple(name for name in taker.side.names if name not in (*taker.names, *self._record.now.targets))
-        if rest and self._scope.command == "switch":
+        if rest and is_switch:
             take(f"fence {Party(taker.side, rest)} too, until its turn", partial(self._shut_rest, rest))
         take(
             f"install the fence on {giver}, still open",
             partial(self._on_givers, lambda fence: fence.install(self._tables, None, self._deadline)),
         )
+        take("record the move's id with both fences", self._write_records)
         take("catch up", self._catch_up)
+
+    def _write_records(self) -> None:
+        """The giver's first, so that the side which takes the writes never looks as if it had been restored."""
+        write = partial(self._sides.write_record, self._record.now)
+        self._on_givers(write)
+        self._on_takers(write)
 
     def _catch_up(self) -> None:
         """It may follow a dropped or renamed column, which until then looked like one of the target's own."""
         self._on_legs(self._draining, Leg.approach)
+        if self._scope.command == "switch":
+            self._passes.check_again()
         if self._scope.command == "reverse" or self._one_way:
             return
         before, now = self._found.target_only, target_only_now(self._catalog, self._scope)
@@ -175,14 +204,20 @@ class _Handing:
         if not self._one_way:
             begin = partial(Leg.begin, require_ours=self._require_ours, is_way_back=self._scope.command == "switch")
             take(f"start the streams from {taker} to {giver}", partial(self._on_legs, self._starting, begin))
+        take("look for changes to the target that were not ours", self._last_look)
         take(f"make the fence on {giver} lasting", self._seal)
-        self._record.change("record the point of no return", **decided(self._record.now, one_way=self._one_way))
+        before, changes = self._record.now, decided(self._record.now, one_way=self._one_way)
+        if self._scope.command == "switch":
+            changes["switched_at"] = {**before.switched_at, **self._bookmarks}
+        self._record.change("record the point of no return", **changes)
         take(f"route the writes to {taker}", partial(record_routes, self._move))
         take(f"lift the fence on {taker}", self._admit)
         if not self._steps.dry_run:
             self._steps.pause_seconds = time.monotonic() - began
         for leg in [*self._draining.values(), *self._starting.values()]:
             leg.hand_back()
+        if self._scope.command == "reverse":
+            self._passes.carry_over(before, self._bookmarks, self._steps)
         finish(self._record)
 
     def _give_up(self, error: BaseException, timeout: float) -> None:
@@ -196,7 +231,7 @@ class _Handing:
         handover = self._record.now.handover
         if handover is None or (isinstance(error, LeaseError) and self._record.now.serial != serial):
             raise error
-        recover(self._move, self._record, self._sides, self._steps, max(timeout, _LEAST_RECOVERY_SECONDS))
+        end_interrupted(self._move, self._record, self._sides, self._steps, max(timeout, _LEAST_RECOVERY_SECONDS))
         if handover.decided and isinstance(error, ShardferryError | TimeoutError):
             self._steps.warnings.append(f"a step had to be repeated: {error}")
             return
@@ -232,9 +267,12 @@ class _Handing:
     def _shut_rest(self, shards: tuple[str, ...]) -> None:
         """They may still be copying, and lack some tables."""
         side, deadline = self._taker.side, self._deadline
-        self._sides.each(
-            side.present(shards), lambda f: f.install(f.existing(self._tables), side.refusal, deadline), deadline
-        )
+
+        def shut(fence: Fence) -> None:
+            fence.install(fence.existing(self._tables), side.refusal, deadline)
+            self._sides.write_record(self._record.now, fence)
+
+        self._sides.each(side.present(shards), shut, deadline)
 
     def _hold(self, together: threading.Barrier, fence: Fence) -> None:
         fence.hold(self._giver.side.refusal, self._deadline)
@@ -262,6 +300,12 @@ class _Handing:
         work = {shard: (fence, self._found.triggers[shard]) for shard, fence in self._taker.fences.items()}
         self._sides.each(work, lambda pair: pair[0].create_triggers(pair[1], self._deadline), self._deadline)
 
+    def _last_look(self) -> None:
+        """Whatever follows the bookmarks is found by `complete`, or by the next switch."""
+        self._bookmarks = self._passes.bookmarks()
+        if self._scope.command == "switch":
+            self._passes.check_again()
+
     def _seal(self) -> None:
         """The taker is held first, so that nothing can keep it from opening once the decision is made."""
 
@@ -279,7 +323,18 @@ class _Handing:
             require_no_rival(self._scope.command, shard, fence, self._tables)
 
     def _admit(self) -> None:
-        self._sides.each(self._taker.fences, lambda fence: fence.settle(), time.monotonic() + _LEAST_RECOVERY_SECONDS)
+        """The giver learns of the decision first, so that no older control store can have its fence lifted again."""
+        write, deadline = (
+            partial(self._sides.write_record, self._record.now),
+            time.monotonic() + _LEAST_RECOVERY_SECONDS,
+        )
+
+        def admit(fence: Fence) -> None:
+            write(fence)
+            fence.settle()
+
+        self._sides.each(self._giver.fences, write, deadline)
+        self._sides.each(self._taker.fences, admit, deadline)
 
     def _require_ours(self) -> None:
         if load_cutover(self._move.store, self._move.name).serial != self._record.now.serial:

@@ -1,5 +1,6 @@
 """The streams of one direction, in the command's own hands: to drain them, or to give them a new beginning."""
 
+import logging
 import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 from shardferry.errors import LeaseError, TableError
 from shardferry.sources import open_source
+from shardferry.sources.base import HistoryLost
 from shardferry.targets.base import Progress
 from shardferry.workflow.catalog import Catalog, TableSpec
 from shardferry.workflow.catchup import CatchUp
@@ -19,6 +21,7 @@ from shardferry.workflow.snapshot import is_live
 from shardferry.workflow.span_settings import TableSpans
 from shardferry.workflow.turns import Turns
 
+_log = logging.getLogger(__name__)
 # The pause is about one pass long, so the fence waits for a pass that is no longer than this.
 _CLOSE_ENOUGH_SECONDS = 1.0
 _MOST_APPROACHES = 5
@@ -60,7 +63,7 @@ class Leg:
             self._shift = shift = stack.enter_context(Shift(move, shard, None, Report(move, shard), set()))
             primary = replace(move.workflow.source.shard(shard), replica=None)
             self._primary = stack.enter_context(closing(open_source(primary, move.workflow)))
-            self._primary.horizon()
+            self._primary.stamped_horizon()
             shift.source.horizon()
             lanes = {name: (spec, shift.lanes(spec)) for name, spec in move.catalog().planned.items()}
             self._work = {name: pair for name, pair in lanes.items() if pair[1]}
@@ -81,6 +84,7 @@ class Leg:
             for lane in lanes:
                 self._require_live(name, spec, lane)
                 self._shift.check_history(lane.progress[name])
+        self._check_primary()
         before = float("inf")
         for _ in range(_MOST_APPROACHES):
             began = time.monotonic()
@@ -95,7 +99,7 @@ class Leg:
 
     def begin(self, require_ours: Callable[[], None], *, is_way_back: bool) -> None:
         """Have every table go on from the shard's present, so that no write of the other direction is echoed."""
-        source, goal = self._shift.source, self._primary.horizon()
+        source, goal = self._shift.source, self._primary.stamped_horizon()
         commits = {lane: Commit() for lane in self._shift.open_lanes}
         for name, (spec, lanes) in self._work.items():
             while (start := source.start(name, streaming=True)) and not source.has_reached(start.position or "", goal):
@@ -121,6 +125,20 @@ class Leg:
         for lane, names in self._by_lane():
             lane.release(names)
         self._shift.report.save(now=True)
+
+    def _check_primary(self) -> None:
+        """Where rows are read on a replica, the primary can have been restored with no sign of it there."""
+        if self._move.workflow.source.shard(self._shift.name).replica is None:
+            return
+        horizons = {lane.progress[name].horizon for name, (_, lanes) in self._work.items() for lane in lanes}
+        for horizon in filter(None, horizons):
+            try:
+                self._primary.check_history(horizon)
+            except HistoryLost:
+                raise
+            except TableError as error:
+                _log.info("The replica has transactions of its own: %s", error.cause)
+                return
 
     def _by_lane(self) -> list[tuple[Lane, Collection[str]]]:
         return [

@@ -1,12 +1,14 @@
 """End a handover that was interrupted: back before its point of no return, and forward after it."""
 
 import time
+from dataclasses import replace
 
 from shardferry.errors import ShardferryError
-from shardferry.state.cutovers import Handover
+from shardferry.state.cutovers import Cutover, Handover
 from shardferry.targets.fence import Fence
 from shardferry.workflow.cutover.sides import Side, Sides
 from shardferry.workflow.cutover.steps import Record, Steps, listed
+from shardferry.workflow.fence_survey import Survey, require_agreement, survey
 from shardferry.workflow.homes import record_routes
 from shardferry.workflow.move import Move
 
@@ -31,20 +33,40 @@ def parties(sides: Sides, handover: Handover) -> tuple[Party, Party]:
     return (source, target) if handover.command == "switch" else (target, source)
 
 
-def recover(move: Move, record: Record, sides: Sides, steps: Steps, timeout: float) -> None:
-    """It first reaches only the side that is to take writes, so that the other may be down."""
+def lift(fence: Fence, deadline: float) -> None:
+    fence.evict_writers()
+    if fence.is_closed():
+        fence.hold(None, deadline)
+        fence.settle()
+
+
+def end_interrupted(
+    move: Move, record: Record, sides: Sides, steps: Steps, timeout: float, *, command: str | None = None
+) -> None:
+    """It first needs only the side that is to take writes, so that the other may be down.
+
+    A `command` that did not begin the handover itself is refused if the fences disagree with the record, which may
+    come from a restored control store.
+    """
     handover = record.now.handover
     if handover is None:
         return
     giver, taker = parties(sides, handover)
     opening = taker if handover.decided else giver
-    fences, deadline = opening.fences, time.monotonic() + timeout
+    fences = opening.fences
+    if command:
+        require_agreement(move, command, needs_all=False)
+        if opening.side is sides.source:
+            # Another move of this name may have fenced the source since.
+            targets = survey(move, sides.workflow, record.now)[0].targets
+            found = Survey(sides.workflow, {name: fence.state() for name, fence in fences.items()}, targets)
+            fences = {name: fence for name, fence in fences.items() if found.owns_source(name, record.now)}
+    deadline = time.monotonic() + timeout
 
     def admit(fence: Fence) -> None:
-        fence.evict_writers()
-        if fence.is_closed():
-            fence.hold(None, deadline)
-            fence.settle()
+        if handover.decided and record.now.began_at:
+            sides.write_record(record.now, fence)
+        lift(fence, deadline)
 
     def clear(fence: Fence) -> None:
         fence.evict_writers()
@@ -69,5 +91,7 @@ def recover(move: Move, record: Record, sides: Sides, steps: Steps, timeout: flo
 
 
 def finish(record: Record) -> None:
-    unfixed = {} if record.now.sources else {"tables": (), "target_only": ()}
-    record.change("leave the streams to the workers", handover=None, **unfixed)
+    now = record.now
+    # With nothing switched, the choice of tables is free again.
+    unswitched = Cutover(began_at=now.began_at, has_fences=now.has_fences)
+    record.replace("leave the streams to the workers", replace(now, handover=None) if now.sources else unswitched)

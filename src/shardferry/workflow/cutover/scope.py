@@ -6,6 +6,7 @@ from typing import Literal
 
 from shardferry.config import Keyspace
 from shardferry.errors import ConfigError
+from shardferry.planning import TablePlan
 from shardferry.sharding import KeyRange, Reference
 from shardferry.state.cutovers import Cutover, Handover
 from shardferry.workflow.catalog import Catalog
@@ -20,13 +21,27 @@ def scope_of(
     workflow, is_reverse = catalog.workflow, command == "reverse"
     sources, targets = _shards_in(workflow.source, keyrange), _shards_in(workflow.target, keyrange)
     for name, spec in catalog.planned.items() if keyrange != KeyRange() else ():
-        plan = spec.plan
-        if not plan.aligned and not (isinstance(plan.source_rule, Reference) and plan.source_rule == plan.target_rule):
+        if not _can_switch_in_parts(plan := spec.plan):
             cause = f"a part of the keyspace cannot be switched, since its streams are not pruned: {plan.reason}"
             raise ConfigError(cause, remedy=_WHOLE, table=name)
     sources = tuple(name for name in sources if (name in cutover.sources) == is_reverse)
     targets = tuple(name for name in targets if (name in cutover.targets) == is_reverse)
     return Handover(command, sources, targets) if sources else None
+
+
+def separate_groups(catalog: Catalog) -> list[Handover]:
+    """The smallest sets of source and target shards that can be switched apart from the others."""
+    source, target = catalog.workflow.source, catalog.workflow.target
+    is_ranged = all(shard.keyrange for shard in (*source.shards, *target.shards))
+    if not (is_ranged and all(_can_switch_in_parts(spec.plan) for spec in catalog.planned.values())):
+        return [Handover("switch", _shards_in(source, KeyRange()), _shards_in(target, KeyRange()))]
+    starts = sorted({start for _, start in source.layout} & {start for _, start in target.layout})
+    ranges = [KeyRange(start, end) for start, end in zip(starts, [*starts[1:], b""])]
+    return [Handover("switch", _shards_in(source, keyrange), _shards_in(target, keyrange)) for keyrange in ranges]
+
+
+def _can_switch_in_parts(plan: TablePlan) -> bool:
+    return plan.aligned or (isinstance(plan.source_rule, Reference) and plan.source_rule == plan.target_rule)
 
 
 def decided(cutover: Cutover, *, one_way: bool) -> dict[str, object]:

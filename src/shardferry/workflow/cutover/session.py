@@ -10,6 +10,7 @@ from shardferry.workflow.cutover.steps import Record, Steps
 from shardferry.workflow.move import Move
 
 _LONGEST_TIMEOUT = 86_400
+_FOR_EVERY_MOVE = ("cancel", "recover")
 
 
 @contextmanager
@@ -19,18 +20,18 @@ def session(move: Move, steps: Steps, command: str, timeout: float) -> Iterator[
         if math.isnan(timeout) or not 0 < timeout <= _LONGEST_TIMEOUT:
             raise ConfigError(f"the timeout cannot be {timeout:g}", remedy=f"Give up to {_LONGEST_TIMEOUT} seconds.")
         target = workflow.target
-        if not target.traits.cuts_over and command != "cancel":
+        if not target.traits.cuts_over and command not in _FOR_EVERY_MOVE:
             raise ConfigError(
                 f"cannot {command}: keyspace {target.name} is {target.traits.title}, which takes no application's"
                 " writes by a cutover",
                 remedy="A cutover is between MySQL keyspaces. To end this workflow, use `shardferry stop`.",
             )
-        if workflow.mode != "stream" and command != "cancel":
+        if workflow.mode != "stream" and command not in _FOR_EVERY_MOVE:
             raise ConfigError(
                 f"cannot {command}: with `mode: snapshot`, the writes made since the copy would be lost",
                 remedy="Use `mode: stream`.",
             )
-        with closing(Sides(workflow)) as sides:
+        with closing(Sides(move.identified())) as sides:
             yield Record(move, steps), sides
     except TimeoutError as error:
         cause = f"`{command}` did not finish within {timeout:g} s: {error}"

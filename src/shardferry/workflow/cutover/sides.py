@@ -8,8 +8,11 @@ from typing import TypeVar
 
 from shardferry.config import Workflow
 from shardferry.errors import ServerError, ShardferryError
+from shardferry.state.cutovers import Cutover
 from shardferry.targets import open_fence
-from shardferry.targets.fence import Fence
+from shardferry.targets.fence import Fence, FenceState
+from shardferry.targets.marks import Mark
+from shardferry.workflow.fence_survey import Survey
 from shardferry.workflow.way_back import reversed_workflow
 
 _Item = TypeVar("_Item")
@@ -56,7 +59,11 @@ class Side:
 
 
 class Sides:
+    """The fences of a move's source and target shards."""
+
     def __init__(self, workflow: Workflow) -> None:
+        """`workflow` has its move id."""
+        self.workflow = workflow
         self.source = Side(reversed_workflow(workflow), workflow.target.name, workflow.name)
         self.target = Side(workflow, workflow.source.name, workflow.name)
         # Room for every shard twice: a rollback must not queue behind the work that it gave up on.
@@ -65,6 +72,21 @@ class Sides:
     def lock_all(self) -> None:
         for side in (self.source, self.target):
             side.present(side.names)
+
+    def survey(self) -> Survey:
+        """Of every shard. Only a target's database may be missing."""
+        sources, targets = self.source.fences(self.source.names), self.target.present(self.target.names)
+        states = {name: targets[name].state() if name in targets else FenceState() for name in self.target.names}
+        return Survey(self.workflow, {name: fence.state() for name, fence in sources.items()}, states)
+
+    @property
+    def target_text(self) -> str:
+        """The target's addresses, for another move of this name to show."""
+        places = (shard.primary.address for shard in self.target.keyspace.shards if shard.primary)
+        return ", ".join(f"{host}:{port}/{database}" for host, port, database in places)
+
+    def write_record(self, cutover: Cutover, fence: Fence) -> None:
+        fence.write_record(Mark.of(self.workflow), self.target_text, cutover)
 
     def each(
         self,

@@ -7,8 +7,10 @@ from dataclasses import replace
 from shardferry.errors import TableError
 from shardferry.sources import open_source
 from shardferry.sources.base import Request, Source
+from shardferry.sources.write_history import open_write_history
 from shardferry.state.cutovers import Handover
 from shardferry.targets import open_target
+from shardferry.targets.base import Progress
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.cutover.steps import Steps, listed
 from shardferry.workflow.move import Move
@@ -20,12 +22,8 @@ def changed_while_fenced(move: Move, catalog: Catalog, scope: Handover, steps: S
     """The forward streams still stand where the switch left them, so the log is read from there."""
     workflow = catalog.workflow
     for shard in scope.sources:
-        requests = {}
-        for stream in (stream for stream in catalog.streams if stream.source == shard):
-            with closing(open_target(workflow, shard, workflow.target.shard(stream.target), move.store)) as target:
-                for name, progress in target.progress().items():
-                    if name in catalog.planned and progress.position:
-                        requests[name] = Request(progress.table, progress.position, _KEYS_AT_ONCE)
+        checkpoints = _checkpoints(move, catalog, scope, shard)
+        requests = {name: Request(p.table, p.position or "", _KEYS_AT_ONCE) for name, p in checkpoints.items()}
         unknown: list[str] = []
         with closing(open_source(workflow.source.shard(shard), workflow)) as source:
             for name, said in _rewritten(source, requests, unknown):
@@ -35,6 +33,27 @@ def changed_while_fenced(move: Move, catalog: Catalog, scope: Handover, steps: S
                 f"the binlog of source shard {shard} no longer shows whether {listed(unknown)} was truncated or"
                 " altered since the switch. Run `shardferry verify` afterwards"
             )
+
+
+def written_while_fenced(
+    move: Move, catalog: Catalog, scope: Handover, *, only_losses: bool = False
+) -> Iterator[tuple[str, str]]:
+    """Table and change, where a session has got past the source's fence."""
+    for shard in scope.sources:
+        with closing(open_write_history(move.workflow.source.shard(shard))) as history:
+            checkpoints = _checkpoints(move, catalog, scope, shard)
+            since = {name: history.bookmarks_at(None, p.position, p.horizon) for name, p in checkpoints.items()}
+            history.watch(since, only_losses=only_losses)
+            yield from history.changes_by_others().items()
+
+
+def _checkpoints(move: Move, catalog: Catalog, scope: Handover, shard: str) -> dict[str, Progress]:
+    workflow = move.identified()
+    found: dict[str, Progress] = {}
+    for stream in (stream for stream in catalog.streams if stream.source == shard and stream.target in scope.targets):
+        with closing(open_target(workflow, shard, workflow.target.shard(stream.target), move.store)) as target:
+            found |= {name: p for name, p in target.progress().items() if name in catalog.planned and p.position}
+    return found
 
 
 def _rewritten(source: Source, requests: Mapping[str, Request], unknown: list[str]) -> Iterator[tuple[str, str]]:

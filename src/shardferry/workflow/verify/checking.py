@@ -71,12 +71,16 @@ def _attempt(
             verdicts[stream] = Verdict(spec.name, stream, error="its copy has not finished. Run the workflow first.")
             save_verifications(crew.move.store, crew.move.name, {_place(verdicts[stream]): {"result": None}})
             continue
-        tally = Tally(options.folder, stream, progress, checkpoints.get((spec.name, stream.source, stream.target)))
+        checkpoint = checkpoints.get((spec.name, stream.source, stream.target))
+        tally = Tally(options.folder, stream, progress, checkpoint, crew.bookmarks.get(stream.target))
         groups[tally.cursor, progress.table.columns, progress.table.key][stream] = progress, tally
     for group in groups.values():
         tallies = {stream: tally for stream, (_, tally) in group.items()}
         try:
             with blaming(spec.name):
+                # Or a repair would overwrite the only copy of what a restored source has lost.
+                for stream, (progress, _) in group.items():
+                    crew.shifts[stream.source].check_history(progress)
                 subject = Subject(crew, spec, {stream: progress for stream, (progress, _) in group.items()})
                 _compare(subject, tallies, options)
                 _save(crew, tallies, lambda tally: tally.result() | {"checkpoint": None})

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextlib import closing as closed_after
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -16,6 +17,7 @@ from shardferry.errors import ShardferryError
 from shardferry.planning import Stream
 from shardferry.sharding import KeyRange, Rule, Sharded
 from shardferry.sources.audit import SourceAudit, open_source_audit
+from shardferry.sources.write_history import open_write_history
 from shardferry.spool import Pile
 from shardferry.targets.audit import TargetAudit, open_target_audit
 from shardferry.targets.base import Progress
@@ -53,7 +55,7 @@ class Crew:
     """It claims nothing. Its connections last until `closing` ends."""
 
     def __init__(self, move: Move, streams: Collection[Stream], closing: ExitStack) -> None:
-        self.move, workflow = move, move.workflow
+        self.move, workflow = move, move.identified()
         self.shifts: dict[str, Shift] = {}
         self.sources: dict[str, SourceAudit] = {}
         self.targets: dict[str, TargetAudit] = {}
@@ -61,7 +63,12 @@ class Crew:
             self.shifts[name] = closing.enter_context(Shift(move, name, streams, _Unsaved(move, name), set()))
             self.sources[name] = open_source_audit(workflow.source.shard(name), workflow)
             closing.callback(self.sources[name].close)
+        # By target that can be switched to, a moment in its history before any row is read.
+        self.bookmarks: dict[str, str] = {}
         for name in dict.fromkeys(stream.target for stream in streams):
+            if workflow.target.traits.cuts_over and workflow.mode == "stream":
+                with closed_after(open_write_history(workflow.target.shard(name))) as history:
+                    self.bookmarks[name] = history.bookmark(())
             self.targets[name] = open_target_audit(workflow, workflow.target.shard(name), move.store)
             closing.callback(self.targets[name].close)
         self.governors = {name: Governor(shift) for name, shift in self.shifts.items()}

@@ -46,8 +46,19 @@ def using_files(folder: Path) -> Iterator[None]:
 
 
 class Tally:
-    def __init__(self, folder: Path, stream: Stream, progress: Progress, checkpoint: Mapping[str, Any] | None) -> None:
-        """It goes on from the checkpoint, if that is a recent one of the same copy and layout."""
+    def __init__(
+        self,
+        folder: Path,
+        stream: Stream,
+        progress: Progress,
+        checkpoint: Mapping[str, Any] | None,
+        bookmark: str | None,
+    ) -> None:
+        """It goes on from the checkpoint, if that is a recent one of the same copy and layout.
+
+        `bookmark` is a moment in the target's history before any row is read. `switch` looks for changes since.
+        """
+        self._bookmark = bookmark
         self.verdict = Verdict(progress.table.name, stream)
         self.cursor: str | None = None
         self._path = folder / file_name(progress.table.name) / f"{file_name(stream.key)}.jsonl"
@@ -57,6 +68,7 @@ class Tally:
         with using_files(folder):
             if checkpoint and self._can_resume(checkpoint):
                 self.cursor, self._began_at, self._size = (checkpoint[k] for k in ("cursor", "began_at", "size"))
+                self._bookmark = checkpoint.get("bookmark")
                 samples = tuple(Sample(s["kind"], s["key"], tuple(s["columns"])) for s in checkpoint["samples"])
                 self.verdict = replace(self.verdict, **checkpoint["counts"], samples=samples, resumed=True)
             if self._size:
@@ -107,6 +119,7 @@ class Tally:
             "layout": self._layout,
             "cursor": self.cursor,
             "began_at": self._began_at,
+            "bookmark": self._bookmark,
             "size": self._size,
             "counts": {name: getattr(self.verdict, name) for name in _COUNTS},
             "samples": [asdict(sample) for sample in self.verdict.samples],
@@ -114,7 +127,8 @@ class Tally:
         return {"checkpoint": checkpoint, **(self.result() if self.verdict.differences else {})}
 
     def result(self) -> dict[Part, Any]:
-        return {"result": {"copy": self._copy, "failure": self.verdict.failure, "at": time.time()}}
+        result = {"copy": self._copy, "failure": self.verdict.failure, "at": time.time()}
+        return {"result": result | {"bookmark": self._bookmark, "rows": self.verdict.rows - self.verdict.left_out}}
 
 
 def _spell(value: bytes | None) -> str | dict[str, str] | None:

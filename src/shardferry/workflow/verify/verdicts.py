@@ -81,6 +81,8 @@ def unverified(move: Move, streams: Collection[Stream] | None = None) -> list[tu
             lacking.append((table, stream, "it has been copied again since it was verified"))
         elif result["failure"]:
             lacking.append((table, stream, f"its last verification did not pass: {result['failure']}"))
+        elif result.get("voided"):
+            lacking.append((table, stream, result["voided"]))
     return lacking
 
 

@@ -67,12 +67,10 @@ class Collector:
         self._by_id[body[:6]] = self._maps[body]
 
     def _read_map(self, body: bytes) -> tuple[list[Watcher], tuple[Encoding, ...]] | None:
-        name_at = 10 + body[8]
-        end = name_at + 1 + body[name_at]
-        schema, name = body[9 : name_at - 1].decode(errors="replace"), body[name_at + 1 : end].decode(errors="replace")
+        schema, name, end = events.mapped_table(body)
         watchers = self._watchers.get((self._fold(schema), self._fold(name)))
         try:
-            return (watchers, read_encodings(body, end + 1)) if watchers else None
+            return (watchers, read_encodings(body, end)) if watchers else None
         except TableError as error:
             for watcher in watchers or ():
                 watcher.changes.error = error

@@ -5,6 +5,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import zstandard
 from pymysql.charset import charset_by_id
@@ -16,6 +17,7 @@ HEADER_BYTES = 19
 QUERY, ROTATE, FORMAT, XID, LOAD_QUERY, TABLE_MAP, INCIDENT = 2, 4, 15, 16, 18, 19, 26
 GTID, ANONYMOUS_GTID, XA_PREPARE, PARTIAL_UPDATE, PAYLOAD, TAGGED_GTID = 33, 34, 38, 39, 40, 42
 HEARTBEAT, MARIADB_GTID, MARIADB_GTID_LIST, MARIADB_COMPRESSED_QUERY = 27, 162, 163, 165
+NUMBERED_GTID_EVENTS = frozenset({GTID, TAGGED_GTID, MARIADB_GTID})
 # Event type to (what it does, whether its header has a part of variable length, whether it is compressed).
 ROW_EVENTS = {
     first + offset: (action, has_extra, compressed)
@@ -27,6 +29,19 @@ HARMLESS = frozenset({3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 41, 160, 161,
 IGNORABLE_FLAG = 0x80
 _NO_BACKSLASH_ESCAPES = 1 << 20
 _MAX_EVENT_BYTES = 1 << 30
+# The CRC-32 of any bytes followed by their own.
+SOUND = 0x2144DF1C
+# In a GTID event, this bit of the commit time says that another server's, the original one, follows.
+_HAS_ORIGINAL_TIME = 1 << 55
+_gtid_fields = struct.Struct("<16sQ").unpack_from
+
+
+class GtidEvent(NamedTuple):
+    """The event that begins a transaction, at `at` in `data`, and the binlog file that holds it."""
+
+    data: bytes
+    at: int
+    file: str
 
 
 def packed_integer(data: bytes, at: int) -> tuple[int, int]:
@@ -44,8 +59,46 @@ def origin_name(raw: bytes) -> str:
     return str(uuid.UUID(bytes=raw))
 
 
-def tagged_gtid(data: bytes, at: int) -> Gtid:
-    """The event is a version, a size and a last field id, then each field behind its id, all as varints."""
+def gtid_of(data: bytes, at: int) -> Gtid:
+    """Of the event at `at`, which is one of NUMBERED_GTID_EVENTS."""
+    kind, body = data[at + 4], at + HEADER_BYTES
+    if kind == GTID:
+        origin, number = _gtid_fields(data, body + 1)
+        return origin_name(origin), number, 0
+    if kind == MARIADB_GTID:
+        number, domain = struct.unpack_from("<QI", data, body)
+        return str(domain), number, struct.unpack_from("<I", data, at + 5)[0]
+    return _tagged_gtid(data, body)[0]
+
+
+def commit_time(data: bytes, at: int) -> int:
+    """When the transaction that this GTID event begins was committed on the server where it began."""
+    kind, body = data[at + 4], at + HEADER_BYTES
+    if kind == MARIADB_GTID:
+        return int.from_bytes(data[at : at + 4], "little")
+    if kind == TAGGED_GTID:
+        return _tagged_gtid(data, body)[1]
+    here = int.from_bytes(data[body + 42 : body + 49], "little")
+    return int.from_bytes(data[body + 49 : body + 56], "little") if here & _HAS_ORIGINAL_TIME else here
+
+
+def rotated_to(event: bytes) -> str:
+    """The file that a rotation names. Whether a checksum follows the name depends on the file before."""
+    return event[HEADER_BYTES + 8 : -4 if zlib.crc32(event) == SOUND else None].decode()
+
+
+def mapped_table(body: bytes) -> tuple[str, str, int]:
+    """The database and table that a table map names, and where the names end."""
+    name_at = 10 + body[8]
+    end = name_at + 1 + body[name_at]
+    return body[9 : name_at - 1].decode(errors="replace"), body[name_at + 1 : end].decode(errors="replace"), end + 1
+
+
+def _tagged_gtid(data: bytes, at: int) -> tuple[Gtid, int]:
+    """The GTID and its commit time.
+
+    The event is a version, a size and a last field id, then each field behind its id, all as varints.
+    """
 
     def varints(count: int) -> list[int]:
         nonlocal at
@@ -60,7 +113,10 @@ def tagged_gtid(data: bytes, at: int) -> Gtid:
     varints(3 + 2 + 1)
     origin = origin_name(bytes(varints(16)))
     _, zigzag, _, length = varints(4)
-    return f"{origin}:{data[at : at + length].decode()}", zigzag >> 1, 0
+    tag, at = data[at : at + length].decode(), at + length
+    # Field 6 is the commit time here. Field 7, the original one, is left out where it is the same.
+    *_, here, following, value = varints(8)
+    return (f"{origin}:{tag}", zigzag >> 1, 0), value if following == 7 else here
 
 
 def query(data: bytes, body: int, end: int, kind: int) -> tuple[str, str, bool]:

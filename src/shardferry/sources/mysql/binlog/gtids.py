@@ -3,6 +3,7 @@
 import re
 import struct
 from bisect import bisect_right
+from collections.abc import Iterable
 from typing import Any, Self
 
 # Where a transaction began (a server's UUID and tag, or a MariaDB domain), its number, and MariaDB's server id.
@@ -63,6 +64,16 @@ class GtidSet:
     def covers(self, other: Self) -> bool:
         return not (other - self).ranges
 
+    def without(self, gtids: Iterable[Gtid]) -> Self:
+        holes = type(self)()
+        for gtid in gtids:
+            holes.add(gtid)
+        return self - holes
+
+    def last_beyond(self, other: Self) -> list[Gtid]:
+        """The last transaction of each origin that has some which `other` lacks."""
+        return [(origin, spans[-1][1], 0) for origin, spans in (self - other).ranges.items()]
+
     def encode(self) -> bytes:
         """As COM_BINLOG_DUMP_GTID takes it. Only a set with tags uses the newer form, which 8.0 cannot read."""
         tagged = any(":" in origin for origin in self.ranges)
@@ -103,6 +114,15 @@ class DomainSet:
 
     def covers(self, other: Self) -> bool:
         return all(gtid in self for gtid in other.last.values())
+
+    def without(self, gtids: Iterable[Gtid]) -> Self:
+        """It also lacks what follows each of them in its domain."""
+        last = self.last | {domain: (domain, number - 1, server) for domain, number, server in gtids}
+        return type(self)({domain: gtid for domain, gtid in last.items() if gtid[1]})
+
+    def last_beyond(self, other: Self) -> list[Gtid]:
+        """The last transaction of each domain that has some which `other` lacks."""
+        return [gtid for gtid in self.last.values() if gtid not in other]
 
 
 def parse_gtids(text: str, *, mariadb: bool) -> Any:

@@ -29,6 +29,7 @@ class Binlog:
         self._settings = dict(connection.query("SHOW GLOBAL VARIABLES WHERE Variable_name IN %s", _SETTINGS))
         # MariaDB has no identity that a rebuilt server would not share, so its places are never trusted.
         self.server = self._settings.get("server_uuid", "")
+        self.server_id = int(self._settings["server_id"])
         self.folds_names = self._settings["lower_case_table_names"] != "0"
         version = tuple(map(int, self._settings["version"].split(".")[:2]))
         self._status = "SHOW MASTER STATUS" if self.is_mariadb or version < (8, 2) else "SHOW BINARY LOG STATUS"
@@ -82,8 +83,22 @@ class Binlog:
     def purged(self) -> Any:
         if not self.is_mariadb:
             return self.parse(self.connection.value("SELECT @@global.gtid_purged"))
-        oldest = self.connection.value("SHOW BINARY LOGS")
-        return self.parse(self.connection.value("SELECT BINLOG_GTID_POS(%s, 4)", oldest) or "")
+        return self._before(self.connection.value("SHOW BINARY LOGS"))
+
+    def all_but_the_last(self) -> Any:
+        """A set to leave out of a dump that is to reach the log's last transaction quickly. None if it has none."""
+        executed = self.executed()
+        for file, *_ in reversed(self.connection.query("SHOW BINARY LOGS")):
+            if last := executed.last_beyond(self._before(file) | self.purged()):
+                return executed.without(last)
+        return None
+
+    def _before(self, file: str) -> Any:
+        """The transactions that came before this binlog file."""
+        if self.is_mariadb:
+            return self.parse(self.connection.value("SELECT BINLOG_GTID_POS(%s, 4)", file) or "")
+        first_events = self.connection.query("SHOW BINLOG EVENTS IN %s LIMIT 2", file)
+        return self.parse("".join(info for _, _, kind, _, _, info in first_events if kind == "Previous_gtids"))
 
     def wait_for_prepared(self) -> bool:
         """Wait out the XA transactions prepared by now, whose rows were logged before a position just taken.

@@ -12,7 +12,7 @@ import zstandard
 from shardferry.errors import ServerError
 from shardferry.mysql.packets import Block
 from shardferry.sources.mysql.binlog import events
-from shardferry.sources.mysql.binlog.events import GTID, HEADER_BYTES, QUERY, ROW_EVENTS, TABLE_MAP, XID
+from shardferry.sources.mysql.binlog.events import HEADER_BYTES, QUERY, ROW_EVENTS, SOUND, TABLE_MAP, XID
 from shardferry.sources.mysql.binlog.gtids import DomainSet, Gtid, GtidSet
 from shardferry.sources.mysql.binlog.log import Binlog, stalled
 from shardferry.sources.mysql.binlog.position import Place
@@ -20,14 +20,11 @@ from shardferry.sources.mysql.binlog.statements import Statement, parse_statemen
 
 _STALL_SECONDS = 30
 _STANDALONE = 1
-# The CRC-32 of any bytes followed by their own.
-_SOUND = 0x2144DF1C
 # The server makes these up or edits them as it sends them, and where files meet, the checksum setting can change.
 _RESTAMPED = (events.FORMAT, events.ROTATE, events.HEARTBEAT)
-_GTID_EVENTS = frozenset({GTID, events.TAGGED_GTID, events.MARIADB_GTID, events.ANONYMOUS_GTID})
+_GTID_EVENTS = events.NUMBERED_GTID_EVENTS | {events.ANONYMOUS_GTID}
 _QUERY_EVENTS = (QUERY, events.LOAD_QUERY, events.MARIADB_COMPRESSED_QUERY)
 _DAMAGE = (IndexError, ValueError, OverflowError, struct.error, zlib.error, zstandard.ZstdError)
-_gtid_fields = struct.Struct("<16sQ").unpack_from
 _size_and_end = struct.Struct("<II").unpack_from
 
 
@@ -71,6 +68,11 @@ class Reader:
         self._gtid: Gtid = ("", 0, 0)
         self._inside = self._began = False
         self._xid = ""
+        self._last_gtid_event: tuple[bytes, int, str] | None = None
+
+    @property
+    def last_gtid_event(self) -> events.GtidEvent | None:
+        return self._last_gtid_event and events.GtidEvent(*self._last_gtid_event)
 
     @property
     def place(self) -> Place:
@@ -122,7 +124,7 @@ class Reader:
                 at = packet + 5
                 kind = data[at + 4]
                 # By default the server sends its files unchecked, and a damaged key would be a change missed.
-                if self._checksum and zlib.crc32(data[at:stop]) != _SOUND and kind not in _RESTAMPED:
+                if self._checksum and zlib.crc32(data[at:stop]) != SOUND and kind not in _RESTAMPED:
                     raise ValueError("an event fails its checksum")
                 if kind in _GTID_EVENTS:
                     size, next_offset = _size_and_end(data, at + 9)
@@ -150,22 +152,13 @@ class Reader:
         return self._listener.is_full() and not (self._mariadb and self._prepared)
 
     def _begin(self, kind: int, data: bytes, at: int) -> None:
-        body = at + HEADER_BYTES
-        self._inside, self._began = True, False
-        if kind == GTID:
-            origin, number = _gtid_fields(data, body + 1)
-            self._gtid = (events.origin_name(origin), number, 0)
-        elif kind == events.MARIADB_GTID:
-            number, domain, flags = struct.unpack_from("<QIB", data, body)
-            self._gtid = (str(domain), number, struct.unpack_from("<I", data, at + 5)[0])
-            self._began = not flags & _STANDALONE
-        elif kind == events.TAGGED_GTID:
-            self._gtid = events.tagged_gtid(data, body)
-        else:
+        if kind == events.ANONYMOUS_GTID:
             raise ServerError(
                 "the binlog holds a transaction without a GTID",
                 remedy="Keep gtid_mode=ON on the source, and run `shardferry tables resnapshot`.",
             )
+        self._gtid, self._last_gtid_event = events.gtid_of(data, at), (data, at, self._file.file)
+        self._inside, self._began = True, kind == events.MARIADB_GTID and not data[at + HEADER_BYTES + 12] & _STANDALONE
 
     def _end(self) -> None:
         self._inside = False

@@ -1,0 +1,41 @@
+"""What a cutover needs to know of a shard's past: who else has written its tables."""
+
+from collections.abc import Collection, Mapping
+from typing import Protocol, cast
+
+from shardferry.config import Shard
+from shardferry.drivers import load
+
+
+class WriteHistory(Protocol):
+    """One shard's primary. Bookmarks are strings that only it reads."""
+
+    # Why its log could not be read, once that has been tried.
+    unreadable: str | None
+
+    def bookmark(self, tables: Collection[str]) -> str:
+        """The present moment in the history of these tables."""
+
+    def were_altered(self, earlier: str, later: str) -> bool:
+        """Whether any DDL touched the tables between two bookmarks that name the same ones."""
+
+    def bookmarks_at(self, earlier: str | None, position: str | None, horizon: str | None) -> list[str]:
+        """Bookmarks for the checkpoint of a stream that reads this shard, with what else an earlier one knows."""
+
+    def watch(self, since: Mapping[str, Collection[str | None]], *, only_losses: bool = False) -> None:
+        """Choose the tables, each with the bookmarks to look from. None stands for a moment that has no bookmark.
+
+        With `only_losses`, only what removes rows without logging them counts, such as a TRUNCATE or a restore.
+        """
+
+    def changes_by_others(self) -> dict[str, str]:
+        """By table, the first change that shardferry did not make. A further call reads only what is new."""
+
+    def unknown(self) -> set[str]:
+        """The tables of which the log cannot tell."""
+
+    def close(self) -> None: ...
+
+
+def open_write_history(shard: Shard) -> WriteHistory:
+    return cast(WriteHistory, load("sources.mysql.write_history:MySQLWriteHistory")(shard))

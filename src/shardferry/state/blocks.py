@@ -1,0 +1,49 @@
+"""Reasons to block tables that no later run could find out again by itself, or that must show while nothing runs."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import select
+
+from shardferry.database import reading, writing
+from shardferry.state import tables
+from shardferry.state.store import ControlStore, revise, upsert
+
+# lost_history  The source has lost changes that the target has. It lasts until a new copy is asked for.
+# moved_away    Another workflow has moved the table out of this one's source.
+# fences        The fences on the servers disagree with the control store.
+# routes        As `fences`, and the stored routes cannot be trusted either.
+BlockKind = Literal["lost_history", "moved_away", "fences", "routes"]
+FENCE_KINDS: tuple[BlockKind, ...] = ("fences", "routes")
+EVERY_TABLE = ""
+
+
+@dataclass(frozen=True)
+class Block:
+    kind: BlockKind
+    reason: str
+    table: str = EVERY_TABLE
+    # The table's latest request for a new copy when it was blocked.
+    generation: int = 0
+
+
+def load_blocks(store: ControlStore, workflow: str) -> list[Block]:
+    with reading(store.engine) as connection:
+        rows = connection.execute(select(tables.blocks).filter_by(workflow=workflow)).all()
+    return [Block(row.kind, row.reason, row.table_name, row.generation) for row in rows]
+
+
+def save_blocks(
+    store: ControlStore, workflow: str, blocks: Collection[Block], *, replacing: Collection[BlockKind] = ()
+) -> None:
+    """Add these blocks, after removing every block of the kinds in `replacing`."""
+    table = tables.blocks
+    rows = [
+        {"workflow": workflow, "kind": b.kind, "table_name": b.table, "generation": b.generation, "reason": b.reason}
+        for b in blocks
+    ]
+    with writing(store.engine, lock=workflow) as connection:
+        connection.execute(table.delete().where(table.c.workflow == workflow, table.c.kind.in_(replacing)))
+        upsert(connection, table, rows)
+        revise(connection, workflow)

@@ -1,0 +1,34 @@
+"""Each workflow's move id, which tells it from a workflow of the same name in another config."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from shardferry.database import reading, writing
+from shardferry.state import tables
+from shardferry.state.store import ControlStore, upsert
+
+
+class KnownMove(NamedTuple):
+    move_id: str
+    # A digest of the target's addresses when the id was last looked for there.
+    target: str
+
+
+def load_move(store: ControlStore, workflow: str) -> KnownMove | None:
+    with reading(store.engine) as connection:
+        return _read(connection, workflow)
+
+
+def save_move(store: ControlStore, workflow: str, seen: KnownMove | None, new: KnownMove) -> KnownMove:
+    """Replace `seen` with `new`. If another process has replaced it first, its entry stays and is returned."""
+    with writing(store.engine, lock=workflow) as connection:
+        if (stored := _read(connection, workflow)) and stored != seen:
+            return stored
+        upsert(connection, tables.moves, [{"workflow": workflow, "move_id": new.move_id, "target": new.target}])
+    return new
+
+
+def _read(connection: Connection, workflow: str) -> KnownMove | None:
+    row = connection.execute(select(tables.moves).filter_by(workflow=workflow)).first()
+    return None if row is None else KnownMove(row.move_id, row.target)
