@@ -15,6 +15,7 @@ from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
 
 from shardferry.assets.names import Names
 from shardferry.assets.placement import spreader
+from shardferry.assets.shared_store import require_launchers_store
 from shardferry.errors import ConfigError, ServerError, ShardferryError, SpanError
 from shardferry.resources import ConnectionsResource
 from shardferry.resources.control_store import require_shared_store
@@ -108,6 +109,7 @@ def open_step(context: _Context, names: Names) -> Iterator[Step]:
     engine_log.addHandler(handler)
     try:
         with open_move(connections, context.instance, context.job_def.executor_def) as move:
+            require_launchers_store(move.store, context.run, names)
             journal = journal_of(move, names, context.instance)
             with _beating(journal, context.run.run_id, context.log):
                 yield Step(names, move, journal, context.log, context.instance)

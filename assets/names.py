@@ -10,6 +10,8 @@ import dagster as dg
 WORKFLOW_TAG = "shardferry/workflow"
 # On the runs that may take hours, so that a deployment can limit them: `copy` or `verify`.
 WORK_TAG = "shardferry/work"
+# On the runs and backfills that a tick launches: a stamp of the control store that the tick saw.
+STORE_TAG = "shardferry/store"
 _WORK = {"snapshot": "copy", "copy": "copy", "refresh": "copy", "verify": "verify"}
 # No `_` is doubled or at an end, so the `__` that stands for the dot can be read in only one way.
 _PLAINLY_QUALIFIED = re.compile(r"[A-Za-z0-9]+(_[A-Za-z0-9]+)*\.[A-Za-z0-9]+(_[A-Za-z0-9]+)*")
@@ -31,6 +33,8 @@ class Names:
     prefix: tuple[str, ...] = ()
     # Whether the source's tables are named `schema.name`.
     has_schemas: bool = False
+    # Of the control store that the definitions were loaded from. It stands in for the tag on a run launched by hand.
+    store_stamp: str | None = None
 
     @property
     def base(self) -> str:

@@ -25,6 +25,8 @@ from shardferry.pipelines.schedules import refresh_schedule, stream_schedule
 from shardferry.pipelines.sensor import table_sensor
 from shardferry.pipelines.upkeep import compact_job, compact_schedule, verify_job, verify_schedule
 from shardferry.resources import ConfigResource, ConnectionsResource, ControlStoreResource, LakeIOManager
+from shardferry.state import ControlStore
+from shardferry.state.stamps import new_stamp, store_of
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.move import Move
 
@@ -35,7 +37,7 @@ def build_definitions(
     """The assets, jobs, schedules, sensors and resources of every workflow, ready for `Definitions.merge`.
 
     `config` is a loaded Config or a path; None finds one as the command line does. `key_prefix` goes before each
-    asset key and name. It reads the control store, and no source or target.
+    asset key and name. It uses the control store, and no source or target.
     """
     prefix = tuple(key_prefix.split("/") if key_prefix and isinstance(key_prefix, str) else key_prefix or ())
     if not all(re.fullmatch(r"[A-Za-z0-9_-]+", part) for part in prefix):
@@ -48,9 +50,12 @@ def build_definitions(
     store = ControlStoreResource(config=resource)
     with store.open() as opened:
         catalogs = [Move(workflow, opened).catalog() for workflow in loaded.workflows.values()]
+        stamps = {name: _stamp(Names(name, prefix), opened) for name in loaded.workflows}
     parts = [
         _workflow_definitions(
-            Names(catalog.workflow.name, prefix, catalog.workflow.source.traits.has_schemas),
+            Names(
+                catalog.workflow.name, prefix, catalog.workflow.source.traits.has_schemas, stamps[catalog.workflow.name]
+            ),
             loaded,
             catalog,
             ConnectionsResource(workflow=catalog.workflow.name, config=resource, store=store),
@@ -72,7 +77,7 @@ def _workflow_definitions(
     verify = verify_job(names)
     plain_jobs, schedules = [copy_job(names), verify, *control_jobs(names), *cutover_jobs(names, workflow)], []
     checks = [verify_checks(names, group) for group in outline.groups]
-    sensors = [table_sensor(names, connections, outline, digest_of(config, catalog))]
+    sensors = [table_sensor(names, connections, outline, digest_of(config, catalog, store_of(names.store_stamp or "")))]
     resources: dict[str, object] = {names.resource: connections}
     if workflow.verify_schedule:
         schedules.append(verify_schedule(names, connections, workflow.verify_schedule, outline, verify))
@@ -111,3 +116,14 @@ def _outline(names: Names, catalog: Catalog) -> Outline:
         outline = Outline.of(catalog)
     context.add_to_pending_reconstruction_metadata(key, outline.to_json())
     return outline
+
+
+def _stamp(names: Names, store: ControlStore) -> str:
+    """A run gets the stamp of the code server that planned it, and makes none in the store that it is to doubt."""
+    context, key = DefinitionsLoadContext.get(), f"shardferry_store/{names.base}"
+    if context.load_type == DefinitionsLoadType.RECONSTRUCTION and key in context.reconstruction_metadata:
+        stamp = str(context.reconstruction_metadata[key])
+    else:
+        stamp = new_stamp(store)
+    context.add_to_pending_reconstruction_metadata(key, stamp)
+    return stamp

@@ -32,7 +32,7 @@ class Graph:
     problem: str | None = None
 
 
-def digest_of(config: Config, catalog: Catalog) -> str:
+def digest_of(config: Config, catalog: Catalog, store_id: str) -> str:
     """Changes whenever a reload would change the workflow's definitions, or add a workflow."""
     workflow = catalog.workflow
     tables = [
@@ -50,6 +50,7 @@ def digest_of(config: Config, catalog: Catalog) -> str:
         workflow.max_lag_seconds,
         configured_filters(workflow),
         tables,
+        store_id,
     ]
     return hashlib.sha256(repr([Outline.of(catalog).to_json(), shown]).encode()).hexdigest()[:16]
 

@@ -5,6 +5,7 @@ import dagster as dg
 from shardferry.assets.execution import journal_of, open_move
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline, ranges
+from shardferry.assets.shared_store import store_tags
 from shardferry.pipelines.flights import RANGE_END_TAG, RANGE_START_TAG, in_flight
 from shardferry.pipelines.jobs import AssetJob
 from shardferry.resources import ConnectionsResource
@@ -47,6 +48,7 @@ def stream_schedule(
             )
             views = [view for table in table_views(move) for view in table.streams]
             returning = move.catalog().cutover.returning_targets
+            tags = store_tags(move.store)
         # A switched stream's run carries the writes back, if there is a way back.
         views = [view for view in views if view.state != "switched" or view.stream.target in returning]
         ready = {v.stream for v in views if not v.paused and (v.status.caught_up_at or not v.is_pending)}
@@ -64,7 +66,8 @@ def stream_schedule(
             )
         # Dagster compares the run keys of a schedule only within one tick.
         return [
-            dg.RunRequest(run[0].key, tags={RANGE_START_TAG: run[0].key, RANGE_END_TAG: run[-1].key}) for run in runs
+            dg.RunRequest(run[0].key, tags=tags | {RANGE_START_TAG: run[0].key, RANGE_END_TAG: run[-1].key})
+            for run in runs
         ]
 
     return schedule
@@ -88,8 +91,9 @@ def refresh_schedule(
                 context.instance, names, outline, journal_of(move, names, context.instance), context.log
             )
             views = [view for table in table_views(move) for view in table.streams]
+            tags = store_tags(move.store)
         if flights.is_refreshing or any(flights.is_copying(view.table, view.stream) for view in views):
             return dg.SkipReason("The last copy has not finished.")
-        return dg.RunRequest()
+        return dg.RunRequest(tags=tags)
 
     return schedule

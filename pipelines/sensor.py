@@ -9,6 +9,7 @@ import dagster as dg
 from shardferry.assets.execution import journal_of, open_move, summary
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline, keys_of
+from shardferry.assets.shared_store import require_lasting_store, store_tags
 from shardferry.assets.stream import is_quick_recopy
 from shardferry.errors import ServerError
 from shardferry.pipelines.flights import Flights, in_flight
@@ -19,7 +20,9 @@ from shardferry.pipelines.schedules import why_idle
 from shardferry.pipelines.webserver import DIGEST_LABEL, UnansweredError, find_webserver
 from shardferry.planning import Stream
 from shardferry.resources import ConnectionsResource
+from shardferry.state import ControlStore
 from shardferry.state.journal import Journal, Launch, Partition
+from shardferry.state.stamps import store_id
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.status import StreamView, pending_work
@@ -45,9 +48,11 @@ def table_sensor(names: Names, connections: ConnectionsResource, outline: Outlin
         config = connections.config.load()
         with open_move(connections, context.instance) as move:
             idle_reason, journal = why_idle(move, names), journal_of(move, names, context.instance)
+            cursor = require_lasting_store(move.store, names, context.cursor)
             interval = _IDLE_LOOK_SECONDS if idle_reason else _LOOK_SECONDS
             catalog = discover(move, max_age=interval + _LOOK_SECONDS_PER_TABLE * len(outline.tables))
-            webserver, wanted = find_webserver(config.dagster, context), digest_of(config, catalog)
+            webserver = find_webserver(config.dagster, context)
+            wanted = digest_of(config, catalog, store_id(move.store))
             graph = update_graph(webserver, journal, names.of("sensor"), loaded=digest, wanted=wanted)
             catalog.check()
             # Before the statuses, so that a run which ends in between is not taken for one that did nothing.
@@ -61,7 +66,7 @@ def table_sensor(names: Names, connections: ConnectionsResource, outline: Outlin
             requests: list[dg.RunRequest] = []
             if idle_reason is None:
                 due, waiting = _due(catalog, journal, views, idle)
-                requests, launched = _launch(names, catalog, outline, graph, journal, due)
+                requests, launched = _launch(names, catalog, outline, graph, journal, move.store, due)
                 notes += launched + waiting
             else:
                 notes.append(idle_reason)
@@ -70,10 +75,10 @@ def table_sensor(names: Names, connections: ConnectionsResource, outline: Outlin
         problems += [f"{name} is blocked: {entry.blocked}" for name, entry in catalog.entries.items() if entry.blocked]
         if requests:
             context.log.info(summary(notes + problems))
-            return dg.SensorResult(run_requests=requests)
+            return dg.SensorResult(run_requests=requests, cursor=cursor)
         if not notes and any(view.is_pending for view in views):
             notes.append("Every unfinished copy is under way, or paused.")
-        return dg.SensorResult(skip_reason=summary(notes + problems) or "Nothing to copy.")
+        return dg.SensorResult(skip_reason=summary(notes + problems) or "Nothing to copy.", cursor=cursor)
 
     return sensor
 
@@ -109,7 +114,13 @@ def _back_off(attempts: int) -> float:
 
 
 def _launch(
-    names: Names, catalog: Catalog, outline: Outline, graph: Graph, journal: Journal, due: Sequence[StreamView]
+    names: Names,
+    catalog: Catalog,
+    outline: Outline,
+    graph: Graph,
+    journal: Journal,
+    store: ControlStore,
+    due: Sequence[StreamView],
 ) -> tuple[list[dg.RunRequest], list[str]]:
     """A backfill where the graph allows one. Otherwise a plain run, unless a reload is about to."""
     backfill = [view for view in due if graph.webserver and outline.has(view.table, view.stream)]
@@ -127,12 +138,12 @@ def _launch(
             for view in backfill + plain
         }
     )
-    notes = []
+    notes, tags = [], store_tags(store)
     if backfill and graph.webserver:
         partitions = {names.table(table): keys_of(streams) for table, streams in _by_table(backfill).items()}
         try:
             backfill_id = graph.webserver.backfill(
-                partitions, names.tags_for("copy"), f"Missing partitions of {names.workflow}"
+                partitions, names.tags_for("copy") | tags, f"Missing partitions of {names.workflow}"
             )
             notes.append(f"Launched backfill {backfill_id}: {listed(backfill)}.")
         except UnansweredError as error:
@@ -142,7 +153,7 @@ def _launch(
             plain += backfill
     if not plain:
         return [], notes
-    request = dg.RunRequest(run_config=copy_config(names, _by_table(plain)))
+    request = dg.RunRequest(run_config=copy_config(names, _by_table(plain)), tags=tags)
     return [request], [*notes, f"Launched a run in place of a backfill: {listed(plain)}."]
 
 

@@ -10,6 +10,7 @@ from shardferry.assets.checks import REPAIR, evaluations
 from shardferry.assets.execution import Step, journal_of, open_move, summary
 from shardferry.assets.names import Names
 from shardferry.assets.outline import Outline
+from shardferry.assets.shared_store import store_tags
 from shardferry.pipelines.flights import in_flight
 from shardferry.pipelines.jobs import asked_partitions, event_job, op_name, plain_job
 from shardferry.pipelines.schedules import why_idle
@@ -50,6 +51,7 @@ def verify_schedule(
                 return dg.SkipReason(reason)
             tables = [table for table in table_views(move) if table.streams]
             idle = move.catalog().cutover.idle_sources
+            tags = store_tags(move.store)
         partitions = {}
         for table in tables:
             ready = [v.stream.key for v in table.streams if not (v.is_pending or v.paused or v.stream.source in idle)]
@@ -57,7 +59,8 @@ def verify_schedule(
                 partitions[table.name] = [] if len(ready) == len(table.streams) else ready
         if not partitions:
             return dg.SkipReason("Every table is paused, switched or not yet copied.")
-        return dg.RunRequest(run_config={"ops": {op_name(names, "verify"): {"config": {"partitions": partitions}}}})
+        config = {"ops": {op_name(names, "verify"): {"config": {"partitions": partitions}}}}
+        return dg.RunRequest(run_config=config, tags=tags)
 
     return schedule
 
@@ -75,7 +78,7 @@ def compact_schedule(
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         with open_move(connections, context.instance) as move:
             reason = _why_not(context, move, names, outline, job)
-        return dg.SkipReason(reason) if reason else dg.RunRequest()
+            return dg.SkipReason(reason) if reason else dg.RunRequest(tags=store_tags(move.store))
 
     return schedule
 
