@@ -54,6 +54,12 @@ class TablePlan:
     target_rule: Rule | None
     aligned: bool
 
+    @property
+    def unpadded_sides(self) -> str:
+        """`+source`, `+target`, both or neither: where ZEROFILL's padding is left out of the hash. It is stored."""
+        rules = {"+source": self.source_rule, "+target": self.target_rule}
+        return "".join(side for side, rule in rules.items() if isinstance(rule, Sharded) and rule.drops_zeros)
+
     def targets_of(self, source: str) -> tuple[str, ...]:
         return self._indexed.targets.get(source, ())
 
@@ -85,6 +91,9 @@ def plan_table(
         source_rule, pairing = None, _every_pair
         reason = f"nothing is pruned, since any source shard may hold any row: {error.cause}"
     else:
+        if isinstance(source_rule, Sharded) and target.kind == "lake":
+            # A lake keeps each source shard's rows apart, so no row's place depends on the padding.
+            source_rule = replace(source_rule, zerofill=())
         pairing, reason = _decide(source_rule, target_rule, source_types, target_types or {})
     streams = _streams(pairing, source.layout, target.layout)
     pruned = len(source.shards) * len(target.shards) - len(streams)
@@ -129,7 +138,7 @@ def _rule(
                 remedy=f"{did_you_mean(column, types) or ''} {advice}".lstrip(),
                 table=table,
             )
-    return replace(rule, columns=tuple(spelling[column.lower()] for column in rule.columns))
+    return replace(rule, columns=tuple(spelling[column.lower()] for column in rule.columns)).for_types(types)
 
 
 def _decide(
@@ -154,7 +163,7 @@ def _difference(
     """Why a row's two keyspace ids may differ, if they may."""
     if str(source) != str(target):
         return f"the source shards by {source} and the target by {target}"
-    if source.vindex != target.vindex:
+    if source.vindex != target.vindex or source.keeps_zeros != target.keeps_zeros:
         return f"the two sides give {source} different parameters"
     changed = {column.lower(): sql_type for column, sql_type in target_types.items()}
     for column in source.columns:

@@ -4,20 +4,22 @@ with Routes.open("reshard") as routes:
     shard = routes.shard_for("orders", customer_id)
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import pyarrow as pa
-
 from shardferry.config import Endpoint, Keyspace, Workflow, did_you_mean, load_config
 from shardferry.errors import ConfigError, ShardferryError
+from shardferry.mysql.spelling import stored_text
+from shardferry.schema import Column, rows_of
 from shardferry.sharding import KeyRange, Rule, Sharded
 from shardferry.spans.keys import pieces, table_span, workflow_span
 from shardferry.state import Choice, ControlStore
 from shardferry.state.blocks import load_blocks
+from shardferry.state.cutovers import Cutover, load_cutover
 from shardferry.state.routes import route_store
 from shardferry.workflow.catalog import build_catalog
+from shardferry.workflow.zerofill import block_misplaced, is_source_placement_known
 
 __all__ = ["Route", "Routes"]
 
@@ -42,7 +44,7 @@ class Routes:
             raise ConfigError("its target is a lake, so it has no routes", workflow=workflow.name)
         self._workflow, self._store = workflow, store
         self._spans = route_store(store, workflow.name)
-        self._rules: dict[tuple[str, str], tuple[Rule | None, list[bool]]] = {}
+        self._rules: dict[tuple[str, str], tuple[int, tuple[Rule | None, list[Column]]]] = {}
 
     @classmethod
     def open(cls, workflow: str, config: str | Path | None = None) -> Self:
@@ -91,28 +93,51 @@ class Routes:
         if len(routes) == 1:
             return routes[0]
         # Where both keyspaces take writes, they shard alike.
-        rule, signed = self._rule(table, routes[0].keyspace)
+        rule, columns = self._rule(table, routes[0].keyspace)
         if not isinstance(rule, Sharded):
             raise self._refusal(table, "no key picks one of its shards", "Use `all` to list them.")
         if len(key) != len(rule.columns) or not all(isinstance(v, int | str | bytes) for v in key):
             raise self._refusal(table, f"it is sharded by {rule}", "Give one int, str or bytes for each column.")
-        columns = [pa.array([_spelled(value)], pa.large_binary()) for value in key]
-        found = rule.keyspace_ids(columns, signed=signed, rows=1)[0].as_py()
+        try:
+            stored = [stored_text(column, value) for column, value in zip(columns, key)]
+        except ConfigError as error:
+            raise error.at(workflow=self._workflow.name, table=table) from None
+        # Numbered, since a rule may name one column twice. A pinned table has none, and still needs a row.
+        numbered = [replace(column, name=str(index)) for index, column in enumerate(columns)]
+        row = rows_of([*(column.field for column in numbered), "row"], [(*stored, None)])
+        found = rule.ids_of(numbered, row)[0].as_py()
         if found is None:
             raise self._refusal(table, f"the key cannot be mapped by {rule}", "Give a value of the column's type.")
         return next(route for route in routes if route.keyrange.contains(found))
 
-    def _rule(self, table: str, keyspace: str) -> tuple[Rule | None, list[bool]]:
-        if (table, keyspace) not in self._rules:
-            facts = {name: found for name, found in self._store.facts(self._workflow.name).items() if name == table}
-            choices = {table: Choice(wanted=True)}
-            spec = build_catalog(self._workflow, facts, choices, {}, discovered=False).planned.get(table)
-            if spec is None:
-                raise self._refusal(table, "this config has no plan for it", "See `shardferry plan`.")
-            rule = spec.plan.source_rule if keyspace == self._workflow.source.name else spec.plan.target_rule
-            signs = {column.name: column.signed for column in facts[table].columns}
-            self._rules[table, keyspace] = rule, [signs[c] for c in rule.columns] if isinstance(rule, Sharded) else []
-        return self._rules[table, keyspace]
+    def _rule(self, table: str, keyspace: str) -> tuple[Rule | None, list[Column]]:
+        """With its columns as that keyspace has them. Kept until the tables change, since a type decides the text."""
+        revision = self._store.workflow(self._workflow.name).revision
+        known = self._rules.get((table, keyspace))
+        if known is None or known[0] != revision:
+            known = self._rules[table, keyspace] = revision, self._read_rule(table, keyspace)
+        return known[1]
+
+    def _read_rule(self, table: str, keyspace: str) -> tuple[Rule | None, list[Column]]:
+        workflow, store = self._workflow, self._store
+        facts = {name: found for name, found in store.facts(workflow.name).items() if name == table}
+        choices, cutover = {table: Choice(wanted=True)}, load_cutover(store, workflow.name)
+        # Only which shards are switched matters here: the routes of a cancelled move still hold.
+        cutover = Cutover(sources=cutover.sources, handover=cutover.handover)
+        catalog = block_misplaced(build_catalog(workflow, facts, choices, {}, discovered=False, cutover=cutover), store)
+        spec = catalog.planned.get(table)
+        if spec is None:
+            reason = catalog.entries[table].blocked if table in catalog.entries else None
+            cause = "this config has no plan for it" + (f": {reason}" if reason else "")
+            raise self._refusal(table, cause, "See `shardferry plan`.")
+        is_source = keyspace == workflow.source.name
+        if is_source and not is_source_placement_known(catalog, spec, store):
+            cause = f"no copy has shown whether keyspace {keyspace} hashes its ZEROFILL column with the padding"
+            raise self._refusal(table, cause, "Run the workflow, and see `shardferry status`.")
+        rule = spec.plan.source_rule if is_source else spec.plan.target_rule
+        declared = {} if is_source else {name.lower(): kind for name, kind in facts[table].target_types.items()}
+        columns = {c.name: replace(c, type=declared.get(c.name.lower(), c.type)) for c in facts[table].columns}
+        return rule, [columns[name] for name in rule.columns] if isinstance(rule, Sharded) else []
 
     def _keyspace(self, name: str) -> Keyspace:
         for keyspace in (self._workflow.source, self._workflow.target):
@@ -123,7 +148,3 @@ class Routes:
 
     def _refusal(self, table: str, cause: str, remedy: str) -> ShardferryError:
         return ConfigError(cause, remedy=remedy, workflow=self._workflow.name, table=table)
-
-
-def _spelled(value: int | str | bytes) -> bytes:
-    return value if isinstance(value, bytes) else (value if isinstance(value, str) else f"{value:d}").encode()

@@ -173,7 +173,9 @@ def widens(old: Column, new: Column) -> bool:
         return False
     if old.type == new.type:
         return True
-    if old.kind in INTEGER_KINDS and new.kind in INTEGER_KINDS and "zerofill" not in old.type + new.type:
+    if old.type.endswith("zerofill") or new.type.endswith("zerofill"):
+        return False  # The padding is part of the own form.
+    if old.kind in INTEGER_KINDS and new.kind in INTEGER_KINDS:
         growth = INTEGER_KINDS.index(new.kind) - INTEGER_KINDS.index(old.kind)
         return growth >= 0 if old.signed == new.signed else new.signed and growth > 0
     if old.kind == new.kind and old.kind in ("enum", "set"):

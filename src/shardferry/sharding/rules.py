@@ -1,15 +1,18 @@
 """How each table of a keyspace is spread over its shards."""
 
 import json
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.errors import TableError
 from shardferry.patterns import PatternMap
+from shardferry.schema import Column
 from shardferry.sharding.vindexes import Vindex
+from shardferry.sharding.zerofill import is_padded, unpadded
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,35 @@ class Sharded:
 
     vindex: Vindex
     columns: tuple[str, ...]
+    # In a table's plan: the columns whose ids depend on whether ZEROFILL's padding is hashed.
+    zerofill: tuple[str, ...] = ()
+
+    def for_types(self, types: Mapping[str, str]) -> Self:
+        hashed = [column for index, column in enumerate(self.columns) if self.vindex.hashes_text(index)]
+        return replace(self, zerofill=tuple(column for column in hashed if is_padded(types[column])))
+
+    @property
+    def keeps_zeros(self) -> bool:
+        return bool(self.zerofill) and self.vindex.keeps_zeros
+
+    @property
+    def drops_zeros(self) -> bool:
+        return bool(self.zerofill) and not self.vindex.keeps_zeros
 
     @property
     def identity(self) -> str:
         """Equal for rules that place rows alike, and safe to store. Column names count without their case."""
-        return f"{self.vindex.identity}({','.join(json.dumps(column.lower()) for column in self.columns)})"
+        columns = ",".join(json.dumps(column.lower()) for column in self.columns)
+        return f"{self.vindex.identity}({columns})" + " unpadded" * self.drops_zeros
+
+    def ids_of(self, columns: Sequence[Column], rows: pa.Table) -> pa.Array:
+        """`keyspace_ids` of rows as they are read, where `columns` are the rule's in their text form."""
+        arrays = [rows[column.field].combine_chunks() for column in columns]
+        # By the rows' own layout and not by `zerofill`, since the plan may be older than an ALTER.
+        for index, column in enumerate(columns):
+            if self.vindex.hashes_text(index) and is_padded(column.type) and not self.vindex.keeps_zeros:
+                arrays[index] = unpadded(arrays[index])
+        return self.keyspace_ids(arrays, signed=[column.signed for column in columns], rows=rows.num_rows)
 
     def keyspace_ids(self, columns: Sequence[pa.Array], *, signed: Sequence[bool], rows: int) -> pa.Array:
         """The id of each row as `pa.binary()`, null where the row cannot be mapped.

@@ -5,7 +5,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -14,12 +14,15 @@ import pyarrow.compute as pc
 from shardferry.errors import ConfigError, TableError
 from shardferry.sharding.kernels import KERNELS, hash_ids, numeric_ids
 
+# These hash a value's text. The others read it as an integer, or ignore it.
+_TEXT_VINDEXES = ("xxhash", "binary", "binary_md5")
 # The vindex types that can be computed here, and the parameters of each.
 VINDEX_PARAMS: Mapping[str, tuple[str, ...]] = {
     **dict.fromkeys(KERNELS, ()),
+    **dict.fromkeys(_TEXT_VINDEXES, ("zerofill",)),
     "region_experimental": ("region_bytes",),
-    "region_json": ("region_bytes", "region_map"),
-    "multicol": ("column_count", "column_bytes", "column_vindex"),
+    "region_json": ("region_bytes", "region_map", "zerofill"),
+    "multicol": ("column_count", "column_bytes", "column_vindex", "zerofill"),
 }
 
 _ID_BYTES = 8
@@ -28,11 +31,17 @@ _ID_BYTES = 8
 @dataclass(frozen=True)
 class Vindex(ABC):
     type: str
+    # Whether ZEROFILL's padding is hashed. It matters only to tables with such a column, so `Sharded` compares it.
+    keeps_zeros: bool = field(default=False, kw_only=True, compare=False)
 
     @property
     def identity(self) -> str:
         """The type and the parameters in force. It is stored, so its spelling must never change."""
         return self.type
+
+    def hashes_text(self, index: int) -> bool:
+        """Whether two spellings of one value, in the column at this index, give different ids."""
+        return self.type in _TEXT_VINDEXES
 
     @abstractmethod
     def ids(self, columns: Sequence[pa.Array], signed: Sequence[bool], rows: int) -> pa.Array:
@@ -92,6 +101,9 @@ class NamedRegion(Vindex):
         contents = json.dumps([[name, prefix.hex()] for name, prefix in self.prefixes])
         return f"{self.type}[{hashlib.sha256(contents.encode()).hexdigest()[:32]}]"
 
+    def hashes_text(self, index: int) -> bool:
+        return index == 1
+
     def ids(self, columns: Sequence[pa.Array], signed: Sequence[bool], rows: int) -> pa.Array:
         names = pa.array([name.encode() for name, _ in self.prefixes], pa.large_binary())
         prefixes = pa.array([prefix for _, prefix in self.prefixes], pa.binary())
@@ -108,6 +120,9 @@ class MultiColumn(Vindex):
     @property
     def identity(self) -> str:
         return f"{self.type}[{','.join(f'{kind}:{width}' for kind, width in self.parts)}]"
+
+    def hashes_text(self, index: int) -> bool:
+        return self.parts[index][0] in _TEXT_VINDEXES
 
     def ids(self, columns: Sequence[pa.Array], signed: Sequence[bool], rows: int) -> pa.Array:
         pieces = []
@@ -126,6 +141,12 @@ def build_vindex(
 
     Raises TableError for a type that cannot be computed here, and ConfigError for wrong parameters.
     """
+    if params.get("zerofill", "keep") != "keep":
+        raise ConfigError(f"zerofill cannot be {params['zerofill']!r}", remedy="Set it to keep, or leave it out.")
+    return replace(_vindex(kind, params, columns, regions), keeps_zeros="zerofill" in params)
+
+
+def _vindex(kind: str, params: Mapping[str, str], columns: int, regions: Mapping[str, int] | None) -> Vindex:
     if kind not in VINDEX_PARAMS:
         raise _unsupported(kind)
     if kind == "multicol":

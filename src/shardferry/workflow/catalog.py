@@ -231,7 +231,7 @@ def _spec(
     digest = json.dumps(
         [[sorted(f.conditions) for f in filters], sorted(excluded), rules, plan.aligned, workflow.mode, shards]
     )
-    fingerprint = hashlib.sha256(digest.encode()).hexdigest()[:16]
+    fingerprint = hashlib.sha256(digest.encode()).hexdigest()[:16] + plan.unpadded_sides
     return TableSpec(name, plan, filters[0], filters[1], excluded, choice.generation, fingerprint)
 
 

@@ -13,6 +13,7 @@ from shardferry.targets.fence import WAY_BACK
 from shardferry.workflow.capacity import Capacity
 from shardferry.workflow.catalog import Catalog, build_catalog
 from shardferry.workflow.identity import identify
+from shardferry.workflow.zerofill import block_misplaced
 
 # How soon a running worker notices that tables or filters were changed elsewhere.
 POLL_SECONDS = 1.0
@@ -54,9 +55,10 @@ class Move:
                         self.store.filter_overrides(self.name),
                     )
                     cutover, blocks = load_cutover(self.store, self.name), load_blocks(self.store, self.name)
-                    self._catalog = build_catalog(
+                    catalog = build_catalog(
                         self.workflow, *stored, discovered=version[1], cutover=cutover, blocks=blocks
                     )
+                    self._catalog = block_misplaced(catalog, self.store)
                 self._version, self._checked_at = version, time.monotonic()
             return self._catalog
 

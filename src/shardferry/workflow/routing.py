@@ -10,6 +10,7 @@ from shardferry.config import Workflow
 from shardferry.errors import TableError
 from shardferry.schema import Column, ForeignKey, Table, show_row
 from shardferry.sharding import KeyRange, Reference, Rule, Sharded
+from shardferry.sharding.zerofill import KEEP_ZEROS
 from shardferry.sources import conversion_for
 from shardferry.sources.base import Selection
 from shardferry.spool import Pile, Spool
@@ -32,6 +33,7 @@ class Route:
         self._conversion = conversion_for(catalog.workflow)
         # A lake keeps each source's rows apart by itself.
         self._owned_by_range = isinstance(plan.source_rule, Sharded) and not may_mark and self._conversion is None
+        self._source_has_zerofill = isinstance(plan.source_rule, Sharded) and bool(plan.source_rule.zerofill)
 
     @cached_property
     def selection(self) -> Selection:
@@ -64,9 +66,10 @@ class Route:
         sources, rule = self._plan.sources_of(target), self._plan.source_rule
         owners = Owners(self._columns(rule), self._owners) if len(sources) > 1 and self._owned_by_range else None
         origins = ", ".join(f"{name} ({self._workflow.source.shard(name).reader.database})" for name in sources)
-        placement = f"from {origins} to {target}" + (
-            f", told apart by {rule.vindex}" if owners and isinstance(rule, Sharded) else ""
-        )
+        placement = f"from {origins} to {target}"
+        if owners and isinstance(rule, Sharded):
+            # Or one stream's new copy would delete rows that another stream brought under the other hashing.
+            placement += f", told apart by {rule.vindex}" + f" without {KEEP_ZEROS}" * rule.drops_zeros
         local = frozenset(key.name for key in self.table.foreign_keys if self._is_local(key))
         return Destination(
             self.table,
@@ -86,7 +89,8 @@ class Route:
         piles = {target: Pile(spool) for target in targets}
         rule = self._plan.target_rule
         for rows in batches:
-            if self._merges and self._owned_by_range and not self._plan.aligned:
+            # With ZEROFILL, `Routes` takes a copy as evidence of how the source's rows are placed.
+            if not self._plan.aligned and ((self._merges and self._owned_by_range) or self._source_has_zerofill):
                 self._require_at_home(rows, self._ids(self._plan.source_rule, rows))
             if not isinstance(rule, Sharded):
                 for pile in piles.values():
@@ -117,6 +121,11 @@ class Route:
         if mask.false_count:
             what = f"does not belong on source shard {self.source} by {self._plan.source_rule}"
             remedy = "Move the row to its shard, or correct the source's `sharding`: without a rule, nothing is pruned."
+            if self._source_has_zerofill:
+                remedy += (
+                    f" The rule's params need {KEEP_ZEROS} if, and only if, the rows were placed by their padded"
+                    " text, as early releases of shardferry placed them. See docs/resharding.md."
+                )
             raise self._stray(rows, pc.invert(mask), self._plan.source_rule, what, remedy)
 
     def _stray(self, rows: pa.Table, mask: pa.Array, rule: Rule | None, what: str, remedy: str) -> TableError:
@@ -128,9 +137,7 @@ class Route:
 
     def _ids(self, rule: Rule | None, rows: pa.Table) -> pa.Array:
         assert isinstance(rule, Sharded)
-        columns = self._columns(rule)
-        arrays = [rows[column.field].combine_chunks() for column in columns]
-        return rule.keyspace_ids(arrays, signed=[column.signed for column in columns], rows=rows.num_rows)
+        return rule.ids_of(self._columns(rule), rows)
 
     def _owners(self, rows: pa.Table) -> list[str | None]:
         ids = self._ids(self._plan.source_rule, rows)
@@ -150,6 +157,6 @@ class Route:
         links = {child.lower(): up.lower() for child, up in zip(key.columns, key.parent_columns)}
         return (
             isinstance(ours, Sharded)
-            and ours.vindex == theirs.vindex
+            and (ours.vindex, ours.keeps_zeros) == (theirs.vindex, theirs.keeps_zeros)
             and [links.get(name.lower()) for name in ours.columns] == [name.lower() for name in theirs.columns]
         )

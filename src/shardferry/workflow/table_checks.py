@@ -8,12 +8,14 @@ from shardferry.config import did_you_mean
 from shardferry.errors import TableError
 from shardferry.findings import Finding
 from shardferry.sharding import Sharded
+from shardferry.sharding.zerofill import KEEP_ZEROS
 from shardferry.sources import open_source
 from shardferry.sources.checkup import key_remedy
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.routing import Route
 
 _INTEGER_VINDEXES = ("hash", "numeric", "reverse_bits")
+_UNSTEADY_KINDS = ("float", "double", "timestamp", "json")
 
 
 def check_tables(catalog: Catalog, shard: str, routes: dict[str, Route]) -> Iterator[Finding]:
@@ -32,6 +34,7 @@ def check_tables(catalog: Catalog, shard: str, routes: dict[str, Route]) -> Iter
                     route = Route(catalog, spec, table, shard)
                     yield from _key(catalog, route)
                     yield from _sharding_column(route)
+                    yield from _hashed_text(route)
                     routes[name] = route
             except TableError as error:
                 yield replace(Finding.of(error), table=name)
@@ -91,3 +94,25 @@ def _sharding_column(route: Route) -> Iterator[Finding]:
             yield Finding(
                 "warning", cause, "Use the vindex xxhash, unless the column holds only integers.", table=route.name
             )
+
+
+def _hashed_text(route: Route) -> Iterator[Finding]:
+    """Where an application that routes by its own spelling of a value may reach another shard than the row's."""
+    rule = route.spec.plan.target_rule
+    if not isinstance(rule, Sharded):
+        return
+    for index, column in enumerate(route.table.select(rule.columns)):
+        if not rule.vindex.hashes_text(index) or column.is_coded:
+            continue
+        if column.name in rule.zerofill and rule.keeps_zeros:
+            cause = f"{rule} hashes {column.name} with the zeros that ZEROFILL adds, and Vitess does not"
+            remedy = f"Route by `shardferry.routes`. Or take {KEEP_ZEROS} out before a switch, to copy it again."
+        elif column.kind in _UNSTEADY_KINDS:
+            cause = f"{rule} hashes {column.name} as the server prints it, and a {column.kind} has several spellings"
+            remedy = "Shard by another column: `shardferry.routes` refuses such keys where it cannot be sure."
+        elif column.kind in ("char", "varchar") and (column.collation or "").endswith("_ci"):
+            cause = f"{column.name} ignores case, and {rule} does not, so equal values may lie on different shards"
+            remedy = "Have the application spell each value in one way, exactly as it is stored."
+        else:
+            continue
+        yield Finding("warning", cause, remedy, table=route.name)

@@ -171,6 +171,4 @@ class Subject:
 
     def _ids(self, rule: Rule | None, rows: pa.Table) -> pa.Array:
         assert isinstance(rule, Sharded)
-        columns = [column.text() for column in self.view.table.select(rule.columns)]
-        arrays = [rows[column.field].combine_chunks() for column in columns]
-        return rule.keyspace_ids(arrays, signed=[column.signed for column in columns], rows=rows.num_rows)
+        return rule.ids_of([column.text() for column in self.view.table.select(rule.columns)], rows)
