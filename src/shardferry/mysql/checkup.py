@@ -9,6 +9,7 @@ from shardferry.errors import ServerError, ShardferryError
 from shardferry.findings import Examination, Finding, Level
 from shardferry.mysql.connection import Connection
 from shardferry.mysql.grants import Grants
+from shardferry.mysql.metadata_locks import foreign_keys, remedy_to_show_locks, shows_locks
 from shardferry.mysql.settings import Settings
 
 TO_WRITE = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "DROP", "ALTER", "INDEX", "REFERENCES", "TRIGGER")
@@ -87,6 +88,12 @@ class Server:
         if self.settings.values["log_bin"] == "ON" and self.grants.lacks_globally(["SUPER"]):
             why = "so that without SUPER `switch` cannot create its triggers"
             yield from self.require("log_bin_trust_function_creators", "ON", "warning", why)
+        if foreign_keys(self.connection) and not shows_locks(self.connection):
+            cause = (
+                f"{self.endpoint} does not show its metadata locks, so a cutover may deadlock transactions (error 1213)"
+                " that write tables joined by a foreign key"
+            )
+            yield Finding("warning", cause, remedy_to_show_locks(self.connection))
 
 
 def examine(endpoint: Endpoint, checks: Callable[[Server], Iterable[Finding]]) -> Examination:

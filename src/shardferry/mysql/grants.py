@@ -60,6 +60,10 @@ class Grants:
         listed = ", ".join(dict.fromkeys(privileges))
         return " ".join(f"GRANT {listed} ON {quote(pattern)}.* TO {self._account};" for pattern in patterns)
 
+    def statement_to_read(self, tables: Iterable[str]) -> str:
+        """For tables of the server's own, given with their database."""
+        return " ".join(f"GRANT SELECT ON {table} TO {self._account};" for table in tables)
+
     def _in_force(self, patterns: Collection[str]) -> list[str]:
         """Grants on several patterns do not add up: the server uses one. Where several are given, it may be any."""
         if self._uses_roles:

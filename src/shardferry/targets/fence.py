@@ -76,6 +76,12 @@ class Fence(Protocol):
         Afterwards the shard's horizon covers every write so far. The hold ends if this process dies.
         """
 
+    def try_hold(self, refusal: str | None, seconds: float) -> bool:
+        """One try at `hold`, behind which writers queue for this long at most. Returns whether it holds them."""
+
+    def report_writers(self) -> str:
+        """After a failed `try_hold`: say who was in the way, also in a warning."""
+
     def settle(self) -> None:
         """Make lasting what `hold` prepared: closed with its refusal, or else open."""
 

@@ -5,7 +5,6 @@ lock can change nothing.
 """
 
 import hashlib
-import math
 import time
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
@@ -13,24 +12,26 @@ from contextlib import ExitStack
 from shardferry.config import Endpoint
 from shardferry.errors import LeaseError, ServerError
 from shardferry.mysql import catalog
-from shardferry.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, Connection
+from shardferry.mysql.connection import Connection
 from shardferry.mysql.lexer import quote
 from shardferry.mysql.own_tables import ALTERS, OUR_DDL, PROGRESS, ensure_table
 from shardferry.state.cutovers import Cutover
+from shardferry.targets.backoff import LONGEST_TRY_SECONDS, Backoff
 from shardferry.targets.fence import WAY_BACK, FenceState, FilledTable, Trigger
 from shardferry.targets.marks import Mark
 from shardferry.targets.mysql import fence_flag, fence_record, fence_triggers, records, restores
+from shardferry.targets.mysql.blockers import Blockers
 from shardferry.targets.mysql.fence_flag import FENCE
+from shardferry.targets.mysql.fence_lock import lock_row
+from shardferry.targets.mysql.gates import NEEDS_SUPER
 from shardferry.targets.mysql.lease import Lease
 from shardferry.targets.mysql.ledger import read_copies
+from shardferry.targets.mysql.live_ddl import LiveDDL
 from shardferry.targets.mysql.reshape import DDL_SECONDS
 from shardferry.targets.mysql.shape import MARKER
 
-_NEEDS_SUPER = 1419
-_LONGEST_HOLD_WAIT = 4
 # A killed command's connection keeps the lock until its last statement has stopped waiting.
-_LOCK_SECONDS = _LONGEST_HOLD_WAIT + 1
-_BREATH_SECONDS = 0.2
+_LOCK_SECONDS = LONGEST_TRY_SECONDS + 1
 
 
 class MySQLFence:
@@ -45,6 +46,9 @@ class MySQLFence:
             closing.callback(self._lease.close)
             self._ticker = Connection(primary)
             closing.callback(self._ticker.close)
+            self._blockers = Blockers(self._ticker)
+            self._live_ddl = LiveDDL(connection, self._ticker, self._blockers, lease_seconds)
+            closing.callback(self._live_ddl.close)
             connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
             # Applications queue behind DDL that waits for a table, so it waits briefly and comes again.
             connection.execute("SET lock_wait_timeout = 1, foreign_key_checks = 0")
@@ -64,28 +68,36 @@ class MySQLFence:
             self._ddl(wanted[name, table], f"table {table}", deadline)
 
     def hold(self, refusal: str | None, deadline: float) -> None:
-        wait = 1
+        backoff = Backoff(deadline)
         while True:
-            # Writers queue behind us while we wait, and get their turn each time that we give up.
-            seconds = max(1, min(wait, math.ceil(deadline - time.monotonic())))
-            self._connection.execute("SET innodb_lock_wait_timeout = %s", seconds)
-            self._connection.execute("BEGIN")
-            try:
-                sql = f"UPDATE {FENCE} SET refusal = %s WHERE stream = %s"
-                found = self._connection.execute(sql, _fitted(refusal), self._stream)
-                break
-            except ServerError as error:
-                if error.code not in (LOCK_WAIT_TIMEOUT, DEADLOCK):
-                    raise
-                self.let_go()
-                wait = min(wait * 2, _LONGEST_HOLD_WAIT)
-                if time.monotonic() >= deadline:
-                    raise TimeoutError("a transaction that wrote, or tried to write, a moved table is open") from error
+            began = time.monotonic()
+            if self.try_hold(refusal, backoff.seconds):
+                return
+            stalled_seconds = time.monotonic() - began
+            cause = self.report_writers()
+            backoff.lengthen()
+            if not backoff.pause(stalled_seconds, self._has_no_writers):
+                raise TimeoutError(cause)
+
+    def try_hold(self, refusal: str | None, seconds: float) -> bool:
+        if not lock_row(self._connection, self._stream, seconds):
+            return False
+        sql = f"UPDATE {FENCE} SET refusal = %s WHERE stream = %s"
+        found = self._connection.execute(sql, _fitted(refusal), self._stream)
         if not found:
             raise ServerError(f"the fence's row is gone from {FENCE}", remedy="Run the command again.")
         if refusal:
             # A writer frees its locks just before its GTID is shown. One that commits after it is shown after it.
             self._ticker.execute(f"UPDATE {FENCE} SET ticks = ticks + 1 WHERE stream = %s", self._tick)
+        return True
+
+    def report_writers(self) -> str:
+        return self._blockers.report("a transaction that wrote, or tried to write, a moved table is open", [FENCE])
+
+    def _has_no_writers(self) -> bool:
+        is_free = lock_row(self._connection, self._stream, 0)
+        self.let_go()
+        return is_free
 
     def settle(self) -> None:
         self._connection.execute("COMMIT")
@@ -137,7 +149,7 @@ class MySQLFence:
     def create_triggers(self, triggers: Sequence[Trigger], deadline: float) -> None:
         for trigger in triggers:
             with fence_triggers.session_of(self._connection, trigger):
-                self._ddl(trigger.statement, f"table {trigger.table}", deadline)
+                self._ddl(trigger.statement, f"table {trigger.table}", deadline, in_pause=True)
 
     def drop_triggers(self, names: Collection[str], deadline: float) -> None:
         for name, table, *_ in fence_triggers.all_triggers(self._connection) if names else ():
@@ -156,7 +168,7 @@ class MySQLFence:
         if self._counter(table) < next_id:
             with restores.altering(self._connection, table):
                 sql = f"{OUR_DDL}ALTER TABLE {quote(table)} AUTO_INCREMENT = {next_id:d}"
-                self._ddl(sql, f"table {table}", deadline)
+                self._ddl(sql, f"table {table}", deadline, in_pause=True)
 
     def id_series(self) -> tuple[int, int]:
         [row] = self._connection.query("SELECT @@global.auto_increment_increment, @@global.auto_increment_offset")
@@ -248,20 +260,18 @@ class MySQLFence:
         shown = catalog.show_create(self._connection, self._connection.endpoint.database, table)
         return (shown and shown[1]) or 1
 
-    def _ddl(self, sql: str, what: str, deadline: float) -> None:
-        while True:
-            try:
-                with self._connection.patience(DDL_SECONDS):
-                    self._connection.execute(sql)
-                return
-            except ServerError as error:
-                if error.code == _NEEDS_SUPER:
-                    error.remedy = "Set log_bin_trust_function_creators=1 on the server, or grant the account SUPER."
-                if error.code not in (LOCK_WAIT_TIMEOUT, DEADLOCK):
-                    raise
-                if time.monotonic() + _BREATH_SECONDS >= deadline:
-                    raise TimeoutError(f"an open transaction is using {what}") from error
-                time.sleep(_BREATH_SECONDS)
+    def _ddl(self, sql: str, what: str, deadline: float, *, in_pause: bool = False) -> None:
+        """`what` is "table NAME". `in_pause` says that the application's writes are waiting for this statement."""
+        table = what.removeprefix("table ")
+        try:
+            if in_pause:
+                self._live_ddl.run_in_pause(sql, table, deadline)
+            else:
+                self._live_ddl.run(sql, table, deadline, takes_writes=self.is_closed() is False)
+        except ServerError as error:
+            if error.code == NEEDS_SUPER:
+                error.remedy = "Set log_bin_trust_function_creators=1 on the server, or grant the account SUPER."
+            raise
 
 
 def _fitted(refusal: str | None) -> str | None:

@@ -5,7 +5,6 @@ or a kill there frees them at once. Then the giver's fence is made lasting, the 
 is the taker's lifted. So wherever it stops, at most one side takes writes, and the record says which one is to.
 """
 
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -25,6 +24,7 @@ from shardferry.workflow.cutover.checks import (
     require_no_rival,
     target_only_now,
 )
+from shardferry.workflow.cutover.holding import hold_all
 from shardferry.workflow.cutover.last_copies import left_behind
 from shardferry.workflow.cutover.legs import Driven, Leg
 from shardferry.workflow.cutover.passes import Passes
@@ -40,9 +40,6 @@ from shardferry.workflow.homes import record_routes
 from shardferry.workflow.move import Move
 from shardferry.workflow.way_back import reversed_catalog
 
-# A transaction that spans shards may hold one fence and wait at another. If the shards are not all held this
-# soon, those that are refuse their writers, which breaks the circle.
-_TOGETHER_SECONDS = 0.25
 _LEAST_RECOVERY_SECONDS = 10.0
 
 
@@ -128,7 +125,7 @@ class _Handing:
         self._starting: dict[str, Leg] = {}
         self._bookmarks: dict[str, str] = {}
         self._legs = ExitStack()
-        self._deadline = 0.0
+        self._deadline = self._pause_began = 0.0
 
     def run(self, timeout: float) -> None:
         self._deadline = time.monotonic() + timeout
@@ -192,11 +189,7 @@ class _Handing:
 
     def _hand_over(self) -> None:
         giver, taker, take = self._giver, self._taker, self._steps.take
-        began = time.monotonic()
-        together = threading.Barrier(len(giver.names))
-        take(
-            f"fence {giver}, and wait for the writes in flight", partial(self._on_givers, partial(self._hold, together))
-        )
+        take(f"fence {giver}, and wait for the writes in flight", self._hold)
         take("drain the streams", partial(self._on_legs, self._draining, Leg.drain))
         take(f"raise the AUTO_INCREMENT counters on {taker}", self._raise_counters)
         if names := self._record.now.handover and self._record.now.handover.triggers:
@@ -213,7 +206,7 @@ class _Handing:
         take(f"route the writes to {taker}", partial(record_routes, self._move))
         take(f"lift the fence on {taker}", self._admit)
         if not self._steps.dry_run:
-            self._steps.pause_seconds = time.monotonic() - began
+            self._steps.pause_seconds = time.monotonic() - self._pause_began
         for leg in [*self._draining.values(), *self._starting.values()]:
             leg.hand_back()
         if self._scope.command == "reverse":
@@ -274,12 +267,15 @@ class _Handing:
 
         self._sides.each(side.present(shards), shut, deadline)
 
-    def _hold(self, together: threading.Barrier, fence: Fence) -> None:
-        fence.hold(self._giver.side.refusal, self._deadline)
-        try:
-            together.wait(_TOGETHER_SECONDS)
-        except threading.BrokenBarrierError:
-            fence.settle()
+    def _hold(self) -> None:
+        catch_up = partial(self._on_legs, self._draining, Leg.approach)
+        giver = self._giver
+        self._pause_began = hold_all(self._sides, giver.fences, giver.side.refusal, self._deadline, catch_up)
+
+    def _lock_deadline(self) -> float:
+        """For a lock on the taker. The giver's writers wait for it too, so it gets only a tenth of the time left."""
+        now = time.monotonic()
+        return now + (self._deadline - now) / 10
 
     def _raise_counters(self) -> None:
         highest: dict[str, int] = {}
@@ -291,14 +287,14 @@ class _Handing:
         def raise_all(fence: Fence) -> None:
             for table, next_id in fence.counters(highest).items():
                 if next_id < highest[table]:
-                    fence.raise_counter(table, highest[table], self._deadline)
+                    fence.raise_counter(table, highest[table], self._lock_deadline())
 
         if highest:
             self._on_takers(raise_all)
 
     def _create_triggers(self) -> None:
         work = {shard: (fence, self._found.triggers[shard]) for shard, fence in self._taker.fences.items()}
-        self._sides.each(work, lambda pair: pair[0].create_triggers(pair[1], self._deadline), self._deadline)
+        self._sides.each(work, lambda pair: pair[0].create_triggers(pair[1], self._lock_deadline()), self._deadline)
 
     def _last_look(self) -> None:
         """Whatever follows the bookmarks is found by `complete`, or by the next switch."""
@@ -314,7 +310,7 @@ class _Handing:
                 raise ShardferryError(f"{listed(tables)} lost the fence's triggers, as in an online schema change")
             fence.settle()
 
-        self._on_takers(lambda fence: fence.hold(None, self._deadline))
+        self._on_takers(lambda fence: fence.hold(None, self._lock_deadline()))
         if time.monotonic() > self._deadline:
             raise TimeoutError("the steps before it took all the time")
         self._on_givers(seal)

@@ -1,0 +1,49 @@
+"""How long a cutover may queue for a lock, and how long it then stays away.
+
+The application queues behind a request that waits. So each try is short, and is followed by a far longer pause.
+"""
+
+import time
+from collections.abc import Callable
+
+FIRST_TRY_SECONDS = 0.25
+_SHORTEST_TRY_SECONDS = 0.1
+LONGEST_TRY_SECONDS = 4
+# The application is to lose at most a tenth of the time. The rest is room for ending a try, which is not instant.
+_PAUSE_FACTOR = 12
+POLL_SECONDS = 0.05
+
+
+class Backoff:
+    """The tries at one lock, until a deadline in `time.monotonic()`."""
+
+    def __init__(self, deadline: float, *, waits_per_try: int = 1) -> None:
+        self._deadline, self._waits_per_try = deadline, waits_per_try
+        self._seconds = FIRST_TRY_SECONDS
+        self._pause_until = 0.0
+
+    @property
+    def seconds(self) -> float:
+        """How long the next try may wait. Near the deadline it shrinks, since there is less time left to pause in."""
+        affordable = (self._deadline - time.monotonic()) / (_PAUSE_FACTOR + 1) / self._waits_per_try
+        return max(_SHORTEST_TRY_SECONDS, min(self._seconds, affordable))
+
+    def lengthen(self) -> None:
+        """After a try that ran out of time, so that a table with longer transactions gets its turn too."""
+        self._seconds = min(2 * self._seconds, LONGEST_TRY_SECONDS)
+
+    def pause(self, stalled_seconds: float, is_free: Callable[[], bool]) -> bool:
+        """Stay away after a try that kept others waiting for this long. Returns whether there is time for another.
+
+        The pause ends early once `is_free`, which must keep nobody waiting. If the next try fails all the same, the
+        rest of this pause is added to the next, which is then served in full.
+        """
+        now = time.monotonic()
+        may_end_early = self._pause_until <= now
+        self._pause_until = max(now, self._pause_until) + stalled_seconds * _PAUSE_FACTOR
+        while (left := min(self._pause_until, self._deadline) - time.monotonic()) > 0:
+            time.sleep(min(left, POLL_SECONDS))
+            # Asked in any case, so that a pause ends with an error as soon as its connection is closed.
+            if is_free() and may_end_early:
+                break
+        return time.monotonic() < self._deadline
