@@ -1,6 +1,7 @@
 """A cutover command that meets an open transaction names it, and leaves the application alone meanwhile."""
 
 import re
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -12,7 +13,7 @@ from shardferry.local.mysqld import LocalMySQL
 from shardferry.workflow.cutover import Steps
 from support.background import repeating
 from support.cluster import wait_for
-from support.contention import as_plain_account
+from support.contention import PARENT_FIRST, BusyClients, as_plain_account, with_foreign_keys
 from support.cutovers import FENCED, ROWS, command, rows, takes_writes, verified, with_items, writable
 from support.mariadb import find_mariadbd
 from support.replica import admin
@@ -160,11 +161,11 @@ def test_tries_grow_until_they_outlast_transactions_that_always_overlap(cluster,
             with closing(made.source.connect()) as connection, connection.cursor() as cursor:
                 connection.begin()
                 try:
-                    cursor.execute("UPDATE items SET n = 0 WHERE id = %s", key)
+                    cursor.execute("UPDATE items SET n = 0 WHERE id = %s", (key,))
                 except connection.OperationalError as error:
                     assert error.args[0] == FENCED
                     return
-                cursor.execute("DO SLEEP(%s)", 0.6 + key / 10)
+                cursor.execute("DO SLEEP(%s)", (0.6 + key / 10,))
                 connection.commit()
 
         return repeating(write, 0.001)
@@ -199,3 +200,22 @@ def test_a_transaction_that_holds_one_shard_and_waits_at_another_does_not_preven
         spanning[0].result()
     assert rows(made.targets) == ROWS
     assert writable(made) == ([], ["-"])
+
+
+@pytest.mark.soak
+def test_a_command_that_freezes_behind_its_gates_does_not_keep_the_writers_there(cluster):
+    made = with_foreign_keys(cluster(lease_seconds=5))
+    gates = "SELECT 1 FROM information_schema.PROCESSLIST WHERE DB = DATABASE() AND INFO LIKE 'CREATE TRIGGER %gate%'"
+    process = made.start("switch", "move", "--yes")
+    while True:
+        assert process.poll() is None, "no gate was seen"
+        if made.source.run(gates):
+            process.send_signal(signal.SIGSTOP)
+            if made.source.run(gates):
+                break
+            process.send_signal(signal.SIGCONT)
+    with BusyClients(made, PARENT_FIRST) as clients:
+        clients.through()
+    assert clients.errors == {}
+    made.source.run("CREATE TRIGGER mine BEFORE INSERT ON items FOR EACH ROW DO 0")
+    assert not [name for name, *_ in made.source.run("SHOW TRIGGERS") if "gate" in name]

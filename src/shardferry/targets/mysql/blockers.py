@@ -41,6 +41,7 @@ class Blockers:
         elif (oldest := self._open_transactions()) is None:
             named, text = {}, f"{problem} ({self._how_to_name()})"
         else:
+            oldest = {number: (who, age) for number, (who, age) in oldest.items() if age} or oldest
             named = {number: f"connection {number} of {who}, open for {age} s" for number, (who, age) in oldest.items()}
             text = f"{problem}; the oldest on the server: {_listed(named)}" if named else problem
         if (key := (problem, next(iter(named), None))) not in self._warned:

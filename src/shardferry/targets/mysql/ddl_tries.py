@@ -12,9 +12,9 @@ from shardferry.targets.mysql.reshape import DDL_SECONDS
 from shardferry.targets.mysql.watched import WatchedStatement, id_of
 
 WATCH_SECONDS = 0.002
-# Once a statement has run for this long, it is looked at less often.
+# A statement is looked at less often if no gate waits for it, or once it has run for this long.
 _BRIEF_SECONDS = 0.1
-_SLOW_WATCH_SECONDS = 0.01
+_SLOW_WATCH_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Tries(Protocol):
 
 class Runner:
     def __init__(self, connection: Connection, watcher: Connection) -> None:
+        """`connection` has a lock_wait_timeout of 1, and is left so."""
         self.connection, self.watcher = connection, watcher
         self._connection_id = id_of(connection)
 
@@ -63,11 +64,15 @@ class Runner:
     ) -> Failure | None:
         """Let it wait for locks for this long in all. `on_waiting` is called again and again while it does."""
         # The server's own limit ends the wait if this process dies or freezes.
-        self._limit_waits(max(1, math.ceil(seconds)))
+        # At 1 s it is set already, but MariaDB's DDL also waits for InnoDB's table locks.
+        sets_limits = seconds > 1 or self.connection.is_mariadb
+        if sets_limits:
+            self._limit_waits(math.ceil(seconds))
         statement = WatchedStatement(self.connection, self._connection_id, sql, self.watcher)
         began = looked = time.monotonic()
         waited = 0.0
-        while not statement.has_ended(WATCH_SECONDS if looked - began < _BRIEF_SECONDS else _SLOW_WATCH_SECONDS):
+        brief_until = began + _BRIEF_SECONDS if on_waiting else began
+        while not statement.has_ended(WATCH_SECONDS if looked < brief_until else _SLOW_WATCH_SECONDS):
             is_waiting = statement.is_waiting()
             if is_waiting and on_waiting:
                 on_waiting(statement)
@@ -78,7 +83,8 @@ class Runner:
                 statement.end_wait()
         has_run = statement.succeeded()
         waited += time.monotonic() - looked
-        self._restore_limits()
+        if sets_limits:
+            self._restore_limits()
         return None if has_run else Failure(waited)
 
     def poll(self, sql: str, seconds: float) -> bool:
