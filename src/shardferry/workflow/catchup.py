@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from shardferry.errors import TableError, blaming
 from shardferry.schema import Table
@@ -190,7 +191,8 @@ class CatchUp:
         self, tracks: list[_Track], changes: Changes, *, is_over: bool, save_idle: bool
     ) -> tuple[dict[Lane, Commit], dict[tuple[Lane, str], Progress]]:
         """One transaction per lane for all its tables, so that a target never shows half of a source transaction."""
-        horizon = changes.horizon or self._shift.source.stamped_horizon()
+        # A stamp can cost the source a write, so a poll that saves nothing takes none.
+        horizon = cache(lambda: changes.horizon or self._shift.source.stamped_horizon())
         commits: dict[Lane, Commit] = defaultdict(Commit)
         idle = {}
         for track, change in zip(tracks, changes.tables):
@@ -198,11 +200,11 @@ class CatchUp:
             for lane in track.lanes:
                 old = lane.progress[name]
                 phase = "live" if old.phase == "joining" and is_over else old.phase
-                new = replace(old, position=change.position, horizon=horizon, phase=phase)
+                new = replace(old, position=change.position, phase=phase)
                 if track.rows is None and phase == old.phase and not save_idle:
                     idle[lane, name] = new
                     continue
-                commits[lane].progress[name], commits[lane].routes[name] = new, route
+                commits[lane].progress[name], commits[lane].routes[name] = replace(new, horizon=horizon()), route
                 if track.rows is not None:
                     write = Write(
                         route.destination(lane.name), track.keys, track.rows[lane], remove_all=not route.table.key

@@ -91,7 +91,9 @@ def _follow_ddl(shift: Shift, spec: TableSpec, lanes: Sequence[Lane]) -> None:
             why = f", since {alteration.reason}" if alteration.reason else f" after {said or 'a change of its columns'}"
             _restart(shift, spec, lane, followed, f"copying again{why}")
         elif lane.target.prepare(route.destination(lane.name), alteration):
-            _save(shift, lane, replace(lane.progress[spec.name], table=start.table))
+            # An idle table's position may have moved on in memory, past its last stamp.
+            horizon = shift.source.stamped_horizon()
+            _save(shift, lane, replace(lane.progress[spec.name], table=start.table, horizon=horizon))
             carry_counter(shift, spec.name, [lane])
         else:
             begin_copy(
