@@ -1,6 +1,9 @@
 """A throwaway PostgreSQL server on loopback, and its databases."""
 
 import contextlib
+import shutil
+import signal
+import subprocess
 import tempfile
 import uuid
 from pathlib import Path
@@ -71,3 +74,31 @@ class PostgresDatabase:
                 [self.name],
             )
             cursor.execute(f"DROP DATABASE {self.name}")
+
+
+def back_up(server, *, cold):
+    """Copies the data folder, and returns a function that puts the copy back. Disconnect its databases afterwards.
+
+    Unless `cold`, it is copied as a crash left it, which is what a disk snapshot holds.
+    """
+    data, copy = server.folder / "data", server.folder / "backup"
+    server.stop() if cold else crash(server)
+    subprocess.run(["cp", "-a", data, copy], check=True)
+    server.start()
+
+    def restore(unseen=lambda database_server: None):
+        """`unseen` gets the restored server on another port, before any follower can reach it."""
+        server.stop()
+        shutil.rmtree(data)
+        copy.rename(data)
+        with LocalPostgres(server.program, server.folder, server.options) as hidden:
+            unseen(hidden)
+        server.start()
+
+    return restore
+
+
+def crash(server):
+    """An immediate shutdown writes no checkpoint, so the next start recovers from the WAL."""
+    server.process.send_signal(signal.SIGQUIT)
+    server.process.wait()

@@ -19,6 +19,7 @@ from shardferry.sources.postgres.notes import is_unchanged
 from shardferry.sources.postgres.position import Position, Visibility
 from shardferry.sources.postgres.reads import Reader, own_forms
 from shardferry.sources.postgres.slot import Slot
+from shardferry.sources.postgres.stamps import HighWatermark, has_restarted, lacks_stamp
 from shardferry.sources.postgres.wal import Wal
 
 # After so many snapshots that each showed a change to one more table, all are locked.
@@ -59,6 +60,13 @@ class Bracket:
         remedy = "Run `shardferry tables resnapshot` for the table, or set `on_gap: recopy`."
         causes = (cause(Position.parse(text)) for text in positions)
         return [GapError(each, remedy=remedy) if each else None for each in causes]
+
+    def lacks_stamp(self, seen: HighWatermark) -> bool:
+        if seen.stamp is None or not has_restarted(self._connection, seen.stamp):
+            return False
+        # A reader may use one temporary slot at a time.
+        self.close()
+        return lacks_stamp(self._connection, self._slot, self._publication, seen.stamp, seen.end.lsn)
 
     def close(self) -> None:
         feed, self._feed = self._feed, None

@@ -29,6 +29,18 @@ class Unpublished(Exception):
     """The log holds a change from a time when the publication did not exist, and cannot be read past it."""
 
 
+def copy_slot(connection: Connection, slot: str, copy: str) -> int:
+    """Make a copy that lasts as long as the connection. Returns the earliest position that it can serve."""
+    try:
+        floor = connection.value("SELECT lsn::text FROM pg_copy_logical_replication_slot(%s, %s, true)", slot, copy)
+    except ServerError as error:
+        # Otherwise the slot was lost a moment ago, which the next attempt finds out.
+        if error.code in (LIMIT_REACHED, NO_SUCH_OBJECT, NOT_IN_STATE):
+            raise TransientError(error.cause, remedy=MORE_SLOTS if error.code == LIMIT_REACHED else None) from None
+        raise
+    return parse_lsn(floor)
+
+
 class Feed:
     """It connects when there is first something to read. After any exception it is of no more use."""
 
@@ -88,17 +100,8 @@ class Feed:
     def _connect(self) -> Connection:
         self._connection = connection = Connection(self._endpoint, for_replication=True)
         connection.query(f"SET wal_sender_timeout = '{_IDLE_SECONDS}s'")
-        try:
-            floor = connection.value(
-                "SELECT lsn::text FROM pg_copy_logical_replication_slot(%s, %s, true)", self._slot, self.copy
-            )
-        except ServerError as error:
-            # Otherwise the slot was lost a moment ago, which the next attempt finds out.
-            if error.code in (LIMIT_REACHED, NO_SUCH_OBJECT, NOT_IN_STATE):
-                raise TransientError(error.cause, remedy=MORE_SLOTS if error.code == LIMIT_REACHED else None) from None
-            raise
         # Asked for an earlier position, the server would silently begin at this one.
-        if parse_lsn(floor) > self._at:
+        if copy_slot(connection, self._slot, self.copy) > self._at:
             raise TransientError(f"the slot {self._slot} has just moved past a table's position")
         options = {"proto_version": "1", "publication_names": quote(self._publication)}
         with connection.talking():

@@ -10,7 +10,18 @@ import pyarrow as pa
 from shardferry.config import Shard, Workflow
 from shardferry.errors import ServerError, TableError, blaming
 from shardferry.schema import Alteration, Column, Strain, Table
-from shardferry.sources.base import Changes, Chunk, Followed, Held, LayoutChanged, Listing, Request, Selection, Start
+from shardferry.sources.base import (
+    Changes,
+    Chunk,
+    Followed,
+    Held,
+    HistoryLost,
+    LayoutChanged,
+    Listing,
+    Request,
+    Selection,
+    Start,
+)
 from shardferry.sources.postgres import filters, history
 from shardferry.sources.postgres.bracket import Bracket, partition_condition
 from shardferry.sources.postgres.catalog import Catalog, Entry
@@ -19,6 +30,7 @@ from shardferry.sources.postgres.notes import is_unchanged, notes_of
 from shardferry.sources.postgres.position import Position, show_lsn
 from shardferry.sources.postgres.reads import Reader, own_forms
 from shardferry.sources.postgres.slot import Slot
+from shardferry.sources.postgres.stamps import HighWatermark, write_stamp
 from shardferry.sources.postgres.wal import Wal
 
 _log = logging.getLogger(__name__)
@@ -125,22 +137,24 @@ class PostgresSource:
         return str(self._wal.end())
 
     def stamped_horizon(self) -> str:
-        return self.horizon()
+        return str(write_stamp(self._connection, self._wal))
 
     def has_reached(self, position: str, horizon: str) -> bool:
-        ours, goal = Position.parse(position), Position.parse(horizon)
+        ours, goal = Position.parse(position), HighWatermark.parse(horizon).end
         return ours.shares_history(goal) and ours.lsn >= goal.lsn
 
     def check_history(self, horizon: str) -> None:
         """A promotion is no fault here: it is a gap, which `on_gap` decides."""
-        seen, end = Position.parse(horizon), self._wal.end()
-        if seen.system != end.system or (seen.shares_history(end) and seen.lsn > end.lsn):
+        seen, end = HighWatermark.parse(horizon), self._wal.end()
+        cause = f"{self._connection.endpoint} lacks transactions that the target already has"
+        if seen.end.system != end.system:
             raise TableError(
-                f"{self._connection.endpoint} lacks transactions that the target already has: it is another cluster,"
-                " or was restored from a backup",
+                f"{cause}: it is another cluster",
                 remedy="Check the shard's URL. To take this server's rows as the truth,"
                 " run `shardferry tables resnapshot` for the table.",
             )
+        if seen.end.shares_history(end) and (seen.end.lsn > end.lsn or self._bracket.lacks_stamp(seen)):
+            raise HistoryLost(f"{cause}: it was restored from a backup")
 
     def show_position(self, position: str) -> str:
         return show_lsn(Position.parse(position).lsn)
