@@ -8,6 +8,7 @@ from shardferry.config import Workflow
 from shardferry.errors import TransientError
 from shardferry.schema import Column, Table
 from shardferry.sources.postgres.connection import Connection, quote, quote_table
+from shardferry.sources.postgres.nested_types import nested_meanings
 from shardferry.sources.postgres.notes import Notes
 from shardferry.sources.postgres.publication import Publication, Terms, creation_advice, listed_by
 from shardferry.sources.postgres.relations import Relation, load_relations
@@ -123,10 +124,12 @@ class Catalog:
 
     def _attributes(self, oids: list[int]) -> dict[int, list[_Attribute]]:
         found = defaultdict(list)
+        nested = nested_meanings(self._connection, oids) if self._streams else {}
         for oid, number, name, kind, brackets, nullable, generated, labels, expression, *rest in self._connection.query(
             _COLUMNS, oids
         ):
             meanings = (labels or {}) | ({f"column {number}": expression} if generated else {})
+            meanings |= nested.get((oid, number), {})
             found[oid].append(
                 _Attribute(number, Column(name, kind + brackets, nullable, generated=generated), meanings, *rest)
             )

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from shardferry.schema import Alteration, Column, Table
+from shardferry.sources.postgres.nested_types import COMPOSITE
 from shardferry.sources.postgres.notes import Notes, notes_of
 
 _TEXT = re.compile(r"text|character varying(\(\d+\))?")
@@ -51,7 +52,10 @@ def _reason(before: Notes, after: Notes) -> str | None:
         return "it may have been another table's partition meanwhile"
     if any(after.sorting.get(number, collation) != collation for number, collation in before.sorting.items()):
         return "a column's collation has changed"
-    if any(after.meanings.get(what, meaning) != meaning for what, meaning in before.meanings.items()):
+    changed = [what for what, meaning in before.meanings.items() if after.meanings.get(what, meaning) != meaning]
+    if any(what.startswith(COMPOSITE) for what in changed):
+        return "a composite type in it has gained or lost an attribute"
+    if changed:
         return "an enum label or a generated column's expression has changed"
     return None
 

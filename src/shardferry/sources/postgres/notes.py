@@ -28,7 +28,8 @@ class Notes:
     # By column number, the version of its catalog row, where changes are published as their partition root's.
     # ATTACH and DETACH write every one, and leave no other trace of the time between them.
     versions: dict[str, str] = field(default_factory=dict)
-    # Whatever can change stored values without a write: enum labels, and the expressions of generated columns.
+    # Whatever can change stored values without a write: enum labels, the attributes of composite types, and the
+    # expressions of generated columns. An entry that a saved layout lacks is taken over without a new copy.
     meanings: dict[str, str] = field(default_factory=dict)
     # By column, the value of the rows that are older than it: None where partitions differ, and absent for NULL.
     fills: dict[str, str | None] = field(default_factory=dict)
