@@ -45,6 +45,11 @@ class LocalMongo:
             self.client.close()
             self.client = self._connect()
 
+    def stop(self):
+        """Shut down in good order."""
+        self.process.terminate()
+        self.process.wait()
+
     def kill(self):
         if self.process:
             self.process.kill()
@@ -90,3 +95,22 @@ class MongoFerry(Ferry):
         )
         copied = (json_util.loads(text, json_options=options) for text in self.read(name)["document"].to_pylist())
         assert sorted(map(bson.encode, copied)) == sorted(bytes(document.raw) for document in held)
+
+
+def back_up(server, *, cold):
+    """Copies the data folder, and returns a function that puts the copy back.
+
+    Unless `cold`, it is copied as a crash left it, which is what a disk snapshot holds.
+    """
+    data, copy = server.folder / "data", server.folder / "backup"
+    server.stop() if cold else server.kill()
+    shutil.copytree(data, copy)
+    server.start()
+
+    def restore():
+        server.kill()
+        shutil.rmtree(data)
+        copy.rename(data)
+        server.start()
+
+    return restore

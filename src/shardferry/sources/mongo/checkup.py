@@ -7,13 +7,12 @@ from typing import Any
 from shardferry.config import Shard, Workflow
 from shardferry.errors import ServerError, ShardferryError
 from shardferry.findings import Examination, Finding
-from shardferry.sources.mongo.server import Server
+from shardferry.sources.mongo.server import UNAUTHORIZED, Server
 from shardferry.sources.mongo.source import NO_STREAMS, NO_STREAMS_REMEDY
 
 # MongoDB 5.0: the first with reads at a chosen time, and with an index for `$expr` ranges.
 _OLDEST_WIRE_VERSION = 13
 _SHORTEST_WINDOW_HOURS = 24
-_UNAUTHORIZED = 13
 
 
 def examine_source(workflow: Workflow, shard: Shard) -> Examination:
@@ -32,6 +31,7 @@ def examine_source(workflow: Workflow, shard: Shard) -> Examination:
             if workflow.mode == "stream" and server.now() is None:
                 findings.append(Finding("error", f"{server.endpoint}: {NO_STREAMS}", NO_STREAMS_REMEDY))
             elif workflow.mode == "stream" and "setName" in hello:
+                findings += _member(server)
                 findings += _oplog_window(server)
     except ShardferryError as error:
         return Examination((Finding.of(error),), is_readable=False)
@@ -58,16 +58,24 @@ def _actions(privileges: Sequence[Mapping[str, Any]], database: str) -> set[str]
     return {action for each in privileges if each["resource"] in whole for action in each["actions"]}
 
 
+def _member(server: Server) -> Iterator[Finding]:
+    """A secondary or a shard raises the error that a run would."""
+    server.hello_of_primary()
+    if not server.refuse_shard():
+        cause = f"{server.endpoint} lacks collStats, so it is unknown whether it is one shard of a sharded cluster"
+        yield Finding("warning", cause, "Grant the role `read`. A shard's change stream is incomplete: name a mongos.")
+
+
 def _oplog_window(server: Server) -> Iterator[Finding]:
     try:
         with server.translating():
-            local = server.primary.client.get_database("local", read_preference=server.primary.read_preference)
+            local = server.local
             sizes = local.command("collStats", "oplog.rs")
             first, last = (
                 next(local["oplog.rs"].find({}, ["ts"], sort=[("$natural", way)], limit=1)) for way in (1, -1)
             )
     except ServerError as error:
-        if error.code != _UNAUTHORIZED:
+        if error.code != UNAUTHORIZED:
             raise
         cause = f"{server.endpoint} may not read the oplog's size, so it is unknown how long a stream can pause"
         yield Finding("warning", cause, "See rs.printReplicationInfo(), or grant `read` on the database `local`.")

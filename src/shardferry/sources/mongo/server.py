@@ -16,10 +16,12 @@ from pymongo.read_concern import ReadConcern
 
 from shardferry.config import Endpoint
 from shardferry.errors import ConfigError, ServerError, TransientError
+from shardferry.schema import OWN_PREFIX
 from shardferry.sources.mongo.documents import CODEC
 
 # The URL's own options go before these.
 _DEFAULTS: Mapping[str, Any] = {"appname": "shardferry", "serverselectiontimeoutms": 5000, "sockettimeoutms": 180_000}
+UNAUTHORIZED = 13
 _READ_MILLISECONDS = 120_000
 _SECRET_OPTION = re.compile("password|authmechanismproperties", re.IGNORECASE)
 _PASSING = {
@@ -46,6 +48,7 @@ class Server:
                 raise TransientError(cause) from None
             raise ConfigError(cause, remedy="Correct it.") from None
         self.primary = self._client.get_database(endpoint.database, CODEC, ReadPreference.PRIMARY, None, ReadConcern())
+        self.local = self._client.get_database("local", CODEC, ReadPreference.PRIMARY, None, ReadConcern())
         self._raw: Database[Any] = self._client.get_database(
             endpoint.database, CODEC.with_options(document_class=RawBSONDocument)
         )
@@ -56,7 +59,40 @@ class Server:
 
     def now(self) -> Timestamp | None:
         """The time of the primary's latest write, which a majority may not have yet. A standalone server has none."""
-        return self.command("ping").get("operationTime")
+        now: Timestamp | None = self.command("ping").get("operationTime")
+        # Nor has a member that has just started, until it has loaded the keys that sign cluster times.
+        if now is None and {"setName", "isreplicaset"} & self.command("hello").keys():
+            raise TransientError(f"{self.endpoint} has no cluster time yet", remedy="See rs.status().")
+        return now
+
+    def hello_of_primary(self) -> dict[str, Any]:
+        """With `directConnection`, the driver takes any member for the primary."""
+        hello = self.command("hello")
+        if not hello["isWritablePrimary"]:
+            raise TransientError(
+                f"{self.endpoint} is not the primary, and a stream from it could fall behind unnoticed",
+                remedy="Name the replica set in the URL, without directConnection."
+                " To read the documents from a secondary, add readPreference.",
+            )
+        return hello
+
+    def refuse_shard(self) -> bool:
+        """A shard's change stream leaves out the documents that move between shards. Returns whether it could tell."""
+        try:
+            with self.translating():
+                # Nothing else tells an account with the role `read`. The collection need not exist.
+                found = [*self.primary[OWN_PREFIX].aggregate([{"$collStats": {}}])]
+        except ServerError as error:
+            if error.code == UNAUTHORIZED:
+                return False
+            raise
+        if found and "shard" in found[0]:
+            raise ServerError(
+                f"{self.endpoint} is the shard {found[0]['shard']} of a sharded cluster, and its change stream leaves"
+                " out the documents that move between shards",
+                remedy="Name the cluster's mongos in the URL, and run `shardferry tables resnapshot` for each table.",
+            )
+        return True
 
     def await_majority(self, collection: str, time: Timestamp) -> None:
         concern = {"level": "majority", "afterClusterTime": time}

@@ -15,9 +15,10 @@ from shardferry.sources.base import Changes, Chunk, Followed, LayoutChanged, Lis
 from shardferry.sources.mongo import filters, stream
 from shardferry.sources.mongo.conversion import DOCUMENT, ID
 from shardferry.sources.mongo.documents import key_and_json
-from shardferry.sources.mongo.position import Position, parse_time, spell_time
+from shardferry.sources.mongo.position import Position, spell_time
 from shardferry.sources.mongo.reads import Reader
-from shardferry.sources.mongo.server import Server
+from shardferry.sources.mongo.server import UNAUTHORIZED, Server
+from shardferry.sources.mongo.stamps import TO_TAKE_IT, Stamp, Stamper, time_of
 from shardferry.spool import Pile
 
 NO_STREAMS = "it is a standalone server, which has no change streams"
@@ -26,13 +27,14 @@ _CLUSTERED = "clustered"
 _BATCH_BYTES = 4 << 20
 # A server keeps past instants for five minutes, and the reads must fit in too.
 _STALE_SECONDS = 30.0
-_UNAUTHORIZED, _NO_SUCH_COLLECTION = 13, 26
-_TO_TAKE_IT = "Check the shard's URL. To take its documents as the truth, run `shardferry tables resnapshot` for it."
+_NO_SUCH_COLLECTION = 26
 
 
 class MongoSource:
     def __init__(self, shard: Shard, workflow: Workflow | None = None) -> None:
         self._server = Server(shard.reader)
+        self._stamper = Stamper(self._server)
+        self._streams = workflow is not None and workflow.mode == "stream"
         # Inside `instant` or `changes`: the time at which reads see the data.
         self._time: Timestamp | None = None
         # The collections that this server was seen to have. The stream tells what becomes of them.
@@ -62,7 +64,9 @@ class MongoSource:
         clock = time.time()
         table = self.describe(name)
         while table and streaming:
-            position = stream.first_position(self._server, name, self._now())
+            now = self._now()
+            self._stamper.note_read(now)
+            position = stream.first_position(self._server, name, now)
             # The same collection before the position and after it, so the stream will tell of its end.
             before, table = table, self.describe(name)
             if table == before:
@@ -88,7 +92,7 @@ class MongoSource:
         for request, change in zip(requests, changes.tables):
             if changes.reached_present and request.table not in self._present:
                 cause = "it is not the collection that was copied, and the source has logged no drop or rename of that"
-                change.error = TableError(cause, remedy=_TO_TAKE_IT)
+                change.error = TableError(cause, remedy=TO_TAKE_IT)
         if time.monotonic() - began > _STALE_SECONDS:
             goal, changes = self._now(), Changes(changes.tables, reached_present=False)
         with self._reading_at(goal):
@@ -116,18 +120,22 @@ class MongoSource:
         return Followed(start, Alteration(("a drop or replacement of the collection",)))
 
     def horizon(self) -> str:
-        return spell_time(self._now())
+        now = self._now()
+        self._stamper.require_same_primary()
+        return spell_time(now)
 
     def stamped_horizon(self) -> str:
-        return self.horizon()
+        return str(self._stamper.stamp())
 
     def has_reached(self, position: str, horizon: str) -> bool:
-        return bool(position) and Position.parse(position).time >= parse_time(horizon)
+        return bool(position) and Position.parse(position).time >= time_of(horizon)
 
     def check_history(self, horizon: str) -> None:
-        if self._now() < parse_time(horizon):
+        if time_of(self.horizon()) < time_of(horizon):
             cause = f"{self._server.endpoint} lacks writes that the target already has: it is another server, or behind"
-            raise TableError(cause, remedy=_TO_TAKE_IT)
+            raise TableError(cause, remedy=TO_TAKE_IT)
+        if stamp := Stamp.parse(horizon):
+            self._stamper.check(stamp)
 
     def show_position(self, position: str) -> str:
         return spell_time(Position.parse(position).time)
@@ -146,6 +154,8 @@ class MongoSource:
 
     @contextmanager
     def _reading_at(self, moment: Timestamp | None) -> Iterator[None]:
+        if moment and self._streams:
+            self._stamper.note_read(moment)
         self._time = moment
         try:
             yield
@@ -167,7 +177,7 @@ class MongoSource:
         try:
             sizes = self._server.command("collStats", value=name)
         except ServerError as error:
-            if error.code not in (_UNAUTHORIZED, _NO_SUCH_COLLECTION):
+            if error.code not in (UNAUTHORIZED, _NO_SUCH_COLLECTION):
                 raise
             return Listing(name, columns, 0, 0)
         return Listing(name, columns, int(sizes.get("count", 0)), int(sizes.get("size", 0)))

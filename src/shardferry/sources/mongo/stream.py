@@ -16,13 +16,14 @@ from shardferry.sources.mongo.position import Position, time_in
 from shardferry.sources.mongo.server import Server
 
 _WRITES = ("insert", "update", "replace", "delete")
+OPLOG_TOO_SHORT = 286
 _GAPS = {
-    286: "the source's oplog no longer reaches back to changes that this collection needs",
+    OPLOG_TOO_SHORT: "the source's oplog no longer reaches back to changes that this collection needs",
     280: "the source's oplog lacks the last change that was copied: it is another server, or was restored",
 }
-_AWAIT_MILLISECONDS = 20
+AWAIT_MILLISECONDS = 20
 # Between shards, a stream moves on only when the idlest one writes its no-op, every ten seconds.
-_STALL_SECONDS = 120.0
+STALL_SECONDS = 120.0
 
 
 def first_position(server: Server, collection: str, now: Timestamp) -> Position:
@@ -32,7 +33,7 @@ def first_position(server: Server, collection: str, now: Timestamp) -> Position:
         server.translating(),
         server.primary.watch([{"$match": {"operationType": "none"}}], start_at_operation_time=following) as stream,
     ):
-        return Position(_token(stream), now)
+        return Position(token_of(stream), now)
 
 
 @dataclass
@@ -69,16 +70,16 @@ def _read(server: Server, tracks: Sequence[_Track], start: Position, goal: Times
     pipeline = _pipeline({*by_name, start.collection} - {None})
     at, is_full, moved_at = start, False, time.monotonic()
     with server.primary.watch(
-        pipeline, resume_after={"_data": start.token}, max_await_time_ms=_AWAIT_MILLISECONDS
+        pipeline, resume_after={"_data": start.token}, max_await_time_ms=AWAIT_MILLISECONDS
     ) as stream:
         while True:
             event = stream.try_next()
             if event is None:
-                if (token := _token(stream)) != at.token:
+                if (token := token_of(stream)) != at.token:
                     at, moved_at = replace(at, token=token, collection=None), time.monotonic()
                 if time_in(at.token) >= goal:
                     return replace(at, time=goal)
-                if not stream.alive or time.monotonic() - moved_at > _STALL_SECONDS:
+                if not stream.alive or time.monotonic() - moved_at > STALL_SECONDS:
                     raise TransientError(f"the change stream of {server.endpoint} has stopped short of the present")
                 continue
             if event["clusterTime"] > goal:
@@ -97,7 +98,7 @@ def _read(server: Server, tracks: Sequence[_Track], start: Position, goal: Times
                 is_full |= len(track.keys) >= track.request.limit
 
 
-def _token(stream: ChangeStream[Any]) -> str:
+def token_of(stream: ChangeStream[Any]) -> str:
     assert stream.resume_token is not None, "an empty batch ends with a token"
     return str(stream.resume_token["_data"])
 
