@@ -24,6 +24,10 @@ class HistoryLost(TableError):
         super().__init__(cause, remedy=remedy)
 
 
+class TableLocked(TableError):
+    """Another session has locked the table. It is set aside and tried again, so that the others need not wait."""
+
+
 class LayoutChanged(Exception):
     """The table is no longer as described. Not a failure: the caller follows the change and reads again."""
 

@@ -9,7 +9,7 @@ from functools import cache
 
 from shardferry.errors import TableError, blaming
 from shardferry.schema import Table
-from shardferry.sources.base import Changes, GapError, Request, TableChanges
+from shardferry.sources.base import Changes, GapError, Request, TableChanges, TableLocked
 from shardferry.spool import Pile, Spool
 from shardferry.targets.base import Progress, Write
 from shardferry.workflow.cascades import suspect_keys
@@ -258,6 +258,11 @@ class CatchUp:
             lanes[:] = [lane for lane in lanes if lane not in clocks or lane.progress[name].clock == clocks[lane]]
 
     def _block(self, name: str, lanes: Sequence[Lane], error: TableError) -> None:
-        self._shift.block(name, lanes, error)
+        if isinstance(error, TableLocked):
+            for lane in lanes:
+                self._shift.report.conclude(name, lane.name, "busy", error.cause)
+                lane.release([name])
+        else:
+            self._shift.block(name, lanes, error)
         remaining = self._work[name][1]
         remaining[:] = [lane for lane in remaining if name in lane.progress]

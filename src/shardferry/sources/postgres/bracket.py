@@ -10,12 +10,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from shardferry.errors import TableError, TransientError, blaming
-from shardferry.sources.base import Changes, GapError, Request, TableChanges
+from shardferry.sources.base import Changes, GapError, Request, TableChanges, TableLocked
 from shardferry.sources.postgres.catalog import Catalog
 from shardferry.sources.postgres.collector import Collector, Gathering
 from shardferry.sources.postgres.connection import Connection
 from shardferry.sources.postgres.feed import Feed, Unpublished
-from shardferry.sources.postgres.notes import is_unchanged
+from shardferry.sources.postgres.notes import is_unchanged, notes_of
 from shardferry.sources.postgres.position import Position, Visibility
 from shardferry.sources.postgres.reads import Reader, own_forms
 from shardferry.sources.postgres.slot import Slot
@@ -35,15 +35,22 @@ class Bracket:
     @contextmanager
     def changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
         with ExitStack() as snapshot:
-            was_connected = self._feed is not None and self._feed.is_connected
             try:
-                changes = self._attempt(requests, snapshot)
-            except TransientError:
-                # The server drops a reader that has been idle.
-                if not was_connected or self._connection.driver.closed:
-                    raise
-                changes = self._attempt(requests, snapshot)
+                changes = self._reconnecting(requests, snapshot)
+            except TableLocked as error:
+                errors = [error if request.table.name == error.table else None for request in requests]
+                changes = Changes([TableChanges(r.position, error=each) for r, each in zip(requests, errors)], False)
             yield changes
+
+    def _reconnecting(self, requests: Sequence[Request], snapshot: ExitStack) -> Changes:
+        was_connected = self._feed is not None and self._feed.is_connected
+        try:
+            return self._attempt(requests, snapshot)
+        except TransientError:
+            # The server drops a reader that has been idle.
+            if not was_connected or self._connection.driver.closed:
+                raise
+            return self._attempt(requests, snapshot)
 
     def _gaps(self, positions: Sequence[str]) -> list[GapError | None]:
         state, here = self._slot.state(), self._wal.at(0)
@@ -81,8 +88,11 @@ class Bracket:
             return Changes([TableChanges(r.position, error=gap) for r, gap in zip(requests, gaps)], False)
         start = min(Position.parse(request.position).lsn for request in requests)
         if self._feed is None or not self._feed.can_serve(start):
-            # Going back in the log is costly, and of no use to a table that is held at a change of its definition.
-            with self._connection.snapshot():
+            # Going back in the log is costly, and of no use to a table that is held at a change of its definition,
+            # or that was set aside for a lock and still has it.
+            reached = self._feed.position if self._feed else start
+            behind = {request.table.name for request in requests if Position.parse(request.position).lsn < reached}
+            with self._connection.snapshot(behind | _filtered(requests), may_wait=_is_one_table(requests)):
                 altered = self._altered(requests)
             if any(altered):
                 return Changes([TableChanges(r.position, altered=each) for r, each in zip(requests, altered)], False)
@@ -125,10 +135,11 @@ class Bracket:
         """Then collect the stretch up to the snapshot, so that no transaction in it shows in part."""
         every = {each.table.name for each in collector.gatherings}
         fresh = {each.table.name for each in collector.gatherings if each.notes.fresh_from(each.start.lsn)}
+        always = fresh | _filtered([each.request for each in collector.gatherings])
         for rounds in itertools.count():
             # A caller with one table may read it though it has not changed.
-            locked = every if len(every) == 1 or rounds >= _ROUNDS else collector.changed_tables() | fresh
-            refusals = snapshot.enter_context(self._connection.snapshot(locked))
+            locked = every if len(every) == 1 or rounds >= _ROUNDS else collector.changed_tables() | always
+            refusals = snapshot.enter_context(self._connection.snapshot(locked, may_wait=len(every) == 1))
             if to_the_end:
                 collector.take(feed.read(self._wal.end().lsn, visibility, lambda: False))
             if collector.changed_tables() <= locked:
@@ -144,6 +155,15 @@ class Bracket:
                 with blaming(each.table.name):
                     reader = Reader(self._connection, each.table, own_forms(each.table.key_columns))
                     each.found.keys.extend(reader.where(partition_condition(self._connection, fresh)))
+
+
+def _is_one_table(requests: Sequence[Request]) -> bool:
+    return len({request.table.name for request in requests}) == 1
+
+
+def _filtered(requests: Sequence[Request]) -> set[str]:
+    """The server locks a table to print its publication's row filter, so even a look at its layout can wait."""
+    return {request.table.name for request in requests if notes_of(request.table).row_filter}
 
 
 def partition_condition(connection: Connection, partitions: list[int]) -> str:

@@ -87,9 +87,10 @@ class Catalog:
         return {name: entry for name in names if (entry := self._known[name])}
 
     def load(self, names: Collection[str] | None) -> dict[str, Entry]:
+        """Without `names`, all of them, for a listing: no lock is waited for, and the tables are not fit to read by."""
         relations = load_relations(self._connection, names)
         oids = [member.oid for relation in relations.values() for member in relation.members]
-        publication = self._publication(oids)
+        publication = self._publication(oids, prints_filters=names is not None)
         attributes = self._attributes([relation.oid for relation in relations.values() if not relation.is_partition])
         fills: dict[int, dict[str, str]] = defaultdict(dict)
         for oid, column, value in self._connection.query(_FILLS, oids) if self._streams else ():
@@ -103,12 +104,12 @@ class Catalog:
             found[name] = Entry(relation, table, obstacle or (None if table.columns else "it has no columns"))
         return found
 
-    def _publication(self, oids: list[int]) -> Publication | None:
+    def _publication(self, oids: list[int], *, prints_filters: bool) -> Publication | None:
         """Its faults may pass: a user who drops it to make it again must not end a follower."""
         workflow, endpoint = self._workflow, self._connection.endpoint
         if workflow is None or workflow.publication is None:
             return None
-        publication = Publication.load(self._connection, workflow.publication, oids)
+        publication = Publication.load(self._connection, workflow.publication, oids, prints_filters=prints_filters)
         if publication and (publication.publishes_all_writes or not self._streams):
             return publication
         sql_name = self._connection.value("SELECT quote_ident(%s)", workflow.publication)

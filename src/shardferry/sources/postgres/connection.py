@@ -14,6 +14,7 @@ import pyarrow.csv
 from shardferry.config import Endpoint
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.patterns import QUALIFIED, split_name
+from shardferry.sources.base import TableLocked
 from shardferry.spool import Pile
 
 # SQLSTATEs, which `ServerError.code` holds as numbers in base 36.
@@ -34,6 +35,8 @@ _REFUSALS = {
 }
 _OLDEST = 14
 _LOCK_SECONDS = 60
+# Well below the usual deadlock_timeout, so that we give way before a user's migration is made to.
+_MOMENT = "300ms"
 # The log spells keys under the same settings as a read does, so equal keys have equal bytes. With row security
 # off, a policy that would hide rows is an error instead.
 _SESSION = f"""
@@ -113,38 +116,50 @@ class Connection:
         return sink.rows
 
     @contextmanager
-    def snapshot(self, locking: Iterable[str] = ()) -> Iterator[dict[str, TableError]]:
-        """Reads see the instant of the block's first query. It yields the refusals to lock a table that exists.
+    def snapshot(self, locking: Iterable[str] = (), *, may_wait: bool = True) -> Iterator[dict[str, TableError]]:
+        """Reads see one instant, after the locks are taken. It yields the refusals to lock a table that exists.
 
         The locks come first: TRUNCATE and a rewriting ALTER would show an older snapshot an empty table.
+        Only the reader of a single table `may_wait`. Otherwise, one that stays locked for a moment raises TableLocked.
         """
         try:
-            yield self._begin(sorted(locking))
+            yield self._begin(sorted(locking), may_wait=may_wait)
         finally:
             if not self.driver.closed:
                 self.query("ROLLBACK")
 
-    def _begin(self, tables: Sequence[str]) -> dict[str, TableError]:
+    def _begin(self, tables: Sequence[str], *, may_wait: bool) -> dict[str, TableError]:
         deadline = time.monotonic() + _LOCK_SECONDS
         while True:
-            # Well below the usual deadlock_timeout, so that we give way before a user's migration is made to.
-            self.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '300ms'")
-            refusals = {}
-            for table in tables:
-                try:
-                    self.query(f"SAVEPOINT s; LOCK TABLE {quote_table(table)} IN ACCESS SHARE MODE; RELEASE s")
-                except TransientError as error:
-                    if error.code != NO_LOCK or time.monotonic() > deadline:
-                        raise error.at(table=table) from None
-                    self.query("ROLLBACK")
-                    break
-                except ServerError as error:
-                    self.query("ROLLBACK TO s")
-                    if error.code not in _NO_SUCH_TABLE:
-                        refusals[table] = TableError(error.cause, remedy=error.remedy, table=table)
-            else:
-                self.query(f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'")
+            self.query(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '{_MOMENT}'")
+            try:
+                refusals = self._run_on_each(tables, "LOCK TABLE {} IN ACCESS SHARE MODE")
+                if may_wait:
+                    self.query(f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'")
+                    return refusals
+                # Planning locks the indexes, which REINDEX holds while LOCK TABLE passes. Any other refusal is
+                # left to the read, which may not meet it: it leaves out the tables that inherit from this one.
+                self._run_on_each(tables, "EXPLAIN SELECT FROM {}")
                 return refusals
+            except TransientError as error:
+                if error.code == NO_LOCK and not may_wait:
+                    raise TableLocked("another session has locked it or an index of it", table=error.table) from None
+                if error.code != NO_LOCK or time.monotonic() > deadline:
+                    raise
+                self.query("ROLLBACK")
+
+    def _run_on_each(self, tables: Sequence[str], statement: str) -> dict[str, TableError]:
+        refusals = {}
+        for table in tables:
+            try:
+                self.query(f"SAVEPOINT s; {statement.format(quote_table(table))}; RELEASE s")
+            except TransientError as error:
+                raise error.at(table=table) from None
+            except ServerError as error:
+                self.query("ROLLBACK TO s")
+                if error.code not in _NO_SUCH_TABLE:
+                    refusals[table] = TableError(error.cause, remedy=error.remedy, table=table)
+        return refusals
 
     @contextmanager
     def talking(self, *, connecting: bool = False) -> Iterator[None]:

@@ -11,7 +11,7 @@ from shardferry.sources.postgres.relations import Relation
 # Row filters, column lists and whole schemas.
 _FIRST_WITH_TERMS = 150_000
 _TERMS = r"""
-pg_get_expr(prqual, prrelid), prattrs::int2[],
+{}, prattrs::int2[],
 ARRAY(SELECT found[1]::int FROM regexp_matches(prqual::text, ':varattno (\d+)', 'g') AS found)
 """
 # A table's dependency on its schema is written anew when it moves, so a move out and back shows.
@@ -41,7 +41,8 @@ class Publication:
     terms: Mapping[int, Terms]
 
     @classmethod
-    def load(cls, connection: Connection, name: str, oids: list[int]) -> Self | None:
+    def load(cls, connection: Connection, name: str, oids: list[int], *, prints_filters: bool = True) -> Self | None:
+        """Printing a row filter waits for its table's lock. Unprinted, it only tells that there is one."""
         found = connection.query(
             "SELECT oid, oid || '.' || xmin, puballtables, pubinsert AND pubupdate AND pubdelete, pubviaroot"
             " FROM pg_publication WHERE pubname = %s",
@@ -53,9 +54,10 @@ class Publication:
         if has_all_tables:
             return cls(name, publishes_all_writes, is_via_root, dict.fromkeys(oids, Terms(stamp)))
         has_terms = connection.version >= _FIRST_WITH_TERMS
+        fields = _TERMS.format("pg_get_expr(prqual, prrelid)" if prints_filters else "prqual::text")
         # An entry is made anew whenever its filter or its columns change.
         listed = connection.query(
-            f"SELECT prrelid, oid, {_TERMS if has_terms else 'NULL'} FROM pg_publication_rel"
+            f"SELECT prrelid, oid, {fields if has_terms else 'NULL'} FROM pg_publication_rel"
             " WHERE prpubid = %s AND prrelid = ANY (%s::oid[])",
             oid,
             oids,
