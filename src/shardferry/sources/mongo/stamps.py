@@ -21,7 +21,7 @@ from shardferry.sources.base import HistoryLost
 from shardferry.sources.mongo.documents import key_of
 from shardferry.sources.mongo.position import parse_time, spell_time, time_in
 from shardferry.sources.mongo.server import UNAUTHORIZED, Server
-from shardferry.sources.mongo.stream import AWAIT_MILLISECONDS, OPLOG_TOO_SHORT, STALL_SECONDS, token_of
+from shardferry.sources.mongo.stream import AWAIT_MILLISECONDS, OPLOG_TOO_SHORT, STALL_SECONDS, has_given_all, token_of
 
 TO_TAKE_IT = "Check the shard's URL. To take its documents as the truth, run `shardferry tables resnapshot` for it."
 _BEGINNING = Timestamp(1, 0)
@@ -190,7 +190,7 @@ class Stamper:
                 event = stream.try_next()
                 if event is None:
                     # Until the stream has read anything, its token is at `start`.
-                    if (reached := time_in(token_of(stream))) >= until and reached > start:
+                    if has_given_all(server, token := token_of(stream), until) and time_in(token) > start:
                         return
                 elif event["clusterTime"] > until:
                     return

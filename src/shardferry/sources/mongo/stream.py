@@ -77,7 +77,7 @@ def _read(server: Server, tracks: Sequence[_Track], start: Position, goal: Times
             if event is None:
                 if (token := token_of(stream)) != at.token:
                     at, moved_at = replace(at, token=token, collection=None), time.monotonic()
-                if time_in(at.token) >= goal:
+                if has_given_all(server, at.token, goal):
                     return replace(at, time=goal)
                 if not stream.alive or time.monotonic() - moved_at > STALL_SECONDS:
                     raise TransientError(f"the change stream of {server.endpoint} has stopped short of the present")
@@ -96,6 +96,11 @@ def _read(server: Server, tracks: Sequence[_Track], start: Position, goal: Times
                     return start
                 track.keys[key_of(event["documentKey"]["_id"])] = None
                 is_full |= len(track.keys) >= track.request.limit
+
+
+def has_given_all(server: Server, token: str, until: Timestamp) -> bool:
+    """For the token of an empty batch. A router's can stand at a time at which another shard still has an event."""
+    return time_in(token) > until or (time_in(token) == until and not server.primary.client.is_mongos)
 
 
 def token_of(stream: ChangeStream[Any]) -> str:
