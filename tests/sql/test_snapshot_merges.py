@@ -15,9 +15,7 @@ def test_settling_a_clash_on_the_shard_that_has_finished_loses_no_row(tmp_path, 
     c.sources["eu"].insert("t", [(1, "both")])
     c.sources["us"].insert("t", [(2, "both")])
     assert "resnapshot" in (c.try_refresh() if is_refresh else c.try_sync())["t"]
-    [(id, winner)] = c.target.ask("SELECT id, _source_shard FROM t")
+    [(winner,)] = c.target.ask("SELECT _source_shard FROM t")
     c.sources[winner].run("UPDATE t SET email = 'other'")
-    assert f"id={id} has changed on source shard {winner}" in c.try_sync()["t"]
-    assert c.target.ask("SELECT id FROM t") == [(id,)]
-    c.refresh()
+    c.sync()
     c.assert_equal(columns="id, email")

@@ -35,7 +35,7 @@ def test_a_split_is_pruned_and_keeps_indexes_and_counters(tmp_path):
     c.sync()
     c.assert_equal()
     assert len(c.views()["t"].streams) == 4
-    schema = "SELECT sql FROM sqlite_master WHERE tbl_name = 't' ORDER BY 1"
+    schema = "SELECT sql FROM sqlite_master WHERE tbl_name = 't' AND type <> 'trigger' ORDER BY 1"
     for file in c.targets.values():
         assert file.ask(schema) == c.source.ask(schema)
         assert file.ask("SELECT seq FROM sqlite_sequence") == [(9000,)]

@@ -79,17 +79,22 @@ class LakeJournal:
                 [{"name": table, "standing": version} for table, (version, _) in records.items()],
             )
 
-    def stage(
-        self, table: str, version: int, record: Json, added: Sequence[Json], removed: Collection[str] | None
-    ) -> None:
-        """Save progress together with the files that it has yet to publish. `removed` None forgets all earlier ones."""
+    def stage(self, table: str, version: int, record: Json, files: Sequence[Json]) -> None:
+        """Save progress together with all the files that it has yet to publish.
+
+        It does not count on what an earlier call saved, since the store may have been put back to an earlier copy.
+        """
         with self._owning([table]) as connection:
-            gone = lake_staged.delete().where(self._of(lake_staged, [table]))
-            connection.execute(gone if removed is None else gone.where(lake_staged.c.path.in_(removed)))
+            ours = and_(self._of(lake_staged, None), lake_staged.c.table_name == table)
+            stored = {*connection.scalars(select(lake_staged.c.path).where(ours))}
+            if gone := stored - {file["path"] for file in files}:
+                one = lake_staged.delete().where(ours, lake_staged.c.path == bindparam("gone"))
+                connection.execute(one, [{"gone": path} for path in gone])
+            new = [file for file in files if file["path"] not in stored]
             upsert(
                 connection,
                 lake_staged,
-                [{**self._stream, "table_name": table, "path": f["path"], "file": f} for f in added],
+                [{**self._stream, "table_name": table, "path": f["path"], "file": f} for f in new],
             )
             self._put(connection, {table: (version, record)})
 
@@ -161,6 +166,12 @@ def saved_positions(store: ControlStore, workflow: str, source: str) -> dict[str
             if saved is not None:
                 found[table].add(saved)
     return dict(found)
+
+
+def claimed_tables(store: ControlStore, workflow: str) -> list[str]:
+    """Those that the workflow has ever claimed."""
+    with reading(store.engine) as connection:
+        return sorted({*connection.scalars(select(lake_claims.c.table_name).filter_by(workflow=workflow))})
 
 
 def forget_lake(store: ControlStore, workflow: str) -> list[str]:

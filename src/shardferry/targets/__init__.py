@@ -65,6 +65,15 @@ def saved_positions(workflow: Workflow, source: str, store: ControlStore) -> dic
     return lake_positions(store, workflow.name, source)
 
 
-def remove_copies(workflow: Workflow, store: ControlStore) -> list[str]:
-    """Delete the tables that the workflow made on a target that has no fence, and return their names."""
-    return cast(list[str], load(f"targets.{workflow.target.kind}.upkeep:remove_tables")(workflow, store))
+def rows_at_risk(workflow: Workflow, store: ControlStore) -> list[str]:
+    """What `remove_copies` would destroy that may exist nowhere else, in one line for each table. It writes nothing."""
+    return cast(list[str], load(f"targets.{workflow.target.kind}.upkeep:rows_at_risk")(workflow, store))
+
+
+def remove_copies(workflow: Workflow, store: ControlStore, *, allow_data_loss: bool = False) -> list[str]:
+    """Delete the tables that the workflow made on a target that has no fence, and return their names.
+
+    Without `allow_data_loss`, it refuses while there are `rows_at_risk`.
+    """
+    remove = load(f"targets.{workflow.target.kind}.upkeep:remove_tables")
+    return cast(list[str], remove(workflow, store, allow_data_loss=allow_data_loss))

@@ -1,6 +1,6 @@
 """What a verification needs from a target."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Protocol, cast, runtime_checkable
 
@@ -18,7 +18,7 @@ from shardferry.targets.mysql.audit import MySQLTargetAudit
 class Mender(Protocol):
     """Writes one stream's rows of one table, while the stream's own writer waits."""
 
-    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+    def commit(self, writes: Iterable[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
         """As `Target.commit`, but of the progress it saves only the horizon."""
 
 

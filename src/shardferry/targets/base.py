@@ -88,6 +88,8 @@ class Write:
     remove: Iterable[pa.Table] = ()
     add: Iterable[pa.Table] = ()
     remove_all: bool = False
+    # The source shard whose rows these are, if not this stream's.
+    source: str | None = None
 
 
 @dataclass(frozen=True)
@@ -123,8 +125,11 @@ class Target(Protocol):
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         """Create the table, or give it this structure. Returns whether the alteration has left its values right."""
 
-    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
-        """All of it, or nothing. A TableError names the table that stood in the way."""
+    def commit(self, writes: Iterable[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+        """All of it, or nothing. A TableError names the table that stood in the way.
+
+        Apply each write before taking the next, and iterate anew for each attempt: the arbiter may add to them.
+        """
 
     def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
         """This stream's keys among the next `limit` rows, and the cursor to go on from; None at the end."""

@@ -1,8 +1,8 @@
 """Commit to several targets at once, and settle the collisions that get in the way."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardferry.errors import TableError, blaming
 from shardferry.schema import rows_of, show_row, values_of
 from shardferry.sources.base import Selection
-from shardferry.spool import Pile
+from shardferry.spool import Pile, Spool
 from shardferry.targets.base import Collision, Progress, Write
 from shardferry.workflow.routing import Route
 from shardferry.workflow.shift import Lane, Shift
@@ -31,6 +31,25 @@ class Commit:
     writes: list[Write] = field(default_factory=list)
     progress: dict[str, Progress] = field(default_factory=dict)
     routes: dict[str, Route] = field(default_factory=dict)
+
+
+class _Writes:
+    """A commit's writes, and after them those that put back the rows which had to make way."""
+
+    def __init__(self, writes: Sequence[Write]) -> None:
+        self._writes = writes
+        self.returning: deque[Write] = deque()
+        # The table, source shard and key of each row that has made way in this transaction.
+        self.displaced: set[tuple[str, str, tuple[bytes | None, ...]]] = set()
+        self.spool = Spool()
+
+    def __iter__(self) -> Iterator[Write]:
+        """A target begins again after a deadlock, which has undone all of it."""
+        self.returning.clear()
+        self.displaced.clear()
+        yield from self._writes
+        while self.returning:
+            yield self.returning.popleft()
 
 
 class _Stale(Exception):
@@ -57,10 +76,7 @@ class Committer:
 
     def commit(self, commits: Mapping[Lane, Commit]) -> tuple[list[Lane], list[tuple[Lane, TableError]]]:
         """Returns the lanes that committed, and the tables that cannot. The other lanes should read again and retry."""
-        futures = {
-            lane: self._shift.pool.submit(lane.target.commit, c.writes, c.progress, partial(self._arbitrate, lane, c))
-            for lane, c in commits.items()
-        }
+        futures = {lane: self._shift.pool.submit(self._commit_one, lane, commit) for lane, commit in commits.items()}
         errors = {lane: future.exception() for lane, future in futures.items()}
         refused, wait = [], 0.0
         for lane, error in errors.items():
@@ -83,13 +99,18 @@ class Committer:
         time.sleep(wait)
         return [lane for lane, error in errors.items() if error is None], refused
 
-    def _arbitrate(self, lane: Lane, commit: Commit, collision: Collision) -> None:
+    def _commit_one(self, lane: Lane, commit: Commit) -> None:
+        writes = _Writes(commit.writes)
+        lane.target.commit(writes, commit.progress, partial(self._arbitrate, lane, commit, writes))
+
+    def _arbitrate(self, lane: Lane, commit: Commit, writes: _Writes, collision: Collision) -> None:
         name, owner = collision.destination.table.name, collision.owner
         route, fields = commit.routes[name], [column.field for column in collision.columns]
         if owner not in collision.destination.sources:
             cause = f"the target has a row with {show_row(collision.rows, fields)} that came from none of its sources"
             raise TableError(cause, remedy="Delete it on the target.", table=name)
-        if owner == self._shift.name:
+        has_log = self._shift.workflow.mode == "stream"
+        if owner == self._shift.name and has_log:
             keys = collision.rows.select(route.table.key)
             # Under an initial filter, a re-copy would not bring a removed row back.
             must_keep = commit.progress[name].is_recopy and bool(route.spec.initial_filter.conditions)
@@ -103,25 +124,31 @@ class Committer:
             cause = f"source shards {owner} and {self._shift.name} both have a row with {show_row(alive, fields)}"
             cause += f", and target shard {lane.name} can hold only one"
             remedy = "Change or delete one of the two on its source shard"
-            remedy += "." if self._shift.workflow.mode == "stream" else f", and then run {_RESNAPSHOT}."
+            remedy += "." if has_log else f", and then run {_RESNAPSHOT}."
             raise _Contested(cause, remedy=remedy, table=name)
-        if owner != self._shift.name and self._is_read_for_good(route, owner, lane):
-            by_key = replace(collision, columns=route.table.key_columns)
-            if (alive := self._still_there(route, owner, lane, by_key)) is not None:
-                cause = f"the row with {show_row(alive, route.table.key)} has changed on source shard {owner} since it"
-                cause += f" was copied, and its old values are in the way of a row from {self._shift.name}"
-                raise TableError(cause, remedy=f"Run {_RESNAPSHOT}.", table=name)
+        if not has_log:
+            self._put_back(route, owner, lane, collision, writes)
 
-    def _is_read_for_good(self, route: Route, owner: str, lane: Lane) -> bool:
-        """Whether nothing would bring back a row of this owner's. A log would, and so would a repair."""
-        if self._shift.workflow.mode == "stream" or (progress := lane.progress.get(route.name)) is None:
-            return False
-        return not progress.is_recopy or any(
-            (status.table, status.target, status.fingerprint, status.generation)
-            == (route.name, lane.name, *route.spec.version)
-            and status.state in ("indexing", "live")
-            for status in self._shift.move.store.statuses(self._shift.move.name, owner)
-        )
+    def _put_back(self, route: Route, owner: str, lane: Lane, collision: Collision, writes: _Writes) -> None:
+        """Have the rows that make way written again in the same transaction, as their source has them now.
+
+        With no log, nothing else is sure to: their shard's copy may have passed them, or its initial filter skip them.
+        """
+        key = route.table.key
+        displaced = {(route.name, owner, values) for values in values_of(collision.rows, key)}
+        if displaced & writes.displaced:
+            raise _Contested(
+                f"the row with {show_row(collision.rows, key)} from source shard {owner} needs a unique value that"
+                f" another row holds on target shard {lane.name}",
+                remedy=f"Change or delete one of the two on its source shard, and then run {_RESNAPSHOT}.",
+                table=route.name,
+            )
+        theirs = Route(self._shift.move.catalog(fresh=False), route.spec, route.table, owner)
+        with self._shift.peer(owner) as source:
+            found = Pile().extend(source.read_matching(theirs.selection, route.table.key_columns, collision.rows))
+        rows = theirs.split(found, [lane.name], writes.spool)[lane.name]
+        writes.displaced |= displaced
+        writes.returning.append(Write(collision.destination, add=rows, source=owner))
 
     def _still_there(self, route: Route, owner: str, lane: Lane, collision: Collision) -> pa.Table | None:
         """Those of the colliding rows that their source still has, with the same values, for this target."""

@@ -8,8 +8,10 @@ from shardferry.errors import TableError, blaming
 from shardferry.schema import Alteration, Table, differences
 from shardferry.sources.base import Followed, LayoutChanged, Request, Start
 from shardferry.targets.base import Progress
+from shardferry.targets.damage import damaged_tables
 from shardferry.workflow.catalog import TableSpec, disagreement
 from shardferry.workflow.commits import Commit, Committer, refresh
+from shardferry.workflow.damage import require_whole_copy
 from shardferry.workflow.keeping import keeping
 from shardferry.workflow.routing import Route
 from shardferry.workflow.shift import Lane, Shift
@@ -121,6 +123,10 @@ def _restart(shift: Shift, spec: TableSpec, lane: Lane, followed: Followed, note
             raise
         # A source rule that no longer fits the table changes its placement, with no change to the config.
         raise TableError(f"{error.cause}; {spec.plan.reason}", remedy=error.remedy) from error
+    if damage := damaged_tables(lane.target).get(spec.name):
+        note = f"copying again, since {damage.cause}"
+        _log.warning("%s: %s", spec.name, note)
+    require_whole_copy(shift, spec, lane, damage)
     if spec.initial_filter.conditions and followed.traced and spec.name in lane.progress:
         _apply_pending(shift, route, lane, followed.traced)
     progress = Progress(
@@ -131,7 +137,7 @@ def _restart(shift: Shift, spec: TableSpec, lane: Lane, followed: Followed, note
         clock=start.clock,
         position=start.position,
         horizon=start.position and shift.source.stamped_horizon(),
-        is_recopy=spec.name in lane.progress,
+        is_recopy=spec.name in lane.progress or damage is not None,
     )
     _save(shift, lane, progress)
     shift.report.update(spec.name, lane.name, note=note, expected_rows=listing.rows if listing else 0, behind=False)

@@ -22,6 +22,7 @@ from shardferry.workflow.way_back import follow_way_back
 _log = logging.getLogger(__name__)
 _WAIT_SECONDS = 0.5
 _DISCOVER_SECONDS = 5.0
+_LOOK_SECONDS = 10.0
 # A table can need a new copy as soon as it has one, if its changes keep being unreadable.
 _MOST_COPIES = 5
 _LONGEST_RETRY_SECONDS = 300.0
@@ -160,17 +161,25 @@ def _copy_as_needed(move: Move) -> list[Outcome]:
     outcomes: _Outcomes = {}
     failures: Counter[tuple[str, tuple[str, int]]] = Counter()
     not_before: dict[tuple[str, tuple[str, int]], float] = {}
+    look_at = 0.0 if move.workflow.mode != "stream" else FOR_EVER
     while not move.stop.is_set():
         try:
+            # With no stream, nothing else would notice that a finished copy is no longer on the target.
+            began = time.monotonic()
+            is_time_to_look = began >= look_at
             versions = {
                 name: (name, spec.version) for name, spec in discover(move, max_age=_DISCOVER_SECONDS).planned.items()
             }
             due = {
                 w.table
-                for w in pending_work(move)
+                for w in pending_work(move, include_live=is_time_to_look)
                 if not w.paused and w.table in versions and not_before.get(versions[w.table], 0) < time.monotonic()
             }
             done = snapshot(move, tables=due) if due else []
+            if is_time_to_look:
+                look_at = time.monotonic() + min(
+                    _LONGEST_RETRY_SECONDS, max(_LOOK_SECONDS, 10 * (time.monotonic() - began))
+                )
         except TransientError as error:
             _log.warning("%s", error)
             done = []

@@ -1,6 +1,6 @@
 """A lake as a verification reads and repairs it: the files that its readers see, found by key."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -16,6 +16,7 @@ from shardferry.schema import Column, rows_of
 from shardferry.state import ControlStore
 from shardferry.state.verifications import ClaimBreaker
 from shardferry.targets.base import Arbiter, Destination, Progress, Write
+from shardferry.targets.damage import checkpoints_to_verify
 from shardferry.targets.lake.delta import DeltaLog
 from shardferry.targets.lake.files import DataFile, storage_errors
 from shardferry.targets.lake.forms import Form, data_schema
@@ -86,10 +87,12 @@ class LakeAudit:
         # A follower never lets go, so its claim is broken. That is safe at any moment, and it claims again by itself.
         name = progress.table.name
         with closing(LakeTarget(self._workflow, source, self._store)) as target:
-            _require_same(target.progress().get(name), progress)
+            _require_same(checkpoints_to_verify(target).get(name), progress)
             for _ in range(_ATTEMPTS):
                 if won := target.claim([name]):
-                    yield _Mender(target, _require_same(won[name], progress))
+                    # The damage stays on record, since a repair may be cut short.
+                    damage = target.damaged().get(name)
+                    yield _Mender(target, _require_same(damage.checkpoint if damage else won[name], progress))
                     return
                 ClaimBreaker(self._store, self._workflow.name, source, "").break_claim(name)
         raise TransientError(f"other runs keep claiming {self._log.folder.uri}")
@@ -159,7 +162,7 @@ class _Mender:
     def __init__(self, target: LakeTarget, progress: Progress) -> None:
         self._target, self._progress = target, progress
 
-    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+    def commit(self, writes: Iterable[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
         saved = {name: replace(self._progress, horizon=each.horizon) for name, each in progress.items()}
         self._target.commit(writes, saved, arbiter)
 

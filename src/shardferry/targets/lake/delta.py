@@ -3,17 +3,18 @@
 import hashlib
 import json
 import random
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Transaction
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, TableFeatures, Transaction
 from deltalake.exceptions import CommitFailedError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
 
-from shardferry.errors import ServerError, TransientError
+from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.targets.lake.files import SHARD, DataFile, Folder
 
 FORMAT = 1
@@ -44,11 +45,18 @@ class DeltaLog:
         self.folder = Folder(lake, table)
         self._table: DeltaTable | None = None
         self._files: tuple[int, list[DataFile]] | None = None
+        # The text of the commit that the handle is at. It holds a time and a random id, so no other history has it.
+        self._head: bytes | None = None
 
     @property
     def table(self) -> DeltaTable:
         assert self._table is not None
         return self._table
+
+    @property
+    def exists(self) -> bool:
+        """As of the last `open` or `refresh`."""
+        return self._table is not None
 
     def open(self) -> bool:
         """Read the log afresh. Returns whether the table exists."""
@@ -57,7 +65,22 @@ class DeltaLog:
             self._table = DeltaTable(self.folder.uri) if DeltaTable.is_deltatable(self.folder.uri) else None
         except TableNotFoundError:
             self._table = None
+        self._head = None if self._table is None else self.commit_text(self._table.version())
         return self._table is not None
+
+    def refresh(self) -> bool:
+        """Move to the newest version, also if the folder was put back to an earlier copy. Returns whether it exists.
+
+        The library's own update only ever moves forward, and a commit from there would leave a hole in the log.
+        """
+        if not self._is_on_stored_history():
+            return self.open()
+        if self.commit_text(self.table.version() + 1) is not None:
+            self._advance()
+        return True
+
+    def commit_text(self, version: int) -> bytes | None:
+        return self.folder.read_bytes(_commit_path(version))
 
     def create(self, schema: pa.Schema) -> None:
         try:
@@ -91,6 +114,37 @@ class DeltaLog:
         if data is not None and data["format"] > FORMAT:
             raise ServerError(f"{self.folder.uri} was written by a newer shardferry", remedy="Upgrade shardferry.")
         return None if data is None else Owner(**data)
+
+    @property
+    def properties(self) -> dict[str, str]:
+        """Delta's table properties. A schema change keeps them, and Delta's RESTORE puts them back with the rows."""
+        return dict(self.table.metadata().configuration)
+
+    def set_properties(self, properties: Mapping[str, str]) -> bool:
+        """Commit those that differ, and leave all others. Returns False if another commit came first."""
+        if properties.items() <= self.properties.items():
+            return True
+        return self._race(
+            lambda: self.table.alter.set_table_properties(
+                dict(properties),
+                raise_if_not_exists=False,
+                commit_properties=_once({}),
+                # The properties may be those that tell the clean-up what to keep.
+                post_commithook_properties=PostCommitHookProperties(cleanup_expired_logs=False),
+            )
+        )
+
+    def has_deletion_vectors(self) -> bool:
+        """They hide rows without changing the list of files, and we could neither rewrite nor remove such a file."""
+        may_have = "deletionVectors" in (self.table.protocol().reader_features or ())
+        return may_have and any(batch.num_rows for batch in self.table.deletion_vectors())
+
+    def require_no_deletion_vectors(self) -> None:
+        if self.has_deletion_vectors():
+            raise TableError(
+                f"another writer has deleted rows from {self.folder.uri} with deletion vectors",
+                remedy="Delete that folder to copy the table anew.",
+            )
 
     def transaction(self, name: str) -> int:
         return self.table.transaction_version(name) or 0
@@ -167,15 +221,47 @@ class DeltaLog:
     def _race(self, commit: Callable[[], object]) -> bool:
         """Either way, the handle is at the newest version afterwards."""
         before = self.table.version()
+        # A log may begin with a checkpoint, and have no commit of that version.
+        if self._head is not None and not self._is_on_stored_history():
+            raise self._replaced()
         try:
             commit()
         except CommitFailedError:
-            self.table.update_incremental()
+            if not self.refresh():
+                raise self._replaced() from None
             if self.table.version() == before:
                 raise
             return False
-        self.table.update_incremental()
+        finally:
+            self._withdraw_if_stranded(before)
+        self._advance()
         return True
+
+    def _withdraw_if_stranded(self, before: int) -> None:
+        """If the folder was put back just as we committed, our commit lies beyond the end of its log."""
+        if self._head is None or self.commit_text(before) is not None:
+            return
+        listed = self.folder.listing()
+        checkpoints = [int(found[1]) for path in listed if (found := re.match(r"_delta_log/(\d+)\.checkpoint", path))]
+        if any(version > before for version in checkpoints):
+            return  # Delta's clean-up took it.
+        if _commit_path(before + 1) in listed:
+            self.folder.delete(_commit_path(before + 1))
+        raise self._replaced()
+
+    def _is_on_stored_history(self) -> bool:
+        return self._head is not None and self.commit_text(self.table.version()) == self._head
+
+    def _advance(self) -> None:
+        self.table.update_incremental()
+        self._head = self.commit_text(self.table.version())
+
+    def _replaced(self) -> TransientError:
+        return TransientError(f"{self.folder.uri} was replaced or deleted while it was being written")
+
+
+def _commit_path(version: int) -> str:
+    return f"_delta_log/{version:020d}.json"
 
 
 def _once(transactions: Mapping[str, int]) -> CommitProperties:

@@ -49,6 +49,11 @@ def path_name(name: str) -> str:
     return re.sub(r"(?i)^\.|^_(?=delta_log$)|[^\w.\- $]|[. ]$", lambda odd: f"@{ord(odd[0]):04x}", name)
 
 
+def is_our_file(path: str) -> bool:
+    """Whether it has a name that `Folder.write` gives."""
+    return re.search(r"/[0-9a-f]{16}-[0-9a-f]{16}\.parquet$", path) is not None
+
+
 @contextmanager
 def storage_errors(uri: str) -> Iterator[None]:
     try:
@@ -86,6 +91,14 @@ class Folder:
         if not plain.keys() & set(rows.schema.types):
             return rows
         return rows.cast(pa.schema([(field.name, plain.get(field.type, field.type)) for field in rows.schema]))
+
+    def read_bytes(self, path: str) -> bytes | None:
+        """None if there is no such file."""
+        try:
+            with self._files.open_input_file(path) as stream:
+                return bytes(stream.read())
+        except FileNotFoundError:
+            return None
 
     def write(self, shard: str, rows: pa.Table, key: Sequence[str]) -> DataFile:
         rows = in_key_order(rows, key)

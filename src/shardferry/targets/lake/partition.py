@@ -3,40 +3,48 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+from shardferry.config import Workflow
 from shardferry.errors import LeaseError, TableError, TransientError
 from shardferry.state import ControlStore
 from shardferry.state.lake import LakeJournal, table_state
 from shardferry.targets.base import Progress, Write
+from shardferry.targets.damage import Damage
 from shardferry.targets.lake.delta import DeltaLog
 from shardferry.targets.lake.files import DataFile
 from shardferry.targets.lake.forms import Form, data_schema
-from shardferry.targets.lake.records import Record, file_json, signature, staged_file, standing, stream_name
+from shardferry.targets.lake.history import file_digest
+from shardferry.targets.lake.records import Record, checked, examined, file_json, signature, staged_file, stream_name
+from shardferry.targets.lake.retention import apply_retention
 from shardferry.targets.lake.rewrite import Change, Rewrite
 
 # Compaction can take away a file between our reading it and our commit.
 _ATTEMPTS = 5
+# Or replace any other file of the shard, which costs only a new record.
+_PROPOSALS = 100
 
 
 class Partition:
     def __init__(
-        self, log: DeltaLog, store: ControlStore, journal: LakeJournal, workflow: str, source: str, table: str
+        self, log: DeltaLog, store: ControlStore, journal: LakeJournal, workflow: Workflow, source: str, table: str
     ) -> None:
         self.log, self._store, self._journal = log, store, journal
-        self._workflow, self._source, self._table = workflow, source, table
-        self._name = stream_name(workflow, source)
+        self._workflow, self._source, self._table = workflow.name, source, table
+        self._name, self._retention_hours = stream_name(workflow.name, source), workflow.lake_retention_hours
         self.record: Record | None = None
         self.version = 0
+        self.checked_at = 0.0
         self._staged: list[DataFile] = []
 
     def take_over(self) -> None:
         """Learn where it stands, and shut out an earlier owner that had a commit in flight."""
         while self.log.open():
+            if (owner := self.log.owner) and owner.workflow == self._workflow:
+                apply_retention(self.log, self._retention_hours)
             records = self._journal.records([self._table]).get(self._table, {})
-            self.version, self.record = (
-                self.log.transaction(self._name),
-                standing(self.log, self._workflow, self._source, records),
-            )
+            self.version = self.log.transaction(self._name)
+            self.record, self._staged = examined(self.log, self._workflow, self._source, records), []
             if self.record and self.record.staging:
                 files = table_state(self._store, self._workflow, self._table)[1].get(self._source, [])
                 first = next(iter(self.record.progress.table.key), None)
@@ -44,19 +52,35 @@ class Partition:
             try:
                 if max(records, default=0) > self.version:
                     self._commit([], [], self.record, None)
+                self.checked_at = time.monotonic()
                 return
             except _Overtaken:
                 continue  # That commit has landed after all, whole and with its record.
         self.version, self.record = 0, None
+
+    @property
+    def damage(self) -> Damage | None:
+        if self.record is not None:
+            return Damage(self.record.damage, self.record.progress) if self.record.damage else None
+        if self.log.exists and self.log.files(self._source):
+            return Damage("the control store has no checkpoint for its rows in the lake")
+        return None
+
+    def check(self) -> None:
+        """Move to the table's newest version, and raise LeaseError unless it holds the rows that we left there."""
+        if not self.log.refresh():
+            raise LeaseError(f"{self.log.folder.uri} was deleted under this run", table=self._table)
+        self._require_checkpoint()
+        self.checked_at = time.monotonic()
 
     def files(self) -> list[DataFile]:
         """Those that writes apply to: during a re-copy, not the ones that readers see."""
         return self._staged if self.record and self.record.staging else self.log.files(self._source)
 
     def idle_record(self, progress: Progress) -> Record | None:
-        """The record for progress that comes without rows, unless that begins or ends a re-copy."""
+        """The record for progress that comes without rows, unless that begins a copy or is part of a re-copy."""
         old = self.record
-        if old is None or old.progress.clock != progress.clock or self._publishes(old, progress):
+        if old is None or old.progress.clock != progress.clock or old.staging:
             return None
         return replace(old, progress=progress)
 
@@ -72,17 +96,22 @@ class Partition:
         raise TransientError(f"the files of {self.log.folder.uri} keep being replaced by another writer")
 
     def _begin(self, progress: Progress) -> None:
+        self.check()
         is_again = self.record is not None or bool(self.log.files(self._source))
         staging = signature(data_schema(self.log.schema)) if is_again else None
         cut_short = self.record if self.record and self.record.staging else None
         abandoned = [*cut_short.abandoned, *(file.path for file in self._staged)] if cut_short else []
-        self.record, self._staged = Record(progress, self.log.identity, staging, abandoned=abandoned), []
-        self._journal.stage(self._table, self.version, self.record.to_json(), [], None)
+        if abandoned and self.damage:
+            abandoned = sorted({*abandoned} & self.log.folder.listing().keys())
+        files = file_digest(self.log.files(self._source))
+        self.record, self._staged = Record(progress, self.log.identity, staging, abandoned=abandoned, files=files), []
+        self._journal.stage(self._table, self.version, self.record.to_json(), [])
 
     def _write(self, write: Write | None, progress: Progress) -> bool:
+        self.check()
+        self.log.require_no_deletion_vectors()
         old = self.record
         assert old is not None
-        self.log.table.update_incremental()
         is_chunk, change, schema = progress.scanned > old.progress.scanned, Change(), old.staging
         if write is not None:
             form = Form(write.destination)
@@ -96,15 +125,13 @@ class Partition:
             if self._publishes(old, progress):
                 self.log.folder.require(staged)
                 return self._commit(
-                    staged, self.log.files(self._source), replace(new, staging=None, abandoned=[]), schema
+                    staged,
+                    self.log.files(self._source),
+                    replace(new, staging=None, staged_files=None, abandoned=[]),
+                    schema,
                 )
-            self._journal.stage(
-                self._table,
-                self.version,
-                new.to_json(),
-                [*map(file_json, change.added)],
-                [f.path for f in change.removed],
-            )
+            new = replace(new, staged_files=file_digest(staged))
+            self._journal.stage(self._table, self.version, new.to_json(), [*map(file_json, staged)])
             self._staged = staged
         elif change.added or change.removed:
             # What a first copy writes is announced by its snapshot.
@@ -124,21 +151,38 @@ class Partition:
     def _commit(
         self, added: Sequence[DataFile], removed: Sequence[DataFile], record: Record | None, schema: str | None
     ) -> bool:
-        version = self._journal.propose(self._table, self.version, record.to_json() if record else None)
         replaces_all = self.record is not None and self.record.staging is not None and schema is not None
 
-        def still_right() -> bool:
-            if self.log.transaction(self._name) != self.version:
-                raise _Overtaken("another run has taken over, so this one wrote nothing", table=self._table)
+        def still_right(files: set[DataFile]) -> bool:
+            self._require_checkpoint()
             if schema is not None:
                 self._require(schema)
-            return not replaces_all or {*removed} == {*self.log.files(self._source)}
+            return files == {*self.log.files(self._source)}
 
-        if not self.log.commit(added, removed, {self._name: version}, still_right):
-            return False
-        self.version, self.record = version, record
-        self._journal.confirm(self._table, version, is_staging=bool(record and record.staging))
-        return True
+        for _ in range(_PROPOSALS):
+            files = {*self.log.files(self._source)}
+            if not {*removed} <= files or (replaces_all and {*removed} != files):
+                break
+            record = record and replace(record, files=file_digest([*(files - {*removed}), *added]))
+            version = self._journal.propose(self._table, self.version, record.to_json() if record else None)
+            if self.log.commit(added, removed, {self._name: version}, partial(still_right, files)):
+                self.version, self.record = version, record
+                self._journal.confirm(self._table, version, is_staging=bool(record and record.staging))
+                return True
+        return False
+
+    def _require_checkpoint(self) -> None:
+        """After a LeaseError the table is claimed again, and goes on from what is then found."""
+        found, old = self.log.transaction(self._name), self.record
+        if found > self.version:
+            raise _Overtaken("another run has taken over, so this one wrote nothing", table=self._table)
+        if found < self.version or (old and old.identity != self.log.identity):
+            raise LeaseError(f"{self.log.folder.uri} was put back or replaced under this run", table=self._table)
+        if old is not None:
+            new = checked(self.log, self._workflow, self._source, old)
+            if new.damage and not old.damage:
+                raise LeaseError(new.damage, table=self._table)
+            self.record = new
 
     def _require(self, schema: str) -> None:
         if signature(data_schema(self.log.schema)) != schema:

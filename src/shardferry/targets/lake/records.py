@@ -11,6 +11,7 @@ from shardferry.schema import Table
 from shardferry.targets.base import Progress
 from shardferry.targets.lake.delta import DeltaLog
 from shardferry.targets.lake.files import DataFile
+from shardferry.targets.lake.history import file_digest, holds_same_rows, is_changed_since
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Record:
     abandoned: list[str] = field(default_factory=list)
     nulled: int = 0
     changed_at: float | None = None
+    # Digests of the shard's files in the table, and of those gathered for a re-copy. Early releases kept none.
+    files: str | None = None
+    staged_files: str | None = None
+    # Why the table's rows are not those that `progress` describes. Only a new copy clears it.
+    damage: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "progress": {**vars(self.progress), "table": self.progress.table.to_json()}}
@@ -57,7 +63,30 @@ def standing(log: DeltaLog, workflow: str, source: str, records: Mapping[int, Ma
     if record is None or record.identity != log.identity:
         return None
     is_published = record.staging is not None and log.transaction(copy_name(workflow, source)) == record.copy_number
-    return replace(record, staging=None) if is_published else record
+    return replace(record, staging=None, files=record.staged_files, staged_files=None) if is_published else record
+
+
+def checked(log: DeltaLog, workflow: str, source: str, record: Record) -> Record:
+    """The record with the digest of the files as compaction has left them, or with the damage that they show."""
+    if record.damage:
+        return record
+    if record.files is None:
+        is_intact = not is_changed_since(log, source, [stream_name(workflow, source), copy_name(workflow, source)])
+    else:
+        is_intact = holds_same_rows(log, source, record.files)
+    if is_intact and not log.has_deletion_vectors():
+        return replace(record, files=file_digest(log.files(source)))
+    return replace(record, damage="its rows in the lake were changed or rolled back by something else")
+
+
+def examined(log: DeltaLog, workflow: str, source: str, records: Mapping[int, Mapping[str, Any]]) -> Record | None:
+    """The record that stands, checked. Failing that, the last one for this Delta table, marked as damaged."""
+    if record := standing(log, workflow, source, records):
+        return checked(log, workflow, source, record)
+    if not records or (last := Record.from_json(records[max(records)])).identity != log.identity:
+        return None
+    is_lake_behind = log.transaction(stream_name(workflow, source)) < max(records)
+    return replace(last, damage=f"the {'lake' if is_lake_behind else 'control store'} was put back to an earlier copy")
 
 
 def signature(schema: pa.Schema) -> str:

@@ -23,6 +23,7 @@ def prepare(log: DeltaLog, workflow: str, destination: Destination, alteration: 
         if any(not path.startswith("_delta_log/") for path in log.folder.listing()) and not log.open():
             raise _not_ours(log)
         log.create(form.schema.append(owner.field(form.schema.names)))
+    log.require_no_deletion_vectors()
     fills = {c.name: form.conversion.first_value(form.table, c) for c in form.columns if c.name in alteration.added}
     origins = {name: "unknown" if fill is None else f"filled with {fill.as_py()!r}" for name, fill in fills.items()}
     origins |= {new: f"renamed from {old}" for old, new in alteration.renamed.items() if new in form.schema.names}

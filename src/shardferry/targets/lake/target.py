@@ -3,8 +3,9 @@
 import json
 import logging
 import threading
+import time
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -16,15 +17,19 @@ from shardferry.schema import OWN_PREFIX, Alteration, Column, Strain, rows_of
 from shardferry.state import ControlStore
 from shardferry.state.lake import LakeJournal
 from shardferry.targets.base import Arbiter, Destination, Progress, Tally, Write
+from shardferry.targets.damage import Damage
 from shardferry.targets.lake import structure
 from shardferry.targets.lake.delta import DeltaLog
 from shardferry.targets.lake.files import DataFile, storage_errors
 from shardferry.targets.lake.forms import Form
 from shardferry.targets.lake.partition import Partition
-from shardferry.targets.lake.records import signature, standing
+from shardferry.targets.lake.records import Record, examined, signature
 from shardferry.targets.lake.refresh import publish_refresh, ready_refresh
 
 _log = logging.getLogger(__name__)
+# The most that one commit spends on looking at tables which it does not write. The others wait for the next.
+_IDLE_CHECK_SECONDS = 0.5
+_READS = 3
 
 
 class LakeTarget:
@@ -37,33 +42,36 @@ class LakeTarget:
         self._journal = LakeJournal(store, workflow.name, source, uuid.uuid4().hex)
         self._claimed: dict[str, Partition] = {}
         self._tallies: dict[str, Tally] = {}
+        self._damaged: dict[str, Damage] = {}
         self._journal.renew(workflow.lease_seconds)
         self._closed = threading.Event()
         self._renewer = threading.Thread(target=self._renew, name="lease", daemon=True)
         self._renewer.start()
 
     def progress(self) -> dict[str, Progress]:
-        found = {}
+        found, self._damaged = {}, {}
         for table in self._journal.records():
-            log = DeltaLog(self._lake, table)
-            with storage_errors(log.folder.uri):
-                # The log first: a commit between the two reads then only makes the table look unfinished.
-                records = self._journal.records([table]).get(table, {}) if log.open() else None
-                record = standing(log, self._workflow.name, self._source, records) if records else None
-            if record is not None:
+            record = self._examine(table)
+            if record and record.damage:
+                self._damaged[table] = Damage(record.damage, record.progress)
+            elif record:
                 found[table], self._tallies[table] = record.progress, Tally(record.nulled, record.changed_at)
         return found
+
+    def damaged(self) -> dict[str, Damage]:
+        claimed = {table: partition.damage for table, partition in self._claimed.items()}
+        return {table: damage for table, damage in {**self._damaged, **claimed}.items() if damage}
 
     def claim(self, tables: Collection[str]) -> dict[str, Progress | None]:
         won: dict[str, Progress | None] = dict.fromkeys(self._journal.claim(tables) if tables else ())
         for table in [name for name in won if not name.startswith(OWN_PREFIX)]:
             partition = Partition(
-                DeltaLog(self._lake, table), self._store, self._journal, self._workflow.name, self._source, table
+                DeltaLog(self._lake, table), self._store, self._journal, self._workflow, self._source, table
             )
             with storage_errors(partition.log.folder.uri):
                 partition.take_over()
             self._claimed[table] = partition
-            won[table] = partition.record.progress if partition.record else None
+            won[table] = partition.record.progress if partition.record and not partition.record.damage else None
         return won
 
     def release(self, tables: Collection[str]) -> None:
@@ -76,13 +84,16 @@ class LakeTarget:
             keeps_values = structure.prepare(partition.log, self._workflow.name, destination, alteration)
             if partition.record is None:
                 partition.take_over()
+            else:
+                partition.check()
             # Files gathered for a re-copy are not in the table, and so were not converted.
             staging = partition.record and partition.record.staging
             return keeps_values and staging in (None, signature(Form(destination).schema))
 
-    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+    def commit(self, writes: Iterable[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
         """Rows of different source shards never meet, so there is nothing to arbitrate."""
         by_table, idle = {write.destination.table.name: write for write in writes}, {}
+        self._check_idle(progress.keys() - by_table.keys())
         for table, new in progress.items():
             with self._working_on(table) as partition:
                 if table not in by_table and (record := partition.idle_record(new)):
@@ -159,6 +170,27 @@ class LakeTarget:
         self._closed.set()
         self._renewer.join()
         self._journal.end()
+
+    def _examine(self, table: str) -> Record | None:
+        log, record = DeltaLog(self._lake, table), None
+        with storage_errors(log.folder.uri):
+            # The log first: a commit between the two reads then only makes the table look unfinished or damaged.
+            for _ in range(_READS):
+                if not log.open():
+                    return None
+                record = examined(log, self._workflow.name, self._source, self._journal.records([table]).get(table, {}))
+                if record is None or not record.damage or log.commit_text(log.table.version() + 1) is None:
+                    break
+        return record
+
+    def _check_idle(self, tables: Collection[str]) -> None:
+        """A table that gets no changes must not stay live on rows that are gone."""
+        deadline = time.monotonic() + _IDLE_CHECK_SECONDS
+        for table in sorted(tables, key=lambda table: self._claimed[table].checked_at):
+            with self._working_on(table) as partition:
+                partition.check()
+            if time.monotonic() > deadline:
+                return
 
     def _own_forms(self, form: Form, columns: Sequence[Column]) -> Iterator[pa.Table]:
         with self._working_on(form.table.name) as partition:

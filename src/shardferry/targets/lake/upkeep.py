@@ -10,10 +10,14 @@ import pyarrow as pa
 from shardferry.config import Workflow
 from shardferry.schema import OWN_PREFIX
 from shardferry.state import ControlStore
-from shardferry.state.lake import forget_lake, table_state
+from shardferry.state.lake import claimed_tables, forget_lake, table_state
+from shardferry.targets.damage import cancel_refusal
 from shardferry.targets.lake.delta import DeltaLog
-from shardferry.targets.lake.files import FILE_BYTES, SHARD, DataFile, storage_errors
+from shardferry.targets.lake.files import FILE_BYTES, SHARD, DataFile, is_our_file, storage_errors
 from shardferry.targets.lake.forms import data_schema, joined
+from shardferry.targets.lake.history import not_removed_since
+from shardferry.targets.lake.records import examined
+from shardferry.targets.lake.retention import DEFAULT_FILE_HOURS, apply_retention
 
 _SMALL_BYTES, _SMALL_ROWS = 2 << 20, 100_000
 # However short the retention, a file this young may be about to be committed.
@@ -34,6 +38,8 @@ def compact_table(workflow: Workflow, store: ControlStore, table: str) -> Upkeep
     with storage_errors(log.folder.uri):
         if not log.open() or (owner := log.owner) is None or owner.workflow != workflow.name:
             return Upkeep()
+        log.require_no_deletion_vectors()
+        apply_retention(log, workflow.lake_retention_hours)
         merged = written = 0
         schema, by_shard = data_schema(log.schema), defaultdict(list)
         for file in log.files():
@@ -73,6 +79,10 @@ def _vacuum(log: DeltaLog, workflow: Workflow, store: ControlStore, table: str) 
     expired = log.table.vacuum(hours, dry_run=True, enforce_retention_duration=False)
     unnamed = log.table.vacuum(hours, dry_run=True, enforce_retention_duration=False, full=True)
     orphans = [path for path in unnamed if path in listed and listed[path] < time.time() - _IN_FLIGHT_SECONDS]
+    orphans = [path for path in {*orphans} - {*expired} if path.startswith(f"{SHARD}=")]
+    if hours > DEFAULT_FILE_HOURS:
+        # A checkpoint from before the retention was raised has forgotten files that time travel still needs.
+        orphans = not_removed_since(log, orphans, time.time() - hours * 3600)
     doomed = [path for path in {*expired, *orphans} if path in listed and path.startswith(f"{SHARD}=")]
     doomed = [path for path in doomed if path in expired or path not in staged]
     for path in doomed:
@@ -80,9 +90,32 @@ def _vacuum(log: DeltaLog, workflow: Workflow, store: ControlStore, table: str) 
     return len(doomed)
 
 
-def remove_tables(workflow: Workflow, store: ControlStore) -> list[str]:
+def rows_at_risk(workflow: Workflow, store: ControlStore) -> list[str]:
+    """One line for each of the workflow's tables that holds rows which another Delta writer put there."""
+    assert workflow.target.lake is not None
+    lines = []
+    for table in claimed_tables(store, workflow.name):
+        log = DeltaLog(workflow.target.lake, table)
+        with storage_errors(log.folder.uri):
+            if not log.open() or (owner := log.owner) is None or owner.workflow != workflow.name:
+                continue
+            stored, _ = table_state(store, workflow.name, table)
+            count = 0
+            for shard in {file.shard for file in log.files() if not is_our_file(file.path)}:
+                record = examined(log, workflow.name, shard, {v: r for (of, v), r in stored.items() if of == shard})
+                # Otherwise the files are the work of another tool's OPTIMIZE.
+                if record is None or record.damage:
+                    count += sum(file.rows for file in log.files(shard) if not is_our_file(file.path))
+        if count:
+            lines.append(f"{log.folder.uri} has files of another writer's, whose rows ({count:,}) may be on no source")
+    return lines
+
+
+def remove_tables(workflow: Workflow, store: ControlStore, *, allow_data_loss: bool = False) -> list[str]:
     """Delete the tables that this workflow made, and return their names."""
     assert workflow.target.lake is not None
+    if not allow_data_loss and (lines := rows_at_risk(workflow, store)):
+        raise cancel_refusal(lines)
     removed = []
     for table in forget_lake(store, workflow.name):
         log = DeltaLog(workflow.target.lake, table)

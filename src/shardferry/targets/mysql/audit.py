@@ -1,7 +1,7 @@
 """A MySQL target as a verification reads and repairs it."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 
 import pyarrow as pa
@@ -111,12 +111,13 @@ class _Mender:
     def __init__(self, connection: Connection, row: tuple[str, str, str]) -> None:
         self._connection, self._row, self._loader = connection, row, Loader(connection)
 
-    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+    def commit(self, writes: Iterable[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
         _, source, table = self._row
         self._connection.execute("SAVEPOINT before_repair")
         try:
             for write in writes:
-                collisions.apply(self._loader, StreamRows(self._connection, source, write.destination), write, arbiter)
+                stream = StreamRows(self._connection, write.source or source, write.destination)
+                collisions.apply(self._loader, stream, write, arbiter)
         except ServerError:
             raise  # It ends the whole transaction, which a deadlock has done already.
         except Exception:

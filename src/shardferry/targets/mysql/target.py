@@ -1,6 +1,6 @@
 """The Target protocol over one MySQL or MariaDB database."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from queue import SimpleQueue
 
@@ -64,7 +64,7 @@ class MySQLTarget:
         self._ledger.forget_if_void(name)
         return keeps_values
 
-    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+    def commit(self, writes: Iterable[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
         written = {write.destination.table.name for write in writes}
         assert written <= progress.keys(), "only saving progress proves a claim"
         for attempts_left in reversed(range(_DEADLOCK_ATTEMPTS)):
@@ -116,7 +116,7 @@ class MySQLTarget:
         return True
 
     def _write(self, write: Write, arbiter: Arbiter) -> None:
-        stream = self._rows(write.destination)
+        stream = StreamRows(self._connection, write.source or self._source, write.destination)
         with blaming(write.destination.table.name, self._remedy):
             collisions.apply(self._loader, stream, write, arbiter)
 

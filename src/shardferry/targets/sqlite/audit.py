@@ -1,6 +1,6 @@
 """A SQLite target as a verification reads and repairs it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from shardferry.sql.reading import Reader, witnessed_fields
 from shardferry.sql.sqlite_catalog import has_table, statements_for
 from shardferry.state import ControlStore
 from shardferry.targets.base import Arbiter, Destination, Progress, Write
-from shardferry.targets.sqlite import records
+from shardferry.targets.sqlite import records, watch
 from shardferry.targets.sqlite.rows import MARKER, StreamRows, apply, marker_field
 from shardferry.targets.sqlite.structure import columns_of
 
@@ -48,11 +48,12 @@ class SqliteTargetAudit:
             found = records.read_progress(self._file, self._workflow, source, name).get(name)
             if found is None or (found.phase, found.clock, found.table) != ("live", progress.clock, progress.table):
                 raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
+            watch.note_repair(self._file, name)
             yield _Mender(self._file, source)
 
     def remove_unowned(self, destination: Destination, keys: pa.Table | None) -> None:
         if len(destination.sources) > 1:
-            with self._file.writing():
+            with self._file.writing(), watch.own_writes(self._file, destination.table.name):
                 StreamRows(self._file, destination.sources[0], destination).remove_unowned(keys)
 
     def close(self) -> None:
@@ -68,7 +69,7 @@ class _Mender:
     def __init__(self, file: SqliteFile, source: str) -> None:
         self._file, self._source = file, source
 
-    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+    def commit(self, writes: Iterable[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
         """With no log, there is no horizon to save."""
         self._file.query("SAVEPOINT repairing")
         try:

@@ -8,9 +8,9 @@ from shardferry.config import Shard, Workflow
 from shardferry.errors import ShardferryError
 from shardferry.findings import Examination, Finding
 from shardferry.sql.connection import SqliteFile, identity_of
-from shardferry.sql.lexer import quote
 from shardferry.sql.sqlite_catalog import has_table
-from shardferry.targets.sqlite import records
+from shardferry.targets.sqlite import records, watch
+from shardferry.targets.sqlite.structure import has_rows
 
 
 def examine_target(workflow: Workflow, shard: Shard, tables: Collection[str]) -> Examination:
@@ -34,9 +34,13 @@ def examine_target(workflow: Workflow, shard: Shard, tables: Collection[str]) ->
 
 def _taken(file: SqliteFile, workflow: str, tables: Collection[str]) -> Iterator[Finding]:
     owners = {name: record.workflow for name, record in records.read_records(file).items()}
+    states = watch.states(file)
     for name in sorted(name for name in tables if has_table(file, name)):
-        owner = owners.get(name)
-        if owner != workflow and (owner or file.query(f"SELECT 1 FROM {quote(name)} LIMIT 1")):
+        owner = None if states.get(name) == "remade" else owners.get(name)
+        if owner == workflow and states.get(name) == "written" and has_rows(file, name):
+            remedy = "Add it to tables.ignore to keep those writes, or drop it on the target to copy it anew."
+            yield Finding("error", "something other than shardferry has written the target's table", remedy, table=name)
+        if owner != workflow and (owner or has_rows(file, name)):
             whose = f"of workflow {owner}" if owner else "that shardferry did not put there"
             remedy = "Rename it on the target, or add it to tables.ignore."
             yield Finding("error", f"the target's table already holds rows {whose}", remedy, table=name)

@@ -11,6 +11,7 @@ from shardferry.schema import OWN_PREFIX, Table, with_tuples
 from shardferry.sql.connection import SqliteFile
 from shardferry.sql.sqlite_catalog import has_table
 from shardferry.targets.base import Progress
+from shardferry.targets.sqlite import watch
 
 PROGRESS, TABLES = f"{OWN_PREFIX}progress", f"{OWN_PREFIX}tables"
 _FORMAT = 1
@@ -77,6 +78,12 @@ def read_progress(file: SqliteFile, workflow: str, source: str, table: str | Non
     return {name: Progress(**with_tuples(s, table=Table.from_json(s["table"]))) for name, s in states.items()}
 
 
+def rows_copied(file: SqliteFile, table: str) -> int:
+    """By all streams, in their present copies."""
+    found = file.query(f"SELECT format, state FROM {PROGRESS} WHERE table_name = ?", table)
+    return sum(_loaded(version, state)["rows"] for version, state in found)
+
+
 def write_progress(file: SqliteFile, workflow: str, source: str, progress: Progress) -> None:
     values = workflow, source, progress.table.name, _FORMAT, json.dumps(asdict(progress))
     file.query(f"REPLACE INTO {PROGRESS} VALUES (?, ?, ?, ?, ?)", *values)
@@ -96,6 +103,7 @@ def write_record(file: SqliteFile, table: str, record: Record) -> None:
 
 
 def forget(file: SqliteFile, table: str) -> None:
+    watch.stop(file, table)
     for ours in (PROGRESS, TABLES):
         file.query(f"DELETE FROM {ours} WHERE table_name = ?", table)
 

@@ -17,6 +17,7 @@ from shardferry.sql.sqlite_catalog import statements_for
 from shardferry.sql.statements import Statements
 from shardferry.sql.values import BrokenText, decode, encode
 from shardferry.targets.base import Arbiter, Collision, Destination, Write
+from shardferry.targets.sqlite.watch import own_writes
 
 MARKER = "_source_shard"
 REMEDY = "Mend the table on the target, or drop it there to copy it anew."
@@ -33,8 +34,8 @@ def marker_field(statements: Statements) -> Field:
 
 def apply(file: SqliteFile, source: str, write: Write, arbiter: Arbiter) -> None:
     """Inside a transaction."""
-    stream = StreamRows(file, source, write.destination)
-    with blaming(stream.table.name, REMEDY), file.translating():
+    stream = StreamRows(file, write.source or source, write.destination)
+    with blaming(stream.table.name, REMEDY), file.translating(), own_writes(file, stream.table.name):
         if write.remove_all:
             stream.remove_all()
         for keys in write.remove:

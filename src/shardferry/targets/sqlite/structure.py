@@ -7,9 +7,9 @@ from shardferry.schema import OWN_PREFIX, Column, Table
 from shardferry.sql import definition
 from shardferry.sql.connection import SqliteFile
 from shardferry.sql.lexer import quote
-from shardferry.sql.sqlite_catalog import describe, indexes_of
+from shardferry.sql.sqlite_catalog import describe, has_table, indexes_of
 from shardferry.targets.base import Destination
-from shardferry.targets.sqlite import records
+from shardferry.targets.sqlite import records, watch
 from shardferry.targets.sqlite.records import Record
 from shardferry.targets.sqlite.rows import MARKER, is_marked
 
@@ -27,29 +27,71 @@ def prepare(file: SqliteFile, workflow: str, destination: Destination, earlier: 
     if found is None:
         records.forget(file, name)
         _create(file, destination, wanted)
+        watch.start(file, name, "untouched")
         return
-    if trigger := file.query(
-        "SELECT name FROM sqlite_master WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE", name
-    ):
-        raise _unfit(f"has trigger {trigger[0][0]}, which would fire for every copied row")
+    triggers = file.query("SELECT name FROM sqlite_master WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE", name)
+    if theirs := {trigger for (trigger,) in triggers} - {*watch.triggers(name)}:
+        raise _unfit(f"has trigger {min(theirs)}, which would fire for every copied row")
+    state = watch.states(file, name).get(name, "unsure")
+    if state == "remade":
+        record = None
+    if record and state == "written":
+        _require_same_origin(record, wanted)
+        _start_over(file, name, record)
+        state = "untouched"
     if record is None:
-        if file.query(f"SELECT 1 FROM {quote(name)} LIMIT 1"):
+        if has_rows(file, name):
             raise TableError(
                 "the target's table already holds rows that shardferry did not put there",
                 remedy="Empty, drop or rename it on the target.",
             )
         record = Record(workflow, destination.placement, [])
-        records.write_record(file, name, record)
+        state = "untouched"
+        _start_over(file, name, record)
     _require_same_origin(record, wanted)
     problem = _problem(destination, found.table, is_ours=bool(record.statements))
     # Source shards may spell one definition in different ways, so only a change on this one counts.
     is_redefined = earlier is not None and (earlier.definition, earlier.notes) != (table.definition, table.notes)
     if record.statements and record != wanted and (problem or is_redefined):
+        watch.stop(file, name)
         _rebuild(file, destination, found.table, record, wanted)
+        watch.start(file, name, state)
     elif problem := problem or _other_expression(table, found.table):
         raise _unfit(problem)
     else:
         _add_marker(file, destination, found.table.columns)
+
+
+def watch_earlier_copies(file: SqliteFile, workflow: str) -> None:
+    """Give triggers to the tables that an earlier release copied."""
+
+    def unwatched() -> list[str]:
+        ours = {name for name, record in records.read_records(file).items() if record.workflow == workflow}
+        return [name for name in ours - watch.states(file).keys() if has_table(file, name)]
+
+    if unwatched():
+        with file.writing():
+            for name in unwatched():
+                # One that should have rows was emptied, or dropped and made again.
+                is_emptied = records.rows_copied(file, name) and not has_rows(file, name)
+                watch.start(file, name, "written" if is_emptied else "unsure")
+
+
+def has_rows(file: SqliteFile, table: str) -> bool:
+    return bool(file.query(f"SELECT 1 FROM {quote(table)} LIMIT 1"))
+
+
+def _start_over(file: SqliteFile, table: str, record: Record) -> None:
+    """Every stream copies the table anew. It must be empty, or the copy would undo somebody's writes."""
+    if has_rows(file, table):
+        raise TableError(
+            "something other than shardferry has written its rows on the target, and a copy would undo that",
+            remedy="To keep those writes, take the table out of the workflow. To undo them,"
+            f" {_START_OVER}; or, unless a refresh is due, run `shardferry verify --repair`.",
+        )
+    records.forget(file, table)
+    records.write_record(file, table, record)
+    watch.start(file, table, "untouched")
 
 
 def columns_of(destination: Destination) -> tuple[Column, ...]:

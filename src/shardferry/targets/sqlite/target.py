@@ -1,16 +1,18 @@
 """The Target protocol over one SQLite file."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
 from shardferry.config import Shard, Workflow
 from shardferry.errors import LeaseError, blaming
 from shardferry.schema import Alteration, Column, Strain
+from shardferry.sql.connection import identity_of
 from shardferry.sql.sqlite_catalog import has_table
 from shardferry.state import ControlStore
 from shardferry.targets.base import Arbiter, Destination, Progress, Write
-from shardferry.targets.sqlite import records, structure
+from shardferry.targets.damage import Damage
+from shardferry.targets.sqlite import records, structure, watch
 from shardferry.targets.sqlite.claims import Claims
 from shardferry.targets.sqlite.rows import REMEDY, StreamRows, apply
 
@@ -22,12 +24,23 @@ class SqliteTarget:
         assert shard.primary is not None
         self._workflow, self._source = workflow.name, source
         self._file = records.open_file(shard.primary, create=True)
+        self._identity = identity_of(shard.primary)
+        try:
+            structure.watch_earlier_copies(self._file, workflow.name)
+        except BaseException:
+            self._file.close()
+            raise
         self._claims = Claims(self._file.path, workflow.name, source)
         # Of each claimed table, as we last read or wrote it.
         self._saved: dict[str, Progress | None] = {}
+        self._damaged: dict[str, Damage] = {}
 
     def progress(self) -> dict[str, Progress]:
-        return records.read_progress(self._file, self._workflow, self._source)
+        found, self._damaged = self._read()
+        return found
+
+    def damaged(self) -> dict[str, Damage]:
+        return self._damaged
 
     def claim(self, tables: Collection[str]) -> dict[str, Progress | None]:
         won = {table: self._stored(table) for table in tables if self._claims.take(table)}
@@ -40,18 +53,23 @@ class SqliteTarget:
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         name = destination.table.name
+        self._require_same_file()
         with blaming(name, REMEDY), self._file.writing():
             saved = self._require_ours(name)
             structure.prepare(self._file, self._workflow, destination, saved.table if saved else None)
+        # It has refused a damaged table, or found it empty.
+        self._damaged.pop(name, None)
         return False
 
-    def commit(self, writes: Sequence[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+    def commit(self, writes: Iterable[Write], progress: Mapping[str, Progress], arbiter: Arbiter) -> None:
+        self._require_same_file()
         with self._file.writing():
             for name, new in progress.items():
                 self._require_ours(name)
                 records.write_progress(self._file, self._workflow, self._source, new)
             for write in writes:
                 apply(self._file, self._source, write, arbiter)
+        self._require_same_file()
         self._saved |= progress
 
     def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
@@ -76,6 +94,7 @@ class SqliteTarget:
 
     def raise_counter(self, table: str, next_id: int) -> None:
         file = self._file
+        self._require_same_file()
         with blaming(table, REMEDY), file.writing():
             if has_table(file, "sqlite_sequence"):
                 sql = "UPDATE sqlite_sequence SET seq = max(seq, ?2) WHERE name = ?1 RETURNING seq"
@@ -93,7 +112,25 @@ class SqliteTarget:
         self._file.close()
 
     def _stored(self, table: str) -> Progress | None:
-        return records.read_progress(self._file, self._workflow, self._source, table).get(table)
+        return self._read(table)[0].get(table)
+
+    def _read(self, table: str | None = None) -> tuple[dict[str, Progress], dict[str, Damage]]:
+        """The checkpoints that hold, and the tables whose checkpoints do not."""
+        with self._file.transaction():
+            found = records.read_progress(self._file, self._workflow, self._source, table)
+            states = watch.states(self._file, table)
+        damaged = {}
+        for name, progress in found.items():
+            if states.get(name) == "written":
+                damaged[name] = Damage("something else has written its rows on the target", progress)
+            elif states.get(name) == "remade":
+                damaged[name] = Damage("it was dropped and made again on the target")
+        return {name: progress for name, progress in found.items() if name not in damaged}, damaged
+
+    def _require_same_file(self) -> None:
+        """An open connection stays with a file that has been moved away or deleted."""
+        if identity_of(self._file.endpoint) != self._identity:
+            raise LeaseError(f"{self._file.path} was replaced or deleted under this run")
 
     def _require_ours(self, table: str) -> Progress | None:
         """The lock keeps others out. This holds even where it has failed to, or the table was dropped under us."""

@@ -21,6 +21,7 @@ from shardferry.sources.write_history import open_write_history
 from shardferry.spool import Pile
 from shardferry.targets.audit import TargetAudit, open_target_audit
 from shardferry.targets.base import Progress
+from shardferry.targets.damage import checkpoints_to_verify
 from shardferry.workflow.capacity import shift_connections
 from shardferry.workflow.catalog import TableSpec
 from shardferry.workflow.governor import Governor
@@ -84,7 +85,7 @@ class Crew:
 
     def progress(self, spec: TableSpec, stream: Stream, *, fresh: bool) -> Progress | None:
         if fresh or stream not in self._progress:
-            self._progress[stream] = self.lane(spec, stream).target.progress()
+            self._progress[stream] = checkpoints_to_verify(self.lane(spec, stream).target)
         return self._progress[stream].get(spec.name)
 
 

@@ -102,9 +102,12 @@ def chosen_streams(
         for view in table.streams:
             if wanted is not None and view.stream not in wanted:
                 continue
+            # Copied, and then damaged on the target: its rows can still be compared, but must not let a switch pass.
+            is_set_back = view.status.state == "waiting" and bool(view.status.copy_began_at)
+            is_set_back = is_set_back and not workflow.target.traits.cuts_over
             if table.entry.blocked:
                 yield table.name, view.stream, f"it is blocked: {table.entry.blocked}"
-            elif view.is_pending and view.percent < 100:
+            elif view.is_pending and view.percent < 100 and not is_set_back:
                 yield table.name, view.stream, "its copy has not finished. Run the workflow first."
             elif (spec := table.entry.spec) and (view.status.fingerprint, view.status.generation) != spec.version:
                 yield table.name, view.stream, "it is to be copied again. Run the workflow first."
