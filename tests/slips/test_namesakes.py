@@ -99,3 +99,34 @@ def test_a_new_control_store_finds_the_move_again_or_is_told_how(cluster, cli):
     real.sync()
     real.assert_equal()
     assert real.copies("items") == copies
+
+
+def test_a_lake_table_is_neither_overwritten_nor_removed_by_another_source(lake, cli):
+    real = lake()
+    real.source.run(ITEMS)
+    real.insert("items", ROWS)
+    real.sync()
+    other = second_config(real, "other", side="old")
+    other.source.run(ITEMS, ITEMS.replace("items", "more"), "INSERT INTO more VALUES (1, 1)")
+    blocked = other.try_sync()
+    assert [*blocked] == ["items"] and "another move that is also named move" in blocked["items"]
+    assert other.count("more") == 1 and cli(other, *CANCEL).code == 0
+    assert other.count("more") == 0
+    real.assert_equal()
+    delete_store(real)
+    real.sync()
+    assert cli(real, *CANCEL).code == 0 and real.count("items") == 0
+
+
+def test_nor_is_a_sqlite_table(tmp_path, cli):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "other").mkdir()
+    real, other = Files(tmp_path / "real", 1, 1), Files(tmp_path / "other", 1, 1)
+    other.config["keyspaces"]["new"] = real.config["keyspaces"]["new"]
+    for number, each in enumerate((real, other)):
+        each.each_source(f"CREATE TABLE t (id INTEGER PRIMARY KEY); INSERT INTO t VALUES ({number})")
+    real.sync()
+    assert "another move that is also named move" in other.try_sync()["t"]
+    assert cli(other, *CANCEL).code == 0
+    real.assert_equal()
+    assert cli(real, *CANCEL).code == 0 and real.target.tables() == []

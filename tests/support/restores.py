@@ -121,6 +121,10 @@ def as_first_format(cluster):
                 "UPDATE _shardferry_progress SET format = 1, horizon = SUBSTRING_INDEX(horizon, ' ', 1),"
                 " state = JSON_REMOVE(state, '$.mark', '$.created')"
             )
+    store_as_first_format(cluster)
+
+
+def store_as_first_format(cluster):
     with closing(sqlite3.connect(store_file(cluster))) as store:
         store.executescript(
             """

@@ -113,6 +113,10 @@ class ControlStore:
         rows = self._read(tables.stream_status, workflow, **({} if source is None else {"source_shard": source}))
         return [StreamStatus(**row.status) for row in rows]
 
+    def has_copied(self, workflow: str, table: str) -> bool:
+        """Whether a run with this control store has begun a copy of the table, or gone on with one."""
+        return any(row.status["copy_began_at"] for row in self._read(tables.stream_status, workflow, table_name=table))
+
     def save_statuses(self, workflow: str, statuses: Iterable[StreamStatus]) -> None:
         # In one order everywhere, so that two writers cannot deadlock.
         rows = [

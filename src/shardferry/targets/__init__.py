@@ -14,9 +14,10 @@ from shardferry.targets.marks import Mark
 from shardferry.targets.mysql.fence import MySQLFence
 from shardferry.targets.mysql.fence_record import peek
 from shardferry.targets.mysql.structure import user_made_types
-from shardferry.targets.mysql.target import MySQLTarget
-from shardferry.targets.mysql.target import read_marks as mysql_marks
+from shardferry.targets.mysql.target import MySQLTarget, marks_on
 from shardferry.targets.mysql.way_back import WayBackTarget
+
+Marks = dict[str, set[Mark | None]]
 
 
 def open_target(workflow: Workflow, source: str, shard: Shard, store: ControlStore) -> Target:
@@ -30,11 +31,13 @@ def open_target(workflow: Workflow, source: str, shard: Shard, store: ControlSto
     return MySQLTarget(workflow, source, shard, Mark.of(workflow))
 
 
-def read_marks(workflow: Workflow, shard: Shard, store: ControlStore) -> dict[str, set[Mark | None]]:
+def read_marks(workflow: Workflow, shard: Shard, store: ControlStore) -> Marks:
     """The marks on each table that a workflow of this name has filled on the shard. It writes nothing."""
     if shard.kind == "mysql":
-        return mysql_marks(workflow, shard)
-    return {}
+        return marks_on(workflow, shard)
+    if shard.kind == "sqlite":
+        return cast(Marks, load("targets.sqlite.records:read_marks")(workflow, shard))
+    return cast(Marks, load("targets.lake.ownership:read_marks")(workflow, store))
 
 
 def peek_at_fence(workflow: Workflow, shard: Shard) -> FenceState:

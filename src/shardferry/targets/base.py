@@ -10,8 +10,6 @@ from shardferry.conversion import Conversion
 from shardferry.schema import Alteration, Column, Strain, Table
 
 Phase = Literal["copying", "sweeping", "joining", "live"]
-# The fingerprint of a copy whose table has been replaced on the target, as by a restore. No config gives it.
-REPLACED = "replaced"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What a cutover needs from a shard's primary, on either side."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -56,8 +56,8 @@ class FilledTable(NamedTuple):
 
     # False for a table that the user made.
     is_created_by_us: bool
-    # When each stream's copy began, and the mark that the stream has left.
-    copies: Mapping[float, Mark | None]
+    # Those that its streams have left.
+    marks: Collection[Mark | None]
 
 
 class Fence(Protocol):

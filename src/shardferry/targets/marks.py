@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from typing import NamedTuple, Self
 
 from shardferry.config import Keyspace, Workflow
 from shardferry.errors import TableError
+from shardferry.state import ControlStore
 
 
 class Mark(NamedTuple):
@@ -27,6 +29,13 @@ class Mark(NamedTuple):
 def address_of(keyspace: Keyspace) -> str:
     places = [(shard.name, shard.primary.address if shard.primary else keyspace.lake) for shard in keyspace.shards]
     return hashlib.sha256(json.dumps(places).encode()).hexdigest()[:16]
+
+
+def may_remove(workflow: Workflow, store: ControlStore, table: str, marks: Collection[Mark | None]) -> bool:
+    """Whether `cancel` may remove a table with these marks. One that has none is ours if the store saw it copied."""
+    if not all(Mark.of(workflow).is_same_move(mark) for mark in marks if mark):
+        return False
+    return None not in marks or store.has_copied(workflow.name, table)
 
 
 def taken_by_namesake(workflow: str, table: str) -> TableError:

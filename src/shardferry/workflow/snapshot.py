@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from shardferry.errors import TableError
 from shardferry.sources.base import LayoutChanged
-from shardferry.targets.base import REPLACED, Progress
+from shardferry.targets.base import Progress
 from shardferry.workflow.catalog import TableSpec
 from shardferry.workflow.catchup import CatchUp
 from shardferry.workflow.copying import copy_rows, sweep_rows
@@ -133,14 +133,6 @@ def _next_group(spec: TableSpec, lanes: Sequence[Lane]) -> list[Lane]:
     return [lane for lane in lanes if places[lane] == first]
 
 
-def _why_again(progress: Progress, spec: TableSpec) -> str:
-    if progress.generation != spec.generation:
-        return "copying again, as asked"
-    if progress.fingerprint == REPLACED:
-        return "copying again, since the table on the target was restored or rebuilt without its checkpoint"
-    return "copying again, since its filters or other settings have changed"
-
-
 def _step(
     shift: Shift, governor: Governor, spec: TableSpec, group: list[Lane], going: list[Lane], deadline: float
 ) -> bool:
@@ -152,7 +144,9 @@ def _step(
             shift.check_history(old)
     progress = group[0].progress.get(name)
     if progress is None or (progress.fingerprint, progress.generation) != spec.version:
-        begin_copy(shift, spec, group, _why_again(progress, spec) if progress else None)
+        asked = progress is not None and progress.generation != spec.generation
+        why = "copying again, as asked" if asked else "copying again, since its filters or other settings have changed"
+        begin_copy(shift, spec, group, why if progress else None)
         return False
     if progress.phase == "joining" or (progress.position and time.monotonic() > deadline):
         CatchUp(shift, governor, {name: (spec, going)}).run(shift.source.horizon())

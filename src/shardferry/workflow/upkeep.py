@@ -13,4 +13,5 @@ def compact(move: Move, patterns: Collection[str] = ()) -> dict[str, Upkeep]:
         return {}
     catalog = move.catalog()
     tables = find_tables(catalog, patterns, catalog.planned) if patterns else catalog.planned
-    return {table: compact_table(move.workflow, move.store, table) for table in tables}
+    workflow = move.identified()
+    return {table: compact_table(workflow, move.store, table) for table in tables}

@@ -82,14 +82,14 @@ class DeltaLog:
     def commit_text(self, version: int) -> bytes | None:
         return self.folder.read_bytes(_commit_path(version))
 
-    def create(self, schema: pa.Schema) -> None:
+    def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
         try:
             DeltaTable.create(
                 self.folder.uri,
                 schema,
                 mode="ignore",
                 partition_by=[SHARD],
-                configuration=_PROPERTIES,
+                configuration={**_PROPERTIES, **properties},
                 commit_properties=_once({}),
             )
         except CommitFailedError:

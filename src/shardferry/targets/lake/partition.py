@@ -15,9 +15,11 @@ from shardferry.targets.lake.delta import DeltaLog
 from shardferry.targets.lake.files import DataFile
 from shardferry.targets.lake.forms import Form, data_schema
 from shardferry.targets.lake.history import file_digest
+from shardferry.targets.lake.ownership import mark_on, put_mark
 from shardferry.targets.lake.records import Record, checked, examined, file_json, signature, staged_file, stream_name
 from shardferry.targets.lake.retention import apply_retention
 from shardferry.targets.lake.rewrite import Change, Rewrite
+from shardferry.targets.marks import Mark
 
 # Compaction can take away a file between our reading it and our commit.
 _ATTEMPTS = 5
@@ -32,6 +34,7 @@ class Partition:
         self.log, self._store, self._journal = log, store, journal
         self._workflow, self._source, self._table = workflow.name, source, table
         self._name, self._retention_hours = stream_name(workflow.name, source), workflow.lake_retention_hours
+        self._mark = Mark.of(workflow)
         self.record: Record | None = None
         self.version = 0
         self.checked_at = 0.0
@@ -40,9 +43,13 @@ class Partition:
     def take_over(self) -> None:
         """Learn where it stands, and shut out an earlier owner that had a commit in flight."""
         while self.log.open():
-            if (owner := self.log.owner) and owner.workflow == self._workflow:
-                apply_retention(self.log, self._retention_hours)
             records = self._journal.records([self._table]).get(self._table, {})
+            owner, mark = self.log.owner, mark_on(self.log)
+            if owner and owner.workflow == self._workflow and (mark is None or self._mark.is_same_move(mark)):
+                apply_retention(self.log, self._retention_hours)
+                # A table of the first format belongs to the move whose control store has its checkpoints.
+                if records or mark:
+                    put_mark(self.log, self._mark)
             self.version = self.log.transaction(self._name)
             self.record, self._staged = examined(self.log, self._workflow, self._source, records), []
             if self.record and self.record.staging:

@@ -4,25 +4,30 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from shardferry.config import Workflow
 from shardferry.errors import TableError, TransientError
 from shardferry.schema import Alteration
 from shardferry.targets.base import Destination
 from shardferry.targets.lake.delta import DeltaLog, Owner
 from shardferry.targets.lake.files import SHARD, DataFile
 from shardferry.targets.lake.forms import KEPT_PREFIX, Form, data_schema
+from shardferry.targets.lake.ownership import as_property, is_namesakes, put_mark
+from shardferry.targets.marks import Mark, taken_by_namesake
 
 # How a column that DDL brought in got its values. Each source shard checks it against its own history.
 _ORIGIN = b"shardferry.origin"
 _ATTEMPTS = 100
 
 
-def prepare(log: DeltaLog, workflow: str, destination: Destination, alteration: Alteration) -> bool:
+def prepare(log: DeltaLog, workflow: Workflow, destination: Destination, alteration: Alteration) -> bool:
     form = Form(destination)
-    owner = Owner(workflow, destination.placement, list(destination.sources), list(form.table.key))
+    owner = Owner(workflow.name, destination.placement, list(destination.sources), list(form.table.key))
     if not log.open():
         if any(not path.startswith("_delta_log/") for path in log.folder.listing()) and not log.open():
             raise _not_ours(log)
-        log.create(form.schema.append(owner.field(form.schema.names)))
+        log.create(form.schema.append(owner.field(form.schema.names)), as_property(Mark.of(workflow)))
+    if is_namesakes(log, workflow):
+        raise taken_by_namesake(workflow.name, form.table.name)
     log.require_no_deletion_vectors()
     fills = {c.name: form.conversion.first_value(form.table, c) for c in form.columns if c.name in alteration.added}
     origins = {name: "unknown" if fill is None else f"filled with {fill.as_py()!r}" for name, fill in fills.items()}
@@ -31,6 +36,7 @@ def prepare(log: DeltaLog, workflow: str, destination: Destination, alteration: 
     for _ in range(_ATTEMPTS):
         _check_owner(log, owner)
         if _follow(log, form, owner, alteration, fills, origins, converted):
+            put_mark(log, Mark.of(workflow))
             schema = log.schema
             return all(
                 origin != "unknown" and _origin(schema.field(name)) == origin for name, origin in origins.items()

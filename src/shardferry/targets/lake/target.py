@@ -81,7 +81,7 @@ class LakeTarget:
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         with self._working_on(destination.table.name) as partition:
-            keeps_values = structure.prepare(partition.log, self._workflow.name, destination, alteration)
+            keeps_values = structure.prepare(partition.log, self._workflow, destination, alteration)
             if partition.record is None:
                 partition.take_over()
             else:

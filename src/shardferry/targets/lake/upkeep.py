@@ -16,8 +16,10 @@ from shardferry.targets.lake.delta import DeltaLog
 from shardferry.targets.lake.files import FILE_BYTES, SHARD, DataFile, is_our_file, storage_errors
 from shardferry.targets.lake.forms import data_schema, joined
 from shardferry.targets.lake.history import not_removed_since
+from shardferry.targets.lake.ownership import is_namesakes, is_removable
 from shardferry.targets.lake.records import examined
 from shardferry.targets.lake.retention import DEFAULT_FILE_HOURS, apply_retention
+from shardferry.targets.marks import taken_by_namesake
 
 _SMALL_BYTES, _SMALL_ROWS = 2 << 20, 100_000
 # However short the retention, a file this young may be about to be committed.
@@ -38,6 +40,8 @@ def compact_table(workflow: Workflow, store: ControlStore, table: str) -> Upkeep
     with storage_errors(log.folder.uri):
         if not log.open() or (owner := log.owner) is None or owner.workflow != workflow.name:
             return Upkeep()
+        if is_namesakes(log, workflow):
+            raise taken_by_namesake(workflow.name, table)
         log.require_no_deletion_vectors()
         apply_retention(log, workflow.lake_retention_hours)
         merged = written = 0
@@ -97,7 +101,7 @@ def rows_at_risk(workflow: Workflow, store: ControlStore) -> list[str]:
     for table in claimed_tables(store, workflow.name):
         log = DeltaLog(workflow.target.lake, table)
         with storage_errors(log.folder.uri):
-            if not log.open() or (owner := log.owner) is None or owner.workflow != workflow.name:
+            if not is_removable(log, workflow, store, table):
                 continue
             stored, _ = table_state(store, workflow.name, table)
             count = 0
@@ -120,12 +124,7 @@ def remove_tables(workflow: Workflow, store: ControlStore, *, allow_data_loss: b
     for table in forget_lake(store, workflow.name):
         log = DeltaLog(workflow.target.lake, table)
         with storage_errors(log.folder.uri):
-            if (
-                table.startswith(OWN_PREFIX)
-                or not log.open()
-                or (owner := log.owner) is None
-                or owner.workflow != workflow.name
-            ):
+            if table.startswith(OWN_PREFIX) or not is_removable(log, workflow, store, table):
                 continue
             # The log goes last, so that a removal which is cut short can still tell whose the table is.
             paths = [path for path in log.folder.listing() if path.startswith((f"{SHARD}=", "_delta_log/"))]

@@ -25,7 +25,7 @@ from shardferry.targets.mysql.fence_flag import FENCE
 from shardferry.targets.mysql.fence_lock import lock_row
 from shardferry.targets.mysql.gates import NEEDS_SUPER
 from shardferry.targets.mysql.lease import Lease
-from shardferry.targets.mysql.ledger import read_copies
+from shardferry.targets.mysql.ledger import read_marks
 from shardferry.targets.mysql.live_ddl import LiveDDL
 from shardferry.targets.mysql.reshape import DDL_SECONDS
 from shardferry.targets.mysql.shape import MARKER
@@ -194,9 +194,9 @@ class MySQLFence:
         if not self.existing([records.TABLES]):
             return {}
         found = records.read_records(self._connection, "workflow = %s", self._stream)
-        copies = read_copies(self._connection, self._stream)
+        marks = read_marks(self._connection, self._stream)
         return {
-            name: FilledTable(not found[name].user_made, copies.get(name, {})) for name in sorted(self.existing(found))
+            name: FilledTable(not found[name].user_made, marks.get(name, ())) for name in sorted(self.existing(found))
         }
 
     def has_rows(self, table: str) -> bool:

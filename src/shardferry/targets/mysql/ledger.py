@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,7 +11,8 @@ from shardferry.errors import LeaseError, ServerError
 from shardferry.mysql.connection import NO_SUCH_TABLE, Connection
 from shardferry.mysql.own_tables import PROGRESS, ensure_table
 from shardferry.schema import Table
-from shardferry.targets.base import REPLACED, Progress
+from shardferry.targets.base import Progress
+from shardferry.targets.damage import Damage
 from shardferry.targets.marks import Mark, taken_by_namesake
 from shardferry.targets.mysql import restores
 from shardferry.targets.mysql.lease import Lease
@@ -34,6 +35,7 @@ _CREATE = f"""CREATE TABLE IF NOT EXISTS {PROGRESS} (
   KEY (table_name)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4"""
 _STATE = [field.name for field in fields(Progress) if field.name not in ("phase", "position", "horizon", "table")]
+_REPLACED = "the table on the target was restored or rebuilt without its checkpoint"
 _OURS = "workflow = %s AND source_shard = %s"
 
 
@@ -67,10 +69,13 @@ class Ledger:
         self._saved: dict[str, _Row] = {}
         # Written in a transaction that has yet to commit.
         self._written: dict[str, _Row] = {}
+        # The tables that were last seen to have been replaced without their checkpoints.
+        self.damaged: dict[str, Damage] = {}
         ensure_table(connection, PROGRESS, _CREATE)
         self._require_same_shard(workflow)
 
     def read(self) -> dict[str, Progress]:
+        self.damaged = {}
         return self._progress(self._rows(None))
 
     def _rows(self, tables: Collection[str] | None) -> dict[str, _Row]:
@@ -94,18 +99,20 @@ class Ledger:
         return found
 
     def _progress(self, rows: Mapping[str, _Row]) -> dict[str, Progress]:
-        """A table that was replaced without its checkpoint shows as a copy that has to be made again."""
+        """Without another move's tables, and without those that have been replaced, which are noted as damaged."""
+        rows = {name: row for name, row in rows.items() if not self._is_namesakes(row)}
         watched = {name: row.created for name, row in rows.items() if row.created}
-        replaced = restores.compare(self._connection, watched)[1] if watched else ()
-        return {
-            name: replace(row.progress, phase="copying", fingerprint=REPLACED) if name in replaced else row.progress
-            for name, row in rows.items()
-        }
+        replaced = restores.compare(self._connection, watched)[1] if watched else set()
+        self.damaged = {name: damage for name, damage in self.damaged.items() if name not in rows}
+        self.damaged |= {name: Damage(_REPLACED, rows[name].progress) for name in replaced}
+        return {name: row.progress for name, row in rows.items() if name not in replaced}
 
     def require_own(self, table: str) -> None:
-        saved = self._saved.get(table)
-        if self._mark and saved and saved.mark and not self._mark.is_same_move(saved.mark):
+        if table in self._saved and self._is_namesakes(self._saved[table]):
             raise taken_by_namesake(self._stream[0], table)
+
+    def _is_namesakes(self, row: _Row) -> bool:
+        return bool(self._mark and row.mark and not self._mark.is_same_move(row.mark))
 
     def claim(self, tables: Collection[str]) -> dict[str, Progress | None]:
         if not tables:
@@ -177,11 +184,14 @@ class Ledger:
 
     def committed(self, tables: Collection[str]) -> None:
         self._saved |= {table: self._written[table] for table in tables}
+        for table in self.damaged.keys() & tables:
+            del self.damaged[table]
 
     def forget_if_void(self, table: str) -> None:
         """Creating a table anew voids the checkpoint that was read with the claim."""
         if table in self._saved and not self._rows([table]):
             del self._saved[table]
+            self.damaged.pop(table, None)
 
     def _unreplaced(self, connection: Connection, progress: Mapping[str, Progress]) -> dict[str, restores.Created]:
         if self._mark is None:
@@ -247,9 +257,9 @@ def sign_transaction(connection: Connection, workflow: str, source: str, table: 
         connection.execute(sql, workflow, source, table)
 
 
-def read_copies(connection: Connection, workflow: str) -> dict[str, dict[float, Mark | None]]:
-    """For each table, when each stream's copy of it began, and the mark that the stream has left."""
-    found: dict[str, dict[float, Mark | None]] = defaultdict(dict)
+def read_marks(connection: Connection, workflow: str) -> dict[str, set[Mark | None]]:
+    """By table, the marks that the streams of a workflow of this name have left."""
+    found: dict[str, set[Mark | None]] = defaultdict(set)
     sql = f"SELECT table_name, state FROM {PROGRESS} WHERE workflow = %s AND phase IS NOT NULL"
     try:
         rows = connection.query(sql, workflow)
@@ -258,8 +268,8 @@ def read_copies(connection: Connection, workflow: str) -> dict[str, dict[float, 
             raise
         return {}
     for table, text in rows:
-        state = json.loads(text)
-        found[table][state["clock"]] = Mark(*state["mark"]) if state.get("mark") else None
+        mark = json.loads(text).get("mark")
+        found[table].add(mark and Mark(*mark))
     return dict(found)
 
 

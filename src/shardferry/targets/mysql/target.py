@@ -14,10 +14,11 @@ from shardferry.mysql.lexer import quote
 from shardferry.mysql.own_tables import ensure_table
 from shardferry.schema import Alteration, Column, Strain, rows_of
 from shardferry.targets.base import Arbiter, Collision, Destination, Progress, Write
+from shardferry.targets.damage import Damage
 from shardferry.targets.marks import Mark
 from shardferry.targets.mysql import collisions, debts, fence_flag, records, structure
 from shardferry.targets.mysql.lease import Lease
-from shardferry.targets.mysql.ledger import Ledger, read_copies
+from shardferry.targets.mysql.ledger import Ledger, read_marks
 from shardferry.targets.mysql.loading import Loader
 from shardferry.targets.mysql.rows import StreamRows
 
@@ -47,6 +48,9 @@ class MySQLTarget:
 
     def progress(self) -> dict[str, Progress]:
         return self._ledger.read()
+
+    def damaged(self) -> dict[str, Damage]:
+        return self._ledger.damaged
 
     def claim(self, tables: Collection[str]) -> dict[str, Progress | None]:
         return self._ledger.claim(tables)
@@ -171,11 +175,11 @@ class MySQLTarget:
         return StreamRows(self._connection, self._source, destination)
 
 
-def read_marks(workflow: Workflow, shard: Shard) -> dict[str, set[Mark | None]]:
+def marks_on(workflow: Workflow, shard: Shard) -> dict[str, set[Mark | None]]:
     assert shard.primary is not None
     try:
         with closing(Connection(shard.primary)) as connection:
-            return {table: {*copies.values()} for table, copies in read_copies(connection, workflow.name).items()}
+            return read_marks(connection, workflow.name)
     except ServerError as error:
         if error.code != NO_SUCH_DATABASE:
             raise

@@ -2,19 +2,21 @@
 
 import json
 import sqlite3
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from shardferry.config import Endpoint
+from shardferry.config import Endpoint, Shard, Workflow
 from shardferry.errors import ConfigError, ServerError
 from shardferry.schema import OWN_PREFIX, Table, with_tuples
 from shardferry.sql.connection import SqliteFile
 from shardferry.sql.sqlite_catalog import has_table
 from shardferry.targets.base import Progress
+from shardferry.targets.marks import Mark
 from shardferry.targets.sqlite import watch
 
 PROGRESS, TABLES = f"{OWN_PREFIX}progress", f"{OWN_PREFIX}tables"
-_FORMAT = 1
+_FORMAT = 2
 # For RETURNING, and an upsert on any unique index.
 _OLDEST_SQLITE = (3, 35)
 _CREATE = (
@@ -75,7 +77,26 @@ def read_progress(file: SqliteFile, workflow: str, source: str, table: str | Non
         *(workflow, source, table),
     )
     states = {name: _loaded(version, state) for name, version, state in found}
+    for state in states.values():
+        state.pop("mark", None)
     return {name: Progress(**with_tuples(s, table=Table.from_json(s["table"]))) for name, s in states.items()}
+
+
+def marks_in(file: SqliteFile, workflow: str) -> dict[str, set[Mark | None]]:
+    """By table, the marks that the streams of a workflow of this name have left."""
+    sql = f"SELECT table_name, format, state FROM {PROGRESS} WHERE workflow = ?"
+    marks: dict[str, set[Mark | None]] = {}
+    for table, version, state in file.query(sql, workflow) if has_table(file, PROGRESS) else ():
+        mark = _loaded(version, state).get("mark")
+        marks.setdefault(table, set()).add(mark and Mark(*mark))
+    return marks
+
+
+def read_marks(workflow: Workflow, shard: Shard) -> dict[str, set[Mark | None]]:
+    if not (shard.primary and shard.primary.path and shard.primary.path.exists()):
+        return {}
+    with closing(open_file(shard.primary, create=False)) as file:
+        return marks_in(file, workflow.name)
 
 
 def rows_copied(file: SqliteFile, table: str) -> int:
@@ -84,8 +105,8 @@ def rows_copied(file: SqliteFile, table: str) -> int:
     return sum(_loaded(version, state)["rows"] for version, state in found)
 
 
-def write_progress(file: SqliteFile, workflow: str, source: str, progress: Progress) -> None:
-    values = workflow, source, progress.table.name, _FORMAT, json.dumps(asdict(progress))
+def write_progress(file: SqliteFile, workflow: str, source: str, progress: Progress, mark: Mark) -> None:
+    values = workflow, source, progress.table.name, _FORMAT, json.dumps(asdict(progress) | {"mark": mark})
     file.query(f"REPLACE INTO {PROGRESS} VALUES (?, ?, ?, ?, ?)", *values)
 
 

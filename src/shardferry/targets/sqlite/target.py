@@ -12,6 +12,7 @@ from shardferry.sql.sqlite_catalog import has_table
 from shardferry.state import ControlStore
 from shardferry.targets.base import Arbiter, Destination, Progress, Write
 from shardferry.targets.damage import Damage
+from shardferry.targets.marks import Mark, taken_by_namesake
 from shardferry.targets.sqlite import records, structure, watch
 from shardferry.targets.sqlite.claims import Claims
 from shardferry.targets.sqlite.rows import REMEDY, StreamRows, apply
@@ -23,13 +24,19 @@ class SqliteTarget:
     def __init__(self, workflow: Workflow, source: str, shard: Shard, store: ControlStore) -> None:
         assert shard.primary is not None
         self._workflow, self._source = workflow.name, source
+        self._mark = Mark.of(workflow)
         self._file = records.open_file(shard.primary, create=True)
         self._identity = identity_of(shard.primary)
         try:
             structure.watch_earlier_copies(self._file, workflow.name)
+            marks = records.marks_in(self._file, workflow.name)
         except BaseException:
             self._file.close()
             raise
+        # The tables of another move of this name.
+        self._taken = {
+            name for name, found in marks.items() if any(m and not self._mark.is_same_move(m) for m in found)
+        }
         self._claims = Claims(self._file.path, workflow.name, source)
         # Of each claimed table, as we last read or wrote it.
         self._saved: dict[str, Progress | None] = {}
@@ -55,6 +62,9 @@ class SqliteTarget:
         name = destination.table.name
         self._require_same_file()
         with blaming(name, REMEDY), self._file.writing():
+            if name in self._taken and has_table(self._file, name):
+                raise taken_by_namesake(self._workflow, name)
+            self._taken.discard(name)
             saved = self._require_ours(name)
             structure.prepare(self._file, self._workflow, destination, saved.table if saved else None)
         # It has refused a damaged table, or found it empty.
@@ -66,7 +76,7 @@ class SqliteTarget:
         with self._file.writing():
             for name, new in progress.items():
                 self._require_ours(name)
-                records.write_progress(self._file, self._workflow, self._source, new)
+                records.write_progress(self._file, self._workflow, self._source, new, self._mark)
             for write in writes:
                 apply(self._file, self._source, write, arbiter)
         self._require_same_file()
@@ -119,6 +129,7 @@ class SqliteTarget:
         with self._file.transaction():
             found = records.read_progress(self._file, self._workflow, self._source, table)
             states = watch.states(self._file, table)
+        found = {name: progress for name, progress in found.items() if name not in self._taken}
         damaged = {}
         for name, progress in found.items():
             if states.get(name) == "written":

@@ -11,6 +11,7 @@ from shardferry.sql.lexer import quote
 from shardferry.sql.sqlite_catalog import describe, has_table
 from shardferry.state import ControlStore
 from shardferry.targets.damage import cancel_refusal
+from shardferry.targets.marks import may_remove
 from shardferry.targets.sqlite import records, watch
 from shardferry.targets.sqlite.claims import Claims, locks_folder
 from shardferry.targets.sqlite.comparison import rows_only_on_target
@@ -22,7 +23,7 @@ def rows_at_risk(workflow: Workflow, store: ControlStore) -> list[str]:
     return [
         line
         for file in _files(workflow)
-        for name in _tables(file, workflow)
+        for name in _tables(file, workflow, store)
         if (line := _at_risk(file, workflow, name))
     ]
 
@@ -32,7 +33,7 @@ def remove_tables(workflow: Workflow, store: ControlStore, *, allow_data_loss: b
     if not allow_data_loss and (lines := rows_at_risk(workflow, store)):
         raise cancel_refusal(lines)
     return sorted(
-        {name for file in _files(workflow) for name in _clear(file, workflow, allow_data_loss=allow_data_loss)}
+        {name for file in _files(workflow) for name in _clear(file, workflow, store, allow_data_loss=allow_data_loss)}
     )
 
 
@@ -43,8 +44,10 @@ def _files(workflow: Workflow) -> Iterator[SqliteFile]:
                 yield file
 
 
-def _tables(file: SqliteFile, workflow: Workflow) -> dict[str, records.Record]:
-    return {name: record for name, record in records.read_records(file).items() if record.workflow == workflow.name}
+def _tables(file: SqliteFile, workflow: Workflow, store: ControlStore) -> dict[str, records.Record]:
+    marks = records.marks_in(file, workflow.name)
+    named = {name: record for name, record in records.read_records(file).items() if record.workflow == workflow.name}
+    return {name: record for name, record in named.items() if may_remove(workflow, store, name, marks.get(name, ()))}
 
 
 def _at_risk(file: SqliteFile, workflow: Workflow, table: str) -> str | None:
@@ -58,9 +61,9 @@ def _at_risk(file: SqliteFile, workflow: Workflow, table: str) -> str | None:
     return f"{table} in {file.path} has {rows} that no source shard has ({why})"
 
 
-def _clear(file: SqliteFile, workflow: Workflow, *, allow_data_loss: bool) -> list[str]:
+def _clear(file: SqliteFile, workflow: Workflow, store: ControlStore, *, allow_data_loss: bool) -> list[str]:
     removed = []
-    for name, record in _tables(file, workflow).items():
+    for name, record in _tables(file, workflow, store).items():
         with ExitStack() as held:
             for source in workflow.source.shards:
                 claims = Claims(file.path, workflow.name, source.name)

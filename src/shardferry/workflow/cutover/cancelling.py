@@ -8,8 +8,8 @@ from shardferry import targets
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.state.blocks import save_blocks
 from shardferry.state.cutovers import forget_statuses
-from shardferry.targets.fence import WAY_BACK, Fence, FenceState, FilledTable
-from shardferry.targets.marks import Mark
+from shardferry.targets.fence import WAY_BACK, Fence, FenceState
+from shardferry.targets.marks import may_remove
 from shardferry.workflow.cutover.last_copies import only_on_target
 from shardferry.workflow.cutover.recovery import end_interrupted
 from shardferry.workflow.cutover.session import session
@@ -41,7 +41,8 @@ def cancel(
             cause = f"cannot cancel: target shard {listed(record.now.targets)} takes the writes, and they would be lost"
             raise ShardferryError(cause, remedy="Run `shardferry reverse` first.")
         remedy = "Save those rows first. With --allow-data-loss they are dropped."
-        require_consent("cancel", [*only_on_target(move, new)], remedy, steps, is_given=allow_data_loss)
+        losses = [*only_on_target(move, new), *(() if is_fenced else targets.rows_at_risk(workflow, move.store))]
+        require_consent("cancel", losses, remedy, steps, is_given=allow_data_loss)
         if dropped := sorted(name for name in copied_tables(move) if _is_gone_from_source(move, name)):
             steps.warnings.append(f"the source no longer has {listed(dropped)}, so the target's copy may be the last")
         _stop_writers(move, record, steps)
@@ -49,7 +50,8 @@ def cancel(
             _clear_databases(move, record, sides, sources, steps, timeout)
         else:
             whose = "lake" if workflow.target.lake else "target"
-            steps.take(f"remove the {whose}'s tables", lambda: targets.remove_copies(workflow, move.store))
+            remove = partial(targets.remove_copies, workflow, move.store, allow_data_loss=allow_data_loss)
+            steps.take(f"remove the {whose}'s tables", remove)
         for each in workflow.source.shards if workflow.source.traits.keeps_log else ():
             steps.take(f"drop the replication slot on source shard {each.name}", partial(release_log, workflow, each))
         steps.take("forget the streams' status", partial(_forget, move))
@@ -71,7 +73,6 @@ def _clear_databases(
     new = sides.target.present(sides.target.names)
     take("end the connections of writers that are left", new, lambda fence, _: fence.evict_writers())
     found = Survey(sides.workflow, _states(sources), _states(new))
-    copies = {(status.table, status.copy_began_at) for status in move.store.statuses(move.name)}
     # The source first: only the target's marks can show a later attempt that its fence is this move's.
     ours = {name: fence for name, fence in sources.items() if found.owns_source(name, record.now)}
     if others := [name for name in sources if name not in ours]:
@@ -83,7 +84,7 @@ def _clear_databases(
     unshared = {}
     for shard, fence in new.items():
         filled = fence.filled_tables()
-        own = [name for name, table in filled.items() if _is_ours(name, table, Mark.of(sides.workflow), copies)]
+        own = [name for name, table in filled.items() if may_remove(sides.workflow, move.store, name, table.marks)]
         for name in own:
             is_created = filled[name].is_created_by_us
             what = f"drop {name}" if is_created else f"empty {name}, which shardferry did not create,"
@@ -102,11 +103,6 @@ def _clear_databases(
 
 def _states(fences: Mapping[str, Fence]) -> dict[str, FenceState]:
     return {name: fence.state() for name, fence in fences.items()}
-
-
-def _is_ours(name: str, table: FilledTable, ours: Mark, known: set[tuple[str, float | None]]) -> bool:
-    """A copy of the first format has no mark. It is this move's if this control store saw it being made."""
-    return all(ours.is_same_move(mark) if mark else (name, began) in known for began, mark in table.copies.items())
 
 
 def _take_away(table: str, is_created_by_us: bool, fence: Fence, deadline: float) -> None:

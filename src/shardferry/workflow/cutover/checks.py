@@ -191,7 +191,7 @@ def _namesakes(sides: Sides, scope: Handover) -> Iterator[str]:
     for shard, fence in sides.target.present(sides.target.names).items():
         marks = {
             fence.state().mark,
-            *(mark for table in fence.filled_tables().values() for mark in table.copies.values()),
+            *(mark for table in fence.filled_tables().values() for mark in table.marks),
         }
         if any(mark and not ours.is_same_move(mark) for mark in marks):
             yield f"another move that is also named {name} writes target shard {shard}. Complete or cancel it first"

@@ -16,7 +16,8 @@ from shardferry.state import Choice
 from shardferry.state.blocks import load_blocks
 from shardferry.state.cutovers import Cutover, LeftBehind
 from shardferry.targets import open_target
-from shardferry.targets.base import REPLACED, Progress
+from shardferry.targets.base import Progress, Target
+from shardferry.targets.damage import damaged_tables
 from shardferry.targets.fence import Fence
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.cutover.steps import Steps, listed
@@ -45,16 +46,8 @@ def lost_on_target(move: Move, cutover: Cutover, steps: Steps) -> Iterator[str]:
     """What has happened to the target since the switch that the source's tables did not follow."""
     workflow, catalog = move.identified(), move.catalog()
     for shard in workflow.target.shards:
-        forward = [_progress(move, s.source, s.target) for s in catalog.streams if s.target == shard.name]
-        for name in cutover.tables:
-            fingerprints = {found[name].fingerprint for found in forward if name in found}
-            if REPLACED in fingerprints:
-                yield f"on target shard {shard.name}, {name} was restored or rebuilt after the switch"
-            elif (
-                not cutover.began_at and name in catalog.planned and fingerprints - {catalog.planned[name].fingerprint}
-            ):
-                # A switch in the first format did not record its filters.
-                yield f"{name} was copied under other filters or settings than the config now has"
+        for stream in (stream for stream in catalog.streams if stream.target == shard.name):
+            yield from _forward_checkpoints_tell(move, cutover, stream)
         sources = () if shard.name in cutover.one_way else workflow.source.shards
         back = [_progress(move, shard.name, source.name, is_reverse=True) for source in sources]
         with closing(open_write_history(shard)) as history:
@@ -74,6 +67,19 @@ def lost_on_target(move: Move, cutover: Cutover, steps: Steps) -> Iterator[str]:
                     f"the binlog of target shard {shard.name} cannot show whether {listed(unknown)} was truncated or"
                     " restored since the switch"
                 )
+
+
+def _forward_checkpoints_tell(move: Move, cutover: Cutover, stream: Stream) -> Iterator[str]:
+    with closing(_open(move, stream.source, stream.target)) as target:
+        progress, damaged = target.progress(), damaged_tables(target)
+    planned = move.catalog().planned
+    for name in cutover.tables:
+        if name in damaged:
+            yield f"on target shard {stream.target}, {name} was restored or rebuilt after the switch"
+        # A switch in the first format did not record its filters.
+        is_unrecorded = not cutover.began_at and name in planned and name in progress
+        if is_unrecorded and progress[name].fingerprint != planned[name].fingerprint:
+            yield f"{name} was copied under other filters or settings than the config now has"
 
 
 def only_on_source(
@@ -163,6 +169,10 @@ def _columns(keyspace: Keyspace) -> dict[str, dict[str, list[str]]]:
 
 
 def _progress(move: Move, source: str, target: str, *, is_reverse: bool = False) -> dict[str, Progress]:
-    workflow = reversed_workflow(move.workflow) if is_reverse else move.identified()
-    with closing(open_target(workflow, source, workflow.target.shard(target), move.store)) as opened:
+    with closing(_open(move, source, target, is_reverse=is_reverse)) as opened:
         return opened.progress()
+
+
+def _open(move: Move, source: str, target: str, *, is_reverse: bool = False) -> Target:
+    workflow = reversed_workflow(move.workflow) if is_reverse else move.identified()
+    return open_target(workflow, source, workflow.target.shard(target), move.store)

@@ -10,6 +10,7 @@ from shardferry.errors import LeaseError, TableError
 from shardferry.sources import open_source
 from shardferry.sources.base import HistoryLost
 from shardferry.targets.base import Progress
+from shardferry.targets.damage import damaged_tables
 from shardferry.workflow.catalog import Catalog, TableSpec
 from shardferry.workflow.catchup import CatchUp
 from shardferry.workflow.commits import Commit, Committer
@@ -110,6 +111,8 @@ class Leg:
             for lane in lanes:
                 # A forward stream stays the copy that it was, and so keeps its verification.
                 old = fresh if is_way_back else lane.progress.get(name)
+                if old is None and name in damaged_tables(lane.target):
+                    continue  # The next run copies it again.
                 if old is None:
                     raise TableError(f"target shard {lane.name} has lost its progress", table=name)
                 commits[lane].progress[name] = replace(old, table=start.table, position=start.position, horizon=goal)
