@@ -176,6 +176,11 @@ class Workflow:
     # No config key: `Move.identified` fills it in, from the control store or the target.
     move_id: str = field(default="", compare=False)
 
+    @property
+    def is_reverse(self) -> bool:
+        """Whether it carries a switched target's writes back. No name in a config holds a dot."""
+        return self.name.endswith(".reverse")
+
 
 @dataclass(frozen=True)
 class DagsterSettings:

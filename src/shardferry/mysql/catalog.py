@@ -6,12 +6,23 @@ from shardferry.errors import ServerError
 from shardferry.mysql.blurred import sharpen
 from shardferry.mysql.connection import NO_SUCH_DATABASE, NO_SUCH_TABLE, Connection
 from shardferry.mysql.definition import Definition, foreign_key, parse_definition, without_counter
+from shardferry.mysql.generated_keys import GENERATED_KEY, KeyRule, as_shown, hiding_generated_keys
 from shardferry.mysql.lexer import quote
 from shardferry.schema import Column, Table
 
 
-def show_create(connection: Connection, database: str, name: str) -> tuple[str, int | None] | None:
+def show_create(
+    connection: Connection, database: str, name: str, shows_key: KeyRule = as_shown
+) -> tuple[str, int | None] | None:
     """The table's definition and its AUTO_INCREMENT counter, or None if there is no such table."""
+    shown = _show_create(connection, database, name)
+    if shown and f"(\n  `{GENERATED_KEY}` " in shown[0] and not shows_key(connection, database, name):
+        with hiding_generated_keys(connection):
+            return _show_create(connection, database, name)
+    return shown
+
+
+def _show_create(connection: Connection, database: str, name: str) -> tuple[str, int | None] | None:
     try:
         [row] = connection.query(f"SHOW CREATE TABLE {quote(database)}.{quote(name)}")
     except ServerError as error:
@@ -22,8 +33,20 @@ def show_create(connection: Connection, database: str, name: str) -> tuple[str, 
     return None if is_view else without_counter(row[1])
 
 
-def columns_by_table(connection: Connection, database: str, name: str | None = None) -> dict[str, tuple[Column, ...]]:
+def columns_by_table(
+    connection: Connection, database: str, name: str | None = None, shows_key: KeyRule = as_shown
+) -> dict[str, tuple[Column, ...]]:
     """The columns of one table, or of every table in the database."""
+    found = _columns_by_table(connection, database, name)
+    keyed = [table for table, columns in found.items() if columns[0].name == GENERATED_KEY]
+    if hidden := {table for table in keyed if not shows_key(connection, database, name or table)}:
+        with hiding_generated_keys(connection):
+            without = _columns_by_table(connection, database, name)
+        found |= {table: without[table] for table in hidden & without.keys()}
+    return found
+
+
+def _columns_by_table(connection: Connection, database: str, name: str | None) -> dict[str, tuple[Column, ...]]:
     rows = connection.query(
         "SELECT TABLE_NAME, ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, CHARACTER_SET_NAME,"
         " COLLATION_NAME, GENERATION_EXPRESSION FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = %s"
@@ -38,9 +61,9 @@ def columns_by_table(connection: Connection, database: str, name: str | None = N
     return {table: tuple(columns) for table, columns in found.items()}
 
 
-def describe(connection: Connection, database: str, name: str) -> Table | None:
-    shown = show_create(connection, database, name)
-    found = columns_by_table(connection, database, name)
+def describe(connection: Connection, database: str, name: str, shows_key: KeyRule = as_shown) -> Table | None:
+    shown = show_create(connection, database, name, shows_key)
+    found = columns_by_table(connection, database, name, shows_key)
     # A server that folds the case of names answers in its own spelling.
     columns = found.get(name) or found.get(name.lower())
     if shown is None or not columns:

@@ -17,10 +17,12 @@ from shardferry.schema import Strain
 
 NO_SUCH_DATABASE = 1049
 DUPLICATE_KEY = 1062
+TABLE_DENIED = 1142
 NO_SUCH_TABLE = 1146
 LOCK_WAIT_TIMEOUT = 1205
 DEADLOCK = 1213
 MISSING_PRIVILEGE = 1227
+SHOW_GENERATED_KEYS = "show_gipk_in_create_table_and_information_schema"
 
 _TRANSIENT = {
     *(3, 1021, 1026, 1030, 1114, 1878, 3019, 3675),  # a full disk or table
@@ -39,12 +41,13 @@ _REMEDIES = {
     1045: "Check the user and password in the shard's URL; and its ssl_cert, if the account needs a certificate.",
     NO_SUCH_DATABASE: "Check the database name in the shard's URL.",
     1114: "Make room on the server's disk.",
-    1142: _GRANT,
+    TABLE_DENIED: _GRANT,
     1153: "Raise max_allowed_packet on the server.",
     MISSING_PRIVILEGE: _GRANT,
     2003: "Check that the server is up, and the host and port in the shard's URL.",
     2026: "Turn TLS on at the server, or change ssl_mode in the shard's URL.",
     3159: "Take ssl_mode=disabled out of the shard's URL.",
+    4109: "Grant the account SESSION_VARIABLES_ADMIN, or turn sql_generate_invisible_primary_key off on the server.",
 }
 # Not strict, so that every value a source can hold is accepted. Loads count their warnings instead.
 _SESSION = (
@@ -58,7 +61,7 @@ _SESSION = (
 # Past its memory limit the optimizer silently trades a list of keys for a full scan.
 _MYSQL_SESSION = (
     "range_optimizer_max_mem_size = 268435456, information_schema_stats_expiry = 0, max_execution_time = 0,"
-    " explicit_defaults_for_timestamp = 1"
+    f" explicit_defaults_for_timestamp = 1 /*!80030 , {SHOW_GENERATED_KEYS} = 1 */"
 )
 _MARIADB_SESSION = "in_predicate_conversion_threshold = 0, max_statement_time = 0"
 

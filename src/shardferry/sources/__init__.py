@@ -29,10 +29,10 @@ PARTS: Mapping[Kind, _Parts] = {
 
 
 def open_source(shard: Shard, workflow: Workflow | None = None, *, for_audit: bool = False) -> Source:
-    """The shard as `workflow` reads it. MySQL reads alike for all, and needs none."""
+    """The shard as `workflow` reads it. MySQL needs none, except for reverse replication."""
     parts = PARTS[shard.kind]
     made = parts.load("audit", "SourceAudit") if for_audit else parts.load("source", "Source")
-    return cast(Source, made(shard) if shard.kind == "mysql" else made(shard, workflow))
+    return cast(Source, made(shard, workflow))
 
 
 def conversion_for(workflow: Workflow) -> Conversion | None:

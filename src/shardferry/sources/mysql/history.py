@@ -23,7 +23,9 @@ def carry_over(old: Table, new: Table, applied: Any, logged: Logged) -> tuple[Ta
     fresh_own, *fresh_cascades = from_notes(new.notes)
     epochs, lineage, statements = _extend(own, applied, logged)
     alteration = lineage.compare(old, new, statements)
-    if not _is_traced(epochs) or not alteration.keeps_values:
+    # A watch without columns decodes no rows, so hidden columns cannot mislead it.
+    is_known = _is_traced(epochs) and (not own.columns or lineage.ends_as(fresh_own.names))
+    if not is_known or not alteration.keeps_values:
         return new, replace(alteration, keeps_values=False)
     watches: list[Watch | None] = [_with_history(fresh_own, epochs)]
     earlier = [w for w in cascades if w.until is None or w.until not in applied]
@@ -85,14 +87,15 @@ def _with_history(fresh: Watch, epochs: list[Epoch]) -> Watch:
 
 def _same_cascade(old: Watch, new: Watch) -> bool:
     return all(
-        getattr(old, a) == getattr(new, a) for a in ("schema", "table", "child_columns", "actions", "sets_null")
+        getattr(old, a) == getattr(new, a)
+        for a in ("schema", "table", "child_columns", "actions", "sets_null", "is_versioned")
     ) and len(old.columns) == len(new.columns)
 
 
 def _ends_as(lineage: Lineage, old: Watch, new: Watch) -> bool:
     if not new.columns:
         return True
-    same_names = [name.lower() for name in lineage.names] == [name.lower() for name in new.names]
+    same_names = lineage.ends_as(new.names)
     same_values = all((a.signed, a.charset) == (b.signed, b.charset) for a, b in zip(old.columns, new.columns))
     return same_names and same_values and lineage.locate([c.name for c in old.columns]) == [*new.epochs[0].ordinals]
 

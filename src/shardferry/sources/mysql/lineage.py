@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardferry.mysql.definition import Part, parse_definition
+from shardferry.mysql.generated_keys import GENERATED_KEY
 from shardferry.mysql.lexer import Token, closing, outer_words, split_commas
 from shardferry.mysql.values import widens
 from shardferry.schema import Alteration, Table
@@ -52,8 +53,8 @@ class Lineage:
         found = {slot.origin: index for index, slot in enumerate(self._slots)}
         return [found[name] for name in origins] if self.order_is_known and found.keys() >= {*origins} else None
 
-    def ends_as(self, table: Table) -> bool:
-        return self.order_is_known and [n.lower() for n in self.names] == [c.name.lower() for c in table.columns]
+    def ends_as(self, names: Sequence[str]) -> bool:
+        return self.order_is_known and [name.lower() for name in self.names] == [name.lower() for name in names]
 
     def apply(self, statement: Statement) -> None:
         if statement.kind != "alter":
@@ -71,6 +72,9 @@ class Lineage:
                 self._place(slot, definition)
         except (LookupError, ValueError):
             # The statement names a column that we do not know, or has a form that we do not.
+            self.order_is_known = self._keeps_values = False
+        # The server puts a generated key back in first place, and leaves any other column of that name where it is.
+        if GENERATED_KEY in self.names[1:] and next(iter(before), None) == GENERATED_KEY:
             self.order_is_known = self._keeps_values = False
 
     def _apply_clause(
@@ -134,10 +138,16 @@ class Lineage:
         old_names = {column.name.lower() for column in old.columns}
         # Where a name passes to another column, a target could not tell whether it had already followed.
         reused = any(s.name.lower() in old_names and s.name.lower() != (s.origin or "").lower() for s in self._slots)
-        moved = {slot.origin: slot.name for slot in self._slots if slot.origin and slot.origin != slot.name}
-        if reused or not self.ends_as(new):
+        # A generated key that the old layout hides is no column of the copy.
+        shown = [slot for slot in self._slots if slot.origin is None or slot.origin.lower() in old_names]
+        moved = {slot.origin: slot.name for slot in shown if slot.origin and slot.origin != slot.name}
+        if (
+            reused
+            or not self.order_is_known
+            or [s.name.lower() for s in shown] != [c.name.lower() for c in new.columns]
+        ):
             return Alteration(texts, moved=moved)
-        slots = {column.name: slot for column, slot in zip(new.columns, self._slots)}
+        slots = {column.name: slot for column, slot in zip(new.columns, shown)}
         renamed = {slot.origin: name for name, slot in slots.items() if slot.origin not in (None, name) and slot.origin}
         keeps_values = (
             self._keeps_values

@@ -2,21 +2,31 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from shardferry.config import Shard
+from shardferry.config import Shard, Workflow
 from shardferry.errors import ServerError, TableError, TransientError, blaming
-from shardferry.mysql import catalog
+from shardferry.mysql import catalog, generated_keys
 from shardferry.mysql.blurred import blur
 from shardferry.mysql.connection import NO_SUCH_TABLE, Connection
 from shardferry.mysql.lexer import quote
 from shardferry.schema import OWN_PREFIX, Alteration, Column, Strain, Table
-from shardferry.sources.base import Changes, Chunk, Followed, LayoutChanged, Listing, Request, Selection, Start
+from shardferry.sources.base import (
+    Changes,
+    Chunk,
+    Followed,
+    LayoutChanged,
+    Listing,
+    Request,
+    Selection,
+    Start,
+    TableChanges,
+)
 from shardferry.sources.mysql import bracket, filters, reads
 from shardferry.sources.mysql.binlog.collector import DdlCollector
 from shardferry.sources.mysql.binlog.log import Binlog
@@ -24,6 +34,7 @@ from shardferry.sources.mysql.binlog.position import Position, parse_position
 from shardferry.sources.mysql.binlog.stamps import Stamps, spell_horizon, split_horizon
 from shardferry.sources.mysql.history import carry_over, trace_keys
 from shardferry.sources.mysql.lost_history import check_history
+from shardferry.sources.mysql.old_watches import OldWatches
 from shardferry.sources.mysql.watches import to_notes, watches_for
 
 # gh-ost, pt-online-schema-change, Spirit, Vitess, and the server's own ALTER.
@@ -33,13 +44,15 @@ _HISTORY_WAIT_SECONDS = 3.0
 
 
 class MySQLSource:
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, shard: Shard, workflow: Workflow | None = None) -> None:
+        self._shows_key = generated_keys.as_copied if workflow and workflow.is_reverse else generated_keys.as_shown
         self._is_replica = shard.replica is not None
         self._database = shard.reader.database
         self._connection = Connection(shard.reader)
         # At any other level, the server ignores WITH CONSISTENT SNAPSHOT.
         self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         self._executed: Any = None
+        self._old_watches = OldWatches(self._connection)
 
     @cached_property
     def _binlog(self) -> Binlog:
@@ -52,7 +65,7 @@ class MySQLSource:
         return Stamps(self._binlog)
 
     def list_tables(self) -> list[Listing]:
-        columns = catalog.columns_by_table(self._connection, self._database)
+        columns = catalog.columns_by_table(self._connection, self._database, None, self._shows_key)
         tables = self._connection.query(
             "SELECT TABLE_NAME, TABLE_TYPE, TABLE_ROWS, DATA_LENGTH"
             " FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s",
@@ -64,10 +77,10 @@ class MySQLSource:
         ]
 
     def describe(self, name: str) -> Table | None:
-        return catalog.describe(self._connection, self._database, name)
+        return catalog.describe(self._connection, self._database, name, self._shows_key)
 
     def next_id(self, name: str) -> int | None:
-        shown = catalog.show_create(self._connection, self._database, name)
+        shown = catalog.show_create(self._connection, self._database, name, self._shows_key)
         return shown and shown[1]
 
     def try_filter(self, name: str, condition: str, *, lasting: bool) -> None:
@@ -95,9 +108,13 @@ class MySQLSource:
         clock = float(self._connection.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
         if not streaming:
             return Start(table, None, clock)
-        describe = cache(lambda schema, parent: catalog.describe(self._connection, schema, parent))
-        notes = to_notes(watches_for(self._database, table, describe))
+        describe = cache(self._describe_as_logged)
+        logged = replace(describe(self._database, name) or table, key=table.key)
+        notes = to_notes(watches_for(self._database, logged, describe, mariadb=self._connection.is_mariadb))
         return Start(replace(table, notes=notes), str(Position(str(self._binlog.visible()))), clock)
+
+    def _describe_as_logged(self, schema: str, name: str) -> Table | None:
+        return catalog.describe(self._connection, schema, name, generated_keys.always)
 
     def _after_prepared(self, start: Start) -> Start:
         if start.position is None or self._binlog.wait_for_prepared():
@@ -117,8 +134,16 @@ class MySQLSource:
                 if self._connection.is_open:
                     self._connection.execute("SET timestamp = DEFAULT")
 
-    def changes(self, requests: Sequence[Request]) -> AbstractContextManager[Changes]:
-        return bracket.bracket(self._binlog, self._stamps, requests, self._holds_layout, self._has_indirect_writes)
+    @contextmanager
+    def changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
+        found = [TableChanges(r.position, needs_copy=self._old_watches.why_misread(r.table)) for r in requests]
+        if not all(each.is_usable for each in found):
+            yield Changes(found, reached_present=False)
+            return
+        with bracket.bracket(
+            self._binlog, self._stamps, requests, self._holds_layout, self._has_indirect_writes
+        ) as changes:
+            yield changes
 
     @contextmanager
     def instant(self, table: Table) -> Iterator[None]:
@@ -190,7 +215,9 @@ class MySQLSource:
         return True
 
     def _holds_layout(self, table: Table) -> bool:
-        shown = catalog.show_create(self._connection, self._database, table.name) if self._lock(table.name) else None
+        if not self._lock(table.name):
+            return False
+        shown = catalog.show_create(self._connection, self._database, table.name, self._shows_key)
         return shown is not None and blur(shown[0]) == blur(table.definition)
 
     def _has_indirect_writes(self, schema: str) -> bool:

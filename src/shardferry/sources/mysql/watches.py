@@ -5,7 +5,7 @@ Watches are stored in the table's `notes`, since the binlog names no columns and
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from shardferry.mysql.definition import parse_definition
 from shardferry.mysql.values import labels
 from shardferry.schema import INTEGER_KINDS, Column, ForeignKey, Table, with_tuples
 from shardferry.sources.mysql.binlog.gtids import Gtid
+from shardferry.sources.mysql.hidden_columns import is_versioned, trailing_types
 
 Describe = Callable[[str, str], Table | None]
 
@@ -25,13 +26,16 @@ class Epoch(NamedTuple):
     ordinals: tuple[int, ...]
     # Each watched column's constant default, where one is known.
     defaults: tuple[str | None, ...]
+    # The types of the hidden columns that are logged after the first `width`. None where the table's definition
+    # was not seen: between two ALTERs, or by an earlier release.
+    trailing: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Watch:
     schema: str
     table: str
-    # All of the watched table's columns, as of the last epoch.
+    # All of the watched table's columns, as of the last epoch. A generated key is among them even when hidden.
     names: tuple[str, ...]
     columns: tuple[Column, ...]
     epochs: tuple[Epoch, ...]
@@ -42,21 +46,34 @@ class Watch:
     sets_null: bool = False
     # The DDL transaction that removed the cascade.
     until: Gtid | None = None
+    # A system-versioned table logs a DELETE as an update that ends the row's period.
+    is_versioned: bool = False
 
 
-def watches_for(schema: str, table: Table, describe: Describe) -> list[Watch]:
-    """The first one watches the table itself."""
+def watches_for(schema: str, table: Table, describe: Describe, *, mariadb: bool) -> list[Watch]:
+    """The first one watches the table itself. `table` and `describe` must show generated keys."""
     missing: dict[tuple[str, str], None] = {}
+    described = {(schema, table.name): table}
 
     def noting_missing(parent_schema: str, name: str) -> Table | None:
         if (parent := describe(parent_schema, name)) is None:
             missing[parent_schema, name] = None
+        else:
+            described[parent_schema, name] = parent
         return parent
 
     watches = [_watch(schema, table, table.key), *_cascades(schema, table, noting_missing)]
+    watches = [_with_hidden_columns(watch, described[watch.schema, watch.table], mariadb=mariadb) for watch in watches]
     # A parent that is yet to be created, as during a restore, has no layout. Its first row asks for a new copy.
     unknown = (Epoch(None, 0, (), ()),)
     return watches + [Watch(s, name, (), (), unknown, child_columns=(table.columns[0].name,)) for s, name in missing]
+
+
+def _with_hidden_columns(watch: Watch, table: Table, *, mariadb: bool) -> Watch:
+    watch = replace(watch, epochs=(watch.epochs[0]._replace(trailing=trailing_types(table, mariadb=mariadb)),))
+    if not is_versioned(table):
+        return watch
+    return replace(watch, is_versioned=True, actions=tuple(dict.fromkeys([*watch.actions, "update"])))
 
 
 def _cascades(schema: str, table: Table, describe: Describe) -> list[Watch]:
@@ -145,6 +162,6 @@ def from_notes(notes: str) -> tuple[Watch, ...]:
     watches = []
     for data in json.loads(notes):
         columns = tuple(Column(**column) for column in data["columns"])
-        epochs = tuple(Epoch(s and tuple(s), w, tuple(o), tuple(d)) for s, w, o, d in data["epochs"])
+        epochs = tuple(Epoch._make(tuple(v) if isinstance(v, list) else v for v in Epoch(*e)) for e in data["epochs"])
         watches.append(Watch(**with_tuples(data, columns=columns, epochs=epochs)))
     return tuple(watches)

@@ -12,6 +12,7 @@ from shardferry.errors import ServerError, TableError
 from shardferry.mysql import catalog, values
 from shardferry.mysql.audit import TableReader, expressions
 from shardferry.mysql.connection import Connection
+from shardferry.mysql.generated_keys import as_copied
 from shardferry.mysql.lexer import quote
 from shardferry.mysql.own_tables import PROGRESS
 from shardferry.schema import Column, Table
@@ -38,7 +39,7 @@ class MySQLTargetAudit:
 
     def comparable(self, destination: Destination) -> tuple[Column, ...]:
         connection, name = self._connection, destination.table.name
-        ours = catalog.describe(connection, connection.endpoint.database, name)
+        ours = catalog.describe(connection, connection.endpoint.database, name, as_copied)
         if ours is None:
             raise TableError("the target no longer has the table", remedy="Run the workflow to copy it anew.")
         self._tables = {name: ours}

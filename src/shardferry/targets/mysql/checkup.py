@@ -7,6 +7,7 @@ from shardferry.config import Shard, Workflow
 from shardferry.findings import Examination, Finding
 from shardferry.mysql import catalog
 from shardferry.mysql.checkup import TO_STREAM, TO_WRITE, Server, examine
+from shardferry.mysql.generated_keys import GENERATE_KEYS, GENERATED_KEY, stop_generating_keys
 from shardferry.mysql.lexer import quote
 from shardferry.targets.base import Destination
 from shardferry.targets.mysql.records import TABLES, read_records
@@ -24,6 +25,12 @@ def examine_target(workflow: Workflow, shard: Shard, tables: Collection[str]) ->
             remedy = "Name the shard's primary in its URL, or turn read_only off."
             yield Finding("error", f"{server.endpoint} is read-only", remedy)
         yield from server.require("local_infile", "ON", "warning", "so rows go in by INSERT, which is slower")
+        if not stop_generating_keys(server.connection):
+            cause = (
+                f"{server.endpoint} has {GENERATE_KEYS}=ON, so a table without a primary key gains {GENERATED_KEY},"
+                " or cannot be created if it is partitioned or has an AUTO_INCREMENT column"
+            )
+            yield Finding("warning", cause, f"Run: {server.grants.statement(['SESSION_VARIABLES_ADMIN'], here=False)}")
         if workflow.mode == "stream":
             yield from server.cutover((), TO_STREAM)
             yield from server.binlog("warning", "so `switch` will need --no-reverse")

@@ -8,6 +8,7 @@ from shardferry.config import Endpoint
 from shardferry.errors import ServerError, TableError
 from shardferry.mysql import catalog
 from shardferry.mysql.connection import NO_SUCH_DATABASE, NO_SUCH_TABLE, Connection
+from shardferry.mysql.generated_keys import stop_generating_keys
 from shardferry.mysql.lexer import quote
 from shardferry.mysql.values import widens
 from shardferry.schema import OWN_PREFIX, Alteration, Table
@@ -26,6 +27,7 @@ def prepare(
     connection: Connection, workflow: str, token: str, destination: Destination, alteration: Alteration
 ) -> bool:
     name = destination.table.name
+    stop_generating_keys(connection)
     shape = shape_of(destination, mariadb=connection.is_mariadb)
     fresh = Record(
         workflow=workflow,

@@ -10,10 +10,11 @@ from shardferry.errors import ServerError, TableError
 from shardferry.schema import Column, Table, rows_of
 from shardferry.sources.base import Suspects, TableChanges
 from shardferry.sources.mysql.binlog import events
-from shardferry.sources.mysql.binlog.gtids import Gtid
+from shardferry.sources.mysql.binlog.gtids import DomainSet, Gtid
 from shardferry.sources.mysql.binlog.images import ABSENT, Decoder, Encoding, decoder
 from shardferry.sources.mysql.binlog.keys import convert_all, converter
-from shardferry.sources.mysql.watches import Watch
+from shardferry.sources.mysql.hidden_columns import BIGINT
+from shardferry.sources.mysql.watches import Epoch, Watch
 from shardferry.spool import Pile, Spool
 
 # Values wait in a set, where a hot row is one entry, and move to the spool at this count or size.
@@ -27,6 +28,7 @@ class Watcher:
     def __init__(
         self, watch: Watch, table: Table, applied: Any, room: int, changes: TableChanges, spool: Spool
     ) -> None:
+        self._is_mariadb = isinstance(applied, DomainSet)
         self.applied, self.room, self.changes = applied, room, changes
         self._watch, self._is_cascade = watch, bool(watch.child_columns)
         self._columns = table.select(watch.child_columns) if self._is_cascade else table.key_columns
@@ -107,9 +109,7 @@ class Watcher:
     def _adopt(self, encodings: tuple[Encoding, ...]) -> bool:
         self.flush()
         epoch = self._watch.epochs[self._epoch]
-        # MariaDB logs a hidden last column for each long unique key.
-        extra = encodings[epoch.width :]
-        if len(encodings) < epoch.width or any(encoding.width != 8 for encoding in extra):
+        if not self._fits(encodings, epoch):
             self.changes.needs_copy = f"the columns of {self._watch.table} changed, and the binlog does not say how"
             return False
         self._forms = [(column, encodings[i]) for column, i in zip(self._watch.columns, epoch.ordinals)]
@@ -121,6 +121,16 @@ class Watcher:
         self._encodings = encodings
         self._decoders.clear()
         return True
+
+    def _fits(self, encodings: tuple[Encoding, ...], epoch: Epoch) -> bool:
+        """Whether the logged row has exactly the columns that we know of."""
+        if len(encodings) < epoch.width:
+            return False
+        trailing = tuple(encoding.type for encoding in encodings[epoch.width :])
+        if epoch.trailing is not None:
+            return trailing == epoch.trailing
+        # An ALTER can change the number of MariaDB's hashes without naming them. They come last, so move no column.
+        return not trailing or (self._is_mariadb and set(trailing) == {BIGINT})
 
     def _make_decoder(self, kind: int, bitmaps: bytes) -> tuple[Decoder, bool]:
         width = (len(self._encodings) + 7) // 8
@@ -148,7 +158,8 @@ class Watcher:
 
     def _take_parents(self, action: str, images: list[_Image]) -> None:
         if action == "update":
-            images = [image for old, new in _pairs(images) if old != new for image in (old, new)]
+            pairs = [(old, new) for old, new in _pairs(images) if old != new or self._watch.is_versioned]
+            images = [image for pair in pairs for image in pair]
         for image in images:
             if ABSENT in image:
                 self._suspect(None)
