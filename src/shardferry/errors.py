@@ -57,6 +57,10 @@ class TableError(ShardferryError):
     """One table cannot go on. It is blocked with this reason, and the others continue."""
 
 
+class TableLocked(TableError):
+    """Another session has locked the table. It is put off for a moment, and the others continue."""
+
+
 class SpanError(ShardferryError):
     """A request to a span store broke a rule, and changed nothing."""
 

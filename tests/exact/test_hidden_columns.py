@@ -117,6 +117,7 @@ def test_unlogged_columns_that_come_and_go_are_not_taken_for_hidden_ones(cluster
     c.assert_equal()
 
 
+@pytest.mark.soak
 def test_functional_and_fulltext_indexes_cost_no_copy(cluster):
     c = cluster()
     c.source.run(CODES, "ALTER TABLE t ADD s TEXT, ADD KEY ((amount + 1)), ADD FULLTEXT (s)", CHANGES[0])
@@ -152,7 +153,14 @@ def test_a_target_that_generates_keys_gets_the_sources_columns(cluster, cli, set
 
 
 @pytest.mark.parametrize(
-    ("key_on", "shown"), [("neither", 0), ("target", 0), ("target", 1), ("source", 0), ("source, then hidden", 1)]
+    ("key_on", "shown"),
+    [
+        ("target", 0),
+        *(
+            pytest.param(*case, marks=pytest.mark.soak)
+            for case in [("neither", 0), ("target", 1), ("source", 0), ("source, then hidden", 1)]
+        ),
+    ],
 )
 def test_reverse_brings_back_every_write(cluster, cli, setting, key_on, shown):
     setting(f"{SHOW} = {shown}")
@@ -178,6 +186,7 @@ def test_reverse_brings_back_every_write(cluster, cli, setting, key_on, shown):
     assert c.source.run("SELECT code, amount FROM t ORDER BY code") == [(100, 7), (300, 3)]
 
 
+@pytest.mark.soak
 def test_long_unique_keys_on_mariadb_cost_no_copy(cluster, mariadb):
     c = cluster(server=mariadb)
     c.source.run(CODES, "ALTER TABLE t ADD a TEXT UNIQUE, ADD b BLOB UNIQUE", CHANGES[0])
@@ -194,6 +203,7 @@ def test_long_unique_keys_on_mariadb_cost_no_copy(cluster, mariadb):
     assert c.copies("t") == copies
 
 
+@pytest.mark.soak
 def test_a_cascade_from_a_system_versioned_parent(cluster, mariadb):
     c = cluster(server=mariadb)
     c.source.run(f"{CODES} WITH SYSTEM VERSIONING", "INSERT INTO t VALUES (100, 1), (200, 2), (300, 3)")

@@ -6,6 +6,7 @@ import pytest
 
 from support.cutovers import ITEMS, ROWS, command, kill_at, rows, verified, with_items, writable
 from support.restores import as_first_format, delete_store, second_config, store_file
+from support.sqlite import Files
 
 CANCEL = ("cancel", "move", "--yes")
 

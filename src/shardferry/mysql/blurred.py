@@ -54,7 +54,7 @@ def _probe(connection: Connection, database: str, table: str, column: Column, va
     scratch, name = f"{quote(database)}.{OWN_PREFIX}labels", quote(column.name)
     with closing(Connection(connection.endpoint)) as side:
         # An ALTER that waits for the caller's lock would hold this up, and so the caller too.
-        side.execute("SET lock_wait_timeout = 2")
+        side.execute("SET lock_wait_timeout = 1")
         try:
             side.execute(
                 f"CREATE TEMPORARY TABLE {scratch} ({OWN_PREFIX}n INT PRIMARY KEY DEFAULT 0)"

@@ -10,6 +10,7 @@ from shardferry.findings import Examination, Finding, Level
 from shardferry.mysql.connection import Connection
 from shardferry.mysql.grants import Grants
 from shardferry.mysql.metadata_locks import foreign_keys, remedy_to_show_locks, shows_locks
+from shardferry.mysql.replication import ReplicationProbe
 from shardferry.mysql.settings import Settings
 
 TO_WRITE = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "DROP", "ALTER", "INDEX", "REFERENCES", "TRIGGER")
@@ -53,6 +54,10 @@ class Server:
     def binlog(self, level: Level, why: str) -> Iterator[Finding]:
         for name, value in ("log_bin", "ON"), ("binlog_format", "ROW"), ("gtid_mode", "ON"):
             yield from self.require(name, value, level, why)
+
+    def replicated_changes(self, level: Level, why: str, *, is_replica: bool) -> Iterator[Finding]:
+        if refusal := ReplicationProbe(self.connection, is_replica=is_replica).look().refusal:
+            yield Finding(level, f"{refusal.cause}, {why}", refusal.remedy)
 
     def retention(self) -> Iterator[Finding]:
         values = self.settings.values

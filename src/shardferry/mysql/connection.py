@@ -22,6 +22,7 @@ NO_SUCH_TABLE = 1146
 LOCK_WAIT_TIMEOUT = 1205
 DEADLOCK = 1213
 MISSING_PRIVILEGE = 1227
+LOCK_WAIT_SECONDS = 60
 SHOW_GENERATED_KEYS = "show_gipk_in_create_table_and_information_schema"
 
 _TRANSIENT = {
@@ -54,7 +55,7 @@ _SESSION = (
     "SET time_zone = '+00:00', sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION',"
     " character_set_results = binary, sql_quote_show_create = 1, sql_safe_updates = 0, sql_auto_is_null = 0,"
     " sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_notes = 1, completion_type = 0,"
-    " lock_wait_timeout = 60, net_write_timeout = 600,"
+    f" lock_wait_timeout = {LOCK_WAIT_SECONDS}, net_write_timeout = 600,"
     # By default a sort compares only the first 1,024 bytes of a key.
     " max_sort_length = 32768, sort_buffer_size = 16777216, "
 )

@@ -24,10 +24,6 @@ class HistoryLost(TableError):
         super().__init__(cause, remedy=remedy)
 
 
-class TableLocked(TableError):
-    """Another session has locked the table. It is set aside and tried again, so that the others need not wait."""
-
-
 class LayoutChanged(Exception):
     """The table is no longer as described. Not a failure: the caller follows the change and reads again."""
 
@@ -93,6 +89,8 @@ class Request:
     position: str
     # The batch ends with the transaction that brings this table to so many changed keys.
     limit: int
+    # Whether the table's error may be TableLocked, in place of a long wait for it.
+    may_put_off: bool = False
 
 
 @dataclass

@@ -88,6 +88,8 @@ class Write:
     remove_all: bool = False
     # The source shard whose rows these are, if not this stream's.
     source: str | None = None
+    # Whether the commit may raise TableLocked, in place of waiting long for this table.
+    may_put_off: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from shardferry.errors import TableError, blaming
+from shardferry.errors import TableError, TableLocked, TransientError, blaming
 from shardferry.schema import Table
-from shardferry.sources.base import Changes, GapError, Request, TableChanges, TableLocked
+from shardferry.sources.base import Changes, GapError, Request, TableChanges
 from shardferry.spool import Pile, Spool
 from shardferry.targets.base import Progress, Write
 from shardferry.workflow.cascades import suspect_keys
@@ -29,6 +29,8 @@ _ASSUMED_ROW_BYTES = 100
 _LARGE_BATCH_BYTES = 1 << 20
 # For a table of which no row has been seen. Too high costs a wait, and too low costs memory.
 _UNSEEN_ROW_BYTES = 16 << 10
+_LOCKED_RETRY_SECONDS = 1.0
+_LOCKED_TIMEOUT_SECONDS = 60.0
 
 
 @dataclass
@@ -64,16 +66,33 @@ class CatchUp:
         self._committer = Committer(shift)
         self._setbacks: Counter[str] = Counter()
         self._expects_large = False
+        # The tables that this pass leaves out, since another session has locked them; and the last such lock.
+        self._put_off: set[str] = set()
+        self._lock: TableLocked | None = None
         # The tables that changed, in rows or in definition.
         self.changed: set[str] = set()
         self.altered = False
 
-    def run(self, goal: str, *, save_idle: bool = True, expects_backlog: bool = False) -> None:
+    def run(
+        self, goal: str, *, save_idle: bool = True, expects_backlog: bool = False, awaits_locks: bool = True
+    ) -> None:
         """Without `save_idle`, a table with no changes moves on in memory only: it has missed nothing.
 
-        With `expects_backlog`, even the first read of the log waits for a turn.
+        With `expects_backlog`, even the first read of the log waits for a turn. The others go on without a
+        table that another session has locked; with `awaits_locks`, this returns only once that has caught up too.
         """
-        self._expects_large = expects_backlog
+        self._expects_large, deadline = expects_backlog, None
+        while True:
+            now = time.monotonic()
+            self._put_off = {n for n, until in self._shift.locked_until.items() if until > now and not awaits_locks}
+            self._pass(goal, save_idle=save_idle)
+            if not awaits_locks or not self._put_off or self._shift.move.stop.wait(_LOCKED_RETRY_SECONDS):
+                return
+            deadline = deadline or time.monotonic() + _LOCKED_TIMEOUT_SECONDS
+            if self._lock and time.monotonic() > deadline:
+                raise TransientError(self._lock.cause, remedy="End that session's lock.", table=self._lock.table)
+
+    def _pass(self, goal: str, *, save_idle: bool) -> None:
         past_goal, stop, turns = 0, self._shift.move.stop, self._governor.turns
         while (tracks := self._tracks()) and not stop.is_set():
             if all(self._shift.source.has_reached(track.position, goal) for track in tracks):
@@ -98,6 +117,8 @@ class CatchUp:
     def _tracks(self) -> list[_Track]:
         tracks = []
         for name, (spec, lanes) in list(self._work.items()):
+            if name in self._put_off:
+                continue
             lanes[:] = self._governor.unpaused(spec, [lane for lane in lanes if name in lane.progress])
             if not lanes or not self._governor.await_calm(spec, lanes):
                 # Stopped, or paused or outdated a moment ago: whoever looks next will say which.
@@ -114,7 +135,8 @@ class CatchUp:
     def _batch(self, tracks: list[_Track], *, save_idle: bool, is_last: bool) -> bool:
         """Returns whether the catch-up is over."""
         source, began, spool = self._shift.source, time.time(), Spool()
-        with source.changes([Request(t.route.table, t.position, self._limit(t)) for t in tracks]) as changes:
+        requests = [Request(t.route.table, t.position, self._limit(t), may_put_off=True) for t in tracks]
+        with source.changes(requests) as changes:
             usable = all(change.is_usable for change in changes.tables)
             if usable and not self._may_read(tracks, changes.tables):
                 return False
@@ -206,9 +228,8 @@ class CatchUp:
                     continue
                 commits[lane].progress[name], commits[lane].routes[name] = replace(new, horizon=horizon()), route
                 if track.rows is not None:
-                    write = Write(
-                        route.destination(lane.name), track.keys, track.rows[lane], remove_all=not route.table.key
-                    )
+                    destination, rows = route.destination(lane.name), track.rows[lane]
+                    write = Write(destination, track.keys, rows, remove_all=not route.table.key, may_put_off=True)
                     commits[lane].writes.append(write)
         return commits, idle
 
@@ -227,6 +248,9 @@ class CatchUp:
         if change.is_usable:
             return
         spec, name = track.route.spec, track.route.name
+        if isinstance(change.error, TableLocked):
+            self._block(name, track.lanes, change.error)
+            return
         self._setbacks[name] += 1
         self.altered = True
         with self._blocking(track):
@@ -259,10 +283,12 @@ class CatchUp:
 
     def _block(self, name: str, lanes: Sequence[Lane], error: TableError) -> None:
         if isinstance(error, TableLocked):
+            self._put_off.add(name)
+            self._lock, self._shift.locked_until[name] = error, time.monotonic() + _LOCKED_RETRY_SECONDS
             for lane in lanes:
-                self._shift.report.conclude(name, lane.name, "busy", error.cause)
-                lane.release([name])
-        else:
-            self._shift.block(name, lanes, error)
+                self._shift.report.update(name, lane.name, behind=True, note=f"waiting, since {error.cause}")
+            self._shift.report.save(now=True)
+            return
+        self._shift.block(name, lanes, error)
         remaining = self._work[name][1]
         remaining[:] = [lane for lane in remaining if name in lane.progress]

@@ -77,6 +77,8 @@ class Shift:
         self.unreachable: dict[str, tuple[ServerError, float]] = {}
         # By table, what its last batch of changes read: for each row, or in all if it has no key.
         self.bytes_read: dict[str, float] = {}
+        # Tables that another session had locked, and when to try each again.
+        self.locked_until: dict[str, float] = {}
         self.source = self._open_source(source)
         self._closing.callback(self.source.close)
         reached.add(f"source {source}")

@@ -68,7 +68,7 @@ def follow_shard(shift: Shift) -> None:
             claimed_at, retried_at = now, now if retry else retried_at
         save_idle = now - saved_at > _IDLE_SAVE_SECONDS
         catch_up = CatchUp(shift, governor, work)
-        catch_up.run(goal, save_idle=save_idle, expects_backlog=expects_backlog)
+        catch_up.run(goal, save_idle=save_idle, expects_backlog=expects_backlog, awaits_locks=False)
         if save_idle or catch_up.altered:
             _conclude(shift, governor, work)
             saved_at = now if save_idle else saved_at

@@ -1,13 +1,14 @@
 """A MySQL source as a verification reads it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import pyarrow as pa
 
 from shardferry.audit import WANTED, Page, View, seen
 from shardferry.mysql.audit import TableReader, expressions
+from shardferry.mysql.locks import short_lock_waits
 from shardferry.sources.mysql.conversion import MySQLConversion
 from shardferry.sources.mysql.filters import bracketed
 from shardferry.sources.mysql.lake_witness import as_spelled, lake_witness
@@ -36,7 +37,8 @@ class MySQLSourceAudit(MySQLSource):
             fields[WANTED] = f"({' AND '.join(map(bracketed, view.initial_filter))}) IS TRUE"
             self._connection.execute(f"SET timestamp = {view.clock:.6f}")
         try:
-            yield TableReader(self._connection, view.table, fields, [*map(bracketed, view.row_filter)])
+            with short_lock_waits(self._connection) if view.initial_filter else nullcontext():
+                yield TableReader(self._connection, view.table, fields, [*map(bracketed, view.row_filter)])
         finally:
             if view.initial_filter and self._connection.is_open:
                 self._connection.execute("SET timestamp = DEFAULT")

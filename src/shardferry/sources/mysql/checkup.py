@@ -47,9 +47,7 @@ def _streaming(server: Server, *, is_replica: bool) -> Iterator[Finding]:
         yield from server.require_privileges((), ["XA_RECOVER_ADMIN"], "warning", why)
     why = "so its changes cannot be followed"
     yield from server.binlog("error", why)
-    if is_replica:
-        name = "log_replica_updates" if "log_replica_updates" in server.settings.values else "log_slave_updates"
-        yield from server.require(name, "ON", "error", why)
+    yield from server.replicated_changes("error", why, is_replica=is_replica)
     if server.settings.values["log_bin"] != "ON":
         return
     yield from server.retention()

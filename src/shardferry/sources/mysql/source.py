@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import pyarrow as pa
 
 from shardferry.config import Shard, Workflow
-from shardferry.errors import ServerError, TableError, TransientError, blaming
+from shardferry.errors import ServerError, TableError, TableLocked, TransientError, blaming
 from shardferry.mysql import catalog, generated_keys
 from shardferry.mysql.blurred import blur
-from shardferry.mysql.connection import NO_SUCH_TABLE, Connection
+from shardferry.mysql.connection import TABLE_DENIED, Connection
 from shardferry.mysql.lexer import quote
+from shardferry.mysql.locks import Lock, Locks, query_with_short_waits, short_lock_waits
+from shardferry.mysql.replication import ReplicationProbe
 from shardferry.schema import OWN_PREFIX, Alteration, Column, Strain, Table
 from shardferry.sources.base import (
     Changes,
@@ -32,10 +34,11 @@ from shardferry.sources.mysql.binlog.collector import DdlCollector
 from shardferry.sources.mysql.binlog.log import Binlog
 from shardferry.sources.mysql.binlog.position import Position, parse_position
 from shardferry.sources.mysql.binlog.stamps import Stamps, spell_horizon, split_horizon
+from shardferry.sources.mysql.binlog.unlogged import unlogged_error
 from shardferry.sources.mysql.history import carry_over, trace_keys
 from shardferry.sources.mysql.lost_history import check_history
 from shardferry.sources.mysql.old_watches import OldWatches
-from shardferry.sources.mysql.watches import to_notes, watches_for
+from shardferry.sources.mysql.watches import from_notes, to_notes, watches_for
 
 # gh-ost, pt-online-schema-change, Spirit, Vitess, and the server's own ALTER.
 _HELPER_TABLE = re.compile(r"_.+_(gho|ghc|ghk|del|new|old|chkpnt|vrepl)|_vt_.*|#sql.*|_spirit_.*", re.DOTALL)
@@ -53,16 +56,21 @@ class MySQLSource:
         self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         self._executed: Any = None
         self._old_watches = OldWatches(self._connection)
+        self._locks = Locks(self._connection)
 
     @cached_property
     def _binlog(self) -> Binlog:
         binlog = Binlog(self._connection)
-        binlog.check_settings(is_replica=self._is_replica)
+        binlog.check_settings()
         return binlog
 
     @cached_property
     def _stamps(self) -> Stamps:
         return Stamps(self._binlog)
+
+    @cached_property
+    def _replication(self) -> ReplicationProbe:
+        return ReplicationProbe(self._connection, is_replica=self._is_replica)
 
     def list_tables(self) -> list[Listing]:
         columns = catalog.columns_by_table(self._connection, self._database, None, self._shows_key)
@@ -89,31 +97,42 @@ class MySQLSource:
             sql = "SELECT UPPER(ROUTINE_NAME) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %s"
             filters.check_lasting(condition, {row[0] for row in self._connection.query(sql, self._database)})
         try:
-            self._connection.query(f"SELECT 1 FROM {quote(name)} WHERE {where} LIMIT 0")
+            query_with_short_waits(self._connection, f"SELECT 1 FROM {quote(name)} WHERE {where} LIMIT 0")
         except TransientError:
             raise
         except ServerError as error:
             raise TableError(f"the source refuses its filter: {error.cause}", remedy="Correct the filter.") from error
 
     def start(self, name: str, *, streaming: bool) -> Start | None:
-        with self._connection.transaction():
-            start = self._start(name, streaming=streaming)
+        with self._locks.retrying(lambda: self._starting(name, streaming=streaming)) as start:
+            pass  # The locks go before the wait for XA transactions.
         return start and self._after_prepared(start)
 
+    @contextmanager
+    def _starting(self, name: str, *, streaming: bool) -> Iterator[Start | None]:
+        with self._connection.transaction():
+            yield self._start(name, streaming=streaming)
+
     def _start(self, name: str, *, streaming: bool) -> Start | None:
-        """In a transaction, whose lock on the table keeps the layout and the position in step."""
+        """In a transaction, whose locks keep the layouts and the position in step. May raise Busy."""
         table = self.describe(name) if self._lock(name) else None
         if table is None:
             return None
         clock = float(self._connection.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
         if not streaming:
             return Start(table, None, clock)
-        describe = cache(self._describe_as_logged)
+        binlog, replication = self._binlog, self._replication.look()
+        if replication.refusal:
+            raise replication.refusal
+        describe = cache(partial(self._describe_as_logged, name))
         logged = replace(describe(self._database, name) or table, key=table.key)
         notes = to_notes(watches_for(self._database, logged, describe, mariadb=self._connection.is_mariadb))
-        return Start(replace(table, notes=notes), str(Position(str(self._binlog.visible()))), clock)
+        return Start(
+            replace(table, notes=notes), str(Position(str(binlog.visible()), replicated=replication.mark)), clock
+        )
 
-    def _describe_as_logged(self, schema: str, name: str) -> Table | None:
+    def _describe_as_logged(self, needed_by: str, schema: str, name: str) -> Table | None:
+        self._lock_watched(needed_by, schema, name)
         return catalog.describe(self._connection, schema, name, generated_keys.always)
 
     def _after_prepared(self, start: Start) -> Start:
@@ -129,24 +148,57 @@ class MySQLSource:
                 return reads.read_chunk(self._connection, selection, cursor, limit, ())
             self._connection.execute(f"SET timestamp = {clock:.6f}")
             try:
-                return reads.read_chunk(self._connection, selection, cursor, limit, initial_filter)
+                with short_lock_waits(self._connection):
+                    return reads.read_chunk(self._connection, selection, cursor, limit, initial_filter)
             finally:
                 if self._connection.is_open:
                     self._connection.execute("SET timestamp = DEFAULT")
 
     @contextmanager
     def changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
-        found = [TableChanges(r.position, needs_copy=self._old_watches.why_misread(r.table)) for r in requests]
-        if not all(each.is_usable for each in found):
-            yield Changes(found, reached_present=False)
-            return
-        with bracket.bracket(
-            self._binlog, self._stamps, requests, self._holds_layout, self._has_indirect_writes
-        ) as changes:
+        may_put_off = {request.table.name for request in requests if request.may_put_off}
+        errors: dict[str, TableError | None] = {name: self._locks.still_locked(name) for name in may_put_off}
+        with ExitStack() as stack:
+            if not any(errors.values()):
+                try:
+                    changes = stack.enter_context(self._locks.retrying(lambda: self._changes(requests), may_put_off))
+                except TableLocked as locked:
+                    errors[locked.table or ""] = locked
+            if any(errors.values()):
+                tables = [TableChanges(r.position, error=errors.get(r.table.name)) for r in requests]
+                changes = Changes(tables, reached_present=False)
             yield changes
 
     @contextmanager
-    def instant(self, table: Table) -> Iterator[None]:
+    def _changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
+        """May raise Busy."""
+        binlog, replication = self._binlog, self._replication.look()
+        positions = {request.position: parse_position(request.position) for request in requests}
+        errors = {text: unlogged_error(self._replication, replication, at) for text, at in positions.items()}
+        found = [
+            TableChanges(r.position, needs_copy=self._old_watches.why_misread(r.table), error=errors[r.position])
+            for r in requests
+        ]
+        with ExitStack() as stack:
+            changes = Changes(found, reached_present=False)
+            if all(each.is_usable for each in found):
+                marked = {text: str(replace(at, replicated=replication.mark)) for text, at in positions.items()}
+                asked = [replace(request, position=marked[request.position]) for request in requests]
+                changes = stack.enter_context(
+                    bracket.bracket(binlog, self._stamps, asked, self._holds_layout, self._has_indirect_writes)
+                )
+            for request, change in zip(requests, changes.tables):
+                # The caller is about to describe these tables, and would keep all the others waiting for one.
+                if request.may_put_off and not change.error and not change.is_usable:
+                    for watch in from_notes(request.table.notes):
+                        self._lock_watched(request.table.name, watch.schema, watch.table)
+            yield changes
+
+    def instant(self, table: Table) -> AbstractContextManager[None]:
+        return self._locks.retrying(lambda: self._instant(table))
+
+    @contextmanager
+    def _instant(self, table: Table) -> Iterator[None]:
         # The snapshot opens at the first read of a row: after the lock, so no DDL can come between them.
         with self._connection.transaction():
             if not self._holds_layout(table):
@@ -160,8 +212,7 @@ class MySQLSource:
         return reads.read_where(self._connection, selection, [])
 
     def follow(self, table: Table, position: str) -> Followed:
-        with self._connection.transaction():
-            start = self._start(table.name, streaming=True)
+        with self._locks.retrying(lambda: self._starting(table.name, streaming=True)) as start:
             end = self._binlog.end()
         if start is None:
             return Followed(None, Alteration())
@@ -206,13 +257,16 @@ class MySQLSource:
     def _lock(self, name: str) -> bool:
         """Hold off DDL on the table until the transaction ends. Returns False if there is no such table."""
         with blaming(name):
+            return self._locks.take(Lock(self._database, name), name)
+
+    def _lock_watched(self, needed_by: str, schema: str, name: str) -> None:
+        with blaming(needed_by):
             try:
-                self._connection.query(f"SELECT 1 FROM {quote(name)} LIMIT 0")
+                self._locks.take(Lock(schema, name), needed_by)
             except ServerError as error:
-                if error.code != NO_SUCH_TABLE:
+                # Any privilege on a cascade's parent lets us describe it, and only SELECT lets us lock it.
+                if error.code != TABLE_DENIED:
                     raise
-                return False
-        return True
 
     def _holds_layout(self, table: Table) -> bool:
         if not self._lock(table.name):

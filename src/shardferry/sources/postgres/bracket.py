@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from shardferry.errors import TableError, TransientError, blaming
-from shardferry.sources.base import Changes, GapError, Request, TableChanges, TableLocked
+from shardferry.errors import TableError, TableLocked, TransientError, blaming
+from shardferry.sources.base import Changes, GapError, Request, TableChanges
 from shardferry.sources.postgres.catalog import Catalog
 from shardferry.sources.postgres.collector import Collector, Gathering
 from shardferry.sources.postgres.connection import Connection

@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from shardferry.config import Endpoint
-from shardferry.errors import ServerError, TableError, TransientError
+from shardferry.errors import ServerError, TableError, TableLocked, TransientError
 from shardferry.patterns import QUALIFIED, split_name
-from shardferry.sources.base import TableLocked
 from shardferry.spool import Pile
 
 # SQLSTATEs, which `ServerError.code` holds as numbers in base 36.

@@ -33,7 +33,9 @@ def examine_target(workflow: Workflow, shard: Shard, tables: Collection[str]) ->
             yield Finding("warning", cause, f"Run: {server.grants.statement(['SESSION_VARIABLES_ADMIN'], here=False)}")
         if workflow.mode == "stream":
             yield from server.cutover((), TO_STREAM)
-            yield from server.binlog("warning", "so `switch` will need --no-reverse")
+            why = "so `switch` will need --no-reverse"
+            yield from server.binlog("warning", why)
+            yield from server.replicated_changes("warning", why, is_replica=False)
         if server.has_database() and not server.grants.lacks_here(["SELECT"]):
             yield from _taken(server, workflow.name, tables, ready_made)
 

@@ -11,6 +11,7 @@ from shardferry.errors import ServerError, TableError, TransientError, blaming
 from shardferry.mysql import values
 from shardferry.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, NO_SUCH_DATABASE, Connection
 from shardferry.mysql.lexer import quote
+from shardferry.mysql.locks import Locks
 from shardferry.mysql.own_tables import ensure_table
 from shardferry.schema import Alteration, Column, Strain, rows_of
 from shardferry.targets.base import Arbiter, Collision, Destination, Progress, Write
@@ -20,6 +21,7 @@ from shardferry.targets.mysql import collisions, debts, fence_flag, records, str
 from shardferry.targets.mysql.lease import Lease
 from shardferry.targets.mysql.ledger import Ledger, read_marks
 from shardferry.targets.mysql.loading import Loader
+from shardferry.targets.mysql.locking import locked_transaction
 from shardferry.targets.mysql.rows import StreamRows
 
 _DEADLOCK_ATTEMPTS = 5
@@ -36,6 +38,7 @@ class MySQLTarget:
         self._connection = connection = _connect(shard.primary)
         _prepare_to_write(connection, workflow.name)
         self._loader = Loader(connection)
+        self._locks = Locks(connection)
         self._idle_loaders: SimpleQueue[tuple[Connection, Loader]] = SimpleQueue()
         self.loaders = 0
         ensure_table(connection, records.TABLES, records.CREATE)
@@ -73,7 +76,7 @@ class MySQLTarget:
         assert written <= progress.keys(), "only saving progress proves a claim"
         for attempts_left in reversed(range(_DEADLOCK_ATTEMPTS)):
             try:
-                with self._connection.transaction():
+                with locked_transaction(self._connection, self._locks, writes, self._remedy):
                     self._ledger.write(self._connection, progress, written)
                     for write in writes:
                         self._write(write, arbiter)

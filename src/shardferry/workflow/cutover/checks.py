@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from shardferry.config import Keyspace
-from shardferry.errors import ConfigError, ServerError, ShardferryError, TransientError
+from shardferry.errors import ConfigError, ServerError, ShardferryError, TableError, TransientError
 from shardferry.schema import Table
 from shardferry.sharding import Sharded
 from shardferry.sources import open_source
@@ -53,7 +53,7 @@ def check_switch(
     triggers = {target: _triggers_for(target, theirs, catalog) for target in targets}
     needs = [] if leave_behind else [*_left_behind(catalog)]
     if not no_reverse:
-        inexact = [*_inexact(catalog, theirs, old, new), *_unreadable(workflow.target, scope)]
+        inexact = [*_inexact(catalog, theirs, old, new), *_unreadable(workflow.target, scope, next(iter(tables)))]
         needs += [f"{reason}. With --no-reverse it goes ahead, and cannot be reversed" for reason in inexact]
     refuse("switch", needs, ConfigError)
     steps.warnings += _shared_ids(sides, scope, catalog)
@@ -268,14 +268,14 @@ def _inexact(catalog: Catalog, triggers: Mapping[str, list[Trigger]], old: _Layo
             yield f"{name} is filtered and has a cascading foreign key, so rows left behind would pass for deleted"
 
 
-def _unreadable(keyspace: Keyspace, scope: Handover) -> Iterator[str]:
+def _unreadable(keyspace: Keyspace, scope: Handover, table: str) -> Iterator[str]:
     for shard in scope.targets:
         with closing(open_source(keyspace.shard(shard))) as source:
             try:
-                source.horizon()
+                source.start(table, streaming=True)
             except TransientError:
                 raise
-            except ServerError as error:
+            except (ServerError, TableError) as error:
                 yield f"the changes on target shard {shard} cannot be read: {error.cause}"
 
 

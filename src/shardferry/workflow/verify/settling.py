@@ -133,6 +133,9 @@ def _look(subject: Subject, stream: Stream, wanted: Collection[Key] | None) -> _
     )
     keys = None if wanted is None else rows_of(table.key, wanted)
     moving: set[Key] | None = set()
+    # Wait out a lock on the source's table now, while the target's is not held.
+    with source.instant(table):
+        pass
     with target.instant():
         found = target.lookup(theirs, keys)
         if progress.position is None:

@@ -17,7 +17,7 @@ _COM_BINLOG_DUMP, _COM_BINLOG_DUMP_GTID = 0x12, 0x1E
 _NON_BLOCKING, _THROUGH_GTID = 1, 4
 _XA_WAIT_SECONDS = 60
 _SETTINGS = (
-    *("log_bin", "binlog_format", "gtid_mode", "log_slave_updates", "log_replica_updates"),
+    *("log_bin", "binlog_format", "gtid_mode"),
     *("server_uuid", "server_id", "lower_case_table_names", "version"),
 )
 
@@ -34,11 +34,9 @@ class Binlog:
         version = tuple(map(int, self._settings["version"].split(".")[:2]))
         self._status = "SHOW MASTER STATUS" if self.is_mariadb or version < (8, 2) else "SHOW BINARY LOG STATUS"
 
-    def check_settings(self, *, is_replica: bool) -> None:
+    def check_settings(self) -> None:
         """Refuse a server whose binlog would not show every change to our database."""
         wanted = {"log_bin": "ON", "binlog_format": "ROW", "gtid_mode": "ON"}
-        if is_replica:
-            wanted |= {"log_replica_updates": "ON", "log_slave_updates": "ON"}
         for name, value in wanted.items():
             if self._settings.get(name, value) != value:
                 raise ServerError(

@@ -29,9 +29,11 @@ class Position:
     offset: int = 0
     # The account could not list prepared XA transactions when the copy began.
     blind_to_xa: bool = False
+    # From a MariaDB that does not log replicated changes: its server id, and the last ones that it had applied.
+    replicated: str = ""
 
     def __str__(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps({name: value for name, value in asdict(self).items() if value or name != "replicated"})
 
 
 @lru_cache(maxsize=64)
