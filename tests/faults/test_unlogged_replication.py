@@ -144,7 +144,9 @@ def test_turning_the_setting_on_does_not_bring_back_what_was_missed(cluster, mys
     try:
         pair.server.start()
         c.source.disconnect()
-        admin(pair.upstream, f"INSERT INTO {c.source.name}.items VALUES (101, 0)")
+        # A number above the server's own, so that its binlog shows no step backwards.
+        jump = ["SET gtid_seq_no = 100000"] if pair.server.is_mariadb else []
+        admin(pair.upstream, *jump, f"INSERT INTO {c.source.name}.items VALUES (101, 0)")
         wait_for(lambda: c.source.count("items") == 42)
         assert "tables resnapshot" in c.try_sync()["items"]
     finally:
