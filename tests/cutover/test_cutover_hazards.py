@@ -72,7 +72,7 @@ def test_a_column_that_the_switch_itself_drops_is_carried_back_once_it_returns(c
 def test_a_column_that_was_never_carried_back_cannot_pass_for_current(cluster):
     made = with_items(cluster())
     made.target.run("ALTER TABLE items ADD note INT")
-    assert command(made, "switch").warnings == ["only the target has items.note, so it is not carried back"]
+    assert command(verified(made), "switch").warnings == ["only the target has items.note, so it is not carried back"]
     made.source.run("ALTER TABLE items ADD NOTE INT")
     made.target.run("UPDATE items SET n = 1, note = 42 WHERE id = 1")
     with pytest.raises(ShardferryError, match=r"items\.note at the switch.*Drop it on the source"):

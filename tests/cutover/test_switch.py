@@ -200,7 +200,8 @@ def test_counters_are_raised_and_shared_ids_are_warned_of(cluster):
         database.run("INSERT INTO items (n) VALUES (0)")
         database.run("DELETE FROM items WHERE id = 901")
         assert database.value("SELECT LAST_INSERT_ID()") == 901
-    assert command(made, "reverse").warnings == []
+    [warning] = command(made, "reverse").warnings
+    assert "have not been compared" in warning
     made.source.run("INSERT INTO items (n) VALUES (0)")
     assert made.source.value("SELECT LAST_INSERT_ID()") == 902
 

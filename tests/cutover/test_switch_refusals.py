@@ -121,9 +121,9 @@ def test_another_control_store_can_neither_switch_nor_cancel_over_a_live_target(
     made.config["state"] = "sqlite:///other.db"
     with made.move() as move:
         discover(move)
-    with pytest.raises(ShardferryError, match="takes the writes, and they would be lost"):
+    with pytest.raises(ShardferryError, match="takes the writes, though the control store says that it does not"):
         command(made, "cancel")
-    refused(verified(made), "control store says otherwise")
+    refused(made, "shardferry recover move")
 
 
 def test_requests_that_make_no_sense(cluster, cli):

@@ -158,7 +158,7 @@ def test_two_workflows_cannot_write_one_table(cluster):
     other = cluster()
     other.config["keyspaces"]["new"] = c.config["keyspaces"]["new"]
     other.source.run(ORDERS)
-    assert "its rows on the target came from" in other.try_sync()["orders"]
+    assert "another move that is also named move, with another source" in other.try_sync()["orders"]
     c.assert_equal()
 
 

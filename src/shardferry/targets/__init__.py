@@ -26,7 +26,7 @@ def open_target(workflow: Workflow, source: str, shard: Shard, store: ControlSto
         return cast(Target, load("targets.lake.target:LakeTarget")(workflow, source, store))
     if shard.kind == "sqlite":
         return cast(Target, load("targets.sqlite.target:SqliteTarget")(workflow, source, shard, store))
-    if workflow.name.endswith(WAY_BACK):
+    if workflow.is_reverse:
         return WayBackTarget(workflow, source, shard, None)
     return MySQLTarget(workflow, source, shard, Mark.of(workflow))
 

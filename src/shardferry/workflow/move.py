@@ -9,7 +9,6 @@ from shardferry.config import Workflow
 from shardferry.state import ControlStore, StreamStatus
 from shardferry.state.blocks import load_blocks
 from shardferry.state.cutovers import Cutover, forget_statuses, load_cutover, save_cutover
-from shardferry.targets.fence import WAY_BACK
 from shardferry.workflow.capacity import Capacity
 from shardferry.workflow.catalog import Catalog, build_catalog
 from shardferry.workflow.identity import identify
@@ -64,7 +63,7 @@ class Move:
 
     def identified(self) -> Workflow:
         """The workflow with its move id, for whatever marks, drops or releases something on a server."""
-        if self.name.endswith(WAY_BACK):
+        if self.workflow.is_reverse:
             return self.workflow
         return replace(self.workflow, move_id=identify(self.workflow, self.store))
 

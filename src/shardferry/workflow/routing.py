@@ -15,7 +15,6 @@ from shardferry.sources import conversion_for
 from shardferry.sources.base import Selection
 from shardferry.spool import Pile, Spool
 from shardferry.targets.base import Destination, Owners
-from shardferry.targets.fence import WAY_BACK
 from shardferry.workflow.catalog import Catalog, TableSpec
 
 
@@ -29,7 +28,7 @@ class Route:
         self._merges = any(len(plan.sources_of(target)) > 1 for target in self._targets)
         # Rows of a table with no key cannot be picked out one by one, so the target marks them instead.
         # A way back may add no column, and sorts them out by their sharding columns.
-        may_mark = not table.key and not catalog.workflow.name.endswith(WAY_BACK)
+        may_mark = not table.key and not catalog.workflow.is_reverse
         self._conversion = conversion_for(catalog.workflow)
         # A lake keeps each source's rows apart by itself.
         self._owned_by_range = isinstance(plan.source_rule, Sharded) and not may_mark and self._conversion is None

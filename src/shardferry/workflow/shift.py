@@ -18,7 +18,6 @@ from shardferry.sources.base import HistoryLost, Listing, Source
 from shardferry.state.blocks import Block, save_blocks
 from shardferry.targets import open_target
 from shardferry.targets.base import Progress, Target
-from shardferry.targets.fence import WAY_BACK
 from shardferry.workflow.capacity import shift_connections
 from shardferry.workflow.catalog import Catalog, TableSpec, reason_of
 from shardferry.workflow.move import Move
@@ -174,7 +173,7 @@ class Shift:
         """Store it, since the source's next transactions can take the lost ones' numbers, and hide the loss."""
         if not isinstance(error, HistoryLost):
             return
-        if self.workflow.name.endswith(WAY_BACK):
+        if self.workflow.is_reverse:
             error.remedy = "The source has them: `shardferry complete` without --drop keeps its tables."
             return
         entry = self.move.catalog(fresh=False).entries.get(table)

@@ -12,6 +12,7 @@ from shardferry.config import Shard
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.mysql.connection import Connection
 from shardferry.mysql.own_tables import PROGRESS, creation_times
+from shardferry.mysql.replication import ReplicationProbe
 from shardferry.sources.mysql.binlog.log import Binlog
 from shardferry.sources.mysql.binlog.other_writers import OtherWriters
 from shardferry.sources.mysql.binlog.position import parse_position
@@ -44,7 +45,9 @@ class MySQLWriteHistory:
     @cached_property
     def _binlog(self) -> Binlog:
         binlog = Binlog(self._connection)
-        binlog.check_settings(is_replica=False)
+        binlog.check_settings()
+        if unlogged := ReplicationProbe(self._connection, is_replica=False).look().refusal:
+            raise ServerError(unlogged.cause)
         return binlog
 
     @cached_property

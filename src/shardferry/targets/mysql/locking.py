@@ -1,6 +1,6 @@
 """Open a transaction that holds the metadata lock of every table that it will write."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from shardferry.errors import blaming
@@ -10,7 +10,7 @@ from shardferry.targets.base import Write
 
 
 def locked_transaction(
-    connection: Connection, locks: Locks, writes: Sequence[Write], remedy: str
+    connection: Connection, locks: Locks, writes: Iterable[Write], remedy: str
 ) -> AbstractContextManager[None]:
     """Raises TableLocked for a write that may be put off. Any other is the only one, and waits as usual."""
     names = [write.destination.table.name for write in writes if write.may_put_off]
