@@ -58,6 +58,16 @@ TABLES = (
 )
 
 
+def commit_times(server):
+    """Of every transaction in the binlog, in microseconds, from the GTID events (type 33) in its files."""
+    for path in sorted((server.folder / "data").glob("binlog.0*")):
+        data, at = path.read_bytes(), 4
+        while at < len(data):
+            if data[at + 4] == 33:
+                yield int.from_bytes(data[at + 61 : at + 68], "little")
+            at += int.from_bytes(data[at + 9 : at + 13], "little")
+
+
 def record(server, folder):
     def run(*statements):
         with server.connect() as connection, connection.cursor() as cursor:
@@ -102,7 +112,11 @@ def record(server, folder):
         commit.write_text(commit.read_text().replace(str(folder), ""))
     # The history comes back as empty transactions, so that the saved positions lie within the new server's log.
     uuid, _, last = run("SELECT @@gtid_executed")[0][0].partition(":1-")
-    statements = [f"SET gtid_next = '{uuid}:{number + 1}'; BEGIN; COMMIT" for number in range(int(last))]
+    # They keep their commit times, or the source would look as if it had been restored.
+    statements = [
+        f"SET original_commit_timestamp = {time}; SET gtid_next = '{uuid}:{number}'; BEGIN; COMMIT"
+        for number, time in zip(range(1, int(last) + 1), commit_times(server), strict=True)
+    ]
     statements.append("SET gtid_next = AUTOMATIC; SET sql_log_bin = 0")
     statements = [each for several in statements for each in several.split("; ")]
     with server.connect() as connection:

@@ -9,7 +9,7 @@ from shardferry.mysql.connection import NO_SUCH_DATABASE
 from shardferry.state import ControlStore
 from shardferry.state.lake import saved_positions as lake_positions
 from shardferry.targets.base import Target
-from shardferry.targets.fence import WAY_BACK, Fence, FenceState
+from shardferry.targets.fence import Fence, FenceState
 from shardferry.targets.marks import Mark
 from shardferry.targets.mysql.fence import MySQLFence
 from shardferry.targets.mysql.fence_record import peek

@@ -90,6 +90,7 @@ class DeltaLog:
                 mode="ignore",
                 partition_by=[SHARD],
                 configuration={**_PROPERTIES, **properties},
+                raise_if_key_not_exists=False,
                 commit_properties=_once({}),
             )
         except CommitFailedError:
