@@ -45,6 +45,15 @@ def test_rolling_back_a_rehearsals_switch_does_not_lift_it(cluster, cli):
     assert writable(real) == ([], ["-"])
 
 
+def test_two_moves_cannot_each_switch_a_part_of_the_source(cluster, cli):
+    real = with_items(cluster(2, 2))
+    rehearsal = verified(second_config(real, "rehearsal", side="new"))
+    assert cli(real, "switch", "move", "--yes", "--keyrange=-80").code == 0
+    refusal = cli(rehearsal, "switch", "move", "--yes", "--keyrange=80-")
+    assert refusal.code == 1 and "has fenced source shard -80" in refusal.err
+    assert writable(real) == (["80-"], ["-80"])
+
+
 def test_a_copy_of_the_folder_with_another_target_is_another_move(cluster, cli):
     real = with_items(cluster())
     rehearsal = second_config(real, "copy", side="new")

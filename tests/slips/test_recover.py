@@ -5,7 +5,8 @@ import pytest
 from shardferry.errors import ShardferryError
 from shardferry.routes import Routes
 from shardferry.sharding import KeyRange
-from support.cutovers import ROWS, command, kill_at, rows, verified, with_items, writable
+from support.cluster import wait_for
+from support.cutovers import ITEMS, ROWS, command, kill_at, rows, verified, with_items, writable
 from support.replica import executed
 from support.restores import Dump, as_first_format, back_up_store, delete_store, second_config
 
@@ -179,3 +180,59 @@ def test_a_second_config_of_the_same_move_cannot_cancel_it(cluster, cli):
     command(with_items(made), "switch")
     assert "shardferry recover move" in cli(twin, "cancel", "move", "--yes").err
     assert writable(made) == ([], ["-"]) and rows(made.targets) == ROWS
+
+
+def test_a_later_stage_of_a_move_is_not_taken_for_a_completed_one(cluster, cli):
+    made = cluster(tables=["items"])
+    made.source.run(ITEMS.replace("items", "notes"), "INSERT INTO notes VALUES (1, 1)")
+    command(with_items(made), "switch")
+    command(made, "complete")
+    made.config["workflows"]["rest"] = {"source": "old", "target": "new"}
+    result = cli(made, "recover", "rest", "--yes")
+    assert result.code == 0 and "notes has not been moved" in result.err
+    assert cli(made, "run", "rest").code == 0
+    made.assert_equal("notes")
+
+
+def test_a_completed_move_is_found_beside_a_table_that_had_left_it_and_keeps_what_stayed_behind(cluster, cli):
+    made = cluster(row_filters={"items": "id <= 15"})
+    made.source.run(ITEMS.replace("items", "notes"), "INSERT INTO notes VALUES (1, 1)")
+    with_items(made)
+    assert cli(made, "tables", "remove", "move", "notes").code == 0
+    command(made, "switch", leave_behind=True)
+    command(made, "reverse")
+    restore = back_up_store(made)
+    command(made, "switch", leave_behind=True)
+    command(made, "complete")
+    del made.workflow["row_filters"]
+    for lose in (restore, lambda: delete_store(made)):
+        lose()
+        assert cli(made, *RECOVER).code == 0 and keyspaces(made, cli) == ["new"]
+        assert "25 rows of items exist only" in cli(made, "complete", "move", "--yes", "--drop").err
+
+
+@pytest.mark.parametrize("is_first_format", [False, True])
+def test_a_switched_target_may_get_another_address(cluster, cli, is_first_format):
+    made = with_items(cluster())
+    command(made, "switch")
+    if is_first_format:
+        as_first_format(made)
+    made.sync()
+    made.config["keyspaces"]["new"]["shards"]["-"] = made.target.url.replace("127.0.0.1", "127.1")
+    update(made.targets)
+    command(made, "reverse")
+    assert rows(made.sources) == CHANGED
+
+
+def test_a_follower_takes_up_the_control_store_that_replaced_its_own(cluster, cli):
+    made = with_items(cluster())
+    command(made, "switch")
+    follower = made.start("run", "--follow")
+    update(made.targets)
+    wait_for(lambda: rows(made.sources) == CHANGED)
+    delete_store(made)
+    assert cli(made, *RECOVER).code == 0
+    command(made, "reverse")
+    made.source.run("DELETE FROM items")
+    wait_for(lambda: follower.poll() is not None or rows(made.targets) == [])
+    assert follower.poll() is None, follower.communicate()

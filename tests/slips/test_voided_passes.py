@@ -110,10 +110,12 @@ def test_only_a_recent_pass_counts_once_the_binlog_is_purged(cluster, own_mysql,
     assert_only_a_recent_pass_counts(made, cli, monkeypatch, "has been purged")
 
 
-def test_only_a_recent_pass_of_the_first_format_counts(cluster, cli, monkeypatch):
+def test_a_pass_without_a_position_does_not_count_where_the_binlog_can_be_read(cluster, cli):
     made = with_items(cluster())
     as_first_format(made)
-    assert_only_a_recent_pass_counts(made, cli, monkeypatch, "did not note its position")
+    made.target.run("DELETE FROM items WHERE id < 9")
+    refusal = cli(made, *SWITCH)
+    assert refusal.code == 1 and "did not note its position" in refusal.err and "shardferry verify" in refusal.err
 
 
 @pytest.mark.soak
@@ -122,7 +124,8 @@ def test_only_a_recent_pass_counts_on_a_target_without_a_binlog(cluster, cli, mo
         made = with_items(cluster(target_server=unlogged))
         assert_only_a_recent_pass_counts(made, cli, monkeypatch, "log_bin=OFF")
         assert cli(made, *SWITCH, "--no-reverse").code == 0
-        assert "cannot show whether items was truncated" in cli(made, *DROP).err
+        made.target.run("TRUNCATE items", "INSERT INTO items VALUES (1, 0)")
+        assert "39 rows of items exist only on the source" in cli(made, *DROP).err
 
 
 @pytest.mark.parametrize("no_reverse", [False, True])
@@ -175,7 +178,46 @@ def test_taking_the_filter_out_of_the_config_changes_nothing(cluster, cli, is_fi
         as_first_format(made)
     del made.workflow["initial_snapshot_filters"]
     refusal = cli(made, *DROP)
-    assert refusal.code == 2 and ("under other filters" if is_first_format else "up to 25 rows") in refusal.err
+    assert refusal.code == 2 and ("- 25 rows" if is_first_format else "up to 25 rows") in refusal.err
+
+
+@pytest.mark.parametrize("loss", ["truncate", "unlogged restore", "first format"])
+def test_a_later_drop_finds_what_one_target_shard_has_lost_since_complete(cluster, cli, loss):
+    made = with_items(cluster(1, 2))
+    command(made, "switch")
+    command(made, "complete")
+    held = made.target.count("items")
+    if loss == "unlogged restore":
+        next_second()
+        made.target.run("SET sql_log_bin = 0", "DROP TABLE items", ITEMS)
+    else:
+        made.target.run("TRUNCATE items")
+    if loss == "first format":
+        as_first_format(made)
+    refusal = cli(made, *DROP)
+    assert (
+        refusal.code == 2 and ("ran TRUNCATE" if loss == "truncate" else f"{held} rows of items exist") in refusal.err
+    )
+
+
+def test_the_applications_own_deletes_do_not_stop_a_later_drop(cluster, cli):
+    made = with_items(cluster(1, 2))
+    command(made, "switch")
+    command(made, "complete")
+    made.target.run("DELETE FROM items LIMIT 3")
+    assert cli(made, *DROP).code == 0 and made.source.tables() == []
+
+
+def test_an_unlogged_restore_of_a_fenced_source_table_ends_the_way_back(cluster, cli):
+    made = with_items(cluster())
+    command(made, "switch")
+    dump = Dump(made.source)
+    made.target.run("INSERT INTO items VALUES (100, 0)")
+    made.sync()
+    next_second()
+    dump.load("items", logged=False)
+    assert "the source's table was restored" in made.try_sync()["items"]
+    assert cli(made, "reverse", "move", "--yes").code == 1 and writable(made) == ([], ["-"])
 
 
 def test_a_filter_that_rejects_nothing_needs_no_flag(cluster, cli):

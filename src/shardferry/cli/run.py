@@ -38,7 +38,7 @@ def run(
     """Without Dagster: find the tables, finish their snapshots, catch up, and exit."""
     tune_process()
     while (failed := _run(config, workflow, follow=follow)) is None:
-        _log.info("The config has changed: going on with the new one.")
+        _log.info("The config or the control store has changed: going on with the new one.")
     if failed:
         raise typer.Exit(1)
 
@@ -64,7 +64,7 @@ def _run(config: Path | None, workflow: str | None, *, follow: bool) -> bool | N
 
 
 def _await_new_config(path: Path | None, workflow: str | None, moves: Sequence["Move"]) -> bool:
-    """Stops the moves and returns True once the file gives other workflows. Returns False if they stop first."""
+    """Stops the moves and returns True at other workflows, or a new control store. False if they stop first."""
     from shardferry.config import load_config
     from shardferry.workflow.move import Move
 
@@ -73,9 +73,10 @@ def _await_new_config(path: Path | None, workflow: str | None, moves: Sequence["
         try:
             loaded = load_config(path)
             wanted = list(loaded.workflows.values()) if workflow is None else [loaded.workflow(workflow)]
-            if wanted == [move.workflow for move in moves]:
+            is_new_store = moves[0].store.is_replaced()
+            if wanted == [move.workflow for move in moves] and not is_new_store:
                 continue
-            for each in wanted:
+            for each in () if is_new_store else wanted:
                 Move(each, moves[0].store).catalog().check()
         except ShardferryError as error:
             if said != (said := str(error)):

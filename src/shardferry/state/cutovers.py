@@ -61,9 +61,9 @@ class Cutover:
     has_renamed: bool = False
     # When the latest switch, reverse or `recover` began. It orders this record with the copies on the shards.
     began_at: float = 0.0
-    # By table, for those with a filter or excluded columns.
-    left_behind: Mapping[str, LeftBehind] = field(default_factory=dict, hash=False)
-    # By target shard, a bookmark in its history from the moment when it was switched to.
+    # By table, for those with a filter or excluded columns. None if that was not recorded, or has been lost.
+    left_behind: Mapping[str, LeftBehind] | None = field(default=None, hash=False)
+    # By target shard, a bookmark in its history: from when it was switched to, and then from when `complete` began.
     switched_at: Mapping[str, str] = field(default_factory=dict, hash=False)
     # Other reasons why the source tables may hold rows that the target lacks.
     only_on_source: tuple[str, ...] = ()
@@ -74,7 +74,8 @@ class Cutover:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         handover = data["handover"] and Handover(**with_tuples(data["handover"]))
-        left = {table: LeftBehind(**with_tuples(each)) for table, each in data.get("left_behind", {}).items()}
+        left = data.get("left_behind")
+        left = left and {table: LeftBehind(**with_tuples(each)) for table, each in left.items()}
         target_only = tuple(map(tuple, data["target_only"]))
         return cls(**with_tuples(data, handover=handover, target_only=target_only, left_behind=left))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from importlib import import_module
+from pathlib import Path
 from typing import Any, Self
 
 from sqlalchemy import Connection, Table, case, select
@@ -28,6 +29,15 @@ class ControlStore:
     def __init__(self, url: str) -> None:
         self.engine = open_engine(url)
         upgrade(self.engine)
+        self._file_id = self._find_file()
+
+    def is_replaced(self) -> bool:
+        """Whether its SQLite file has been deleted or swapped. Open connections would go on with the old one."""
+        return self._find_file() != self._file_id
+
+    def _find_file(self) -> int | None:
+        path = Path(self.engine.url.database or "")
+        return path.stat().st_ino if self.engine.dialect.name == "sqlite" and path.is_file() else None
 
     def close(self) -> None:
         self.engine.dispose()

@@ -66,7 +66,18 @@ class Survey:
         if not is_whole or any(s.is_closed is not None or s.has_checkpoints for s in self.own_targets.values()):
             return set()
         moved = set(filter(self._is_listed, frozenset.intersection(*(s.tables for s in self.targets.values()))))
-        return moved if not any(moved & state.tables for state in self.sources.values()) else set()
+        return moved - self.source_tables
+
+    @cached_property
+    def source_tables(self) -> set[str]:
+        return {name for state in self.sources.values() for name in state.tables}
+
+    def _looks_completed(self, copied: Collection[str]) -> bool:
+        """Another workflow may have moved those tables: this store must know them, or nothing be left to move."""
+        moved = self.moved_tables()
+        retired = set(map(retired_name, moved))
+        is_all_renamed = retired & self.source_tables and not any(map(self._is_listed, self.source_tables - retired))
+        return bool(moved & {*copied} or is_all_renamed)
 
     def _is_listed(self, table: str) -> bool:
         include, ignore, schemas = self.workflow.include, self.workflow.ignore, self.workflow.source.schemas
@@ -106,8 +117,7 @@ class Survey:
                 return f"source shard {name} is fenced by another move that is also named {self.workflow.name}"
         if newest and newest.age_order > cutover.age_order and (cutover.idle_sources or newest.is_completed):
             return "the servers have seen a later cutover than the control store has"
-        renamed = {name for state in self.sources.values() for name in state.tables}
-        if any(table in copied or retired_name(table) in renamed for table in self.moved_tables()):
+        if self._looks_completed(copied):
             return "the tables are on the target only, as `complete` leaves them, though the control store says not"
         return None
 

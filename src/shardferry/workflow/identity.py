@@ -28,7 +28,9 @@ def identify(workflow: Workflow, store: ControlStore) -> str:
     marks, is_whole = _marks(workflow, store)
     source = address_of(workflow.source)
     ours = sorted(mark.move_id for mark in marks if mark and mark.source == source)
-    if known and (any(mark and mark.move_id == known.move_id for mark in marks) or not (ours or is_whole)):
+    # A table of the first format has no mark, and gets none while its move is switched.
+    may_be_known = None in marks or not is_whole
+    if known and (any(mark and mark.move_id == known.move_id for mark in marks) or (may_be_known and not ours)):
         move_id = known.move_id
     elif ours:
         move_id = ours[0]
@@ -39,7 +41,8 @@ def identify(workflow: Workflow, store: ControlStore) -> str:
             return known.move_id
         raise ConfigError(
             "the control store has it as switched to another target than the one that the config names",
-            remedy="Restore the target's URLs. For a second move, give the workflow another name.",
+            remedy="Restore the target's URLs. For a second move, give the workflow another name. If the first target"
+            " is gone for good, use a new control store, and run `shardferry recover`.",
             workflow=workflow.name,
         )
     if known and known.move_id != move_id and workflow.source.traits.keeps_log:

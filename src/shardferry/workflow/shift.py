@@ -174,7 +174,10 @@ class Shift:
         if not isinstance(error, HistoryLost):
             return
         if self.workflow.is_reverse:
-            error.remedy = "The source has them: `shardferry complete` without --drop keeps its tables."
+            error.remedy = (
+                "The sides are swapped here: it is the move's source that has them. `shardferry complete` without"
+                " --drop keeps its tables."
+            )
             return
         entry = self.move.catalog(fresh=False).entries.get(table)
         if entry and entry.spec and not entry.blocked:

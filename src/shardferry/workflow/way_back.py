@@ -65,7 +65,7 @@ def reversed_catalog(forward: Catalog, cutover: Cutover) -> Catalog:
         digest = json.dumps([rules, [stream.key for stream in plan.streams]])
         # A table that the user made can have an excluded column too. It never got the source's values.
         excluded = forward.planned[name].excluded | {c.lower() for table, c in cutover.target_only if table == name}
-        left = cutover.left_behind.get(name, LeftBehind())
+        left = (cutover.left_behind or {}).get(name, LeftBehind())
         excluded |= {*left.excluded}
         fingerprint = hashlib.sha256(digest.encode()).hexdigest()[:16]
         left_rows = bool(forward.planned[name].conditions or left.row_filter or left.initial_filter)

@@ -7,7 +7,7 @@ from dataclasses import fields
 from functools import lru_cache
 from typing import NamedTuple
 
-from shardferry.errors import LeaseError, ServerError
+from shardferry.errors import LeaseError, ServerError, TableError
 from shardferry.mysql.connection import NO_SUCH_TABLE, Connection
 from shardferry.mysql.own_tables import PROGRESS, ensure_table
 from shardferry.schema import Table
@@ -101,7 +101,7 @@ class Ledger:
     def _progress(self, rows: Mapping[str, _Row]) -> dict[str, Progress]:
         """Without another move's tables, and without those that have been replaced, which are noted as damaged."""
         rows = {name: row for name, row in rows.items() if not self._is_namesakes(row)}
-        watched = {name: row.created for name, row in rows.items() if row.created}
+        watched = {name: row.created for name, row in rows.items() if row.created and self._mark}
         replaced = restores.compare(self._connection, watched)[1] if watched else set()
         self.damaged = {name: damage for name, damage in self.damaged.items() if name not in rows}
         self.damaged |= {name: Damage(_REPLACED, rows[name].progress) for name in replaced}
@@ -194,13 +194,17 @@ class Ledger:
             self.damaged.pop(table, None)
 
     def _unreplaced(self, connection: Connection, progress: Mapping[str, Progress]) -> dict[str, restores.Created]:
-        if self._mark is None:
-            return {}
         saved = {name: self._saved.get(name) for name in progress}
         begun = [name for name, row in saved.items() if row and row.progress.clock != progress[name].clock]
         created, replaced = restores.compare(
             connection, {name: row and row.created for name, row in saved.items()}, begun
         )
+        if replaced and self._mark is None:
+            raise TableError(
+                "the source's table was restored or rebuilt, and may lack writes that were carried back",
+                remedy="The move cannot be reversed any more. End it with `shardferry complete`.",
+                table=min(replaced),
+            )
         if replaced:
             raise LeaseError("it has been replaced on the target, so this run wrote nothing", table=min(replaced))
         return created

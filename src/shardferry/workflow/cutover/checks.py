@@ -15,7 +15,7 @@ from shardferry.sources import open_source
 from shardferry.state.cutovers import Cutover, Handover
 from shardferry.targets.fence import Fence, Trigger
 from shardferry.targets.marks import Mark
-from shardferry.workflow.catalog import Catalog
+from shardferry.workflow.catalog import Catalog, reason_of
 from shardferry.workflow.cutover.bystanders import reader_warnings, readers, stale_copies
 from shardferry.workflow.cutover.sides import Sides
 from shardferry.workflow.cutover.steps import Steps, listed, refuse
@@ -44,7 +44,7 @@ def check_switch(
     # First, since another workflow's fence may be the reason why a table is blocked.
     present = sides.source.present(scope.sources), sides.target.present(scope.targets)
     refuse("switch", [reason for fences in present for reason in _rivals(fences, tables)])
-    refuse("switch", [*_namesakes(sides, scope)])
+    refuse("switch", [*_namesakes(sides, catalog.cutover)])
     refuse("switch", [*_unready(move, scope)])
     sources, targets = sides.source.fences(scope.sources), sides.target.fences(scope.targets)
     old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
@@ -98,7 +98,8 @@ def require_no_rival(command: str, shard: str, fence: Fence, tables: Collection[
 def check_reverse(move: Move, catalog: Catalog, sides: Sides, scope: Handover, cutover: Cutover, steps: Steps) -> None:
     workflow = move.workflow
     if one_way := [name for name in scope.targets if name in cutover.one_way]:
-        refuse("reverse", [f"{listed(one_way)} was switched to with --no-reverse, so the source lacks its writes"])
+        why = "it was switched to with --no-reverse, or the source has been restored since"
+        refuse("reverse", [f"the writes of target shard {listed(one_way)} are not carried back: {why}"])
     back = reversed_catalog(catalog, cutover)
     refuse("reverse", [f"{name} has no plan under this config" for name in cutover.tables if name not in back.planned])
     sources, targets = sides.source.fences(scope.sources), sides.target.fences(scope.targets)
@@ -120,10 +121,6 @@ def check_reverse(move: Move, catalog: Catalog, sides: Sides, scope: Handover, c
     refuse("reverse", reasons)
     reading = readers(move, workflow.target, scope.targets, catalog.planned)
     steps.warnings += reader_warnings(reading, workflow.target, "gets changes only while this workflow runs")
-    steps.warnings.append(
-        f"the rows that were carried back have not been compared. Run `shardferry verify {move.name}` before you cancel"
-        " the move, which drops the target's"
-    )
 
 
 def _unready(move: Move, scope: Handover) -> Iterator[str]:
@@ -181,16 +178,16 @@ def _rivals(fences: Mapping[str, Fence], tables: Collection[str]) -> Iterator[st
             )
 
 
-def _namesakes(sides: Sides, scope: Handover) -> Iterator[str]:
-    """The fences agree with the control store by now, so a source that is fenced is another move's doing."""
-    name, ours = sides.workflow.name, Mark.of(sides.workflow)
-    for shard, fence in sides.source.present(scope.sources).items():
-        if fence.is_closed():
-            target = f", and sends its writes to {target}" if (target := fence.state().target) else ""
+def _namesakes(sides: Sides, cutover: Cutover) -> Iterator[str]:
+    """On any shard: two moves that each held a part of the source would each route the other's part wrongly."""
+    name, ours, found = sides.workflow.name, Mark.of(sides.workflow), sides.survey()
+    for shard, state in found.sources.items():
+        if state.is_closed and not found.owns_source(shard, cutover):
+            target = f", and sends its writes to {state.target}" if state.target else ""
             yield f"another move that is also named {name} has fenced source shard {shard}{target}. Reverse it first"
     for shard, fence in sides.target.present(sides.target.names).items():
         marks = {
-            fence.state().mark,
+            found.targets[shard].mark,
             *(mark for table in fence.filled_tables().values() for mark in table.marks),
         }
         if any(mark and not ours.is_same_move(mark) for mark in marks):
@@ -276,7 +273,7 @@ def _unreadable(keyspace: Keyspace, scope: Handover, table: str) -> Iterator[str
             except TransientError:
                 raise
             except (ServerError, TableError) as error:
-                yield f"the changes on target shard {shard} cannot be read: {error.cause}"
+                yield f"the changes on target shard {shard} cannot be read: {reason_of(error).rstrip('.')}"
 
 
 def _shared_ids(sides: Sides, scope: Handover, catalog: Catalog) -> Iterator[str]:

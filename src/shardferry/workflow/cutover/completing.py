@@ -7,7 +7,7 @@ from shardferry.errors import ShardferryError
 from shardferry.state.cutovers import Cutover, forget_statuses
 from shardferry.targets.fence import WAY_BACK, Fence, retired_name
 from shardferry.workflow.cutover.bystanders import block_readers, reader_warnings, readers
-from shardferry.workflow.cutover.last_copies import lost_on_target, only_on_source
+from shardferry.workflow.cutover.last_copies import only_on_source, target_history
 from shardferry.workflow.cutover.recovery import end_interrupted
 from shardferry.workflow.cutover.session import session
 from shardferry.workflow.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, require_consent, take_on_each
@@ -55,15 +55,14 @@ def complete(
             _require_still_fenced(sides.survey(), cutover)
         for shard, fence in sources.items():
             _check_retiring(shard, fence, {} if drop else live, [*doomed])
-        # The checkpoints that tell of these go with the fences, so they are recorded for a later --drop.
-        losses = [] if cutover.ending else [*lost_on_target(move, cutover, steps)]
+        history = target_history(move, cutover)
+        losses = tuple(dict.fromkeys([*cutover.only_on_source, *history.losses]))
         if drop:
-            reasons = [*losses, *only_on_source(move, cutover, sources, new, doomed)]
+            unknown = history.unknown | _emptied(cutover, new)
+            reasons = [*losses, *only_on_source(move, cutover, sources, doomed, unknown)]
             require_consent("drop the source's tables", reasons, _KEEP_OR_DROP, steps, is_given=allow_data_loss)
         else:
-            steps.warnings += [
-                f"{loss.rstrip('.')}. Keep the renamed table" for loss in (*losses, *cutover.only_on_source)
-            ]
+            steps.warnings += [f"{loss.rstrip('.')}. Keep the renamed table" for loss in losses]
         reading = readers(move, source, sources, live)
         steps.warnings += reader_warnings(
             reading, source, f"will be blocked once that is {'dropped' if drop else 'renamed'}"
@@ -73,7 +72,9 @@ def complete(
                 "record that the move can no longer be reversed",
                 ending="completing",
                 has_renamed=cutover.has_renamed or not drop,
-                only_on_source=(*cutover.only_on_source, *losses),
+                # For a later --drop.
+                only_on_source=losses,
+                switched_at=history.bookmarks,
             )
             take("record that on the target too", new, lambda fence, _: sides.write_record(record.now, fence))
             take("stop the reverse streams", sources, lambda fence, _: fence.evict_writers())
@@ -90,6 +91,12 @@ def complete(
         record.change("record that the move is complete", ending="completed", has_renamed=not drop)
         steps.take("stop the workflow's schedule", partial(_stand_down, move))
     return steps
+
+
+def _emptied(cutover: Cutover, targets: Mapping[str, Fence]) -> set[str]:
+    """The tables that have no row on any target shard. A TRUNCATE need not be in the binlog."""
+    present = [(fence, table) for fence in targets.values() for table in fence.existing(cutover.tables)]
+    return {*cutover.tables} - {table for fence, table in present if fence.has_rows(table)}
 
 
 def _require_still_fenced(found: Survey, cutover: Cutover) -> None:

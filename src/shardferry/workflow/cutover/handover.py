@@ -152,7 +152,7 @@ class _Handing:
             has_fences=True,
             # Later than the last, whatever this machine's clock says.
             began_at=max(time.time(), now.began_at + 0.001, newest.began_at + 0.001),
-            left_behind=now.left_behind if now.sources and now.began_at else left_behind(self._move, self._catalog),
+            left_behind=now.left_behind if now.sources else left_behind(self._move, self._catalog),
         )
         take("take the streams over from their workers", self._take_streams)
         take(f"fence {taker} against applications", partial(self._on_takers, self._shut))

@@ -2,13 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from shardferry.config import Keyspace
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.planning import Stream
+from shardferry.sharding import Reference
 from shardferry.sources import open_source
 from shardferry.sources.base import HistoryLost
 from shardferry.sources.write_history import open_write_history
@@ -20,7 +21,8 @@ from shardferry.targets.base import Progress, Target
 from shardferry.targets.damage import damaged_tables
 from shardferry.targets.fence import Fence
 from shardferry.workflow.catalog import Catalog
-from shardferry.workflow.cutover.steps import Steps, listed
+from shardferry.workflow.cutover.missing_rows import count_missing
+from shardferry.workflow.cutover.steps import listed
 from shardferry.workflow.move import Move
 from shardferry.workflow.way_back import reversed_workflow
 
@@ -42,65 +44,72 @@ def left_behind(move: Move, catalog: Catalog) -> dict[str, LeftBehind]:
     }
 
 
-def lost_on_target(move: Move, cutover: Cutover, steps: Steps) -> Iterator[str]:
+@dataclass
+class TargetHistory:
     """What has happened to the target since the switch that the source's tables did not follow."""
-    workflow, catalog = move.identified(), move.catalog()
+
+    losses: list[str] = field(default_factory=list)
+    # The tables of which the binlog cannot tell.
+    unknown: set[str] = field(default_factory=set)
+    # By target shard, the moment up to which this is known.
+    bookmarks: dict[str, str] = field(default_factory=dict)
+
+
+def target_history(move: Move, cutover: Cutover) -> TargetHistory:
+    """`complete` removes the checkpoints, so once it has begun, only its bookmarks are left to go by."""
+    found, workflow = TargetHistory(), move.workflow
+    for stream in () if cutover.ending else move.catalog().streams:
+        with closing(_open(move, stream.source, stream.target)) as target:
+            target.progress()
+            for name in damaged_tables(target).keys() & {*cutover.tables}:
+                found.losses.append(f"on target shard {stream.target}, {name} was restored or rebuilt after the switch")
     for shard in workflow.target.shards:
-        for stream in (stream for stream in catalog.streams if stream.target == shard.name):
-            yield from _forward_checkpoints_tell(move, cutover, stream)
-        sources = () if shard.name in cutover.one_way else workflow.source.shards
-        back = [_progress(move, shard.name, source.name, is_reverse=True) for source in sources]
+        has_reverse = not cutover.ending and shard.name not in cutover.one_way
+        back = [_progress(move, shard.name, s.name, is_reverse=True) for s in workflow.source.shards if has_reverse]
         with closing(open_write_history(shard)) as history:
-            switched_at = cutover.switched_at.get(shard.name)
-            since: dict[str, list[str | None]] = {}
+            earlier, now = cutover.switched_at.get(shard.name), history.bookmark(cutover.tables)
+            since: dict[str, Sequence[str | None]] = {}
             for name in cutover.tables:
                 # A reverse stream stops at a TRUNCATE, so none lies before its checkpoint.
-                checkpoints = [(p.position, p.horizon) for found in back if (p := found.get(name))]
-                since[name] = [b for each in checkpoints for b in history.bookmarks_at(switched_at, *each)] or [
-                    switched_at
-                ]
+                checkpoints = [(p.position, p.horizon) for each in back if (p := each.get(name))]
+                since[name] = [b for each in checkpoints for b in history.bookmarks_at(earlier, *each)] or [earlier]
             history.watch(since, only_losses=True)
             for name, change in history.changes_by_others().items():
-                yield f"on target shard {shard.name}, {name} may lack rows that the source has: {change}"
-            if unknown := sorted(history.unknown()):
-                steps.warnings.append(
-                    f"the binlog of target shard {shard.name} cannot show whether {listed(unknown)} was truncated or"
-                    " restored since the switch"
-                )
-
-
-def _forward_checkpoints_tell(move: Move, cutover: Cutover, stream: Stream) -> Iterator[str]:
-    with closing(_open(move, stream.source, stream.target)) as target:
-        progress, damaged = target.progress(), damaged_tables(target)
-    planned = move.catalog().planned
-    for name in cutover.tables:
-        if name in damaged:
-            yield f"on target shard {stream.target}, {name} was restored or rebuilt after the switch"
-        # A switch in the first format did not record its filters.
-        is_unrecorded = not cutover.began_at and name in planned and name in progress
-        if is_unrecorded and progress[name].fingerprint != planned[name].fingerprint:
-            yield f"{name} was copied under other filters or settings than the config now has"
+                found.losses.append(f"on target shard {shard.name}, {name} may lack rows that the source has: {change}")
+            # A dump that is loaded with the binlog off shows only as tables that are newer than they were.
+            may_be_restored = cutover.ending and earlier and history.were_altered(earlier, now)
+            if unknown := {*cutover.tables} if may_be_restored else history.unknown():
+                found.unknown |= unknown
+            else:
+                found.bookmarks[shard.name] = now
+    return found
 
 
 def only_on_source(
-    move: Move, cutover: Cutover, sources: Mapping[str, Fence], targets: Mapping[str, Fence], names: Mapping[str, str]
+    move: Move, cutover: Cutover, sources: Mapping[str, Fence], names: Mapping[str, str], unknown: Collection[str]
 ) -> Iterator[str]:
-    """`names` gives, for each table that is to be dropped, the moved table that it is or was."""
-    yield from cutover.only_on_source
-    left = cutover.left_behind if cutover.began_at else left_behind(move, move.catalog())
-    old, new = (_columns(keyspace) for keyspace in (move.workflow.source, move.workflow.target))
+    """`names` gives, for each table that is to be dropped, the moved table that it is or was.
+
+    The rows of the `unknown` ones are compared, as are all where the switch's filters were not recorded.
+    """
+    workflow, catalog = move.workflow, move.catalog()
+    left = left_behind(move, catalog) if cutover.left_behind is None else cutover.left_behind
+    old, new = _columns(workflow.source), _columns(workflow.target)
     for doomed, name in names.items():
-        holders = [fence for shard, fence in sources.items() if doomed in old[shard] and fence.has_rows(doomed)]
+        holders = {shard: fence for shard, fence in sources.items() if doomed in old[shard] and fence.has_rows(doomed)}
         if not holders:
             continue
-        if lacking := [shard for shard in targets if name not in new[shard]]:
+        if lacking := [shard for shard, tables in new.items() if name not in tables]:
             yield f"{name} is gone from target shard {listed(lacking)}"
             continue
         behind = left.get(name, LeftBehind())
-        if behind.row_filter or behind.initial_filter:
-            yield from _filtered_rows(doomed, name, behind, holders)
-        elif not any(fence.has_rows(name) for fence in targets.values()):
-            yield f"{name} has rows on the source, and none on the target"
+        if name in unknown or cutover.left_behind is None:
+            is_reference = name in catalog.planned and isinstance(catalog.planned[name].plan.source_rule, Reference)
+            shards = [*holders][:1] if is_reference else [*holders]
+            if count := count_missing(workflow.source, shards, doomed, workflow.target, name):
+                yield f"{_rows_exist(count, name)}: they were never copied, or are gone from the target since"
+        elif behind.row_filter or behind.initial_filter:
+            yield from _filtered_rows(doomed, name, behind, [*holders.values()])
         moved = set.intersection(*({c.lower() for c in tables[name]} for tables in new.values())) - {*behind.excluded}
         columns = {column: None for tables in old.values() for column in tables.get(doomed, ())}
         if stayed := [f"{name}.{column}" for column in columns if column.lower() not in moved]:
@@ -151,11 +160,13 @@ def _filtered_rows(table: str, name: str, behind: LeftBehind, holders: list[Fenc
         yield f"the rows of {name} that its filter rejects were never copied, and cannot be counted: {error.cause}"
         return
     # A row that an initial filter rejects is copied once it changes.
-    if count and behind.initial_filter:
-        yield f"up to {count:,} rows of {name} exist only on the source, since its filters reject them"
-    elif count:
-        rows = "1 row" if count == 1 else f"{count:,} rows"
-        yield f"{rows} of {name} exist{'s' * (count == 1)} only on the source, since its filter kept them from moving"
+    if count:
+        yield f"{'up to ' * bool(behind.initial_filter)}{_rows_exist(count, name)}, since its filter rejects them"
+
+
+def _rows_exist(count: int, table: str) -> str:
+    rows = f"1 row of {table} exists" if count == 1 else f"{count:,} rows of {table} exist"
+    return f"{rows} only on the source"
 
 
 def _columns(keyspace: Keyspace) -> dict[str, dict[str, list[str]]]:

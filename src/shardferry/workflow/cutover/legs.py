@@ -81,10 +81,17 @@ class Leg:
 
     def approach(self) -> None:
         """Catch up under the spans' settings, until a pass is short or no longer gets shorter."""
+        lost = None
         for name, (spec, lanes) in self._work.items():
             for lane in lanes:
                 self._require_live(name, spec, lane)
-                self._shift.check_history(lane.progress[name])
+                try:
+                    self._shift.check_history(lane.progress[name])
+                except HistoryLost as error:
+                    # Go on, so that the loss is stored for every table.
+                    lost = lost or error
+        if lost:
+            raise lost
         self._check_primary()
         before = float("inf")
         for _ in range(_MOST_APPROACHES):

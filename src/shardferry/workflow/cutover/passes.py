@@ -74,6 +74,10 @@ class Passes:
 
     def carry_over(self, cutover: Cutover, bookmarks: Mapping[str, str], steps: Steps) -> None:
         """After a reverse. The writes that the target took until these bookmarks are on the source too."""
+        steps.warnings.append(
+            f"the rows that were carried back have not been compared. Run `shardferry verify {self._move.name}` before"
+            " you cancel the move, which drops the target's"
+        )
         for name, bookmark in bookmarks.items():
             if name not in cutover.switched_at:
                 continue
@@ -87,10 +91,16 @@ class Passes:
         self._update(target, tables, voided=reason)
 
     def _judge_by_age(self, target: str, results: Mapping[Place, Any], steps: Steps) -> None:
-        why = self._histories[target].unreadable or "the verification did not note its position"
+        why, tables = self._histories[target].unreadable, sorted({table for table, _, _ in results})
+        if why is None:
+            cause = (
+                f"cannot switch: the verification of {listed(tables)} did not note its position in the binlog of target"
+                f" shard {target}, so that later changes to it cannot be looked for"
+            )
+            raise ShardferryError(cause, remedy=self._remedy)
         age = max(0.0, time.time() - min(result["at"] for result in results.values()))
         cause = (
-            f"the binlog of target shard {target} cannot show whether {listed(sorted({t for t, _, _ in results}))}"
+            f"the binlog of target shard {target} cannot show whether {listed(tables)}"
             f" changed after the verification ({why.rstrip('.')}), which is {_spell_age(age)} old"
         )
         if age > MAX_PASS_AGE_SECONDS:

@@ -40,8 +40,10 @@ def recover(move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_
             return steps
         sides.lock_all()
         found = sides.survey()
-        if found.disagreement(record.now, copied_tables(move)) or _looks_completed(found, move):
-            _Rebuild(move, record, sides, steps, found, timeout).run()
+        disagreement = found.disagreement(record.now, copied_tables(move))
+        is_completed = _is_completed(move, record.now, sides, found, steps, is_disputed=disagreement is not None)
+        if disagreement or is_completed:
+            _Rebuild(move, record, sides, steps, found, timeout).run(is_completed=is_completed)
         else:
             if move.catalog().disagreement or move.store.workflow(move.name).discovered_at is None:
                 steps.take("record that the fences agree with the control store", partial(discover, move))
@@ -50,12 +52,29 @@ def recover(move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_
     return steps
 
 
-def _looks_completed(found: Survey, move: Move) -> bool:
-    """After `complete --drop`, a new control store has nothing to go by but that the source has no table to move."""
-    if not found.moved_tables():
-        return False
-    facts = list_facts(move, move.workflow.source)
-    return not build_catalog(move.workflow, facts, {}, {}, discovered=False).planned
+def _is_completed(
+    move: Move, cutover: Cutover, sides: Sides, found: Survey, steps: Steps, *, is_disputed: bool
+) -> bool:
+    """`complete` leaves no record on the servers: only tables that the target has, and the source no longer."""
+    moved = found.moved_tables()
+    if not moved or cutover.sources:
+        return bool(moved)
+    facts, choices = list_facts(move, move.workflow.source), move.store.choices(move.name)
+    chosen = [
+        n for n, e in build_catalog(move.workflow, facts, choices, {}, discovered=False).entries.items() if e.chosen
+    ]
+    targets = sides.target.present(sides.target.names).values()
+    # One that has rows on the target, and no checkpoint, had left the workflow before the switch.
+    waiting = [name for name in chosen if not any(f.existing([name]) and f.has_rows(name) for f in targets)]
+    cause = (
+        f"only the target has {listed(sorted(moved))}, as after `complete`, but {listed(waiting)} has not been moved"
+    )
+    remedy = f"If this workflow was completed, put {listed(waiting)} in tables.ignore, and run the command again"
+    if waiting and is_disputed:
+        raise ShardferryError(f"cannot recover: {cause}", remedy=f"{remedy}. If not, put the others there.")
+    if waiting:
+        steps.warnings.append(f"{cause}. {remedy}")
+    return not waiting
 
 
 def _other_moves_fences(found: Survey, cutover: Cutover) -> Iterator[str]:
@@ -82,8 +101,8 @@ class _Rebuild:
         guarded = {table for state in (*self._sources.values(), *found.own_targets.values()) for table in state.guarded}
         self._known = self._newest or replace(record.now, tables=record.now.tables or tuple(sorted(guarded)))
 
-    def run(self) -> None:
-        if self._known.is_completed or self._found.moved_tables():
+    def run(self, *, is_completed: bool) -> None:
+        if is_completed or self._known.is_completed:
             self._record_completed()
         else:
             self._reconcile()
@@ -92,12 +111,15 @@ class _Rebuild:
     def _record_completed(self) -> None:
         move, known = self._move, self._known
         if not known.is_completed:
-            tables, present = self._found.moved_tables(), {t for s in self._found.sources.values() for t in s.tables}
+            tables = self._found.moved_tables()
             known = replace(
                 self._record.now,
                 tables=self._record.now.tables or tuple(sorted(tables)),
                 ending="completed",
-                has_renamed=any(retired_name(table) in present for table in tables),
+                has_renamed=any(retired_name(table) in self._found.source_tables for table in tables),
+                # They may be those of an earlier switch.
+                left_behind=None,
+                switched_at={},
             )
         else:
             self._steps.warnings.append(f"`complete` has begun and not ended: run `shardferry complete {move.name}`")
