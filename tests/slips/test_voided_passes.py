@@ -200,12 +200,16 @@ def test_a_later_drop_finds_what_one_target_shard_has_lost_since_complete(cluste
     )
 
 
-def test_the_applications_own_deletes_do_not_stop_a_later_drop(cluster, cli):
-    made = with_items(cluster(1, 2))
+def test_neither_the_applications_deletes_nor_the_next_move_stop_a_later_drop(cluster, cli):
+    made = with_items(cluster(1, 2, tables=["items"]))
     command(made, "switch")
     command(made, "complete")
     made.target.run("DELETE FROM items LIMIT 3")
-    assert cli(made, *DROP).code == 0 and made.source.tables() == []
+    made.source.run(ITEMS.replace("items", "notes"), "INSERT INTO notes VALUES (1, 1)")
+    made.config["workflows"]["rest"] = {"source": "old", "target": "new", "tables": ["notes"]}
+    next_second()
+    assert cli(made, "run", "rest").code == 0
+    assert cli(made, *DROP).code == 0 and made.source.tables() == ["notes"]
 
 
 def test_an_unlogged_restore_of_a_fenced_source_table_ends_the_way_back(cluster, cli):

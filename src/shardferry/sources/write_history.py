@@ -13,8 +13,8 @@ class WriteHistory(Protocol):
     # Why its log could not be read, once that has been tried.
     unreadable: str | None
 
-    def bookmark(self, tables: Collection[str]) -> str:
-        """The present moment in the history of these tables."""
+    def bookmark(self, tables: Collection[str], *, with_checkpoints: bool = True) -> str:
+        """The present moment in the history of these tables, and of the table that holds the checkpoints."""
 
     def were_altered(self, earlier: str, later: str) -> bool:
         """Whether any DDL touched the tables between two bookmarks that name the same ones."""

@@ -54,11 +54,11 @@ class MySQLWriteHistory:
     def _stamps(self) -> Stamps:
         return Stamps(self._binlog)
 
-    def bookmark(self, tables: Collection[str]) -> str:
+    def bookmark(self, tables: Collection[str], *, with_checkpoints: bool = True) -> str:
         horizon = None
         with self._unless_unreadable(()):
             horizon = spell_horizon(self._binlog.visible(), self._stamps.last())
-        times = creation_times(self._connection, [PROGRESS, *tables])
+        times = creation_times(self._connection, [PROGRESS, *tables] if with_checkpoints else tables)
         digest = hashlib.sha256(json.dumps(sorted(times.items())).encode()).hexdigest()[:16]
         return json.dumps(_Bookmark(horizon, times.get(PROGRESS, ""), digest))
 

@@ -67,7 +67,8 @@ def target_history(move: Move, cutover: Cutover) -> TargetHistory:
         has_reverse = not cutover.ending and shard.name not in cutover.one_way
         back = [_progress(move, shard.name, s.name, is_reverse=True) for s in workflow.source.shards if has_reverse]
         with closing(open_write_history(shard)) as history:
-            earlier, now = cutover.switched_at.get(shard.name), history.bookmark(cutover.tables)
+            earlier = cutover.switched_at.get(shard.name)
+            now = history.bookmark(cutover.tables, with_checkpoints=False)
             since: dict[str, Sequence[str | None]] = {}
             for name in cutover.tables:
                 # A reverse stream stops at a TRUNCATE, so none lies before its checkpoint.
