@@ -97,6 +97,6 @@ def test_check_prints_the_grant_where_there_are_foreign_keys(cluster, cli, mysql
     assert "metadata_locks" not in cli(made, "check").out
     made.source.run("CREATE TABLE tags (id BIGINT PRIMARY KEY, FOREIGN KEY (id) REFERENCES items (id))")
     result = cli(made, "check")
-    assert result.code == 0 and "1213" in result.out
+    assert result.code == 0 and "error 1213" in result.out
     admin(mysql, *re.findall(r"GRANT SELECT ON performance_schema[^;]+", result.out))
-    assert "1213" not in cli(made, "check").out
+    assert "error 1213" not in cli(made, "check").out

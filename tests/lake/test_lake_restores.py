@@ -321,6 +321,6 @@ def test_cancel_refuses_to_delete_rows_that_another_writer_added(lake, cli):
     schema = pa.schema(c.delta("orders").schema().to_arrow())
     write_deltalake(c.delta("orders"), pa.Table.from_pylist([row], schema), mode="append")
     result = cli(c, "cancel", "move", "--yes")
-    assert result.code == 1 and "--allow-data-loss" in result.err and c.count("orders") == 6
+    assert result.code == 2 and "--allow-data-loss" in result.err and c.count("orders") == 6
     with c.move() as move:
         assert remove_copies(move.workflow, move.store, allow_data_loss=True) == ["orders"]

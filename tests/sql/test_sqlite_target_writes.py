@@ -60,7 +60,7 @@ def test_neither_a_refresh_nor_cancel_undoes_the_users_write(tmp_path, cli, writ
     assert "has written" in c.try_sync()["t"] and "has written" in c.try_refresh()["t"]
     assert "has written" in cli(c, "check").out
     result = cli(c, "cancel", "move", "--yes")
-    assert result.code == 1 and "1 row that no source shard has" in result.err and "--allow-data-loss" in result.err
+    assert result.code == 2 and "1 row that no source shard has" in result.err and "--allow-data-loss" in result.err
     assert c.target.dump("t") == before
     with c.move() as move:
         assert remove_copies(move.workflow, move.store, allow_data_loss=True) == ["t"]
