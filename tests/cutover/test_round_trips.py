@@ -53,6 +53,8 @@ def test_a_round_trip_with_kills_around_the_point_of_no_return_loses_no_write(cl
     with under_writes(made) as clients:
         for name in NOW_WRITING:
             hand_over(made, clients, name, ("record the point", "route the writes"))
+        # The writes that the interrupted reverse carried back have not voided the verification.
+        hand_over(made, clients, "switch")
 
 
 @pytest.mark.soak

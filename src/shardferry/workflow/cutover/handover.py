@@ -210,7 +210,10 @@ class _Handing:
         for leg in [*self._draining.values(), *self._starting.values()]:
             leg.hand_back()
         if self._scope.command == "reverse":
-            self._passes.carry_over(before, self._bookmarks, self._steps)
+            self._steps.warnings.append(
+                f"the rows that were carried back have not been compared. Run `shardferry verify {self._move.name}`"
+                " before you cancel the move, which drops the target's"
+            )
         finish(self._record)
 
     def _give_up(self, error: BaseException, timeout: float) -> None:
@@ -301,6 +304,9 @@ class _Handing:
         self._bookmarks = self._passes.bookmarks()
         if self._scope.command == "switch":
             self._passes.check_again()
+        else:
+            # Before the point of no return, so that it is not lost if another command must finish this one.
+            self._passes.carry_over(self._record.now, self._bookmarks, self._steps)
 
     def _seal(self) -> None:
         """The taker is held first, so that nothing can keep it from opening once the decision is made."""

@@ -73,11 +73,7 @@ class Passes:
         refuse("switch", [f"{reason.rstrip('.')}. {self._remedy}" for reason in reasons])
 
     def carry_over(self, cutover: Cutover, bookmarks: Mapping[str, str], steps: Steps) -> None:
-        """After a reverse. The writes that the target took until these bookmarks are on the source too."""
-        steps.warnings.append(
-            f"the rows that were carried back have not been compared. Run `shardferry verify {self._move.name}` before"
-            " you cancel the move, which drops the target's"
-        )
+        """Once a reverse has drained. The writes that the target took until these bookmarks are on the source too."""
         for name, bookmark in bookmarks.items():
             if name not in cutover.switched_at:
                 continue
