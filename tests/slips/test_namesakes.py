@@ -37,11 +37,12 @@ def test_cancelling_a_rehearsal_leaves_the_real_moves_fence(cluster, cli, is_fir
     assert real.source.run("SHOW TRIGGERS") == [] and real.source.run("SHOW TABLES") == [("items",)]
 
 
-def test_rolling_back_a_rehearsals_switch_does_not_lift_it(cluster, cli):
+@pytest.mark.parametrize("name", ["cancel", "recover", "reverse"])
+def test_rolling_back_a_rehearsals_switch_does_not_lift_it(cluster, cli, name):
     real, rehearsal = rehearsed(cluster)
     kill_at(rehearsal, "switch", "catch up")
     command(real, "switch")
-    assert cli(rehearsal, *CANCEL).code == 0
+    assert cli(rehearsal, name, "move", "--yes").code == 0
     assert writable(real) == ([], ["-"])
 
 

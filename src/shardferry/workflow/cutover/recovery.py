@@ -6,6 +6,7 @@ from dataclasses import replace
 from shardferry.errors import ShardferryError
 from shardferry.state.cutovers import Cutover, Handover
 from shardferry.targets.fence import Fence
+from shardferry.targets.marks import Mark
 from shardferry.workflow.cutover.sides import Side, Sides
 from shardferry.workflow.cutover.steps import Record, Steps, listed
 from shardferry.workflow.fence_survey import Survey, require_agreement, survey
@@ -56,11 +57,8 @@ def end_interrupted(
     fences = opening.fences
     if command:
         require_agreement(move, command, needs_all=False)
-        if opening.side is sides.source:
-            # Another move of this name may have fenced the source since.
-            targets = survey(move, sides.workflow, record.now)[0].targets
-            found = Survey(sides.workflow, {name: fence.state() for name, fence in fences.items()}, targets)
-            fences = {name: fence for name, fence in fences.items() if found.owns_source(name, record.now)}
+    if opening.side is sides.source:
+        fences = _own_sources(move, record.now, sides, fences)
     deadline = time.monotonic() + timeout
 
     def admit(fence: Fence) -> None:
@@ -88,6 +86,16 @@ def end_interrupted(
             remedy="End that transaction, and run the command again.",
         ) from error
     finish(record)
+
+
+def _own_sources(move: Move, cutover: Cutover, sides: Sides, fences: dict[str, Fence]) -> dict[str, Fence]:
+    """Another move of this name may have fenced the source since the handover was interrupted."""
+    states, ours = {name: fence.state() for name, fence in fences.items()}, Mark.of(sides.workflow)
+    # The application may be waiting, so the target is asked only if the marks do not settle it.
+    if all(state.mark and state.mark.move_id == ours.move_id for state in states.values()):
+        return fences
+    found = Survey(sides.workflow, states, survey(move, sides.workflow, cutover)[0].targets)
+    return {name: fence for name, fence in fences.items() if found.owns_source(name, cutover)}
 
 
 def finish(record: Record) -> None:
