@@ -7,7 +7,7 @@ import pytest
 from shardferry.errors import ShardferryError
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
 from shardferry.workflow.cutover import Steps
-from support.cutovers import ITEMS, ROWS, command, rows, verified, with_items, writable
+from support.cutovers import ITEMS, ROWS, command, rows, takes_writes, verified, with_items, writable
 from support.replica import purge
 from support.restores import Dump, as_first_format, next_second
 
@@ -50,6 +50,60 @@ def test_our_own_writes_and_those_to_other_tables_leave_it(cluster, server, cli)
     made.sync()
     result = cli(made, *SWITCH, "--no-reverse")
     assert result.code == 0 and "binlog" not in result.err, result
+
+
+def with_own_foreign_keys(made):
+    """On the target only, items.n refers to `owners`, and that to `regions` in another database."""
+    made.each_source(ITEMS)
+    made.insert("items", ROWS)
+    made.sync()
+    made.source.run("CREATE TABLE regions (id INT PRIMARY KEY)", "INSERT INTO regions VALUES (7)")
+    made.target.run(
+        "CREATE TABLE owners (id INT PRIMARY KEY, region INT, CONSTRAINT in_region FOREIGN KEY (region)"
+        f" REFERENCES {made.source.name}.regions (id) ON DELETE CASCADE ON UPDATE CASCADE)",
+        "INSERT INTO owners VALUES (0, 7)",
+        "ALTER TABLE items ADD FOREIGN KEY (n) REFERENCES owners (id) ON DELETE CASCADE",
+    )
+    return verified(made)
+
+
+@pytest.mark.parametrize(
+    ("statements", "parent"),
+    [
+        (["DELETE FROM owners"], "owners"),
+        (["REPLACE INTO owners VALUES (0, 7)"], "owners"),
+        (["SET binlog_format = STATEMENT", "DELETE FROM owners"], "owners"),
+        (["DELETE FROM {other}.regions"], "{other}.regions"),
+        (["DELETE FROM {other}.regions", "ALTER TABLE owners DROP FOREIGN KEY in_region"], "owners"),
+    ],
+    ids=["delete", "replace", "statement", "two levels", "key dropped since"],
+)
+def test_a_cascade_from_a_table_that_did_not_move_voids_the_pass(cluster, server, cli, statements, parent):
+    made = with_own_foreign_keys(cluster(server=server, tables=["items"]))
+    made.target.run(*(statement.format(other=made.source.name) for statement in statements))
+    assert rows(made.targets) == []
+    refusal = cli(made, *SWITCH)
+    assert refusal.code == 1 and f"changed {parent.format(other=made.source.name)}, which cascades" in refusal.err
+    assert takes_writes(made.source) and "no passing verification" in cli(made, *SWITCH).err
+
+
+def test_writes_that_cannot_cascade_into_a_moved_table_leave_it(cluster, server, cli):
+    made = with_own_foreign_keys(cluster(server=server, tables=["items"]))
+    made.target.run("INSERT INTO owners VALUES (1, 7)", "UPDATE owners SET region = NULL WHERE id = 1")
+    made.source.run("UPDATE regions SET id = 8")
+    result = cli(made, *SWITCH)
+    assert result.code == 0 and rows(made.targets) == ROWS, result
+
+
+def test_a_cascade_from_our_own_delete_leaves_the_pass(cluster, cli):
+    made = cluster()
+    made.source.run(ITEMS, "CREATE TABLE parts (id BIGINT PRIMARY KEY)")
+    made.source.run("ALTER TABLE parts ADD FOREIGN KEY (id) REFERENCES items (id) ON DELETE CASCADE")
+    made.insert("items", ROWS)
+    made.source.run("INSERT INTO parts VALUES (1), (2)")
+    verified(made).source.run("DELETE FROM items WHERE id = 1")
+    assert cli(made, *SWITCH).code == 0
+    assert "ON DELETE CASCADE" in made.target.definition("parts") and made.target.run("TABLE parts") == [(2,)]
 
 
 @pytest.mark.parametrize("step", ["catch up", "drain the streams"])

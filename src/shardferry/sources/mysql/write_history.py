@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from shardferry.config import Shard
 from shardferry.errors import ServerError, TableError, TransientError
+from shardferry.mysql.cascades import cascading_writes
 from shardferry.mysql.connection import Connection
 from shardferry.mysql.own_tables import PROGRESS, creation_times
 from shardferry.mysql.replication import ReplicationProbe
@@ -95,7 +96,8 @@ class MySQLWriteHistory:
                     self.unreadable = "the part that is needed has been purged"
             if applied:
                 database, folds = self._connection.endpoint.database, self._binlog.folds_names
-                listener = OtherWriters(database, applied, folds_names=folds, only_losses=only_losses)
+                cascades = {} if only_losses else cascading_writes(self._connection, applied)
+                listener = OtherWriters(database, applied, cascades, folds_names=folds, only_losses=only_losses)
                 self._watched = {*applied}
                 self._reading = Reader(self._binlog, reduce(and_, applied.values()), listener), listener
 
