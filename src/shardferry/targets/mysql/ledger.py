@@ -201,7 +201,7 @@ class Ledger:
         )
         if replaced and self._mark is None:
             raise TableError(
-                "the source's table was restored or rebuilt, and may lack writes that were carried back",
+                "the source's table was restored or replaced, and may lack writes that were carried back",
                 remedy="The move cannot be reversed any more. End it with `shardferry complete`.",
                 table=min(replaced),
             )

@@ -3,6 +3,8 @@
 A dump is loaded one table at a time, and often with the binlog off. A stream that runs meanwhile can go on from the
 restored checkpoint, and then have its rows overwritten by the restored table. So each checkpoint remembers when its
 table and the progress table were created. If both are new, they were restored together and still agree.
+
+An ALTER or an OPTIMIZE TABLE also gives a table a new creation time. Unlike a restore, it keeps the table's triggers.
 """
 
 import hashlib
@@ -14,6 +16,7 @@ from shardferry.errors import ServerError
 from shardferry.mysql import catalog
 from shardferry.mysql.connection import NO_SUCH_TABLE, Connection
 from shardferry.mysql.own_tables import ALTERS, PROGRESS, creation_times, ensure_table
+from shardferry.schema import OWN_PREFIX
 
 # The server also gives a table a new CREATE_TIME at each ALTER. This table has the time that our last one gave it,
 # or NULL while one is running.
@@ -28,8 +31,10 @@ class Created(NamedTuple):
 
     progress_table: str
     table: str
-    # A digest of the table's definition. A table that has another one was altered, and kept its rows.
+    # A digest of the table's definition.
     definition: str
+    # When the table got its fence triggers, if it has any.
+    fence: str | None = None
 
 
 def compare(
@@ -43,8 +48,8 @@ def compare(
         if old and old[:2] == pair:
             now[name] = old
             continue
-        now[name] = new = Created(*pair, _definition(connection, name))
-        is_suspect = old and (old.progress_table, old.definition) == (new.progress_table, new.definition)
+        now[name] = new = Created(*pair, _definition(connection, name), _fence_created(connection, name))
+        is_suspect = old and old.progress_table == new.progress_table and not _was_only_altered(old, new)
         if is_suspect and name not in copies_begun and not _is_our_alter(connection, name, new.table):
             replaced.add(name)
     return now, replaced
@@ -63,6 +68,11 @@ def altering(connection: Connection, table: str) -> Iterator[None]:
             connection.execute(save, table, creation_times(connection, [table]).get(table, ""))
 
 
+def _was_only_altered(old: Created, new: Created) -> bool:
+    """Without fence triggers, the only sign of an ALTER is another definition."""
+    return old.fence == new.fence if old.fence and new.fence else old.definition != new.definition
+
+
 def _is_our_alter(connection: Connection, table: str, created: str) -> bool:
     try:
         found = connection.query(f"SELECT created FROM {ALTERS} WHERE table_name = %s", table)
@@ -72,6 +82,16 @@ def _is_our_alter(connection: Connection, table: str, created: str) -> bool:
         return False
     # Another stream may have altered it once more since `created` was read.
     return any(ours is None or ours >= created for (ours,) in found)
+
+
+def _fence_created(connection: Connection, table: str) -> str | None:
+    created: str | None = connection.value(
+        "SELECT MIN(CREATED) FROM information_schema.TRIGGERS"
+        " WHERE EVENT_OBJECT_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE = %s AND LOCATE(%s, TRIGGER_NAME) = 1",
+        table,
+        OWN_PREFIX,
+    )
+    return created
 
 
 def _definition(connection: Connection, table: str) -> str:
