@@ -68,22 +68,22 @@ def with_own_foreign_keys(made):
 
 
 @pytest.mark.parametrize(
-    ("statements", "parent"),
+    ("statements", "words"),
     [
-        (["DELETE FROM owners"], "owners"),
-        (["REPLACE INTO owners VALUES (0, 7)"], "owners"),
-        (["SET binlog_format = STATEMENT", "DELETE FROM owners"], "owners"),
-        (["DELETE FROM {other}.regions"], "{other}.regions"),
-        (["DELETE FROM {other}.regions", "ALTER TABLE owners DROP FOREIGN KEY in_region"], "owners"),
+        (["DELETE FROM owners"], "changed owners"),
+        (["REPLACE INTO owners VALUES (0, 7)"], "changed owners"),
+        (["SET binlog_format = STATEMENT", "DELETE FROM owners"], "changed owners"),
+        (["DELETE FROM {other}.regions"], "changed {other}.regions"),
+        (["DELETE FROM {other}.regions", "ALTER TABLE owners DROP FOREIGN KEY in_region"], "ran DDL on owners"),
     ],
     ids=["delete", "replace", "statement", "two levels", "key dropped since"],
 )
-def test_a_cascade_from_a_table_that_did_not_move_voids_the_pass(cluster, server, cli, statements, parent):
+def test_a_cascade_from_a_table_that_did_not_move_voids_the_pass(cluster, server, cli, statements, words):
     made = with_own_foreign_keys(cluster(server=server, tables=["items"]))
     made.target.run(*(statement.format(other=made.source.name) for statement in statements))
     assert rows(made.targets) == []
     refusal = cli(made, *SWITCH)
-    assert refusal.code == 1 and f"changed {parent.format(other=made.source.name)}, which cascades" in refusal.err
+    assert refusal.code == 1 and f"{words.format(other=made.source.name)}, which cascades" in refusal.err
     assert takes_writes(made.source) and "no passing verification" in cli(made, *SWITCH).err
 
 
@@ -264,18 +264,6 @@ def test_neither_the_applications_deletes_nor_the_next_move_stop_a_later_drop(cl
     next_second()
     assert cli(made, "run", "rest").code == 0
     assert cli(made, *DROP).code == 0 and made.source.tables() == ["notes"]
-
-
-def test_an_unlogged_restore_of_a_fenced_source_table_ends_the_way_back(cluster, cli):
-    made = with_items(cluster())
-    command(made, "switch")
-    dump = Dump(made.source)
-    made.target.run("INSERT INTO items VALUES (100, 0)")
-    made.sync()
-    next_second()
-    dump.load("items", logged=False)
-    assert "the source's table was restored" in made.try_sync()["items"]
-    assert cli(made, "reverse", "move", "--yes").code == 1 and writable(made) == ([], ["-"])
 
 
 def test_a_filter_that_rejects_nothing_needs_no_flag(cluster, cli):

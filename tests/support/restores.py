@@ -45,6 +45,24 @@ class Dump:
                     cursor.execute(statement)
 
 
+class Tablespace:
+    """One table's data file, as XtraBackup or `FLUSH TABLES ... FOR EXPORT` saves it."""
+
+    def __init__(self, database, table):
+        self._database, self._table = database, table
+        database.run(f"FLUSH TABLES {table} FOR EXPORT")
+        folder = database.server.folder / "data" / database.name
+        self._files = {path: path.read_bytes() for path in (folder / f"{table}.ibd", folder / f"{table}.cfg")}
+        database.run("UNLOCK TABLES")
+
+    def load_unlogged(self):
+        self._database.run("SET sql_log_bin = 0", f"ALTER TABLE {self._table} DISCARD TABLESPACE")
+        for path, content in self._files.items():
+            path.write_bytes(content)
+            shutil.chown(path, path.parent.owner())
+        self._database.run(f"ALTER TABLE {self._table} IMPORT TABLESPACE", "SET sql_log_bin = 1")
+
+
 def next_second():
     """A server gives a table's creation time, and MariaDB a commit's, in whole seconds."""
     time.sleep(1.01 - time.time() % 1)
@@ -130,7 +148,8 @@ def store_as_first_format(cluster):
             """
             DROP TABLE moves; DROP TABLE blocks; UPDATE shardferry_version SET version_num = '1';
             UPDATE cutovers SET cutover =
-                json_remove(cutover, '$.began_at', '$.left_behind', '$.switched_at', '$.only_on_source');
+                json_remove(cutover, '$.began_at', '$.left_behind', '$.switched_at', '$.fenced_at',
+                '$.only_on_source');
             UPDATE verifications SET result = json_remove(result, '$.bookmark', '$.rows');
             """
         )

@@ -1,7 +1,5 @@
 """The tables that shardferry keeps in a MySQL database, and how its own writes are told from others in the binlog."""
 
-from collections.abc import Collection
-
 from shardferry.errors import ServerError, TransientError
 from shardferry.mysql.connection import DEADLOCK, NO_SUCH_TABLE, Connection
 from shardferry.schema import OWN_PREFIX
@@ -27,11 +25,3 @@ def ensure_table(connection: Connection, name: str, statement: str) -> None:
                 raise
             # Two CREATEs of one table can deadlock. The server tries again itself only if we hold no named lock.
             connection.execute(statement)
-
-
-def creation_times(connection: Connection, tables: Collection[str]) -> dict[str, str]:
-    """When each table was created or last altered, as `server id/time`: each replica has times of its own."""
-    sql = "SELECT TABLE_NAME, CONCAT(@@server_id, '/', CREATE_TIME) FROM information_schema.TABLES"
-    found = dict(connection.query(f"{sql} WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME IN %s", [*tables]))
-    # A server that folds the case of names answers in its own spelling.
-    return {name: time for name in tables if (time := found.get(name) or found.get(name.lower()))}

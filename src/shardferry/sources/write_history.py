@@ -13,11 +13,23 @@ class WriteHistory(Protocol):
     # Why its log could not be read, once that has been tried.
     unreadable: str | None
 
-    def bookmark(self, tables: Collection[str], *, with_checkpoints: bool = True) -> str:
-        """The present moment in the history of these tables, and of the table that holds the checkpoints."""
+    def bookmark(self, tables: Collection[str], *, is_ending: bool = False) -> str:
+        """The present moment in the history of these tables. It may be slow.
+
+        With `is_ending`, the move's checkpoints and fence are about to be removed, and it does not rely on them.
+        """
+
+    def renewed(self, bookmark: str) -> str:
+        """A recent bookmark, moved up to the present moment. It is quick enough for the write pause."""
+
+    def narrowed(self, bookmark: str, table: str) -> str:
+        """The same moment, for one of its tables."""
 
     def were_altered(self, earlier: str, later: str) -> bool:
         """Whether any DDL touched the tables between two bookmarks that name the same ones."""
+
+    def replaced_since(self, bookmark: str) -> dict[str, str]:
+        """By table, how it was restored or emptied, as far as that shows without the log."""
 
     def bookmarks_at(self, earlier: str | None, position: str | None, horizon: str | None) -> list[str]:
         """Bookmarks for the checkpoint of a stream that reads this shard, with what else an earlier one knows."""

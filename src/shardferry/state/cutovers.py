@@ -65,6 +65,8 @@ class Cutover:
     left_behind: Mapping[str, LeftBehind] | None = field(default=None, hash=False)
     # By target shard, a bookmark in its history: from when it was switched to, and then from when `complete` began.
     switched_at: Mapping[str, str] = field(default_factory=dict, hash=False)
+    # By source shard, a bookmark in its history from when it was fenced.
+    fenced_at: Mapping[str, str] = field(default_factory=dict, hash=False)
     # Other reasons why the source tables may hold rows that the target lacks.
     only_on_source: tuple[str, ...] = ()
 

@@ -20,6 +20,6 @@ def require_whole_copy(shift: Shift, spec: TableSpec, lane: Lane, damage: Damage
     if spec.generation <= generation:
         raise TableError(
             f"{cause}, and a new copy would not bring the rows that its initial filter does not pass",
-            remedy="Remove the initial filter to copy all rows. To go on without those, run"
+            remedy="Remove the initial filter to copy all rows. To go on without any that the target has lost, run"
             " `shardferry tables resnapshot` for the table.",
         )

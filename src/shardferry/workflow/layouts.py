@@ -123,10 +123,11 @@ def _restart(shift: Shift, spec: TableSpec, lane: Lane, followed: Followed, note
             raise
         # A source rule that no longer fits the table changes its placement, with no change to the config.
         raise TableError(f"{error.cause}; {spec.plan.reason}", remedy=error.remedy) from error
-    if damage := damaged_tables(lane.target).get(spec.name):
+    damage = damaged_tables(lane.target).get(spec.name)
+    require_whole_copy(shift, spec, lane, damage)
+    if damage:
         note = f"copying again, since {damage.cause}"
         _log.warning("%s: %s", spec.name, note)
-    require_whole_copy(shift, spec, lane, damage)
     if spec.initial_filter.conditions and followed.traced and spec.name in lane.progress:
         _apply_pending(shift, route, lane, followed.traced)
     progress = Progress(

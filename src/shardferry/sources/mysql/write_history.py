@@ -1,10 +1,9 @@
 """The WriteHistory protocol over a MySQL or MariaDB binlog."""
 
-import hashlib
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from operator import and_
 from typing import Any, NamedTuple
 
@@ -12,14 +11,17 @@ from shardferry.config import Shard
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.mysql.cascades import cascading_writes
 from shardferry.mysql.connection import Connection
-from shardferry.mysql.own_tables import PROGRESS, creation_times
+from shardferry.mysql.own_tables import PROGRESS
 from shardferry.mysql.replication import ReplicationProbe
+from shardferry.mysql.table_identity import Identity, creation_times, identities, is_our_alter, is_same_server
 from shardferry.sources.mysql.binlog.log import Binlog
 from shardferry.sources.mysql.binlog.other_writers import OtherWriters
 from shardferry.sources.mysql.binlog.position import parse_position
 from shardferry.sources.mysql.binlog.reader import Reader
 from shardferry.sources.mysql.binlog.stamps import Stamps, spell_horizon, split_horizon
 from shardferry.sources.mysql.lost_history import check_history
+
+_REPLACED = {"restored": "it was restored", "data replaced": "it was truncated, or its tablespace was replaced"}
 
 
 class _Bookmark(NamedTuple):
@@ -29,8 +31,11 @@ class _Bookmark(NamedTuple):
     horizon: str | None
     # When the progress table was created. Loading a dump changes this, also with the binlog off.
     progress_created: str
-    # A digest of when each table was created or last altered.
-    tables_created: str
+    tables: dict[str, Identity]
+
+    @property
+    def creation_times(self) -> dict[str, str]:
+        return {PROGRESS: self.progress_created} | {name: each.created for name, each in self.tables.items()}
 
 
 class MySQLWriteHistory:
@@ -41,6 +46,11 @@ class MySQLWriteHistory:
         self._changes: dict[str, str] = {}
         self._unknown: set[str] = set()
         self._watched: set[str] = set()
+        # What the tables' metadata shows. The binlog's account of a change is more exact, and so comes first.
+        self._replaced: dict[str, str] = {}
+        self._unclear: set[str] = set()
+        # The tables that nobody else may even alter, as the bookmarks found them.
+        self._unaltered: dict[str, set[Identity]] = {}
         self._reading: tuple[Reader, OtherWriters] | None = None
 
     @cached_property
@@ -55,16 +65,29 @@ class MySQLWriteHistory:
     def _stamps(self) -> Stamps:
         return Stamps(self._binlog)
 
-    def bookmark(self, tables: Collection[str], *, with_checkpoints: bool = True) -> str:
-        horizon = None
-        with self._unless_unreadable(()):
-            horizon = spell_horizon(self._binlog.visible(), self._stamps.last())
-        times = creation_times(self._connection, [PROGRESS, *tables] if with_checkpoints else tables)
-        digest = hashlib.sha256(json.dumps(sorted(times.items())).encode()).hexdigest()[:16]
-        return json.dumps(_Bookmark(horizon, times.get(PROGRESS, ""), digest))
+    def bookmark(self, tables: Collection[str], *, is_ending: bool = False) -> str:
+        horizon, found = self._horizon(), identities(self._connection, tables)
+        if is_ending:
+            return json.dumps(_Bookmark(horizon, "", {name: each._replace(fence=None) for name, each in found.items()}))
+        return json.dumps(_Bookmark(horizon, creation_times(self._connection, [PROGRESS]).get(PROGRESS, ""), found))
+
+    def renewed(self, bookmark: str) -> str:
+        horizon, tables = self._horizon(), _parse(bookmark).tables
+        times = creation_times(self._connection, [PROGRESS, *tables])
+        found = {name: each._replace(created=times.get(name, "")) for name, each in tables.items()}
+        return json.dumps(_Bookmark(horizon, times.get(PROGRESS, ""), found))
+
+    def narrowed(self, bookmark: str, table: str) -> str:
+        mark = _parse(bookmark)
+        return json.dumps(mark._replace(tables={table: mark.tables[table]} if table in mark.tables else {}))
 
     def were_altered(self, earlier: str, later: str) -> bool:
-        return _parse(earlier).tables_created != _parse(later).tables_created
+        return _parse(earlier).creation_times != _parse(later).creation_times
+
+    def replaced_since(self, bookmark: str) -> dict[str, str]:
+        before = _parse(bookmark).tables
+        fates = {name: before[name].fate(now) for name, now in identities(self._connection, before).items()}
+        return {name: _REPLACED[fate] for name, fate in fates.items() if fate in _REPLACED}
 
     def bookmarks_at(self, earlier: str | None, position: str | None, horizon: str | None) -> list[str]:
         # The log is read from the first of the two, and must still hold the second.
@@ -73,13 +96,9 @@ class MySQLWriteHistory:
 
     def watch(self, since: Mapping[str, Collection[str | None]], *, only_losses: bool = False) -> None:
         marks = {table: [_parse(text) for text in texts] for table, texts in since.items()}
-        created = creation_times(self._connection, [PROGRESS]).get(PROGRESS, "")
-        for table, found in marks.items():
-            if any(_is_recreated(mark.progress_created, created) for mark in found):
-                self._changes[table] = "the target was restored from a dump"
-            elif any(mark.horizon is None for mark in found):
-                self._unknown.add(table)
-        horizons = {t: {m.horizon or "" for m in marks[t]} for t in marks.keys() - self._unknown - self._changes.keys()}
+        self._compare_metadata(marks, only_losses=only_losses)
+        self._unknown |= {table for table, found in marks.items() if any(mark.horizon is None for mark in found)}
+        horizons = {t: {m.horizon or "" for m in marks[t]} for t in marks.keys() - self._unknown}
         with self._unless_unreadable(horizons):
             # Even with nothing to read, so that `unreadable` can say why there are no bookmarks.
             purged = self._binlog.purged()
@@ -107,13 +126,38 @@ class MySQLWriteHistory:
             with self._unless_unreadable(self._watched):
                 reader.read_to(self._binlog.end(), may_stop_early=False)
             self._changes |= listener.found()
-        return dict(self._changes)
+        for table, created in creation_times(self._connection, self._unaltered).items():
+            is_newer = any(each.fate(Identity(created)) != "same" for each in self._unaltered[table])
+            if is_newer and not is_our_alter(self._connection, table, created):
+                self._replaced.setdefault(table, "it was altered, rebuilt or restored")
+        return self._replaced | self._changes
 
     def unknown(self) -> set[str]:
-        return self._unknown - self._changes.keys()
+        return (self._unknown | self._unclear) - self._changes.keys() - self._replaced.keys()
 
     def close(self) -> None:
         self._connection.close()
+
+    def _horizon(self) -> str | None:
+        with self._unless_unreadable(()):
+            return spell_horizon(self._binlog.visible(), self._stamps.last())
+        return None
+
+    def _compare_metadata(self, marks: Mapping[str, Collection[_Bookmark]], *, only_losses: bool) -> None:
+        before = {table: {m.tables[table] for m in found if table in m.tables} for table, found in marks.items()}
+        for table, now in identities(self._connection, [table for table in before if before[table]]).items():
+            for fate in {each.fate(now) for each in before[table]}:
+                if fate in _REPLACED:
+                    self._replaced[table] = _REPLACED[fate]
+                elif fate == "unclear" and only_losses:
+                    self._unclear.add(table)
+        if only_losses:
+            return
+        self._unaltered = {table: found for table, found in before.items() if found}
+        created = creation_times(self._connection, [PROGRESS]).get(PROGRESS, "")
+        for table, found in marks.items():
+            if any(m.progress_created != created and is_same_server(m.progress_created, created) for m in found):
+                self._replaced[table] = "the target was restored from a dump, or its checkpoints' table was rebuilt"
 
     def _has_lost(self, horizon: str) -> bool:
         try:
@@ -134,10 +178,7 @@ class MySQLWriteHistory:
             self._unknown |= {*tables}
 
 
+@lru_cache(maxsize=16)
 def _parse(text: str | None) -> _Bookmark:
-    return _Bookmark(None, "", "") if text is None else _Bookmark(*json.loads(text))
-
-
-def _is_recreated(before: str, now: str) -> bool:
-    """After a failover the times are another server's, and say nothing."""
-    return before != now and before.partition("/")[0] == now.partition("/")[0]
+    horizon, progress_created, tables = (None, "", {}) if text is None else json.loads(text)
+    return _Bookmark(horizon, progress_created, {name: Identity(*each) for name, each in tables.items()})

@@ -3,8 +3,6 @@
 A dump is loaded one table at a time, and often with the binlog off. A stream that runs meanwhile can go on from the
 restored checkpoint, and then have its rows overwritten by the restored table. So each checkpoint remembers when its
 table and the progress table were created. If both are new, they were restored together and still agree.
-
-An ALTER or an OPTIMIZE TABLE also gives a table a new creation time. Unlike a restore, it keeps the table's triggers.
 """
 
 import hashlib
@@ -12,11 +10,10 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from shardferry.errors import ServerError
 from shardferry.mysql import catalog
-from shardferry.mysql.connection import NO_SUCH_TABLE, Connection
-from shardferry.mysql.own_tables import ALTERS, PROGRESS, creation_times, ensure_table
-from shardferry.schema import OWN_PREFIX
+from shardferry.mysql.connection import Connection
+from shardferry.mysql.own_tables import ALTERS, PROGRESS, ensure_table
+from shardferry.mysql.table_identity import Identity, creation_times, fence_times, is_our_alter
 
 # The server also gives a table a new CREATE_TIME at each ALTER. This table has the time that our last one gave it,
 # or NULL while one is running.
@@ -48,9 +45,8 @@ def compare(
         if old and old[:2] == pair:
             now[name] = old
             continue
-        now[name] = new = Created(*pair, _definition(connection, name), _fence_created(connection, name))
-        is_suspect = old and old.progress_table == new.progress_table and not _was_only_altered(old, new)
-        if is_suspect and name not in copies_begun and not _is_our_alter(connection, name, new.table):
+        now[name] = new = Created(*pair, _definition(connection, name), fence_times(connection, [name]).get(name))
+        if old and _is_replaced(old, new) and name not in copies_begun and not is_our_alter(connection, name, pair[1]):
             replaced.add(name)
     return now, replaced
 
@@ -68,30 +64,12 @@ def altering(connection: Connection, table: str) -> Iterator[None]:
             connection.execute(save, table, creation_times(connection, [table]).get(table, ""))
 
 
-def _was_only_altered(old: Created, new: Created) -> bool:
-    """Without fence triggers, the only sign of an ALTER is another definition."""
-    return old.fence == new.fence if old.fence and new.fence else old.definition != new.definition
-
-
-def _is_our_alter(connection: Connection, table: str, created: str) -> bool:
-    try:
-        found = connection.query(f"SELECT created FROM {ALTERS} WHERE table_name = %s", table)
-    except ServerError as error:
-        if error.code != NO_SUCH_TABLE:
-            raise
-        return False
-    # Another stream may have altered it once more since `created` was read.
-    return any(ours is None or ours >= created for (ours,) in found)
-
-
-def _fence_created(connection: Connection, table: str) -> str | None:
-    created: str | None = connection.value(
-        "SELECT MIN(CREATED) FROM information_schema.TRIGGERS"
-        " WHERE EVENT_OBJECT_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE = %s AND LOCATE(%s, TRIGGER_NAME) = 1",
-        table,
-        OWN_PREFIX,
-    )
-    return created
+def _is_replaced(old: Created, new: Created) -> bool:
+    fate = Identity(old.table, old.fence).fate(Identity(new.table, new.fence))
+    if fate == "unclear":
+        # Another definition is taken for an ALTER. If it was a restore, `verify` finds the rows that it took.
+        return (old.progress_table, old.definition) == (new.progress_table, new.definition)
+    return fate == "restored"
 
 
 def _definition(connection: Connection, table: str) -> str:

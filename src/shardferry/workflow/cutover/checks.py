@@ -17,6 +17,7 @@ from shardferry.targets.fence import Fence, Trigger
 from shardferry.targets.marks import Mark
 from shardferry.workflow.catalog import Catalog, reason_of
 from shardferry.workflow.cutover.bystanders import reader_warnings, readers, stale_copies
+from shardferry.workflow.cutover.last_copies import damage_on
 from shardferry.workflow.cutover.sides import Sides
 from shardferry.workflow.cutover.steps import Steps, listed, refuse
 from shardferry.workflow.cutover.tampering import changed_while_fenced
@@ -46,6 +47,7 @@ def check_switch(
     refuse("switch", [reason for fences in present for reason in _rivals(fences, tables)])
     refuse("switch", [*_namesakes(sides, catalog.cutover)])
     refuse("switch", [*_unready(move, scope)])
+    refuse("switch", [*_replaced(move, catalog, scope)])
     sources, targets = sides.source.fences(scope.sources), sides.target.fences(scope.targets)
     old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
     refuse("switch", [*_leaks(old, catalog), *_would_fire(targets, catalog)])
@@ -117,7 +119,7 @@ def check_reverse(move: Move, catalog: Catalog, sides: Sides, scope: Handover, c
         for table, column in _columns_lacking(old, new)
         if column.lower() not in catalog.planned[table].excluded
     ]
-    reasons += [*_leaks(new, catalog), *changed_while_fenced(move, catalog, scope, steps)]
+    reasons += [*_leaks(new, catalog), *changed_while_fenced(move, catalog, scope, cutover.fenced_at, steps)]
     refuse("reverse", reasons)
     reading = readers(move, workflow.target, scope.targets, catalog.planned)
     steps.warnings += reader_warnings(reading, workflow.target, "gets changes only while this workflow runs")
@@ -144,6 +146,17 @@ def _unready(move: Move, scope: Handover) -> Iterator[str]:
             remedy = f"Run `shardferry verify {move.name}`"
             unready[name, f"has no passing verification: {reason.rstrip('.')}. {remedy}"].append(stream.key)
     yield from (f"on {listed(streams)}, {name} {what}" for (name, what), streams in unready.items())
+
+
+def _replaced(move: Move, catalog: Catalog, scope: Handover) -> Iterator[str]:
+    """The status knows of these only once a run has looked at the target."""
+    for stream in (stream for stream in catalog.streams if stream.source in scope.sources):
+        for name, damage in damage_on(move, stream).items():
+            if name in catalog.planned:
+                yield (
+                    f"on {stream.key}, {name} must be copied again, since {damage.cause}."
+                    f" Run `shardferry run {move.name}`, and then verify"
+                )
 
 
 def _layouts(keyspace: Keyspace, shards: tuple[str, ...], catalog: Catalog) -> _Layouts:

@@ -33,7 +33,7 @@ from shardferry.workflow.cutover.scope import decided, scope_of
 from shardferry.workflow.cutover.session import session
 from shardferry.workflow.cutover.sides import Sides
 from shardferry.workflow.cutover.steps import TIMEOUT_SECONDS, Record, Steps, listed
-from shardferry.workflow.cutover.tampering import written_while_fenced
+from shardferry.workflow.cutover.tampering import source_bookmarks, written_while_fenced
 from shardferry.workflow.discovery import discover
 from shardferry.workflow.fence_survey import require_agreement
 from shardferry.workflow.homes import record_routes
@@ -124,6 +124,7 @@ class _Handing:
         self._draining: dict[str, Leg] = {}
         self._starting: dict[str, Leg] = {}
         self._bookmarks: dict[str, str] = {}
+        self._fenced_at: dict[str, str] = {}
         self._legs = ExitStack()
         self._deadline = self._pause_began = 0.0
 
@@ -174,6 +175,9 @@ class _Handing:
 
     def _catch_up(self) -> None:
         """It may follow a dropped or renamed column, which until then looked like one of the target's own."""
+        self._passes.prepare_bookmarks()
+        if self._scope.command == "switch" and not self._one_way:
+            self._fenced_at = source_bookmarks(self._catalog, self._scope)
         self._on_legs(self._draining, Leg.approach)
         if self._scope.command == "switch":
             self._passes.check_again()
@@ -202,6 +206,7 @@ class _Handing:
         before, changes = self._record.now, decided(self._record.now, one_way=self._one_way)
         if self._scope.command == "switch":
             changes["switched_at"] = {**before.switched_at, **self._bookmarks}
+            changes["fenced_at"] = {**before.fenced_at, **self._fenced_at}
         self._record.change("record the point of no return", **changes)
         take(f"route the writes to {taker}", partial(record_routes, self._move))
         take(f"lift the fence on {taker}", self._admit)

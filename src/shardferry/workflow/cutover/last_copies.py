@@ -18,7 +18,7 @@ from shardferry.state.blocks import load_blocks
 from shardferry.state.cutovers import Cutover, LeftBehind
 from shardferry.targets import open_target
 from shardferry.targets.base import Progress, Target
-from shardferry.targets.damage import damaged_tables
+from shardferry.targets.damage import Damage, damaged_tables
 from shardferry.targets.fence import Fence
 from shardferry.workflow.catalog import Catalog
 from shardferry.workflow.cutover.missing_rows import count_missing
@@ -59,31 +59,36 @@ def target_history(move: Move, cutover: Cutover) -> TargetHistory:
     """`complete` removes the checkpoints, so once it has begun, only its bookmarks are left to go by."""
     found, workflow = TargetHistory(), move.workflow
     for stream in () if cutover.ending else move.catalog().streams:
-        with closing(_open(move, stream.source, stream.target)) as target:
-            target.progress()
-            for name in damaged_tables(target).keys() & {*cutover.tables}:
+        # Unlike a bookmark, a checkpoint from before the switch cannot tell an OPTIMIZE TABLE from a restore.
+        if stream.target not in cutover.switched_at:
+            for name in damage_on(move, stream).keys() & {*cutover.tables}:
                 found.losses.append(f"on target shard {stream.target}, {name} was restored or rebuilt after the switch")
     for shard in workflow.target.shards:
         has_reverse = not cutover.ending and shard.name not in cutover.one_way
         back = [_progress(move, shard.name, s.name, is_reverse=True) for s in workflow.source.shards if has_reverse]
         with closing(open_write_history(shard)) as history:
             earlier = cutover.switched_at.get(shard.name)
-            now = history.bookmark(cutover.tables, with_checkpoints=False)
+            now = history.bookmark(cutover.tables, is_ending=True)
             since: dict[str, Sequence[str | None]] = {}
             for name in cutover.tables:
                 # A reverse stream stops at a TRUNCATE, so none lies before its checkpoint.
                 checkpoints = [(p.position, p.horizon) for each in back if (p := each.get(name))]
-                since[name] = [b for each in checkpoints for b in history.bookmarks_at(earlier, *each)] or [earlier]
+                switched = earlier and history.narrowed(earlier, name)
+                since[name] = [b for each in checkpoints for b in history.bookmarks_at(switched, *each)] or [switched]
             history.watch(since, only_losses=True)
             for name, change in history.changes_by_others().items():
                 found.losses.append(f"on target shard {shard.name}, {name} may lack rows that the source has: {change}")
-            # A dump that is loaded with the binlog off shows only as tables that are newer than they were.
-            may_be_restored = cutover.ending and earlier and history.were_altered(earlier, now)
-            if unknown := {*cutover.tables} if may_be_restored else history.unknown():
+            if unknown := history.unknown():
                 found.unknown |= unknown
             else:
                 found.bookmarks[shard.name] = now
     return found
+
+
+def damage_on(move: Move, stream: Stream) -> dict[str, Damage]:
+    with closing(_open(move, stream.source, stream.target)) as target:
+        target.progress()
+        return damaged_tables(target)
 
 
 def only_on_source(
@@ -108,7 +113,7 @@ def only_on_source(
             is_reference = name in catalog.planned and isinstance(catalog.planned[name].plan.source_rule, Reference)
             shards = [*holders][:1] if is_reference else [*holders]
             if count := count_missing(workflow.source, shards, doomed, workflow.target, name):
-                yield f"{_rows_exist(count, name)}: they were never copied, or are gone from the target since"
+                yield f"{_rows_exist(count, name)}: never copied, or lost or deleted on the target since"
         elif behind.row_filter or behind.initial_filter:
             yield from _filtered_rows(doomed, name, behind, [*holders.values()])
         moved = set.intersection(*({c.lower() for c in tables[name]} for tables in new.values())) - {*behind.excluded}

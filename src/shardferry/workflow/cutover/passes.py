@@ -31,21 +31,24 @@ class Passes:
             if table in catalog.planned and target in scope.targets
             if source in catalog.planned[table].plan.sources_of(target)
         }
+        self._prepared: dict[str, str] = {}
         with ExitStack() as stack:
             self._histories = {
                 name: stack.enter_context(closing(open_write_history(move.workflow.target.shard(name))))
                 for name in scope.targets
             }
             self._pool = stack.enter_context(ThreadPoolExecutor(len(scope.targets), "history"))
-            # So that the search for the log's last transaction is not in the pause.
-            self.bookmarks()
             self._closing = stack.pop_all()
 
     def close(self) -> None:
         self._closing.close()
 
+    def prepare_bookmarks(self) -> None:
+        """Do the slow part of `bookmarks` before the write pause, once the fences are installed."""
+        self._prepared = self._on_each(lambda _, history: history.bookmark(self._tables))
+
     def bookmarks(self) -> dict[str, str]:
-        return self._on_each(lambda history: history.bookmark(self._tables))
+        return self._on_each(lambda name, history: history.renewed(self._prepared[name]))
 
     def check(self, sources: Collection[Fence], targets: Mapping[str, Fence], steps: Steps) -> None:
         """Read each target's binlog since its verification began, and refuse the switch unless every pass holds."""
@@ -64,7 +67,7 @@ class Passes:
         """Read what is new. The fence stops no TRUNCATE, so the last call comes just before the switch is decided."""
         reasons = []
         readable = {name for name, history in self._histories.items() if history.unreadable is None}
-        for name, changes in self._on_each(lambda history: history.changes_by_others()).items():
+        for name, changes in self._on_each(lambda _, history: history.changes_by_others()).items():
             for table, change in changes.items():
                 self.void(name, [table], f"since it was verified, {change}")
                 reasons.append(f"on target shard {name}, {table} has changed since it was verified: {change}")
@@ -81,10 +84,11 @@ class Passes:
                 self.void(name, self._tables, "since it was verified, the target's tables were altered or restored")
                 steps.warnings.append(f"target shard {name} was altered or restored while it took the writes")
             else:
-                self._update(name, self._tables, bookmark=bookmark)
+                narrowed = self._histories[name].narrowed
+                self._update(name, {table: {"bookmark": narrowed(bookmark, table)} for table in self._tables})
 
     def void(self, target: str, tables: Collection[str], reason: str) -> None:
-        self._update(target, tables, voided=reason)
+        self._update(target, {table: {"voided": reason} for table in tables})
 
     def _judge_by_age(self, target: str, results: Mapping[Place, Any], steps: Steps) -> None:
         why, tables = self._histories[target].unreadable, sorted({table for table, _, _ in results})
@@ -118,15 +122,16 @@ class Passes:
     def _remedy(self) -> str:
         return f"Run `shardferry verify {self._move.name}`"
 
-    def _on_each(self, action: Callable[[WriteHistory], _Answer]) -> dict[str, _Answer]:
+    def _on_each(self, action: Callable[[str, WriteHistory], _Answer]) -> dict[str, _Answer]:
         """On all shards at once, since the application may be waiting."""
-        return dict(zip(self._histories, self._pool.map(action, self._histories.values())))
+        return dict(zip(self._histories, self._pool.map(action, self._histories, self._histories.values())))
 
     def _on(self, target: str, tables: Collection[str]) -> dict[Place, Any]:
         return {place: result for place, result in self._results.items() if place[2] == target and place[0] in tables}
 
-    def _update(self, target: str, tables: Collection[str], **changes: str) -> None:
-        results = {place: result | changes for place, result in self._on(target, {*tables}).items()}
+    def _update(self, target: str, changes: Mapping[str, dict[str, str]]) -> None:
+        """`changes` is by table."""
+        results = {place: result | changes[place[0]] for place, result in self._on(target, changes).items()}
         self._results |= results
         save_verifications(self._move.store, self._move.name, {place: {"result": r} for place, r in results.items()})
 

@@ -1,4 +1,4 @@
-"""Look in a fenced source's log for what no trigger sees, such as a TRUNCATE, before its tables take writes again."""
+"""Look on a fenced source for what no trigger sees, such as a TRUNCATE, before its tables take writes again."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -16,9 +16,21 @@ from shardferry.workflow.cutover.steps import Steps, listed
 from shardferry.workflow.move import Move
 
 _KEYS_AT_ONCE = 200_000
+_NO_WAY_BACK = "The move cannot be reversed any more. End it with `shardferry complete`"
 
 
-def changed_while_fenced(move: Move, catalog: Catalog, scope: Handover, steps: Steps) -> Iterator[str]:
+def source_bookmarks(catalog: Catalog, scope: Handover) -> dict[str, str]:
+    """By source shard, what `changed_while_fenced` later compares with."""
+    found = {}
+    for shard in scope.sources:
+        with closing(open_write_history(catalog.workflow.source.shard(shard))) as history:
+            found[shard] = history.bookmark(catalog.planned)
+    return found
+
+
+def changed_while_fenced(
+    move: Move, catalog: Catalog, scope: Handover, fenced_at: Mapping[str, str], steps: Steps
+) -> Iterator[str]:
     """The forward streams still stand where the switch left them, so the log is read from there."""
     workflow = catalog.workflow
     for shard in scope.sources:
@@ -26,8 +38,14 @@ def changed_while_fenced(move: Move, catalog: Catalog, scope: Handover, steps: S
         requests = {name: Request(p.table, p.position or "", _KEYS_AT_ONCE) for name, p in checkpoints.items()}
         unknown: list[str] = []
         with closing(open_source(workflow.source.shard(shard), workflow)) as source:
-            for name, said in _rewritten(source, requests, unknown):
-                yield f"source shard {shard} no longer has the rows of {name} that the target has, after: {said}"
+            rewritten = dict(_rewritten(source, requests, unknown))
+        for name, said in rewritten.items():
+            yield f"source shard {shard} no longer has the rows of {name} that the target has, after: {said}"
+        if shard in fenced_at:
+            with closing(open_write_history(workflow.source.shard(shard))) as history:
+                replaced = history.replaced_since(fenced_at[shard])
+            for name in sorted(replaced.keys() - rewritten.keys()):
+                yield f"on source shard {shard}, {name} may lack rows, since {replaced[name]}. {_NO_WAY_BACK}"
         if unknown:
             steps.warnings.append(
                 f"the binlog of source shard {shard} no longer shows whether {listed(unknown)} was truncated or"

@@ -72,7 +72,7 @@ def _attempt(
             save_verifications(crew.move.store, crew.move.name, {_place(verdicts[stream]): {"result": None}})
             continue
         checkpoint = checkpoints.get((spec.name, stream.source, stream.target))
-        tally = Tally(options.folder, stream, progress, checkpoint, crew.bookmarks.get(stream.target))
+        tally = Tally(options.folder, stream, progress, checkpoint, crew.bookmarks.get((stream.target, spec.name)))
         groups[tally.cursor, progress.table.columns, progress.table.key][stream] = progress, tally
     for group in groups.values():
         tallies = {stream: tally for stream, (_, tally) in group.items()}

@@ -64,12 +64,14 @@ class Crew:
             self.shifts[name] = closing.enter_context(Shift(move, name, streams, _Unsaved(move, name), set()))
             self.sources[name] = open_source_audit(workflow.source.shard(name), workflow)
             closing.callback(self.sources[name].close)
-        # By target that can be switched to, a moment in its history before any row is read.
-        self.bookmarks: dict[str, str] = {}
+        # By target that can be switched to, and by table, a moment in its history before any row is read.
+        self.bookmarks: dict[tuple[str, str], str] = {}
+        tables = [*move.catalog().planned]
         for name in dict.fromkeys(stream.target for stream in streams):
             if workflow.target.traits.cuts_over and workflow.mode == "stream":
                 with closed_after(open_write_history(workflow.target.shard(name))) as history:
-                    self.bookmarks[name] = history.bookmark(())
+                    bookmark = history.bookmark(tables)
+                    self.bookmarks |= {(name, table): history.narrowed(bookmark, table) for table in tables}
             self.targets[name] = open_target_audit(workflow, workflow.target.shard(name), move.store)
             closing.callback(self.targets[name].close)
         self.governors = {name: Governor(shift) for name, shift in self.shifts.items()}

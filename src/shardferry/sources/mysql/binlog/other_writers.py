@@ -81,7 +81,8 @@ class OtherWriters:
         # The text of a write may hold users' data.
         self._note(gtid, tables, f"ran {statement}" if is_ddl else "may have written it with a statement")
         # DDL counts too: it may have removed a foreign key through which an earlier write cascaded.
-        self._note_cascades(gtid, [write for write in self._reached if is_named(write.database, write.table)])
+        parents = [write for write in self._reached if is_named(write.database, write.table)]
+        self._note_cascades(gtid, parents, "ran DDL on" if is_ddl else "changed")
 
     def xa_commit(self, gtid: Gtid, prepare: Gtid | None) -> None:
         if prepare is None and not self._only_losses:
@@ -96,13 +97,13 @@ class OtherWriters:
     def _begin(self, gtid: Gtid) -> None:
         if not self._is_ours:
             self._note(self._gtid, self._written, "wrote its rows")
-            self._note_cascades(self._gtid, self._cascading)
+            self._note_cascades(self._gtid, self._cascading, "changed")
         self._gtid, self._written, self._cascading, self._is_ours = gtid, set(), set(), False
 
-    def _note_cascades(self, gtid: Gtid, writes: Collection[Write]) -> None:
+    def _note_cascades(self, gtid: Gtid, writes: Collection[Write], did: str) -> None:
         for write in sorted(writes):
             parent = write.table if write.database == self._database else f"{write.database}.{write.table}"
-            self._note(gtid, self._reached[write], f"changed {parent}, which cascades into it by a foreign key")
+            self._note(gtid, self._reached[write], f"{did} {parent}, which cascades into it by a foreign key")
 
     def _note(self, gtid: Gtid, tables: Collection[str], what: str) -> None:
         for table in tables:

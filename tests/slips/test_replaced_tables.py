@@ -1,0 +1,125 @@
+"""A table that is restored or emptied with the binlog off stops the next step. Maintenance on it does not."""
+
+import pytest
+
+from support.cutovers import ITEMS, ROWS, command, rows, takes_writes, verified, writable
+from support.restores import Dump, Tablespace, next_second
+
+SWITCH, REVERSE = ("switch", "move", "--yes"), ("reverse", "move", "--yes")
+DROP = ("complete", "move", "--yes", "--drop")
+INDEX, LATER = "ALTER TABLE items ADD INDEX by_n (n)", (1000, 1)
+MAINTENANCE = {
+    "optimize": ["OPTIMIZE TABLE items, _shardferry_progress"],
+    "copy": ["ALTER TABLE items FORCE, ALGORITHM = COPY"],
+    "undone": [INDEX, "ALTER TABLE items DROP INDEX by_n"],
+}
+
+
+def backup(database, kind):
+    """Returns the function that puts `items` back, or empties it, and leaves nothing in the binlog."""
+    if kind == "truncate":
+        refill = "INSERT INTO items VALUES (1, 0)"
+        return lambda: database.run("SET sql_log_bin = 0", "TRUNCATE items", *[refill] * takes_writes(database))
+    if kind == "tablespace":
+        return Tablespace(database, "items").load_unlogged
+    dump = Dump(database)
+    return lambda: dump.load("items", logged=False)
+
+
+@pytest.fixture
+def copied(cluster, server):
+    made = cluster(server=server)
+    made.source.run(ITEMS)
+    made.insert("items", ROWS)
+    made.sync()
+    next_second()
+    return made
+
+
+@pytest.fixture
+def switched(copied):
+    command(verified(copied), "switch")
+    next_second()
+    return copied
+
+
+@pytest.mark.parametrize("kind", ["dump", "tablespace", "truncate"])
+def test_a_replaced_target_table_voids_the_pass(copied, cli, kind):
+    restore = backup(copied.target, kind)
+    copied.target.run(INDEX if kind == "dump" else "DO 0")
+    copied.insert("items", [LATER])
+    next_second()
+    verified(copied)
+    restore()
+    refusal = cli(copied, *SWITCH)
+    assert refusal.code == 1 and "items has changed since it was verified: it was" in refusal.err, refusal
+    assert takes_writes(copied.source) and cli(copied, "verify", "--repair").code == 0
+    assert cli(copied, *SWITCH).code == 0 and rows(copied.targets) == [*ROWS, LATER]
+
+
+def test_so_does_a_dump_from_before_a_schema_change(copied, cli):
+    restore = backup(copied.target, "dump")
+    copied.source.run("ALTER TABLE items MODIFY n BIGINT NOT NULL", "INSERT INTO items VALUES (1000, 1)")
+    verified(copied)
+    next_second()
+    restore()
+    refusal = cli(copied, *SWITCH)
+    assert refusal.code == 1 and "altered, rebuilt or restored" in refusal.err, refusal
+
+
+def test_a_dry_run_names_a_target_table_that_must_be_copied_again(copied, cli):
+    verified(copied).target.run("OPTIMIZE TABLE items")
+    refusal = cli(copied, "switch", "move", "--dry-run")
+    assert refusal.code == 1 and "restored or rebuilt" in refusal.err and "`shardferry run move`" in refusal.err
+    assert cli(verified(copied), *SWITCH).code == 0
+
+
+@pytest.mark.parametrize("work", MAINTENANCE)
+def test_maintenance_on_the_fenced_source_leaves_the_way_back(switched, cli, work):
+    switched.source.run(*MAINTENANCE[work])
+    switched.target.insert("items", [LATER])
+    result = cli(switched, *REVERSE)
+    assert result.code == 0 and rows(switched.sources) == [*ROWS, LATER], result
+
+
+@pytest.mark.parametrize(
+    ("kind", "afterwards"),
+    [
+        ("dump", "DO 0"),
+        ("dump", INDEX),
+        ("dump", *MAINTENANCE["optimize"]),
+        ("tablespace", "DO 0"),
+        ("truncate", "DO 0"),
+    ],
+    ids=["dump", "dump and alter", "dump and optimize", "tablespace", "truncate"],
+)
+def test_a_replaced_source_table_ends_it(switched, cli, kind, afterwards):
+    restore = backup(switched.source, kind)
+    switched.target.insert("items", [LATER])
+    switched.sync()
+    restore()
+    switched.source.run(afterwards)
+    if kind == "dump":
+        assert "the source's table was restored" in switched.try_sync()["items"]
+    refusal = cli(switched, *REVERSE)
+    assert refusal.code == 1 and "cannot be reversed any more" in refusal.err, refusal
+    assert writable(switched) == ([], ["-"]) and rows(switched.targets) == [*ROWS, LATER]
+
+
+@pytest.mark.parametrize("work", MAINTENANCE)
+def test_maintenance_on_the_live_target_does_not_stop_the_drop(switched, cli, work):
+    switched.target.run("DELETE FROM items WHERE id = 1", *MAINTENANCE[work])
+    result = cli(switched, *DROP)
+    assert result.code == 0 and switched.source.tables() == [], result
+
+
+@pytest.mark.parametrize("kind", ["dump", "tablespace", "truncate"])
+def test_a_replaced_table_on_the_live_target_does(switched, cli, kind):
+    switched.target.run(INDEX if kind == "dump" else "DO 0")
+    restore = backup(switched.target, kind)
+    switched.target.insert("items", [LATER])
+    switched.sync()
+    restore()
+    refusal = cli(switched, *DROP)
+    assert refusal.code == 2 and "items may lack rows that the source has: it was" in refusal.err, refusal
+    assert rows(switched.sources) == [*ROWS, LATER]
