@@ -114,7 +114,8 @@ def _claim_on(shift: Shift, lane: Lane, specs: dict[str, TableSpec], goal: str, 
     live = [name for name, spec in specs.items() if is_live(found.get(name), spec)]
     won = lane.claim(live) if live and (not needs_turn or lane.target.claim([_TURN])) else set()
     refusals: dict[str | None, TableError] = {}
-    for name, spec in specs.items():
+    # In the order of their copies, so that a source can check their history in one pass over its log.
+    for name, spec in sorted(specs.items(), key=lambda item: found[item[0]].clock if item[0] in found else 0):
         progress = lane.progress.get(name) if name in won else found.get(name)
         if progress is None or not is_live(progress, spec):
             report.conclude(name, lane.name, "pending", "its snapshot has not finished")

@@ -5,9 +5,10 @@ A saved horizon is a GTID set, then a space and the stamp of the last transactio
 
 import json
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple, Self
 
 from shardferry.errors import ServerError
@@ -18,6 +19,10 @@ from shardferry.sources.mysql.binlog.position import Place
 
 # With more of the log than this to read, it is quicker to have the server skip to the last transaction.
 _MAX_SCAN_BYTES = 32 << 20
+# After a copy, each table has a stamp of its own, and they are checked in one go. Reading on from the first saves a
+# connection for each of the others.
+_READ_AHEAD_BYTES = 1 << 20
+_READ_AHEAD_SECONDS = 2
 
 
 class Stamp(NamedTuple):
@@ -58,6 +63,8 @@ class Stamps:
         self._last: Stamp | None = None
         # Where the log ended when `_last` was its last transaction.
         self._end: Place | None = None
+        self._read_ahead: set[Stamp] = set()
+        self._read_ahead_until = 0.0
 
     def last(self) -> Stamp | None:
         """None if the binlog holds no transaction."""
@@ -103,18 +110,23 @@ class Stamps:
         return same is not None and same[:2] == stamp[:2]
 
     def _is_at_its_place(self, stamp: Stamp) -> bool:
+        if stamp in self._read_ahead and time.monotonic() < self._read_ahead_until:
+            return True
         place, end = Place.at(stamp.file, stamp.offset), self._binlog.end()
         if place >= end:
             return False
         try:
             with closing(self._gtid_events(place)) as found:  # type: ignore[type-var]
-                event = next(found, None)
+                stamps = (Stamp.of(event, stamp.server) for event in found)
+                limit = stamp.offset + _READ_AHEAD_BYTES
+                self._read_ahead = {*takewhile(lambda each: each.file == stamp.file and each.offset < limit, stamps)}
         except ServerError as error:
             # The file has been purged, or now holds other events.
             if error.code != CANNOT_READ_BINLOG:
                 raise
             return False
-        return event is not None and Stamp.of(event, stamp.server) == stamp
+        self._read_ahead_until = time.monotonic() + _READ_AHEAD_SECONDS
+        return stamp in self._read_ahead
 
     def _gtid_events(self, start: Any) -> Iterator[events.GtidEvent]:
         file = ""
