@@ -178,8 +178,13 @@ def test_only_a_recent_pass_counts_on_a_target_without_a_binlog(cluster, cli, mo
         made = with_items(cluster(target_server=unlogged))
         assert_only_a_recent_pass_counts(made, cli, monkeypatch, "log_bin=OFF")
         assert cli(made, *SWITCH, "--no-reverse").code == 0
+        made.target.run("DELETE FROM items WHERE id > 1")
+        refusal = cli(made, *DROP)
+        assert refusal.code == 2 and "39 rows of items exist only on the source" in refusal.err
         made.target.run("TRUNCATE items", "INSERT INTO items VALUES (1, 0)")
-        assert "39 rows of items exist only on the source" in cli(made, *DROP).err
+        refusal = cli(made, *DROP)
+        assert refusal.code == 2 and "it was truncated" in refusal.err
+        assert rows(made.sources) == ROWS
 
 
 @pytest.mark.parametrize("no_reverse", [False, True])
