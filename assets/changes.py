@@ -6,14 +6,14 @@ import dagster as dg
 
 from shardferry.assets.metadata import change_metadata
 from shardferry.assets.names import Names
-from shardferry.state.journal import Journal
-from shardferry.workflow.move import Move
-from shardferry.workflow.status import StreamView
+from shardferry.engine.status import StreamView
+from shardferry.planning.move import Move
+from shardferry.state.sensor_state import SensorState
 
 
-def unreported_changes(move: Move, journal: Journal, views: Iterable[StreamView]) -> list[StreamView]:
+def unreported_changes(move: Move, journal: SensorState, views: Iterable[StreamView]) -> list[StreamView]:
     """Whoever made them. One that awaits a new copy is left for that copy to announce."""
-    if move.workflow.target.kind != "lake":
+    if not move.workflow.target.capabilities.feeds_assets:
         return []
     reported = journal.reported_changes()
     return [
@@ -23,7 +23,9 @@ def unreported_changes(move: Move, journal: Journal, views: Iterable[StreamView]
     ]
 
 
-def change_events(names: Names, journal: Journal, changed: Iterable[StreamView]) -> Iterator[dg.AssetMaterialization]:
+def change_events(
+    names: Names, journal: SensorState, changed: Iterable[StreamView]
+) -> Iterator[dg.AssetMaterialization]:
     """Each is noted once its event has been taken, so that a crash repeats an event and never loses one."""
     for view in changed:
         yield dg.AssetMaterialization(

@@ -9,11 +9,11 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetC
 
 from shardferry.assets.changes import change_events, unreported_changes
 from shardferry.assets.execution import Step, open_step
+from shardferry.assets.layout import Group, partitions_of, streams_in_run
 from shardferry.assets.metadata import Metadata, markdown
 from shardferry.assets.names import Names
-from shardferry.assets.outline import Group, partitions_of, streams_in_run
-from shardferry.workflow.status import pending_work
-from shardferry.workflow.verify import Verdict, verify
+from shardferry.engine.status import pending_work
+from shardferry.verify import Verdict, verify
 
 CHECK = "verify"
 REPAIR = {"repair": dg.Field(bool, False, description="Write the differing rows again from the source.")}
@@ -60,7 +60,7 @@ def evaluations(step: Step, verdicts: Sequence[Verdict]) -> Iterator[dg.AssetChe
     for verdict in verdicts:
         key, partition = step.names.table(verdict.table), verdict.stream.key
         # There is no catch-up to announce these.
-        if verdict.repaired and workflow.target.kind == "lake" and workflow.mode == "snapshot":
+        if verdict.repaired and workflow.target.capabilities.feeds_assets and workflow.mode == "snapshot":
             yield dg.AssetMaterialization(key, description="A repair changed its rows.", partition=partition)
         yield dg.AssetCheckEvaluation(
             key,

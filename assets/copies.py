@@ -7,13 +7,13 @@ import dagster as dg
 
 from shardferry.assets.execution import Step, summary
 from shardferry.assets.metadata import Metadata, snapshot_metadata
-from shardferry.planning import Stream
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.move import Move
-from shardferry.workflow.reporting import Outcome
-from shardferry.workflow.runner import snapshot
-from shardferry.workflow.status import pending_work
-from shardferry.workflow.visibility import unpublished
+from shardferry.connectors.registry import target_side
+from shardferry.engine.reporting import Outcome
+from shardferry.engine.runner import snapshot
+from shardferry.engine.status import pending_work
+from shardferry.planning.discovery import discover
+from shardferry.planning.move import Move
+from shardferry.planning.streams import Stream
 
 _WAIT_SECONDS = 1.0
 
@@ -44,7 +44,7 @@ def finished_partitions(step: Step, outcomes: Iterable[Outcome]) -> dict[str, di
     done = {(o.table, o.stream): o for o in outcomes if o.result == "done" and o.table in catalog.planned}
     if not done:
         return {}
-    hidden = unpublished(move, {table for table, _ in done})
+    hidden = target_side(move.workflow.target.kind).unpublished(move.workflow, move.store, {table for table, _ in done})
     if waiting := sorted({table for table, stream in done if (table, stream.source) in hidden}):
         step.log.info(summary([f"{table} is recorded once its other shards are copied too." for table in waiting]))
     finished: dict[str, dict[str, Metadata]] = {}
@@ -59,7 +59,7 @@ def note_reported(step: Step, outcomes: Iterable[Outcome], finished: dict[str, d
     """So that the sensor does not report the same copies again, nor the changes that they already held."""
     statuses = {(o.table, o.stream.key): o.status for o in outcomes if o.stream.key in finished.get(o.table, ())}
     step.journal.save_reported({key: status.copy_began_at for key, status in statuses.items()})
-    if step.move.workflow.target.kind == "lake":
+    if step.move.workflow.target.capabilities.feeds_assets:
         step.journal.save_reported_changes({key: status.changed_at for key, status in statuses.items()})
 
 

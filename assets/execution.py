@@ -16,18 +16,18 @@ from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
 from shardferry.assets.names import Names
 from shardferry.assets.placement import spreader
 from shardferry.assets.shared_store import require_launchers_store
+from shardferry.engine.reporting import Outcome
 from shardferry.errors import ConfigError, ServerError, ShardferryError, SpanError
+from shardferry.planning.move import Move
 from shardferry.resources import ConnectionsResource
 from shardferry.resources.control_store import require_shared_store
 from shardferry.state import StreamStatus
-from shardferry.state.journal import Journal
-from shardferry.workflow.move import Move
-from shardferry.workflow.reporting import Outcome
+from shardferry.state.sensor_state import SensorState
 
 _Result = TypeVar("_Result")
 _Context = dg.AssetExecutionContext | dg.OpExecutionContext
 _BEAT_SECONDS = _PROGRESS_SECONDS = 15.0
-_MOST_LINES = 20
+_MAX_LINES = 20
 
 
 @contextmanager
@@ -41,17 +41,17 @@ def open_move(
         yield move
 
 
-def journal_of(move: Move, names: Names, instance: dg.DagsterInstance) -> Journal:
+def sensor_state_of(move: Move, names: Names, instance: dg.DagsterInstance) -> SensorState:
     storage = instance.run_storage
     instance_id = storage.get_run_storage_id() if isinstance(storage, SqlRunStorage) else ""
-    return Journal(move.store, move.name, "/".join([instance_id, *names.prefix]))
+    return SensorState(move.store, move.name, "/".join([instance_id, *names.prefix]))
 
 
 @dataclass(frozen=True)
 class Step:
     names: Names
     move: Move
-    journal: Journal
+    journal: SensorState
     log: logging.Logger
     instance: dg.DagsterInstance
 
@@ -110,7 +110,7 @@ def open_step(context: _Context, names: Names) -> Iterator[Step]:
     try:
         with open_move(connections, context.instance, context.job_def.executor_def) as move:
             require_launchers_store(move.store, context.run, names)
-            journal = journal_of(move, names, context.instance)
+            journal = sensor_state_of(move, names, context.instance)
             with _beating(journal, context.run.run_id, context.log):
                 yield Step(names, move, journal, context.log, context.instance)
     except ShardferryError as error:
@@ -120,7 +120,7 @@ def open_step(context: _Context, names: Names) -> Iterator[Step]:
 
 
 @contextmanager
-def _beating(journal: Journal, run_id: str, log: logging.Logger) -> Iterator[None]:
+def _beating(journal: SensorState, run_id: str, log: logging.Logger) -> Iterator[None]:
     """In a thread of its own, so that it goes on while Dagster stores a step's thousands of events."""
     ended = threading.Event()
 
@@ -143,8 +143,8 @@ def _beating(journal: Journal, run_id: str, log: logging.Logger) -> Iterator[Non
 
 
 def summary(lines: list[str]) -> str:
-    more = len(lines) - _MOST_LINES
-    return "\n".join(lines[:_MOST_LINES] + [f"And {more:,} more: see `shardferry status`."] * (more > 0))
+    more = len(lines) - _MAX_LINES
+    return "\n".join(lines[:_MAX_LINES] + [f"And {more:,} more: see `shardferry status`."] * (more > 0))
 
 
 class _Forwarder(logging.Handler):

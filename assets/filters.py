@@ -6,10 +6,10 @@ from typing import Any
 import dagster as dg
 
 from shardferry.config import Workflow
+from shardferry.planning.catalog import FILTER_KINDS
+from shardferry.planning.move import Move
+from shardferry.planning.table_selection import override_filters, reset_filters
 from shardferry.state import FilterKind
-from shardferry.workflow.catalog import FILTER_KINDS
-from shardferry.workflow.choices import override_filters, reset_filters
-from shardferry.workflow.move import Move
 
 _DESCRIPTIONS = {
     "row_filters": "A condition by table pattern. It holds in the snapshot and ever after.",

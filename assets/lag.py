@@ -8,8 +8,8 @@ from shardferry.assets.checks import latest_materialization
 from shardferry.assets.execution import open_step
 from shardferry.assets.metadata import Metadata, markdown
 from shardferry.assets.names import Names
-from shardferry.workflow.move import Move
-from shardferry.workflow.status import table_views
+from shardferry.engine.status import table_views
+from shardferry.planning.move import Move
 
 CHECK = "lag"
 

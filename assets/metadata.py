@@ -9,10 +9,10 @@ import dagster as dg
 import pyarrow as pa
 
 from shardferry.config import Workflow
-from shardferry.sources import conversion_for
-from shardferry.workflow.catalog import Catalog, TableSpec
-from shardferry.workflow.reporting import Outcome
-from shardferry.workflow.status import StreamView
+from shardferry.connectors.registry import conversion_for
+from shardferry.engine.reporting import Outcome
+from shardferry.engine.status import StreamView
+from shardferry.planning.catalog import Catalog, TableSpec
 
 Metadata = dict[str, Any]
 
@@ -27,7 +27,7 @@ _DELTA_NAMES = {
 
 def kinds_of(workflow: Workflow) -> set[str]:
     """Those of the target, by the names of Dagster's icons."""
-    return {"deltalake", "parquet"} if workflow.target.kind == "lake" else {workflow.target.kind}
+    return set(workflow.target.capabilities.icons or [workflow.target.kind])
 
 
 def markdown(text: str) -> str:
@@ -66,7 +66,7 @@ def snapshot_metadata(catalog: Catalog, view: StreamView, outcome: Outcome | Non
     """`rows` and `bytes` are the whole copy's. There is no outcome for a copy that was made elsewhere."""
     spec, status = catalog.planned[view.table], view.status
     metadata: Metadata = {"rows": status.rows, "bytes": status.bytes}
-    if catalog.workflow.target.kind == "lake":
+    if catalog.workflow.target.capabilities.feeds_assets:
         metadata["nulled"] = status.nulled
     if outcome:
         metadata |= {"rows_in_this_run": outcome.rows, "rows_per_second": _rate(outcome.rows, outcome.seconds)}

@@ -8,14 +8,14 @@ import dagster as dg
 from shardferry.assets.copies import finish_copies, finished_partitions, note_reported
 from shardferry.assets.execution import Step, open_step, summary
 from shardferry.assets.filters import apply_filters, filter_schema
+from shardferry.assets.layout import Group, partitions_of, streams_in_run
 from shardferry.assets.metadata import kinds_of, table_description, table_metadata
 from shardferry.assets.names import Names
-from shardferry.assets.outline import Group, partitions_of, streams_in_run
 from shardferry.assets.results import Event, record
+from shardferry.engine.reporting import Outcome
+from shardferry.planning.catalog import Catalog
+from shardferry.planning.discovery import discover
 from shardferry.resources.lake import TABLE_LABEL
-from shardferry.workflow.catalog import Catalog
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.reporting import Outcome
 
 # Each costs Dagster two events, and storing those is most of a small run's time.
 _TABLE_PARTITIONS_PER_RUN = 2000
@@ -80,7 +80,7 @@ def _spec(names: Names, catalog: Catalog, table: str) -> dg.AssetSpec:
         kinds=kinds_of(catalog.workflow),
         skippable=True,
     )
-    if catalog.workflow.target.kind != "lake":
+    if not catalog.workflow.target.capabilities.feeds_assets:
         return asset
     return asset.merge_attributes(metadata={TABLE_LABEL: table}).with_io_manager_key(names.io_manager)
 

@@ -9,20 +9,20 @@ import dagster as dg
 from shardferry.assets.changes import change_events, unreported_changes
 from shardferry.assets.copies import materializations, merged
 from shardferry.assets.execution import open_step
+from shardferry.assets.layout import AssetLayout, partitions_of, streams_in_run
 from shardferry.assets.metadata import Metadata, kinds_of, markdown, stream_metadata
 from shardferry.assets.names import Names
-from shardferry.assets.outline import Outline, partitions_of, streams_in_run
 from shardferry.assets.results import Event, record
-from shardferry.planning import Stream
-from shardferry.workflow.catalog import Catalog
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.move import Move
-from shardferry.workflow.reporting import Outcome
-from shardferry.workflow.runner import catch_up, snapshot
-from shardferry.workflow.status import StreamView, pending_work
+from shardferry.engine.reporting import Outcome
+from shardferry.engine.runner import catch_up, snapshot
+from shardferry.engine.status import StreamView, pending_work
+from shardferry.planning.catalog import Catalog
+from shardferry.planning.discovery import discover
+from shardferry.planning.move import Move
+from shardferry.planning.streams import Stream
 
 # A run looks up each direct dependency, which takes 20 s for 1,000 tables.
-_MOST_DIRECT_DEPS = 36
+_MAX_DIRECT_DEPS = 36
 # A longer copy would hold up the next catch-up, so it is left to the sensor.
 _QUICK_BYTES = 64 * 2**20
 # The sensor lists the tables more often than this, so a scheduled run seldom has to.
@@ -35,11 +35,11 @@ def is_quick_recopy(catalog: Catalog, view: StreamView) -> bool:
     return entry is not None and entry.facts.bytes < _QUICK_BYTES and view.status.caught_up_at is not None
 
 
-def stream_assets(names: Names, catalog: Catalog, outline: Outline) -> list[dg.AssetsDefinition | dg.AssetSpec]:
+def stream_assets(names: Names, catalog: Catalog, layout: AssetLayout) -> list[dg.AssetsDefinition | dg.AssetSpec]:
     """The stream asset, and after it the hub if there are many tables."""
-    workflow, deps = catalog.workflow, [names.table(table) for table in outline.tables]
+    workflow, deps = catalog.workflow, [names.table(table) for table in layout.tables]
     hubs = []
-    if len(deps) > _MOST_DIRECT_DEPS:
+    if len(deps) > _MAX_DIRECT_DEPS:
         description = "Stands for all of the workflow's tables. There is nothing to materialize."
         hubs, deps = [dg.AssetSpec(names.hub, deps=deps, description=description, group_name=names.base)], [names.hub]
     pairs = len(workflow.source.shards) * len(workflow.target.shards)
@@ -48,9 +48,9 @@ def stream_assets(names: Names, catalog: Catalog, outline: Outline) -> list[dg.A
         deps=deps,
         description=markdown(
             f"Brings the copied tables of {workflow.target.name} to the present of {workflow.source.name}. "
-            f"Of {pairs:,} shard pairs, {pairs - len(outline.streams):,} are pruned for every table."
+            f"Of {pairs:,} shard pairs, {pairs - len(layout.streams):,} are pruned for every table."
         ),
-        metadata={"streams": len(outline.streams), "pruned": pairs - len(outline.streams)},
+        metadata={"streams": len(layout.streams), "pruned": pairs - len(layout.streams)},
         group_name=names.base,
         kinds=kinds_of(workflow),
         skippable=True,
@@ -59,15 +59,15 @@ def stream_assets(names: Names, catalog: Catalog, outline: Outline) -> list[dg.A
     @dg.multi_asset(
         name=names.of("catch_up"),
         specs=[spec],
-        partitions_def=partitions_of(outline.streams),
+        partitions_def=partitions_of(layout.streams),
         backfill_policy=dg.BackfillPolicy.single_run(),
         required_resource_keys={names.resource},
     )
     def stream(context: dg.AssetExecutionContext) -> Iterator[Event]:
-        streams, began = streams_in_run(context, outline.streams), time.monotonic()
+        streams, began = streams_in_run(context, layout.streams), time.monotonic()
         max_age = _SCHEDULED_LOOK_SECONDS if "dagster/schedule_name" in context.run.tags else 0
         with open_step(context, names) as step:
-            outcomes, copies = step.run(lambda: _catch_up(step.move, outline, streams, max_age))
+            outcomes, copies = step.run(lambda: _catch_up(step.move, layout, streams, max_age))
             yield from materializations(step, copies)
             mine = {outcome.stream for outcome in outcomes}
             views = [view for view in pending_work(step.move, include_live=True) if view.stream in mine]
@@ -80,13 +80,13 @@ def stream_assets(names: Names, catalog: Catalog, outline: Outline) -> list[dg.A
 
 
 def _catch_up(
-    move: Move, outline: Outline, asked: Sequence[Stream], max_age: float
+    move: Move, layout: AssetLayout, asked: Sequence[Stream], max_age: float
 ) -> tuple[list[Outcome], list[Outcome]]:
     """All outcomes, and those of the copies made on the way."""
     catalog = discover(move, max_age=max_age)
     catalog.check()
     move.note_launch()
-    streams = {*asked, *_adopted(catalog, outline, asked)}
+    streams = {*asked, *_adopted(catalog, layout, asked)}
     outcomes, copies = catch_up(move, streams=streams, carry_counters=True), []
     pending = {(o.table, o.stream) for o in outcomes if o.result == "pending"}
     quick = defaultdict(set)
@@ -102,11 +102,11 @@ def _catch_up(
     return merged(outcomes, copies), copies
 
 
-def _adopted(catalog: Catalog, outline: Outline, asked: Sequence[Stream]) -> list[Stream]:
+def _adopted(catalog: Catalog, layout: AssetLayout, asked: Sequence[Stream]) -> list[Stream]:
     """Streams that are no partitions until the next reload. Each goes with its source's first partition."""
-    known, mine = set(outline.streams), set(asked)
-    firsts = {stream.source: stream for stream in reversed(outline.streams)}
-    return [s for s in catalog.streams if s not in known and firsts.get(s.source, outline.streams[0]) in mine]
+    known, mine = set(layout.streams), set(asked)
+    firsts = {stream.source: stream for stream in reversed(layout.streams)}
+    return [s for s in catalog.streams if s not in known and firsts.get(s.source, layout.streams[0]) in mine]
 
 
 def _finished_partitions(

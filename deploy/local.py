@@ -25,10 +25,10 @@ from shardferry.local.programs import fetch, on_path
 from shardferry.pipelines.dev_server import configured_port, url_of
 from shardferry.pipelines.processes import HOST, Process, await_port, is_free, running
 from shardferry.pipelines.webserver import URL_VARIABLE
+from shardferry.planning.discovery import discover
+from shardferry.planning.move import Move
 from shardferry.resources.control_store import require_shared_store
 from shardferry.state import ControlStore
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.move import Move
 
 _INSTANCE_FILES = ("dagster.yaml", "workspace.yaml", "dagster_celery_config.py")
 _STATE_VARIABLE = "SHARDFERRY_STATE"
@@ -159,8 +159,8 @@ def _start_services(
             raise ShardferryError(f"{name} did not start", remedy=f"See {log}.")
 
     python, code = (sys.executable, "-m"), ("-m", "shardferry.pipelines.definitions", "-a", "defs")
-    keeping = ("--dir", folder / "redis", "--appendonly", "yes")
-    start("redis", redis, "--bind", HOST, "--port", redis_port, *keeping, listens=redis_port)
+    retaining = ("--dir", folder / "redis", "--appendonly", "yes")
+    start("redis", redis, "--bind", HOST, "--port", redis_port, *retaining, listens=redis_port)
     # It makes Dagster's tables, which several new processes would all try at once.
     start("code", *python, "dagster", "code-server", "start", *code, "-h", HOST, "-p", code_port, listens=code_port)
     start("webserver", *python, "dagster_webserver", "-w", "workspace.yaml", "-h", HOST, "-p", port, listens=port)

@@ -10,8 +10,8 @@ from dagster._core.definitions.definitions_load_context import DefinitionsLoadCo
 
 from shardferry.assets.checks import verify_checks
 from shardferry.assets.lag import lag_check
+from shardferry.assets.layout import AssetLayout
 from shardferry.assets.names import Names
-from shardferry.assets.outline import Outline
 from shardferry.assets.snapshot import snapshot_assets
 from shardferry.assets.stream import stream_assets
 from shardferry.config import Config, load_config
@@ -24,11 +24,11 @@ from shardferry.pipelines.reloading import digest_of
 from shardferry.pipelines.schedules import refresh_schedule, stream_schedule
 from shardferry.pipelines.sensor import table_sensor
 from shardferry.pipelines.upkeep import compact_job, compact_schedule, verify_job, verify_schedule
+from shardferry.planning.catalog import Catalog
+from shardferry.planning.move import Move
 from shardferry.resources import ConfigResource, ConnectionsResource, ControlStoreResource, LakeIOManager
 from shardferry.state import ControlStore
 from shardferry.state.stamps import new_stamp, store_of
-from shardferry.workflow.catalog import Catalog
-from shardferry.workflow.move import Move
 
 
 def build_definitions(
@@ -54,7 +54,10 @@ def build_definitions(
     parts = [
         _workflow_definitions(
             Names(
-                catalog.workflow.name, prefix, catalog.workflow.source.traits.has_schemas, stamps[catalog.workflow.name]
+                catalog.workflow.name,
+                prefix,
+                catalog.workflow.source.capabilities.has_schemas,
+                stamps[catalog.workflow.name],
             ),
             loaded,
             catalog,
@@ -68,32 +71,33 @@ def build_definitions(
 def _workflow_definitions(
     names: Names, config: Config, catalog: Catalog, connections: ConnectionsResource
 ) -> dg.Definitions:
-    workflow, outline = catalog.workflow, _outline(names, catalog)
-    assets: list[dg.AssetsDefinition | dg.AssetSpec] = [snapshot_assets(names, catalog, g) for g in outline.groups]
+    workflow, layout = catalog.workflow, _outline(names, catalog)
+    assets: list[dg.AssetsDefinition | dg.AssetSpec] = [snapshot_assets(names, catalog, g) for g in layout.groups]
     jobs = [
         asset_job(names, f"snapshot{group.suffix}", [*map(names.table, group.tables)], "Finish the tables' copies.")
-        for group in outline.groups
+        for group in layout.groups
     ]
     verify = verify_job(names)
     plain_jobs, schedules = [copy_job(names), verify, *control_jobs(names), *cutover_jobs(names, workflow)], []
-    checks = [verify_checks(names, group) for group in outline.groups]
-    sensors = [table_sensor(names, connections, outline, digest_of(config, catalog, store_of(names.store_stamp or "")))]
+    checks = [verify_checks(names, group) for group in layout.groups]
+    sensors = [table_sensor(names, connections, layout, digest_of(config, catalog, store_of(names.store_stamp or "")))]
     resources: dict[str, object] = {names.resource: connections}
     if workflow.verify_schedule:
-        schedules.append(verify_schedule(names, connections, workflow.verify_schedule, outline, verify))
-    if workflow.target.kind == "lake":
+        schedules.append(verify_schedule(names, connections, workflow.verify_schedule, layout, verify))
+    if workflow.target.capabilities.feeds_assets:
         resources[names.io_manager] = LakeIOManager(workflow=workflow.name, config=connections.config)
+    if workflow.target.capabilities.needs_compaction:
         plain_jobs.append(compact := compact_job(names))
-        schedules.append(compact_schedule(names, connections, outline, compact))
+        schedules.append(compact_schedule(names, connections, layout, compact))
     if workflow.mode == "snapshot":
         plain_jobs.append(refresh := refresh_job(names))
         if workflow.schedule:
-            schedules.append(refresh_schedule(names, connections, workflow.schedule, outline, refresh))
-    elif outline.streams:
-        assets += stream_assets(names, catalog, outline)
+            schedules.append(refresh_schedule(names, connections, workflow.schedule, layout, refresh))
+    elif layout.streams:
+        assets += stream_assets(names, catalog, layout)
         jobs.append(stream := asset_job(names, "stream", [names.stream], "Catch the copied tables up."))
         if workflow.schedule:
-            schedules.append(stream_schedule(names, connections, workflow.schedule, outline, stream))
+            schedules.append(stream_schedule(names, connections, workflow.schedule, layout, stream))
         if workflow.max_lag_seconds is not None:
             checks.append(lag_check(names, workflow.max_lag_seconds))
             sensors.append(lag_sensor(names, connections))
@@ -107,15 +111,15 @@ def _workflow_definitions(
     )
 
 
-def _outline(names: Names, catalog: Catalog) -> Outline:
+def _outline(names: Names, catalog: Catalog) -> AssetLayout:
     """A run loads the definitions anew, and must get the assets that it was planned with, whatever came since."""
     context, key = DefinitionsLoadContext.get(), f"shardferry/{names.base}"
     if context.load_type == DefinitionsLoadType.RECONSTRUCTION and key in context.reconstruction_metadata:
-        outline = Outline.from_json(context.reconstruction_metadata[key])
+        layout = AssetLayout.from_json(context.reconstruction_metadata[key])
     else:
-        outline = Outline.of(catalog)
-    context.add_to_pending_reconstruction_metadata(key, outline.to_json())
-    return outline
+        layout = AssetLayout.of(catalog)
+    context.add_to_pending_reconstruction_metadata(key, layout.to_json())
+    return layout
 
 
 def _stamp(names: Names, store: ControlStore) -> str:

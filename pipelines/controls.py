@@ -10,12 +10,12 @@ from shardferry.assets.execution import Step, summary
 from shardferry.assets.names import Names
 from shardferry.errors import SpanError
 from shardferry.pipelines.jobs import Work, plain_job
+from shardferry.planning import table_selection
+from shardferry.planning.discovery import discover
+from shardferry.planning.move import Move
+from shardferry.planning.span_requests import parse_request, parse_settings
+from shardferry.planning.span_settings import get_spans, set_spans, unset_spans, update_spans
 from shardferry.sharding import KeyRange
-from shardferry.workflow import choices
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.move import Move
-from shardferry.workflow.span_requests import parse_request, parse_settings
-from shardferry.workflow.span_settings import get_spans, set_spans, unset_spans, update_spans
 
 _Config = Mapping[str, Any]
 _TABLES = {"tables": dg.Field([str], description="Names or patterns.")}
@@ -67,10 +67,10 @@ def _choice(change: Callable[[Move, Collection[str]], list[str]], done: str, *, 
     return work
 
 
-_add = _choice(choices.add_tables, "Added", must_run=True)
-_remove = _choice(choices.remove_tables, "Removed")
-_resnapshot = _choice(choices.resnapshot_tables, "To be copied again")
-_reset = _choice(choices.reset_filters, "Back to the YAML's filters")
+_add = _choice(table_selection.add_tables, "Added", must_run=True)
+_remove = _choice(table_selection.remove_tables, "Removed")
+_resnapshot = _choice(table_selection.resnapshot_tables, "To be copied again")
+_reset = _choice(table_selection.reset_filters, "Back to the YAML's filters")
 
 
 def _set(step: Step, config: _Config) -> None:

@@ -5,12 +5,12 @@ from typing import Any
 
 import dagster as dg
 
+from shardferry import cutover
 from shardferry.assets.execution import Step
 from shardferry.assets.names import Names
 from shardferry.config import Workflow
 from shardferry.pipelines.jobs import Work, plain_job
 from shardferry.sharding import KeyRange
-from shardferry.workflow import cutover
 
 _COMMON = {
     # It has no default, in place of the command line's question: one click must not drop a table.
@@ -36,7 +36,7 @@ def cutover_jobs(names: Names, workflow: Workflow) -> list[dg.JobDefinition]:
         (cutover.cancel, "Abandon a move that is not switched, and remove what it created.", _LOSS),
         (cutover.recover, "Rebuild the cutover record and the routes from the servers.", {}),
     ]
-    if workflow.target.traits.cuts_over and workflow.mode == "stream":
+    if workflow.target.capabilities.cuts_over and workflow.mode == "stream":
         jobs += [
             (cutover.switch, "Fence the source, and have the target take the writes.", _SWITCH),
             (cutover.reverse, "Go back to the source, with the writes made since the switch.", _RANGE),

@@ -10,12 +10,12 @@ from dagster._core.definitions.unresolved_asset_job_definition import Unresolved
 from shardferry.assets.copies import finish_copies, materializations
 from shardferry.assets.execution import Step, open_step
 from shardferry.assets.names import Names
+from shardferry.engine.reporting import Outcome
 from shardferry.errors import ConfigError
-from shardferry.planning import Stream
-from shardferry.workflow.catalog import Catalog
-from shardferry.workflow.choices import find_tables, resnapshot_tables
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.reporting import Outcome
+from shardferry.planning.catalog import Catalog
+from shardferry.planning.discovery import discover
+from shardferry.planning.streams import Stream
+from shardferry.planning.table_selection import find_tables, resnapshot_tables
 
 AssetJob = UnresolvedAssetJobDefinition
 # Given the op's config. It returns the copies that it made, if it makes any.

@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass
 
 from shardferry.assets.filters import configured_filters
-from shardferry.assets.outline import Outline
+from shardferry.assets.layout import AssetLayout
 from shardferry.config import Config
 from shardferry.errors import ServerError
 from shardferry.pipelines.webserver import UnansweredError, Webserver
-from shardferry.state.journal import Journal, Reload
-from shardferry.workflow.catalog import Catalog
+from shardferry.planning.catalog import Catalog
+from shardferry.state.sensor_state import Reload, SensorState
 
 # A daemon that runs apart from the webserver looks at its code locations once a minute.
 _SETTLE_SECONDS = 90.0
@@ -52,10 +52,10 @@ def digest_of(config: Config, catalog: Catalog, store_id: str) -> str:
         tables,
         store_id,
     ]
-    return hashlib.sha256(repr([Outline.of(catalog).to_json(), shown]).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr([AssetLayout.of(catalog).to_json(), shown]).encode()).hexdigest()[:16]
 
 
-def update_graph(webserver: Webserver | None, journal: Journal, sensor: str, *, loaded: str, wanted: str) -> Graph:
+def update_graph(webserver: Webserver | None, journal: SensorState, sensor: str, *, loaded: str, wanted: str) -> Graph:
     """`loaded` is the digest of the definitions that this sensor is part of, and `wanted` that of today's."""
     if webserver is None:
         stale = "The graph is out of date, and there is no webserver to reload it. Reload the code location."

@@ -8,12 +8,12 @@ import dagster as dg
 from shardferry.assets.changes import change_events, unreported_changes
 from shardferry.assets.metadata import snapshot_metadata
 from shardferry.assets.names import Names
+from shardferry.connectors.registry import target_side
+from shardferry.engine.status import StreamView
 from shardferry.errors import ShardferryError
-from shardferry.pipelines.flights import Flights
-from shardferry.state.journal import Journal
-from shardferry.workflow.move import Move
-from shardferry.workflow.status import StreamView
-from shardferry.workflow.visibility import unpublished
+from shardferry.pipelines.active_runs import ActiveRuns
+from shardferry.planning.move import Move
+from shardferry.state.sensor_state import SensorState
 
 # Each report is a write to Dagster's event log, and a tick must stay short. The rest wait for the next.
 _LEAST_REPORTS, _REPORT_SECONDS = 50, 1.5
@@ -23,8 +23,8 @@ def report_copies(
     instance: dg.DagsterInstance,
     names: Names,
     move: Move,
-    journal: Journal,
-    flights: Flights,
+    journal: SensorState,
+    active_runs: ActiveRuns,
     idle: Sequence[StreamView],
 ) -> list[str]:
     """Returns notes for the tick."""
@@ -36,10 +36,12 @@ def report_copies(
         and view.table in catalog.planned
         and reported.get(key := (view.table, view.stream.key)) != view.status.copy_began_at
         # A stream run records the new copies that it makes when it ends.
-        and not (key in reported and flights.is_streaming(view.stream))
+        and not (key in reported and active_runs.is_streaming(view.stream))
     ]
     try:
-        hidden = unpublished(move, {view.table for view in unknown})
+        hidden = target_side(move.workflow.target.kind).unpublished(
+            move.workflow, move.store, {view.table for view in unknown}
+        )
     except ShardferryError as error:
         return [f"Finished copies are not recorded while the lake cannot be read: {error}"]
     recorded = []
@@ -50,7 +52,7 @@ def report_copies(
             dg.AssetMaterialization(names.table(view.table), partition=view.stream.key, metadata=metadata)
         )
         journal.save_reported({key: view.status.copy_began_at})
-        if move.workflow.target.kind == "lake":
+        if move.workflow.target.capabilities.feeds_assets:
             journal.save_reported_changes({key: view.status.changed_at})
     return [f"Recorded copies that no run had: {listed(recorded)}."] if recorded else []
 
@@ -59,12 +61,12 @@ def report_changes(
     instance: dg.DagsterInstance,
     names: Names,
     move: Move,
-    journal: Journal,
-    flights: Flights,
+    journal: SensorState,
+    active_runs: ActiveRuns,
     views: Sequence[StreamView],
 ) -> list[str]:
     """Returns notes for the tick. A run that is under way records its own partitions when it ends."""
-    idle = (v for v in views if not (flights.is_streaming(v.stream) or flights.is_copying(v.table, v.stream)))
+    idle = (v for v in views if not (active_runs.is_streaming(v.stream) or active_runs.is_copying(v.table, v.stream)))
     changed = unreported_changes(move, journal, idle)
     # Oldest first, or busy tables could fill every tick.
     reported = journal.reported_changes() if len(changed) > _LEAST_REPORTS else {}

@@ -2,15 +2,15 @@
 
 import dagster as dg
 
-from shardferry.assets.execution import journal_of, open_move
+from shardferry.assets.execution import open_move, sensor_state_of
+from shardferry.assets.layout import AssetLayout, ranges
 from shardferry.assets.names import Names
-from shardferry.assets.outline import Outline, ranges
 from shardferry.assets.shared_store import store_tags
-from shardferry.pipelines.flights import RANGE_END_TAG, RANGE_START_TAG, in_flight
+from shardferry.engine.status import table_views
+from shardferry.pipelines.active_runs import RANGE_END_TAG, RANGE_START_TAG, in_flight
 from shardferry.pipelines.jobs import AssetJob
+from shardferry.planning.move import Move
 from shardferry.resources import ConnectionsResource
-from shardferry.workflow.move import Move
-from shardferry.workflow.status import table_views
 
 _STREAMS_PER_RUN = 256
 
@@ -30,7 +30,7 @@ def why_idle(move: Move, names: Names) -> str | None:
 
 
 def stream_schedule(
-    names: Names, connections: ConnectionsResource, cron: str, outline: Outline, job: AssetJob
+    names: Names, connections: ConnectionsResource, cron: str, layout: AssetLayout, job: AssetJob
 ) -> dg.ScheduleDefinition:
     @dg.schedule(
         cron_schedule=cron,
@@ -43,8 +43,8 @@ def stream_schedule(
         with open_move(connections, context.instance) as move:
             if reason := why_idle(move, names):
                 return dg.SkipReason(reason)
-            flights = in_flight(
-                context.instance, names, outline, journal_of(move, names, context.instance), context.log
+            active_runs = in_flight(
+                context.instance, names, layout, sensor_state_of(move, names, context.instance), context.log
             )
             views = [view for table in table_views(move) for view in table.streams]
             returning = move.catalog().cutover.returning_targets
@@ -52,10 +52,10 @@ def stream_schedule(
         # A switched stream's run carries the writes back, if there is a way back.
         views = [view for view in views if view.state != "switched" or view.stream.target in returning]
         ready = {v.stream for v in views if not v.paused and (v.status.caught_up_at or not v.is_pending)}
-        due = {stream for stream in ready if not flights.is_streaming(stream)}
+        due = {stream for stream in ready if not active_runs.is_streaming(stream)}
         runs = [
             stretch[start : start + _STREAMS_PER_RUN]
-            for stretch in ranges(outline.streams, due)
+            for stretch in ranges(layout.streams, due)
             for start in range(0, len(stretch), _STREAMS_PER_RUN)
         ]
         if not runs:
@@ -74,7 +74,7 @@ def stream_schedule(
 
 
 def refresh_schedule(
-    names: Names, connections: ConnectionsResource, cron: str, outline: Outline, job: dg.JobDefinition
+    names: Names, connections: ConnectionsResource, cron: str, layout: AssetLayout, job: dg.JobDefinition
 ) -> dg.ScheduleDefinition:
     @dg.schedule(
         cron_schedule=cron,
@@ -87,12 +87,12 @@ def refresh_schedule(
         with open_move(connections, context.instance) as move:
             if reason := why_idle(move, names):
                 return dg.SkipReason(reason)
-            flights = in_flight(
-                context.instance, names, outline, journal_of(move, names, context.instance), context.log
+            active_runs = in_flight(
+                context.instance, names, layout, sensor_state_of(move, names, context.instance), context.log
             )
             views = [view for table in table_views(move) for view in table.streams]
             tags = store_tags(move.store)
-        if flights.is_refreshing or any(flights.is_copying(view.table, view.stream) for view in views):
+        if active_runs.is_refreshing or any(active_runs.is_copying(view.table, view.stream) for view in views):
             return dg.SkipReason("The last copy has not finished.")
         return dg.RunRequest(tags=tags)
 

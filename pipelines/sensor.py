@@ -6,26 +6,26 @@ from collections.abc import Iterable, Sequence
 
 import dagster as dg
 
-from shardferry.assets.execution import journal_of, open_move, summary
+from shardferry.assets.execution import open_move, sensor_state_of, summary
+from shardferry.assets.layout import AssetLayout, keys_of
 from shardferry.assets.names import Names
-from shardferry.assets.outline import Outline, keys_of
 from shardferry.assets.shared_store import require_lasting_store, store_tags
 from shardferry.assets.stream import is_quick_recopy
+from shardferry.engine.status import StreamView, pending_work
 from shardferry.errors import ServerError
-from shardferry.pipelines.flights import Flights, in_flight
+from shardferry.pipelines.active_runs import ActiveRuns, in_flight
 from shardferry.pipelines.jobs import copy_config
 from shardferry.pipelines.reloading import Graph, digest_of, update_graph
 from shardferry.pipelines.reports import listed, report_changes, report_copies
 from shardferry.pipelines.schedules import why_idle
 from shardferry.pipelines.webserver import DIGEST_LABEL, UnansweredError, find_webserver
-from shardferry.planning import Stream
+from shardferry.planning.catalog import Catalog
+from shardferry.planning.discovery import discover
+from shardferry.planning.streams import Stream
 from shardferry.resources import ConnectionsResource
 from shardferry.state import ControlStore
-from shardferry.state.journal import Journal, Launch, Partition
+from shardferry.state.sensor_state import Launch, Partition, SensorState
 from shardferry.state.stamps import store_id
-from shardferry.workflow.catalog import Catalog
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.status import StreamView, pending_work
 
 _TICK_SECONDS = 5
 # How often the source's tables are listed, for a workflow that is started and for one that is not.
@@ -35,7 +35,9 @@ _LOOK_SECONDS_PER_TABLE = 0.025
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60.0, 1800.0
 
 
-def table_sensor(names: Names, connections: ConnectionsResource, outline: Outline, digest: str) -> dg.SensorDefinition:
+def table_sensor(
+    names: Names, connections: ConnectionsResource, layout: AssetLayout, digest: str
+) -> dg.SensorDefinition:
     @dg.sensor(
         name=names.of("sensor"),
         description="Brings new tables into the graph and, once the workflow is started, has them copied.",
@@ -47,26 +49,26 @@ def table_sensor(names: Names, connections: ConnectionsResource, outline: Outlin
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         config = connections.config.load()
         with open_move(connections, context.instance) as move:
-            idle_reason, journal = why_idle(move, names), journal_of(move, names, context.instance)
+            idle_reason, journal = why_idle(move, names), sensor_state_of(move, names, context.instance)
             cursor = require_lasting_store(move.store, names, context.cursor)
             interval = _IDLE_LOOK_SECONDS if idle_reason else _LOOK_SECONDS
-            catalog = discover(move, max_age=interval + _LOOK_SECONDS_PER_TABLE * len(outline.tables))
+            catalog = discover(move, max_age=interval + _LOOK_SECONDS_PER_TABLE * len(layout.tables))
             webserver = find_webserver(config.dagster, context)
             wanted = digest_of(config, catalog, store_id(move.store))
             graph = update_graph(webserver, journal, names.of("sensor"), loaded=digest, wanted=wanted)
             catalog.check()
             # Before the statuses, so that a run which ends in between is not taken for one that did nothing.
-            flights = in_flight(context.instance, names, outline, journal, context.log)
+            active_runs = in_flight(context.instance, names, layout, journal, context.log)
             views = pending_work(move, include_live=True)
             catalog = move.catalog(fresh=False)
             views = [view for view in views if view.table in catalog.planned]
-            idle = [view for view in views if not _is_taken(catalog, flights, view) and not view.paused]
-            notes = report_copies(context.instance, names, move, journal, flights, idle)
-            notes += report_changes(context.instance, names, move, journal, flights, views)
+            idle = [view for view in views if not _is_taken(catalog, active_runs, view) and not view.paused]
+            notes = report_copies(context.instance, names, move, journal, active_runs, idle)
+            notes += report_changes(context.instance, names, move, journal, active_runs, views)
             requests: list[dg.RunRequest] = []
             if idle_reason is None:
                 due, waiting = _due(catalog, journal, views, idle)
-                requests, launched = _launch(names, catalog, outline, graph, journal, move.store, due)
+                requests, launched = _launch(names, catalog, layout, graph, journal, move.store, due)
                 notes += launched + waiting
             else:
                 notes.append(idle_reason)
@@ -83,14 +85,14 @@ def table_sensor(names: Names, connections: ConnectionsResource, outline: Outlin
     return sensor
 
 
-def _is_taken(catalog: Catalog, flights: Flights, view: StreamView) -> bool:
-    return flights.is_copying(view.table, view.stream) or (
-        view.is_pending and flights.is_streaming(view.stream) and is_quick_recopy(catalog, view)
+def _is_taken(catalog: Catalog, active_runs: ActiveRuns, view: StreamView) -> bool:
+    return active_runs.is_copying(view.table, view.stream) or (
+        view.is_pending and active_runs.is_streaming(view.stream) and is_quick_recopy(catalog, view)
     )
 
 
 def _due(
-    catalog: Catalog, journal: Journal, views: Sequence[StreamView], idle: Sequence[StreamView]
+    catalog: Catalog, journal: SensorState, views: Sequence[StreamView], idle: Sequence[StreamView]
 ) -> tuple[list[StreamView], list[str]]:
     """The partitions to launch now, and a note on those whose last launch failed too recently."""
     # A pause ends a run without any fault, so it must not count as an attempt.
@@ -116,14 +118,14 @@ def _back_off(attempts: int) -> float:
 def _launch(
     names: Names,
     catalog: Catalog,
-    outline: Outline,
+    layout: AssetLayout,
     graph: Graph,
-    journal: Journal,
+    journal: SensorState,
     store: ControlStore,
     due: Sequence[StreamView],
 ) -> tuple[list[dg.RunRequest], list[str]]:
     """A backfill where the graph allows one. Otherwise a plain run, unless a reload is about to."""
-    backfill = [view for view in due if graph.webserver and outline.has(view.table, view.stream)]
+    backfill = [view for view in due if graph.webserver and layout.has(view.table, view.stream)]
     in_backfill = set(map(_partition, backfill))
     plain = [] if graph.is_reloading else [view for view in due if _partition(view) not in in_backfill]
     if not backfill and not plain:

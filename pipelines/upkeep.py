@@ -7,18 +7,18 @@ from typing import Any
 import dagster as dg
 
 from shardferry.assets.checks import REPAIR, evaluations
-from shardferry.assets.execution import Step, journal_of, open_move, summary
+from shardferry.assets.execution import Step, open_move, sensor_state_of, summary
+from shardferry.assets.layout import AssetLayout
 from shardferry.assets.names import Names
-from shardferry.assets.outline import Outline
 from shardferry.assets.shared_store import store_tags
-from shardferry.pipelines.flights import in_flight
+from shardferry.engine.status import table_views
+from shardferry.pipelines.active_runs import in_flight
 from shardferry.pipelines.jobs import asked_partitions, event_job, op_name, plain_job
 from shardferry.pipelines.schedules import why_idle
+from shardferry.planning.discovery import discover
+from shardferry.planning.move import Move
 from shardferry.resources import ConnectionsResource
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.move import Move
-from shardferry.workflow.status import table_views
-from shardferry.workflow.verify import Verdict, verify
+from shardferry.verify import Verdict, verify
 
 # Not midnight, which is when a daily refresh begins.
 _COMPACT_CRON = "0 3 * * *"
@@ -36,7 +36,7 @@ def compact_job(names: Names) -> dg.JobDefinition:
 
 
 def verify_schedule(
-    names: Names, connections: ConnectionsResource, cron: str, outline: Outline, job: dg.JobDefinition
+    names: Names, connections: ConnectionsResource, cron: str, layout: AssetLayout, job: dg.JobDefinition
 ) -> dg.ScheduleDefinition:
     @dg.schedule(
         cron_schedule=cron,
@@ -47,7 +47,7 @@ def verify_schedule(
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         with open_move(connections, context.instance) as move:
-            if reason := _why_not(context, move, names, outline, job):
+            if reason := _why_not(context, move, names, layout, job):
                 return dg.SkipReason(reason)
             tables = [table for table in table_views(move) if table.streams]
             idle = move.catalog().cutover.idle_sources
@@ -66,7 +66,7 @@ def verify_schedule(
 
 
 def compact_schedule(
-    names: Names, connections: ConnectionsResource, outline: Outline, job: dg.JobDefinition
+    names: Names, connections: ConnectionsResource, layout: AssetLayout, job: dg.JobDefinition
 ) -> dg.ScheduleDefinition:
     @dg.schedule(
         cron_schedule=_COMPACT_CRON,
@@ -77,19 +77,21 @@ def compact_schedule(
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         with open_move(connections, context.instance) as move:
-            reason = _why_not(context, move, names, outline, job)
+            reason = _why_not(context, move, names, layout, job)
             return dg.SkipReason(reason) if reason else dg.RunRequest(tags=store_tags(move.store))
 
     return schedule
 
 
 def _why_not(
-    context: dg.ScheduleEvaluationContext, move: Move, names: Names, outline: Outline, job: dg.JobDefinition
+    context: dg.ScheduleEvaluationContext, move: Move, names: Names, layout: AssetLayout, job: dg.JobDefinition
 ) -> str | None:
     if reason := why_idle(move, names):
         return reason
-    flights = in_flight(context.instance, names, outline, journal_of(move, names, context.instance), context.log)
-    return "The last run has not finished." if job.name in flights.jobs else None
+    active_runs = in_flight(
+        context.instance, names, layout, sensor_state_of(move, names, context.instance), context.log
+    )
+    return "The last run has not finished." if job.name in active_runs.jobs else None
 
 
 def _verdicts(step: Step, config: Mapping[str, Any]) -> list[Verdict]:
@@ -120,7 +122,7 @@ def _verify(step: Step, config: Mapping[str, Any]) -> Iterator[dg.AssetCheckEval
 
 def _compact(step: Step, config: Mapping[str, Any]) -> None:
     # Imported when needed: a move between MySQL shards need not wait for Delta to load.
-    from shardferry.workflow.upkeep import compact
+    from shardferry.engine.compaction import compact
 
     lines = [
         f"{table}: merged {done.files_merged:,} files into {done.files_written:,}, and deleted {done.files_deleted:,}."

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import dagster as dg
 from pydantic import Field
 
+from shardferry.planning.move import Move
 from shardferry.resources.config import ConfigResource
 from shardferry.resources.control_store import ControlStoreResource
-from shardferry.workflow.move import Move
 
 
 class ConnectionsResource(dg.ConfigurableResource[Move]):

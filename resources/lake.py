@@ -7,7 +7,7 @@ from pydantic import Field
 
 from shardferry.config import Workflow
 from shardferry.errors import ConfigError, ShardferryError
-from shardferry.planning import Stream
+from shardferry.planning.streams import Stream
 from shardferry.resources.config import ConfigResource
 
 # In each lake table's definition metadata, since its asset key may be spelled otherwise.

@@ -16,7 +16,8 @@ from benchmarks.rig import PROGRAMS, Rig, checksum, cpu_seconds, keyspace, shard
 from benchmarks.sheet import Sheet, WrongResult, require_equal
 from benchmarks.tables import NARROW, Shape
 from shardferry.config import load_config
-from shardferry.sources import open_source
+from shardferry.connectors.registry import open_source
+from shardferry.model.stored import to_stored
 
 # A prime, so that steps of this size visit each row of the table once, in no useful order.
 _STRIDE = 1_000_003
@@ -100,7 +101,7 @@ def keys(rig: Rig, sheet: Sheet, shape: Shape, rows: int) -> None:
     assert start is not None
     [(file, offset, *_)] = sql(rig.source, "SHOW BINARY LOG STATUS")
     rig.insert("logged", shape, rows, logged=True)
-    place = json.dumps([start.table.to_json(), start.position])
+    place = json.dumps([to_stored(start.table), start.position])
     commands = {
         "shardferry": [sys.executable, PROGRAMS / "shardferry_keys.py", config, place],
         peers.LIBRARY: [python, PROGRAMS / "replication_keys.py", rig.source.port, file, offset],

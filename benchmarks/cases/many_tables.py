@@ -17,17 +17,17 @@ from dagster._core.execution.backfill import BULK_ACTION_TERMINAL_STATUSES, Bulk
 from benchmarks.rig import Rig, keyspace, shardferry, sql
 from benchmarks.sheet import Sheet, WrongResult, require_equal
 from benchmarks.tables import NARROW
-from shardferry.assets.execution import journal_of
+from shardferry.assets.execution import sensor_state_of
 from shardferry.assets.names import Names
 from shardferry.config import load_config
 from shardferry.local.mysqld import free_port
+from shardferry.model.schema import Column
 from shardferry.pipelines import build_definitions
 from shardferry.pipelines.dev_server import dev_server, own_home
-from shardferry.planning import Stream
-from shardferry.schema import Column
+from shardferry.planning.catalog import build_catalog
+from shardferry.planning.move import Move
+from shardferry.planning.streams import Stream
 from shardferry.state import ControlStore, TableFacts
-from shardferry.workflow.catalog import build_catalog
-from shardferry.workflow.move import Move
 
 _OLD, _NEW = ["many_old0", "many_old1"], ["many_new0", "many_new1", "many_new2", "many_new3"]
 _ROWS = range(1, 41)
@@ -198,7 +198,7 @@ def _at_rest(rig: Rig, sheet: Sheet, path: Path, tables: int) -> None:
     quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
     with dg.DagsterInstance.from_config(str(own_home(config))) as instance, ControlStore(config.state_url) as store:
         # As if Dagster had made the copies. Otherwise the sensor would first spend many ticks on recording them.
-        journal = journal_of(Move(config.workflow("move"), store), Names("move"), instance)
+        journal = sensor_state_of(Move(config.workflow("move"), store), Names("move"), instance)
         journal.save_reported(
             {(s.table, Stream(s.source, s.target).key): s.copy_began_at for s in store.statuses("move")}
         )

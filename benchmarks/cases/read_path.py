@@ -10,9 +10,10 @@ from benchmarks.rig import Rig, sql
 from benchmarks.sheet import Sheet, require_equal
 from benchmarks.tables import NARROW
 from shardferry.config import Endpoint, Shard
+from shardferry.connectors import mysql
+from shardferry.connectors.registry import open_source
+from shardferry.connectors.source import Selection
 from shardferry.local.mysqld import LocalMySQL
-from shardferry.sources import open_source
-from shardferry.sources.base import Selection
 
 _CHUNK_ROWS = 40_000
 
@@ -33,7 +34,7 @@ def client_cpu(rig: Rig, sheet: Sheet) -> None:
 
 def _into_arrow(server: LocalMySQL, database: str) -> tuple[int, int]:
     endpoint = Endpoint("mysql", "127.0.0.1", server.port, "root", "", database, None, {"ssl_mode": "disabled"})
-    with closing(open_source(Shard("-", None, endpoint, None))) as source:
+    with closing(open_source(Shard("-", None, endpoint, capabilities=mysql.CONNECTOR.capabilities))) as source:
         table = source.describe("orders")
         assert table is not None
         cursor, count, total = None, 0, 0

@@ -4,18 +4,19 @@
 import json
 import sys
 
+from shardferry.model.stored import from_stored
 from shardferry.startup import tune_process
 
 tune_process()  # As `run` does.
 
 from shardferry.config import load_config
-from shardferry.schema import Table
-from shardferry.sources import open_source
-from shardferry.sources.base import Request
+from shardferry.connectors.registry import open_source
+from shardferry.connectors.source import Request
+from shardferry.model.schema import Table
 
 config, start = sys.argv[1:]
 layout, position = json.loads(start)
-source, table = open_source(load_config(config).workflow("move").source.shards[0]), Table.from_json(layout)
+source, table = open_source(load_config(config).workflow("move").source.shards[0]), from_stored(Table, layout)
 count = total = 0
 while True:
     with source.changes([Request(table, position, 100_000)]) as changes:

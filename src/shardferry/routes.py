@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Self
 
 from shardferry.config import Endpoint, Keyspace, Workflow, did_you_mean, load_config
+from shardferry.connectors.mysql.spelling import stored_text
 from shardferry.errors import ConfigError, ShardferryError
-from shardferry.mysql.spelling import stored_text
-from shardferry.schema import Column, rows_of
+from shardferry.model.schema import Column, rows_of
+from shardferry.planning.catalog import build_catalog
+from shardferry.planning.zerofill import block_misplaced, is_source_placement_known
 from shardferry.sharding import KeyRange, Rule, Sharded
 from shardferry.spans.keys import pieces, table_span, workflow_span
 from shardferry.state import Choice, ControlStore
 from shardferry.state.blocks import load_blocks
 from shardferry.state.cutovers import Cutover, load_cutover
 from shardferry.state.routes import route_store
-from shardferry.workflow.catalog import build_catalog
-from shardferry.workflow.zerofill import block_misplaced, is_source_placement_known
 
 __all__ = ["Route", "Routes"]
 
@@ -40,8 +40,10 @@ class Routes:
     """Safe to share between threads. Every call reads the control store, so keep an answer until a write is refused."""
 
     def __init__(self, workflow: Workflow, store: ControlStore) -> None:
-        if workflow.target.kind == "lake":
-            raise ConfigError("its target is a lake, so it has no routes", workflow=workflow.name)
+        if not workflow.target.capabilities.is_routable:
+            raise ConfigError(
+                f"its target is {workflow.target.capabilities.title}, so it has no routes", workflow=workflow.name
+            )
         self._workflow, self._store = workflow, store
         self._spans = route_store(store, workflow.name)
         self._rules: dict[tuple[str, str], tuple[int, tuple[Rule | None, list[Column]]]] = {}

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from shardferry.connectors.mysql.settings import Settings
 from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
-from shardferry.mysql.settings import Settings
 from support.mariadb import find_mariadbd
 from support.replica import admin, executed
 from support.writers import ORDERS, fill_orders

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from contract import adapters
-from shardferry.workflow.choices import resnapshot_tables
+from shardferry.planning.table_selection import resnapshot_tables
 from support.ferry import Ferry
 
 ADAPTERS = {

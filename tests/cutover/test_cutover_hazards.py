@@ -2,8 +2,8 @@
 
 import pytest
 
+from shardferry.cutover import Steps
 from shardferry.errors import ConfigError, ShardferryError
-from shardferry.workflow.cutover import Steps
 from support.cutovers import ITEMS, command, rows, verified, with_items, writable
 
 

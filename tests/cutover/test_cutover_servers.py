@@ -4,9 +4,9 @@ import uuid
 
 import pytest
 
+from shardferry.cutover import Steps
 from shardferry.errors import ShardferryError
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
-from shardferry.workflow.cutover import Steps
 from support.cutovers import ITEMS, ROWS, command, rows, verified, with_items, writable
 from support.mariadb import find_mariadbd
 from support.replica import admin, await_replica, replicate

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
+from shardferry.cutover import Steps
 from shardferry.errors import ShardferryError
 from shardferry.routes import Routes
-from shardferry.workflow.cutover import Steps
 from support.cluster import wait_for
 from support.cutovers import ITEMS, ROWS, command, kill_at, rows, takes_writes, verified, with_items
 from support.forked import Worker

@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from shardferry.cutover import Steps
 from shardferry.errors import ShardferryError
 from shardferry.local.mysqld import LocalMySQL
-from shardferry.workflow.cutover import Steps
 from support.background import repeating
 from support.cluster import wait_for
 from support.contention import PARENT_FIRST, BusyClients, as_plain_account, with_foreign_keys

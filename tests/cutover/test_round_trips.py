@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from shardferry.workflow.cutover import Steps
+from shardferry.cutover import Steps
 from support.cutovers import ITEMS, ROWS, Clients, command, interrupted, kill_at, rows, verified, writable
 from support.oracle import shard_of
 

@@ -9,10 +9,10 @@ from contextlib import closing
 import pymysql
 import pytest
 
+from shardferry.cutover import Steps
 from shardferry.errors import ConfigError, LeaseError, ShardferryError
 from shardferry.routes import Routes
 from shardferry.sharding import KeyRange
-from shardferry.workflow.cutover import Steps
 from support.cluster import wait_for
 from support.cutovers import (
     FENCED,
@@ -274,8 +274,8 @@ def test_a_keyrange_switches_a_part_and_the_routes_follow(cluster):
 
 
 def test_a_follower_that_commands_keep_evicting_does_not_take_its_target_for_broken(cluster, monkeypatch, caplog):
-    monkeypatch.setattr("shardferry.workflow.streaming._IDLE_SAVE_SECONDS", 0.2)
-    monkeypatch.setattr("shardferry.workflow.streaming._CLAIM_SECONDS", 0.2)
+    monkeypatch.setattr("shardferry.engine.streaming._IDLE_SAVE_SECONDS", 0.2)
+    monkeypatch.setattr("shardferry.engine.streaming._CLAIM_SECONDS", 0.2)
     made, tokens = with_items(cluster()), {None}
 
     def await_new_claim():

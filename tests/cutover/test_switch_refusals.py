@@ -2,11 +2,11 @@
 
 import pytest
 
+from shardferry.cutover import Steps
 from shardferry.errors import ConfigError, ShardferryError
+from shardferry.planning.discovery import discover
 from shardferry.routes import Routes
 from shardferry.sharding import KeyRange
-from shardferry.workflow.cutover import Steps
-from shardferry.workflow.discovery import discover
 from support.cutovers import ITEMS, ROWS, command, rows, verified, with_items, writable
 
 

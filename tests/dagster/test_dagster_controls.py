@@ -1,6 +1,6 @@
 """The jobs that steer a workflow."""
 
-from shardferry.workflow.span_settings import get_spans
+from shardferry.planning.span_settings import get_spans
 from support.dagster_runs import failure, fill
 
 

@@ -5,8 +5,8 @@ import pytest
 from dagster._core.definitions.automation_tick_evaluation_context import build_run_requests_with_backfill_policies
 from dagster._core.definitions.events import AssetKeyPartitionKey
 
+from shardferry.model.schema import Column
 from shardferry.pipelines import build_definitions
-from shardferry.schema import Column
 from shardferry.state import TableFacts
 from support.dagster_runs import SPLIT, fill
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import dagster as dg
 from dagster._core.test_utils import freeze_time
 
-from shardferry.assets.execution import journal_of
+from shardferry.assets.execution import sensor_state_of
 from shardferry.assets.names import Names
 from shardferry.pipelines import sensor
 from support.dagster_runs import SPLIT, Project, asked, fill, range_tags
@@ -44,7 +44,7 @@ def test_the_schedule_waits_for_living_runs_and_not_for_dead_ones(cluster, proje
         old = p.leave_run("stream", STARTED)
         p.instance.add_run_tags(old.run_id, range_tags(SPLIT[0], SPLIT[1]))
     with c.move() as move:
-        journal = journal_of(move, Names("move"), p.instance)
+        journal = sensor_state_of(move, Names("move"), p.instance)
         assert list(journal.heartbeats()) == [snapshot.run_id]
         journal.beat(old.run_id, time.time())
         assert ranges(p.schedule()) == [(SPLIT[2], SPLIT[3])]

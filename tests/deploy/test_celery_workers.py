@@ -15,8 +15,8 @@ import dagster as dg
 import pytest
 
 from shardferry.local.mysqld import free_port
+from shardferry.planning.span_settings import set_spans
 from shardferry.sharding import KeyRange
-from shardferry.workflow.span_settings import set_spans
 from support.background import repeating
 from support.dagster_runs import fill
 from support.dagster_servers import eventually, graphql, is_listening, shown_assets

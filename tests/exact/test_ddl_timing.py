@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from shardferry.connectors.mysql.target.target import MySQLTarget
+from shardferry.engine.sync import sync
+from shardferry.planning.span_settings import set_spans
 from shardferry.sharding import KeyRange
-from shardferry.targets.mysql.target import MySQLTarget
-from shardferry.workflow.span_settings import set_spans
-from shardferry.workflow.sync import sync
 from support.cluster import wait_for
 from support.generated_ddl import assert_followed
 

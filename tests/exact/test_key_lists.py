@@ -2,9 +2,9 @@
 
 import pytest
 
+from shardferry.connectors.mysql.values import matching
 from shardferry.errors import ServerError
-from shardferry.mysql.values import matching
-from shardferry.schema import Column, rows_of
+from shardferry.model.schema import Column, rows_of
 
 
 def conditions(kind, *values):

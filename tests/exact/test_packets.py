@@ -7,7 +7,7 @@ from random import Random
 import pymysql
 import pytest
 
-from shardferry.mysql import packets
+from shardferry.connectors.mysql import packets
 
 EOF = b"\xfe\0\0\2\0"
 

@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from shardferry.mysql import catalog
-from shardferry.mysql.connection import Connection
-from shardferry.schema import rows_of
-from shardferry.sources.base import Selection
-from shardferry.sources.mysql import reads
+from shardferry.connectors.mysql import catalog
+from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.source import reads
+from shardferry.connectors.source import Selection
+from shardferry.model.schema import rows_of
 
 PACKET = 0xFFFFFF
 

@@ -9,15 +9,15 @@ from random import Random
 import pymysql
 import pytest
 
+from shardferry.connectors.mysql.binlog.collector import Collector, Subject
+from shardferry.connectors.mysql.binlog.log import Binlog
+from shardferry.connectors.mysql.binlog.reader import Reader
+from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.packets import packet_blocks
+from shardferry.connectors.mysql.results import decode_rows
+from shardferry.connectors.mysql.source.source import MySQLSource
+from shardferry.connectors.source import TableChanges
 from shardferry.errors import ServerError
-from shardferry.mysql.connection import Connection
-from shardferry.mysql.packets import packet_blocks
-from shardferry.mysql.results import decode_rows
-from shardferry.sources.base import TableChanges
-from shardferry.sources.mysql.binlog.collector import Collector, Subject
-from shardferry.sources.mysql.binlog.log import Binlog
-from shardferry.sources.mysql.binlog.reader import Reader
-from shardferry.sources.mysql.source import MySQLSource
 
 PACKET = 0xFFFFFF
 

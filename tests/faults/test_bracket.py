@@ -2,9 +2,9 @@
 
 import pytest
 
-from shardferry.mysql.connection import Connection
-from shardferry.targets.mysql.target import MySQLTarget
-from shardferry.workflow import runner
+from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.target.target import MySQLTarget
+from shardferry.engine import runner
 from support.bank import Bank
 from support.faults import SMALL_CHUNKS, catch_up, fill, results
 from support.replica import admin

@@ -6,10 +6,10 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from shardferry.connectors.registry import open_target
+from shardferry.engine import runner
 from shardferry.errors import LeaseError, TransientError
-from shardferry.targets import open_target
-from shardferry.workflow import runner
-from shardferry.workflow.discovery import discover
+from shardferry.planning.discovery import discover
 from support.cluster import wait_for
 from support.faults import SMALL_CHUNKS, at_row, await_equal, catch_up, fill, progress, results, sync_watching
 from support.forked import Worker

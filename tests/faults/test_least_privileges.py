@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from shardferry.workflow.choices import resnapshot_tables
+from shardferry.planning.table_selection import resnapshot_tables
 from support.replica import admin, executed
 
 PAGE = Path(__file__).parents[2] / "docs" / "guarantees.md"

@@ -6,8 +6,8 @@ from threading import Event
 
 import pytest
 
+from shardferry.cutover import Steps
 from shardferry.local.mysqld import LocalMySQL
-from shardferry.workflow.cutover import Steps
 from support.cluster import wait_for
 from support.cutovers import command, verified
 from support.mariadb import find_mariadbd

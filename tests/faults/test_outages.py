@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import pymysql
 import pytest
 
+from shardferry.engine import runner
 from shardferry.errors import TransientError
-from shardferry.workflow import runner
-from shardferry.workflow.discovery import discover
+from shardferry.planning.discovery import discover
 from support.cluster import wait_for
 from support.faults import SMALL_CHUNKS, at_row, await_equal, fill, following, results, sync_watching
 from support.oracle import shard_of
@@ -59,7 +59,7 @@ def test_a_crash_of_a_server_that_is_source_of_one_move_and_target_of_another(cl
 
 @pytest.mark.parametrize("side", ["old", "new"])
 def test_connections_cut_at_random_bytes(cluster, proxied, monkeypatch, side):
-    monkeypatch.setattr("shardferry.workflow.retries._LONGEST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr("shardferry.engine.retry._LONGEST_WAIT_SECONDS", 0.01)
     cluster, chance = fill(cluster(spans=[{"chunk_bytes": 4000}]), 6000), random.Random(5)
     proxy = proxied(cluster, side)
     with cluster.move() as move:
@@ -134,7 +134,7 @@ def test_a_target_that_goes_down_in_a_snapshot_holds_up_no_other(cluster, proxie
 
 
 def test_a_follower_goes_on_without_a_target_and_says_so(cluster, proxied, monkeypatch):
-    monkeypatch.setattr("shardferry.workflow.shift._RECONNECT_SECONDS", 0.5)
+    monkeypatch.setattr("shardferry.engine.session._RECONNECT_SECONDS", 0.5)
     cluster = fill(cluster(1, 2))
     proxy = proxied(cluster, "new", "-80")
     cluster.sync()

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from shardferry.sources.mysql.binlog.log import Binlog
-from shardferry.workflow.choices import resnapshot_tables
+from shardferry.connectors.mysql.binlog.log import Binlog
+from shardferry.planning.table_selection import resnapshot_tables
 from support.faults import SMALL_CHUNKS, await_equal, fill, following, results, sync_watching
 from support.replica import purge, rotate
 
@@ -83,7 +83,7 @@ def test_an_idle_stream_advances_and_so_survives_a_purge(cluster, spare):
 @pytest.mark.parametrize("catches_up", [True, False])
 def test_a_snapshot_outlives_the_binlogs_only_by_catching_itself_up(cluster, spare, monkeypatch, catches_up):
     if catches_up:
-        monkeypatch.setattr("shardferry.workflow.snapshot.CATCH_UP_SECONDS", 0.1)
+        monkeypatch.setattr("shardferry.engine.snapshot.CATCH_UP_SECONDS", 0.1)
     cluster = cluster(500, spans=[{"chunk_bytes": 1200}])
     files, chunks = [], {0}
 

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.runner import catch_up, snapshot
+from shardferry.engine.runner import catch_up, snapshot
+from shardferry.planning.discovery import discover
 from support.cluster import wait_for
 from support.replica import admin, await_replica, replicate
 from support.writers import fill_orders

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
-from shardferry.workflow.choices import resnapshot_tables
+from shardferry.planning.table_selection import resnapshot_tables
 from support.cluster import Database, wait_for
 from support.faults import SMALL_CHUNKS, at_row, await_equal, catch_up, fill, following, results, sync_watching
 from support.replica import admin, await_replica, replicate
@@ -27,7 +27,7 @@ def replica(third, spare):
 
 @pytest.fixture
 def cluster(cluster, mysql, spare, monkeypatch):
-    monkeypatch.setattr("shardferry.sources.mysql.source._HISTORY_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr("shardferry.connectors.mysql.source.source._HISTORY_WAIT_SECONDS", 0.1)
     return lambda *shards, server=spare, **workflow: cluster(*shards, server=server, target_server=mysql, **workflow)
 
 

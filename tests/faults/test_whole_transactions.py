@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from shardferry.workflow.choices import resnapshot_tables
+from shardferry.planning.table_selection import resnapshot_tables
 from support.bank import RULE, Bank
 from support.cluster import wait_for
 from support.faults import SMALL_CHUNKS, await_equal, catch_up, fill, following, sync_watching
@@ -57,8 +57,8 @@ def test_a_reader_sees_no_half_transfer_under_two_followers(bank):
 
 
 def test_a_second_follower_takes_no_table_of_a_stream_that_is_followed(cluster, monkeypatch):
-    monkeypatch.setattr("shardferry.workflow.streaming._CLAIM_SECONDS", 0.1)
-    monkeypatch.setattr("shardferry.workflow.streaming._IDLE_SAVE_SECONDS", 1)
+    monkeypatch.setattr("shardferry.engine.streaming._CLAIM_SECONDS", 0.1)
+    monkeypatch.setattr("shardferry.engine.streaming._IDLE_SAVE_SECONDS", 1)
     cluster = fill(cluster())
     cluster.source.run("CREATE TABLE u (id INT PRIMARY KEY)")
     cluster.sync()

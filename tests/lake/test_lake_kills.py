@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from shardferry.workflow.choices import resnapshot_tables
+from shardferry.planning.table_selection import resnapshot_tables
 from support.bank import RULE, Bank
 from support.forked import Worker
 

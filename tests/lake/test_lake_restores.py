@@ -9,9 +9,9 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from shardferry.targets import remove_copies, rows_at_risk
-from shardferry.workflow.choices import resnapshot_tables
-from shardferry.workflow.sync import follow, sync
+from shardferry.connectors.delta.maintenance import remove_tables, rows_at_risk
+from shardferry.engine.sync import follow, sync
+from shardferry.planning.table_selection import resnapshot_tables
 from support.cluster import wait_for
 from support.lake import commits
 from support.verifying import in_thread
@@ -23,9 +23,9 @@ VECTOR = "^Bg9^0rr910000000000iXQKl0rr91000f55c8Xg0@@D72lkbi5=-{L"
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("shardferry.targets.lake.target.LakeTarget.pace", 0.1)
-    monkeypatch.setattr("shardferry.workflow.streaming._IDLE_SAVE_SECONDS", 0.3)
-    monkeypatch.setattr("shardferry.workflow.sync._LOOK_SECONDS", 0.3, raising=False)
+    monkeypatch.setattr("shardferry.connectors.delta.target.LakeTarget.pace", 0.1)
+    monkeypatch.setattr("shardferry.engine.streaming._IDLE_SAVE_SECONDS", 0.3)
+    monkeypatch.setattr("shardferry.engine.sync._LOOK_SECONDS", 0.3, raising=False)
 
 
 class Backup:
@@ -323,4 +323,4 @@ def test_cancel_refuses_to_delete_rows_that_another_writer_added(lake, cli):
     result = cli(c, "cancel", "move", "--yes")
     assert result.code == 2 and "--allow-data-loss" in result.err and c.count("orders") == 6
     with c.move() as move:
-        assert remove_copies(move.workflow, move.store, allow_data_loss=True) == ["orders"]
+        assert remove_tables(move.workflow, move.store, allow_data_loss=True) == ["orders"]

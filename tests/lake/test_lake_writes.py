@@ -8,14 +8,14 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from shardferry.connectors.delta.files import storage_errors
+from shardferry.connectors.delta.maintenance import remove_tables
+from shardferry.engine.compaction import compact
+from shardferry.engine.runner import catch_up, snapshot
 from shardferry.errors import TransientError
-from shardferry.planning import Stream
-from shardferry.targets import remove_copies
-from shardferry.targets.lake.files import storage_errors
-from shardferry.workflow.choices import resnapshot_tables
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.runner import catch_up, snapshot
-from shardferry.workflow.upkeep import compact
+from shardferry.planning.discovery import discover
+from shardferry.planning.streams import Stream
+from shardferry.planning.table_selection import resnapshot_tables
 from support.lake import commits
 from support.writers import Writer, fill_orders
 
@@ -257,7 +257,7 @@ def test_data_of_others_is_refused_and_never_removed(lake):
     assert blocked.keys() == {"delta", "loose"}
     assert all("did not put there" in reason for reason in blocked.values())
     with c.move() as move:
-        assert remove_copies(move.workflow, move.store) == ["ours"]
+        assert remove_tables(move.workflow, move.store) == ["ours"]
     assert sorted(path.name for path in (c.folder / "lake").iterdir()) == ["delta", "loose"]
     assert c.read("delta").to_pylist() == [{"id": 9}]
 

@@ -4,9 +4,9 @@ import bson
 import pytest
 from bson import Binary, Code, DatetimeMS, DBRef, Decimal128, Int64, MaxKey, ObjectId, Regex, Timestamp
 
+from shardferry.connectors.mongodb import filters
+from shardferry.connectors.mongodb.documents import key_and_json, key_of, walked_json
 from shardferry.errors import TableError
-from shardferry.sources.mongo import filters
-from shardferry.sources.mongo.documents import key_and_json, key_of, walked_json
 
 OID = "0123456789abcdef01234567"
 

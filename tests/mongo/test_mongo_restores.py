@@ -5,11 +5,11 @@ from contextlib import closing
 import pymongo
 import pytest
 
+from shardferry.connectors.mongodb.source import MongoSource
+from shardferry.connectors.registry import open_source
+from shardferry.connectors.source import HistoryLost
+from shardferry.engine.sync import follow
 from shardferry.errors import TableError, TransientError
-from shardferry.sources import open_source
-from shardferry.sources.base import HistoryLost
-from shardferry.sources.mongo.source import MongoSource
-from shardferry.workflow.sync import follow
 from support.cluster import wait_for
 from support.mongo import LocalMongo, MongoFerry, back_up
 from support.verifying import in_thread
@@ -112,7 +112,7 @@ def test_a_driver_that_reconnects_does_not_stamp_rows_from_before_the_restore(c)
 
         def refusal():
             with pytest.raises(TransientError) as raised:
-                source.stamped_horizon()
+                source.stamped_watermark()
             return raised.value.cause
 
         wait_for(lambda: "has restarted" in refusal())
@@ -121,7 +121,7 @@ def test_a_driver_that_reconnects_does_not_stamp_rows_from_before_the_restore(c)
 @pytest.mark.soak
 def test_a_horizon_without_a_stamp_goes_on_and_gets_one(c, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(MongoSource, "stamped_horizon", MongoSource.horizon)
+        patch.setattr(MongoSource, "stamped_watermark", MongoSource.high_watermark)
         c.sync()
     restore = back_up(c.server, cold=False)
     c.db.items.delete_one({"_id": 1})
@@ -134,7 +134,7 @@ def test_a_horizon_without_a_stamp_goes_on_and_gets_one(c, monkeypatch):
 @pytest.mark.soak
 def test_a_wrong_url_is_no_loss(c, mongo):
     with c.move() as move, closing(open_source(move.workflow.source.shards[0], move.workflow)) as source:
-        horizon = source.stamped_horizon()
+        high_watermark = source.stamped_watermark()
     written = c.db.command("ping")["operationTime"]
     wait_for(
         lambda: (
@@ -144,7 +144,7 @@ def test_a_wrong_url_is_no_loss(c, mongo):
     c.set_url(mongo.url("shop"))
     with c.move() as move, closing(open_source(move.workflow.source.shards[0], move.workflow)) as source:
         with pytest.raises(TableError, match="Check the shard's URL") as raised:
-            source.check_history(horizon)
+            source.check_history(high_watermark)
         assert not isinstance(raised.value, HistoryLost)
 
 

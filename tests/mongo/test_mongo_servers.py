@@ -7,7 +7,7 @@ import pymongo
 import pytest
 from pymongo import WriteConcern
 
-from shardferry.workflow.choices import resnapshot_tables
+from shardferry.planning.table_selection import resnapshot_tables
 from support.cluster import wait_for
 from support.mongo import LocalMongo, MongoFerry
 from support.verifying import in_thread, run_verify

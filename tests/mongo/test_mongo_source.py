@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 from bson import Binary, DatetimeMS, Decimal128, Int64, MaxKey, MinKey, ObjectId, Timestamp
 
-from shardferry.schema import rows_of
-from shardferry.sources import open_source
-from shardferry.sources.base import Request, Selection
-from shardferry.sources.mongo.documents import key_of
-from shardferry.workflow.choices import resnapshot_tables
+from shardferry.connectors.mongodb.documents import key_of
+from shardferry.connectors.registry import open_source
+from shardferry.connectors.source import Request, Selection
+from shardferry.model.schema import rows_of
+from shardferry.planning.table_selection import resnapshot_tables
 from support.cluster import wait_for
 from support.forked import Worker
 from support.verifying import in_thread, run_verify

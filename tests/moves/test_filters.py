@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from shardferry.engine.runner import snapshot
 from shardferry.errors import ConfigError
-from shardferry.workflow.choices import override_filters, reset_filters
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.runner import snapshot
+from shardferry.planning.discovery import discover
+from shardferry.planning.table_selection import override_filters, reset_filters
 from support.cluster import wait_for
 from support.counters import reset_statements, rows_read, statements
 from support.writers import Writer, fill_orders

@@ -2,9 +2,9 @@
 
 import pytest
 
-from shardferry.planning import Stream
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.runner import snapshot
+from shardferry.engine.runner import snapshot
+from shardferry.planning.discovery import discover
+from shardferry.planning.streams import Stream
 from support.cluster import wait_for
 from support.counters import reset_statements, rows_read, statements
 from support.oracle import shard_of

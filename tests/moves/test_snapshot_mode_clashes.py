@@ -2,9 +2,9 @@
 
 import pytest
 
-from shardferry.planning import Stream
-from shardferry.workflow.choices import resnapshot_tables
-from shardferry.workflow.runner import snapshot
+from shardferry.engine.runner import snapshot
+from shardferry.planning.streams import Stream
+from shardferry.planning.table_selection import resnapshot_tables
 from support.sqlite import Files
 
 COLUMNS = "id, seat, is_old"
@@ -87,7 +87,7 @@ def test_every_value_moves_to_the_next_row(merge):
 
 
 def test_two_living_rows_with_one_value_block_and_both_stay(merge, monkeypatch):
-    monkeypatch.setattr("shardferry.workflow.commits._CONTEST_WAITS", (0,))
+    monkeypatch.setattr("shardferry.engine.apply._CONTEST_WAITS", (0,))
     c = merge([(1, 10, 0)], [(2, 20, 0), (3, 30, 0)], initial_snapshot_filters={"t": "is_old = 0"})
     fill(c, [(1, 30, 1)], [(2, 10, 0), (3, 30, 0)])
     ask_for_refresh(c)

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.runner import catch_up, snapshot
-from shardferry.workflow.span_settings import reconcile
+from shardferry.engine.runner import catch_up, snapshot
+from shardferry.planning.discovery import discover
+from shardferry.planning.span_settings import reconcile
 from support.cluster import wait_for
 from support.counters import reset_statements, statements
 from support.oracle import shard_of

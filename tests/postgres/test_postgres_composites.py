@@ -2,7 +2,7 @@
 
 import pytest
 
-from shardferry.sources.postgres import catalog
+from shardferry.connectors.postgres import catalog
 
 TYPES = """
 CREATE TYPE mood AS ENUM ('sad', 'glad');

@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
+from shardferry.connectors.postgres.filters import bracketed
+from shardferry.connectors.registry import open_source
+from shardferry.connectors.source import Selection
 from shardferry.errors import TableError
-from shardferry.sources import open_source
-from shardferry.sources.base import Selection
-from shardferry.sources.postgres.filters import bracketed
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardferry.workflow.sync import follow
+from shardferry.engine.sync import follow
 from support.cluster import wait_for
 from support.verifying import in_thread
 

@@ -8,10 +8,10 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from shardferry.sources import open_source
-from shardferry.sources.base import Request
-from shardferry.sources.postgres.position import Visibility
-from shardferry.workflow.sync import follow
+from shardferry.connectors.postgres.position import Visibility
+from shardferry.connectors.registry import open_source
+from shardferry.connectors.source import Request
+from shardferry.engine.sync import follow
 from support.cluster import wait_for
 from support.forked import Worker
 from support.postgres import LOGICAL

@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from shardferry.sources import open_source
-from shardferry.sources.base import HistoryLost
-from shardferry.sources.postgres.source import PostgresSource
-from shardferry.workflow.sync import follow
+from shardferry.connectors.postgres.source import PostgresSource
+from shardferry.connectors.registry import open_source
+from shardferry.connectors.source import HistoryLost
+from shardferry.engine.sync import follow
 from support.cluster import wait_for
 from support.postgres import LOGICAL, PostgresDatabase, back_up, crash
 from support.verifying import in_thread
@@ -127,7 +127,7 @@ def test_a_restart_a_crash_and_a_backup_that_lacks_nothing_are_no_loss(c):
 @pytest.mark.soak
 def test_a_horizon_without_a_stamp_goes_on_and_gets_one(c, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(PostgresSource, "stamped_horizon", PostgresSource.horizon)
+        patch.setattr(PostgresSource, "stamped_watermark", PostgresSource.high_watermark)
         c.sync()
     restore = backed_up(c)
     c.run("UPDATE items SET note = 'lost'")
@@ -146,9 +146,9 @@ def test_a_server_that_is_behind_its_own_past_has_lost_it_for_good(c):
     with c.move() as move:
         shard = move.workflow.source.shards[0]
         with closing(open_source(shard, move.workflow)) as source:
-            horizons = source.horizon(), source.stamped_horizon()
+            watermarks = source.high_watermark(), source.stamped_watermark()
         restore()
         with closing(open_source(shard, move.workflow)) as source:
-            for horizon in horizons:
+            for high_watermark in watermarks:
                 with pytest.raises(HistoryLost):
-                    source.check_history(horizon)
+                    source.check_history(high_watermark)

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from shardferry.connectors.delta.log import DeltaLog
 from shardferry.local.postgres import LocalPostgres
-from shardferry.targets.lake.delta import DeltaLog
-from shardferry.workflow.choices import add_tables, remove_tables, resnapshot_tables
+from shardferry.planning.table_selection import add_tables, remove_tables, resnapshot_tables
 from support.postgres import LOGICAL, PostgresDatabase
 
 pytestmark = pytest.mark.soak

@@ -3,7 +3,7 @@
 import pytest
 
 from shardferry.errors import ConfigError
-from shardferry.workflow.choices import resnapshot_tables
+from shardferry.planning.table_selection import resnapshot_tables
 from support.cluster import wait_for
 from support.forked import Worker
 from support.verifying import run_verify

@@ -7,12 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shardferry.config import Keyspace, Shard
+from shardferry.connectors import mysql
 from shardferry.errors import TableError
 from shardferry.patterns import PatternMap, TablePattern
-from shardferry.planning import Stream, plan_table, union_streams
+from shardferry.planning.streams import Stream, plan_table, union_streams
 from shardferry.sharding import KeyRange, Reference, Refusal, Sharded, Sharding, build_vindex, even_ranges
 
 TYPES = {"id": "bigint", "customer_id": "bigint"}
+MYSQL = mysql.CONNECTOR.capabilities
 
 
 def by(kind, *columns, **params):
@@ -28,11 +30,17 @@ def sharding(rule):
 
 def keyspace(shards, rule=HASH):
     ranges = even_ranges(shards) if isinstance(shards, int) else map(KeyRange.parse, shards.split())
-    return Keyspace("k", tuple(Shard(str(keyrange), keyrange, None) for keyrange in ranges), sharding(rule))
+    return Keyspace(
+        "k", tuple(Shard(str(keyrange), keyrange, None, capabilities=MYSQL) for keyrange in ranges), sharding(rule)
+    )
 
 
 def by_hand(rule=None):
-    return Keyspace("regions", (Shard("eu", None, None), Shard("us", None, None)), sharding(rule))
+    return Keyspace(
+        "regions",
+        (Shard("eu", None, None, capabilities=MYSQL), Shard("us", None, None, capabilities=MYSQL)),
+        sharding(rule),
+    )
 
 
 def keys(streams):
@@ -156,7 +164,10 @@ numbers = st.integers(0, 2**64 - 1) | st.integers(0, 15).map(lambda n: n << 60)
 
 
 def cut_keyspace(bounds, rule):
-    shards = (Shard(str(low), KeyRange(low.to_bytes(2), (high % 0x10000).to_bytes(2)), None) for low, high in bounds)
+    shards = (
+        Shard(str(low), KeyRange(low.to_bytes(2), (high % 0x10000).to_bytes(2)), None, capabilities=MYSQL)
+        for low, high in bounds
+    )
     return Keyspace("k", tuple(shards), sharding(rule))
 
 

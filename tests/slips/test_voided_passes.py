@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from shardferry.cutover import Steps
 from shardferry.errors import ShardferryError
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
-from shardferry.workflow.cutover import Steps
 from support.cutovers import ITEMS, ROWS, command, rows, takes_writes, verified, with_items, writable
 from support.replica import purge
 from support.restores import Dump, as_first_format, next_second

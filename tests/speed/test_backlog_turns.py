@@ -6,9 +6,10 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from shardferry.workflow import catchup, streaming, turns
-from shardferry.workflow.commits import Committer
-from shardferry.workflow.cutover import Steps
+from shardferry.cutover import Steps
+from shardferry.engine import catch_up, streaming
+from shardferry.engine.apply import Committer
+from shardferry.planning import turns
 from support.cluster import wait_for
 from support.cutovers import command, verified
 from support.faults import await_equal, fill, following
@@ -16,7 +17,7 @@ from support.faults import await_equal, fill, following
 
 @pytest.fixture(autouse=True)
 def ten_rows_are_a_large_batch(monkeypatch):
-    monkeypatch.setattr(catchup, "_LARGE_BATCH_BYTES", 150)
+    monkeypatch.setattr(catch_up, "_LARGE_BATCH_BYTES", 150)
     monkeypatch.setattr(turns, "_LAPSE_SECONDS", 3600)
     monkeypatch.setattr(streaming, "_BACKLOG_SECONDS", 3600)
 
@@ -59,7 +60,7 @@ def test_backlogs_take_turns_at_the_start_and_later(cluster, monkeypatch, copied
             inside.remove(self)
         return commit(self, commits)
 
-    monkeypatch.setattr(catchup, "_LARGE_BATCH_BYTES", 20_000)
+    monkeypatch.setattr(catch_up, "_LARGE_BATCH_BYTES", 20_000)
     monkeypatch.setattr(streaming, "_BACKLOG_SECONDS", 0)
     c, rows = cluster(4, 4, parallelism=2), [(number, "x" * 2000) for number in range(200)]
     c.each_source(f"CREATE TABLE t (id INT {'' if 'no key' in copied else 'PRIMARY KEY'}, v TEXT)")

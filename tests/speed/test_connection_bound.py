@@ -5,10 +5,10 @@ import time
 
 import pytest
 
+from shardferry.connectors.mysql.connection import Connection
+from shardferry.engine import parallel_loader, runner
 from shardferry.errors import ConfigError
-from shardferry.mysql.connection import Connection
-from shardferry.workflow import overlap, runner
-from shardferry.workflow.verify import verify
+from shardferry.verify import verify
 from support.cluster import wait_for
 from support.faults import await_equal, fill, following, results, sync_watching
 
@@ -70,7 +70,7 @@ def test_a_bound_below_one_source_shards_need_is_refused(cluster, caplog):
 @pytest.mark.parametrize(("workflow", "expected"), [({}, 7), ({"max_connections": 12}, 5), ({"parallelism": 1}, 3)])
 def test_extra_loads_use_only_what_is_spare(cluster, most_open, monkeypatch, workflow, expected):
     """A reader, a writer and its lease; then the loaders; and a moment's binlog reader."""
-    monkeypatch.setattr(overlap, "_FEWEST_BYTES", 0)
+    monkeypatch.setattr(parallel_loader, "_FEWEST_BYTES", 0)
     c = fill(cluster(**workflow))
     c.sync()
     c.assert_equal()

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from shardferry.targets.lake.rewrite import Rewrite
-from shardferry.workflow import capacity
+from shardferry.connectors.delta.rewrite import Rewrite
+from shardferry.planning import capacity
 from support.faults import fill
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardferry.workflow import overlap
+from shardferry.engine import parallel_loader
 from support.cluster import wait_for
 from support.faults import at_row, progress, results, sync_watching
 from support.freezing import freeze
@@ -15,7 +15,7 @@ ROWS = 3000
 
 @pytest.fixture
 def small_chunks_overlap(monkeypatch):
-    monkeypatch.setattr(overlap, "_FEWEST_BYTES", 0)
+    monkeypatch.setattr(parallel_loader, "_FEWEST_BYTES", 0)
 
 
 def filled(cluster, *shards, width=20, chunk_bytes=4000, **workflow):
@@ -84,7 +84,7 @@ def test_a_refused_chunk_blocks_the_table_and_undoes_the_later_ones(cluster):
 
 @pytest.mark.usefixtures("small_chunks_overlap")
 def test_a_split_overlaps_on_each_target_and_catches_up_in_mid_copy(cluster, monkeypatch):
-    monkeypatch.setattr("shardferry.workflow.snapshot.CATCH_UP_SECONDS", 0.05)
+    monkeypatch.setattr("shardferry.engine.snapshot.CATCH_UP_SECONDS", 0.05)
     c = filled(cluster, 1, 2, parallelism=6)
     change = "UPDATE t SET v = 'changed' WHERE id % 50 = 0", "DELETE FROM t WHERE id % 70 = 0"
     assert results(sync_watching(c, at_row(10, lambda: c.source.run(*change)))) == {"done"}

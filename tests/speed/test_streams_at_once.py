@@ -4,8 +4,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from shardferry.mysql.connection import Connection
-from shardferry.mysql.own_tables import ensure_table
+from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.own_tables import ensure_table
 from support.cluster import wait_for
 
 STREAMS = 4

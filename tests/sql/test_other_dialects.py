@@ -11,10 +11,10 @@ import pytest
 import sqlalchemy as sa
 from sqlalchemy.dialects import mssql, registry
 
-from shardferry.schema import rows_of
-from shardferry.sources.sql.filters import bracketed
-from shardferry.sources.sql.reflection import statements_for
-from shardferry.sql.reading import Reader, own_fields
+from shardferry.connectors.sqlalchemy.filters import bracketed
+from shardferry.connectors.sqlalchemy.reading import Reader, own_fields
+from shardferry.connectors.sqlalchemy.reflection import statements_for
+from shardferry.model.schema import rows_of
 from support.ferry import Ferry
 from support.verifying import found, run_verify
 

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from shardferry.sql.connection import SqliteFile
-from shardferry.sql.reading import Reader, own_fields
-from shardferry.sql.sqlite_catalog import describe
+from shardferry.connectors.sqlalchemy.connection import SqliteFile
+from shardferry.connectors.sqlalchemy.reading import Reader, own_fields
+from shardferry.connectors.sqlalchemy.sqlite_catalog import describe
 from support.sqlite import Files
 from support.verifying import found, run_verify
 

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from shardferry.targets import remove_copies, rows_at_risk
-from shardferry.workflow.sync import follow, sync
+from shardferry.connectors.sqlite.removal import remove_tables, rows_at_risk
+from shardferry.engine.sync import follow, sync
 from support.cluster import wait_for
 from support.sqlite import File, Files
 from support.verifying import in_thread, run_verify
@@ -63,7 +63,7 @@ def test_neither_a_refresh_nor_cancel_undoes_the_users_write(tmp_path, cli, writ
     assert result.code == 2 and "1 row that no source shard has" in result.err and "--allow-data-loss" in result.err
     assert c.target.dump("t") == before
     with c.move() as move:
-        assert remove_copies(move.workflow, move.store, allow_data_loss=True) == ["t"]
+        assert remove_tables(move.workflow, move.store, allow_data_loss=True) == ["t"]
     assert c.target.tables() == []
 
 
@@ -134,7 +134,7 @@ def replace_file(file, backup, how):
 
 
 def test_a_follower_notices_that_a_finished_copy_was_put_back(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardferry.workflow.sync._LOOK_SECONDS", 0.1, raising=False)
+    monkeypatch.setattr("shardferry.engine.sync._LOOK_SECONDS", 0.1, raising=False)
     c = copied(tmp_path)
     shutil.copy(c.target.path, tmp_path / "backup.db")
     c.insert("t", [(9, "later")])

@@ -7,7 +7,7 @@ from sqlalchemy import text
 
 from shardferry.database import open_engine, writing
 from shardferry.errors import ServerError
-from shardferry.schema import Column
+from shardferry.model.schema import Column
 from shardferry.state import Choice, ControlStore, FilterOverride, StreamStatus, TableFacts
 from shardferry.state.migrations import LATEST, VERSION_TABLE, migrate
 from shardferry.state.tables import metadata

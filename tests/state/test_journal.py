@@ -3,7 +3,7 @@
 import random
 
 from shardferry.state import ControlStore
-from shardferry.state.journal import Journal
+from shardferry.state.sensor_state import SensorState
 
 
 def test_times_come_back_to_the_last_bit(store_url):
@@ -12,7 +12,7 @@ def test_times_come_back_to_the_last_bit(store_url):
     times = [1798189966.302019, *(1.8e9 + chance.random() * 1e6 for _ in range(2000))]
     saved = {(f"t{number}", "-_to_-"): at for number, at in enumerate(times)}
     with ControlStore(store_url) as store:
-        journal = Journal(store, "move", "")
+        journal = SensorState(store, "move", "")
         journal.save_reported(saved | {("unknown", "-_to_-"): None})
         journal.save_reported_changes(saved)
         assert journal.reported() == saved | {("unknown", "-_to_-"): None}

@@ -14,10 +14,10 @@ from contextlib import closing
 from pathlib import Path
 
 from shardferry.config import load_config
+from shardferry.engine.sync import sync
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from shardferry.planning.move import Move
 from shardferry.state import ControlStore
-from shardferry.workflow.move import Move
-from shardferry.workflow.sync import sync
 
 CONFIG = """\
 state: sqlite:///control_store.db

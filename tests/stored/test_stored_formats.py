@@ -12,10 +12,10 @@ import pytest
 from bson import Timestamp
 from deltalake import DeltaTable
 
+from shardferry.connectors.mongodb.position import Position as MongoPosition
+from shardferry.connectors.postgres.position import Position as PostgresPosition
+from shardferry.connectors.postgres.slot import slot_name
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
-from shardferry.sources.mongo.position import Position as MongoPosition
-from shardferry.sources.postgres.position import Position as PostgresPosition
-from shardferry.sources.postgres.slot import slot_name
 from support.oracle import shard_of
 from support.replica import admin
 from support.sqlite import Files

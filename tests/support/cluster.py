@@ -6,8 +6,8 @@ import time
 import uuid
 from collections import Counter
 
-from shardferry.workflow.status import table_views
-from shardferry.workflow.sync import sync
+from shardferry.engine.status import table_views
+from shardferry.engine.sync import sync
 from support.configured import Configured
 from support.oracle import even, shard_of
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 import yaml
 
 from shardferry.config import load_config
+from shardferry.engine.status import table_views
+from shardferry.planning.move import Move
 from shardferry.state import ControlStore
-from shardferry.workflow.move import Move
-from shardferry.workflow.status import table_views
 
 
 class Configured:

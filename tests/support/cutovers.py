@@ -11,12 +11,12 @@ from contextlib import closing
 
 import pymysql
 
+from shardferry import cutover
 from shardferry.config import load_config
+from shardferry.planning.move import Move
 from shardferry.routes import Routes
 from shardferry.state import ControlStore
-from shardferry.workflow import cutover
-from shardferry.workflow.move import Move
-from shardferry.workflow.verify import verify
+from shardferry.verify import verify
 from support import forked  # noqa: F401 - it chooses what the fork server preloads
 from support.cluster import wait_for
 

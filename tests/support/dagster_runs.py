@@ -5,7 +5,7 @@ from dagster._core.definitions.partitions.context import partition_loading_conte
 from dagster._core.storage.partition_status_cache import get_and_update_asset_status_cache_value
 
 from shardferry.pipelines import build_definitions
-from shardferry.workflow.discovery import discover
+from shardferry.planning.discovery import discover
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 # From 2 shards to 4 on one vindex.

@@ -4,8 +4,8 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from shardferry.workflow import runner, sync
-from shardferry.workflow.discovery import discover
+from shardferry.engine import runner, sync
+from shardferry.planning.discovery import discover
 from support.cluster import wait_for
 
 # Chunks, and batches of a catch-up, of a few dozen rows.

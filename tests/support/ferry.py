@@ -3,7 +3,7 @@
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from shardferry.workflow.sync import sync
+from shardferry.engine.sync import sync
 from support.configured import Configured
 
 

@@ -6,14 +6,14 @@ import signal
 import threading
 
 from shardferry.config import load_config
+from shardferry.engine import sync
+from shardferry.planning.move import Move
 from shardferry.state import ControlStore
-from shardferry.workflow import sync
-from shardferry.workflow.move import Move
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
-        *("shardferry.workflow.sync", "shardferry.state.migrations", "sqlalchemy.dialects.sqlite"),
+        *("shardferry.engine.sync", "shardferry.state.migrations", "sqlalchemy.dialects.sqlite"),
         *("pandas", "pyarrow.acero", "pytest"),
     ]
 )

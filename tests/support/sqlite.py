@@ -4,7 +4,7 @@ import sqlite3
 from collections import Counter
 from contextlib import closing
 
-from shardferry.workflow.choices import resnapshot_tables
+from shardferry.planning.table_selection import resnapshot_tables
 from support.ferry import Ferry
 from support.oracle import even, shard_of
 

@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from contextlib import contextmanager
 
-from shardferry.workflow.verify import verify
+from shardferry.verify import verify
 from support.cluster import wait_for
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from shardferry.workflow.verify import unverified, verify
+from shardferry.verify import unverified, verify
 from support.oracle import shard_of
 from support.scenarios import SCENARIOS, read_scenario
 from support.verifying import assert_mends, found, run_verify

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from shardferry.workflow.sync import follow
-from shardferry.workflow.verify import unverified, verify
+from shardferry.engine.sync import follow
+from shardferry.verify import unverified, verify
 from support.cluster import wait_for
 from support.generated import LENIENT, RandomTable, charsets_of, kinds
 from support.lake import lake  # noqa: F401
@@ -112,7 +112,7 @@ def test_rows_in_flight_and_a_repair_beside_a_follower(lake):
 
 
 def test_it_goes_on_after_a_stop_and_still_finds_extra_rows_behind_it(lake, monkeypatch):
-    monkeypatch.setattr("shardferry.workflow.verify.checking._CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("shardferry.verify.checking._CHECKPOINT_SECONDS", 0)
     c = lake()
     items(c, 1500)
     c.source.run(

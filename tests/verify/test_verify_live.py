@@ -4,11 +4,11 @@ from contextlib import contextmanager
 
 import pytest
 
+from shardferry.cutover import switch
+from shardferry.engine.sync import follow
+from shardferry.planning.span_settings import set_spans, unset_spans
 from shardferry.sharding import KeyRange
-from shardferry.workflow.cutover import switch
-from shardferry.workflow.span_settings import set_spans, unset_spans
-from shardferry.workflow.sync import follow
-from shardferry.workflow.verify import unverified, verify
+from shardferry.verify import unverified, verify
 from support.cluster import wait_for
 from support.verifying import found, in_thread, run_verify, writing
 

@@ -14,8 +14,8 @@ from shardferry.errors import ConfigError
 def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
     """Find all problems at once, each with its remedy. It writes to no source or target."""
     from shardferry.config import load_config
-    from shardferry.workflow import discovery
-    from shardferry.workflow.checkup import check_moves
+    from shardferry.planning import discovery
+    from shardferry.planning.preflight import check_moves
 
     loaded = load_config(config)
     names = [loaded.workflow(workflow).name] if workflow else list(loaded.workflows)

@@ -12,9 +12,9 @@ from shardferry.cli.output import print_json_by_workflow, print_table, printable
 
 if TYPE_CHECKING:
     from shardferry.config import Keyspace
+    from shardferry.cutover import Steps
     from shardferry.routes import Route
     from shardferry.sharding import KeyRange
-    from shardferry.workflow.cutover import Steps
 
 _TIMEOUT = 30.0
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Make every check, and show the steps without taking them.")]
@@ -43,7 +43,7 @@ def switch(
     yes: _Yes = False,
 ) -> None:
     """Fence the source, and have the target take the writes."""
-    from shardferry.workflow import cutover
+    from shardferry import cutover
 
     with open_move(config, workflow) as move:
         command = partial(
@@ -66,7 +66,7 @@ def reverse(
     yes: _Yes = False,
 ) -> None:
     """Go back to the source, with the writes made since the switch."""
-    from shardferry.workflow import cutover
+    from shardferry import cutover
 
     with open_move(config, workflow) as move:
         command = partial(cutover.reverse, move, keyrange=_parsed(keyrange), timeout=timeout)
@@ -83,7 +83,7 @@ def complete(
     yes: _Yes = False,
 ) -> None:
     """End a switched move for good, and rename the source tables."""
-    from shardferry.workflow import cutover
+    from shardferry import cutover
 
     with open_move(config, workflow) as move:
         command = partial(cutover.complete, move, drop=drop, timeout=timeout, allow_data_loss=allow_data_loss)
@@ -99,7 +99,7 @@ def cancel(
     yes: _Yes = False,
 ) -> None:
     """Abandon a move that is not switched, and remove what it created."""
-    from shardferry.workflow import cutover
+    from shardferry import cutover
 
     with open_move(config, workflow) as move:
         command = partial(cutover.cancel, move, timeout=timeout, allow_data_loss=allow_data_loss)
@@ -114,7 +114,7 @@ def recover(
     yes: _Yes = False,
 ) -> None:
     """Rebuild the cutover record and the routes from the servers, after a restore or a lost control store."""
-    from shardferry.workflow import cutover
+    from shardferry import cutover
 
     with open_move(config, workflow) as move:
         command = partial(cutover.recover, move, timeout=timeout)
@@ -123,8 +123,8 @@ def recover(
 
 def routes(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
     """Show which shard takes each table's writes. It works while shards are down."""
+    from shardferry.planning.fence_survey import check_fences
     from shardferry.routes import Routes
-    from shardferry.workflow.fence_survey import check_fences
 
     with open_moves(config, workflow) as moves:
         for move in moves:
@@ -132,7 +132,7 @@ def routes(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJ
         found = {
             move.name: Routes(move.workflow, move.store).all()
             for move in moves
-            if workflow or move.workflow.target.kind != "lake"
+            if workflow or move.workflow.target.capabilities.is_routable
         }
     if as_json:
         print_json_by_workflow({name: _as_json(name, listed) for name, listed in found.items()}, workflow)
@@ -168,7 +168,7 @@ def _taking(keyspace: "Keyspace", keyrange: str | None) -> str:
 def _carry_out(
     workflow: str, name: str, command: Callable[["Steps"], "Steps"], result: str, dry_run: bool, yes: bool
 ) -> None:
-    from shardferry.workflow.cutover import Steps
+    from shardferry.cutover import Steps
 
     warned: list[str] = []
     if dry_run or not yes:

@@ -19,7 +19,7 @@ Port = Annotated[int | None, typer.Option("--port", min=1, max=65535, help="Defa
 def dev(config: ConfigPath = None, port: Port = None) -> None:
     """Run Dagster's UI and daemon on this config, until Ctrl-C."""
     from shardferry.config import load_config
-    from shardferry.workflow.discovery import discover
+    from shardferry.planning.discovery import discover
 
     loaded = load_config(config)
     with open_moves(loaded.path, None) as moves:

@@ -29,11 +29,11 @@ def export(
 
 def compact(workflow: AnyWorkflow = None, config: ConfigPath = None) -> None:
     """Merge a lake's small files, and delete those unused for longer than the retention."""
-    from shardferry.workflow import upkeep
+    from shardferry.engine import compaction
 
     with open_moves(config, workflow) as moves:
-        if not any(move.workflow.target.kind == "lake" for move in moves):
+        if not any(move.workflow.target.capabilities.needs_compaction for move in moves):
             raise ConfigError("there is no lake to compact", workflow=workflow)
-        done = [(move.name, table, result) for move in moves for table, result in upkeep.compact(move).items()]
+        done = [(move.name, table, result) for move in moves for table, result in compaction.compact(move).items()]
     rows = [(name, table, r.files_merged, r.files_written, r.files_deleted) for name, table, r in done]
     print_table(("WORKFLOW", "TABLE", "MERGED", "INTO", "DELETED"), rows, right=("MERGED", "INTO", "DELETED"))

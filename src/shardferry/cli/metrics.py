@@ -5,12 +5,12 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from shardferry.sources.base import Held
-from shardferry.workflow.move import Move
-from shardferry.workflow.status import State, TableView
+from shardferry.connectors.source import RetainedLog
+from shardferry.engine.status import State, TableView
+from shardferry.planning.move import Move
 
 
-def metrics(views: Mapping[Move, Sequence[TableView]], logs: Mapping[Move, Mapping[str, Held]]) -> str:
+def metrics(views: Mapping[Move, Sequence[TableView]], logs: Mapping[Move, Mapping[str, RetainedLog]]) -> str:
     registry = CollectorRegistry()
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from shardferry.workflow.move import Move
+    from shardferry.planning.move import Move
 
 ConfigPath = Annotated[
     Path | None,
@@ -23,8 +23,8 @@ AnyWorkflow = Annotated[str | None, typer.Argument(metavar="[WORKFLOW]", help="D
 def open_moves(path: Path | None, workflow: str | None) -> Iterator[list["Move"]]:
     """The named workflow, or all of them."""
     from shardferry.config import load_config
+    from shardferry.planning.move import Move
     from shardferry.state import ControlStore
-    from shardferry.workflow.move import Move
 
     config = load_config(path)
     workflows = config.workflows.values() if workflow is None else [config.workflow(workflow)]

@@ -10,16 +10,16 @@ from shardferry.cli.output import plural, print_json_by_workflow, print_table, p
 
 if TYPE_CHECKING:
     from shardferry.config import Workflow
-    from shardferry.planning import TablePlan
-    from shardferry.workflow.catalog import Catalog, Entry, FilterInForce
+    from shardferry.planning.catalog import Catalog, Entry, FilterInForce
+    from shardferry.planning.streams import TablePlan
 
 _WIDEST_GRID = 16
-_MOST_NAMES = 12
+_MAX_NAMES = 12
 
 
 def plan(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
     """Show which shard pairs carry each table, which are pruned, and why. It moves nothing."""
-    from shardferry.workflow.discovery import discover
+    from shardferry.planning.discovery import discover
 
     with open_moves(config, workflow) as moves:
         catalogs = [discover(move) for move in moves]
@@ -72,8 +72,8 @@ def _show(catalog: "Catalog") -> None:
         alike[id(spec.plan.streams), spec.plan.reason].append(spec)
     for specs in alike.values():
         table_plan, names = specs[0].plan, [spec.name for spec in specs]
-        more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
-        print(f"\n{printable(', '.join(names[:_MOST_NAMES]))}{more}")
+        more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+        print(f"\n{printable(', '.join(names[:_MAX_NAMES]))}{more}")
         print(
             f"{plural(len(table_plan.streams), 'stream')}, {table_plan.pruned:,} pruned: {printable(table_plan.reason)}"
         )

@@ -21,8 +21,8 @@ from rich.progress import (
 
 from shardferry.cli.logs import logs_json
 from shardferry.cli.output import plural, printable
+from shardferry.planning.move import Move
 from shardferry.state import StreamStatus
-from shardferry.workflow.move import Move
 
 _log = logging.getLogger(__name__)
 LINE_SECONDS = 10.0

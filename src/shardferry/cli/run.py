@@ -20,8 +20,8 @@ from shardferry.errors import ShardferryError
 from shardferry.startup import tune_process
 
 if TYPE_CHECKING:
-    from shardferry.workflow.move import Move
-    from shardferry.workflow.reporting import Outcome
+    from shardferry.engine.reporting import Outcome
+    from shardferry.planning.move import Move
 
 _log = logging.getLogger(__name__)
 _RELOAD_SECONDS = 2.0
@@ -46,7 +46,7 @@ def run(
 def _run(config: Path | None, workflow: str | None, *, follow: bool) -> bool | None:
     """Returns whether anything failed; or None if a follower ended to take up a changed config."""
     from shardferry.cli.progress import progress_bars
-    from shardferry.workflow import sync
+    from shardferry.engine import sync
 
     began = time.monotonic()
     with open_moves(config, workflow) as moves:
@@ -66,7 +66,7 @@ def _run(config: Path | None, workflow: str | None, *, follow: bool) -> bool | N
 def _await_new_config(path: Path | None, workflow: str | None, moves: Sequence["Move"]) -> bool:
     """Stops the moves and returns True at other workflows, or a new control store. False if they stop first."""
     from shardferry.config import load_config
-    from shardferry.workflow.move import Move
+    from shardferry.planning.move import Move
 
     said = None
     while moves and not moves[0].stop.wait(_RELOAD_SECONDS):
@@ -89,7 +89,7 @@ def _await_new_config(path: Path | None, workflow: str | None, moves: Sequence["
 
 def start(workflow: OneWorkflow, config: ConfigPath = None) -> None:
     """Let Dagster's schedule and sensor work on a workflow."""
-    from shardferry.workflow.discovery import discover
+    from shardferry.planning.discovery import discover
 
     with open_move(config, workflow) as move:
         move.reopen()

@@ -13,8 +13,8 @@ from shardferry.cli.output import print_json, print_table
 from shardferry.errors import ConfigError, SpanError
 
 if TYPE_CHECKING:
+    from shardferry.planning.move import Move
     from shardferry.spans import SpanConfig, SpanEntry
-    from shardferry.workflow.move import Move
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Pause, slow or reorder tables and keyranges while they run."
@@ -26,7 +26,7 @@ _Table = Annotated[str | None, typer.Argument(metavar="[TABLE]", help="Default: 
 @app.command("list")
 def list_spans(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
     """Show every span and its settings."""
-    from shardferry.workflow.span_settings import get_spans
+    from shardferry.planning.span_settings import get_spans
 
     with open_moves(config, workflow) as moves:
         _show([entry for move in moves for entry in get_spans(_reconciled(move))], as_json=as_json)
@@ -41,8 +41,8 @@ def get(
     as_json: AsJson = False,
 ) -> None:
     """Show the spans that overlap a table's keyrange."""
+    from shardferry.planning.span_settings import get_spans
     from shardferry.sharding import KeyRange
-    from shardferry.workflow.span_settings import get_spans
 
     with _open(config, workflow) as move:
         _show(get_spans(move, table, KeyRange.parse(keyrange)), as_json=as_json)
@@ -56,9 +56,9 @@ def set_(
     config: ConfigPath = None,
 ) -> None:
     """Override settings, as in `spans set reshard orders --keyrange 80-c0 paused=true`."""
+    from shardferry.planning.span_requests import parse_settings
+    from shardferry.planning.span_settings import get_spans, set_spans
     from shardferry.sharding import KeyRange
-    from shardferry.workflow.span_requests import parse_settings
-    from shardferry.workflow.span_settings import get_spans, set_spans
 
     with _open(config, workflow) as move:
         table = words.pop(0) if "=" not in words[0] or words[0] in move.catalog().entries else None
@@ -74,9 +74,9 @@ def unset(
     config: ConfigPath = None,
 ) -> None:
     """Take overrides away, so that the config's settings hold again."""
+    from shardferry.planning.span_settings import get_spans, unset_spans
     from shardferry.sharding import KeyRange
     from shardferry.spans.settings import FIELDS
-    from shardferry.workflow.span_settings import get_spans, unset_spans
 
     with _open(config, workflow) as move:
         table = words.pop(0) if words and (words[0] not in FIELDS or words[0] in move.catalog().entries) else None
@@ -94,8 +94,8 @@ def update(
     as_json: AsJson = False,
 ) -> None:
     """Apply a raw request: {"to_delete": [SPAN], "to_upsert": [{"span": SPAN, "config": {...}}]}."""
-    from shardferry.workflow.span_requests import parse_request
-    from shardferry.workflow.span_settings import get_spans, update_spans
+    from shardferry.planning.span_requests import parse_request
+    from shardferry.planning.span_settings import get_spans, update_spans
 
     try:
         text = (
@@ -122,15 +122,15 @@ def _open(config: Path | None, workflow: str) -> Iterator["Move"]:
 
 def _reconciled(move: "Move") -> "Move":
     """An operator must be able to pause while the source is down, so look at it only if nothing is known yet."""
-    from shardferry.workflow.discovery import discover
+    from shardferry.planning.discovery import discover
 
     discover(move, max_age=float("inf"))
     return move
 
 
 def _show(entries: "list[SpanEntry[SpanConfig]]", *, as_json: bool = False) -> None:
+    from shardferry.planning.span_requests import entry_json
     from shardferry.spans.settings import FIELDS
-    from shardferry.workflow.span_requests import entry_json
 
     if as_json:
         print_json({"spans": [entry_json(entry) for entry in entries]})

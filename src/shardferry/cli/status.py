@@ -11,9 +11,9 @@ from shardferry.cli.output import duration, print_json_by_workflow, print_table,
 from shardferry.errors import ConfigError, ShardferryError
 
 if TYPE_CHECKING:
-    from shardferry.sources.base import Held
-    from shardferry.workflow.move import Move
-    from shardferry.workflow.status import StreamView, TableView
+    from shardferry.connectors.source import RetainedLog
+    from shardferry.engine.status import StreamView, TableView
+    from shardferry.planning.move import Move
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def status(
     """Show state, rows, lag and last error. It works while shards are down."""
     if as_json + watch + prometheus > 1:
         raise ConfigError("--json, --watch and --prometheus exclude one another", remedy="Give one of them.")
-    from shardferry.workflow.fence_survey import check_fences
+    from shardferry.planning.fence_survey import check_fences
 
     with open_moves(config, workflow) as moves:
         for move in moves:
@@ -57,13 +57,13 @@ def status(
 
 
 def _look(moves: Sequence["Move"]) -> dict["Move", list["TableView"]]:
-    from shardferry.workflow.status import table_views
+    from shardferry.engine.status import table_views
 
     return {move: [v for v in table_views(move) if v.entry.chosen or v.entry.facts.dropped] for move in moves}
 
 
-def _held_logs(move: "Move") -> dict[str, "Held"]:
-    from shardferry.workflow.keeping import held_logs
+def _held_logs(move: "Move") -> dict[str, "RetainedLog"]:
+    from shardferry.engine.log_retention import held_logs
 
     answers = held_logs(move)
     for shard, answer in answers.items():
@@ -76,7 +76,7 @@ def state_text(view: "StreamView | TableView") -> str:
     return f"copying {view.percent:.0f}%" if view.state == "copying" else view.state
 
 
-def _as_json(move: "Move", tables: list["TableView"], logs: Mapping[str, "Held"]) -> dict[str, Any]:
+def _as_json(move: "Move", tables: list["TableView"], logs: Mapping[str, "RetainedLog"]) -> dict[str, Any]:
     return {
         "workflow": move.name,
         "started": move.is_started,
@@ -104,7 +104,7 @@ def _stream_json(view: "StreamView") -> dict[str, Any]:
     }
 
 
-def _show(move: "Move", tables: list["TableView"], logs: Mapping[str, "Held"]) -> None:
+def _show(move: "Move", tables: list["TableView"], logs: Mapping[str, "RetainedLog"]) -> None:
     ending = move.catalog().cutover.ending
     print(f"{move.name}: {ending or ('started' if move.is_started else 'not started')}")
     if block := move.catalog().disagreement:

@@ -23,9 +23,9 @@ def list_tables(
     as_json: AsJson = False,
 ) -> None:
     """Show every source table with its size, state and reason. It copies nothing."""
-    from shardferry.workflow.choices import find_tables
-    from shardferry.workflow.discovery import discover
-    from shardferry.workflow.status import table_views
+    from shardferry.engine.status import table_views
+    from shardferry.planning.discovery import discover
+    from shardferry.planning.table_selection import find_tables
 
     with open_move(config, workflow) as move:
         catalog = discover(move)
@@ -52,7 +52,7 @@ def list_tables(
 @app.command()
 def add(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> None:
     """Take tables that the config's lists leave out or ignore."""
-    from shardferry.workflow.choices import add_tables
+    from shardferry.planning.table_selection import add_tables
 
     with open_move(config, workflow) as move:
         names = add_tables(move, tables)
@@ -67,7 +67,7 @@ def add(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> No
 @app.command()
 def remove(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> None:
     """Stop replicating tables. The target keeps their rows."""
-    from shardferry.workflow.choices import remove_tables
+    from shardferry.planning.table_selection import remove_tables
 
     with open_move(config, workflow) as move:
         _say("Removed", remove_tables(move, tables), "The target keeps their rows.")
@@ -76,7 +76,7 @@ def remove(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) ->
 @app.command()
 def resnapshot(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> None:
     """Copy tables again, in place: readers of the target never see them empty."""
-    from shardferry.workflow.choices import resnapshot_tables
+    from shardferry.planning.table_selection import resnapshot_tables
 
     with open_move(config, workflow) as move:
         _say("To be copied again", resnapshot_tables(move, tables), "The sensor or the next `run` does it.")
@@ -85,7 +85,7 @@ def resnapshot(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None
 @app.command("reset-filters")
 def reset(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> None:
     """Forget the filters that Dagster runs have set, and go back to the config's."""
-    from shardferry.workflow.choices import reset_filters
+    from shardferry.planning.table_selection import reset_filters
 
     with open_move(config, workflow) as move:
         _say(

@@ -18,9 +18,9 @@ from shardferry.cli.run import stopping_on_signals
 from shardferry.startup import tune_process
 
 if TYPE_CHECKING:
-    from shardferry.planning import Stream
-    from shardferry.workflow.move import Move
-    from shardferry.workflow.verify import Verdict
+    from shardferry.planning.move import Move
+    from shardferry.planning.streams import Stream
+    from shardferry.verify import Verdict
 
 _COUNTS = ("rows", "missing", "extra", "changed", "misplaced", "left_out", "hot", "repaired")
 _RARE_COUNTS = ("left_out", "hot", "repaired")
@@ -35,7 +35,7 @@ def verify(
 ) -> None:
     """Compare source and target, row by row, while the source takes writes."""
     tune_process()
-    from shardferry.workflow import verify as verification
+    from shardferry import verify as verification
 
     reports = {}
     with open_moves(config, workflow) as moves, stopping_on_signals(moves):

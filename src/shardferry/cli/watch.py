@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from shardferry.cli.dev import interrupted_by_signals
 from shardferry.cli.output import duration, plural, print_table
-from shardferry.workflow.move import Move
-from shardferry.workflow.status import TableView
+from shardferry.engine.status import TableView
+from shardferry.planning.move import Move
 
 _EVERY_SECONDS = 1.0
 # Long enough to hold several chunks of a slow copy.

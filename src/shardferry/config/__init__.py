@@ -1,8 +1,7 @@
 """Finds and reads `shardferry.yaml`, and holds what it says as frozen values."""
 
 from shardferry.config.loading import find_config, load_config
-from shardferry.config.suggestions import did_you_mean
-from shardferry.config.values import (
+from shardferry.model.workflow import (
     Config,
     DagsterSettings,
     Endpoint,
@@ -13,6 +12,7 @@ from shardferry.config.values import (
     SpanRule,
     Workflow,
 )
+from shardferry.suggestions import did_you_mean
 
 __all__ = [
     "Config",

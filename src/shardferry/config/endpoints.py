@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -9,11 +10,11 @@ from sqlalchemy.engine import URL, make_url
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 
 from shardferry.config.files import beside
-from shardferry.config.kinds import SCHEMES, Kind, kind_of
-from shardferry.config.suggestions import choose_from, did_you_mean
 from shardferry.config.urls import SCHEME, parse_server, split_credentials, unescape
-from shardferry.config.values import Endpoint
+from shardferry.connectors.registry import CONNECTORS, connector_for
 from shardferry.errors import ConfigError
+from shardferry.model.workflow import Endpoint
+from shardferry.suggestions import choose_from, did_you_mean
 
 _MYSQL_FORM = "Write mysql://user:password@host:3306/database, with an IPv6 address in [brackets]."
 _POSTGRES_FORM = "Write postgresql://user:password@host:5432/database, with one host."
@@ -42,7 +43,8 @@ def parse_endpoint(url: str, file: Path) -> Endpoint:
             remedy=_MYSQL_FORM,
         )
     scheme = found[0].removesuffix("://").lower()
-    return _PARSERS[kind_of(scheme)](scheme, url[found.end() :], file)
+    kind = connector_for(scheme).capabilities.kind
+    return replace(_PARSERS.get(kind, _sqlalchemy)(scheme, url[found.end() :], file), kind=kind)
 
 
 def _mysql(scheme: str, text: str, file: Path) -> Endpoint:
@@ -120,7 +122,8 @@ def _sqlalchemy(scheme: str, text: str, file: Path) -> Endpoint:
     except NoSuchModuleError:
         raise ConfigError(
             f"SQLAlchemy has no dialect {scheme}",
-            remedy=did_you_mean(scheme, SCHEMES) or "Install the package that provides it.",
+            remedy=did_you_mean(scheme, [name for each in CONNECTORS.values() for name in each.schemes])
+            or "Install the package that provides it.",
         ) from None
     except (ArgumentError, ValueError):
         raise ConfigError("the URL cannot be read", remedy=f"Write {scheme}://user:password@host:port/name.") from None
@@ -128,12 +131,11 @@ def _sqlalchemy(scheme: str, text: str, file: Path) -> Endpoint:
     return Endpoint(scheme, url.host or "", url.port or 0, user, password, url.database or "", url=whole)
 
 
-_PARSERS: Mapping[Kind, Callable[[str, str, Path], Endpoint]] = {
+_PARSERS: Mapping[str, Callable[[str, str, Path], Endpoint]] = {
     "mysql": _mysql,
     "postgresql": _postgres,
     "mongodb": _mongo,
     "sqlite": _sqlite,
-    "sql": _sqlalchemy,
 }
 
 

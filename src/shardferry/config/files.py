@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from shardferry.config.limits import MAX_FILE_BYTES
 from shardferry.errors import ConfigError
+from shardferry.model.limits import MAX_FILE_BYTES
 
 ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u3000]"
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 
 from shardferry.config.endpoints import parse_endpoint
 from shardferry.config.files import beside
-from shardferry.config.kinds import TRAITS
-from shardferry.config.limits import MAX_SHARDS
 from shardferry.config.models import KeyspaceSection, ShardSection
 from shardferry.config.rules import read_regions, read_sharding
 from shardferry.config.tree import Place
 from shardferry.config.urls import fill_url
-from shardferry.config.values import Endpoint, Keyspace, Shard
 from shardferry.config.vschema import read_vschema
+from shardferry.connectors.registry import CONNECTORS
+from shardferry.model.limits import MAX_SHARDS
+from shardferry.model.workflow import Endpoint, Keyspace, Shard
 from shardferry.sharding import KeyRange, Sharding, check_coverage
 
 
@@ -33,7 +33,7 @@ def read_keyspace(name: str, section: KeyspaceSection, place: Place, variables: 
             )
         with (place / "lake").blamed():
             lake = section.lake.rstrip("/") if "://" in section.lake else str(beside(place.path, section.lake))
-        return Keyspace(name, (Shard("-", KeyRange(), None),), None, lake)
+        return Keyspace(name, (Shard("-", KeyRange(), None, capabilities=CONNECTORS["lake"].capabilities),), None, lake)
     if section.url:
         return Keyspace(name, (_shard("-", KeyRange(), section.url, place / "url", variables),), sharding)
     return Keyspace(name, _shards(section.shards or {}, sharding, place / "shards", variables), sharding)
@@ -71,8 +71,8 @@ def _shards(
         shard = _shard(name, ranges.get(written), section, place / written, variables)
         if shards and shard.kind != shards[0].kind:
             raise (place / written).error(
-                f"shard {name} is {TRAITS[shard.kind].title}, and shard {shards[0].name} is "
-                f"{TRAITS[shards[0].kind].title}",
+                f"shard {name} is {shard.capabilities.title}, and shard {shards[0].name} is "
+                f"{shards[0].capabilities.title}",
                 "Give each kind of database a keyspace of its own.",
             )
         for endpoint in endpoints_of(shard):
@@ -105,11 +105,12 @@ def _shard(
 ) -> Shard:
     replica = _endpoint(place / "replica", variables) if section.replica else None
     primary = _endpoint(place / "primary", variables)
-    if replica and not TRAITS[primary.kind].has_replicas:
+    capabilities = CONNECTORS[primary.kind].capabilities
+    if replica and not capabilities.has_replicas:
         raise (place / "replica").error("only a MySQL shard can have a `replica`", "Give the shard one URL.")
     if replica and replica.kind != primary.kind:
         raise (place / "replica").error("the replica is another kind of database than its primary", "Check its URL.")
-    return Shard(name, keyrange, primary, replica)
+    return Shard(name, keyrange, primary, replica, capabilities=capabilities)
 
 
 def _endpoint(place: Place, variables: Mapping[str, str]) -> Endpoint:

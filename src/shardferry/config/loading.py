@@ -12,11 +12,11 @@ from shardferry.config.models import ConfigSection, DagsterSection
 from shardferry.config.sections import read_section
 from shardferry.config.tree import Place
 from shardferry.config.urls import fill_url, parse_state_url
-from shardferry.config.values import Config, DagsterSettings
 from shardferry.config.variables import read_variables
 from shardferry.config.workflows import read_workflow
 from shardferry.config.yaml_reader import read_yaml
 from shardferry.errors import ConfigError
+from shardferry.model.workflow import Config, DagsterSettings
 
 _FILE_NAME = "shardferry.yaml"
 _VARIABLE = "SHARDFERRY_CONFIG"

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, StringConstraints
 
-from shardferry.config.limits import MAX_FILTER_LENGTH
 from shardferry.config.sections import Section
-from shardferry.config.values import DagsterSettings, Workflow
+from shardferry.model.limits import MAX_FILTER_LENGTH
+from shardferry.model.workflow import DagsterSettings, Workflow
 from shardferry.patterns import split_patterns
 
 _MAX_INT = 2**63 - 1

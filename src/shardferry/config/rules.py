@@ -7,11 +7,11 @@ from typing import TypeVar
 from shardferry.config.files import beside
 from shardferry.config.json_reader import read_json
 from shardferry.config.models import RuleSection
-from shardferry.config.suggestions import choose_from
 from shardferry.config.tree import Place
 from shardferry.errors import TableError
 from shardferry.patterns import PatternMap, TablePattern
 from shardferry.sharding import VINDEX_PARAMS, Reference, Refusal, Rule, Sharded, Sharding, build_vindex
+from shardferry.suggestions import choose_from
 
 S = TypeVar("S")
 T = TypeVar("T")

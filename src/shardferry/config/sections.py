@@ -6,10 +6,10 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from shardferry.config.suggestions import choose_from
 from shardferry.config.tree import Budget, Place
 from shardferry.config.variables import split_variables
 from shardferry.errors import ConfigError
+from shardferry.suggestions import choose_from
 
 _MAPPING = ("a mapping", "Write `key: value` entries under it.")
 _NUMBER = ("a number", "Write digits, with no unit or commas.")

@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from shardferry.config.kinds import TRAITS, kind_of
 from shardferry.config.urls import SCHEME, split_password, unescape
+from shardferry.connectors.registry import connector_for
 from shardferry.errors import ConfigError
 from shardferry.sharding import KeyRange, even_ranges
 
-SCHEMA_FILE = "shardferry.schema.json"
+SCHEMA_FILE = "shardferry.model.schema.json"
 _NUMBER = "{n}"
 _NAMED = re.compile(r"([\w-]+)=(?=[\w+]+://|\$\{)")
 _SECRET_OPTION = re.compile(r"([?&](?:\w*password|pwd|odbc_connect)=)([^&]+)", re.IGNORECASE)
@@ -64,7 +64,7 @@ def write_starter(
         lines += rule if len(named) > 1 else []
     lines += ["", "workflows:", f"  {_scalar(workflow)}:", "    source: source", "    target: target"]
     scheme = SCHEME.match(_url_of(sources[0]))
-    streams = not scheme or TRAITS[kind_of(scheme[1].lower())].streams
+    streams = not scheme or connector_for(scheme[1].lower()).capabilities.streams
     lines += [] if streams else ["    mode: snapshot  # this source has no log to follow"]
     lines += [
         "    # tables:  # default: every table, and those created later",
@@ -123,7 +123,11 @@ def _shard_lines(
         before, password, after = split_password(url)
         login = before + hide(password)
         # In an option, a plus is a space to SQLAlchemy, and itself to the other kinds.
-        space = " " if (scheme := SCHEME.match(url)) and kind_of(scheme[1].lower()) == "sql" else "+"
+        space = (
+            " "
+            if (scheme := SCHEME.match(url)) and connector_for(scheme[1].lower()).capabilities.kind == "sql"
+            else "+"
+        )
         for option, value in _SECRET_OPTION.findall(after):
             after = after.replace(option + value, option + hide(unescape(value.replace("+", space))))
         shown[name] = _scalar(login + after)

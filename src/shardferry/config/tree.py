@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shardferry.config.files import error_at
-from shardferry.config.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
 from shardferry.errors import ConfigError
+from shardferry.model.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
 
 
 @dataclass(frozen=True, repr=False)

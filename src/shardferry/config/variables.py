@@ -9,8 +9,8 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 
 from shardferry.config.files import read_text
-from shardferry.config.suggestions import did_you_mean
 from shardferry.errors import ConfigError
+from shardferry.suggestions import did_you_mean
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*+)(?::-(?P<default>[^{}]*+))?\})?")
 

@@ -13,10 +13,10 @@ from shardferry.config.files import beside
 from shardferry.config.json_reader import read_json
 from shardferry.config.rules import read_regions
 from shardferry.config.sections import Section, read_section
-from shardferry.config.suggestions import choose_from
 from shardferry.errors import ConfigError, TableError
 from shardferry.patterns import PatternMap, TablePattern
 from shardferry.sharding import Pinned, Reference, Refusal, Rule, Sharded, Sharding, build_vindex
+from shardferry.suggestions import choose_from
 
 _TABLE_TYPES = ("reference", "sequence")
 _Type = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]

@@ -7,14 +7,14 @@ from functools import partial
 from shardferry.config.cron import parse_schedule
 from shardferry.config.files import ODD_SPACE
 from shardferry.config.keyspaces import endpoints_of
-from shardferry.config.kinds import TRAITS
 from shardferry.config.models import FilterSection, SpanSection, WorkflowSection
 from shardferry.config.rules import read_pattern_map
-from shardferry.config.suggestions import choose_from
 from shardferry.config.tree import Place
-from shardferry.config.values import Filter, Keyspace, SpanRule, Workflow
+from shardferry.connectors.registry import CONNECTORS
+from shardferry.model.workflow import Filter, Keyspace, SpanRule, Workflow
 from shardferry.patterns import TablePattern
 from shardferry.sharding import KeyRange
+from shardferry.suggestions import choose_from
 
 _LONGEST_PUBLICATION = 63
 _SQL_QUOTED = re.compile(r"""(['"`])(?:\\.|(?!\1).)*+\1?""", re.DOTALL)
@@ -26,9 +26,9 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
     source = _keyspace(section.source, place / "source", keyspaces)
     target = _keyspace(section.target, place / "target", keyspaces)
     _check_ends(source, target, place)
-    if section.mode == "stream" and not source.traits.streams:
+    if section.mode == "stream" and not source.capabilities.streams:
         raise (place / "mode").error(
-            f"keyspace {source.name} is {source.traits.title}, whose changes cannot be streamed",
+            f"keyspace {source.name} is {source.capabilities.title}, whose changes cannot be streamed",
             "Write `mode: snapshot` in the workflow.",
         )
     if section.mode != "stream" and section.max_lag_seconds is not None:
@@ -49,7 +49,7 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
         ),
         exclude_columns=read_pattern_map(section.exclude_columns, place / "exclude_columns", _columns),
         on_ddl=section.on_ddl,
-        on_gap=section.on_gap or source.traits.on_gap,
+        on_gap=section.on_gap or source.capabilities.on_gap,
         spans=tuple(_span(span, place / "spans" / index) for index, span in enumerate(section.spans)),
         max_keyless_bytes=int(section.max_keyless_bytes),
         parallelism=section.parallelism,
@@ -67,7 +67,9 @@ def _publication(workflow: str, section: WorkflowSection, source: Keyspace, plac
         is_needed = source.kind == "postgresql" and section.mode == "stream"
         return f"shardferry_{workflow.lower().replace('-', '_')}"[:_LONGEST_PUBLICATION] if is_needed else None
     if source.kind != "postgresql":
-        raise place.error(f"keyspace {source.name} is {source.traits.title}, and has no publications", "Remove it.")
+        raise place.error(
+            f"keyspace {source.name} is {source.capabilities.title}, and has no publications", "Remove it."
+        )
     if len(section.publication.encode()) > _LONGEST_PUBLICATION or not section.publication.isprintable():
         raise place.error("that cannot name a publication", f"Use up to {_LONGEST_PUBLICATION} printable bytes.")
     return section.publication
@@ -80,13 +82,18 @@ def _keyspace(name: str, place: Place, keyspaces: Mapping[str, Keyspace]) -> Key
 
 
 def _check_ends(source: Keyspace, target: Keyspace, place: Place) -> None:
-    if source.kind == "lake":
-        raise (place / "source").error(f"keyspace {source.name} is a lake", "A lake can only be a target.")
+    if not source.capabilities.targets:
+        title = source.capabilities.title
+        raise (place / "source").error(
+            f"keyspace {source.name} is {title}", f"{title.capitalize()} can only be a target."
+        )
     place /= "target"
-    if target.kind not in source.traits.targets:
+    if target.kind not in source.capabilities.targets:
+        titles = (CONNECTORS[kind].capabilities.title for kind in source.capabilities.targets)
         raise place.error(
-            f"{source.traits.title} cannot be copied into {target.traits.title}, which keyspace {target.name} is",
-            f"Give it {' or '.join(TRAITS[kind].title for kind in source.traits.targets)} as its target.",
+            f"{source.capabilities.title} cannot be copied into {target.capabilities.title},"
+            f" which keyspace {target.name} is",
+            f"Give it {' or '.join(titles)} as its target.",
         )
     if target.shards[0].keyrange is None:
         raise place.error(
@@ -131,10 +138,10 @@ def _filter(source: Keyspace, section: FilterSection | None, place: Place) -> Fi
     # MySQL would read such a space as part of a name, and complain of a column that looks right.
     if re.search(ODD_SPACE, _SQL_QUOTED.sub("", section.sql or "")):
         raise place.error("the filter holds a no-break or other special space outside quotes", "Use plain spaces.")
-    found, key = Filter(section.sql, section.mongo), source.traits.filter_key
+    found, key = Filter(section.sql, section.mongo), source.capabilities.filter_key
     if found.condition(source) is None:
         raise place.error(
-            f"the filter has no `{key}`, which {source.traits.title} needs",
+            f"the filter has no `{key}`, which {source.capabilities.title} needs",
             f"Write {{{key}: '...'}}, or remove the filter to copy every row.",
         )
     return found

@@ -8,9 +8,9 @@ from pathlib import Path
 import yaml
 
 from shardferry.config.files import ODD_SPACE, error_at, read_text
-from shardferry.config.limits import MAX_DEPTH
 from shardferry.config.tree import Budget, Node, Place, add_entry
 from shardferry.errors import ConfigError
+from shardferry.model.limits import MAX_DEPTH
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")

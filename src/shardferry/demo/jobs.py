@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dagster as dg
 
 from shardferry.errors import ShardferryError
-from shardferry.pipelines.flights import RANGE_END_TAG, RANGE_START_TAG
+from shardferry.pipelines.active_runs import RANGE_END_TAG, RANGE_START_TAG
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
 

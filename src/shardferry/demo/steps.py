@@ -23,11 +23,11 @@ from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
 from shardferry.pipelines import build_definitions
 from shardferry.pipelines.dev_server import configured_port, dev_server, own_home, url_of
 from shardferry.pipelines.processes import is_free
+from shardferry.planning.catalog import Catalog
+from shardferry.planning.discovery import discover
+from shardferry.planning.move import Move
 from shardferry.routes import Routes
 from shardferry.state import ControlStore
-from shardferry.workflow.catalog import Catalog
-from shardferry.workflow.discovery import discover
-from shardferry.workflow.move import Move
 
 _WRITE_SECONDS = 1.0
 

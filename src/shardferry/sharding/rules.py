@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.errors import TableError
+from shardferry.model.schema import Column
 from shardferry.patterns import PatternMap
-from shardferry.schema import Column
 from shardferry.sharding.vindexes import Vindex
 from shardferry.sharding.zerofill import is_padded, unpadded
 

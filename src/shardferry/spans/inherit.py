@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
 
-from shardferry.config import SpanRule
 from shardferry.errors import ConfigError, SpanError
+from shardferry.model.workflow import SpanRule
 from shardferry.patterns import PatternMap
 from shardferry.sharding import KeyRange
 from shardferry.spans.keys import table_span

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from shardferry.database import reading, writing
 from shardferry.errors import LeaseError
-from shardferry.schema import with_tuples
+from shardferry.model.schema import with_tuples
 from shardferry.state import tables
 from shardferry.state.store import ControlStore, revise, upsert
 

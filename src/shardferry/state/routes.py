@@ -12,21 +12,23 @@ from shardferry.state.store import ControlStore
 
 
 @dataclass(frozen=True)
-class Home:
+class RoutingRule:
     """`shard` is None in a keyspace that is sharded by hand, where only the application knows it."""
 
     keyspace: str
     shard: str | None
 
 
-_HOMES = Codec(lambda home: json.dumps(asdict(home)), lambda text: Home(**json.loads(text)))
+_HOMES = Codec(lambda home: json.dumps(asdict(home)), lambda text: RoutingRule(**json.loads(text)))
 
 
-def route_store(store: ControlStore, workflow: str) -> SpanStore[Home]:
+def route_store(store: ControlStore, workflow: str) -> SpanStore[RoutingRule]:
     return SpanStore(store.engine, "routes", codec=_HOMES).scoped(workflow)
 
 
-def save_routes(store: ControlStore, workflow: str, wanted: Callable[[Cutover], Sequence[SpanEntry[Home]]]) -> None:
+def save_routes(
+    store: ControlStore, workflow: str, wanted: Callable[[Cutover], Sequence[SpanEntry[RoutingRule]]]
+) -> None:
     """The cutover record is read under the routes' lock, so a slow writer cannot bring old routes back."""
     route_store(store, workflow).reconcile(
         workflow_span(workflow), lambda connection: wanted(read_cutover(connection, workflow))

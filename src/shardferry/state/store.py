@@ -11,7 +11,7 @@ from typing import Any, Self
 from sqlalchemy import Connection, Table, case, select
 
 from shardferry.database import open_engine, reading, writing
-from shardferry.schema import Column, with_tuples
+from shardferry.model.schema import Column, with_tuples
 from shardferry.sharding import KeyRange
 from shardferry.spans import SpanConfig, SpanStore
 from shardferry.spans.budget import RowBudget

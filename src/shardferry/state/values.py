@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from shardferry.schema import Column
+from shardferry.model.schema import Column
 
 FilterKind = Literal["row_filters", "initial_snapshot_filters"]
 

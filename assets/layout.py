@@ -1,0 +1,94 @@
+"""Which assets and partitions a workflow has."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Self
+
+import dagster as dg
+
+from shardferry.assets.names import short_hash
+from shardferry.planning.catalog import Catalog
+from shardferry.planning.streams import Stream
+
+
+@dataclass(frozen=True)
+class Group:
+    """Tables with the same streams. Only these can share a run."""
+
+    streams: tuple[Stream, ...]
+    tables: tuple[str, ...]
+    # Ends the names of its op and its job. The largest group has none.
+    suffix: str = ""
+
+
+@dataclass(frozen=True)
+class AssetLayout:
+    groups: tuple[Group, ...]
+    streams: tuple[Stream, ...]
+
+    @classmethod
+    def of(cls, catalog: Catalog) -> Self:
+        tables = defaultdict(list)
+        for name, spec in catalog.planned.items():
+            tables[spec.plan.streams].append(name)
+        groups = (
+            Group(tuple(streams), tuple(names), f"_{short_hash(' '.join(keys_of(streams)))}" if rank else "")
+            for rank, (streams, names) in enumerate(sorted(tables.items(), key=lambda item: -len(item[1])))
+        )
+        return cls(tuple(groups), catalog.streams)
+
+    def has(self, table: str, stream: Stream) -> bool:
+        return stream in self._streams_by_table.get(table, ())
+
+    @property
+    def tables(self) -> Collection[str]:
+        return self._streams_by_table.keys()
+
+    def to_json(self) -> str:
+        groups = [[_pairs(group.streams), group.tables, group.suffix] for group in self.groups]
+        return json.dumps([groups, _pairs(self.streams)])
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        groups, streams = json.loads(text)
+        return cls(tuple(Group(_streams(s), tuple(tables), suffix) for s, tables, suffix in groups), _streams(streams))
+
+    @cached_property
+    def _streams_by_table(self) -> dict[str, frozenset[Stream]]:
+        sets = [frozenset(group.streams) for group in self.groups]
+        return {table: streams for group, streams in zip(self.groups, sets) for table in group.tables}
+
+
+def keys_of(streams: Iterable[Stream]) -> list[str]:
+    return [stream.key for stream in streams]
+
+
+def partitions_of(streams: Iterable[Stream]) -> dg.StaticPartitionsDefinition:
+    return dg.StaticPartitionsDefinition(keys_of(streams))
+
+
+def streams_in_run(
+    context: dg.AssetExecutionContext | dg.OpExecutionContext, streams: Sequence[Stream]
+) -> list[Stream]:
+    """A run that names no partition is for all of them."""
+    if not (context.has_partition_key or context.has_partition_key_range):
+        return list(streams)
+    keys = set(context.partition_keys)
+    return [stream for stream in streams if stream.key in keys]
+
+
+def ranges(streams: Sequence[Stream], wanted: Collection[Stream]) -> Iterator[list[Stream]]:
+    """The wanted streams, as stretches of neighbours."""
+    return (list(stretch) for is_wanted, stretch in groupby(streams, wanted.__contains__) if is_wanted)
+
+
+def _pairs(streams: Iterable[Stream]) -> list[tuple[str, str]]:
+    return [(stream.source, stream.target) for stream in streams]
+
+
+def _streams(pairs: Iterable[Sequence[str]]) -> tuple[Stream, ...]:
+    return tuple(Stream(*pair) for pair in pairs)

@@ -1,0 +1,46 @@
+"""A folder of Delta Lake tables as a target."""
+
+from shardferry.connectors.base import Connector, Removal, TargetSide
+from shardferry.model.capabilities import Capabilities
+
+
+def _target() -> TargetSide:
+    from shardferry.connectors.delta.maintenance import compact_table, remove_tables, rows_at_risk
+    from shardferry.connectors.delta.ownership import read_marks
+    from shardferry.connectors.delta.preflight import preflight_target
+    from shardferry.connectors.delta.target import LakeTarget
+    from shardferry.connectors.delta.verify_reader import LakeVerifyReader
+    from shardferry.connectors.delta.visibility import unpublished
+    from shardferry.state.lake import saved_positions
+
+    return TargetSide(
+        lambda workflow, source, _, store: LakeTarget(workflow, source, store),
+        lambda workflow, _, store: LakeVerifyReader(workflow, store),
+        preflight_target,
+        lambda workflow, _, store: read_marks(workflow, store),
+        removal=Removal(rows_at_risk, remove_tables, "remove the lake's tables"),
+        unpublished=unpublished,
+        compact=compact_table,
+        saved_positions=saved_positions,
+    )
+
+
+CONNECTOR = Connector(
+    Capabilities(
+        "lake",
+        "a lake",
+        targets=(),
+        is_routable=False,
+        separates_sources=True,
+        feeds_assets=True,
+        needs_compaction=True,
+        icons=("deltalake", "parquet"),
+        connections_per_stream=0,
+        # Writing Parquet keeps two cores busy, and a batch of changes is held beside the files that it rewrites.
+        worker_cost=2,
+        # Each chunk becomes a file.
+        chunk_bytes=16 << 20,
+        seconds_between_sessions=5.0,
+    ),
+    target=_target,
+)

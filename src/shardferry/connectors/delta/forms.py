@@ -1,0 +1,105 @@
+"""Rows as a lake stores them, and the way back to the source's own form for the columns that identify them.
+
+Most values convert back. One that does not (a zero date in a key, say) is also kept as it was, in a column that
+its file has and the table's schema does not, so that no reader sees it.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardferry.connectors.delta.files import SHARD
+from shardferry.connectors.target import Destination
+from shardferry.errors import TableError
+from shardferry.model.schema import Column, whole
+
+KEPT_PREFIX = "_shardferry_form_"
+
+
+class Form:
+    def __init__(self, destination: Destination) -> None:
+        assert destination.conversion is not None
+        self.table, self.conversion = destination.table, destination.conversion
+        self.columns = self.conversion.columns(self.table, destination.excluded)
+        self.key = self.table.key_columns
+        self.schema = pa.schema([(column.name, self.conversion.arrow_type(column)) for column in self.columns])
+        if any(name.lower() == SHARD for name in self.schema.names):
+            raise TableError(f"it has a column named {SHARD}, which a lake needs", remedy="Put it in exclude_columns.")
+        spellings: dict[str, str] = {}
+        for name in self.schema.names:
+            if (first := spellings.setdefault(name.lower(), name)) != name:
+                raise TableError(
+                    f"its columns {first} and {name} differ only in case, which a lake cannot tell apart",
+                    remedy="Rename one of them, or leave both out with exclude_columns.",
+                )
+
+    @cached_property
+    def _identifying(self) -> list[Column]:
+        cascading = [name for key in self.table.foreign_keys if key.on_delete or key.on_update for name in key.columns]
+        return [
+            c for c in self.table.select(dict.fromkeys([*self.table.key, *cascading])) if c.name in self.schema.names
+        ]
+
+    def typed(self, rows: pa.Table) -> pa.Table:
+        arrays = [self.conversion.to_arrow(column, whole(rows[column.field])) for column in self.columns]
+        return pa.table(arrays, schema=self.schema)
+
+    def stored(self, rows: pa.Table) -> tuple[pa.Table, int]:
+        """The rows as a file holds them, and how many values their types could not hold."""
+        stored = self.typed(rows)
+        nulled = sum(stored[column.name].null_count - rows[column.field].null_count for column in self.columns)
+        for column in self._identifying:
+            own = self.conversion.canonical(column, rows[column.field].combine_chunks())
+            is_same = pc.equal(self.conversion.from_arrow(column, stored[column.name].combine_chunks()), own)
+            kept = pc.if_else(is_same.fill_null(False), pa.scalar(None, pa.large_binary()), own)
+            if kept.null_count < len(kept):
+                stored = stored.append_column(KEPT_PREFIX + column.name, kept.cast(pa.binary()))
+        return stored, nulled
+
+    def stored_names(self, columns: Sequence[Column]) -> list[str]:
+        """What `own` needs of a file."""
+        return [
+            prefix + name for name in dict.fromkeys(column.name for column in columns) for prefix in ("", KEPT_PREFIX)
+        ]
+
+    def own(self, stored: pa.Table, columns: Sequence[Column]) -> pa.Table:
+        arrays = []
+        for column in columns:
+            is_there = column.name in stored.column_names
+            typed = (
+                stored[column.name].combine_chunks()
+                if is_there
+                else pa.nulls(stored.num_rows, self.conversion.arrow_type(column))
+            )
+            own = self.conversion.from_arrow(column, typed)
+            if KEPT_PREFIX + column.name in stored.column_names:
+                own = pc.coalesce(stored[KEPT_PREFIX + column.name].combine_chunks().cast(pa.large_binary()), own)
+            arrays.append(own)
+        return pa.table(arrays, names=[column.field for column in columns])
+
+    def ids(self, rows: pa.Table, columns: Sequence[Column] | None = None) -> pa.Array:
+        """One value per row that is equal just when these own-form columns are. Default: the key."""
+        arrays = [self.conversion.canonical(c, rows[c.field].combine_chunks()) for c in columns or self.key]
+        if len(arrays) == 1:
+            return arrays[0]
+        lengths = [pc.binary_length(array).cast(pa.string()).cast(pa.large_binary()) for array in arrays]
+        return pc.binary_join_element_wise(*lengths, *arrays, pa.scalar(b":", pa.large_binary()))
+
+    def first_key_values(self, rows: pa.Table) -> pa.Array:
+        """As the files' statistics have them; NULL where that cannot be worked out from the own form."""
+        first = self.key[0]
+        if first not in self.columns:
+            return pa.nulls(rows.num_rows, self.conversion.arrow_type(first))
+        return self.conversion.to_arrow(first, rows[first.field].combine_chunks())
+
+
+def joined(pieces: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    """Pieces of files as one table, though some lack the newer columns or the kept ones."""
+    return pa.concat_tables([schema.empty_table(), *pieces], promote_options="default")
+
+
+def data_schema(schema: pa.Schema) -> pa.Schema:
+    """A table's schema as its files have it."""
+    return pa.schema([(field.name, field.type) for field in schema if field.name != SHARD])

@@ -1,0 +1,282 @@
+"""One Delta table's log. Every commit is made on top of exactly the version that its caller has checked."""
+
+import hashlib
+import json
+import random
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, TableFeatures, Transaction
+from deltalake.exceptions import CommitFailedError, TableNotFoundError
+from deltalake.transaction import AddAction, RemoveAction
+
+from shardferry.connectors.delta.files import SHARD, DataFile, Folder
+from shardferry.errors import ServerError, TableError, TransientError
+
+FORMAT = 1
+_OWNER = b"shardferry"
+_ATTEMPTS = 100
+# Each commit reads all those since the last checkpoint, and each checkpoint lists every file. The default is 100.
+_PROPERTIES = {"delta.checkpointInterval": "25"}
+
+
+@dataclass(frozen=True)
+class Owner:
+    """Who writes the table. It is kept in the schema, which unlike commit metadata never expires."""
+
+    workflow: str
+    placement: str
+    sources: list[str]
+    key: list[str]
+    format: int = FORMAT
+
+    def field(self, columns: Sequence[str]) -> pa.Field:
+        # The library takes two schemas that differ only in their order for the same, and keeps the old one.
+        order = hashlib.sha256(json.dumps(list(columns)).encode()).hexdigest()[:16]
+        return pa.field(SHARD, pa.string(), metadata={_OWNER: json.dumps(asdict(self)), b"shardferry.order": order})
+
+
+class DeltaLog:
+    def __init__(self, lake: str, table: str) -> None:
+        self.folder = Folder(lake, table)
+        self._table: DeltaTable | None = None
+        self._files: tuple[int, list[DataFile]] | None = None
+        # The text of the commit that the handle is at. It holds a time and a random id, so no other history has it.
+        self._head: bytes | None = None
+
+    @property
+    def table(self) -> DeltaTable:
+        assert self._table is not None
+        return self._table
+
+    @property
+    def exists(self) -> bool:
+        """As of the last `open` or `refresh`."""
+        return self._table is not None
+
+    def open(self) -> bool:
+        """Read the log afresh. Returns whether the table exists."""
+        self._files = None
+        try:
+            self._table = DeltaTable(self.folder.uri) if DeltaTable.is_deltatable(self.folder.uri) else None
+        except TableNotFoundError:
+            self._table = None
+        self._head = None if self._table is None else self.commit_text(self._table.version())
+        return self._table is not None
+
+    def refresh(self) -> bool:
+        """Move to the newest version, also if the folder was put back to an earlier copy. Returns whether it exists.
+
+        The library's own update only ever moves forward, and a commit from there would leave a hole in the log.
+        """
+        if not self._is_on_stored_history():
+            return self.open()
+        if self.commit_text(self.table.version() + 1) is not None:
+            self._advance()
+        return True
+
+    def commit_text(self, version: int) -> bytes | None:
+        return self.folder.read_bytes(_commit_path(version))
+
+    def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
+        try:
+            DeltaTable.create(
+                self.folder.uri,
+                schema,
+                mode="ignore",
+                partition_by=[SHARD],
+                configuration={**_PROPERTIES, **properties},
+                raise_if_key_not_exists=False,
+                commit_properties=_once({}),
+            )
+        except CommitFailedError:
+            # Another source shard created it first, and the caller checks whose it is.
+            if not self.open():
+                raise
+        self.open()
+
+    @property
+    def identity(self) -> str:
+        return str(self.table.metadata().id)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.schema(self.table.schema().to_arrow())
+
+    @property
+    def owner(self) -> Owner | None:
+        schema = self.schema
+        text = (schema.field(SHARD).metadata or {}).get(_OWNER) if SHARD in schema.names else None
+        data = None if text is None else json.loads(text)
+        if data is not None and data["format"] > FORMAT:
+            raise ServerError(f"{self.folder.uri} was written by a newer shardferry", remedy="Upgrade shardferry.")
+        return None if data is None else Owner(**data)
+
+    @property
+    def properties(self) -> dict[str, str]:
+        """Delta's table properties. A schema change keeps them, and Delta's RESTORE puts them back with the rows."""
+        return dict(self.table.metadata().configuration)
+
+    def set_properties(self, properties: Mapping[str, str]) -> bool:
+        """Commit those that differ, and leave all others. Returns False if another commit came first."""
+        if properties.items() <= self.properties.items():
+            return True
+        return self._race(
+            lambda: self.table.alter.set_table_properties(
+                dict(properties),
+                raise_if_not_exists=False,
+                commit_properties=_once({}),
+                # The properties may be those that tell the clean-up what to keep.
+                post_commithook_properties=PostCommitHookProperties(cleanup_expired_logs=False),
+            )
+        )
+
+    def has_deletion_vectors(self) -> bool:
+        """They hide rows without changing the list of files, and we could neither rewrite nor remove such a file."""
+        may_have = "deletionVectors" in (self.table.protocol().reader_features or ())
+        return may_have and any(batch.num_rows for batch in self.table.deletion_vectors())
+
+    def require_no_deletion_vectors(self) -> None:
+        if self.has_deletion_vectors():
+            raise TableError(
+                f"another writer has deleted rows from {self.folder.uri} with deletion vectors",
+                remedy="Delete that folder to copy the table anew.",
+            )
+
+    def transaction(self, name: str) -> int:
+        return self.table.transaction_version(name) or 0
+
+    def files(self, shard: str | None = None) -> list[DataFile]:
+        """In the order written."""
+        if self._files is None or self._files[0] != self.table.version():
+            owner, actions = self.owner, pa.table(self.table.get_add_actions())
+            first = owner.key[0] if owner and owner.key else None
+            columns = [actions[name].to_pylist() for name in ("path", "size_bytes", "num_records")]
+            columns += [_member(actions, *place) for place in (("partition", SHARD), ("min", first), ("max", first))]
+            files = [
+                DataFile(path, partition, size, rows or 0, bounds=None if None in bounds else (bounds[0], bounds[1]))
+                for path, size, rows, partition, *bounds in zip(*columns)
+            ]
+            self._files = self.table.version(), sorted(files, key=lambda file: file.path)
+        return [file for file in self._files[1] if shard is None or file.shard == shard]
+
+    def commit(
+        self,
+        added: Sequence[DataFile],
+        removed: Sequence[DataFile],
+        transactions: Mapping[str, int],
+        still_right: Callable[[], bool],
+        *,
+        changes_data: bool = True,
+    ) -> bool:
+        """Commit, unless `still_right` says no of the version that we would follow. It is asked after each lost race.
+
+        The library's own retry knows nothing of what we read, so it is off.
+        """
+        now = int(time.time() * 1000)
+        actions: list[Any] = [_add(file, changes_data=changes_data) for file in added]
+        actions += [RemoveAction(file.path, changes_data, now, file.size, {SHARD: file.shard}) for file in removed]
+        for attempt in range(_ATTEMPTS):
+            if not still_right() or (removed and not {*removed} <= {*self.files()}):
+                return False
+            if self._try(actions, "append", self.schema, transactions):
+                return True
+            time.sleep(random.uniform(0, min(0.5, 0.005 * attempt)))
+        raise TransientError(f"{self.folder.uri} has too many other writers")
+
+    def replace(self, schema: pa.Schema, files: Sequence[DataFile]) -> bool:
+        """Give the table a new schema and these files in one commit. Returns False if another commit came first."""
+        return self._try([_add(file, changes_data=True) for file in files], "overwrite", schema, {})
+
+    def append_columns(self, fields: Sequence[pa.Field]) -> bool:
+        """Files that lack a column read as NULL in it, so none is rewritten."""
+        return self._race(
+            lambda: self.table.alter.add_columns(
+                Schema.from_arrow(pa.schema(fields)).fields, commit_properties=_once({})
+            )
+        )
+
+    def allow(self, schema: pa.Schema) -> bool:
+        """Raise the table's protocol if the schema needs that. Old readers keep the tables that do not."""
+        kinds = [kind.value_type if pa.types.is_list(kind) else kind for kind in schema.types]
+        if pa.timestamp("us") not in kinds or "timestampNtz" in (self.table.protocol().reader_features or ()):
+            return True
+        feature = TableFeatures.TimestampWithoutTimezone
+        return self._race(
+            lambda: self.table.alter.add_feature(
+                feature, allow_protocol_versions_increase=True, commit_properties=_once({})
+            )
+        )
+
+    def _try(self, actions: list[Any], mode: str, schema: pa.Schema, transactions: Mapping[str, int]) -> bool:
+        return self._race(
+            lambda: self.table.create_write_transaction(
+                actions, mode, schema, [SHARD], commit_properties=_once(transactions)
+            )
+        )
+
+    def _race(self, commit: Callable[[], object]) -> bool:
+        """Either way, the handle is at the newest version afterwards."""
+        before = self.table.version()
+        # A log may begin with a checkpoint, and have no commit of that version.
+        if self._head is not None and not self._is_on_stored_history():
+            raise self._replaced()
+        try:
+            commit()
+        except CommitFailedError:
+            if not self.refresh():
+                raise self._replaced() from None
+            if self.table.version() == before:
+                raise
+            return False
+        finally:
+            self._withdraw_if_stranded(before)
+        self._advance()
+        return True
+
+    def _withdraw_if_stranded(self, before: int) -> None:
+        """If the folder was put back just as we committed, our commit lies beyond the end of its log."""
+        if self._head is None or self.commit_text(before) is not None:
+            return
+        listed = self.folder.listing()
+        checkpoints = [int(found[1]) for path in listed if (found := re.match(r"_delta_log/(\d+)\.checkpoint", path))]
+        if any(version > before for version in checkpoints):
+            return  # Delta's clean-up took it.
+        if _commit_path(before + 1) in listed:
+            self.folder.delete(_commit_path(before + 1))
+        raise self._replaced()
+
+    def _is_on_stored_history(self) -> bool:
+        return self._head is not None and self.commit_text(self.table.version()) == self._head
+
+    def _advance(self) -> None:
+        self.table.update_incremental()
+        self._head = self.commit_text(self.table.version())
+
+    def _replaced(self) -> TransientError:
+        return TransientError(f"{self.folder.uri} was replaced or deleted while it was being written")
+
+
+def _commit_path(version: int) -> str:
+    return f"_delta_log/{version:020d}.json"
+
+
+def _once(transactions: Mapping[str, int]) -> CommitProperties:
+    return CommitProperties(
+        max_commit_retries=0, app_transactions=[Transaction(*item) for item in transactions.items()]
+    )
+
+
+def _add(file: DataFile, *, changes_data: bool) -> AddAction:
+    stats = file.stats or json.dumps({"numRecords": file.rows})
+    return AddAction(file.path, file.size, {SHARD: file.shard}, int(time.time() * 1000), changes_data, stats)
+
+
+def _member(actions: pa.Table, struct: str, name: str | None) -> list[Any]:
+    if struct not in actions.column_names or name not in [field.name for field in actions[struct].type]:
+        return [None] * actions.num_rows
+    return actions[struct].combine_chunks().flatten()[actions[struct].type.get_field_index(name)].to_pylist()  # type: ignore[no-any-return]

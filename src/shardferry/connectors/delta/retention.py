@@ -1,0 +1,49 @@
+"""Make Delta remember replaced files, and keep its commits, for at least `lake_retention_hours`.
+
+Delta's own clean-up runs with every checkpoint, whoever writes it, and knows only the table's properties.
+"""
+
+import re
+from collections.abc import Mapping
+
+from shardferry.connectors.delta.log import DeltaLog
+from shardferry.errors import TransientError
+
+DEFAULT_FILE_HOURS = 7 * 24
+# Never set below Delta's defaults: another tool's VACUUM would then take the files of a copy under way.
+_DEFAULT_HOURS = {"delta.deletedFileRetentionDuration": DEFAULT_FILE_HOURS, "delta.logRetentionDuration": 30 * 24}
+# The retention that was last applied. It tells our values, which may be lowered again, from a user's longer ones.
+_APPLIED = "shardferry.retentionHours"
+_INTERVAL = re.compile(r"\s*(?:interval\s+)?(\d+)\s+(hour|day|week)s?\s*", re.IGNORECASE)
+_UNIT_HOURS = {"hour": 1, "day": 24, "week": 7 * 24}
+_ATTEMPTS = 100
+
+
+def apply_retention(log: DeltaLog, hours: int) -> None:
+    """It commits only if a property must change."""
+    for _ in range(_ATTEMPTS):
+        if log.set_properties(_changes(log.properties, hours)):
+            return
+    raise TransientError(f"{log.folder.uri} has too many other writers to set its retention")
+
+
+def _changes(properties: Mapping[str, str], hours: int) -> dict[str, str]:
+    changes, applied = {}, properties.get(_APPLIED, "")
+    for name, default in _DEFAULT_HOURS.items():
+        present = _hours(properties[name]) if name in properties else default
+        needed = _needed(default, hours)
+        is_ours = applied.isdecimal() and present == _needed(default, int(applied))
+        if present < needed or (present > needed and is_ours):
+            changes[name] = f"interval {needed} hours"
+    return changes | {_APPLIED: str(hours)} if changes else {}
+
+
+def _needed(default: int, hours: int) -> int:
+    """The log keeps its lead over the files: a commit expires by its own age, however long it was the newest."""
+    return default + max(0, hours - DEFAULT_FILE_HOURS)
+
+
+def _hours(interval: str) -> int:
+    """0 for a shorter unit, or a spelling that not every Delta writer reads."""
+    found = _INTERVAL.fullmatch(interval)
+    return int(found[1]) * _UNIT_HOURS[found[2].lower()] if found else 0

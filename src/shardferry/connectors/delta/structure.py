@@ -1,0 +1,133 @@
+"""Create a lake table, or give it the source's new columns, from the files that it already has."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from shardferry.connectors.delta.files import SHARD, DataFile
+from shardferry.connectors.delta.forms import KEPT_PREFIX, Form, data_schema
+from shardferry.connectors.delta.log import DeltaLog, Owner
+from shardferry.connectors.delta.ownership import as_property, is_namesakes, put_mark
+from shardferry.connectors.marks import Mark, taken_by_namesake
+from shardferry.connectors.target import Destination
+from shardferry.errors import TableError, TransientError
+from shardferry.model.schema import Alteration
+from shardferry.model.workflow import Workflow
+
+# How a column that DDL brought in got its values. Each source shard checks it against its own history.
+_ORIGIN = b"shardferry.origin"
+_ATTEMPTS = 100
+
+
+def prepare(log: DeltaLog, workflow: Workflow, destination: Destination, alteration: Alteration) -> bool:
+    form = Form(destination)
+    owner = Owner(workflow.name, destination.placement, list(destination.sources), list(form.table.key))
+    if not log.open():
+        if any(not path.startswith("_delta_log/") for path in log.folder.listing()) and not log.open():
+            raise _not_ours(log)
+        log.create(form.schema.append(owner.field(form.schema.names)), as_property(Mark.of(workflow)))
+    if is_namesakes(log, workflow):
+        raise taken_by_namesake(workflow.name, form.table.name)
+    log.require_no_deletion_vectors()
+    fills = {c.name: form.conversion.first_value(form.table, c) for c in form.columns if c.name in alteration.added}
+    origins = {name: "unknown" if fill is None else f"filled with {fill.as_py()!r}" for name, fill in fills.items()}
+    origins |= {new: f"renamed from {old}" for old, new in alteration.renamed.items() if new in form.schema.names}
+    converted: dict[tuple[str, str], DataFile] = {}
+    for _ in range(_ATTEMPTS):
+        _check_owner(log, owner)
+        if _follow(log, form, owner, alteration, fills, origins, converted):
+            put_mark(log, Mark.of(workflow))
+            schema = log.schema
+            return all(
+                origin != "unknown" and _origin(schema.field(name)) == origin for name, origin in origins.items()
+            )
+    raise TransientError(f"{log.folder.uri} has too many other writers to change its schema")
+
+
+def _check_owner(log: DeltaLog, wanted: Owner) -> None:
+    found = log.owner
+    if found is not None and replace(found, key=wanted.key) == wanted:
+        return
+    if log.table.metadata().partition_columns != [SHARD] or (found is None and log.files()):
+        raise _not_ours(log)
+    if found is not None and found.workflow != wanted.workflow:
+        raise TableError(
+            f"workflow {found.workflow} writes {log.folder.uri}", remedy="Let one of the two ignore the table."
+        )
+    if found is not None and log.files():
+        raise TableError(
+            f"its rows in the lake came {found.placement}, and would now come {wanted.placement}",
+            remedy=f"Restore the config, or delete {log.folder.uri} to copy it anew.",
+        )
+
+
+def _not_ours(log: DeltaLog) -> TableError:
+    return TableError(f"{log.folder.uri} already holds data that shardferry did not put there", remedy="Move it away.")
+
+
+def _origin(field: pa.Field) -> str:
+    return str((field.metadata or {}).get(_ORIGIN, b"").decode())
+
+
+def _follow(
+    log: DeltaLog,
+    form: Form,
+    owner: Owner,
+    alteration: Alteration,
+    fills: dict[str, pa.Scalar | None],
+    origins: dict[str, str],
+    converted: dict[tuple[str, str], DataFile],
+) -> bool:
+    """Returns False if another commit came first. Files converted by then serve the next attempt."""
+    current, have = log.schema, data_schema(log.schema)
+    if have == form.schema and log.owner == owner:
+        return True
+    sources = {name: name for name in form.schema.names if name in have.names}
+    sources |= {new: old for old, new in alteration.renamed.items() if old in have.names and new not in have.names}
+    fields = []
+    for field in form.schema:
+        is_kept = field.name in have.names
+        is_known = field.name in sources or field.name in fills
+        origin = _origin(current.field(field.name)) if is_kept else origins[field.name] if is_known else "unknown"
+        fields.append(field.with_metadata({_ORIGIN: origin}) if origin else field)
+    schema = pa.schema([*fields, owner.field(form.schema.names)])
+    if not log.allow(schema):
+        return False
+    appended = fields[len(have) :]
+    is_null = all((fill := fills.get(field.name)) is None or not fill.is_valid for field in appended)
+    if log.owner == owner and pa.schema(list(form.schema)[: len(have)]) == have and is_null:
+        return log.append_columns(appended)
+    files = [(file, (file.path, str(have))) for file in log.files()]
+    for file, mark in files:
+        if mark not in converted:
+            rows = _convert(log.folder.read(file), form.schema, sources, fills, may_lose=not alteration.keeps_values)
+            converted[mark] = log.folder.write(file.shard, rows, form.table.key)
+    log.folder.require([converted[mark] for _, mark in files])
+    return log.replace(schema, [converted[mark] for _, mark in files])
+
+
+def _convert(
+    rows: pa.Table, schema: pa.Schema, sources: dict[str, str], fills: dict[str, pa.Scalar | None], *, may_lose: bool
+) -> pa.Table:
+    columns, kept = {}, {}
+    for field in schema:
+        source = sources.get(field.name)
+        fill = fills.get(field.name) if source is None else None
+        columns[field.name] = pa.repeat(pa.scalar(None, field.type) if fill is None else fill, rows.num_rows)
+        if source in rows.column_names:
+            try:
+                columns[field.name] = _cast(rows[source], field.type)
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                # The column is NULL until the re-copy that follows has finished.
+                if not may_lose:
+                    raise
+        if f"{KEPT_PREFIX}{source}" in rows.column_names:
+            kept[KEPT_PREFIX + field.name] = rows[f"{KEPT_PREFIX}{source}"]
+    return pa.table(columns | kept)
+
+
+def _cast(values: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
+    if pa.types.is_decimal(values.type) and wanted == pa.string():
+        # Arrow would spell a small one as 1E-10.
+        return pa.chunked_array([[None if v is None else format(v, "f") for v in values.to_pylist()]], wanted)
+    return values.cast(wanted)

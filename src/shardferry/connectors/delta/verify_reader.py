@@ -1,0 +1,185 @@
+"""A lake as a verification reads and repairs it: the files that its readers see, found by key."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardferry.connectors.damage import checkpoints_to_verify
+from shardferry.connectors.delta.files import DataFile, storage_errors
+from shardferry.connectors.delta.forms import Form, data_schema
+from shardferry.connectors.delta.log import DeltaLog
+from shardferry.connectors.delta.target import LakeTarget
+from shardferry.connectors.target import Arbiter, Destination, Write
+from shardferry.connectors.verify import OWNER, View, seen, spelled
+from shardferry.errors import TableError, TransientError
+from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.schema import Column, rows_of
+from shardferry.model.workflow import Workflow
+from shardferry.state import ControlStore
+from shardferry.state.verifications import ClaimBreaker
+
+_ATTEMPTS = 20
+
+
+class LakeVerifyReader:
+    """Serves one table at a time: the last that `comparable` was asked about."""
+
+    # Each batch rewrites whole files.
+    repair_keys = 50_000
+
+    def __init__(self, workflow: Workflow, store: ControlStore) -> None:
+        self._workflow, self._store = workflow, store
+
+    def comparable(self, destination: Destination) -> tuple[Column, ...]:
+        assert self._workflow.target.lake is not None
+        self._log, self._form = DeltaLog(self._workflow.target.lake, destination.table.name), Form(destination)
+        self._sources = destination.sources
+        # By path. A file that is paired whole keeps no mask, so these do not grow with the table's rows.
+        self._unpaired: dict[str, np.ndarray[tuple[int], np.dtype[np.bool_]] | None] = {}
+        self._ranges: dict[str, tuple[bytes, bytes]] = {}
+        self._last_read: tuple[str, pa.Table] | None = None
+        with storage_errors(self._log.folder.uri):
+            self._open()
+            if data_schema(self._log.schema) != self._form.schema:
+                raise TableError(
+                    f"{self._log.folder.uri} does not have this source shard's columns",
+                    remedy="Run the workflow first. If that does not help, run `shardferry tables resnapshot`.",
+                )
+        return self._form.columns
+
+    @contextmanager
+    def instant(self) -> Iterator[None]:
+        with storage_errors(self._log.folder.uri):
+            self._open()
+        yield
+
+    def lookup(self, view: View, keys: pa.Table | None) -> pa.Table:
+        with storage_errors(self._log.folder.uri):
+            files = self._files(view)
+            if keys is None:
+                return self._joined(view, [self._rows(view, file, None) for file in files])
+            return self._joined(view, [self._rows(view, file, hits) for file, hits in self._holding(files, keys)])
+
+    def pair(self, view: View, keys: pa.Table) -> pa.Table:
+        pieces = []
+        with storage_errors(self._log.folder.uri):
+            files = [file for file in self._files(view) if self._unpaired.get(file.path, True) is not None]
+            for file, hits in self._holding(files, keys):
+                left = ~hits.to_numpy(zero_copy_only=False) & self._unpaired.get(file.path, True)
+                self._unpaired[file.path] = left if left.any() else None
+                pieces.append(self._rows(view, file, hits))
+        return self._joined(view, pieces)
+
+    def unpaired(self, view: View) -> Iterator[pa.Table]:
+        with storage_errors(self._log.folder.uri):
+            for file in self._files(view):
+                if file.path not in self._unpaired:
+                    yield self._keys(file)
+                elif (left := self._unpaired[file.path]) is not None:
+                    yield self._keys(file).filter(left)
+
+    @contextmanager
+    def repairing(self, source: str, checkpoint: Checkpoint) -> Iterator["_RepairWriter"]:
+        # A follower never lets go, so its claim is broken. That is safe at any moment, and it claims again by itself.
+        name = checkpoint.table.name
+        with closing(LakeTarget(self._workflow, source, self._store)) as target:
+            _require_same(checkpoints_to_verify(target).get(name), checkpoint)
+            for _ in range(_ATTEMPTS):
+                if won := target.claim([name]):
+                    # The damage stays on record, since a repair may be cut short.
+                    damage = target.damaged().get(name)
+                    yield _RepairWriter(target, _require_same(damage.checkpoint if damage else won[name], checkpoint))
+                    return
+                ClaimBreaker(self._store, self._workflow.name, source, "").break_claim(name)
+        raise TransientError(f"other runs keep claiming {self._log.folder.uri}")
+
+    def remove_unowned(self, destination: Destination, keys: pa.Table | None) -> None:
+        """They lie in partitions of their own, which go whole."""
+        with storage_errors(self._log.folder.uri):
+            self._open()
+            if foreign := [file for file in self._log.files() if file.shard not in destination.sources]:
+                self._log.commit([], foreign, {}, lambda: True)
+
+    def close(self) -> None:
+        """It holds no connection."""
+
+    def _open(self) -> None:
+        if not self._log.open():
+            raise TableError("the lake no longer has the table", remedy="Run the workflow to copy it anew.")
+
+    def _files(self, view: View) -> list[DataFile]:
+        takes_unowned = view.lake_shard == self._sources[0]
+        return [
+            file
+            for file in self._log.files()
+            if file.shard == view.lake_shard or (takes_unowned and file.shard not in self._sources)
+        ]
+
+    def _holding(self, files: Sequence[DataFile], keys: pa.Table) -> Iterator[tuple[DataFile, pa.Array]]:
+        """The files that hold any of the keys, each with a mask of those rows."""
+        if not keys.num_rows:
+            return
+        form, first = self._form, self._form.key[0]
+        wanted = form.ids(keys)
+        typed = _range(form.first_key_values(keys))
+        # Delta keeps no bounds for some types, so those of the keys' bytes are noted as files are read.
+        raw = _range(form.conversion.canonical(first, keys[first.field].combine_chunks()))
+        for file in files:
+            if _may_overlap(file.bounds, typed) and _may_overlap(self._ranges.get(file.path), raw):
+                held = self._keys(file)
+                if found := _range(held[first.field]):
+                    self._ranges[file.path] = found
+                if (hits := pc.is_in(form.ids(held), wanted)).true_count:
+                    yield file, hits
+
+    def _keys(self, file: DataFile) -> pa.Table:
+        return self._form.own(self._log.folder.read(file, self._form.stored_names(self._form.key)), self._form.key)
+
+    def _rows(self, view: View, file: DataFile, mask: pa.Array | None) -> pa.Table:
+        if self._last_read is None or self._last_read[0] != file.path:
+            self._last_read = file.path, self._log.folder.read(file)
+        stored = self._last_read[1] if mask is None else self._last_read[1].filter(mask)
+        keys = self._form.own(stored, self._form.key)
+        arrays = {field: keys[field] for field in keys.column_names}
+        for column in view.compared:
+            # A file that is older than a column reads as NULL in it.
+            kind = self._form.schema.field(column.name).type
+            is_there = column.name in stored.column_names
+            values = stored[column.name].combine_chunks() if is_there else pa.nulls(stored.num_rows, kind)
+            arrays[seen(column)] = spelled(values.cast(kind))
+        owner = pa.scalar((file.shard or "").encode(), pa.large_binary())
+        return pa.table(arrays | {OWNER: pa.repeat(owner, stored.num_rows)})
+
+    def _joined(self, view: View, pieces: Sequence[pa.Table]) -> pa.Table:
+        return pa.concat_tables([rows_of([*view.table.key, *map(seen, view.compared), OWNER], []), *pieces])
+
+
+class _RepairWriter:
+    def __init__(self, target: LakeTarget, checkpoint: Checkpoint) -> None:
+        self._target, self._checkpoint = target, checkpoint
+
+    def commit(self, writes: Iterable[Write], checkpoint: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
+        saved = {
+            name: replace(self._checkpoint, high_watermark=each.high_watermark) for name, each in checkpoint.items()
+        }
+        self._target.commit(writes, saved, arbiter)
+
+
+def _require_same(found: Checkpoint | None, verified: Checkpoint) -> Checkpoint:
+    if found is None or (found.phase, found.clock, found.table) != ("live", verified.clock, verified.table):
+        raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
+    return found
+
+
+def _range(values: pa.Array) -> tuple[Any, Any] | None:
+    least, greatest = (bound.as_py() for bound in pc.min_max(values).values())
+    return None if values.null_count or least is None else (least, greatest)
+
+
+def _may_overlap(one: tuple[Any, Any] | None, other: tuple[Any, Any] | None) -> bool:
+    return one is None or other is None or (one[0] <= other[1] and other[0] <= one[1])

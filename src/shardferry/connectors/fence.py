@@ -1,0 +1,151 @@
+"""What a cutover needs from a shard's primary, on either side."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from shardferry.connectors.marks import Mark
+from shardferry.state.cutovers import Cutover
+
+_LONGEST_NAME = 64
+
+
+def retired_name(table: str) -> str:
+    """What `complete` renames a source table to."""
+    name = f"_{table}_old"
+    if len(name) <= _LONGEST_NAME:
+        return name
+    suffix = f"_{hashlib.sha256(table.encode()).hexdigest()[:8]}_old"
+    return name[: _LONGEST_NAME - len(suffix)] + suffix
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """One of the user's triggers."""
+
+    name: str
+    table: str
+    # The account whose rights it runs with.
+    definer: str
+    # In the server's own terms: what creates it, and the session that this needs.
+    statement: str = field(repr=False)
+    session: tuple[str, ...] = field(repr=False)
+
+
+class FenceState(NamedTuple):
+    """What one shard says of its fence. The default is a shard whose database does not exist."""
+
+    # None where there is no fence.
+    is_closed: bool | None = None
+    # Every table of the database, and those that have the fence's triggers.
+    tables: frozenset[str] = frozenset()
+    guarded: frozenset[str] = frozenset()
+    # Whether the stream that writes this shard has checkpoints here.
+    has_checkpoints: bool = False
+    # The move that owns the fence, its target's addresses, and its record. A fence of the first format has none.
+    mark: Mark | None = None
+    target: str = ""
+    record: Cutover | None = None
+
+
+class FilledTable(NamedTuple):
+    """A table that a workflow of this name fills."""
+
+    # False for a table that the user made.
+    is_created_by_us: bool
+    # Those that its streams have left.
+    marks: Collection[Mark | None]
+
+
+class Fence(Protocol):
+    """Decides who may write a shard's moved tables: applications while it is open, its stream while it is closed.
+
+    Only one exists for a shard and workflow at a time. Deadlines are in `time.monotonic()`, and passing one
+    raises TimeoutError.
+    """
+
+    def install(self, tables: Collection[str], refusal: str | None, deadline: float) -> None:
+        """Guard just these tables. A new fence is closed if there is a `refusal` for applications to be told."""
+
+    def hold(self, refusal: str | None, deadline: float) -> None:
+        """Wait for the writers in flight, and keep all others waiting. It changes nothing until `settle`.
+
+        Afterwards the shard's horizon covers every write so far. The hold ends if this process dies.
+        """
+
+    def try_hold(self, refusal: str | None, seconds: float) -> bool:
+        """One try at `hold`, behind which writers queue for this long at most. Returns whether it holds them."""
+
+    def report_writers(self) -> str:
+        """After a failed `try_hold`: say who was in the way, also in a warning."""
+
+    def settle(self) -> None:
+        """Make lasting what `hold` prepared: closed with its refusal, or else open."""
+
+    def let_go(self) -> None:
+        """End a hold with nothing changed."""
+
+    def is_closed(self) -> bool | None:
+        """None until it is installed."""
+
+    def state(self) -> FenceState: ...
+
+    def write_record(self, mark: Mark, target: str, cutover: Cutover) -> None:
+        """Make the fence this move's. During a hold, it takes effect with `settle`."""
+
+    def unguarded(self, tables: Collection[str]) -> list[str]: ...
+
+    def rivals(self, tables: Collection[str]) -> list[tuple[str, str]]:
+        """Workflow and table, for each of these that another workflow's fence has closed here."""
+
+    def evict_writers(self) -> None:
+        """End every worker's claims here, and its connection. It then writes nothing that it had read before."""
+
+    def triggers(self, tables: Collection[str]) -> list[Trigger]:
+        """The user's triggers on these tables, in the order in which they fire."""
+
+    def create_triggers(self, triggers: Sequence[Trigger], deadline: float) -> None:
+        """They run with the rights of `account`."""
+
+    def drop_triggers(self, names: Collection[str], deadline: float) -> None: ...
+
+    def account(self) -> str: ...
+
+    def counters(self, tables: Collection[str]) -> dict[str, int]:
+        """The next auto-increment id of each table that has such a column."""
+
+    def raise_counter(self, table: str, next_id: int, deadline: float) -> None: ...
+
+    def id_series(self) -> tuple[int, int]:
+        """The step between the ids that this server hands out, and the first."""
+
+    def existing(self, tables: Collection[str]) -> set[str]: ...
+
+    def dependants(self, tables: Collection[str]) -> list[tuple[str, str]]:
+        """Child and parent, for each other table that has a foreign key to one of these."""
+
+    def filled_tables(self) -> dict[str, FilledTable]: ...
+
+    def has_rows(self, table: str) -> bool: ...
+
+    def count_rejected(self, table: str, alias: str, conditions: Sequence[str], clock: float) -> int:
+        """How many rows fail one of the conditions, which know the table as `alias` and take `clock` as now."""
+
+    def rename(self, table: str, name: str, deadline: float) -> None: ...
+
+    def drop(self, table: str, deadline: float) -> None: ...
+
+    def empty(self, table: str, deadline: float) -> None: ...
+
+    def drop_marker(self, table: str, deadline: float) -> None:
+        """Remove the column that tells which source each row came from, if we added one."""
+
+    def remove(self, deadline: float) -> None:
+        """Take away the fence, and all else that the workflow keeps about itself here."""
+
+    def forget_tables(self, tables: Collection[str]) -> None:
+        """Take away only what it keeps about these tables, since the rest belongs to another move of its name."""
+
+    def close(self) -> None:
+        """Safe from another thread. It ends a hold."""

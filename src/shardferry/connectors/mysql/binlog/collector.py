@@ -1,0 +1,161 @@
+"""Collect, from the events that a Reader passes on, what changed in each chosen table."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shardferry.connectors.mysql.binlog import events
+from shardferry.connectors.mysql.binlog.gtids import Gtid
+from shardferry.connectors.mysql.binlog.images import Encoding, read_encodings
+from shardferry.connectors.mysql.binlog.statements import Name, Statement
+from shardferry.connectors.mysql.binlog.watcher import Watcher
+from shardferry.connectors.mysql.source.watches import from_notes
+from shardferry.connectors.source import TableChanges
+from shardferry.errors import TableError
+from shardferry.model.row_buffer import Spool
+from shardferry.model.schema import Table
+
+_MAX_MAPS = 20_000
+# Over all tables. It bounds the keys held in memory, and the size of one target transaction.
+_MAX_KEYS = 200_000
+RESNAPSHOT = "run `shardferry tables resnapshot` for the table"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A chosen table, with the transactions that it already has."""
+
+    table: Table
+    applied: Any
+    blind_to_xa: bool
+    limit: int
+    changes: TableChanges
+
+
+class Collector:
+    def __init__(
+        self, subjects: Sequence[Subject], *, folds_names: bool, has_indirect_writes: Callable[[str], bool]
+    ) -> None:
+        """`has_indirect_writes` tells whether a write in a schema can reach other tables, as by a trigger."""
+        self._subjects, self._room = subjects, _MAX_KEYS
+        self._fold: Callable[[str], str] = str.lower if folds_names else str
+        self._has_indirect_writes = has_indirect_writes
+        self._watchers: dict[tuple[str, str], list[Watcher]] = defaultdict(list)
+        spool = Spool()
+        for subject in subjects:
+            for watch in from_notes(subject.table.notes):
+                if watch.until is None or watch.until not in subject.applied:
+                    watcher = Watcher(watch, subject.table, subject.applied, subject.limit, subject.changes, spool)
+                    self._watchers[self._fold(watch.schema), self._fold(watch.table)].append(watcher)
+        self._maps: dict[bytes, tuple[list[Watcher], tuple[Encoding, ...]] | None] = {}
+        self._by_id: dict[bytes, tuple[list[Watcher], tuple[Encoding, ...]] | None] = {}
+
+    def is_full(self) -> bool:
+        return self._room <= 0
+
+    def flush(self) -> None:
+        for watchers in self._watchers.values():
+            for watcher in watchers:
+                watcher.flush()
+
+    def table_map(self, body: bytes) -> None:
+        if body not in self._maps:
+            if len(self._maps) > _MAX_MAPS:
+                self._maps.clear()
+            self._maps[body] = self._read_map(body)
+        self._by_id[body[:6]] = self._maps[body]
+
+    def _read_map(self, body: bytes) -> tuple[list[Watcher], tuple[Encoding, ...]] | None:
+        schema, name, end = events.mapped_table(body)
+        watchers = self._watchers.get((self._fold(schema), self._fold(name)))
+        try:
+            return (watchers, read_encodings(body, end)) if watchers else None
+        except TableError as error:
+            for watcher in watchers or ():
+                watcher.changes.error = error
+            return None
+
+    def rows(self, gtid: Gtid, kind: int, data: bytes, body: int, end: int) -> None:
+        table_id = data[body : body + 6]
+        mapped = self._by_id.get(table_id)
+        if mapped is None:
+            # The server ends some statements with an empty event for a table id that is all ones.
+            if table_id not in self._by_id and table_id[:3] != b"\xff\xff\xff":
+                raise ValueError("rows come before their table map")
+            return
+        action, has_extra, compressed = events.ROW_EVENTS[kind]
+        at = body + 8 + (data[body + 8] + (data[body + 9] << 8) if has_extra else 0)
+        count, at = events.packed_integer(data, at)
+        start = at + (count + 7) // 8 * (2 if action == "update" else 1)
+        bitmaps = data[at:start]
+        if compressed:
+            data = events.inflate(data[start:end])
+            start, end = 0, len(data)
+        for watcher in mapped[0]:
+            if gtid not in watcher.applied:
+                taken = watcher.take(mapped[1], kind, bitmaps, data, start, end)
+                watcher.room -= taken
+                self._room = self._room - taken if watcher.room > 0 else 0
+
+    def statement(self, gtid: Gtid, statement: Statement) -> None:
+        if statement.kind in ("alter", "replace"):
+            for watcher in self._watching(statement.tables, gtid):
+                watcher.pass_ddl(gtid)
+        elif statement.kind != "other":
+            schemas = {schema for schema, _ in statement.tables} if statement.kind == "write" else ()
+            watched = {schema for schema, _ in self._watchers}
+            indirect = [(s, None) for s in schemas if self._fold(s) in watched and self._has_indirect_writes(s)]
+            for watcher in self._watching([*statement.tables, *indirect], gtid):
+                # The statement's text may hold users' data, so the message names its transaction instead.
+                watcher.changes.error = TableError(
+                    f"transaction {gtid[0]}:{gtid[1]} was logged as a statement, so its rows are unknown",
+                    remedy=f"Have every session use binlog_format=ROW, then {RESNAPSHOT}.",
+                )
+
+    def xa_commit(self, gtid: Gtid, prepare: Gtid | None) -> None:
+        for subject in self._subjects:
+            if subject.blind_to_xa and gtid not in subject.applied and (prepare is None or prepare in subject.applied):
+                subject.changes.needs_copy = (
+                    "an XA transaction was prepared before the copy began; a copy waits for those with XA_RECOVER_ADMIN"
+                )
+
+    def unreadable(self, gtid: Gtid, what: str) -> None:
+        for subject in self._subjects:
+            if gtid not in subject.applied:
+                subject.changes.error = TableError(f"the binlog holds {what}", remedy=f"To go on, {RESNAPSHOT}.")
+
+    def _watching(self, names: Sequence[Name], gtid: Gtid) -> Iterator[Watcher]:
+        folded = {(self._fold(schema), table and self._fold(table)) for schema, table in names}
+        for name, watchers in self._watchers.items():
+            if name in folded or (name[0], None) in folded:
+                yield from (watcher for watcher in watchers if gtid not in watcher.applied)
+
+
+class DdlCollector:
+    """Collects the schema changes, and nothing else."""
+
+    def __init__(self, applied: Any, *, folds_names: bool) -> None:
+        self._applied = applied
+        self._fold: Callable[[str], str] = str.lower if folds_names else str
+        self._found: list[tuple[Gtid, Statement]] = []
+
+    def on(self, schema: str, table: str) -> list[tuple[Gtid, Statement]]:
+        names = {(self._fold(schema), self._fold(table)), (self._fold(schema), None)}
+        return [
+            (gtid, statement)
+            for gtid, statement in self._found
+            if any((self._fold(s), t and self._fold(t)) in names for s, t in statement.tables)
+        ]
+
+    def statement(self, gtid: Gtid, statement: Statement) -> None:
+        if statement.kind in ("alter", "replace") and gtid not in self._applied:
+            self._found.append((gtid, statement))
+
+    def is_full(self) -> bool:
+        return False
+
+    def _ignore(self, *_: object) -> None:
+        """The catch-up that follows reads these same events, and deals with them."""
+
+    table_map = rows = xa_commit = unreadable = _ignore

@@ -1,0 +1,108 @@
+"""Tell which tables a logged statement touches, and how."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from shardferry.connectors.mysql.lexer import Token, outer_words, split_commas, tokens_of
+
+# A database and a table; without a table, all of the database's.
+Name = tuple[str, str | None]
+
+_WRITES_ONE_TABLE = ("INSERT", "REPLACE", "LOAD")
+_WRITES_UNKNOWN_TABLES = ("SELECT", "DO", "CALL", "SET", "EXECUTE", "HANDLER", "(")
+_MODIFIERS = (
+    *("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO", "ONLINE", "OFFLINE"),
+    *("TABLE", "TABLES", "IF", "EXISTS", "NOT", "LOCAL", "NO_WRITE_TO_BINLOG"),
+)
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`alter` changes a definition, by `clauses`. `replace` puts other rows, or none, behind a name.
+
+    `write` changes rows of `tables` without logging them, and `call` may do so to any table.
+    """
+
+    text: str
+    kind: Literal["alter", "replace", "write", "call", "other"]
+    tables: tuple[Name, ...] = ()
+    clauses: tuple[Sequence[Token], ...] = ()
+
+    def __str__(self) -> str:
+        text = " ".join(self.text.split())
+        return text if len(text) <= 300 else f"{text[:300]}..."
+
+
+def parse_statement(text: str, database: str, *, backslash_escapes: bool = True) -> Statement:
+    tokens = tokens_of(text, backslash_escapes=backslash_escapes)
+    words = outer_words(tokens)
+    if words[:2] == ["SET", "STATEMENT"] and "FOR" in words:
+        tokens, words = tokens[words.index("FOR") + 1 :], words[words.index("FOR") + 1 :]
+    verb, head = (words or [""])[0], words[1:4]
+
+    def name_after(index: int) -> tuple[Name, int]:
+        return _name(tokens, index + 1, database)
+
+    if verb == "ALTER" and "TABLE" in head:
+        table, end = name_after(0)
+        clauses = tuple(split_commas(tokens[end:]))
+        others = [name for clause in clauses for name in _other_tables(clause, database)]
+        if others or "IGNORE" in words[:end]:
+            return Statement(text, "replace", (table, *others))
+        return Statement(text, "alter", (table,), clauses)
+    if verb in ("CREATE", "DROP") and "INDEX" in words[1:5] and "ON" in words:
+        return Statement(text, "alter", (name_after(words.index("ON"))[0],))
+    if verb == "DROP" and head[:1] in (["DATABASE"], ["SCHEMA"]):
+        return Statement(text, "replace", ((name_after(1)[0][1] or "", None),))
+    if words[:3] == ["CREATE", "OR", "REPLACE"] and head[2:] in (["TABLE"], ["DATABASE"], ["SCHEMA"]):
+        table = name_after(3)[0]
+        return Statement(text, "replace", (table if head[2] == "TABLE" else (table[1] or "", None),))
+    if verb in ("TRUNCATE", "REPAIR") or (verb in ("DROP", "RENAME") and head[:1] in (["TABLE"], ["TABLES"])):
+        starts = [0, *(index for index, word in enumerate(words) if word in (",", "TO"))]
+        return Statement(text, "replace", tuple(name_after(index)[0] for index in starts))
+    if verb in _WRITES_ONE_TABLE:
+        return Statement(
+            text, "write", (name_after(words.index("INTO") if verb == "LOAD" and "INTO" in words else 0)[0],)
+        )
+    if verb in ("UPDATE", "DELETE", "WITH"):
+        # Which of the joined tables are written is not worth telling apart.
+        stop = next((i for i, word in enumerate(words) if word in ("SET", "WHERE")), len(words))
+        return Statement(text, "write", _every_name(tokens[1:stop], database))
+    if verb in _WRITES_UNKNOWN_TABLES and head[:1] not in (["PASSWORD"], ["DEFAULT"]):
+        return Statement(text, "call", ((database, None), *((name[0], None) for name in _every_name(tokens, database))))
+    # A plain CREATE TABLE is among these: it can only follow a statement that has freed the name.
+    return Statement(text, "other")
+
+
+def _name(tokens: Sequence[Token], at: int, database: str) -> tuple[Name, int]:
+    """The table name at `at`, past any modifiers, and where it ends."""
+    while at + 1 < len(tokens) and tokens[at].word in _MODIFIERS and not _is_name_here(tokens, at):
+        at += 1
+    if at + 2 < len(tokens) and tokens[at + 1].word == ".":
+        return (tokens[at].value, tokens[at + 2].value), at + 3
+    return (database, tokens[at].value if at < len(tokens) else ""), at + 1
+
+
+def _is_name_here(tokens: Sequence[Token], at: int) -> bool:
+    """Some modifiers are not reserved, and so can name a table."""
+    unreserved = tokens[at].word in ("TABLES", "LOCAL", "ONLINE", "OFFLINE")
+    return unreserved and tokens[at - 1].word in ("TABLE", "TABLES", "EXISTS", "INTO", "ON", "TO", "AS", ",")
+
+
+def _other_tables(clause: Sequence[Token], database: str) -> list[Name]:
+    """The second table of a RENAME or an EXCHANGE PARTITION."""
+    words = [token.word for token in clause]
+    if words[0] == "RENAME" and words[1:2] not in (["COLUMN"], ["INDEX"], ["KEY"]):
+        return [_name(clause, 2 if words[1:2] in (["TO"], ["AS"]) else 1, database)[0]]
+    if words[0] in ("EXCHANGE", "CONVERT") and "TABLE" in words:
+        return [_name(clause, words.index("TABLE") + 1, database)[0]]
+    return []
+
+
+def _every_name(tokens: Sequence[Token], database: str) -> tuple[Name, ...]:
+    return tuple(
+        (tokens[at - 2].value if at > 1 and tokens[at - 1].word == "." else database, token.value)
+        for at, token in enumerate(tokens)
+        if token.kind != "symbol" and token.word not in ("FROM", "JOIN", "ON", "AS", "USING", "LOW_PRIORITY", "IGNORE")
+    )

@@ -1,0 +1,289 @@
+"""The Fence protocol over one MySQL or MariaDB database.
+
+Every change goes through the one connection that holds the cutover's named lock, so a command that has lost the
+lock can change nothing.
+"""
+
+import hashlib
+import time
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+
+from shardferry.connectors.fence import FenceState, FilledTable, Trigger
+from shardferry.connectors.lock_waits import LONGEST_TRY_SECONDS, Backoff
+from shardferry.connectors.marks import Mark
+from shardferry.connectors.mysql import catalog
+from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, Connection
+from shardferry.connectors.mysql.fence import flag, record, user_triggers
+from shardferry.connectors.mysql.fence.blockers import Blockers
+from shardferry.connectors.mysql.fence.flag import FENCE
+from shardferry.connectors.mysql.fence.gates import NEEDS_SUPER
+from shardferry.connectors.mysql.fence.live_ddl import LiveDDL
+from shardferry.connectors.mysql.fence.lock import lock_row
+from shardferry.connectors.mysql.lexer import quote
+from shardferry.connectors.mysql.own_tables import ALTERS, OUR_DDL, PROGRESS, ensure_table
+from shardferry.connectors.mysql.target import records, restores
+from shardferry.connectors.mysql.target.checkpoints import read_marks
+from shardferry.connectors.mysql.target.lease import Lease
+from shardferry.connectors.mysql.target.schema_changes import DDL_SECONDS
+from shardferry.connectors.mysql.target.shape import MARKER
+from shardferry.errors import LeaseError, ServerError
+from shardferry.model.workflow import REVERSE_SUFFIX, Endpoint, Shard, Workflow
+from shardferry.state.cutovers import Cutover
+
+# A killed command's connection keeps the lock until its last statement has stopped waiting.
+_LOCK_SECONDS = LONGEST_TRY_SECONDS + 1
+
+
+class MySQLFence:
+    def __init__(self, stream: str, primary: Endpoint, lease_seconds: int) -> None:
+        """`stream` names the workflow that writes this shard while it is fenced."""
+        self._stream, self._tick = stream, f"{stream} tick"
+        with ExitStack() as closing:
+            self._connection = connection = Connection(primary)
+            closing.callback(connection.close)
+            # With a lease, the server ends the connection of a frozen command, and so its hold.
+            self._lease = Lease(connection, lease_seconds)
+            closing.callback(self._lease.close)
+            self._ticker = Connection(primary)
+            closing.callback(self._ticker.close)
+            self._blockers = Blockers(self._ticker)
+            self._live_ddl = LiveDDL(connection, self._ticker, self._blockers, lease_seconds)
+            closing.callback(self._live_ddl.close)
+            connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            # Applications queue behind DDL that waits for a table, so it waits briefly and comes again.
+            connection.execute("SET lock_wait_timeout = 1, foreign_key_checks = 0")
+            name = "shardferry:cutover:" + hashlib.sha256(f"{primary.database}\0{stream}".encode()).hexdigest()[:32]
+            if connection.value("SELECT GET_LOCK(%s, %s)", name, _LOCK_SECONDS) != "1":
+                raise LeaseError("another cutover command is running", remedy="Wait for it to end, and look again.")
+            self._closing = closing.pop_all()
+
+    def install(self, tables: Collection[str], refusal: str | None, deadline: float) -> None:
+        ensure_table(self._connection, FENCE, flag.CREATE)
+        if self.is_closed() is None:
+            rows = (self._stream, _fitted(refusal)), (self._tick, None)
+            self._connection.execute(f"INSERT INTO {FENCE} (stream, refusal) VALUES %s, %s", *rows)
+        wanted, present = flag.wanted_triggers(self._stream, tables), self._own_triggers()
+        self.drop_triggers([name for name, _ in present - wanted.keys()], deadline)
+        for name, table in sorted(wanted.keys() - present):
+            self._ddl(wanted[name, table], f"table {table}", deadline)
+
+    def hold(self, refusal: str | None, deadline: float) -> None:
+        backoff = Backoff(deadline)
+        while True:
+            began = time.monotonic()
+            if self.try_hold(refusal, backoff.seconds):
+                return
+            stalled_seconds = time.monotonic() - began
+            cause = self.report_writers()
+            backoff.lengthen()
+            if not backoff.pause(stalled_seconds, self._has_no_writers):
+                raise TimeoutError(cause)
+
+    def try_hold(self, refusal: str | None, seconds: float) -> bool:
+        if not lock_row(self._connection, self._stream, seconds):
+            return False
+        sql = f"UPDATE {FENCE} SET refusal = %s WHERE stream = %s"
+        found = self._connection.execute(sql, _fitted(refusal), self._stream)
+        if not found:
+            raise ServerError(f"the fence's row is gone from {FENCE}", remedy="Run the command again.")
+        if refusal:
+            # A writer frees its locks just before its GTID is shown. One that commits after it is shown after it.
+            self._ticker.execute(f"UPDATE {FENCE} SET ticks = ticks + 1 WHERE stream = %s", self._tick)
+        return True
+
+    def report_writers(self) -> str:
+        return self._blockers.report("a transaction that wrote, or tried to write, a moved table is open", [FENCE])
+
+    def _has_no_writers(self) -> bool:
+        is_free = lock_row(self._connection, self._stream, 0)
+        self.let_go()
+        return is_free
+
+    def settle(self) -> None:
+        self._connection.execute("COMMIT")
+
+    def let_go(self) -> None:
+        self._connection.execute("ROLLBACK")
+
+    def is_closed(self) -> bool | None:
+        return flag.is_closed(self._connection, self._stream)
+
+    def state(self) -> FenceState:
+        return record.read_state(self._connection, self._stream)
+
+    def write_record(self, mark: Mark, target: str, cutover: Cutover) -> None:
+        record.write_record(self._connection, self._stream, mark, target, cutover)
+
+    def unguarded(self, tables: Collection[str]) -> list[str]:
+        missing = flag.wanted_triggers(self._stream, tables).keys() - self._own_triggers()
+        return sorted({table for _, table in missing})
+
+    def rivals(self, tables: Collection[str]) -> list[tuple[str, str]]:
+        if not self.existing([FENCE]):
+            return []
+        sql = f"SELECT CONVERT(stream USING utf8mb4) FROM {FENCE} WHERE refusal IS NOT NULL AND stream <> %s"
+        return sorted(
+            {
+                (stream.removesuffix(REVERSE_SUFFIX), table)
+                for (stream,) in self._connection.query(sql, self._stream)
+                for name, table, *_ in user_triggers.all_triggers(self._connection)
+                if table in tables and name.startswith(flag.trigger_prefix(stream))
+            }
+        )
+
+    def evict_writers(self) -> None:
+        if not self.existing([PROGRESS]):
+            return
+        sql = f"SELECT DISTINCT token FROM {PROGRESS} WHERE workflow = %s AND token IS NOT NULL"
+        self._connection.execute("SET innodb_lock_wait_timeout = DEFAULT")
+        tokens = [token for (token,) in self._connection.query(sql, self._stream)]
+        for token in tokens:
+            self._lease.end_writer(token)
+        if tokens:
+            sql = f"UPDATE {PROGRESS} SET token = NULL WHERE workflow = %s AND token IN %s"
+            self._connection.execute(sql, self._stream, tokens)
+
+    def triggers(self, tables: Collection[str]) -> list[Trigger]:
+        return user_triggers.user_triggers(self._connection, tables)
+
+    def create_triggers(self, triggers: Sequence[Trigger], deadline: float) -> None:
+        for trigger in triggers:
+            with user_triggers.session_of(self._connection, trigger):
+                self._ddl(trigger.statement, f"table {trigger.table}", deadline, in_pause=True)
+
+    def drop_triggers(self, names: Collection[str], deadline: float) -> None:
+        for name, table, *_ in user_triggers.all_triggers(self._connection) if names else ():
+            if name in names:
+                self._ddl(f"DROP TRIGGER IF EXISTS {quote(name)}", f"table {table}", deadline)
+
+    def account(self) -> str:
+        return str(self._connection.value("SELECT CURRENT_USER()"))
+
+    def counters(self, tables: Collection[str]) -> dict[str, int]:
+        sql = "SELECT TABLE_NAME FROM information_schema.COLUMNS"
+        sql += " WHERE TABLE_SCHEMA = DATABASE() AND EXTRA LIKE '%auto_increment%'"
+        return {name: self._counter(name) for (name,) in self._connection.query(sql) if name in tables}
+
+    def raise_counter(self, table: str, next_id: int, deadline: float) -> None:
+        if self._counter(table) < next_id:
+            with restores.altering(self._connection, table):
+                sql = f"{OUR_DDL}ALTER TABLE {quote(table)} AUTO_INCREMENT = {next_id:d}"
+                self._ddl(sql, f"table {table}", deadline, in_pause=True)
+
+    def id_series(self) -> tuple[int, int]:
+        [row] = self._connection.query("SELECT @@global.auto_increment_increment, @@global.auto_increment_offset")
+        return int(row[0]), int(row[1])
+
+    def existing(self, tables: Collection[str]) -> set[str]:
+        sql = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE()"
+        return {name for (name,) in self._connection.query(sql) if name in tables}
+
+    def dependants(self, tables: Collection[str]) -> list[tuple[str, str]]:
+        rows = self._connection.query(
+            "SELECT CONSTRAINT_SCHEMA, TABLE_NAME, REFERENCED_TABLE_NAME"
+            " FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE UNIQUE_CONSTRAINT_SCHEMA = DATABASE()"
+        )
+        here = self._connection.endpoint.database
+        return [
+            (child if schema == here else f"{schema}.{child}", parent)
+            for schema, child, parent in rows
+            if parent in tables and not (schema == here and child in tables)
+        ]
+
+    def filled_tables(self) -> dict[str, FilledTable]:
+        if not self.existing([records.TABLES]):
+            return {}
+        found = records.read_records(self._connection, "workflow = %s", self._stream)
+        marks = read_marks(self._connection, self._stream)
+        return {
+            name: FilledTable(not found[name].user_made, marks.get(name, ())) for name in sorted(self.existing(found))
+        }
+
+    def has_rows(self, table: str) -> bool:
+        return bool(self._connection.query(f"SELECT 1 FROM {quote(table)} LIMIT 1"))
+
+    def count_rejected(self, table: str, alias: str, conditions: Sequence[str], clock: float) -> int:
+        # A condition may end in a comment.
+        wanted = " AND ".join(f"({condition}\n)" for condition in conditions)
+        sql = f"SELECT COUNT(*) FROM {quote(table)} AS {quote(alias)} WHERE ({wanted}) IS NOT TRUE"
+        self._connection.execute(f"SET timestamp = {clock:.6f}")
+        try:
+            with self._connection.patience(DDL_SECONDS):
+                return int(self._connection.value(sql))
+        finally:
+            if self._connection.is_open:
+                self._connection.execute("SET timestamp = DEFAULT")
+
+    def rename(self, table: str, name: str, deadline: float) -> None:
+        self._ddl(f"RENAME TABLE {quote(table)} TO {quote(name)}", f"table {table}", deadline)
+
+    def drop(self, table: str, deadline: float) -> None:
+        self._ddl(f"DROP TABLE IF EXISTS {quote(table)}", f"table {table}", deadline)
+
+    def empty(self, table: str, deadline: float) -> None:
+        self._ddl(f"TRUNCATE TABLE {quote(table)}", f"table {table}", deadline)
+
+    def drop_marker(self, table: str, deadline: float) -> None:
+        record = records.read_record(self._connection, table) if self.existing([records.TABLES]) else None
+        columns = catalog.columns_by_table(self._connection, self._connection.endpoint.database, table).get(table, ())
+        if record and f"column:{MARKER}" not in record.parts and any(column.name == MARKER for column in columns):
+            self._ddl(f"ALTER TABLE {quote(table)} DROP COLUMN {quote(MARKER)}", f"table {table}", deadline)
+
+    def remove(self, deadline: float) -> None:
+        self.drop_triggers([name for name, _ in self._own_triggers()], deadline)
+        owners = {FENCE: "stream", record.CUTOVER: "stream", PROGRESS: "workflow", records.TABLES: "workflow"}
+        present = self.existing(owners)
+        # The fence goes before the record of whose it is, so that a removal that is cut short can go on.
+        for table in (table for table in owners if table in present):
+            self._connection.execute(f"DELETE FROM {table} WHERE {owners[table]} IN %s", [self._stream, self._tick])
+            # Other workflows may share it.
+            if not self._connection.query(f"SELECT 1 FROM {table} LIMIT 1"):
+                self.drop(table, deadline)
+        if self.existing([ALTERS, PROGRESS]) == {ALTERS}:
+            self.drop(ALTERS, deadline)
+
+    def forget_tables(self, tables: Collection[str]) -> None:
+        for ours in sorted(self.existing([PROGRESS, records.TABLES])) if tables else ():
+            sql = f"DELETE FROM {ours} WHERE workflow = %s AND table_name IN %s"
+            self._connection.execute(sql, self._stream, [*tables])
+
+    def close(self) -> None:
+        if not self._connection.is_open:
+            self._connection.interrupt()
+        self._closing.close()
+
+    def _own_triggers(self) -> set[tuple[str, str]]:
+        prefix = flag.trigger_prefix(self._stream)
+        return {(n, table) for n, table, *_ in user_triggers.all_triggers(self._connection) if n.startswith(prefix)}
+
+    def _counter(self, table: str) -> int:
+        shown = catalog.show_create(self._connection, self._connection.endpoint.database, table)
+        return (shown and shown[1]) or 1
+
+    def _ddl(self, sql: str, what: str, deadline: float, *, in_pause: bool = False) -> None:
+        """`what` is "table NAME". `in_pause` says that the application's writes are waiting for this statement."""
+        table = what.removeprefix("table ")
+        try:
+            if in_pause:
+                self._live_ddl.run_in_pause(sql, table, deadline)
+            else:
+                self._live_ddl.run(sql, table, deadline, takes_writes=self.is_closed() is False)
+        except ServerError as error:
+            if error.code == NEEDS_SUPER:
+                error.remedy = "Set log_bin_trust_function_creators=1 on the server, or grant the account SUPER."
+            raise
+
+
+def _fitted(refusal: str | None) -> str | None:
+    return refusal and refusal[: flag.MAX_CHARACTERS]
+
+
+def open_fence(workflow: Workflow, shard: Shard) -> MySQLFence | None:
+    """None if the shard's database does not exist."""
+    try:
+        return MySQLFence(workflow.name, shard.writer, workflow.lease_seconds)
+    except ServerError as error:
+        if error.code != NO_SUCH_DATABASE:
+            raise
+        return None

@@ -1,0 +1,141 @@
+"""Lock the metadata of several tables, without holding one while waiting long for another.
+
+An ALTER of a table that we hold waits for us, and the application's queries wait behind that ALTER. So a
+transaction that cannot have its next table at once is rolled back, and waits for that table with nothing held.
+"""
+
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import NamedTuple, TypeVar
+
+from shardferry.connectors.mysql.connection import (
+    LOCK_WAIT_SECONDS,
+    LOCK_WAIT_TIMEOUT,
+    NO_SUCH_DATABASE,
+    NO_SUCH_TABLE,
+    Connection,
+)
+from shardferry.connectors.mysql.lexer import quote
+from shardferry.errors import ServerError, TableLocked, TransientError
+
+# While other tables are held.
+_MOMENT_SECONDS = 0.2
+# A lock that ends within this time splits no transaction, since all the tables wait for it together.
+_GRACE_SECONDS = 2.0
+# For a table that was locked a moment ago, and most likely still is.
+_GLANCE_SECONDS = 0.01
+_STATEMENT_TIMEOUTS = (3024, 1969)
+_T = TypeVar("_T")
+
+
+class Lock(NamedTuple):
+    schema: str
+    table: str
+    for_writing: bool = False
+
+
+class Busy(Exception):
+    """Another session has this lock. Not a failure: the caller rolls back, and then waits for it."""
+
+    def __init__(self, lock: Lock, needed_by: str) -> None:
+        self.lock, self.needed_by = lock, needed_by
+
+
+class Locks:
+    """For one connection."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        # The lock that each table last gave up waiting for.
+        self._awaited: dict[str, Lock] = {}
+
+    def take(self, lock: Lock, needed_by: str, seconds: float = _MOMENT_SECONDS) -> bool:
+        """Until the transaction ends. Returns False if there is no such table. May raise Busy."""
+        # lock_wait_timeout counts whole seconds.
+        if self._connection.is_mariadb:
+            select = f"SET STATEMENT max_statement_time = {seconds:.3f} FOR SELECT"
+        else:
+            select = f"SELECT /*+ MAX_EXECUTION_TIME({seconds * 1000:.0f}) */"
+        mode = " FOR UPDATE" if lock.for_writing else ""
+        try:
+            self._connection.query(f"{select} 1 FROM {quote(lock.schema)}.{quote(lock.table)} LIMIT 0{mode}")
+        except ServerError as error:
+            if error.code in (*_STATEMENT_TIMEOUTS, LOCK_WAIT_TIMEOUT):
+                raise Busy(lock, needed_by) from None
+            if error.code not in (NO_SUCH_TABLE, NO_SUCH_DATABASE):
+                raise
+            return False
+        return True
+
+    def still_locked(self, table: str) -> TableLocked | None:
+        """For a table that has given up waiting before. Call it outside a transaction."""
+        if (lock := self._awaited.get(table)) and not self._becomes_free(lock, _GLANCE_SECONDS):
+            return TableLocked(self._cause(lock), table=table)
+        self._awaited.pop(table, None)
+        return None
+
+    @contextmanager
+    def retrying(
+        self, begin: Callable[[], AbstractContextManager[_T]], may_put_off: Collection[str] = ()
+    ) -> Iterator[_T]:
+        """Enter a transaction that takes its locks as it begins, and begin it anew whenever one of them is Busy.
+
+        A long wait ends in TableLocked for the tables in `may_put_off`, and in a TransientError for the others.
+        """
+        since = None
+        with ExitStack() as stack:
+            while True:
+                try:
+                    entered = stack.enter_context(begin())
+                    break
+                except Busy as busy:
+                    since = since or time.monotonic()
+                    self._wait(busy, since, may_put_off=busy.needed_by in may_put_off)
+            yield entered
+
+    def _wait(self, busy: Busy, since: float, *, may_put_off: bool) -> None:
+        left = since + (_GRACE_SECONDS if may_put_off else LOCK_WAIT_SECONDS) - time.monotonic()
+        if left > 0 and self._becomes_free(busy.lock, max(left, _GLANCE_SECONDS)):
+            return
+        if not may_put_off:
+            error = TransientError(self._cause(busy.lock), table=busy.needed_by)
+            error.code, error.endpoint = LOCK_WAIT_TIMEOUT, self._connection.endpoint
+            raise error from None
+        self._awaited[busy.needed_by] = busy.lock
+        raise TableLocked(self._cause(busy.lock), table=busy.needed_by) from None
+
+    def _becomes_free(self, lock: Lock, seconds: float) -> bool:
+        try:
+            self.take(lock, lock.table, seconds)
+        except Busy:
+            return False
+        return True
+
+    def _cause(self, lock: Lock) -> str:
+        return f"another session has locked {lock.table} on {self._connection.endpoint}"
+
+
+def query_with_short_waits(connection: Connection, sql: str) -> None:
+    """Outside a transaction, so that each attempt lets go of the tables that it has locked."""
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    while True:
+        try:
+            with short_lock_waits(connection):
+                connection.query(sql)
+            return
+        except TransientError as error:
+            if error.code != LOCK_WAIT_TIMEOUT or time.monotonic() > deadline:
+                raise
+        time.sleep(_GRACE_SECONDS)
+
+
+@contextmanager
+def short_lock_waits(connection: Connection) -> Iterator[None]:
+    """For a statement that may read tables which we cannot name. A longer wait for one is a TransientError."""
+    connection.execute("SET lock_wait_timeout = 1")
+    try:
+        yield
+    finally:
+        if connection.is_open:
+            connection.execute(f"SET lock_wait_timeout = {LOCK_WAIT_SECONDS}")

@@ -1,0 +1,87 @@
+"""Who holds and awaits the metadata locks of one database's tables, and which tables are locked together."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.grants import Grants
+from shardferry.connectors.mysql.settings import Settings
+from shardferry.errors import ServerError
+
+_TABLES = ("performance_schema.metadata_locks", "performance_schema.threads")
+DENIED = (1044, 1142, 1143, 1227)
+_FROM = (
+    " FROM performance_schema.metadata_locks l JOIN performance_schema.threads t ON t.THREAD_ID = l.OWNER_THREAD_ID"
+    " WHERE l.OBJECT_TYPE = 'TABLE'"
+)
+_WRITES = ("SHARED_WRITE", "SHARED_WRITE_LOW_PRIO")
+
+
+@dataclass(frozen=True)
+class MetadataLock:
+    connection_id: int
+    table: str
+    is_write: bool
+    is_granted: bool
+    # Tells it from the same lock in the connection's next transaction.
+    instance: str
+    account: str = field(compare=False)
+    is_idle: bool = field(compare=False)
+    # How long the connection has been idle, or else in its statement.
+    seconds: int = field(compare=False)
+
+
+def may_read_locks(connection: Connection) -> bool:
+    try:
+        connection.query(f"SELECT 1{_FROM} LIMIT 0")
+    except ServerError as error:
+        if error.code not in DENIED:
+            raise
+        return False
+    return True
+
+
+def shows_locks(connection: Connection) -> bool:
+    """A server that records metadata locks shows at least those of this query. By default MariaDB records none."""
+    return may_read_locks(connection) and bool(connection.query(f"SELECT 1{_FROM} LIMIT 1"))
+
+
+def remedy_to_show_locks(connection: Connection) -> str:
+    """For where `shows_locks` is false."""
+    steps = []
+    if may_read_locks(connection) or connection.value("SELECT @@performance_schema") != "1":
+        steps.append(
+            "Put `performance_schema = ON` and `performance_schema_instrument = 'wait/lock/metadata/sql/mdl=ON'`"
+            " under [mysqld] in my.cnf, and restart."
+        )
+    if not may_read_locks(connection):
+        steps.append(f"Run: {Grants(connection, Settings.of(connection)).statement_to_read(_TABLES)}")
+    return " ".join(steps)
+
+
+def read_locks(connection: Connection, tables: Collection[str]) -> set[MetadataLock]:
+    rows = connection.query(
+        "SELECT t.PROCESSLIST_ID, l.OBJECT_NAME, l.LOCK_TYPE, l.LOCK_STATUS,"
+        " CONCAT_WS(':', l.OBJECT_INSTANCE_BEGIN, l.OWNER_EVENT_ID),"
+        " CONCAT_WS('@', t.PROCESSLIST_USER, t.PROCESSLIST_HOST), t.PROCESSLIST_COMMAND, t.PROCESSLIST_TIME"
+        f"{_FROM} AND l.OBJECT_SCHEMA = DATABASE() AND l.OBJECT_NAME IN %s AND t.PROCESSLIST_ID IS NOT NULL",
+        list(tables),
+    )
+    return {
+        MetadataLock(
+            int(number), table, kind in _WRITES, status == "GRANTED", instance, account, doing == "Sleep", int(age or 0)
+        )
+        for number, table, kind, status, instance, account, doing, age in rows
+    }
+
+
+def foreign_keys(connection: Connection) -> list[tuple[str, str]]:
+    """Child and parent, for each foreign key between two different tables of the database."""
+    database = connection.endpoint.database
+    rows = connection.query(
+        "SELECT TABLE_NAME, REFERENCED_TABLE_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS"
+        " WHERE CONSTRAINT_SCHEMA = %s AND UNIQUE_CONSTRAINT_SCHEMA = %s",
+        database,
+        database,
+    )
+    return sorted({(child, parent) for child, parent in rows if child != parent})

@@ -1,0 +1,120 @@
+"""The checks that MySQL sources and targets share."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+
+from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.grants import Grants
+from shardferry.connectors.mysql.metadata_locks import foreign_keys, remedy_to_show_locks, shows_locks
+from shardferry.connectors.mysql.replication import ReplicationProbe
+from shardferry.connectors.mysql.settings import Settings
+from shardferry.errors import ServerError, ShardferryError
+from shardferry.model.findings import Finding, Level, PreflightResult
+from shardferry.model.workflow import Endpoint
+
+TO_WRITE = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "DROP", "ALTER", "INDEX", "REFERENCES", "TRIGGER")
+TO_STREAM = ("REPLICATION SLAVE", "REPLICATION CLIENT")
+_WEEK_HOURS = 168
+_LEAST_RETENTION_HOURS = 24
+_DENIED = (1044, 1142)
+_WRONG_LOGIN = 1045
+
+
+class Server:
+    """One endpoint under examination. It only reads."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection, self.endpoint = connection, connection.endpoint
+        self.settings = Settings.of(connection)
+        self.grants = Grants(connection, self.settings)
+
+    def has_database(self) -> bool:
+        sql = "SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = %s"
+        return bool(self.connection.query(sql, self.endpoint.database))
+
+    def require(self, name: str, value: str, level: Level, why: str) -> Iterator[Finding]:
+        """A setting that this kind of server lacks is no fault."""
+        if (found := self.settings.values.get(name, value)) != value:
+            yield Finding(level, f"{self.endpoint} has {name}={found}, {why}", self.settings.remedy(name, value))
+
+    def require_privileges(
+        self, here: Iterable[str], anywhere: Iterable[str], level: Level, why: str
+    ) -> Iterator[Finding]:
+        for lacking, is_here in (self.grants.lacks_here(here), True), (self.grants.lacks_globally(anywhere), False):
+            if lacking:
+                statement = self.grants.statement(lacking, here=is_here)
+                yield Finding(level, f"{self.endpoint} lacks {', '.join(lacking)}, {why}", f"Run: {statement}")
+
+    def version(self) -> Iterator[Finding]:
+        version = self.settings.values["version"]
+        if not self.settings.is_mariadb and int(version.split(".")[0]) < 8:
+            yield Finding("error", f"{self.endpoint} is MySQL {version}", "Upgrade it to 8.0 or later.")
+
+    def binlog(self, level: Level, why: str) -> Iterator[Finding]:
+        for name, value in ("log_bin", "ON"), ("binlog_format", "ROW"), ("gtid_mode", "ON"):
+            yield from self.require(name, value, level, why)
+
+    def replicated_changes(self, level: Level, why: str, *, is_replica: bool) -> Iterator[Finding]:
+        if refusal := ReplicationProbe(self.connection, is_replica=is_replica).look().refusal:
+            yield Finding(level, f"{refusal.cause}, {why}", refusal.remedy)
+
+    def retention(self) -> Iterator[Finding]:
+        values = self.settings.values
+        if self.settings.is_rds:
+            remedy = f"Run: CALL mysql.rds_set_configuration('binlog retention hours', {_WEEK_HOURS});"
+            try:
+                sql = "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'"
+                hours = float(self.connection.value(sql) or 0)
+            except ServerError as error:
+                if error.code not in _DENIED:
+                    raise
+                cause = f"{self.endpoint} may not read how long binlogs are kept, and by default RDS keeps none"
+                yield Finding("warning", cause, remedy)
+                return
+        else:
+            remedy = self.settings.remedy("binlog_expire_logs_seconds", _WEEK_HOURS * 3600)
+            seconds = (
+                float(values.get("binlog_expire_logs_seconds", 0)) or float(values.get("expire_logs_days", 0)) * 86400
+            )
+            if not seconds or values.get("binlog_expire_logs_auto_purge") == "OFF":
+                return
+            hours = seconds / 3600
+        if hours < _LEAST_RETENTION_HOURS:
+            cause = (
+                f"{self.endpoint} keeps binlogs for {hours:.3g} h, and a stream that stops for longer needs a new copy"
+            )
+            yield Finding("warning", cause, remedy)
+
+    def cutover(self, here: Sequence[str], anywhere: Sequence[str]) -> Iterator[Finding]:
+        """What the fence and the way back need of a primary."""
+        why = "which `switch` needs"
+        yield from self.require_privileges(here, anywhere, "warning", why)
+        if self.settings.values["log_bin"] == "ON" and self.grants.lacks_globally(["SUPER"]):
+            why = "so that without SUPER `switch` cannot create its triggers"
+            yield from self.require("log_bin_trust_function_creators", "ON", "warning", why)
+        if foreign_keys(self.connection) and not shows_locks(self.connection):
+            cause = (
+                f"{self.endpoint} does not show its metadata locks, so a cutover may deadlock transactions (error 1213)"
+                " that write tables joined by a foreign key"
+            )
+            yield Finding("warning", cause, remedy_to_show_locks(self.connection))
+
+
+def examine(endpoint: Endpoint, checks: Callable[[Server], Iterable[Finding]]) -> PreflightResult:
+    """An error that ends the examination is its last finding."""
+    findings: list[Finding] = []
+    identities = set()
+    try:
+        with closing(Connection(endpoint, use_database=False)) as connection:
+            server = Server(connection)
+            identities.add(server.settings.identity(endpoint.database))
+            findings += server.version()
+            findings += checks(server)
+            is_readable = server.has_database()
+    except ShardferryError as error:
+        if isinstance(error, ServerError) and error.code == _WRONG_LOGIN and re.fullmatch(r"\$\w+", endpoint.password):
+            error.remedy = f"If the password stands for a variable, write it in braces: ${{NAME}}. {error.remedy}"
+        findings.append(Finding.of(error))
+        is_readable = False
+    return PreflightResult(tuple(findings), frozenset(identities), is_readable)

@@ -1,0 +1,79 @@
+"""Ask a server whether it can apply replicated changes without writing them to its own binlog."""
+
+from dataclasses import dataclass
+
+from shardferry.connectors.mysql.connection import MISSING_PRIVILEGE, Connection
+from shardferry.connectors.mysql.settings import Settings
+from shardferry.errors import ServerError, TableError
+
+_SETTINGS = ("log_slave_updates", "log_replica_updates", "version", "basedir", "datadir", "aurora_version")
+
+
+@dataclass(frozen=True)
+class Replication:
+    """What a server's replication is doing at one moment."""
+
+    # Set if changes can arrive unlogged: it says how.
+    refusal: TableError | None = None
+    is_applying: bool = False
+    # On a MariaDB that does not log replicated changes: its server id and `gtid_slave_pos`, to save in a position.
+    mark: str = ""
+
+
+class ReplicationProbe:
+    def __init__(self, connection: Connection, *, is_replica: bool) -> None:
+        """`is_replica` is the config's word for it, which can only add to what the server says."""
+        self.connection, self._is_replica = connection, is_replica
+        self._settings = Settings(dict(connection.query("SHOW GLOBAL VARIABLES WHERE Variable_name IN %s", _SETTINGS)))
+        self.setting = "log_replica_updates" if "log_replica_updates" in self._settings.values else "log_slave_updates"
+        # It changes only with a restart, which ends the connection.
+        self.logs_updates = self._settings.values[self.setting] == "ON"
+        self._may_list_channels = True
+
+    def look(self) -> Replication:
+        if self.logs_updates:
+            return Replication()
+        mark = self.mark() if self.connection.is_mariadb else ""
+        if self._is_galera():
+            return Replication(self._refusal("is a Galera node"), True, mark)
+        if self._is_replica or self._is_running():
+            return Replication(self._refusal("is a replica"), True, mark)
+        if self._has_channels():
+            return Replication(self._refusal("is set up as a replica"), False, mark)
+        return Replication(mark=mark)
+
+    def mark(self) -> str:
+        return "/".join(self.connection.query("SELECT @@global.server_id, @@global.gtid_slave_pos")[0])
+
+    def _is_galera(self) -> bool:
+        return ("wsrep_on", "ON") in self.connection.query("SHOW GLOBAL VARIABLES LIKE 'wsrep\\_on'")
+
+    def _is_running(self) -> bool:
+        """MariaDB tells any account how many channels are applying changes."""
+        if not self.connection.is_mariadb:
+            return False
+        return any(int(count) for _, count in self.connection.query("SHOW GLOBAL STATUS LIKE 'Slaves\\_running'"))
+
+    def _has_channels(self) -> bool:
+        """Stopped ones too. Where the account may not ask, their changes are noticed once they are applied."""
+        if not self._may_list_channels:
+            return False
+        try:
+            return bool(self.connection.query(self._list_channels()))
+        except ServerError as error:
+            if error.code != MISSING_PRIVILEGE:
+                raise
+            self._may_list_channels = False
+            return False
+
+    def _list_channels(self) -> str:
+        if self.connection.is_mariadb:
+            return "SHOW ALL SLAVES STATUS"
+        version = tuple(map(int, self._settings.values["version"].split(".")[:2]))
+        return "SHOW SLAVE STATUS" if version < (8, 1) else "SHOW REPLICA STATUS"
+
+    def _refusal(self, what: str) -> TableError:
+        return TableError(
+            f"{self.connection.endpoint} {what}, and with {self.setting}=OFF does not log what it replicates",
+            remedy=f"{self._settings.remedy(self.setting, 'ON')} If it has been promoted, run RESET REPLICA ALL on it.",
+        )

@@ -1,0 +1,92 @@
+"""Make sure that a user's filter is one expression, and that a lasting one depends on its row alone."""
+
+from shardferry.connectors.filters import refusal, require_one_expression
+from shardferry.connectors.mysql.lexer import Token, scan
+from shardferry.errors import TableError
+
+_MAX_CHARACTERS = 100_000
+# These need no brackets.
+_CLOCK_WORDS = frozenset(
+    [
+        "CURRENT_DATE",
+        "CURRENT_TIME",
+        "CURRENT_TIMESTAMP",
+        "LOCALTIME",
+        "LOCALTIMESTAMP",
+        "UTC_DATE",
+        "UTC_TIME",
+        "UTC_TIMESTAMP",
+    ]
+)
+_UNSTABLE_FUNCTIONS = {
+    "time": frozenset(["NOW", "SYSDATE", "CURDATE", "CURTIME"]),
+    "chance": frozenset(["RAND", "UUID", "UUID_SHORT", "RANDOM_BYTES", "SYS_GUID"]),
+    "the server's state": frozenset(
+        [
+            "CONNECTION_ID",
+            "USER",
+            "CURRENT_USER",
+            "SESSION_USER",
+            "SYSTEM_USER",
+            "CURRENT_ROLE",
+            "DATABASE",
+            "SCHEMA",
+            "VERSION",
+            "FOUND_ROWS",
+            "ROW_COUNT",
+            "LAST_INSERT_ID",
+            "SLEEP",
+            "BENCHMARK",
+            "GET_LOCK",
+            "RELEASE_LOCK",
+            "IS_FREE_LOCK",
+            "IS_USED_LOCK",
+            "LOAD_FILE",
+            "NEXTVAL",
+            "LASTVAL",
+            "ROWNUM",
+        ]
+    ),
+}
+_OTHER_KIND = "Use initial_snapshot_filters, which may, or write a condition on the row's own columns."
+
+
+def bracketed(condition: str) -> str:
+    """The condition as one operand. The line break ends a trailing comment."""
+    tokens = _tokens(condition)
+    for token in tokens:
+        if token.kind in ("unclosed", "versioned"):
+            raise refusal("leaves a quote or a comment open" if token.kind == "unclosed" else "holds a /*! comment")
+    require_one_expression([token.word for token in tokens])
+    return f"({condition}\n)"
+
+
+def check_lasting(condition: str, stored_functions: set[str]) -> None:
+    """A row is tested only when it changes, so nothing else may change the answer."""
+    tokens = _tokens(condition)
+    words = [token.word for token in tokens]
+    for at, token in enumerate(tokens):
+        is_call, name = words[at + 1 : at + 2] == ["("], token.value.upper()
+        is_qualified = at > 0 and words[at - 1] == "."
+        if token.word in ("SELECT", "TABLE") and not is_qualified:
+            raise _unstable("another table", token)
+        if token.word in _CLOCK_WORDS or (name == "UNIX_TIMESTAMP" and words[at + 1 : at + 3] == ["(", ")"]):
+            raise _unstable("time", token)
+        if token.word in ("@", "CURRENT_USER"):
+            raise _unstable("the server's state", token)
+        if is_call and token.kind in ("word", "name"):
+            if is_qualified or name in stored_functions:
+                raise _unstable("a stored function, which can read other tables", token)
+            for what, functions in _UNSTABLE_FUNCTIONS.items():
+                if name in functions:
+                    raise _unstable(what, token)
+
+
+def _tokens(condition: str) -> list[Token]:
+    if len(condition) > _MAX_CHARACTERS:
+        raise refusal(f"is longer than {_MAX_CHARACTERS:,} characters")
+    return list(scan(condition))
+
+
+def _unstable(what: str, token: Token) -> TableError:
+    return TableError(f"its row filter depends on {what} ({token.text}), which row_filters may not", remedy=_OTHER_KIND)

@@ -1,0 +1,109 @@
+"""Carry a table's watches across the DDL since its position, so that old events can still be read."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from shardferry.connectors.mysql.binlog.gtids import Gtid
+from shardferry.connectors.mysql.binlog.statements import Statement
+from shardferry.connectors.mysql.source.schema_diff import Lineage
+from shardferry.connectors.mysql.source.watches import Epoch, Watch, from_notes, to_notes
+from shardferry.connectors.mysql.values import widens
+from shardferry.model.schema import Alteration, Table
+
+# The DDL on a table of a schema since the position, in order.
+Logged = Callable[[str, str], Sequence[tuple[Gtid, Statement]]]
+# Wider than any table, so that a row event from such an epoch is never decoded.
+_UNKNOWN_WIDTH = 1 << 20
+
+
+def carry_over(old: Table, new: Table, applied: Any, logged: Logged) -> tuple[Table, Alteration]:
+    """`new` with watches that reach back to `applied`; or as it is, if the alteration needs a new copy."""
+    own, *cascades = from_notes(old.notes)
+    fresh_own, *fresh_cascades = from_notes(new.notes)
+    epochs, lineage, statements = _extend(own, applied, logged)
+    alteration = lineage.compare(old, new, statements)
+    # A watch without columns decodes no rows, so hidden columns cannot mislead it.
+    is_known = _is_traced(epochs) and (not own.columns or lineage.ends_as(fresh_own.names))
+    if not is_known or not alteration.keeps_values:
+        return new, replace(alteration, keeps_values=False)
+    watches: list[Watch | None] = [_with_history(fresh_own, epochs)]
+    earlier = [w for w in cascades if w.until is None or w.until not in applied]
+    earlier = [replace(w, child_columns=tuple(alteration.renamed.get(c, c) for c in w.child_columns)) for w in earlier]
+    for fresh in fresh_cascades:
+        match = next((w for w in earlier if _same_cascade(w, fresh)), None)
+        if match is None:
+            # The parent's layout at the position is known only if it has not changed since.
+            watches.append(None if logged(fresh.schema, fresh.table) else fresh)
+        else:
+            earlier.remove(match)
+            epochs, lineage, _ = _extend(match, applied, logged)
+            watches.append(
+                _with_history(fresh, epochs) if _is_traced(epochs) and _ends_as(lineage, match, fresh) else None
+            )
+    watches += [_retire(watch, new, own, logged) for watch in earlier]
+    if None in watches:
+        return new, replace(alteration, keeps_values=False)
+    return replace(new, notes=to_notes([watch for watch in watches if watch])), alteration
+
+
+def trace_keys(old: Table, new: Table, applied: Any, logged: Logged) -> Table | None:
+    """`new` with a watch on its own keys that reaches back to `applied`, whatever became of the other values.
+
+    None if the old keys no longer name rows.
+    """
+    epochs, lineage, statements = _extend(from_notes(old.notes)[0], applied, logged)
+    renamed = lineage.compare(old, new, statements).renamed
+    if not old.key or tuple(renamed.get(name, name) for name in old.key) != new.key:
+        return None
+    if not all(widens(a, b) and a.signed == b.signed for a, b in zip(old.key_columns, new.key_columns)):
+        return None
+    return replace(new, notes=to_notes([_with_history(from_notes(new.notes)[0], epochs)]))
+
+
+def _extend(watch: Watch, applied: Any, logged: Logged) -> tuple[list[Epoch], Lineage, list[Statement]]:
+    """The watch's epochs, less those behind the position and plus one for each new statement."""
+    epochs = list(watch.epochs)
+    while len(epochs) > 1 and epochs[1].since in applied:
+        del epochs[0]
+    lineage, statements = Lineage(watch.names), []
+    for gtid, statement in logged(watch.schema, watch.table):
+        if all(epoch.since != gtid for epoch in epochs):
+            statements.append(statement)
+            lineage.apply(statement)
+            ordinals = lineage.locate([column.name for column in watch.columns]) if watch.columns else []
+            width = _UNKNOWN_WIDTH if ordinals is None else len(lineage.names)
+            epochs.append(Epoch(gtid, width, tuple(ordinals or ()), (None,) * len(watch.columns)))
+    return epochs, lineage, statements
+
+
+def _is_traced(epochs: list[Epoch]) -> bool:
+    return all(epoch.width != _UNKNOWN_WIDTH for epoch in epochs)
+
+
+def _with_history(fresh: Watch, epochs: list[Epoch]) -> Watch:
+    return replace(fresh, epochs=(*epochs[:-1], fresh.epochs[0]._replace(since=epochs[-1].since)))
+
+
+def _same_cascade(old: Watch, new: Watch) -> bool:
+    return all(
+        getattr(old, a) == getattr(new, a)
+        for a in ("schema", "table", "child_columns", "actions", "sets_null", "is_versioned")
+    ) and len(old.columns) == len(new.columns)
+
+
+def _ends_as(lineage: Lineage, old: Watch, new: Watch) -> bool:
+    if not new.columns:
+        return True
+    same_names = lineage.ends_as(new.names)
+    same_values = all((a.signed, a.charset) == (b.signed, b.charset) for a, b in zip(old.columns, new.columns))
+    return same_names and same_values and lineage.locate([c.name for c in old.columns]) == [*new.epochs[0].ordinals]
+
+
+def _retire(watch: Watch, table: Table, own: Watch, logged: Logged) -> Watch | None:
+    """A cascade that is gone may still have changed rows before it went."""
+    ours = logged(own.schema, own.table)
+    has_columns = {*watch.child_columns} <= {column.name for column in table.columns}
+    if not has_columns or logged(watch.schema, watch.table) or not (watch.until or ours):
+        return None
+    return replace(watch, until=watch.until or ours[-1][0])

@@ -1,0 +1,60 @@
+"""Whether a MySQL shard is fit to be a source."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from shardferry.connectors.mysql.binlog.log import Binlog
+from shardferry.connectors.mysql.lexer import quote
+from shardferry.connectors.mysql.preflight import TO_STREAM, TO_WRITE, Server, examine
+from shardferry.model.findings import Finding, PreflightResult
+from shardferry.model.workflow import Shard, Workflow
+
+
+def preflight_source(workflow: Workflow, shard: Shard) -> PreflightResult:
+    assert shard.primary is not None
+    streams = workflow.mode == "stream"
+    may_switch = streams and workflow.target.kind == workflow.source.kind
+
+    def as_reader(server: Server) -> Iterator[Finding]:
+        yield from _reading(server)
+        if streams:
+            yield from _streaming(server, is_replica=shard.replica is not None)
+        if may_switch and shard.replica is None:
+            yield from server.cutover(TO_WRITE[1:], ())
+
+    reader = examine(shard.reader, as_reader)
+    if not (may_switch and shard.replica):
+        return reader
+    primary = examine(shard.primary, lambda server: server.cutover(TO_WRITE, TO_STREAM))
+    # Until the switch, nothing asks the primary of a shard that has a replica.
+    warnings = (replace(finding, level="warning") for finding in primary.findings)
+    return replace(reader, findings=(*reader.findings, *warnings), identities=reader.identities | primary.identities)
+
+
+def _reading(server: Server) -> Iterator[Finding]:
+    if server.grants.names_tables:
+        yield from server.require_privileges(["SELECT"], (), "warning", "so it sees only the tables granted by name")
+    else:
+        yield from server.require_privileges(["SELECT"], (), "error", "which a copy needs")
+    if not server.has_database() and not server.grants.lacks_here(["SELECT"]):
+        yield Finding("error", f"{server.endpoint}: there is no such database", "Correct its name in the shard's URL.")
+
+
+def _streaming(server: Server, *, is_replica: bool) -> Iterator[Finding]:
+    why = "which stream mode needs"
+    yield from server.require_privileges((), TO_STREAM, "error", why)
+    if not server.settings.is_mariadb:
+        why = "so an XA transaction that is prepared when a copy begins makes it start over"
+        yield from server.require_privileges((), ["XA_RECOVER_ADMIN"], "warning", why)
+    why = "so its changes cannot be followed"
+    yield from server.binlog("error", why)
+    yield from server.replicated_changes("error", why, is_replica=is_replica)
+    if server.settings.values["log_bin"] != "ON":
+        return
+    yield from server.retention()
+    if not server.grants.lacks_globally(["REPLICATION CLIENT"]):
+        Binlog(server.connection).check_filters()
+
+
+def key_remedy(table: str) -> str:
+    return f"Run: ALTER TABLE {quote(table)} ADD row_id BIGINT UNSIGNED AUTO_INCREMENT PRIMARY KEY INVISIBLE;"

@@ -1,0 +1,294 @@
+"""The Source protocol over one MySQL or MariaDB database."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+import pyarrow as pa
+
+from shardferry.connectors.mysql import catalog, generated_keys
+from shardferry.connectors.mysql.binlog.collector import DdlCollector
+from shardferry.connectors.mysql.binlog.log import Binlog
+from shardferry.connectors.mysql.binlog.position import Position, parse_position
+from shardferry.connectors.mysql.binlog.stamps import Stamps, format_watermark, parse_watermark
+from shardferry.connectors.mysql.binlog.unlogged import unlogged_error
+from shardferry.connectors.mysql.connection import TABLE_DENIED, Connection
+from shardferry.connectors.mysql.enum_labels import blur
+from shardferry.connectors.mysql.lexer import quote
+from shardferry.connectors.mysql.locks import Lock, Locks, query_with_short_waits, short_lock_waits
+from shardferry.connectors.mysql.replication import ReplicationProbe
+from shardferry.connectors.mysql.source import bracket, filters, reads
+from shardferry.connectors.mysql.source.history import carry_over, trace_keys
+from shardferry.connectors.mysql.source.lost_history import check_history
+from shardferry.connectors.mysql.source.old_watches import OldWatches
+from shardferry.connectors.mysql.source.watches import from_notes, to_notes, watches_for
+from shardferry.connectors.source import (
+    Changes,
+    Chunk,
+    Followed,
+    Listing,
+    Request,
+    SchemaChanged,
+    Selection,
+    Start,
+    TableChanges,
+)
+from shardferry.errors import ServerError, TableError, TableLocked, TransientError, blaming
+from shardferry.model.schema import OWN_PREFIX, Alteration, Column, ServerLoad, Table
+from shardferry.model.workflow import Shard, Workflow
+
+# gh-ost, pt-online-schema-change, Spirit, Vitess, and the server's own ALTER.
+_HELPER_TABLE = re.compile(r"_.+_(gho|ghc|ghk|del|new|old|chkpnt|vrepl)|_vt_.*|#sql.*|_spirit_.*", re.DOTALL)
+# A replica that has just taken over may still be applying what its primary showed us.
+_HISTORY_WAIT_SECONDS = 3.0
+
+
+class MySQLSource:
+    def __init__(self, shard: Shard, workflow: Workflow | None = None) -> None:
+        self._shows_key = generated_keys.as_copied if workflow and workflow.is_reverse else generated_keys.as_shown
+        self._is_replica = shard.replica is not None
+        self._database = shard.reader.database
+        self._connection = Connection(shard.reader)
+        # At any other level, the server ignores WITH CONSISTENT SNAPSHOT.
+        self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        self._executed: Any = None
+        self._old_watches = OldWatches(self._connection)
+        self._locks = Locks(self._connection)
+
+    @cached_property
+    def _binlog(self) -> Binlog:
+        binlog = Binlog(self._connection)
+        binlog.check_settings()
+        return binlog
+
+    @cached_property
+    def _stamps(self) -> Stamps:
+        return Stamps(self._binlog)
+
+    @cached_property
+    def _replication(self) -> ReplicationProbe:
+        return ReplicationProbe(self._connection, is_replica=self._is_replica)
+
+    def list_tables(self) -> list[Listing]:
+        columns = catalog.columns_by_table(self._connection, self._database, None, self._shows_key)
+        tables = self._connection.query(
+            "SELECT TABLE_NAME, TABLE_TYPE, TABLE_ROWS, DATA_LENGTH"
+            " FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s",
+            self._database,
+        )
+        return [
+            Listing(name, columns.get(name, ()), int(rows or 0), int(size or 0), *_left_out(name, kind))
+            for name, kind, rows, size in tables
+        ]
+
+    def describe(self, name: str) -> Table | None:
+        return catalog.describe(self._connection, self._database, name, self._shows_key)
+
+    def next_id(self, name: str) -> int | None:
+        shown = catalog.show_create(self._connection, self._database, name, self._shows_key)
+        return shown and shown[1]
+
+    def try_filter(self, name: str, condition: str, *, lasting: bool) -> None:
+        where = filters.bracketed(condition)
+        if lasting:
+            sql = "SELECT UPPER(ROUTINE_NAME) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %s"
+            filters.check_lasting(condition, {row[0] for row in self._connection.query(sql, self._database)})
+        try:
+            query_with_short_waits(self._connection, f"SELECT 1 FROM {quote(name)} WHERE {where} LIMIT 0")
+        except TransientError:
+            raise
+        except ServerError as error:
+            raise TableError(f"the source refuses its filter: {error.cause}", remedy="Correct the filter.") from error
+
+    def start(self, name: str, *, streaming: bool) -> Start | None:
+        with self._locks.retrying(lambda: self._starting(name, streaming=streaming)) as start:
+            pass  # The locks go before the wait for XA transactions.
+        return start and self._after_prepared(start)
+
+    @contextmanager
+    def _starting(self, name: str, *, streaming: bool) -> Iterator[Start | None]:
+        with self._connection.transaction():
+            yield self._start(name, streaming=streaming)
+
+    def _start(self, name: str, *, streaming: bool) -> Start | None:
+        """In a transaction, whose locks keep the layouts and the position in step. May raise Busy."""
+        table = self.describe(name) if self._lock(name) else None
+        if table is None:
+            return None
+        clock = float(self._connection.value("SELECT UNIX_TIMESTAMP(NOW(6))"))
+        if not streaming:
+            return Start(table, None, clock)
+        binlog, replication = self._binlog, self._replication.look()
+        if replication.refusal:
+            raise replication.refusal
+        describe = cache(partial(self._describe_as_logged, name))
+        logged = replace(describe(self._database, name) or table, key=table.key)
+        notes = to_notes(watches_for(self._database, logged, describe, mariadb=self._connection.is_mariadb))
+        return Start(
+            replace(table, notes=notes), str(Position(str(binlog.visible()), replicated=replication.mark)), clock
+        )
+
+    def _describe_as_logged(self, needed_by: str, schema: str, name: str) -> Table | None:
+        self._lock_watched(needed_by, schema, name)
+        return catalog.describe(self._connection, schema, name, generated_keys.always)
+
+    def _after_prepared(self, start: Start) -> Start:
+        if start.position is None or self._binlog.wait_for_prepared():
+            return start
+        return replace(start, position=str(replace(parse_position(start.position), blind_to_xa=True)))
+
+    def read_chunk(
+        self, selection: Selection, cursor: str | None, limit: int, initial_filter: Sequence[str], clock: float
+    ) -> Chunk:
+        with self.instant(selection.table):
+            if not initial_filter:
+                return reads.read_chunk(self._connection, selection, cursor, limit, ())
+            self._connection.execute(f"SET timestamp = {clock:.6f}")
+            try:
+                with short_lock_waits(self._connection):
+                    return reads.read_chunk(self._connection, selection, cursor, limit, initial_filter)
+            finally:
+                if self._connection.is_open:
+                    self._connection.execute("SET timestamp = DEFAULT")
+
+    @contextmanager
+    def changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
+        may_put_off = {request.table.name for request in requests if request.may_put_off}
+        errors: dict[str, TableError | None] = {name: self._locks.still_locked(name) for name in may_put_off}
+        with ExitStack() as stack:
+            if not any(errors.values()):
+                try:
+                    changes = stack.enter_context(self._locks.retrying(lambda: self._changes(requests), may_put_off))
+                except TableLocked as locked:
+                    errors[locked.table or ""] = locked
+            if any(errors.values()):
+                tables = [TableChanges(r.position, error=errors.get(r.table.name)) for r in requests]
+                changes = Changes(tables, reached_present=False)
+            yield changes
+
+    @contextmanager
+    def _changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
+        """May raise Busy."""
+        binlog, replication = self._binlog, self._replication.look()
+        positions = {request.position: parse_position(request.position) for request in requests}
+        errors = {text: unlogged_error(self._replication, replication, at) for text, at in positions.items()}
+        found = [
+            TableChanges(r.position, needs_copy=self._old_watches.why_misread(r.table), error=errors[r.position])
+            for r in requests
+        ]
+        with ExitStack() as stack:
+            changes = Changes(found, reached_present=False)
+            if all(each.is_usable for each in found):
+                marked = {text: str(replace(at, replicated=replication.mark)) for text, at in positions.items()}
+                asked = [replace(request, position=marked[request.position]) for request in requests]
+                changes = stack.enter_context(
+                    bracket.bracket(binlog, self._stamps, asked, self._holds_layout, self._has_indirect_writes)
+                )
+            for request, change in zip(requests, changes.tables):
+                # The caller is about to describe these tables, and would keep all the others waiting for one.
+                if request.may_put_off and not change.error and not change.is_usable:
+                    for watch in from_notes(request.table.notes):
+                        self._lock_watched(request.table.name, watch.schema, watch.table)
+            yield changes
+
+    def instant(self, table: Table) -> AbstractContextManager[None]:
+        return self._locks.retrying(lambda: self._instant(table))
+
+    @contextmanager
+    def _instant(self, table: Table) -> Iterator[None]:
+        # The snapshot opens at the first read of a row: after the lock, so no DDL can come between them.
+        with self._connection.transaction():
+            if not self._holds_layout(table):
+                raise SchemaChanged
+            yield
+
+    def read_matching(self, selection: Selection, columns: Sequence[Column], values: pa.Table) -> Iterator[pa.Table]:
+        return reads.read_matching(self._connection, selection, columns, values)
+
+    def read_all(self, selection: Selection) -> Iterator[pa.Table]:
+        return reads.read_where(self._connection, selection, [])
+
+    def follow(self, table: Table, position: str) -> Followed:
+        with self._locks.retrying(lambda: self._starting(table.name, streaming=True)) as start:
+            end = self._binlog.end()
+        if start is None:
+            return Followed(None, Alteration())
+        saved = parse_position(position)
+        applied = self._binlog.parse(saved.gtids)
+        if not applied.covers(self._binlog.purged()):
+            raise bracket.gap()
+        ddl = DdlCollector(applied, folds_names=self._binlog.folds_names)
+        bracket.read_from(self._binlog, [saved], end, ddl)
+        new, alteration = carry_over(table, start.table, applied, ddl.on)
+        if alteration.keeps_values:
+            return Followed(Start(new, position, start.clock), alteration, new)
+        return Followed(self._after_prepared(start), alteration, trace_keys(table, start.table, applied, ddl.on))
+
+    def high_watermark(self) -> str:
+        executed = self._binlog.executed()
+        if self._executed is not None and not executed.covers(self._executed):
+            # Whoever connects again checks the history, and so learns which tables have lost changes.
+            raise TransientError(f"{self._connection.endpoint} has forgotten transactions that it had executed")
+        self._executed = executed
+        return str(executed)
+
+    def stamped_watermark(self) -> str:
+        return format_watermark(self.high_watermark(), self._stamps.last())
+
+    def has_reached(self, position: str, high_watermark: str) -> bool:
+        applied, goal = parse_position(position).gtids, parse_watermark(high_watermark)[0]
+        return bool(self._binlog.parse(applied).covers(self._binlog.parse(goal)))
+
+    def check_history(self, high_watermark: str) -> None:
+        check_history(self._binlog, self._stamps, high_watermark, _HISTORY_WAIT_SECONDS)
+
+    def show_position(self, position: str) -> str:
+        return parse_position(position).gtids
+
+    def server_load(self) -> ServerLoad:
+        return self._connection.server_load(is_replica=self._is_replica)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _lock(self, name: str) -> bool:
+        """Hold off DDL on the table until the transaction ends. Returns False if there is no such table."""
+        with blaming(name):
+            return self._locks.take(Lock(self._database, name), name)
+
+    def _lock_watched(self, needed_by: str, schema: str, name: str) -> None:
+        with blaming(needed_by):
+            try:
+                self._locks.take(Lock(schema, name), needed_by)
+            except ServerError as error:
+                # Any privilege on a cascade's parent lets us describe it, and only SELECT lets us lock it.
+                if error.code != TABLE_DENIED:
+                    raise
+
+    def _holds_layout(self, table: Table) -> bool:
+        if not self._lock(table.name):
+            return False
+        shown = catalog.show_create(self._connection, self._database, table.name, self._shows_key)
+        return shown is not None and blur(shown[0]) == blur(table.definition)
+
+    def _has_indirect_writes(self, schema: str) -> bool:
+        sql = (
+            "SELECT 1 FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = %s AND INSTR(TRIGGER_NAME, %s) <> 1"
+            " UNION SELECT 1 FROM information_schema.TABLES WHERE TABLE_SCHEMA = %s AND TABLE_TYPE = 'VIEW'"
+            " UNION SELECT 1 FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %s AND ROUTINE_TYPE = 'FUNCTION'"
+        )
+        return bool(self._connection.query(sql, schema, OWN_PREFIX, schema, schema))
+
+
+def _left_out(name: str, kind: str) -> tuple[str | None, bool]:
+    """Why the table is never replicated, and whether that is only a guess."""
+    if kind != "BASE TABLE":
+        return "it is a view" if kind == "VIEW" else f"it is of type {kind.lower()}", False
+    if name.startswith(OWN_PREFIX):
+        return "it is one of shardferry's own tables", False
+    return (
+        ("it is the helper table of an online schema change", True) if _HELPER_TABLE.fullmatch(name) else (None, False)
+    )

@@ -1,0 +1,111 @@
+"""Tell from the server's metadata whether a table is still the one that it was. This needs no binlog.
+
+A dump or a tablespace is often restored with the binlog off. What each operation changes:
+
+                                     creation time    fence triggers    InnoDB's table id
+    ALTER, OPTIMIZE TABLE            new              kept              new if it rebuilds
+    loading a dump                   new              new, or gone      new
+    TRUNCATE, IMPORT TABLESPACE      kept             kept              new
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Literal, NamedTuple, TypeVar
+
+from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection
+from shardferry.connectors.mysql.metadata_locks import DENIED
+from shardferry.connectors.mysql.own_tables import ALTERS
+from shardferry.errors import ServerError
+from shardferry.model.schema import OWN_PREFIX
+
+# "unclear": it was altered, rebuilt or restored, and nothing shows which.
+Fate = Literal["same", "altered", "restored", "data replaced", "unclear"]
+_Value = TypeVar("_Value")
+
+
+class Identity(NamedTuple):
+    """Stored as a JSON list."""
+
+    # As `creation_times` gives it.
+    created: str
+    # When it got its fence triggers, if it has any.
+    fence: str | None = None
+    innodb_id: str | None = None
+
+    def fate(self, now: "Identity") -> Fate:
+        if not is_same_server(self.created, now.created):
+            return "same"
+        if self.created == now.created:
+            return "data replaced" if self.innodb_id and now.innodb_id not in (None, self.innodb_id) else "same"
+        if self.fence and now.fence:
+            return "altered" if self.fence == now.fence else "restored"
+        return "unclear"
+
+
+def identities(connection: Connection, tables: Collection[str]) -> dict[str, Identity]:
+    """Of those that exist. It can take seconds on a server with very many tables, so it is not for the write pause."""
+    created, fences = creation_times(connection, tables), fence_times(connection, tables)
+    second = connection.value("SELECT CONCAT(@@server_id, '/', NOW())")
+    ids, after = _innodb_ids(connection, tables), creation_times(connection, tables)
+    # Times are in whole seconds, so a rebuild within the second of the last would seem to have kept its time.
+    return {
+        name: Identity(time, fences.get(name), ids.get(name) if second > time == after.get(name) else None)
+        for name, time in created.items()
+    }
+
+
+def creation_times(connection: Connection, tables: Collection[str]) -> dict[str, str]:
+    """When each table was created or last altered, as `server id/time`: each replica has times of its own."""
+    sql = "SELECT TABLE_NAME, CONCAT(@@server_id, '/', CREATE_TIME) FROM information_schema.TABLES"
+    rows = connection.query(f"{sql} WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME IN %s", [*tables]) if tables else ()
+    return _as_asked(dict(rows), tables)
+
+
+def is_same_server(created: str, other: str) -> bool:
+    """After a failover the times are another server's, and say nothing."""
+    return created.partition("/")[0] == other.partition("/")[0]
+
+
+def fence_times(connection: Connection, tables: Collection[str]) -> dict[str, str]:
+    sql = (
+        "SELECT EVENT_OBJECT_TABLE, MIN(CREATED) FROM information_schema.TRIGGERS"
+        " WHERE EVENT_OBJECT_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE IN %s AND LOCATE(%s, TRIGGER_NAME) = 1"
+        " GROUP BY EVENT_OBJECT_TABLE"
+    )
+    return _as_asked(dict(connection.query(sql, [*tables], OWN_PREFIX) if tables else ()), tables)
+
+
+def is_our_alter(connection: Connection, table: str, created: str) -> bool:
+    """Whether it was an ALTER of ours that gave the table this creation time."""
+    try:
+        found = connection.query(f"SELECT created FROM {ALTERS} WHERE table_name = %s", table)
+    except ServerError as error:
+        if error.code != NO_SUCH_TABLE:
+            raise
+        return False
+    # Another stream may have altered it once more since `created` was read.
+    return any(ours is None or ours >= created for (ours,) in found)
+
+
+def _innodb_ids(connection: Connection, tables: Collection[str]) -> dict[str, str]:
+    """They need the PROCESS privilege. A partitioned table has none, nor has one whose name is not ASCII."""
+    database = connection.value("SELECT DATABASE()")
+    paths = {f"{_file_name(database)}/{_file_name(table)}": table for table in tables}
+    view = "INNODB_SYS_TABLES" if connection.is_mariadb else "INNODB_TABLES"
+    try:
+        sql = f"SELECT NAME, TABLE_ID FROM information_schema.{view} WHERE NAME IN %s"
+        found = dict(connection.query(sql, [*paths]) if paths else ())
+    except ServerError as error:
+        if error.code not in DENIED:
+            raise
+        return {}
+    return {paths[path]: number for path, number in _as_asked(found, paths).items()}
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^0-9A-Za-z_]", lambda match: f"@{ord(match[0]):04x}", name)
+
+
+def _as_asked(found: Mapping[str, _Value], names: Collection[str]) -> dict[str, _Value]:
+    """A server that folds the case of names answers in its own spelling."""
+    return {name: value for name in names if (value := found.get(name) or found.get(name.lower()))}

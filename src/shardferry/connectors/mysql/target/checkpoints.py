@@ -1,0 +1,310 @@
+"""The progress rows of one stream, in the target database, and the claims on them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from shardferry.connectors.damage import Damage
+from shardferry.connectors.marks import Mark, taken_by_namesake
+from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection
+from shardferry.connectors.mysql.own_tables import PROGRESS, ensure_table
+from shardferry.connectors.mysql.target import restores
+from shardferry.connectors.mysql.target.lease import Lease
+from shardferry.errors import LeaseError, ServerError, TableError
+from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.schema import Table
+from shardferry.model.stored import from_stored, to_stored
+
+FORMAT = 2
+# A row without a phase is a claim on a table whose copy has not begun.
+_CREATE = f"""CREATE TABLE IF NOT EXISTS {PROGRESS} (
+  workflow VARBINARY(255) NOT NULL,
+  source_shard VARBINARY(255) NOT NULL,
+  table_name VARBINARY(255) NOT NULL,
+  target_shard VARBINARY(255),
+  format INT NOT NULL,
+  token VARBINARY(32),
+  phase VARCHAR(16),
+  position MEDIUMTEXT,
+  horizon MEDIUMTEXT,
+  state MEDIUMTEXT,
+  layout LONGTEXT,
+  PRIMARY KEY (workflow, source_shard, table_name),
+  KEY (table_name)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4"""
+# The stored names of the fields of a checkpoint that share the column `state`.
+_STATE = ("fingerprint", "generation", "clock", "cursor", "is_recopy", "scanned", "rows", "bytes")
+_REPLACED = "the table on the target was restored or rebuilt without its checkpoint"
+_OURS = "workflow = %s AND source_shard = %s"
+
+
+def check_format(found: int) -> None:
+    if found > FORMAT:
+        raise ServerError(
+            f"the target's progress is in format {found}, and this version of shardferry reads up to {FORMAT}",
+            remedy="Upgrade shardferry.",
+        )
+
+
+class _Row(NamedTuple):
+    """A checkpoint as the target has it."""
+
+    checkpoint: Checkpoint
+    # The text of the column `state`.
+    state: str
+    mark: Mark | None
+    created: restores.Created | None
+
+
+class CheckpointTable:
+    """One stream's checkpoints. A commit must find both its claim, and the checkpoint that it started from."""
+
+    def __init__(
+        self, connection: Connection, lease: Lease, workflow: str, source: str, target: str, mark: Mark | None
+    ) -> None:
+        """A reverse stream has no `mark`: the tables that it writes are the user's, and are never copied anew."""
+        self._connection, self._lease, self._mark = connection, lease, mark
+        self._stream, self._target = (workflow, source), target
+        self._saved: dict[str, _Row] = {}
+        # Written in a transaction that has yet to commit.
+        self._written: dict[str, _Row] = {}
+        # The tables that were last seen to have been replaced without their checkpoints.
+        self.damaged: dict[str, Damage] = {}
+        ensure_table(connection, PROGRESS, _CREATE)
+        self._require_same_shard(workflow)
+
+    def read(self) -> dict[str, Checkpoint]:
+        self.damaged = {}
+        return self._checkpoint(self._rows(None))
+
+    def _rows(self, tables: Collection[str] | None) -> dict[str, _Row]:
+        """Progress whose table has been dropped from the target describes nothing, and is left out."""
+        only, names = ("", ()) if tables is None else (" AND table_name IN %s", ([*tables],))
+        rows = self._connection.query(
+            f"SELECT table_name, format, phase, position, horizon, state, layout FROM {PROGRESS}"
+            f" WHERE {_OURS} AND phase IS NOT NULL{only}",
+            *self._stream,
+            *names,
+        )
+        present = self._present(tables)
+        found = {}
+        for name, version, phase, position, high_watermark, state, layout in rows:
+            check_format(int(version))
+            if name in present or name.lower() in present:
+                values = json.loads(state)
+                mark, created = values.pop("mark", None), values.pop("created", None)
+                checkpoint = from_stored(
+                    Checkpoint,
+                    values
+                    | {"phase": phase, "table": _layout(layout), "position": position, "horizon": high_watermark},
+                )
+                found[name] = _Row(checkpoint, state, mark and Mark(*mark), created and restores.Created(*created))
+        return found
+
+    def _checkpoint(self, rows: Mapping[str, _Row]) -> dict[str, Checkpoint]:
+        """Without another move's tables, and without those that have been replaced, which are noted as damaged."""
+        rows = {name: row for name, row in rows.items() if not self._is_namesakes(row)}
+        watched = {name: row.created for name, row in rows.items() if row.created and self._mark}
+        replaced = restores.compare(self._connection, watched)[1] if watched else set()
+        self.damaged = {name: damage for name, damage in self.damaged.items() if name not in rows}
+        self.damaged |= {name: Damage(_REPLACED, rows[name].checkpoint) for name in replaced}
+        return {name: row.checkpoint for name, row in rows.items() if name not in replaced}
+
+    def require_own(self, table: str) -> None:
+        if table in self._saved and self._is_namesakes(self._saved[table]):
+            raise taken_by_namesake(self._stream[0], table)
+
+    def _is_namesakes(self, row: _Row) -> bool:
+        return bool(self._mark and row.mark and not self._mark.is_same_move(row.mark))
+
+    def claim(self, tables: Collection[str]) -> dict[str, Checkpoint | None]:
+        if not tables:
+            return {}
+        tokens = self._tokens(tables)
+        if new := [table for table in sorted(tables) if table not in tokens]:
+            rows = [(*self._stream, table, FORMAT, self._lease.token) for table in new]
+            columns = "workflow, source_shard, table_name, format, token"
+            self._connection.execute(
+                f"INSERT IGNORE INTO {PROGRESS} ({columns}) VALUES {','.join(['%s'] * len(rows))}", *rows
+            )
+        by_token = defaultdict(list)
+        for table, token in tokens.items():
+            by_token[token].append(table)
+        for token, names in by_token.items():
+            if token is not None:
+                if self._lease.is_held(token):
+                    continue
+                self._lease.end_writer(token)
+            self._connection.execute(
+                f"UPDATE {PROGRESS} SET token = %s WHERE {_OURS} AND table_name IN %s AND token <=> %s",
+                *(self._lease.token, *self._stream, names, token),
+            )
+        ours = [table for table, token in self._tokens(tables).items() if token == self._lease.token]
+        stored = self._rows(ours) if ours else {}
+        self._saved = {table: saved for table, saved in self._saved.items() if table not in ours} | stored
+        found = self._checkpoint(stored)
+        return {table: found.get(table) for table in ours}
+
+    def release(self, tables: Collection[str]) -> None:
+        if tables:
+            sql = f"UPDATE {PROGRESS} SET token = NULL WHERE {_OURS} AND table_name IN %s AND token = %s"
+            self._connection.execute(sql, *self._stream, [*tables], self._lease.token)
+
+    def write(self, connection: Connection, checkpoint: Mapping[str, Checkpoint], written: Collection[str]) -> None:
+        """In the rows' transaction: it proves the claims, and locks them until the rows have committed too.
+
+        `written` names the tables whose rows change in it.
+        """
+        self._lease.check()
+        created = self._unreplaced(connection, checkpoint)
+        only_moved = defaultdict(list)
+        for table, new in checkpoint.items():
+            self.require_own(table)
+            saved = self._saved.get(table)
+            state = {name: getattr(new, name) for name in _STATE} | {"mark": self._mark, "created": created.get(table)}
+            row = self._written[table] = _Row(new, json.dumps(state), self._mark, created.get(table))
+            old = saved and saved.checkpoint
+            if saved and old and (saved.state, old.phase, old.table) == (row.state, new.phase, new.table):
+                only_moved[old.phase, old.position, new.position, new.high_watermark].append(table)
+                continue
+            changes = {
+                "target_shard": self._target,
+                "format": FORMAT,
+                "phase": new.phase,
+                "position": new.position,
+                "horizon": new.high_watermark,
+                "state": row.state,
+            }
+            if not old or old.table != new.table:
+                changes["layout"] = json.dumps(to_stored(new.table))
+            found = {"phase": old.phase, "position": old.position, "state": saved.state} if saved and old else {}
+            self._update(connection, [table], changes, found)
+        for (phase, before, position, high_watermark), tables in only_moved.items():
+            moved = {"position": position, "horizon": high_watermark}
+            self._update(connection, tables, moved, {"phase": phase, "position": before})
+            if before == position and (table := next((name for name in tables if name in written), "")):
+                sign_transaction(connection, *self._stream, table)
+
+    def committed(self, tables: Collection[str]) -> None:
+        self._saved |= {table: self._written[table] for table in tables}
+        for table in self.damaged.keys() & tables:
+            del self.damaged[table]
+
+    def forget_if_void(self, table: str) -> None:
+        """Creating a table anew voids the checkpoint that was read with the claim."""
+        if table in self._saved and not self._rows([table]):
+            del self._saved[table]
+            self.damaged.pop(table, None)
+
+    def _unreplaced(self, connection: Connection, checkpoint: Mapping[str, Checkpoint]) -> dict[str, restores.Created]:
+        saved = {name: self._saved.get(name) for name in checkpoint}
+        begun = [name for name, row in saved.items() if row and row.checkpoint.clock != checkpoint[name].clock]
+        created, replaced = restores.compare(
+            connection, {name: row and row.created for name, row in saved.items()}, begun
+        )
+        if replaced and self._mark is None:
+            raise TableError(
+                "the source's table was restored or replaced, and may lack writes that were carried back",
+                remedy="The move cannot be reversed any more. End it with `shardferry complete`.",
+                table=min(replaced),
+            )
+        if replaced:
+            raise LeaseError("it has been replaced on the target, so this run wrote nothing", table=min(replaced))
+        return created
+
+    def _require_same_shard(self, workflow: str) -> None:
+        """Two shards whose URLs were swapped would each find progress to go on from, and take the other's rows."""
+        sql = f"SELECT table_name, target_shard FROM {PROGRESS}"
+        sql += " WHERE workflow = %s AND target_shard <> %s AND phase IS NOT NULL"
+        others = dict(self._connection.query(sql, workflow, self._target))
+        present = self._present(others) if others else set()
+        for table, shard in others.items():
+            if table in present or table.lower() in present:
+                raise ServerError(
+                    f"{self._connection.endpoint} was filled as target shard {shard}, and is now named {self._target}",
+                    remedy="Restore the shards' URLs in the config, or give this shard an empty database.",
+                )
+
+    def _present(self, tables: Collection[str] | None) -> set[str]:
+        only, names = ("", ()) if tables is None else (" AND TABLE_NAME IN %s", ([*tables],))
+        sql = f"SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE(){only}"
+        return {row[0] for row in self._connection.query(sql, *names)}
+
+    def _update(
+        self, connection: Connection, tables: list[str], changes: Mapping[str, object], found: Mapping[str, object]
+    ) -> None:
+        """`found` has the values that the rows must still hold."""
+        assignments = ", ".join(f"{column} = %s" for column in changes)
+        sql = f"UPDATE {PROGRESS} SET {assignments} WHERE {_OURS} AND table_name IN %s AND token = %s"
+        sql += "".join(f" AND {column} <=> %s" for column in found)
+        try:
+            count = connection.execute(
+                sql, *changes.values(), *self._stream, tables, self._lease.token, *found.values()
+            )
+        except ServerError as error:
+            # A dump that is being loaded has dropped the progress table, and has yet to create it again.
+            if error.code != NO_SUCH_TABLE:
+                raise
+            count = 0
+        if count != len(tables):
+            raise LeaseError(
+                "another run has taken over, or the target was restored, so this one wrote nothing",
+                table=tables[0] if len(tables) == 1 else None,
+            )
+
+    def _tokens(self, tables: Collection[str]) -> dict[str, str | None]:
+        sql = f"SELECT table_name, token FROM {PROGRESS} WHERE {_OURS} AND table_name IN %s"
+        return dict(self._connection.query(sql, *self._stream, [*tables]))
+
+
+def sign_transaction(connection: Connection, workflow: str, source: str, table: str) -> None:
+    """Have the binlog show this transaction as ours. An UPDATE that changes nothing would not be logged."""
+    for _ in ("there", "and back"):
+        sql = f"UPDATE {PROGRESS} SET format = -format WHERE {_OURS} AND table_name = %s"
+        connection.execute(sql, workflow, source, table)
+
+
+def read_marks(connection: Connection, workflow: str) -> dict[str, set[Mark | None]]:
+    """By table, the marks that the streams of a workflow of this name have left."""
+    found: dict[str, set[Mark | None]] = defaultdict(set)
+    sql = f"SELECT table_name, state FROM {PROGRESS} WHERE workflow = %s AND phase IS NOT NULL"
+    try:
+        rows = connection.query(sql, workflow)
+    except ServerError as error:
+        if error.code != NO_SUCH_TABLE:
+            raise
+        return {}
+    for table, text in rows:
+        mark = json.loads(text).get("mark")
+        found[table].add(mark and Mark(*mark))
+    return dict(found)
+
+
+def phases(connection: Connection, workflow: str, tables: Collection[str]) -> dict[str, dict[str, str]]:
+    """For each table, the phase of every source that has begun to copy it."""
+    found: dict[str, dict[str, str]] = defaultdict(dict)
+    sql = f"SELECT table_name, source_shard, phase FROM {PROGRESS}"
+    sql += " WHERE workflow = %s AND table_name IN %s AND phase IS NOT NULL"
+    for table, source, phase in connection.query(sql, workflow, [*tables]) if tables else ():
+        found[table][source] = phase
+    return found
+
+
+def watermark_of(connection: Connection, table: str, source: str | None) -> str | None:
+    sql = f"SELECT horizon FROM {PROGRESS} WHERE table_name = %s AND source_shard = %s AND phase IS NOT NULL"
+    high_watermark: str | None = connection.value(sql, table, source)
+    return high_watermark
+
+
+def forget(connection: Connection, table: str, own_token: str) -> None:
+    """The table's rows are gone: void every stream's progress, and shut out those that are writing."""
+    sql = f"UPDATE {PROGRESS} SET phase = NULL, token = IF(token = %s, token, NULL)"
+    sql += " WHERE table_name = %s AND phase IS NOT NULL"
+    connection.execute(sql, own_token, table)
+
+
+@lru_cache(maxsize=4096)
+def _layout(text: str) -> Table:
+    return from_stored(Table, json.loads(text))

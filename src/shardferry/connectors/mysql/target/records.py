@@ -1,0 +1,86 @@
+"""What we know about each table that we fill on a target. It is shared by all the streams into that target."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+
+from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.target.checkpoints import FORMAT, check_format
+from shardferry.errors import TableError
+from shardferry.model.schema import OWN_PREFIX
+
+TABLES = f"{OWN_PREFIX}tables"
+CREATE = f"""CREATE TABLE IF NOT EXISTS {TABLES} (
+  table_name VARBINARY(255) NOT NULL PRIMARY KEY,
+  format INT NOT NULL,
+  workflow VARBINARY(255) NOT NULL,
+  may_owe BOOL NOT NULL,
+  record LONGTEXT NOT NULL
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4"""
+
+
+@dataclass(frozen=True)
+class Record:
+    workflow: str
+    placement: str
+    sources: list[str]
+    # The source's definition as last followed: the text of each part by its label, empty while it is being changed.
+    parts: dict[str, str]
+    options: str
+    partitioning: str
+    # Clauses of ALTER TABLE to run once the rows are in, by label.
+    debt: dict[str, str] = field(default_factory=dict)
+    # Foreign key name to its parent and its text. They come last, when the parent has its indexes.
+    foreign_keys: dict[str, list[str]] = field(default_factory=dict)
+    # How each column that DDL has brought in got its values.
+    origins: dict[str, str] = field(default_factory=dict)
+    user_made: bool = False
+    has_key: bool = True
+    # The column types in which the user's table differed from the source's.
+    declared_types: dict[str, str] = field(default_factory=dict)
+
+
+def read_records(connection: Connection, condition: str = "TRUE", *arguments: object) -> dict[str, Record]:
+    records = {}
+    for name, version, text in connection.query(
+        f"SELECT table_name, format, record FROM {TABLES} WHERE {condition}", *arguments
+    ):
+        check_format(int(version))
+        records[name] = Record(**json.loads(text))
+    return records
+
+
+def read_declared_types(connection: Connection) -> dict[str, dict[str, str]]:
+    """That part of every record, which is far less to read than the whole."""
+    # Not by the server's JSON functions, which refuse the lone surrogates that stand for bytes outside UTF-8.
+    is_plain = """INSTR(record, '"declared_types": {}')"""
+    rows = connection.query(f"SELECT table_name, format, IF({is_plain}, '{{}}', record) FROM {TABLES}")
+    check_format(max((int(version) for _, version, _ in rows), default=FORMAT))
+    return {name: json.loads(text).get("declared_types", {}) for name, _, text in rows}
+
+
+def read_record(connection: Connection, table: str) -> Record | None:
+    return read_records(connection, "table_name = %s", table).get(table)
+
+
+def write_record(connection: Connection, table: str, record: Record) -> None:
+    values = (table, FORMAT, record.workflow, bool(record.debt or record.foreign_keys), json.dumps(asdict(record)))
+    connection.execute(f"REPLACE INTO {TABLES} (table_name, format, workflow, may_owe, record) VALUES %s", values)
+
+
+@contextmanager
+def structure_lock(connection: Connection, table: str, seconds: int) -> Iterator[None]:
+    """DDL is outside transactions, so streams take turns with a table's structure by a named lock."""
+    name = "shardferry:table:" + hashlib.sha256(f"{connection.endpoint.database}\0{table}".encode()).hexdigest()[:32]
+    with connection.patience(seconds + connection.timeout):
+        if connection.value("SELECT GET_LOCK(%s, %s)", name, seconds) != "1":
+            raise TableError(
+                "another run is altering the table on the target", remedy="It goes on when that ends.", table=table
+            )
+    try:
+        yield
+    finally:
+        if connection.is_open:
+            connection.query("SELECT RELEASE_LOCK(%s)", name)

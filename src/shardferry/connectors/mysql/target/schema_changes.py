@@ -1,0 +1,237 @@
+"""Make a target table follow a change of the source's definition.
+
+The change is the difference between the definition last followed and the new one, applied where the table does
+not have it yet. So it can be repeated after a crash, and by each stream of a merge, and it leaves alone what
+the user has added.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from shardferry.connectors.mysql import catalog
+from shardferry.connectors.mysql.connection import DUPLICATE_KEY, Connection
+from shardferry.connectors.mysql.definition import Definition, Part, parse_definition
+from shardferry.connectors.mysql.lexer import quote, tokens_of
+from shardferry.connectors.mysql.own_tables import OUR_DDL
+from shardferry.connectors.mysql.target.records import Record, read_records, write_record
+from shardferry.connectors.mysql.target.restores import altering
+from shardferry.connectors.mysql.target.shape import Shape
+from shardferry.connectors.target import Destination
+from shardferry.errors import ServerError, TransientError
+from shardferry.model.schema import OWN_PREFIX, Alteration
+
+# An ALTER takes as long as it takes. The lease notices a server that has gone.
+DDL_SECONDS = 30 * 86400
+STAND_IN_KEY = f"{OWN_PREFIX}key"
+PARTITIONING = "partitioning"
+
+
+def alter(connection: Connection, table: str, clauses: str) -> None:
+    with altering(connection, table), connection.patience(DDL_SECONDS):
+        connection.execute(f"{OUR_DDL}ALTER TABLE {quote(table)} {clauses}")
+
+
+def current_definition(connection: Connection, table: str) -> Definition:
+    shown = catalog.show_create(connection, connection.endpoint.database, table)
+    if shown is None:
+        raise ServerError(f"table {table} is gone from {connection.endpoint}")
+    return parse_definition(shown[0])
+
+
+def reshape(
+    connection: Connection, destination: Destination, shape: Shape, record: Record, alteration: Alteration
+) -> bool:
+    """Returns whether the columns that the alteration brought in got the values that it gave them on the source."""
+    name = destination.table.name
+    definition = current_definition(connection, name)
+    have = {part.label: part for part in definition.parts}
+    renames = {
+        old: new
+        for old, new in alteration.renamed.items()
+        if _label(old) in have and _label(new) not in have and _label(new) in shape.parts
+    }
+    followed = _renamed(record.parts, renames)
+    have = {
+        _label(renames.get(part.name, part.name)) if part.kind == "column" else label: part
+        for label, part in have.items()
+    }
+    changed = {label for label, part in shape.parts.items() if followed.get(label) != part.text}
+    dropped = {label for label in followed if label not in shape.parts and label in have}
+    # A column that the user has taken away from our table comes back with the next copy.
+    changed |= {part.label for part in shape.columns if part.label not in have and not record.user_made}
+
+    origins = record.origins | {_label(new): f"renamed from {old}" for old, new in renames.items()}
+    blank = [part for part in shape.columns if part.label in changed and part.label not in have]
+    origins |= {part.label: part.text for part in blank}
+    # Whatever this touches is of unknown state until it has finished.
+    unsure = {**record.parts, **dict.fromkeys([*changed, *map(_label, renames.values())], "")}
+    if changed or dropped or renames:
+        write_record(connection, name, replace(record, parts=unsure, origins=origins))
+    foreign_keys = {} if record.user_made else shape.foreign_keys
+    disturbs = bool(dropped or changed & have.keys())
+    _drop_foreign_keys(
+        connection, name, [k for k, v in record.foreign_keys.items() if disturbs or foreign_keys.get(k) != v]
+    )
+    if disturbs:
+        for child, other in read_records(connection, "may_owe").items():
+            _drop_foreign_keys(
+                connection, child, [k for k, (parent, _) in other.foreign_keys.items() if parent == name]
+            )
+
+    debt = {label: clause for label, clause in record.debt.items() if label in shape.parts or label == PARTITIONING}
+    debt = {
+        label: f"ADD {shape.parts[label].text}" if label in shape.parts else clause for label, clause in debt.items()
+    }
+    if shape.partitioning != record.partitioning and not record.user_made and definition.partitioning:
+        # The old scheme may name a column that is about to go, or refuse rows that the source now takes.
+        debt |= _leave_partitioning(connection, name, record.partitioning, shape.partitioning)
+    elif shape.partitioning != record.partitioning and not record.user_made:
+        debt[PARTITIONING] = shape.partitioning
+    plan = _Plan(destination, shape, record, have, changed, dropped)
+    debt |= plan.run(connection, may_lose_values=not alteration.keeps_values)
+    parts = {label: part.text for label, part in shape.parts.items()}
+    debt = {label: clause for label, clause in debt.items() if clause}
+    done = replace(record, parts=parts, options=shape.options, partitioning=shape.partitioning)
+    done = replace(done, debt=debt, foreign_keys=foreign_keys, origins=origins)
+    if done != record or changed or dropped or renames:
+        write_record(connection, name, done)
+
+    expected = {
+        _label(new): f"renamed from {old}" for old, new in alteration.renamed.items() if _label(old) != _label(new)
+    }
+    expected |= {_label(added): parts.get(_label(added), "") for added in alteration.added}
+    # A column can be missing here though the source never lost it: renamed and renamed back across a crash, say.
+    is_complete = all(part.label in expected for part in blank)
+    return is_complete and all(origins.get(label) == origin for label, origin in expected.items() if label in parts)
+
+
+class _Plan:
+    """One ALTER TABLE, and the cruder ones to fall back on when stale rows stand in its way."""
+
+    def __init__(
+        self,
+        destination: Destination,
+        shape: Shape,
+        record: Record,
+        have: Mapping[str, Part],
+        changed: set[str],
+        dropped: set[str],
+    ) -> None:
+        self._table, self._shape, self._record = destination.table, shape, record
+        self._have, self._changed, self._dropped = have, changed, dropped
+
+    def run(self, connection: Connection, *, may_lose_values: bool) -> dict[str, str]:
+        """Returns what is left for later."""
+        loose_keys = blank_columns = False
+        while True:
+            clauses, debt = self._clauses(loose_keys=loose_keys, blank_columns=blank_columns)
+            try:
+                if clauses:
+                    alter(connection, self._table.name, ", ".join(clauses))
+                return debt
+            except TransientError:
+                raise
+            except ServerError as error:
+                # Both are safe only because a re-copy follows, which replaces every row.
+                if may_lose_values and error.code == DUPLICATE_KEY and not loose_keys:
+                    loose_keys = True
+                elif may_lose_values and not blank_columns:
+                    blank_columns = True
+                else:
+                    raise
+
+    def _clauses(self, *, loose_keys: bool, blank_columns: bool) -> tuple[list[str], dict[str, str]]:
+        shape, have = self._shape, self._have
+        clauses = [_drop(have[label]) for label in sorted(self._dropped)]
+        blanked = {
+            part.label
+            for part in shape.columns
+            if blank_columns and part.label in self._changed & have.keys() and part.name not in self._table.key
+        }
+        clauses += self._column_clauses(blanked)
+        debt = {}
+        for label, part in shape.parts.items():
+            is_loose = loose_keys and part.kind in ("primary", "unique")
+            is_rebuilt = label in self._changed and (label not in have or have[label].text != part.text)
+            if part.kind == "column" or not (is_rebuilt or is_loose or blanked & {*map(_label, part.mentions)}):
+                continue
+            clauses += [_drop(have[label])] if label in have else []
+            if label in shape.needed and not is_loose:
+                clauses.append(f"ADD {part.text}")
+            else:
+                debt[label] = f"ADD {part.text}"
+        if loose_keys and self._table.key:
+            key = next(
+                part
+                for label, part in shape.parts.items()
+                if label in shape.needed and part.mentions == self._table.key
+            )
+            clauses += [f"DROP INDEX {STAND_IN_KEY}"] if f"index:{STAND_IN_KEY}" in have else []
+            clauses.append(f"ADD INDEX {STAND_IN_KEY} ({key.text[key.bracket(0)[0].start : key.bracket(0)[-1].end]})")
+        if shape.options != self._record.options and not self._record.user_made:
+            clauses.append(shape.options)
+        return clauses, debt
+
+    def _column_clauses(self, blanked: set[str]) -> list[str]:
+        clauses = [_drop(self._have[label]) for label in sorted(blanked)]
+        order = [label for label in self._have if label in self._shape.parts and label not in blanked]
+        columns, is_ours = self._shape.columns, not self._record.user_made
+        for index, part in enumerate(columns):
+            place = (f" AFTER {quote(columns[index - 1].name)}" if index else " FIRST") if is_ours else ""
+            if part.label not in order:
+                clauses += [f"ADD COLUMN {part.text}{place}"] if is_ours or part.label in self._changed else []
+                order.insert(index, part.label)
+                continue
+            old_name = quote(self._have[part.label].name)
+            if is_ours and order[index] != part.label:
+                clauses.append(f"CHANGE COLUMN {old_name} {part.text}{place}")
+                order.insert(index, order.pop(order.index(part.label)))
+            elif part.label in self._changed:
+                clauses.append(f"CHANGE COLUMN {old_name} {part.text}")
+            elif self._have[part.label].name.lower() != part.name.lower():
+                clauses.append(f"RENAME COLUMN {old_name} TO {quote(part.name)}")
+        return clauses
+
+
+def _label(column: str) -> str:
+    return f"column:{column.lower()}"
+
+
+def _drop(part: Part) -> str:
+    kind = {"column": "COLUMN", "check": "CONSTRAINT"}.get(part.kind, "INDEX")
+    return "DROP PRIMARY KEY" if part.kind == "primary" else f"DROP {kind} {quote(part.name)}"
+
+
+def _renamed(parts: Mapping[str, str], renames: Mapping[str, str]) -> dict[str, str]:
+    """The parts as the server spells them after renaming columns, so that a rename rebuilds no index."""
+    labels = {_label(old): _label(new) for old, new in renames.items()}
+    result = {}
+    for label, text in parts.items():
+        names = [token for token in tokens_of(text) if token.kind == "name"] if renames else []
+        for token in reversed(names[:1] if label.startswith("column:") else names[label.startswith("index:") :]):
+            text = text[: token.start] + quote(renames.get(token.value, token.value)) + text[token.end :]
+        if label not in labels.values():
+            result[labels.get(label, label)] = text
+    return result
+
+
+def _drop_foreign_keys(connection: Connection, table: str, names: list[str]) -> None:
+    """They would forbid the change. They come back with the table's other debts."""
+    shown = catalog.show_create(connection, connection.endpoint.database, table) if names else None
+    present = (
+        [part.name for part in parse_definition(shown[0]).of_kind("foreign") if part.name in names] if shown else []
+    )
+    if present:
+        alter(connection, table, ", ".join(f"DROP FOREIGN KEY {quote(name)}" for name in present))
+
+
+def _leave_partitioning(connection: Connection, table: str, old: str, new: str) -> dict[str, str]:
+    """Adding partitions at the end is routine and instant. Any other change rebuilds the table, once it is current."""
+    stem = old.removesuffix(")") + ","
+    if " VALUES " in old and old.endswith(")") and new.startswith(stem):
+        first_added = tokens_of(new[len(stem) :])[1].text
+        if f"PARTITION {first_added} " not in current_definition(connection, table).partitioning:
+            alter(connection, table, f"ADD PARTITION ({new[len(stem) :]}")
+        return {}
+    alter(connection, table, "REMOVE PARTITIONING")
+    return {PARTITIONING: new}

@@ -1,0 +1,105 @@
+"""The definition that a table should have on a target, worked out from the source's."""
+
+import re
+from dataclasses import dataclass, replace
+
+from shardferry.connectors.mysql.definition import Part, parse_definition
+from shardferry.connectors.mysql.lexer import closing, quote, tokens_of
+from shardferry.connectors.mysql.target.dialects import collation_on, column_on
+from shardferry.connectors.target import Destination
+from shardferry.model.schema import Column
+
+MARKER = "_source_shard"
+MARKER_PART = Part("column", MARKER, f"{quote(MARKER)} VARBINARY(255) NOT NULL DEFAULT '' INVISIBLE")
+# The rest name files of the source's host, or belong to another engine.
+_OPTIONS = ("CHARSET", "COLLATE", "COMMENT", "STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES")
+_INNODB_OPTIONS = ("ROW_FORMAT", "KEY_BLOCK_SIZE", "ENCRYPTION", "COMPRESSION")
+
+
+@dataclass(frozen=True)
+class Shape:
+    # By label, columns first. Foreign keys are kept apart.
+    parts: dict[str, Part]
+    # The labels of the indexes that must exist while rows are loaded.
+    needed: frozenset[str]
+    foreign_keys: dict[str, list[str]]
+    options: str
+    partitioning: str
+
+    @property
+    def columns(self) -> list[Part]:
+        return [part for part in self.parts.values() if part.kind == "column"]
+
+
+def is_marked(destination: Destination) -> bool:
+    return len(destination.sources) > 1 and destination.owners is None
+
+
+def shape_of(destination: Destination, *, mariadb: bool) -> Shape:
+    table = destination.table
+    definition = parse_definition(table.definition)
+    absent = set(destination.excluded)
+    parts = {}
+    for part in definition.parts:
+        if part.kind == "column" and (part.name.lower() in absent or _is_built_from(part, absent)):
+            absent.add(part.name.lower())
+        elif part.kind == "column":
+            spelled = _with_collation(part, table.column(part.name), mariadb=mariadb)
+            parts[part.label] = column_on(spelled, mariadb=mariadb)
+        elif mariadb and part.kind == "check" and "ENFORCED" in part.words:
+            continue  # NOT ENFORCED, which MariaDB would enforce.
+        elif part.kind != "foreign" and not _is_built_from(part, absent):
+            parts[part.label] = part
+    foreign_keys = {
+        key.name: [key.parent, part.text]
+        for key, part in zip(table.foreign_keys, definition.of_kind("foreign"))
+        if key.name in destination.local_foreign_keys and not _is_built_from(part, absent)
+    }
+    partitioning = re.sub(
+        r" ENGINE = \w+| (DATA DIRECTORY = '[^']*'|TABLESPACE = `[^`]*`)", "", definition.partitioning
+    )
+    if any(token.kind == "name" and token.value.lower() in absent for token in tokens_of(partitioning.split("\n")[0])):
+        partitioning = ""
+    return Shape(
+        parts, _needed(parts, table.key), foreign_keys, _options(definition.options, mariadb=mariadb), partitioning
+    )
+
+
+def _is_built_from(part: Part, columns: set[str]) -> bool:
+    return any(name.lower() in columns for name in part.mentions)
+
+
+def _with_collation(part: Part, column: Column, *, mariadb: bool) -> Part:
+    """Spell out what the definition leaves to the table's default, so that the line means the same in any table."""
+    if column.charset is None:
+        return part
+    tokens, words = part.tokens, part.words
+    last = type_end = closing(tokens, 2) if words[2:3] == ["("] else 1
+    if words[last + 1 : last + 3] == ["CHARACTER", "SET"]:
+        last += 3
+    if words[last + 1 : last + 2] == ["COLLATE"]:
+        last += 2
+    spelled = f" CHARACTER SET {column.charset} COLLATE {collation_on(column.collation, mariadb=mariadb)}"
+    # MariaDB's COMPRESSED stands in a versioned comment, which must stay whole.
+    if "/*" in part.text[tokens[type_end].end : tokens[min(last + 1, len(tokens) - 1)].start] and "COMPRESSED" in words:
+        return part
+    return replace(part, text=part.text[: tokens[type_end].end] + spelled + part.text[tokens[last].end :])
+
+
+def _needed(parts: dict[str, Part], key: tuple[str, ...]) -> frozenset[str]:
+    indexes = [part for part in parts.values() if part.kind in ("primary", "unique", "index")]
+    needed = [part for part in indexes if part.kind != "index" and part.mentions == key][:1]
+    for column in parts.values():
+        if column.kind == "column" and "AUTO_INCREMENT" in column.words:
+            needed += [part for part in [*needed, *indexes] if part.mentions[:1] == (column.name,)][:1]
+    return frozenset(part.label for part in needed)
+
+
+def _options(text: str, *, mariadb: bool) -> str:
+    """Always InnoDB: rows and their progress must commit together."""
+    tokens = tokens_of(text)
+    given = {tokens[at - 1].word: tokens[at + 1].text for at, token in enumerate(tokens) if token.word == "="}
+    if "COLLATE" in given:
+        given["COLLATE"] = collation_on(given["COLLATE"], mariadb=mariadb) or ""
+    kept = _OPTIONS + (_INNODB_OPTIONS if given.get("ENGINE") == "InnoDB" else ())
+    return " ".join(f"{name}={value}" for name, value in ({"COMMENT": "''"} | given).items() if name in kept)

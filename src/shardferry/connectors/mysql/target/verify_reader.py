@@ -1,0 +1,132 @@
+"""A MySQL target as a verification reads and repairs it."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
+
+import pyarrow as pa
+
+from shardferry.connectors.mysql import catalog, values
+from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.fence import flag
+from shardferry.connectors.mysql.generated_keys import as_copied
+from shardferry.connectors.mysql.lexer import quote
+from shardferry.connectors.mysql.own_tables import PROGRESS
+from shardferry.connectors.mysql.target import collisions
+from shardferry.connectors.mysql.target.checkpoints import sign_transaction
+from shardferry.connectors.mysql.target.loading import Loader
+from shardferry.connectors.mysql.target.records import read_record
+from shardferry.connectors.mysql.target.rows import StreamRows
+from shardferry.connectors.mysql.target.shape import MARKER, is_marked, shape_of
+from shardferry.connectors.mysql.verify_reads import TableReader, expressions
+from shardferry.connectors.target import Arbiter, Destination, Write
+from shardferry.connectors.verify import OWNER, Page, View
+from shardferry.errors import ServerError, TableError
+from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.schema import Column, Table
+from shardferry.model.stored import from_stored
+from shardferry.model.workflow import Endpoint
+
+_THE_ROW = "workflow = %s AND source_shard = %s AND table_name = %s"
+
+
+class MySQLTargetVerifyReader:
+    # The stream's own writer waits for each batch.
+    repair_keys = 2000
+
+    def __init__(self, workflow: str, primary: Endpoint, lease_seconds: int) -> None:
+        self._workflow, self._lease_seconds = workflow, lease_seconds
+        self._connection = Connection(primary)
+        self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        self._tables: dict[str, Table] = {}
+
+    def comparable(self, destination: Destination) -> tuple[Column, ...]:
+        connection, name = self._connection, destination.table.name
+        ours = catalog.describe(connection, connection.endpoint.database, name, as_copied)
+        if ours is None:
+            raise TableError("the target no longer has the table", remedy="Run the workflow to copy it anew.")
+        self._tables = {name: ours}
+        record = read_record(connection, name)
+        generated = {(c.name.lower(), c.type) for c in ours.columns if c.generated}
+        # The shape lacks the excluded columns, and the generated ones that would give them away.
+        columns = destination.table.select(p.name for p in shape_of(destination, mariadb=connection.is_mariadb).columns)
+        # A table that the user made need not have the source's generated columns.
+        may_lack = record is not None and record.user_made
+        return tuple(c for c in columns if not (may_lack and c.generated) or (c.name.lower(), c.type) in generated)
+
+    def instant(self) -> AbstractContextManager[None]:
+        return self._connection.transaction()
+
+    def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
+        return self._reader(view, packed=True).page(view.table, after, up_to, limit)
+
+    def lookup(self, view: View, keys: pa.Table | None) -> pa.Table:
+        return self._reader(view).lookup(view.table.key_columns, keys)
+
+    @contextmanager
+    def repairing(self, source: str, checkpoint: Checkpoint) -> Iterator["_RepairWriter"]:
+        # Every commit of the stream begins by updating its progress row, so that row's lock orders us with it.
+        # What it wrote before the lock is no newer than what we read under it. What it writes afterwards may be
+        # older, but then its position is too, and it comes back to those keys.
+        row = self._workflow, source, checkpoint.table.name
+        with self._writing() as connection:
+            found = connection.query(f"SELECT phase, state, layout FROM {PROGRESS} WHERE {_THE_ROW} FOR UPDATE", *row)
+            if not any(
+                phase == "live"
+                and json.loads(state)["clock"] == checkpoint.clock
+                and from_stored(Table, json.loads(layout)) == checkpoint.table
+                for phase, state, layout in found
+            ):
+                raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
+            yield _RepairWriter(connection, row)
+
+    def remove_unowned(self, destination: Destination, keys: pa.Table | None) -> None:
+        if len(destination.sources) == 1:
+            return
+        with self._writing() as connection:
+            sign_transaction(connection, self._workflow, destination.sources[0], destination.table.name)
+            stream = StreamRows(connection, destination.sources[0], destination)
+            for match in ["TRUE"] if keys is None else values.matching(stream.key, keys):
+                if is_marked(destination):
+                    names = ", ".join(f"X'{source.encode().hex()}'" for source in destination.sources)
+                    connection.execute(f"DELETE FROM {stream.name} WHERE {match} AND {quote(MARKER)} NOT IN ({names})")
+                elif found := stream.select(stream.key, f"WHERE {match} FOR UPDATE"):
+                    stream.evict(found.filter(pa.array([o not in destination.sources for o in stream.owners(found)])))
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _reader(self, view: View, *, packed: bool = False) -> TableReader:
+        fields = expressions(view, packed=packed) | ({OWNER: quote(MARKER)} if view.is_marked else {})
+        return TableReader(self._connection, self._tables[view.table.name], fields)
+
+    @contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        with closing(Connection(self._connection.endpoint)) as connection:
+            connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            # A frozen repair must not hold up the stream for longer than a frozen writer would.
+            connection.execute("SET foreign_key_checks = 0, unique_checks = 1, wait_timeout = %s", self._lease_seconds)
+            flag.announce_stream(connection, self._workflow)
+            with connection.transaction():
+                yield connection
+
+
+class _RepairWriter:
+    def __init__(self, connection: Connection, row: tuple[str, str, str]) -> None:
+        self._connection, self._row, self._loader = connection, row, Loader(connection)
+
+    def commit(self, writes: Iterable[Write], checkpoint: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
+        _, source, table = self._row
+        self._connection.execute("SAVEPOINT before_repair")
+        try:
+            for write in writes:
+                stream = StreamRows(self._connection, write.source or source, write.destination)
+                collisions.apply(self._loader, stream, write, arbiter)
+        except ServerError:
+            raise  # It ends the whole transaction, which a deadlock has done already.
+        except Exception:
+            self._connection.execute("ROLLBACK TO SAVEPOINT before_repair")
+            raise
+        sql = f"UPDATE {PROGRESS} SET horizon = %s WHERE {_THE_ROW}"
+        self._connection.execute(sql, checkpoint[table].high_watermark, *self._row)
+        sign_transaction(self._connection, *self._row)

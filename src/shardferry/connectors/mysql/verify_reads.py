@@ -1,0 +1,135 @@
+"""Read a table for verification.
+
+The copy's expressions in `values` serve only to address rows here. What is compared is spelled anew, so that a
+value which the copy reads wrongly cannot look right by being read wrongly twice.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from shardferry.connectors.mysql import values
+from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.definition import Part, parse_definition
+from shardferry.connectors.mysql.lexer import quote
+from shardferry.connectors.mysql.results import REST
+from shardferry.connectors.verify import PACKED, Page, View, seen, tolerated
+from shardferry.model.schema import INTEGER_KINDS, Column, Table, rows_of, values_of
+
+# Longer values travel as their start and a SHA-256, so that no row is large.
+_WHOLE_BYTES = 256
+_PRINTED_EXACTLY = (*INTEGER_KINDS, "decimal", "date", "datetime", "time", "year", "uuid", "inet4", "inet6")
+
+
+def witness(column: Column) -> str:
+    """An expression whose bytes differ whenever the stored values do, and agree across the types that widen it."""
+    name = quote(column.name)
+    if column.kind in _PRINTED_EXACTLY:
+        return name
+    if column.kind in ("float", "double"):
+        return f"CAST({name} AS DOUBLE)"
+    if column.kind == "timestamp":
+        # The stored instant, whatever the session's time zone. Servers disagree on that of the zero value.
+        return f"IF({name} IS NULL, NULL, IFNULL(UNIX_TIMESTAMP({name}), 0))"
+    if column.kind in ("enum", "set"):
+        return f"CONCAT(CAST({name} AS UNSIGNED), ':', CAST({name} AS BINARY))"
+    if column.kind == "bit":
+        return f"HEX({name})"
+    return _abridged(f"CONVERT({name} USING utf8mb4)" if column.kind == "json" else name)
+
+
+def _abridged(value: str) -> str:
+    start = f"CAST(LEFT({value}, {_WHOLE_BYTES}) AS BINARY)"
+    digest = f"CAST(SHA2({value}, 256) AS BINARY)"
+    return f"IF(LENGTH({value}) > {_WHOLE_BYTES}, CONCAT({start}, {digest}), CAST({value} AS BINARY))"
+
+
+def _quick_witness(column: Column) -> str:
+    """Like `witness`, for a value that is never shown: it costs the server less, and may be several values."""
+    name = quote(column.name)
+    # Any character set but the connection's own could be converted on the way, if a session setting were lost.
+    raw = name if column.charset in (None, "utf8mb4") else f"CAST({name} AS BINARY)"
+    if column.kind in ("char", "varchar", "binary", "varbinary"):
+        return raw
+    if column.kind in ("enum", "set"):
+        return f"CAST({name} AS UNSIGNED), {raw}"
+    if column.kind == "json":
+        return f"SHA2(CONVERT({name} USING utf8mb4), 256)"
+    return f"SHA2({name}, 256)" if column.kind.endswith(("text", "blob")) else witness(column)
+
+
+def expressions(view: View, *, packed: bool = False) -> dict[str, str]:
+    """By field. Packed, they tell which rows differ and not in what, and take far less work to decode."""
+    found = {column.field: values.expression(column) for column in view.placing}
+    if packed and view.compared:
+        return found | {PACKED: ", ".join(map(_quick_witness, view.compared))}
+    found |= {seen(column): witness(column) for column in view.compared}
+    for column in view.compared if view.is_thorough else ():
+        if column.kind == "json":
+            # JSON is copied as text. What the server's parser makes of that text is the whole of the exception.
+            parsed = f"JSON_EXTRACT(CONVERT({quote(column.name)} USING utf8mb4), '$')"
+            text = f"CONVERT({parsed} USING utf8mb4)"
+            found[tolerated(column)] = _abridged(text)
+    return found
+
+
+class TableReader:
+    """`table` is the table as this server has it, and `conditions` hold for every row that is returned."""
+
+    def __init__(
+        self, connection: Connection, table: Table, fields: Mapping[str, str], conditions: Sequence[str] = ()
+    ) -> None:
+        self._connection, self._table, self._fields, self._conditions = connection, table, fields, conditions
+
+    def page(self, source: Table, after: str | None, up_to: str | None, limit: int) -> Page:
+        """In the order of the source's index, which every shard must follow."""
+        key, theirs, ours = source.key_columns, _key_index(source), _key_index(self._table)
+        known = after or up_to
+        descending = values.descending_in(key, known) if known else theirs.descending if theirs else frozenset()
+        bounds = [values.after(key, after)] if after else []
+        bounds += [values.up_to(key, up_to)] if up_to else []
+        # Stale statistics can otherwise make the optimizer sort the rest of the table for every page.
+        hint, order = f" FORCE INDEX ({quote(ours.name)})" if ours else "", values.order_by(key, descending)
+        if not self._conditions:
+            rows = self._select(self._fields, bounds, f"{order} LIMIT {limit:d}", hint)
+            return Page(rows, values.cursor_at(key, rows, descending) if rows.num_rows == limit else None)
+        # LIMIT would count only the rows that pass, and a selective filter could then scan for hours.
+        key_fields = {column.field: values.expression(column) for column in key}
+        last = self._select(key_fields, bounds, f"{order} LIMIT 1 OFFSET {limit - 1:d}", hint)
+        cursor = values.cursor_at(key, last, descending) if last.num_rows else None
+        bounds += [values.up_to(key, cursor)] if cursor else []
+        return Page(self._select(self._fields, [*bounds, *self._conditions], order, hint), cursor)
+
+    def lookup(self, key: Sequence[Column], keys: pa.Table | None) -> pa.Table:
+        if keys is None:
+            return self._select(self._fields, self._conditions)
+        found = [self._select(self._fields, [match, *self._conditions]) for match in values.matching(key, keys)]
+        if len(found) < 2:
+            return found[0] if found else rows_of([*self._fields], [])
+        return pa.concat_tables(_without_repeats(found, values.fields(key)))
+
+    def _select(self, fields: Mapping[str, str], conditions: Sequence[str], tail: str = "", hint: str = "") -> pa.Table:
+        names = {field: REST if field == PACKED else expression for field, expression in fields.items()}
+        distinct = sorted(dict.fromkeys(names.values()), key=lambda name: name == REST)
+        listed = ", ".join(fields[PACKED] if name == REST else name for name in distinct)
+        where = f" WHERE {' AND '.join(conditions)}" if conditions else ""
+        sql = f"SELECT {listed} FROM {quote(self._table.name)}{hint}{where} {tail}"
+        batches = list(self._connection.select(sql, distinct))
+        rows = pa.concat_tables(batches) if batches else rows_of(distinct, [])
+        return pa.table({field: rows[name] for field, name in names.items()})
+
+
+def _key_index(table: Table) -> Part | None:
+    indexes = parse_definition(table.definition).of_kind("primary", "unique")
+    return next((p for p in indexes if p.mentions == table.key and not {"INVISIBLE", "IGNORED"} & {*p.words}), None)
+
+
+def _without_repeats(batches: Sequence[pa.Table], key: Sequence[str]) -> list[pa.Table]:
+    """Two spellings of one key, asked for in different statements, find the same row twice."""
+    known: set[tuple[bytes | None, ...]] = set()
+    kept = []
+    for rows in batches:
+        keys = values_of(rows, key)
+        kept.append(rows.filter(pa.array([each not in known for each in keys], pa.bool_())))
+        known.update(keys)
+    return kept

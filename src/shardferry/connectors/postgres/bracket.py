@@ -1,0 +1,172 @@
+"""Collect changed keys, and open a snapshot in which to read their rows.
+
+A commit is in the WAL before other sessions can see it: for a moment as a rule, and for as long as a synchronous
+standby is away. So the position to save stops at the first commit that a snapshot from before the read does not show.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from shardferry.connectors.postgres.catalog import Catalog
+from shardferry.connectors.postgres.collector import Collector, Gathering
+from shardferry.connectors.postgres.connection import Connection
+from shardferry.connectors.postgres.feed import Feed, Unpublished
+from shardferry.connectors.postgres.notes import is_unchanged, notes_of
+from shardferry.connectors.postgres.position import Position, Visibility
+from shardferry.connectors.postgres.reads import Reader, own_forms
+from shardferry.connectors.postgres.slot import Slot
+from shardferry.connectors.postgres.stamps import HighWatermark, has_restarted, lacks_stamp
+from shardferry.connectors.postgres.wal import Wal
+from shardferry.connectors.source import Changes, GapError, Request, TableChanges
+from shardferry.errors import TableError, TableLocked, TransientError, blaming
+
+# After so many snapshots that each showed a change to one more table, all are locked.
+_ROUNDS = 3
+
+
+class Bracket:
+    def __init__(self, connection: Connection, catalog: Catalog, wal: Wal, slot: Slot, publication: str) -> None:
+        self._connection, self._catalog, self._wal, self._slot = connection, catalog, wal, slot
+        self._publication = publication
+        self._feed: Feed | None = None
+
+    @contextmanager
+    def changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
+        with ExitStack() as snapshot:
+            try:
+                changes = self._reconnecting(requests, snapshot)
+            except TableLocked as error:
+                errors = [error if request.table.name == error.table else None for request in requests]
+                changes = Changes([TableChanges(r.position, error=each) for r, each in zip(requests, errors)], False)
+            yield changes
+
+    def _reconnecting(self, requests: Sequence[Request], snapshot: ExitStack) -> Changes:
+        was_connected = self._feed is not None and self._feed.is_connected
+        try:
+            return self._attempt(requests, snapshot)
+        except TransientError:
+            # The server drops a reader that has been idle.
+            if not was_connected or self._connection.driver.closed:
+                raise
+            return self._attempt(requests, snapshot)
+
+    def _gaps(self, positions: Sequence[str]) -> list[GapError | None]:
+        state, here = self._slot.state(), self._wal.at(0)
+
+        def cause(position: Position) -> str | None:
+            if not position.shares_history(here):
+                return "the server has been promoted, restored or replaced"
+            if state is None or state.floor is None:
+                return f"the replication slot {self._slot.name} {(state and state.loss) or 'is gone'}"
+            return (
+                f"the replication slot {self._slot.name} is past its position" if position.lsn < state.floor else None
+            )
+
+        remedy = "Run `shardferry tables resnapshot` for the table, or set `on_gap: recopy`."
+        causes = (cause(Position.parse(text)) for text in positions)
+        return [GapError(each, remedy=remedy) if each else None for each in causes]
+
+    def lacks_stamp(self, seen: HighWatermark) -> bool:
+        if seen.stamp is None or not has_restarted(self._connection, seen.stamp):
+            return False
+        # A reader may use one temporary slot at a time.
+        self.close()
+        return lacks_stamp(self._connection, self._slot, self._publication, seen.stamp, seen.end.lsn)
+
+    def close(self) -> None:
+        feed, self._feed = self._feed, None
+        if feed is not None:
+            feed.close()
+            if feed.is_connected:
+                self._slot.await_gone(feed.copy)
+
+    def _attempt(self, requests: Sequence[Request], snapshot: ExitStack) -> Changes:
+        gaps = self._gaps([request.position for request in requests])
+        if any(gaps):
+            return Changes([TableChanges(r.position, error=gap) for r, gap in zip(requests, gaps)], False)
+        start = min(Position.parse(request.position).lsn for request in requests)
+        if self._feed is None or not self._feed.can_serve(start):
+            # Going back in the log is costly, and of no use to a table that is held at a change of its definition,
+            # or that was set aside for a lock and still has it.
+            reached = self._feed.position if self._feed else start
+            behind = {request.table.name for request in requests if Position.parse(request.position).lsn < reached}
+            with self._connection.snapshot(behind | _filtered(requests), may_wait=_is_one_table(requests)):
+                altered = self._altered(requests)
+            if any(altered):
+                return Changes([TableChanges(r.position, altered=each) for r, each in zip(requests, altered)], False)
+            self.close()
+            self._feed = Feed(self._connection.endpoint, self._slot.name, self._publication, start)
+        try:
+            return self._collect(self._feed, requests, snapshot)
+        except BaseException as error:
+            snapshot.close()
+            self.close()
+            if not isinstance(error, Unpublished):
+                raise
+        # A new copy begins past it. Where the publication is still missing, that is what it will say.
+        why = f"the WAL holds a change from a time when publication {self._publication} did not exist"
+        return Changes([TableChanges(request.position, needs_copy=why) for request in requests], False)
+
+    def _altered(self, requests: Sequence[Request]) -> list[bool]:
+        entries = self._catalog.entries([request.table.name for request in requests])
+        tables = {name: entry.table for name, entry in entries.items() if not entry.obstacle}
+        return [not is_unchanged(request.table, tables.get(request.table.name)) for request in requests]
+
+    def _collect(self, feed: Feed, requests: Sequence[Request], snapshot: ExitStack) -> Changes:
+        collector, end, visibility = Collector(requests), self._wal.end(), self._wal.visibility()
+        collector.take(feed.replay(visibility))
+        collector.take(feed.read(end.lsn, visibility, collector.is_full))
+        reached_present = feed.has_read(end.lsn)
+        refusals = self._open(collector, feed, visibility, snapshot, to_the_end=reached_present)
+        for each, is_altered in zip(collector.gatherings, self._altered(requests)):
+            each.flush()
+            found = each.found
+            found.position = str(replace(each.start, lsn=max(each.start.lsn, feed.position)))
+            found.altered, found.error = is_altered, refusals.get(each.table.name)
+            if found.is_usable:
+                self._add_fresh_partitions(each)
+        return Changes([each.found for each in collector.gatherings], reached_present)
+
+    def _open(
+        self, collector: Collector, feed: Feed, visibility: Visibility, snapshot: ExitStack, *, to_the_end: bool
+    ) -> dict[str, TableError]:
+        """Then collect the stretch up to the snapshot, so that no transaction in it shows in part."""
+        every = {each.table.name for each in collector.gatherings}
+        fresh = {each.table.name for each in collector.gatherings if each.notes.fresh_from(each.start.lsn)}
+        always = fresh | _filtered([each.request for each in collector.gatherings])
+        for rounds in itertools.count():
+            # A caller with one table may read it though it has not changed.
+            locked = every if len(every) == 1 or rounds >= _ROUNDS else collector.changed_tables() | always
+            refusals = snapshot.enter_context(self._connection.snapshot(locked, may_wait=len(every) == 1))
+            if to_the_end:
+                collector.take(feed.read(self._wal.end().lsn, visibility, lambda: False))
+            if collector.changed_tables() <= locked:
+                break
+            snapshot.close()
+        return refusals
+
+    def _add_fresh_partitions(self, each: Gathering) -> None:
+        """The rows that a table had when it was attached were never logged as its parent's."""
+        if fresh := each.notes.fresh_from(each.start.lsn):
+            each.found.changed = True
+            if each.table.key:
+                with blaming(each.table.name):
+                    reader = Reader(self._connection, each.table, own_forms(each.table.key_columns))
+                    each.found.keys.extend(reader.where(partition_condition(self._connection, fresh)))
+
+
+def _is_one_table(requests: Sequence[Request]) -> bool:
+    return len({request.table.name for request in requests}) == 1
+
+
+def _filtered(requests: Sequence[Request]) -> set[str]:
+    """The server locks a table to print its publication's row filter, so even a look at its layout can wait."""
+    return {request.table.name for request in requests if notes_of(request.table).row_filter}
+
+
+def partition_condition(connection: Connection, partitions: list[int]) -> str:
+    """Their rows are read through the parent, which may be all that the account has been granted."""
+    sql = "SELECT coalesce(pg_get_partition_constraintdef(oid), 'true') FROM unnest(%s::oid[]) AS oid"
+    return "(" + " OR ".join(f"({condition})" for (condition,) in connection.query(sql, partitions)) + ")"

@@ -1,0 +1,199 @@
+"""Tables as one workflow sees them: partitions as one, and only what its publication lets through."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from shardferry.connectors.postgres.connection import Connection, quote, quote_table
+from shardferry.connectors.postgres.nested_types import nested_meanings
+from shardferry.connectors.postgres.notes import Notes
+from shardferry.connectors.postgres.publication import Publication, Terms, creation_advice, listed_by
+from shardferry.connectors.postgres.relations import Relation, load_relations
+from shardferry.errors import TransientError
+from shardferry.model.schema import Column, Table
+from shardferry.model.workflow import Workflow
+
+_KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
+# Each column's type is followed through domains and arrays to that of its values.
+_COLUMNS = """
+WITH RECURSIVE typed (attrelid, attnum, depth, type, modifier, arrays, dimensions) AS (
+    SELECT attrelid, attnum, 0, atttypid, atttypmod, 0, attndims::int FROM pg_attribute
+    WHERE attrelid = ANY (%s::oid[]) AND attnum > 0 AND NOT attisdropped
+  UNION ALL
+    SELECT attrelid, attnum, depth + 1, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+        CASE typtype WHEN 'd' THEN typtypmod ELSE modifier END, arrays + (typtype <> 'd')::int,
+        greatest(dimensions, typndims)
+    FROM typed JOIN pg_type t ON t.oid = type WHERE typtype = 'd' OR typoutput = 'array_out'::regproc
+)
+SELECT attrelid, attnum, attname, format_type(type, modifier),
+    CASE WHEN arrays = 0 THEN '' WHEN arrays = 1 AND dimensions < 2 AND typdelim = ',' THEN '[]' ELSE '[][]' END,
+    NOT attnotnull, attgenerated <> '',
+    CASE WHEN typtype = 'e' THEN (SELECT json_object_agg(oid, enumlabel) FROM pg_enum WHERE enumtypid = type) END,
+    (SELECT oid::text FROM pg_attrdef WHERE attgenerated <> '' AND (adrelid, adnum) = (attrelid, attnum)),
+    attcollation, pg_attribute.xmin::text,
+    CASE WHEN arrays = 0 AND typnamespace <> 'pg_catalog'::regnamespace THEN (
+        SELECT json_object_agg(
+            (ARRAY['<', '<=', '=', '>=', '>'])[amopstrategy],
+            format('OPERATOR(%%s.%%s)', oprnamespace::regnamespace, oprname)
+        )
+        FROM pg_opclass JOIN pg_am am ON am.oid = opcmethod JOIN pg_amop ON amopfamily = opcfamily
+            JOIN pg_operator o ON o.oid = amopopr
+        WHERE amname = 'btree' AND opcdefault AND opcintype = type AND amoplefttype = type AND amoprighttype = type
+    ) END
+FROM (SELECT DISTINCT ON (attrelid, attnum) * FROM typed ORDER BY attrelid, attnum, depth DESC) AS deepest
+    JOIN pg_attribute USING (attrelid, attnum) JOIN pg_type t ON t.oid = type
+ORDER BY attrelid, attnum
+"""
+_FILLS = """
+SELECT attrelid, attname, array_to_string(attmissingval, '') FROM pg_attribute
+WHERE attrelid = ANY (%s::oid[]) AND attnum > 0 AND atthasmissing AND NOT attisdropped
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    relation: Relation
+    table: Table
+    # Why it cannot be replicated.
+    obstacle: str | None
+
+
+@dataclass(frozen=True)
+class _Attribute:
+    number: int
+    column: Column
+    meanings: Mapping[str, str]
+    collation: int
+    version: str
+    operators: dict[str, str] | None
+
+
+class Catalog:
+    """For use inside a snapshot."""
+
+    def __init__(self, connection: Connection, workflow: Workflow | None) -> None:
+        self._connection, self._workflow = connection, workflow
+        self._streams = workflow is not None and workflow.mode == "stream"
+        self._known: dict[str, Entry | None] = {}
+        self._known_at = ""
+
+    def entries(self, names: Collection[str]) -> dict[str, Entry]:
+        """Those that exist. Until another transaction has ended, nothing is read twice."""
+        now = self._connection.value("SELECT pg_current_snapshot()::text")
+        if now != self._known_at:
+            self._known, self._known_at = {}, now
+        if unknown := {*names} - self._known.keys():
+            self._known |= dict.fromkeys(unknown) | self.load(unknown)
+        return {name: entry for name in names if (entry := self._known[name])}
+
+    def load(self, names: Collection[str] | None) -> dict[str, Entry]:
+        """Without `names`, all of them, for a listing: no lock is waited for, and the tables are not fit to read by."""
+        relations = load_relations(self._connection, names)
+        oids = [member.oid for relation in relations.values() for member in relation.members]
+        publication = self._publication(oids, prints_filters=names is not None)
+        attributes = self._attributes([relation.oid for relation in relations.values() if not relation.is_partition])
+        fills: dict[int, dict[str, str]] = defaultdict(dict)
+        for oid, column, value in self._connection.query(_FILLS, oids) if self._streams else ():
+            fills[oid][column] = value
+        found = {}
+        for name, relation in relations.items():
+            terms = (publication and publication.terms.get(relation.oid)) or Terms("")
+            obstacle = obstacle_of(relation, streams=self._streams) or (publication and publication.obstacle(relation))
+            is_via_root = publication is not None and publication.is_via_root
+            table = self._table(name, relation, attributes[relation.oid], terms, fills, is_via_root=is_via_root)
+            found[name] = Entry(relation, table, obstacle or (None if table.columns else "it has no columns"))
+        return found
+
+    def _publication(self, oids: list[int], *, prints_filters: bool) -> Publication | None:
+        """Its faults may pass: a user who drops it to make it again must not end a follower."""
+        workflow, endpoint = self._workflow, self._connection.endpoint
+        if workflow is None or workflow.publication is None:
+            return None
+        publication = Publication.load(self._connection, workflow.publication, oids, prints_filters=prints_filters)
+        if publication and (publication.publishes_all_writes or not self._streams):
+            return publication
+        sql_name = self._connection.value("SELECT quote_ident(%s)", workflow.publication)
+        if publication:
+            raise TransientError(
+                f"{endpoint}: publication {workflow.publication} does not publish all of INSERT, UPDATE and DELETE",
+                remedy=f"Run: ALTER PUBLICATION {sql_name} SET (publish = 'insert, update, delete, truncate');",
+            )
+        listed = listed_by(workflow, load_relations(self._connection))
+        tables = {name: relation for name, relation in listed.items() if not obstacle_of(relation, streams=True)}
+        cause = f"{endpoint} has no publication {workflow.publication}"
+        raise TransientError(cause, remedy=creation_advice(sql_name, tables))
+
+    def _attributes(self, oids: list[int]) -> dict[int, list[_Attribute]]:
+        found = defaultdict(list)
+        nested = nested_meanings(self._connection, oids) if self._streams else {}
+        for oid, number, name, kind, brackets, nullable, generated, labels, expression, *rest in self._connection.query(
+            _COLUMNS, oids
+        ):
+            meanings = (labels or {}) | ({f"column {number}": expression} if generated else {})
+            meanings |= nested.get((oid, number), {})
+            found[oid].append(
+                _Attribute(number, Column(name, kind + brackets, nullable, generated=generated), meanings, *rest)
+            )
+        return found
+
+    def _table(
+        self,
+        name: str,
+        relation: Relation,
+        attributes: list[_Attribute],
+        terms: Terms,
+        fills: Mapping[int, Mapping[str, str]],
+        *,
+        is_via_root: bool,
+    ) -> Table:
+        attributes = [each for each in attributes if terms.columns is None or each.number in terms.columns]
+        key = self._key(relation, [each.column for each in attributes])
+        columns = tuple(_as_key(each.column) if each.column.name in key else each.column for each in attributes)
+        notes = Notes(
+            relation.kind == "p",
+            terms.row_filter,
+            sorting={str(each.number): each.collation for each in attributes if each.collation},
+            operators={
+                each.column.name: each.operators for each in attributes if each.operators and each.column.name in key
+            },
+        )
+        if self._streams:
+            filled = {c.name: {fills[leaf.oid].get(c.name) for leaf in relation.leaves} for c in columns}
+            notes = replace(
+                notes,
+                oid=relation.oid,
+                numbers={each.column.name: each.number for each in attributes},
+                members={str(member.oid): member.stamp for member in relation.members},
+                published=terms.stamp,
+                versions={str(each.number): each.version for each in attributes if is_via_root},
+                meanings={what: meaning for each in attributes for what, meaning in each.meanings.items()},
+                fills={
+                    c: values.pop() if len(values) == 1 else None for c, values in filled.items() if values - {None}
+                },
+            )
+        parts = ", ".join(f"{quote(column.name)} {column.type}" for column in columns)
+        return Table(name, columns, key, f"CREATE TABLE {quote_table(name)} ({parts})", notes=str(notes))
+
+    def _key(self, relation: Relation, columns: list[Column]) -> tuple[str, ...]:
+        """For a stream, one that the log gives for every change. It leaves generated columns out."""
+        usable = {column.name for column in columns if not (self._streams and column.generated)}
+        for leaf in relation.leaves if self._streams else ():
+            usable &= {*(leaf.identity or usable)}
+        return next((tuple(key.columns) for key in relation.keys if {*key.columns} <= usable), ())
+
+
+def obstacle_of(relation: Relation, *, streams: bool) -> str | None:
+    if relation.kind in _KINDS:
+        return f"it is {_KINDS[relation.kind]}"
+    if relation.is_partition:
+        return "it is a partition, and arrives as part of its parent"
+    for member in relation.members if streams else ():
+        if member.kind == "f" or not member.is_logged:
+            which = "it" if member is relation else f"its partition {member.sql_name}"
+            return f"{which} is {'foreign' if member.kind == 'f' else 'unlogged'}, so its changes are not in the WAL"
+    return None
+
+
+def _as_key(column: Column) -> Column:
+    """A list cannot be sorted, so an array in a key takes the spelling of its type that is stored as text."""
+    return replace(column, type=column.type + "[]") if column.type.count("[]") == 1 else column

@@ -1,0 +1,147 @@
+"""The replication slot that holds one workflow's WAL in one database. Nobody reads from it: see `feed`."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from shardferry.connectors.postgres.connection import LIMIT_REACHED, NO_LOCK, NOT_IN_STATE, Connection
+from shardferry.connectors.postgres.position import Position, parse_lsn, show_lsn
+from shardferry.connectors.postgres.wal import Wal
+from shardferry.connectors.source import RetainedLog
+from shardferry.errors import ServerError, TransientError
+from shardferry.model.schema import FIRST_FORMAT
+
+_log = logging.getLogger(__name__)
+# One lock keeps the slot from advancing, and the other lets one run at a time create it.
+_ADVANCING, _CREATING = 0, 1
+_READER_EXIT_SECONDS = 3.0
+MORE_SLOTS = "Raise max_replication_slots, and restart the server: a workflow needs up to 3 for each source shard."
+LOGICAL = "Run: ALTER SYSTEM SET wal_level = logical; and restart the server. On RDS, set rds.logical_replication to 1."
+
+
+def slot_name(workflow: str, database: str, move_id: str = FIRST_FORMAT) -> str:
+    """Slots are named across the whole cluster, in at most 63 lower-case characters. Readers add 9."""
+    move = "" if move_id.startswith(FIRST_FORMAT) else f"/{move_id}"
+    digest = hashlib.sha256(f"{workflow}/{database}{move}".encode()).hexdigest()[:8]
+    return f"shardferry_{workflow.lower().replace('-', '_')[:32]}_{digest}"
+
+
+@dataclass(frozen=True)
+class State:
+    # The earliest position that it can serve. None if it is lost, or still being made.
+    floor: int | None
+    bytes: int | None
+    # Why it is of no more use.
+    loss: str | None = None
+
+
+class Slot:
+    def __init__(self, connection: Connection, wal: Wal, workflow: str, move_id: str) -> None:
+        self._connection, self._wal = connection, wal
+        self.name = slot_name(workflow, connection.endpoint.database, move_id)
+        self._key = int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:4], signed=True)
+
+    def state(self) -> State | None:
+        found = self._connection.query(
+            "SELECT confirmed_flush_lsn::text, restart_lsn IS NULL OR wal_status = 'lost',"
+            " CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - restart_lsn,"
+            " database = current_database() FROM pg_replication_slots WHERE slot_name = %s",
+            self.name,
+        )
+        for floor, is_lost, size, is_ours in found:
+            if is_lost:
+                return State(None, None, "has lost its WAL")
+            if not is_ours:
+                return State(None, max(0, int(size)), "belongs to a database that had this one's name")
+            return State(floor and parse_lsn(floor), max(0, int(size)))
+        return None
+
+    def ensure(self, seconds: float) -> None:
+        """Make it, or make it again. The server first waits for every transaction that has written anything."""
+        self._wal.require_primary()
+        if (state := self.state()) and state.floor:
+            return
+        with self._locked(_CREATING):
+            if (state := self.state()) and state.floor:
+                return
+            if state:
+                self._connection.query("SELECT pg_drop_replication_slot(%s)", self.name)
+            for (pid,) in self._connection.query(
+                "SELECT pid FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND xact_start < now() - interval '5s'"
+            ):
+                _log.warning("The slot %s is waiting for the open transaction of process %s", self.name, pid)
+            try:
+                self._connection.query(
+                    "SET LOCAL lock_timeout = %s; SELECT pg_create_logical_replication_slot(%s, 'pgoutput')",
+                    min(int(seconds * 1000), 2**31 - 1),
+                    self.name,
+                )
+            except ServerError as error:
+                if error.code == NO_LOCK:
+                    cause = f"{self._connection.endpoint} cannot make a slot until its older transactions have ended"
+                    raise TransientError(cause, remedy="See pg_stat_activity and pg_prepared_xacts.") from None
+                if error.code in (LIMIT_REACHED, NOT_IN_STATE):
+                    remedy = MORE_SLOTS if error.code == LIMIT_REACHED else LOGICAL
+                    raise ServerError(error.cause, remedy=remedy) from None
+                raise
+
+    @contextmanager
+    def retaining(self) -> Iterator[None]:
+        with self._locked(_ADVANCING, "_shared"):
+            yield
+
+    def acknowledge(self, saved: Callable[[], Collection[str]]) -> None:
+        if not self._connection.value("SELECT pg_try_advisory_lock(%s, %s)", self._key, _ADVANCING):
+            return
+        try:
+            state, end = self.state(), self._wal.end()
+            if state is None or state.floor is None:
+                return
+            # A position that the slot cannot serve is waiting for a new copy, and has no use for the rest.
+            positions = map(Position.parse, saved())
+            needed = [each.lsn for each in positions if each.shares_history(end) and each.lsn >= state.floor]
+            if (goal := min([end.lsn, *needed])) > state.floor:
+                self._advance(goal)
+        finally:
+            self._unlock(_ADVANCING)
+
+    def held(self) -> RetainedLog | None:
+        state = self.state()
+        return RetainedLog(f"replication slot {self.name}", state.bytes) if state else None
+
+    def release(self) -> None:
+        """Readers' copies go with their connections."""
+        with self._locked(_ADVANCING):
+            self._connection.query(
+                "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s", self.name
+            )
+
+    def await_gone(self, copy: str) -> None:
+        """A temporary slot outlives its connection by a moment, in which the next reader could find none free."""
+        deadline = time.monotonic() + _READER_EXIT_SECONDS
+        sql = "SELECT 1 FROM pg_replication_slots WHERE slot_name = %s"
+        while self._connection.query(sql, copy) and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def _advance(self, lsn: int) -> None:
+        try:
+            self._connection.query("SELECT pg_replication_slot_advance(%s, %s)", self.name, show_lsn(lsn))
+        except ServerError:
+            # If it was lost just now, the next batch finds that out.
+            if (state := self.state()) and state.floor:
+                raise
+
+    @contextmanager
+    def _locked(self, lock: int, mode: str = "") -> Iterator[None]:
+        self._connection.query(f"SELECT pg_advisory_lock{mode}(%s, %s)", self._key, lock)
+        try:
+            yield
+        finally:
+            self._unlock(lock, mode)
+
+    def _unlock(self, lock: int, mode: str = "") -> None:
+        if not self._connection.driver.closed:
+            self._connection.query(f"SELECT pg_advisory_unlock{mode}(%s, %s)", self._key, lock)

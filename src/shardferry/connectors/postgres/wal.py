@@ -1,0 +1,92 @@
+"""Where the WAL ends, and from where in it a new copy is sure to miss nothing."""
+
+import time
+from collections.abc import Collection
+from functools import cached_property
+
+from shardferry.connectors.postgres.connection import Connection
+from shardferry.connectors.postgres.position import Position, Visibility, parse_lsn
+from shardferry.errors import ServerError, TableError
+
+# On a busy server, somebody's commit flushes the log sooner than this.
+_FLUSH_WAITS = (0.002, 0.005, 0.01)
+_POLL_SECONDS = 0.05
+_WRITERS = """
+SELECT virtualtransaction, pid FROM pg_locks
+WHERE locktype = 'relation' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+  AND relation = ANY (%s::oid[]) AND granted
+  AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'ShareUpdateExclusiveLock', 'ShareLock')
+"""
+
+
+class Wal:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._side: Connection | None = None
+
+    @cached_property
+    def _history(self) -> tuple[str, str]:
+        """A primary's stays the same for as long as a connection lasts."""
+        if self._connection.value("SELECT pg_is_in_recovery()"):
+            raise ServerError(
+                f"{self._connection.endpoint} is a standby", remedy="Name the primary, or use `mode: snapshot`."
+            )
+        [(system, timeline)] = self._connection.query(
+            "SELECT system_identifier::text, left(pg_walfile_name(pg_current_wal_lsn()), 8) FROM pg_control_system()"
+        )
+        return system, timeline
+
+    def require_primary(self) -> None:
+        self.at(0)
+
+    def at(self, lsn: int) -> Position:
+        return Position(*self._history, lsn)
+
+    def end(self) -> Position:
+        """Past every commit that is visible, and on the disk.
+
+        An asynchronous commit is visible before it is flushed, and until then can be neither decoded nor relied on.
+        """
+        history = self._history
+        [(end, is_flushed)] = self._connection.query(
+            "SELECT lsn::text, pg_current_wal_flush_lsn() >= lsn FROM pg_current_wal_insert_lsn() AS lsn"
+        )
+        for wait in () if is_flushed else _FLUSH_WAITS:
+            time.sleep(wait)
+            if is_flushed := self._connection.value("SELECT pg_current_wal_flush_lsn() >= %s::pg_lsn", end):
+                break
+        if not is_flushed:
+            # Only a commit that has written something flushes, and ours may be inside a snapshot.
+            self._side = self._side or Connection(self._connection.endpoint)
+            self._side.query("SELECT pg_logical_emit_message(true, 'shardferry', '')")
+        return Position(*history, parse_lsn(end))
+
+    def visibility(self) -> Visibility:
+        return Visibility(self._connection.value("SELECT pg_current_snapshot()::text"))
+
+    def await_writers(self, relations: Collection[int], seconds: float) -> None:
+        """Wait for the transactions that are writing these relations now. They keep their locks until they show.
+
+        One may have logged its commit already, or have written before the table was published.
+        """
+        deadline = time.monotonic() + seconds
+        # PREPARE hands a transaction's locks on under another name, with no process.
+        for only_prepared in (False, True):
+            waiting = {each for each in self._writers(relations) if each[1] is None or not only_prepared}
+            while waiting:
+                if time.monotonic() > deadline:
+                    pid = next(iter(waiting))[1]
+                    who = f"a transaction of process {pid}" if pid else "a prepared transaction"
+                    raise TableError(
+                        f"its copy cannot begin until {who}, which has written to it, has ended",
+                        remedy="The next run tries again.",
+                    )
+                time.sleep(_POLL_SECONDS)
+                waiting &= self._writers(relations)
+
+    def close(self) -> None:
+        if self._side is not None:
+            self._side.close()
+
+    def _writers(self, relations: Collection[int]) -> set[tuple[str, int | None]]:
+        return set(self._connection.query(_WRITERS, list(relations)))

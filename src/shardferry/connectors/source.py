@@ -1,0 +1,219 @@
+"""What a workflow needs from a source. Cursors, positions and horizons are strings that only the source reads."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
+
+import pyarrow as pa
+
+from shardferry.errors import TableError
+from shardferry.model.row_buffer import RowBuffer
+from shardferry.model.schema import Alteration, Column, ServerLoad, Table
+
+
+class GapError(TableError):
+    """The source no longer has some changes that the table needs."""
+
+
+class HistoryLost(TableError):
+    """The source has lost changes that the target has, as in a restore, and waiting cannot bring them back."""
+
+    def __init__(self, cause: str) -> None:
+        remedy = "To take the source's rows as the truth, run `shardferry tables resnapshot` for the table."
+        super().__init__(cause, remedy=remedy)
+
+
+class SchemaChanged(Exception):
+    """The table is no longer as described. Not a failure: the caller follows the change and reads again."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A table as the source's catalog shows it. Sizes are estimates."""
+
+    name: str
+    columns: tuple[Column, ...]
+    rows: int
+    bytes: int
+    # Why it can never be replicated: it is a view, say.
+    left_out: str | None = None
+    # Whether that is only a guess from its name, which the user can overrule.
+    is_doubtful: bool = False
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The columns and rows of a table that are replicated."""
+
+    table: Table
+    columns: tuple[Column, ...]
+    row_filter: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a copy begins. Every change that a later read can miss comes after `position`."""
+
+    table: Table
+    position: str | None
+    # The source's time, which an initial filter takes as "now" for the whole copy.
+    clock: float
+
+
+@dataclass(frozen=True)
+class Chunk:
+    rows: RowBuffer
+    cursor: str | None
+    # Rows passed over, with those that a filter left out.
+    scanned: int
+    is_last: bool
+
+
+@dataclass(frozen=True)
+class Suspects:
+    """Rows that may have changed without being logged: those holding one of `values` in `columns`.
+
+    Without `values`: those holding, on a target, a value that no source row holds any more.
+    """
+
+    columns: tuple[Column, ...]
+    values: RowBuffer | None
+    # Whether the change may have set the columns to NULL.
+    nulled: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    table: Table
+    position: str
+    # The batch ends with the transaction that brings this table to so many changed keys.
+    limit: int
+    # Whether the table's error may be TableLocked, in place of a long wait for it.
+    may_put_off: bool = False
+
+
+@dataclass
+class TableChanges:
+    """What happened to one table since its position."""
+
+    # Safe to save once the rest is applied.
+    position: str
+    keys: RowBuffer = field(default_factory=RowBuffer)
+    suspects: list[Suspects] = field(default_factory=list)
+    # Whether any row may have changed. For a table with no key, this is all that is known.
+    changed: bool = False
+    # Its definition changed: call `follow`, and ask again.
+    altered: bool = False
+    # Why the changed rows cannot be told, so that only a new copy can mend the table.
+    needs_copy: str | None = None
+    error: TableError | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        return not (self.altered or self.needs_copy or self.error)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """One entry per table asked about. Unless all of them are usable, none may be applied."""
+
+    tables: list[TableChanges]
+    # False when a backlog remains.
+    reached_present: bool
+    # What `stamped_horizon` would give for reads in this batch, where the source has learned that on the way.
+    high_watermark: str | None = None
+
+
+@dataclass(frozen=True)
+class Followed:
+    """`start` is None when the table is gone. If the values were kept, its position is the one passed in."""
+
+    start: Start | None
+    alteration: Alteration
+    # The table in a form whose changed keys can be asked for from the position passed in, where there is one.
+    traced: Table | None = None
+
+
+class Source(Protocol):
+    """One source shard, for use by one thread at a time."""
+
+    def list_tables(self) -> list[Listing]: ...
+
+    def describe(self, name: str) -> Table | None: ...
+
+    def next_id(self, name: str) -> int | None:
+        """The table's auto-increment counter."""
+
+    def try_filter(self, name: str, condition: str, *, lasting: bool) -> None:
+        """Raise TableError unless this is one valid expression; a lasting one may depend on its row alone."""
+
+    def start(self, name: str, *, streaming: bool) -> Start | None: ...
+
+    def read_chunk(
+        self, selection: Selection, cursor: str | None, limit: int, initial_filter: Sequence[str], clock: float
+    ) -> Chunk:
+        """Pass over up to `limit` rows after the cursor; a table with no key is one chunk. May raise LayoutChanged."""
+
+    def changes(self, requests: Sequence[Request]) -> AbstractContextManager[Changes]:
+        """What changed in each table since its position.
+
+        Until the block ends, reads see one instant, at which all of these changes have happened.
+        """
+
+    def instant(self, table: Table) -> AbstractContextManager[None]:
+        """Until the block ends, reads of this table see one instant. May raise LayoutChanged."""
+
+    def read_matching(self, selection: Selection, columns: Sequence[Column], values: pa.Table) -> Iterator[pa.Table]:
+        """The rows that hold one of `values` in `columns`."""
+
+    def read_all(self, selection: Selection) -> Iterator[pa.Table]: ...
+
+    def follow(self, table: Table, position: str) -> Followed:
+        """Find out how the table's definition has changed since this position."""
+
+    def high_watermark(self) -> str:
+        """Covers every change that a read so far can have seen."""
+
+    def stamped_watermark(self) -> str:
+        """The horizon to save with rows that were just read.
+
+        A restored source gives the same log positions to other changes, so it also identifies the last change.
+        """
+
+    def has_reached(self, position: str, high_watermark: str) -> bool: ...
+
+    def check_history(self, high_watermark: str) -> None:
+        """Raise TableError if the source lacks changes that it once showed: HistoryLost if they are gone for good."""
+
+    def show_position(self, position: str) -> str: ...
+
+    def server_load(self) -> ServerLoad: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class RetainedLog:
+    """The log that a source holds for one workflow."""
+
+    # What holds it, in the source's words.
+    holder: str
+    # None once the source has given it up.
+    bytes: int | None
+
+
+@runtime_checkable
+class LogRetention(Protocol):
+    """A source that holds its log for the workflow until told to let go, and not for a fixed time."""
+
+    def retaining(self) -> AbstractContextManager[None]:
+        """Until the block ends, no run lets go of anything: a position can be taken, and then saved."""
+
+    def acknowledge(self, saved: Callable[[], Collection[str]]) -> None:
+        """Let go of what none of the `saved` positions needs. It may do nothing, and leave that to a later call."""
+
+    def held(self) -> RetainedLog | None: ...
+
+    def release(self) -> None:
+        """Hold nothing any more."""

@@ -1,0 +1,16 @@
+"""Any database that SQLAlchemy can reflect, as a source of snapshots."""
+
+from shardferry.connectors.base import Connector, SourceSide
+from shardferry.model.capabilities import Capabilities
+
+
+def _source() -> SourceSide:
+    from shardferry.connectors.sqlalchemy.conversion import SqlConversion
+    from shardferry.connectors.sqlalchemy.preflight import preflight_source
+    from shardferry.connectors.sqlalchemy.source import SqlSource
+    from shardferry.connectors.sqlalchemy.verify_reader import SqlVerifyReader
+
+    return SourceSide(SqlSource, SqlVerifyReader, SqlConversion, preflight_source)
+
+
+CONNECTOR = Connector(Capabilities("sql", "a SQLAlchemy database"), source=_source)

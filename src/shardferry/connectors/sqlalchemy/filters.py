@@ -1,0 +1,59 @@
+"""Make sure that a user's filter is one expression, and that a lasting one depends on its row alone."""
+
+from itertools import pairwise
+
+import sqlalchemy as sa
+
+from shardferry.connectors.filters import refusal, require_one_expression
+from shardferry.connectors.sqlalchemy.lexer import quote, scan
+from shardferry.connectors.sqlalchemy.statements import Expression
+from shardferry.errors import TableError
+
+_CLOCK_WORDS = (
+    *("CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"),
+    *("SYSDATE", "SYSTIMESTAMP"),
+)
+_CLOCK_FUNCTIONS = ("NOW", "GETDATE", "GETUTCDATE", "SYSDATETIME", "SYSUTCDATETIME", "SYSDATETIMEOFFSET")
+# SQLite's. Each tells the present when it is given 'now', or nothing.
+_DATE_FUNCTIONS = ("DATE", "TIME", "DATETIME", "JULIANDAY", "UNIXEPOCH", "STRFTIME", "TIMEDIFF")
+_CHANCE_FUNCTIONS = ("RAND", "RANDOM", "RANDOMBLOB", "NEWID")
+
+
+def bracketed(condition: str) -> Expression:
+    """The condition as one operand. The line break ends a trailing comment."""
+    tokens = scan(condition)
+    if any(token.kind == "unclosed" for token in tokens):
+        raise refusal("leaves a quote or a comment open")
+    require_one_expression([token.word for token in tokens])
+    return sa.literal_column(f"({condition}\n)")
+
+
+def with_strict_names(condition: str) -> str:
+    """SQLite takes a misspelled name in double quotes for a string, and the filter would then pass all or nothing."""
+    for token in reversed(scan(condition)):
+        if token.kind == "name":
+            condition = condition[: token.start] + quote(token.value) + condition[token.end :]
+    return condition
+
+
+def check_lasting(condition: str) -> None:
+    """The copy and a later verification must get one answer for a row."""
+    tokens = scan(condition)
+    words = [token.word for token in tokens]
+    has_dates = any(word in _DATE_FUNCTIONS and following == "(" for word, following in pairwise(words))
+    for at, token in enumerate(tokens):
+        called = token.word if words[at + 1 : at + 2] == ["("] else None
+        is_now = has_dates and token.text.lower() == "'now'"
+        is_now |= called in _DATE_FUNCTIONS and words[at + 2 : at + 3] == [")"]
+        if token.word == "SELECT":
+            what = "another table"
+        elif is_now or token.word in _CLOCK_WORDS or called in _CLOCK_FUNCTIONS:
+            what = "time"
+        elif called in _CHANCE_FUNCTIONS:
+            what = "chance"
+        else:
+            continue
+        raise TableError(
+            f"its row filter depends on {what} ({token.text}), which row_filters may not",
+            remedy="Use initial_snapshot_filters, which may, or write a condition on the row's own columns.",
+        )

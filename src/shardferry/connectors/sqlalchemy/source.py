@@ -1,0 +1,141 @@
+"""The Source protocol over a SQLite file, or any other database that SQLAlchemy can reflect. It has no log."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from shardferry.connectors.source import Chunk, Listing, SchemaChanged, Selection, Start
+from shardferry.connectors.sqlalchemy import filters, reflection, sqlite_catalog, sqlite_listing
+from shardferry.connectors.sqlalchemy.connection import Database, SqliteFile
+from shardferry.connectors.sqlalchemy.conversion import require_fit
+from shardferry.connectors.sqlalchemy.reading import Field, Reader, own_fields
+from shardferry.connectors.sqlalchemy.statements import Statements
+from shardferry.errors import ConfigError, ServerError, TableError, TransientError, blaming
+from shardferry.model.row_buffer import RowBuffer
+from shardferry.model.schema import Column, ServerLoad, Table
+from shardferry.model.workflow import Shard, Workflow
+
+
+class SqlSource:
+    def __init__(self, shard: Shard, workflow: Workflow | None) -> None:
+        assert workflow is not None
+        self._database = SqliteFile(shard.reader, "ro") if shard.kind == "sqlite" else Database(shard.reader)
+        self._into_lake = workflow.target.kind == "lake"
+        # The table that the `instant` under way has found as it was described.
+        self._held: Statements | None = None
+
+    def list_tables(self) -> list[Listing]:
+        if isinstance(self._database, SqliteFile):
+            return sqlite_listing.list_tables(self._database)
+        return reflection.list_tables(self._database)
+
+    def describe(self, name: str) -> Table | None:
+        found = self._describe(name)
+        return found.table if found else None
+
+    def next_id(self, name: str) -> int | None:
+        file = self._database
+        if not (isinstance(file, SqliteFile) and sqlite_catalog.has_table(file, "sqlite_sequence")):
+            return None
+        return next(
+            (int(used) + 1 for (used,) in file.query("SELECT seq FROM sqlite_sequence WHERE name = ?", name)), None
+        )
+
+    def try_filter(self, name: str, condition: str, *, lasting: bool) -> None:
+        where = filters.bracketed(condition)
+        if lasting:
+            filters.check_lasting(condition)
+        if isinstance(self._database, SqliteFile):
+            where = filters.bracketed(filters.with_strict_names(condition))
+        elif self._database.connection.dialect.positional and re.search(r"%\([^)]+\)s", condition):
+            cause = "its filter holds %(...)s, which SQLAlchemy would take for a parameter"
+            raise TableError(cause, remedy="Join that text from two strings.")
+        try:
+            if statements := self._describe(name):
+                self._database.rows(statements.select([sa.literal_column("1")], [sa.literal_column("1 = 0"), where]))
+        except TransientError:
+            raise
+        except ServerError as error:
+            raise TableError(f"the source refuses its filter: {error.cause}", remedy="Correct the filter.") from error
+
+    def start(self, name: str, *, streaming: bool) -> Start | None:
+        if streaming:
+            _no_log()
+        table = self.describe(name)
+        return Start(table, None, time.time()) if table else None
+
+    def read_chunk(
+        self, selection: Selection, cursor: str | None, limit: int, initial_filter: Sequence[str], clock: float
+    ) -> Chunk:
+        rows = RowBuffer()
+        with self.instant(selection.table):
+            reader = self._selecting(selection, initial_filter)
+            if selection.table.key:
+                cursor = reader.read_page(cursor, None, limit, lambda batch: rows.append(self._fit(selection, batch)))
+            else:
+                rows.extend(self._fit(selection, batch) for batch in reader.all())
+        return Chunk(rows, cursor, rows.rows if cursor is None else limit, is_last=cursor is None)
+
+    @contextmanager
+    def instant(self, table: Table) -> Iterator[None]:
+        """Other databases than SQLite read at their default isolation, which may be one instant per statement."""
+        with self._database.transaction():
+            found = self._describe(table.name)
+            if found is None or (found.table.columns, found.table.key) != (table.columns, table.key):
+                raise SchemaChanged
+            self._held = found
+            try:
+                yield
+            finally:
+                self._held = None
+
+    def read_matching(self, selection: Selection, columns: Sequence[Column], values: pa.Table) -> Iterator[pa.Table]:
+        return (self._fit(selection, rows) for rows in self._selecting(selection).matching(columns, values))
+
+    def read_all(self, selection: Selection) -> Iterator[pa.Table]:
+        return (self._fit(selection, rows) for rows in self._selecting(selection).all())
+
+    def server_load(self) -> ServerLoad:
+        return ServerLoad()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _streaming(self, *_: object) -> NoReturn:
+        _no_log()
+
+    changes = follow = high_watermark = stamped_watermark = has_reached = check_history = show_position = _streaming
+
+    def _describe(self, name: str) -> Statements | None:
+        with blaming(name):
+            if isinstance(self._database, SqliteFile):
+                return sqlite_catalog.describe(self._database, name)
+            return reflection.describe(self._database, name)
+
+    def _statements(self, table: Table) -> Statements:
+        if (found := self._held or self._describe(table.name)) is None:
+            raise TableError("it was dropped on the source", table=table.name)
+        return found
+
+    def _selecting(self, selection: Selection, initial_filter: Sequence[str] = ()) -> Reader:
+        statements = self._statements(selection.table)
+        return self._reader(
+            statements, own_fields(statements, selection.columns), [*selection.row_filter, *initial_filter]
+        )
+
+    def _reader(self, statements: Statements, fields: Mapping[str, Field], conditions: Iterable[str]) -> Reader:
+        return Reader(self._database, statements, fields, [*map(filters.bracketed, conditions)])
+
+    def _fit(self, selection: Selection, rows: pa.Table) -> pa.Table:
+        if self._into_lake:
+            require_fit(selection.table, selection.columns, rows)
+        return rows
+
+
+def _no_log() -> NoReturn:
+    raise ConfigError("this source has no log of changes to read", remedy="Write `mode: snapshot` in the workflow.")

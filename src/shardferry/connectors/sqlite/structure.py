@@ -1,0 +1,195 @@
+"""Create a table on the target, rebuild it for a new definition, or take on one that the user made."""
+
+from collections.abc import Sequence
+
+from shardferry.connectors.sqlalchemy import definition
+from shardferry.connectors.sqlalchemy.connection import SqliteFile
+from shardferry.connectors.sqlalchemy.lexer import quote
+from shardferry.connectors.sqlalchemy.sqlite_catalog import describe, has_table, indexes_of
+from shardferry.connectors.sqlite import records, watch
+from shardferry.connectors.sqlite.records import Record
+from shardferry.connectors.sqlite.rows import MARKER, is_marked
+from shardferry.connectors.target import Destination
+from shardferry.errors import ServerError, TableError, TransientError
+from shardferry.model.schema import OWN_PREFIX, Column, Table
+
+_OLD = f"{OWN_PREFIX}old"
+_START_OVER = "drop the table on the target to copy it anew"
+
+
+def prepare(file: SqliteFile, workflow: str, destination: Destination, earlier: Table | None) -> None:
+    """Inside a transaction. `earlier` is the table as this stream last copied it."""
+    table, name = destination.table, destination.table.name
+    if is_marked(destination) and any(column.name.lower() == MARKER for column in columns_of(destination)):
+        raise TableError(f"it has a column named {MARKER}, which this merge needs", remedy="Put it in exclude_columns.")
+    wanted = Record(workflow, destination.placement, definition.statements(table, destination.excluded))
+    found, record = describe(file, name), records.read_records(file, name).get(name)
+    if found is None:
+        records.forget(file, name)
+        _create(file, destination, wanted)
+        watch.start(file, name, "untouched")
+        return
+    triggers = file.query("SELECT name FROM sqlite_master WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE", name)
+    if theirs := {trigger for (trigger,) in triggers} - {*watch.triggers(name)}:
+        raise _unfit(f"has trigger {min(theirs)}, which would fire for every copied row")
+    state = watch.states(file, name).get(name, "unsure")
+    if state == "remade":
+        record = None
+    if record and state == "written":
+        _require_same_origin(record, wanted)
+        _start_over(file, name, record)
+        state = "untouched"
+    if record is None:
+        if has_rows(file, name):
+            raise TableError(
+                "the target's table already holds rows that shardferry did not put there",
+                remedy="Empty, drop or rename it on the target.",
+            )
+        record = Record(workflow, destination.placement, [])
+        state = "untouched"
+        _start_over(file, name, record)
+    _require_same_origin(record, wanted)
+    problem = _problem(destination, found.table, is_ours=bool(record.statements))
+    # Source shards may spell one definition in different ways, so only a change on this one counts.
+    is_redefined = earlier is not None and (earlier.definition, earlier.notes) != (table.definition, table.notes)
+    if record.statements and record != wanted and (problem or is_redefined):
+        watch.stop(file, name)
+        _rebuild(file, destination, found.table, record, wanted)
+        watch.start(file, name, state)
+    elif problem := problem or _other_expression(table, found.table):
+        raise _unfit(problem)
+    else:
+        _add_marker(file, destination, found.table.columns)
+
+
+def watch_earlier_copies(file: SqliteFile, workflow: str) -> None:
+    """Give triggers to the tables that an earlier release copied."""
+
+    def unwatched() -> list[str]:
+        ours = {name for name, record in records.read_records(file).items() if record.workflow == workflow}
+        return [name for name in ours - watch.states(file).keys() if has_table(file, name)]
+
+    if unwatched():
+        with file.writing():
+            for name in unwatched():
+                # One that should have rows was emptied, or dropped and made again.
+                is_emptied = records.rows_copied(file, name) and not has_rows(file, name)
+                watch.start(file, name, "written" if is_emptied else "unsure")
+
+
+def has_rows(file: SqliteFile, table: str) -> bool:
+    return bool(file.query(f"SELECT 1 FROM {quote(table)} LIMIT 1"))
+
+
+def _start_over(file: SqliteFile, table: str, record: Record) -> None:
+    """Every stream copies the table anew. It must be empty, or the copy would undo somebody's writes."""
+    if has_rows(file, table):
+        raise TableError(
+            "something other than shardferry has written its rows on the target, and a copy would undo that",
+            remedy="To keep those writes, take the table out of the workflow. To undo them,"
+            f" {_START_OVER}; or, unless a refresh is due, run `shardferry verify --repair`.",
+        )
+    records.forget(file, table)
+    records.write_record(file, table, record)
+    watch.start(file, table, "untouched")
+
+
+def columns_of(destination: Destination) -> tuple[Column, ...]:
+    """The source's columns that the target should have."""
+    absent = definition.absent_columns(destination.table, destination.excluded)
+    return tuple(column for column in destination.table.columns if column.name.lower() not in absent)
+
+
+def _require_same_origin(record: Record, wanted: Record) -> None:
+    if record.workflow != wanted.workflow:
+        raise TableError(
+            f"workflow {record.workflow} writes this table on the target", remedy="Let one of the two ignore it."
+        )
+    if record.placement != wanted.placement:
+        raise TableError(
+            f"its rows on the target came {record.placement}, and would now come {wanted.placement}",
+            remedy=f"Restore the config. Or: {_START_OVER}.",
+        )
+
+
+def _problem(destination: Destination, existing: Table, *, is_ours: bool) -> str | None:
+    """Why rows would not arrive unchanged. SQLite converts a value to suit its column, and says nothing."""
+    theirs, columns = {column.name.lower(): column for column in existing.columns}, columns_of(destination)
+    for column in columns:
+        if (other := theirs.get(column.name.lower())) is None:
+            return f"has no column {column.name}"
+        if (other.type, other.generated) != (column.type, column.generated):
+            kinds = [f"{'generated ' * each.generated}{each.type}" for each in (other, column)]
+            return f"has {column.name} as {kinds[0]}, and the source as {kinds[1]}"
+    keys = [{(c.name.lower(), c.collation) for c in each.key_columns} for each in (destination.table, existing)]
+    if keys[0] != keys[1]:
+        key = ", ".join(destination.table.key)
+        return f"does not have ({key}) as its key, compared as on the source" if key else "has a key, unlike the source"
+    surplus = theirs.keys() - {column.name.lower() for column in columns} - {MARKER}
+    return f"has a column {min(surplus)} that is not copied" if is_ours and surplus else None
+
+
+def _other_expression(source: Table, existing: Table) -> str | None:
+    """No reason to rebuild, which would only make another source's rows the wrong ones."""
+    ours, theirs = definition.expressions(source), definition.expressions(existing)
+    unlike = [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
+    return f"computes {unlike[0]} by another expression than this source shard" if unlike else None
+
+
+def _unfit(problem: str) -> TableError:
+    return TableError(
+        f"the table that is on the target {problem}", remedy=f"Alter it to match the source. Or: {_START_OVER}."
+    )
+
+
+def _create(file: SqliteFile, destination: Destination, record: Record) -> None:
+    for statement in record.statements:
+        file.query(statement)
+    _add_marker(file, destination, columns_of(destination))
+    records.write_record(file, destination.table.name, record)
+
+
+def _add_marker(file: SqliteFile, destination: Destination, present: Sequence[Column]) -> None:
+    if is_marked(destination) and all(column.name != MARKER for column in present):
+        file.query(f"ALTER TABLE {quote(destination.table.name)} ADD COLUMN {MARKER} TEXT")
+
+
+def _rebuild(file: SqliteFile, destination: Destination, existing: Table, old: Record, new: Record) -> None:
+    """The rows come along, for readers and for the other streams, until the new copy has replaced them."""
+    name, indexes = quote(existing.name), indexes_of(file, existing.name)
+    origins = _origins(existing.columns, columns_of(destination), destination.table.key)
+    origins |= {MARKER: MARKER} if is_marked(destination) else {}
+    try:
+        for index in indexes:
+            file.query(f"DROP INDEX {quote(index)}")
+        file.query(f"ALTER TABLE {name} RENAME TO {_OLD}")
+        _create(file, destination, new)
+        into, values = (", ".join(map(quote, names)) for names in (origins, origins.values()))
+        file.query(f"INSERT OR ABORT INTO {name} ({into}) SELECT {values} FROM {_OLD}")
+        file.query(f"DROP TABLE {_OLD}")
+        for column in destination.table.key:
+            # Rows from before it had this key. No copy could find them to replace them.
+            file.query(f"DELETE FROM {name} WHERE {quote(column)} IS NULL")
+        made = indexes_of(file, existing.name)
+        for index, statement in indexes.items():
+            if statement not in old.statements and index not in made:
+                file.query(statement)  # The user's own.
+    except TransientError:
+        raise
+    except ServerError as error:
+        cause = f"what the target holds of it does not fit its new definition: {error.cause}"
+        raise TableError(cause, remedy=f"{_START_OVER.capitalize()}.") from error
+
+
+def _origins(old: Sequence[Column], new: Sequence[Column], key: Sequence[str]) -> dict[str, str]:
+    """The old column for each new one. One that cannot be NULL, in the place of one that is gone, was renamed."""
+    had, has = ({column.name.lower() for column in columns} for columns in (old, new))
+    renamed = {
+        after.name: before.name
+        for before, after in zip(old, new)
+        if before.name.lower() not in {*has, MARKER}
+        and (after.name in key or not after.nullable)
+        and before.type == after.type
+    }
+    origins = renamed | {column.name: column.name for column in new if column.name.lower() in had}
+    return {column.name: origins[column.name] for column in new if column.name in origins and not column.generated}

@@ -1,0 +1,158 @@
+"""What a workflow needs from a target."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import pyarrow as pa
+
+from shardferry.connectors.conversion import Conversion
+from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.schema import Alteration, Column, ServerLoad, Table
+
+
+@dataclass(frozen=True)
+class Compaction:
+    """What compacting one table did."""
+
+    files_merged: int = 0
+    files_written: int = 0
+    files_deleted: int = 0
+
+
+@dataclass(frozen=True)
+class Owners:
+    """Tells which source shard a row came from, by the values in `columns`."""
+
+    columns: tuple[Column, ...]
+    of: Callable[[pa.Table], list[str | None]]
+
+
+@dataclass(frozen=True)
+class Destination:
+    """One table on one target shard."""
+
+    table: Table
+    # Lower-cased names of the columns that are never read.
+    excluded: frozenset[str]
+    # Every source shard that feeds it.
+    sources: tuple[str, ...]
+    # Says where its rows come from and how they are placed. Rows placed one way cannot be mixed with another.
+    placement: str
+    # With several sources and no `owners`, the target must mark each row with its source.
+    owners: Owners | None = None
+    # The names of the foreign keys whose parent rows are always on this shard too.
+    local_foreign_keys: frozenset[str] = frozenset()
+    # On a way back: whether it holds rows that a filter kept from moving, and that must stay.
+    keeps_other_rows: bool = False
+    # For a target that stores real types, and not the source's own forms.
+    conversion: Conversion | None = None
+    # Whether an initial filter keeps a copy from reading all the rows that belong here.
+    is_filtered: bool = False
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What only the target knows of a table's present copy."""
+
+    # Values that their column's type could not hold, and that were written as NULL.
+    nulled: int = 0
+    # When a catch-up last made a difference to its rows.
+    changed_at: float | None = None
+
+
+@dataclass(frozen=True)
+class Write:
+    """Remove this stream's rows with these keys (or all of them), then add rows. An added row replaces its key."""
+
+    destination: Destination
+    remove: Iterable[pa.Table] = ()
+    add: Iterable[pa.Table] = ()
+    remove_all: bool = False
+    # The source shard whose rows these are, if not this stream's.
+    source: str | None = None
+    # Whether the commit may raise TableLocked, in place of waiting long for this table.
+    may_put_off: bool = False
+
+
+@dataclass(frozen=True)
+class Collision:
+    """Rows on the target that hold a key or a unique value, in `columns`, that an added row needs."""
+
+    destination: Destination
+    columns: tuple[Column, ...]
+    # Their key and `columns`.
+    rows: pa.Table
+    owner: str | None
+    # How far the owner's source had come when its rows were read.
+    high_watermark: str | None = None
+
+
+# Called with the rows locked. It returns to let them be removed, or raises to undo the commit.
+Arbiter = Callable[[Collision], None]
+
+
+class Target(Protocol):
+    """The target's end of one stream. Writes need a claim on their table, and raise LeaseError once it is lost."""
+
+    # The fewest seconds that a follower leaves between batches.
+    pace: float
+
+    def checkpoints(self) -> dict[str, Checkpoint]: ...
+
+    def claim(self, tables: Collection[str]) -> dict[str, Checkpoint | None]:
+        """Become the one writer of these tables. The result leaves out those that a living run owns."""
+
+    def release(self, tables: Collection[str]) -> None: ...
+
+    def prepare(self, destination: Destination, alteration: Alteration) -> bool:
+        """Create the table, or give it this structure. Returns whether the alteration has left its values right."""
+
+    def commit(self, writes: Iterable[Write], checkpoint: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
+        """All of it, or nothing. A TableError names the table that stood in the way.
+
+        Apply each write before taking the next, and iterate anew for each attempt: the arbiter may add to them.
+        """
+
+    def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
+        """This stream's keys among the next `limit` rows, and the cursor to go on from; None at the end."""
+
+    def keys_matching(
+        self, destination: Destination, columns: Sequence[Column], values: pa.Table
+    ) -> Iterator[pa.Table]:
+        """This stream's keys of the rows that hold one of `values` in `columns`."""
+
+    def distinct(self, destination: Destination, columns: Sequence[Column]) -> Iterator[pa.Table]: ...
+
+    def unfinished(self) -> set[str]:
+        """The tables whose rows are all in, and that still lack indexes or constraints."""
+
+    def finish(self, table: str) -> None:
+        """Add what the table lacks, if its rows are all in. It may take as long as a copy."""
+
+    def raise_counter(self, table: str, next_id: int) -> None: ...
+
+    def tally(self, table: str) -> Tally | None: ...
+
+    def server_load(self) -> ServerLoad: ...
+
+    def close(self) -> None: ...
+
+
+MAX_LOADERS = 8
+
+
+@runtime_checkable
+class ParallelLoading(Protocol):
+    @property
+    def loaders(self) -> int:
+        """How many calls of `commit_in_turn` may run at once."""
+
+    def add_loader(self) -> None:
+        """Open one more connection, which lasts until the target is closed."""
+
+    def commit_in_order(self, write: Write, checkpoint: Checkpoint, await_turn: Callable[[], bool]) -> bool:
+        """Add a chunk's rows now, and commit them with `progress` once `await_turn` has returned True.
+
+        Returns False, having changed nothing, if it returns False or anything stands in the rows' way.
+        """

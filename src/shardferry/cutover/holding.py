@@ -1,0 +1,70 @@
+"""Hold the writers of several shards at one time, or else of none.
+
+A shard that is held stalls its writers for as long as another is not. So each try is brief, and if one shard is
+blocked, all are let go for a far longer pause.
+"""
+
+import time
+from collections.abc import Callable, Mapping
+
+from shardferry.connectors.fence import Fence
+from shardferry.connectors.lock_waits import Backoff
+from shardferry.cutover.sides import Sides
+
+
+def hold_all(
+    sides: Sides, fences: Mapping[str, Fence], refusal: str, deadline: float, catch_up: Callable[[], None]
+) -> float:
+    """Returns when the writers began to wait, in `time.monotonic()`. `catch_up` is called after each pause."""
+    backoff = Backoff(deadline, waits_per_try=1 if len(fences) == 1 else 2)
+    while True:
+        began, seconds = time.monotonic(), backoff.seconds
+        blocked = _try_all(sides, fences, refusal, seconds, deadline)
+        if blocked is None:
+            return began
+        stalled_seconds = time.monotonic() - began
+        cause = f"on shard {blocked}, {fences[blocked].report_writers()}"
+        backoff.lengthen()
+        if not backoff.pause(stalled_seconds, lambda: all(_can_hold(fence, 0) for fence in fences.values())):
+            raise TimeoutError(cause)
+        try:
+            # Or the writes made during this pause would all be drained while the writers wait.
+            catch_up()
+        except TimeoutError as error:
+            raise TimeoutError(cause) from error
+
+
+def _try_all(sides: Sides, fences: Mapping[str, Fence], refusal: str, seconds: float, deadline: float) -> str | None:
+    """Returns a shard that is blocked, with all let go, or None with all held."""
+    is_held = sides.each(fences, lambda fence: fence.try_hold(refusal, seconds), deadline)
+    late = [shard for shard in fences if not is_held[shard]]
+    if not late:
+        return None
+    if len(fences) == 1:
+        return late[0]
+    sides.each(fences, lambda fence: fence.let_go(), deadline)
+    for shard in late:
+        if not _can_hold(fences[shard], seconds):
+            return shard
+    # Each can be held alone. So a transaction that spans shards may have held one fence and waited at another.
+    return _close_in_turn({shard: fences[shard] for shard in (*late, *fences)}, refusal, seconds, deadline)
+
+
+def _close_in_turn(fences: Mapping[str, Fence], refusal: str, seconds: float, deadline: float) -> str | None:
+    """A shard that is closed refuses its writers and keeps none waiting, so no circle of waits can form."""
+    closed: list[Fence] = []
+    for shard, fence in fences.items():
+        if not fence.try_hold(refusal, seconds):
+            for each in closed:
+                each.hold(None, deadline)
+                each.settle()
+            return shard
+        fence.settle()
+        closed.append(fence)
+    return None
+
+
+def _can_hold(fence: Fence, seconds: float) -> bool:
+    is_held = fence.try_hold(None, seconds)
+    fence.let_go()
+    return is_held

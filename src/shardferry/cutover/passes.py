@@ -1,0 +1,145 @@
+"""A verification's pass holds only while nobody else has changed the target's tables. Their binlog tells."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import Any, TypeVar
+
+from shardferry.connectors.fence import Fence
+from shardferry.connectors.registry import fencing
+from shardferry.connectors.write_history import WriteHistory
+from shardferry.cutover.steps import Steps, listed, refuse
+from shardferry.errors import ShardferryError
+from shardferry.planning.catalog import Catalog
+from shardferry.planning.move import Move
+from shardferry.state.cutovers import Cutover, Handover
+from shardferry.state.verifications import Place, read_verifications, save_verifications
+
+# Where the binlog cannot tell, a pass counts for this long.
+MAX_PASS_AGE_SECONDS = 3600
+_Answer = TypeVar("_Answer")
+
+
+class Passes:
+    """The passes of the tables on a handover's target shards. It holds a connection to each."""
+
+    def __init__(self, move: Move, catalog: Catalog, scope: Handover) -> None:
+        self._move, self._tables = move, tuple(catalog.planned)
+        self._results: dict[Place, Any] = {
+            (table, source, target): result
+            for (table, source, target), result in read_verifications(move.store, move.name, "result").items()
+            if table in catalog.planned and target in scope.targets
+            if source in catalog.planned[table].plan.sources_of(target)
+        }
+        self._prepared: dict[str, str] = {}
+        with ExitStack() as stack:
+            self._histories = {
+                name: stack.enter_context(
+                    closing(fencing(move.workflow.target.kind).open_write_history(move.workflow.target.shard(name)))
+                )
+                for name in scope.targets
+            }
+            self._pool = stack.enter_context(ThreadPoolExecutor(len(scope.targets), "history"))
+            self._closing = stack.pop_all()
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def prepare_bookmarks(self) -> None:
+        """Do the slow part of `bookmarks` before the write pause, once the fences are installed."""
+        self._prepared = self._on_each(lambda _, history: history.bookmark(self._tables))
+
+    def bookmarks(self) -> dict[str, str]:
+        return self._on_each(lambda name, history: history.renewed(self._prepared[name]))
+
+    def check(self, sources: Collection[Fence], targets: Mapping[str, Fence], steps: Steps) -> None:
+        """Read each target's binlog since its verification began, and refuse the switch unless every pass holds."""
+        for name, history in self._histories.items():
+            since: dict[str, list[str | None]] = {}
+            for (table, _, _), result in self._on(name, self._tables).items():
+                since.setdefault(table, []).append(result.get("bookmark"))
+            history.watch(since)
+        self.check_again()
+        for name, history in self._histories.items():
+            if results := self._on(name, history.unknown()):
+                self._require_rows(name, results, sources, targets[name])
+                self._judge_by_age(name, results, steps)
+
+    def check_again(self) -> None:
+        """Read what is new. The fence stops no TRUNCATE, so the last call comes just before the switch is decided."""
+        reasons = []
+        readable = {name for name, history in self._histories.items() if history.unreadable is None}
+        for name, changes in self._on_each(lambda _, history: history.changes_by_others()).items():
+            for table, change in changes.items():
+                self.void(name, [table], f"since it was verified, {change}")
+                reasons.append(f"on target shard {name}, {table} has changed since it was verified: {change}")
+            if name in readable and (why := self._histories[name].unreadable):
+                reasons.append(f"the binlog of target shard {name} cannot be read to its end: {why}")
+        refuse("switch", [f"{reason.rstrip('.')}. {self._remedy}" for reason in reasons])
+
+    def carry_over(self, cutover: Cutover, bookmarks: Mapping[str, str], steps: Steps) -> None:
+        """Once a reverse has drained. The writes that the target took until these bookmarks are on the source too."""
+        for name, bookmark in bookmarks.items():
+            if name not in cutover.switched_at:
+                continue
+            if self._histories[name].were_altered(cutover.switched_at[name], bookmark):
+                self.void(name, self._tables, "since it was verified, the target's tables were altered or restored")
+                steps.warnings.append(f"target shard {name} was altered or restored while it took the writes")
+            else:
+                narrowed = self._histories[name].narrowed
+                self._update(name, {table: {"bookmark": narrowed(bookmark, table)} for table in self._tables})
+
+    def void(self, target: str, tables: Collection[str], reason: str) -> None:
+        self._update(target, {table: {"voided": reason} for table in tables})
+
+    def _judge_by_age(self, target: str, results: Mapping[Place, Any], steps: Steps) -> None:
+        why, tables = self._histories[target].unreadable, sorted({table for table, _, _ in results})
+        if why is None:
+            cause = (
+                f"cannot switch: the verification of {listed(tables)} did not note its position in the binlog of target"
+                f" shard {target}, so that later changes to it cannot be looked for"
+            )
+            raise ShardferryError(cause, remedy=self._remedy)
+        age = max(0.0, time.time() - min(result["at"] for result in results.values()))
+        cause = (
+            f"the binlog of target shard {target} cannot show whether {listed(tables)}"
+            f" changed after the verification ({why.rstrip('.')}), which is {_spell_age(age)} old"
+        )
+        if age > MAX_PASS_AGE_SECONDS:
+            limit = _spell_age(MAX_PASS_AGE_SECONDS)
+            raise ShardferryError(f"cannot switch: {cause}. It may then be at most {limit} old", remedy=self._remedy)
+        steps.warnings.append(cause)
+
+    def _require_rows(
+        self, target: str, results: Mapping[Place, Any], sources: Collection[Fence], fence: Fence
+    ) -> None:
+        """Without the binlog, a TRUNCATE shows only in a table that had rows and is now empty."""
+        had_rows = sorted({table for (table, _, _), result in results.items() if result.get("rows", True)})
+        if emptied := [t for t in had_rows if not fence.has_rows(t) and any(each.has_rows(t) for each in sources)]:
+            self.void(target, emptied, "since it was verified, it has been emptied on the target")
+            cause = f"cannot switch: on target shard {target}, {listed(emptied)} has been emptied since it was verified"
+            raise ShardferryError(cause, remedy=self._remedy)
+
+    @property
+    def _remedy(self) -> str:
+        return f"Run `shardferry verify {self._move.name}`"
+
+    def _on_each(self, action: Callable[[str, WriteHistory], _Answer]) -> dict[str, _Answer]:
+        """On all shards at once, since the application may be waiting."""
+        return dict(zip(self._histories, self._pool.map(action, self._histories, self._histories.values())))
+
+    def _on(self, target: str, tables: Collection[str]) -> dict[Place, Any]:
+        return {place: result for place, result in self._results.items() if place[2] == target and place[0] in tables}
+
+    def _update(self, target: str, changes: Mapping[str, dict[str, str]]) -> None:
+        """`changes` is by table."""
+        results = {place: result | changes[place[0]] for place, result in self._on(target, changes).items()}
+        self._results |= results
+        save_verifications(self._move.store, self._move.name, {place: {"result": r} for place, r in results.items()})
+
+
+def _spell_age(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 2 * 3600 else f"{seconds / 3600:.0f} hours"

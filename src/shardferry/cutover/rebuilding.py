@@ -1,0 +1,296 @@
+"""`recover`: rebuild the cutover record and the routes from the servers, and leave one side taking the writes."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
+
+from shardferry.connectors.fence import Fence, retired_name
+from shardferry.connectors.registry import open_target
+from shardferry.cutover.adopting import adopt_namesake
+from shardferry.cutover.checks import target_only_now
+from shardferry.cutover.drain import Drain, Driven
+from shardferry.cutover.reconciling import Resolution, resolve
+from shardferry.cutover.recovery import end_interrupted, lift
+from shardferry.cutover.scope import separate_groups
+from shardferry.cutover.session import session
+from shardferry.cutover.sides import Side, Sides
+from shardferry.cutover.steps import TIMEOUT_SECONDS, Record, Steps, listed, take_on_each
+from shardferry.cutover.tampering import written_while_fenced
+from shardferry.errors import ShardferryError
+from shardferry.planning.catalog import Catalog, build_catalog
+from shardferry.planning.discovery import discover, list_facts
+from shardferry.planning.fence_survey import Survey, copied_tables
+from shardferry.planning.move import Move
+from shardferry.planning.reverse import reversed_catalog
+from shardferry.planning.routing_rules import record_routes
+from shardferry.state import StreamStatus
+from shardferry.state.blocks import FENCE_KINDS, Block, save_blocks
+from shardferry.state.cutovers import Cutover, Handover
+from shardferry.state.verifications import forget_verifications
+
+
+def recover(move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_SECONDS) -> Steps:
+    """Make the control store agree with the servers, after either was lost or restored. It changes no row's values."""
+    steps = steps or Steps()
+    with session(move, steps, "recover", timeout) as (record, sides):
+        adopt_namesake(move, sides, steps)
+        if not move.workflow.target.capabilities.cuts_over or record.now.is_completed:
+            return steps
+        sides.lock_all()
+        found = sides.survey()
+        disagreement = found.disagreement(record.now, copied_tables(move))
+        is_completed = _is_completed(move, record.now, sides, found, steps, is_disputed=disagreement is not None)
+        if disagreement or is_completed:
+            _Rebuild(move, record, sides, steps, found, timeout).run(is_completed=is_completed)
+        else:
+            if move.catalog().disagreement or move.store.workflow(move.name).discovered_at is None:
+                steps.take("record that the fences agree with the control store", partial(discover, move))
+            end_interrupted(move, record, sides, steps, timeout)
+        steps.warnings += _other_moves_fences(found, record.now)
+    return steps
+
+
+def _is_completed(
+    move: Move, cutover: Cutover, sides: Sides, found: Survey, steps: Steps, *, is_disputed: bool
+) -> bool:
+    """`complete` leaves no record on the servers: only tables that the target has, and the source no longer."""
+    moved = found.moved_tables()
+    if not moved or cutover.sources:
+        return bool(moved)
+    facts, choices = list_facts(move, move.workflow.source), move.store.choices(move.name)
+    chosen = [
+        n for n, e in build_catalog(move.workflow, facts, choices, {}, discovered=False).entries.items() if e.chosen
+    ]
+    targets = sides.target.present(sides.target.names).values()
+    # One that has rows on the target, and no checkpoint, had left the workflow before the switch.
+    waiting = [name for name in chosen if not any(f.existing([name]) and f.has_rows(name) for f in targets)]
+    cause = (
+        f"only the target has {listed(sorted(moved))}, as after `complete`, but {listed(waiting)} has not been moved"
+    )
+    remedy = f"If this workflow was completed, put {listed(waiting)} in tables.ignore, and run the command again"
+    if waiting and is_disputed:
+        raise ShardferryError(f"cannot recover: {cause}", remedy=f"{remedy}. If not, put the others there.")
+    if waiting:
+        steps.warnings.append(f"{cause}. {remedy}")
+    return not waiting
+
+
+def _other_moves_fences(found: Survey, cutover: Cutover) -> Iterator[str]:
+    name = found.workflow.name
+    for shard, state in found.sources.items():
+        if state.is_closed and not found.owns_source(shard, cutover):
+            whose = f"whose target is {state.target}" if state.target else "which has not recorded its target"
+            yield (
+                f"source shard {shard} is fenced by another move named {name}, {whose}. Only if no target of that move"
+                f" takes writes, lift it by hand: UPDATE _shardferry_fence SET refusal = NULL WHERE stream ="
+                f" '{name}.reverse'"
+            )
+
+
+class _Rebuild:
+    """One run of `recover` on servers that disagree with the control store. Each step can be repeated after a kill."""
+
+    def __init__(self, move: Move, record: Record, sides: Sides, steps: Steps, found: Survey, timeout: float) -> None:
+        self._move, self._record, self._sides, self._steps, self._found = move, record, sides, steps, found
+        self._timeout, self._take = timeout, partial(take_on_each, steps, timeout)
+        self._newest = found.newest_record(record.now)
+        self._sources = {name: state for name, state in found.sources.items() if found.owns_source(name, record.now)}
+        # The first format left no record on the servers, and what it moved is known by the fence's triggers.
+        guarded = {table for state in (*self._sources.values(), *found.own_targets.values()) for table in state.guarded}
+        self._known = self._newest or replace(record.now, tables=record.now.tables or tuple(sorted(guarded)))
+
+    def run(self, *, is_completed: bool) -> None:
+        if is_completed or self._known.is_completed:
+            self._record_completed()
+        else:
+            self._reconcile()
+        self._steps.take("route the writes by that record", self._publish)
+
+    def _record_completed(self) -> None:
+        move, known = self._move, self._known
+        if not known.is_completed:
+            tables = self._found.moved_tables()
+            known = replace(
+                self._record.now,
+                tables=self._record.now.tables or tuple(sorted(tables)),
+                ending="completed",
+                has_renamed=any(retired_name(table) in self._found.source_tables for table in tables),
+                # They may be those of an earlier switch.
+                left_behind=None,
+                switched_at={},
+            )
+        else:
+            self._steps.warnings.append(f"`complete` has begun and not ended: run `shardferry complete {move.name}`")
+        known = replace(known, sources=self._sides.source.names, targets=self._sides.target.names, handover=None)
+        # The source no longer has them, and the routes need their columns.
+        facts = [each for name, each in list_facts(move, move.workflow.target).items() if name in known.tables]
+        self._steps.take("record the moved tables' columns", partial(move.store.save_facts, move.name, facts, ()))
+        self._record.replace(f"record that the move of {listed(known.tables)} can no longer be reversed", known)
+
+    def _reconcile(self) -> None:
+        move, sides, known = self._move, self._sides, self._known
+        catalog = self._catalog()
+        groups = {group: self._resolve(group) for group in separate_groups(catalog)}
+        switched = [group for group, resolution in groups.items() if resolution.is_switched]
+        sources = tuple(sorted(name for group in switched for name in group.sources))
+        targets = tuple(sorted(name for group in switched for name in group.targets))
+        rebuilt = replace(known, sources=sources, targets=targets, handover=None, ending=None, has_fences=True)
+        # Only a record of the first format lacks the time, and is then rebuilt from the config.
+        if known.began_at:
+            rebuilt = replace(rebuilt, began_at=max(time.time(), known.began_at + 1))
+        elif switched:
+            scope = Handover("switch", sources, targets)
+            rebuilt = replace(rebuilt, target_only=known.target_only or target_only_now(catalog, scope))
+        for group, resolution in groups.items():
+            if resolution.is_switched:
+                rebuilt = self._keep_on_target(group, resolution, rebuilt)
+            else:
+                self._return_to_source(group, resolution, catalog)
+        rebuilt = replace(rebuilt, one_way=tuple(name for name in targets if name in rebuilt.one_way))
+        rebuilt = rebuilt if switched else Cutover(began_at=rebuilt.began_at, has_fences=True)
+        self._steps.take("read each stream's status from its checkpoints", partial(self._record_statuses, catalog))
+        self._steps.take("forget the verifications", partial(forget_verifications, move.store, move.name))
+        taking = [
+            (sides.target, targets),
+            (sides.source, [name for name in self._sources if name not in sources]),
+        ]
+        fenced = [(sides.source, sources), (sides.target, [n for n in self._found.own_targets if n not in targets])]
+        # The servers before the control store, and the side that takes the writes before the other: see `resolve`.
+        for side, names in (*taking, *fenced):
+            if rebuilt.began_at and (fences := self._installed(side, names)):
+                what = f"record the outcome on {_spell(side, fences)}"
+                self._take(what, fences, lambda fence, _: sides.write_record(rebuilt, fence))
+        for side, names in taking:
+            if closed := {name: fence for name, fence in self._installed(side, names).items() if fence.is_closed()}:
+                self._take(f"lift the fence on {_spell(side, closed)}", closed, lift)
+        who = f"{_spell(sides.target, targets)} takes" if switched else f"{sides.source.keyspace.name} takes"
+        self._record.replace(f"record that {who} the writes", rebuilt)
+
+    def _catalog(self) -> Catalog:
+        move, store = self._move, self._move.store
+        facts = store.facts(move.name) | list_facts(move, move.workflow.source)
+        self._steps.take("record the source's tables", partial(store.save_facts, move.name, [*facts.values()], ()))
+        choices, overrides = store.choices(move.name), store.filter_overrides(move.name)
+        return build_catalog(move.workflow, facts, choices, overrides, cutover=replace(self._known, ending=None))
+
+    def _record_statuses(self, catalog: Catalog) -> None:
+        """No run reports on a stream that is switched, and its status tells under which rules its rows were placed."""
+        move, workflow = self._move, self._sides.workflow
+        for stream in (s for s in catalog.streams if self._found.own_targets[s.target].has_checkpoints):
+            shard = workflow.target.shard(stream.target)
+            with closing(open_target(workflow, stream.source, shard, move.store)) as target:
+                live = [progress for progress in target.checkpoints().values() if progress.phase == "live"]
+            statuses = [
+                StreamStatus(
+                    p.table.name,
+                    stream.source,
+                    stream.target,
+                    "live",
+                    p.fingerprint,
+                    p.generation,
+                    p.clock,
+                    p.rows,
+                    p.bytes,
+                )
+                for p in live
+            ]
+            move.store.save_statuses(move.name, statuses)
+
+    def _resolve(self, group: Handover) -> Resolution:
+        targets = {name: self._found.own_targets[name] for name in group.targets}
+        resolution = resolve({name: self._sources[name] for name in group.sources if name in self._sources}, targets)
+        rivals = [name for name in group.sources if name not in self._sources and self._found.sources[name].is_closed]
+        if rivals and resolution.is_switched:
+            raise ShardferryError(
+                f"cannot recover: target shard {listed(group.targets)} takes writes, but source shard {listed(rivals)}"
+                f" is fenced by another move named {self._move.name}, which sends them elsewhere",
+                remedy="Reverse that move. Or, if this target's rows are not needed, drop its databases.",
+            )
+        return resolution
+
+    def _keep_on_target(self, group: Handover, resolution: Resolution, rebuilt: Cutover) -> Cutover:
+        states = {name: self._found.sources[name] for name in group.sources}
+        leaking = [n for n, s in states.items() if not (s.is_closed and s.guarded >= s.tables & {*rebuilt.tables})]
+        if leaking:
+            self._close(self._sides.source, leaking)
+            cause = (
+                f"source shard {listed(leaking)} had lost its fence, and what it took meanwhile is not on the target"
+            )
+            self._steps.warnings.append(cause)
+            rebuilt = replace(rebuilt, only_on_source=tuple(dict.fromkeys([*rebuilt.only_on_source, cause])))
+        # Without checkpoints, or with those of an earlier switch, nothing can be carried back.
+        if not all(state.has_checkpoints for state in states.values()) or resolution.restored_sources:
+            if not {*group.targets} <= {*rebuilt.one_way}:
+                self._steps.warnings.append(f"the switch of {listed(group.sources)} cannot be reversed")
+            rebuilt = replace(rebuilt, one_way=(*rebuilt.one_way, *group.targets))
+        return rebuilt
+
+    def _return_to_source(self, group: Handover, resolution: Resolution, catalog: Catalog) -> None:
+        move, target, take = self._move, self._sides.target, self._steps.take
+        if resolution.restored_targets:
+            self._steps.warnings.append(
+                f"target shard {listed(resolution.restored_targets)} is older than the last cutover, as after a"
+                " restore. Whatever it took and had not carried back is gone"
+            )
+        taking = [name for name in group.targets if self._found.own_targets[name].is_closed is False]
+        if (one_way := {*taking} & {*self._known.one_way}) and not {*one_way} <= {*resolution.restored_targets}:
+            raise ShardferryError(
+                f"cannot recover: target shard {listed(sorted(one_way))} takes writes that cannot be carried back, and"
+                " another shard's fence says that the source is to take them",
+                remedy="Restore that other shard to a time after the switch, and run the command again.",
+            )
+        with ExitStack() as stack:
+            back, legs = Driven(move, reversed_catalog(catalog, self._known)), {}
+
+            def catch_up() -> None:
+                for fence in self._sides.source.fences(group.sources).values():
+                    fence.evict_writers()
+                for name in resolution.to_drain:
+                    legs[name] = leg = stack.enter_context(closing(Drain(back, name)))
+                    if not leg.claim():
+                        raise ShardferryError("another run keeps claiming the tables", remedy="Stop it, and try again.")
+                    leg.approach()
+
+            if resolution.to_drain:
+                take(f"catch the source up with {_spell(target, resolution.to_drain)}", catch_up)
+            if taking:
+                self._close(target, taking)
+            for name in resolution.to_drain:
+                take(f"drain the reverse streams of {name}", partial(lambda shard: legs[shard].drain(), name))
+        if triggers := self._known.handover and self._known.handover.triggers:
+            what = f"drop the triggers {listed(triggers)} that an unfinished switch may have created on the target"
+            self._take(what, target.present(group.targets), lambda fence, by: fence.drop_triggers(triggers, by))
+        is_reopened = any(self._sources[name].is_closed for name in group.sources if name in self._sources)
+        copies = replace(group, targets=tuple(n for n in group.targets if self._found.own_targets[n].has_checkpoints))
+        truncated = written_while_fenced(move, catalog, copies, only_losses=True) if is_reopened else ()
+        if resolution.has_diverged or [*truncated]:
+            self._protect_target(catalog)
+
+    def _protect_target(self, catalog: Catalog) -> None:
+        """The streams would overwrite the target's rows with the source's."""
+        cause = "the target may hold writes that the source lacks, since one of them was restored or truncated"
+        reason = f"{cause}. To take the source's rows as the truth, run `shardferry tables resnapshot` for the table."
+        blocks = [Block("lost_history", reason, name, spec.generation) for name, spec in catalog.planned.items()]
+        self._steps.warnings.append(f"{cause}. Its tables stay as they are until `shardferry tables resnapshot`")
+        self._steps.take("block the tables", partial(save_blocks, self._move.store, self._move.name, blocks))
+
+    def _close(self, side: Side, names: Collection[str]) -> None:
+        def close(fence: Fence, deadline: float) -> None:
+            fence.install(fence.existing(self._known.tables), side.refusal, deadline)
+            fence.hold(side.refusal, deadline)
+            fence.settle()
+
+        self._take(f"fence {_spell(side, names)}", side.fences(names), close)
+
+    def _installed(self, side: Side, names: Collection[str]) -> Mapping[str, Fence]:
+        return {name: fence for name, fence in side.present(names).items() if fence.is_closed() is not None}
+
+    def _publish(self) -> None:
+        save_blocks(self._move.store, self._move.name, [], replacing=FENCE_KINDS)
+        record_routes(self._move)
+
+
+def _spell(side: Side, names: Collection[str]) -> str:
+    return f"{side.keyspace.name} ({listed(names)})"

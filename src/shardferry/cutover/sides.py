@@ -1,0 +1,118 @@
+"""A command's fences: opened, and so locked against other commands, when first needed."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from typing import TypeVar
+
+from shardferry.connectors.fence import Fence, FenceState
+from shardferry.connectors.marks import Mark
+from shardferry.connectors.registry import fencing
+from shardferry.errors import ServerError, ShardferryError
+from shardferry.model.workflow import Workflow
+from shardferry.planning.fence_survey import Survey
+from shardferry.planning.reverse import reversed_workflow
+from shardferry.state.cutovers import Cutover
+
+_Item = TypeVar("_Item")
+_Answer = TypeVar("_Answer")
+# A server counts its lock waits in whole seconds, and its own error says more than ours.
+GRACE_SECONDS = 2.0
+
+
+class Side:
+    """The shards of one keyspace. `feeder` is the workflow whose streams write them while they are fenced."""
+
+    def __init__(self, feeder: Workflow, moved_to: str, workflow: str) -> None:
+        self.feeder, self.keyspace = feeder, feeder.target
+        self.names = tuple(shard.name for shard in self.keyspace.shards)
+        self.refusal = f"shardferry move {workflow}: this table takes no writes here; write to keyspace {moved_to}"
+        self._fences: dict[str, Fence | None] = {}
+
+    def present(self, names: Collection[str]) -> dict[str, Fence]:
+        """The fences of those shards whose database exists."""
+        for name in names:
+            if name not in self._fences:
+                try:
+                    self._fences[name] = fencing(self.keyspace.kind).open(self.feeder, self.keyspace.shard(name))
+                except ShardferryError as error:
+                    raise error.at(shard=name) from error.__cause__
+        return {name: fence for name in names if (fence := self._fences[name])}
+
+    def fences(self, names: Collection[str]) -> dict[str, Fence]:
+        found = self.present(names)
+        for name in (name for name in names if name not in found):
+            cause = f"{self.keyspace.shard(name).primary} does not exist"
+            raise ServerError(cause, remedy="Check the shard's URL, or copy the tables first.", shard=name)
+        return found
+
+    def forget_absent(self) -> None:
+        self._fences = {name: fence for name, fence in self._fences.items() if fence}
+
+    def close(self) -> None:
+        """It ends every hold. Fences that are asked for later are opened anew."""
+        with ExitStack() as closing:
+            for fence in filter(None, self._fences.values()):
+                closing.callback(fence.close)
+            self._fences = {}
+
+
+class Sides:
+    """The fences of a move's source and target shards."""
+
+    def __init__(self, workflow: Workflow) -> None:
+        """`workflow` has its move id."""
+        self.workflow = workflow
+        self.source = Side(reversed_workflow(workflow), workflow.target.name, workflow.name)
+        self.target = Side(workflow, workflow.source.name, workflow.name)
+        # Room for every shard twice: a rollback must not queue behind the work that it gave up on.
+        self._pool = ThreadPoolExecutor(2 * (len(self.source.names) + len(self.target.names)), "cutover")
+
+    def lock_all(self) -> None:
+        for side in (self.source, self.target):
+            side.present(side.names)
+
+    def survey(self) -> Survey:
+        """Of every shard. Only a target's database may be missing."""
+        sources, targets = self.source.fences(self.source.names), self.target.present(self.target.names)
+        states = {name: targets[name].state() if name in targets else FenceState() for name in self.target.names}
+        return Survey(self.workflow, {name: fence.state() for name, fence in sources.items()}, states)
+
+    @property
+    def target_text(self) -> str:
+        """The target's addresses, for another move of this name to show."""
+        places = (shard.primary.address for shard in self.target.keyspace.shards if shard.primary)
+        return ", ".join(f"{host}:{port}/{database}" for host, port, database in places)
+
+    def write_record(self, cutover: Cutover, fence: Fence) -> None:
+        fence.write_record(Mark.of(self.workflow), self.target_text, cutover)
+
+    def each(
+        self,
+        items: Mapping[str, _Item],
+        action: Callable[[_Item], _Answer],
+        deadline: float,
+        grace: float = GRACE_SECONDS,
+    ) -> dict[str, _Answer]:
+        """On all shards at once. Raises the first error, or TimeoutError, without waiting for the rest."""
+        futures = {name: self._pool.submit(action, item) for name, item in items.items()}
+        wait(futures.values(), max(0.0, deadline + grace - time.monotonic()), FIRST_EXCEPTION)
+        for name, future in futures.items():
+            if future.done() and (error := future.exception()):
+                if isinstance(error, TimeoutError):
+                    raise TimeoutError(f"on shard {name}, {error}") from error
+                raise error.at(shard=name) if isinstance(error, ShardferryError) else error
+        if late := [name for name, future in futures.items() if not future.done()]:
+            raise TimeoutError(f"shard {late[0]} was still at it")
+        return {name: future.result() for name, future in futures.items()}
+
+    def let_go(self) -> None:
+        try:
+            self.source.close()
+        finally:
+            self.target.close()
+
+    def close(self) -> None:
+        self.let_go()
+        self._pool.shutdown()

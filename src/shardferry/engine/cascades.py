@@ -1,0 +1,38 @@
+"""Find the keys of rows that a cascading foreign key may have changed, though the source logged nothing for them."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from shardferry.connectors.source import Selection, Source, Suspects
+from shardferry.engine.session import StreamWriter
+from shardferry.model.row_buffer import RowBuffer
+from shardferry.model.schema import rows_of, values_of
+from shardferry.planning.routing import Route
+
+
+def suspect_keys(source: Source, route: Route, lanes: Sequence[StreamWriter], suspects: Suspects) -> Iterator[pa.Table]:
+    """The targets know which rows held the values before, and the source knows which hold them now."""
+    columns = suspects.columns
+    keys_only = Selection(route.table, route.table.key_columns, route.selection.row_filter)
+    for lane in lanes:
+        for values in _orphaned(source, route, lane, suspects) if suspects.values is None else suspects.values:
+            yield from lane.target.keys_matching(route.destination(lane.name), columns, values)
+    for values in suspects.values or ():
+        yield from source.read_matching(keys_only, columns, values)
+    for column in columns if suspects.nulled else ():
+        # A NULL can bring a row through the filter, or over from another target, where no target here had it.
+        # Nor does the target have a row that was removed for holding a unique value that it had lost.
+        deciding = [*route.selection.row_filter, *(c.name for c in route.placing), *route.table.unique_columns]
+        if any(column.name.lower() in text.lower() for text in deciding):
+            yield from source.read_matching(keys_only, [column], rows_of([column.field], [(None,)]))
+
+
+def _orphaned(source: Source, route: Route, lane: StreamWriter, suspects: Suspects) -> Iterator[pa.Table]:
+    """The values that rows on the target hold, and no row on the source does."""
+    columns, fields = suspects.columns, [column.field for column in suspects.columns]
+    for values in RowBuffer().extend(lane.target.distinct(route.destination(lane.name), columns)):
+        missing = set(values_of(values, fields))
+        for found in source.read_matching(Selection(route.table, columns), columns, values):
+            missing.difference_update(values_of(found, fields))
+        yield rows_of(fields, missing)

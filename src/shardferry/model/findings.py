@@ -1,0 +1,36 @@
+"""What `shardferry check` reports."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from shardferry.errors import ShardferryError
+
+# An error keeps rows from moving. A warning is a risk, a cost, or something that a later step will need.
+Level = Literal["error", "warning"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    cause: str
+    remedy: str | None = None
+    workflow: str | None = None
+    # With its side: `source -80`.
+    shard: str | None = None
+    table: str | None = None
+
+    @classmethod
+    def of(cls, error: ShardferryError) -> Self:
+        return cls("error", error.cause, error.remedy, table=error.table)
+
+
+@dataclass(frozen=True)
+class PreflightResult:
+    """What one shard's servers, or a lake, had to say."""
+
+    findings: tuple[Finding, ...] = ()
+    # Equal for two databases that are one, under whichever names. Empty where that could not be learnt.
+    identities: frozenset[str] = frozenset()
+    is_readable: bool = True
+    # Of a target: the chosen tables that the user has made there, and that are still empty.
+    existing_tables: tuple[str, ...] = ()

@@ -1,0 +1,176 @@
+"""What a table looks like, in terms that sources, targets and workflows share.
+
+Rows travel as Arrow tables of nullable `large_binary` columns, named by `Column.field`, that hold each value in
+the source's own form. Only the source knows what the bytes mean.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import pyarrow as pa
+
+from shardferry.errors import TableError
+from shardferry.model.stored import stored
+
+# Names that start with this belong to shardferry, and are never replicated.
+OWN_PREFIX = "_shardferry_"
+# A move that began in the first stored format has an id that starts with this, and keeps the names that it had.
+FIRST_FORMAT = "v1-"
+INTEGER_KINDS = ("tinyint", "smallint", "mediumint", "int", "bigint")
+
+
+@stored("name type nullable charset collation generated as_text is_coded")
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    nullable: bool = True
+    charset: str | None = None
+    collation: str | None = None
+    generated: bool = False
+    as_text: bool = False
+    # Whether the source's own form is a code of its own, and not the text that an application sees.
+    is_coded: bool = False
+
+    @cached_property
+    def kind(self) -> str:
+        """The type without its size or attributes: `varchar`, `bigint`."""
+        return re.split(r"[ (]", self.type, maxsplit=1)[0]
+
+    @property
+    def signed(self) -> bool:
+        return self.kind in (*INTEGER_KINDS, "integer") and "unsigned" not in self.type
+
+    @property
+    def field(self) -> str:
+        """Its name in a batch of rows. No column name can hold a NUL, so the text form never collides."""
+        return f"{self.name}\0text" if self.as_text else self.name
+
+    def text(self) -> Self:
+        """The column as an application sees it, which is what a vindex hashes."""
+        same = self.kind not in ("enum", "set", "bit", "float") and (self.charset or "utf8").startswith("utf8")
+        return self if same and not self.is_coded else replace(self, as_text=True)
+
+
+@stored("name columns parent parent_columns parent_schema on_delete on_update")
+@dataclass(frozen=True)
+class ForeignKey:
+    name: str
+    columns: tuple[str, ...]
+    parent: str
+    parent_columns: tuple[str, ...]
+    # Set when the parent lives in another schema.
+    parent_schema: str | None = None
+    on_delete: str | None = None
+    on_update: str | None = None
+
+
+@stored("name columns key definition foreign_keys unique_columns notes")
+@dataclass(frozen=True)
+class Table:
+    """A source table at one moment. `key` is empty when no key identifies its rows."""
+
+    name: str
+    columns: tuple[Column, ...]
+    key: tuple[str, ...]
+    # The source's own statement that would create the table.
+    definition: str
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    # Every column that takes part in a unique index.
+    unique_columns: tuple[str, ...] = ()
+    # Whatever the source needs to read this table's changes. Opaque to everyone else.
+    notes: str = ""
+
+    def column(self, name: str) -> Column:
+        """In any case of letters, unless two columns differ only in that."""
+        found = [column for column in self.columns if column.name.lower() == name.lower()]
+        if found:
+            return next((column for column in found if column.name == name), found[0])
+        raise TableError(f"it has no column {name}", remedy="Correct the column's name in the config.", table=self.name)
+
+    def select(self, names: Iterable[str]) -> tuple[Column, ...]:
+        return tuple(self.column(name) for name in names)
+
+    @cached_property
+    def key_columns(self) -> tuple[Column, ...]:
+        return self.select(self.key)
+
+
+@dataclass(frozen=True)
+class Alteration:
+    """How a table differs from its last known layout."""
+
+    # The statements that did it, as the user wrote them.
+    statements: tuple[str, ...] = ()
+    # Whether the rows on a target stay right, once its structure has followed.
+    keeps_values: bool = False
+    # Old column name to new.
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    added: tuple[str, ...] = ()
+    # Every rename, with those that a target cannot follow because another column took the old name.
+    moved: Mapping[str, str] = field(default_factory=dict)
+    # Why the values are not kept, where no statement tells. It reads on from "copying again, since".
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class ServerLoad:
+    """How hard a server is working. `replica_lag` is None where there is no replica to ask."""
+
+    threads_running: int = 0
+    replica_lag: float | None = None
+
+
+def with_tuples(data: Mapping[str, Any], **replacing: object) -> dict[str, Any]:
+    """Decoded JSON with its lists as tuples, ready for a frozen dataclass."""
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in data.items()} | replacing
+
+
+def differences(one: Sequence[Column], other: Sequence[Column]) -> dict[str, str]:
+    """How two shards' columns disagree, by column. Their order does not matter."""
+    if one == other:
+        return {}
+    ours, theirs = ({column.name: column for column in columns} for columns in (one, other))
+    return {
+        name: f"column {name} is {_spell(ours.get(name))} on the first and {_spell(theirs.get(name))} on the second"
+        for name in ours | theirs
+        if ours.get(name) != theirs.get(name)
+    }
+
+
+def _spell(column: Column | None) -> str:
+    if column is None:
+        return "missing"
+    return " ".join(filter(None, [column.type, column.collation, "" if column.nullable else "not null"]))
+
+
+def rows_of(fields: Sequence[str], values: Collection[Sequence[bytes | None]]) -> pa.Table:
+    columns = list(zip(*values)) or [() for _ in fields]
+    return pa.table([pa.array(column, pa.large_binary()) for column in columns], names=list(fields))
+
+
+def whole(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` copies even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def values_of(rows: pa.Table, fields: Iterable[str]) -> list[tuple[bytes | None, ...]]:
+    return list(zip(*(rows[name].to_pylist() for name in fields)))
+
+
+def show_row(rows: pa.Table, fields: Iterable[str], index: int = 0) -> str:
+    """Some values of one row, for a message: `id=7, code='A'`."""
+    shown = (f"{name.partition(chr(0))[0]}={_show(rows[name][index].as_py())}" for name in fields)
+    return ", ".join(dict.fromkeys(shown))
+
+
+def _show(value: bytes | None) -> str:
+    if value is None:
+        return "NULL"
+    text = value[:100].decode(errors="replace")
+    if "\ufffd" in text or not text.isprintable():
+        return f"0x{value[:100].hex()}"
+    return text if re.fullmatch(r"-?[\d.]+", text) else repr(text)

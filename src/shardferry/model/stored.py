@@ -1,0 +1,44 @@
+"""Convert values to and from the JSON in which they are stored, under field names that never change.
+
+What one release has stored must open in every later one. So a stored class lists its stored names with `@stored`,
+and renaming a field without saying what it is stored as fails at import.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, with_config
+
+_T = TypeVar("_T")
+
+
+def stored(names: str, **renamed: str) -> Callable[[type[_T]], type[_T]]:
+    """Decorate a dataclass. `names` has the fields that are stored under their own names, with spaces between.
+
+    Each keyword is a field, and its value the name under which that field is stored.
+    """
+    stored_names = {name: name for name in names.split()} | renamed
+
+    def pin(cls: Any) -> Any:
+        if unlisted := {field.name for field in fields(cls)} ^ stored_names.keys():
+            raise TypeError(f"@stored and the fields of {cls.__name__} disagree on {', '.join(sorted(unlisted))}")
+        return with_config(ConfigDict(alias_generator=stored_names.__getitem__))(cls)
+
+    return pin
+
+
+def to_stored(value: object) -> dict[str, Any]:
+    """A `@stored` value, ready for `json.dumps`."""
+    data: dict[str, Any] = _adapter(type(value)).dump_python(value, by_alias=True)
+    return data
+
+
+def from_stored(cls: type[_T], data: Mapping[str, Any]) -> _T:
+    """A field that an earlier release did not store gets its default."""
+    value: _T = _adapter(cls).validate_python(data)
+    return value
+
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)

@@ -1,0 +1,210 @@
+"""What a config says, checked and complete. No `repr` or `str` here shows a secret."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from shardferry.errors import ConfigError
+from shardferry.model.capabilities import Capabilities
+from shardferry.patterns import QUALIFIED, PatternMap, TablePattern
+from shardferry.sharding import KeyRange, Sharding
+from shardferry.suggestions import choose_from
+
+# Added to a workflow's name, it is the name under which its reverse replication is stored. No config's name has a dot.
+REVERSE_SUFFIX = ".reverse"
+# Each shard's name and the start of its range, in keyspace order. Hand-made shards have an empty start.
+Layout = tuple[tuple[str, bytes], ...]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """One database on one server, or in one file. With a `socket`, host and port are not used."""
+
+    scheme: str
+    host: str
+    port: int
+    user: str
+    password: str = field(repr=False)
+    database: str
+    socket: str | None = None
+    options: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
+    # The whole URL, secrets included, for the drivers that take one: MongoDB's and SQLAlchemy's.
+    url: str = field(default="", repr=False)
+    # A SQLite file. `database` is then its name without the suffix, which stays when the folder is moved.
+    path: Path | None = None
+    # The kind of database, as its connector's capabilities name it.
+    kind: str = ""
+
+    @property
+    def address(self) -> tuple[str, int, str]:
+        """Equal for endpoints that are plainly one database. Other aliases of a host only the server can tell."""
+        if self.path:
+            return str(self.path.resolve()), 0, ""
+        if self.socket:
+            return self.socket, self.port if self.kind == "postgresql" else 0, self.database
+        if self.kind == "sql":
+            # Its options may say all of where it is.
+            return self.url, 0, ""
+        return "localhost" if self.host in ("127.0.0.1", "::1") else self.host, self.port, self.database
+
+    def __str__(self) -> str:
+        user = f"{self.user}@" if self.user else ""
+        if self.path:
+            return f"{self.scheme}:///{self.path}"
+        if self.socket:
+            option = "host" if self.kind == "postgresql" else "unix_socket"
+            return f"{self.scheme}://{user}/{self.database}?{option}={self.socket}"
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{user}{host}{f':{self.port}' if self.port else ''}/{self.database}"
+
+
+@dataclass(frozen=True)
+class Shard:
+    """`keyrange` is None in a keyspace that is sharded by hand, and `primary` is None in a lake."""
+
+    name: str
+    keyrange: KeyRange | None
+    primary: Endpoint | None
+    replica: Endpoint | None = None
+    capabilities: Capabilities = field(kw_only=True, repr=False)
+
+    @property
+    def kind(self) -> str:
+        return self.capabilities.kind
+
+    @property
+    def writer(self) -> Endpoint:
+        """The primary, of a shard that is known to have a server."""
+        assert self.primary is not None
+        return self.primary
+
+    @property
+    def reader(self) -> Endpoint:
+        """Where rows are read: the replica, or else the primary."""
+        endpoint = self.replica or self.primary
+        if endpoint is None:
+            raise ConfigError("a lake has no server to read from", shard=self.name)
+        return endpoint
+
+
+@dataclass(frozen=True)
+class Keyspace:
+    """A logical database. Its shards are sorted by range, or by name when they have no ranges."""
+
+    name: str
+    shards: tuple[Shard, ...]
+    sharding: Sharding | None = None
+    lake: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.shards[0].kind
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.shards[0].capabilities
+
+    @cached_property
+    def schemas(self) -> frozenset[str]:
+        """The names that the qualifier of a table pattern may match."""
+        if self.capabilities.has_schemas:
+            return QUALIFIED
+        endpoints = (endpoint for shard in self.shards for endpoint in (shard.primary, shard.replica) if endpoint)
+        return frozenset({self.name, *(endpoint.database for endpoint in endpoints)})
+
+    @cached_property
+    def layout(self) -> Layout:
+        """All that decides which shards pair up, in a form that is cheap to hash."""
+        return tuple((shard.name, shard.keyrange.start if shard.keyrange else b"") for shard in self.shards)
+
+    def shard(self, name: str) -> Shard:
+        """The shard of this name, or of this range however it is spelled. Raises ConfigError."""
+        if name in self._by_name:
+            return self._by_name[name]
+        if KeyRange.is_name(name):
+            keyrange = KeyRange.parse(name)
+            for shard in self.shards:
+                if shard.keyrange == keyrange:
+                    return shard
+        raise ConfigError(f"keyspace {self.name} has no shard {name!r}", remedy=choose_from(name, self._by_name))
+
+    @cached_property
+    def _by_name(self) -> dict[str, Shard]:
+        return {shard.name: shard for shard in self.shards}
+
+
+@dataclass(frozen=True)
+class Filter:
+    """One condition on rows, in the language of each kind of source."""
+
+    sql: str | None = None
+    mongo: str | None = None
+
+    def condition(self, source: Keyspace) -> str | None:
+        return self.mongo if source.capabilities.filter_key == "mongo" else self.sql
+
+
+@dataclass(frozen=True)
+class SpanRule:
+    """Settings for a table pattern and a keyrange; None is all. `settings` holds only those that were written."""
+
+    table: TablePattern | None
+    keyrange: KeyRange | None
+    settings: Mapping[str, Any] = field(hash=False)
+
+
+@dataclass(frozen=True)
+class Workflow:
+    name: str
+    source: Keyspace
+    target: Keyspace
+    mode: Literal["stream", "snapshot"] = "stream"
+    schedule: str | None = "* * * * *"
+    verify_schedule: str | None = None
+    include: tuple[TablePattern, ...] = (TablePattern.parse("*"),)
+    ignore: tuple[TablePattern, ...] = ()
+    row_filters: PatternMap[Filter | None] = field(default_factory=PatternMap)
+    initial_snapshot_filters: PatternMap[Filter | None] = field(default_factory=PatternMap)
+    exclude_columns: PatternMap[tuple[str, ...] | None] = field(default_factory=PatternMap)
+    on_ddl: Literal["follow", "stop"] = "follow"
+    on_gap: Literal["stop", "recopy"] = "stop"
+    spans: tuple[SpanRule, ...] = ()
+    max_keyless_bytes: int = 64 * 2**20
+    parallelism: int = 4
+    max_connections: int = 256
+    lease_seconds: int = 30
+    retry_seconds: float = 300
+    lake_retention_hours: int = 168
+    # PostgreSQL's, which says what may be replicated.
+    publication: str | None = None
+    max_lag_seconds: float | None = None
+    # No config key: `Move.identified` fills it in, from the control store or the target.
+    move_id: str = field(default="", compare=False)
+    # No config key: whether it carries a switched target's writes back to the source.
+    is_reverse: bool = False
+
+
+@dataclass(frozen=True)
+class DagsterSettings:
+    """The webserver that the sensor calls; a `url` of None means that there is none."""
+
+    url: str | None = "http://127.0.0.1:3000"
+    location: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    state_url: str = field(repr=False)
+    dagster: DagsterSettings
+    keyspaces: Mapping[str, Keyspace] = field(hash=False)
+    workflows: Mapping[str, Workflow] = field(hash=False)
+
+    def workflow(self, name: str) -> Workflow:
+        """Raises ConfigError, with the closest name, when there is no such workflow."""
+        if name not in self.workflows:
+            raise ConfigError(f"{self.path} has no workflow {name!r}", remedy=choose_from(name, self.workflows))
+        return self.workflows[name]

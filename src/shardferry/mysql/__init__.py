@@ -1,1 +1,0 @@
-"""What MySQL sources and targets share: connections, SQL text and table definitions."""

@@ -1,0 +1,1 @@
+"""Decide what a workflow replicates: discovery, table selection, streams and pruning, and preflight checks."""

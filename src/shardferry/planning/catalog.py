@@ -1,0 +1,277 @@
+"""Which tables a workflow takes, and under what plan and filters. Pure: from the config and the control store."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import get_args
+
+from shardferry.errors import ConfigError, ShardferryError, TableError
+from shardferry.model.workflow import Filter, Workflow
+from shardferry.patterns import PatternMap, TablePattern, split_name
+from shardferry.planning.streams import Stream, TablePlan, plan_table, union_streams
+from shardferry.sharding import Sharded
+from shardferry.state import Choice, FilterKind, FilterOverride, TableFacts
+from shardferry.state.blocks import EVERY_TABLE, FENCE_KINDS, Block
+from shardferry.state.cutovers import Cutover
+from shardferry.suggestions import did_you_mean
+
+FILTER_KINDS: tuple[FilterKind, ...] = get_args(FilterKind)
+
+
+@dataclass(frozen=True)
+class FilterInForce:
+    # A row must meet all of them.
+    conditions: tuple[str, ...] = ()
+    # `config`, or `run config` for an override that a Dagster run has stored.
+    origin: str = "config"
+
+    def __str__(self) -> str:
+        return self.conditions[0] if len(self.conditions) == 1 else " AND ".join(f"({c})" for c in self.conditions)
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    """Everything that decides which of a table's rows go where."""
+
+    name: str
+    plan: TablePlan
+    row_filter: FilterInForce
+    initial_filter: FilterInForce
+    # Lower-cased.
+    excluded: frozenset[str]
+    generation: int
+    # Changes whenever the rows on a target would no longer be the right ones.
+    fingerprint: str
+    # The source shards whose streams carry nothing for now, because of a cutover.
+    idle: frozenset[str] = frozenset()
+    # On a way back: whether the forward streams left rows behind.
+    left_rows: bool = False
+
+    @property
+    def version(self) -> tuple[str, int]:
+        """A copy made under another version must be made again."""
+        return self.fingerprint, self.generation
+
+    @property
+    def conditions(self) -> list[tuple[FilterKind, str]]:
+        filters = zip(FILTER_KINDS, (self.row_filter, self.initial_filter))
+        return [(kind, condition) for kind, in_force in filters for condition in in_force.conditions]
+
+
+@dataclass(frozen=True)
+class Entry:
+    facts: TableFacts
+    chosen: bool
+    # Why it is chosen, or why not.
+    reason: str
+    # Set for a chosen table that can be planned, even while it is blocked.
+    spec: TableSpec | None = None
+    blocked: str | None = None
+
+
+@dataclass(frozen=True)
+class Catalog:
+    workflow: Workflow
+    # Every source table, by name.
+    entries: Mapping[str, Entry]
+    # Exact names in the config that match no table. Nothing is copied until they are mended.
+    mistakes: tuple[ConfigError, ...] = ()
+    cutover: Cutover = field(default_factory=Cutover)
+    # How the fences on the servers disagree with `cutover`, if they do. Every table is then blocked.
+    disagreement: Block | None = None
+
+    @cached_property
+    def planned(self) -> dict[str, TableSpec]:
+        return {name: entry.spec for name, entry in self.entries.items() if entry.spec}
+
+    @cached_property
+    def runnable(self) -> dict[str, TableSpec]:
+        return {name: spec for name, spec in self.planned.items() if not self.entries[name].blocked}
+
+    @cached_property
+    def streams(self) -> tuple[Stream, ...]:
+        groups = (spec.plan.streams for spec in self.planned.values())
+        return union_streams(self.workflow.source, self.workflow.target, groups)
+
+    def check(self) -> None:
+        if self.mistakes:
+            raise self.mistakes[0]
+
+
+def build_catalog(
+    workflow: Workflow,
+    facts: Mapping[str, TableFacts],
+    choices: Mapping[str, Choice],
+    overrides: Mapping[tuple[str, FilterKind], FilterOverride],
+    *,
+    discovered: bool = True,
+    cutover: Cutover | None = None,
+    blocks: Collection[Block] = (),
+) -> Catalog:
+    cutover = cutover or Cutover()
+    entries = {
+        name: _entry(workflow, facts[name], choices.get(name, Choice()), overrides, cutover) for name in sorted(facts)
+    }
+    # A block on every table comes last, so that its reason is the one shown.
+    for block in sorted(blocks, key=lambda block: block.table == EVERY_TABLE):
+        for name in entries.keys() if block.table == EVERY_TABLE else entries.keys() & {block.table}:
+            entries[name] = _blocked(entries[name], block, choices.get(name, Choice()), cutover)
+    mistakes = tuple(_mistakes(workflow, facts)) if discovered else ()
+    return Catalog(workflow, entries, mistakes, cutover, next((b for b in blocks if b.kind in FENCE_KINDS), None))
+
+
+def _blocked(entry: Entry, block: Block, choice: Choice, cutover: Cutover) -> Entry:
+    if block.kind == "moved_away":
+        is_missed = entry.facts.dropped and choice.wanted is not False and not cutover.ending
+        return replace(entry, chosen=True, spec=None, blocked=block.reason) if is_missed else entry
+    is_lifted = block.kind == "lost_history" and choice.generation != block.generation
+    return replace(entry, blocked=block.reason) if entry.chosen and not is_lifted else entry
+
+
+def conditions_for(filters: PatternMap[Filter | None], table: str, workflow: Workflow) -> tuple[str, ...]:
+    conditions = [found.condition(workflow.source) for found in filters.all(table, workflow.source.schemas)]
+    if None in conditions:
+        cause = f"a filter for it has no `{workflow.source.capabilities.filter_key}`, which this source needs"
+        raise TableError(cause, remedy="Add one.", table=table)
+    return tuple(filter(None, conditions))
+
+
+def named_exactly(workflow: Workflow) -> Iterator[tuple[str, TablePattern]]:
+    sections = {"tables.include": workflow.include, "tables.ignore": workflow.ignore}
+    sections |= {key: getattr(workflow, key).patterns for key in (*FILTER_KINDS, "exclude_columns")}
+    sections["spans"] = tuple(rule.table for rule in workflow.spans if rule.table)
+    return ((key, pattern) for key, patterns in sections.items() for pattern in patterns if pattern.exact)
+
+
+def _mistakes(workflow: Workflow, facts: Mapping[str, TableFacts]) -> Iterator[ConfigError]:
+    schemas, namesakes = workflow.source.schemas, defaultdict(list)
+    for name in sorted(facts):
+        namesakes[split_name(name, schemas)[0]].append(name)
+    for key, pattern in named_exactly(workflow):
+        if not (found := namesakes.get(pattern.name)):
+            remedy = did_you_mean(pattern.name, namesakes)
+            remedy = remedy or f"Correct it, or write {pattern}* for a table that is yet to come."
+        elif not any(pattern.matches(name, schemas) for name in found):
+            known = {schema for name in facts for schema in split_name(name, schemas)[1]}
+            remedy = f"Did you mean {found[0]}? The source's schemas are {', '.join(sorted(known))}."
+        else:
+            continue
+        yield ConfigError(
+            f"{key} names {pattern}, and the source has no such table", remedy=remedy, workflow=workflow.name
+        )
+
+
+def _entry(
+    workflow: Workflow,
+    facts: TableFacts,
+    choice: Choice,
+    overrides: Mapping[tuple[str, FilterKind], FilterOverride],
+    cutover: Cutover,
+) -> Entry:
+    chosen, reason = _choose(workflow, facts, choice)
+    if chosen and cutover.is_cancelled:
+        chosen, reason = False, "the move was cancelled"
+    elif cutover.tables and chosen != (facts.name in cutover.tables):
+        chosen, reason = not chosen, "the choice of tables was fixed by the switch"
+    if not chosen:
+        return Entry(facts, chosen, reason)
+    try:
+        spec = replace(_spec(workflow, facts, choice, overrides), idle=cutover.idle_sources)
+    except TableError as error:
+        return Entry(facts, chosen, reason, blocked=reason_of(error))
+    return Entry(facts, chosen, reason, spec, _obstacle(facts, spec))
+
+
+def _choose(workflow: Workflow, facts: TableFacts, choice: Choice) -> tuple[bool, str]:
+    def first(patterns: tuple[TablePattern, ...]) -> TablePattern | None:
+        return next((pattern for pattern in patterns if pattern.matches(facts.name, workflow.source.schemas)), None)
+
+    if facts.dropped:
+        return False, "it was dropped on the source; the target keeps its data"
+    included = first(workflow.include)
+    # A helper table is known only by its name, which a real table can have too.
+    is_asked_for = choice.wanted or any(_names(p, facts.name, workflow) for p in workflow.include)
+    if facts.left_out and not (is_asked_for and facts.is_doubtful):
+        return False, facts.left_out
+    if choice.wanted is not None:
+        return (
+            choice.wanted,
+            "added by `tables add`" if choice.wanted else "removed by `tables remove`; the target keeps its data",
+        )
+    if ignored := first(workflow.ignore):
+        return False, f"ignored by {ignored}"
+    return (True, f"included by {included}") if included else (False, "no pattern in tables.include matches it")
+
+
+def _names(pattern: TablePattern, table: str, workflow: Workflow) -> bool:
+    return pattern.exact and pattern.matches(table, workflow.source.schemas)
+
+
+def _spec(
+    workflow: Workflow, facts: TableFacts, choice: Choice, overrides: Mapping[tuple[str, FilterKind], FilterOverride]
+) -> TableSpec:
+    name = facts.name
+    plan = plan_table(
+        workflow.source, workflow.target, name, {c.name: c.type for c in facts.columns}, facts.target_types
+    )
+    filters = []
+    for kind in FILTER_KINDS:
+        configured, override = conditions_for(getattr(workflow, kind), name, workflow), overrides.get((name, kind))
+        holds = override is not None and override.replaces == configured
+        filters.append(
+            FilterInForce(override.conditions, "run config") if override and holds else FilterInForce(configured)
+        )
+    excluded = _excluded(workflow, facts, plan)
+    rules = [rule and rule.identity for rule in (plan.source_rule, plan.target_rule)]
+    shards = [[shard.name, shard.reader.database] for shard in workflow.source.shards] + [
+        s.name for s in workflow.target.shards
+    ]
+    digest = json.dumps(
+        [[sorted(f.conditions) for f in filters], sorted(excluded), rules, plan.aligned, workflow.mode, shards]
+    )
+    fingerprint = hashlib.sha256(digest.encode()).hexdigest()[:16] + plan.unpadded_sides
+    return TableSpec(name, plan, filters[0], filters[1], excluded, choice.generation, fingerprint)
+
+
+def _excluded(workflow: Workflow, facts: TableFacts, plan: TablePlan) -> frozenset[str]:
+    """Under a wildcard, a name stands for that column in the tables that have it, now or later."""
+    names = {column.name.lower(): column.name for column in facts.columns}
+    excluded = frozenset(
+        c.lower() for group in workflow.exclude_columns.all(facts.name, workflow.source.schemas) for c in group
+    )
+    for pattern, columns in workflow.exclude_columns.entries if excluded else ():
+        for column in columns or () if _names(pattern, facts.name, workflow) else ():
+            if column.lower() not in names:
+                remedy = did_you_mean(column, names.values()) or "Correct the name, or take it out."
+                raise TableError(f"exclude_columns names {column}, and the table has no such column", remedy=remedy)
+    for rule in (plan.source_rule, plan.target_rule):
+        for column in rule.columns if isinstance(rule, Sharded) else ():
+            if column.lower() in excluded:
+                raise TableError(
+                    f"{column} is a sharding column, and cannot be excluded", remedy="Take it out of exclude_columns."
+                )
+    return excluded
+
+
+def _obstacle(facts: TableFacts, spec: TableSpec) -> str | None:
+    if facts.missing_on:
+        return f"it is missing on source shard {', '.join(facts.missing_on)}. Create it there, or ignore the table."
+    for one, other, column, how in facts.differences:
+        if column.lower() not in spec.excluded:
+            return reason_of(disagreement(one, other, how))
+    refusals = (facts.refused_filters.get(f"{kind}: {condition}") for kind, condition in spec.conditions)
+    return next(filter(None, refusals), None)
+
+
+def disagreement(one: str, other: str, how: str) -> TableError:
+    return TableError(
+        f"source shards {one} and {other} disagree: {how}", remedy="It goes on by itself once they agree."
+    )
+
+
+def reason_of(error: ShardferryError) -> str:
+    """The error without its place, for showing beside the table that it is about."""
+    return str(ShardferryError(error.cause, remedy=error.remedy))

@@ -1,0 +1,141 @@
+"""Keep a workflow's spans in step with its config, its tables and the operator's overrides."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from shardferry.errors import SpanError
+from shardferry.model.workflow import SpanRule
+from shardferry.planning.catalog import Catalog, TableSpec
+from shardferry.planning.move import Move
+from shardferry.planning.streams import Stream
+from shardferry.sharding import KeyRange, Sharded
+from shardferry.spans import Span, SpanConfig, SpanEntry
+from shardferry.spans.inherit import Override, set_override, unset_override, wanted_entries
+from shardferry.spans.keys import pieces, table_span, workflow_span
+from shardferry.suggestions import did_you_mean
+
+TableSpans = Sequence[tuple[KeyRange, SpanEntry[SpanConfig]]]
+
+
+def reconcile(move: Move) -> bool:
+    """Make the smallest update that gives every chosen table its settings. Returns whether anything changed."""
+    workflow = move.workflow
+    tables = [name for name, entry in move.catalog().entries.items() if entry.chosen]
+    rules = workflow.spans
+    if (chunk_bytes := workflow.target.capabilities.chunk_bytes) and not any(
+        not (r.table or r.keyrange) and "chunk_bytes" in r.settings for r in rules
+    ):
+        rules = (SpanRule(None, None, {"chunk_bytes": chunk_bytes}), *rules)
+    deleted, upserted = move.store.spans.scoped(move.name).reconcile(
+        workflow_span(move.name),
+        lambda connection: wanted_entries(
+            move.name, tables, workflow.source.schemas, rules, move.store.span_overrides(connection, move.name)
+        ),
+    )
+    for span in deleted:
+        move.store.budget.forget(span)
+    return bool(deleted or upserted)
+
+
+def get_spans(move: Move, table: str | None = None, keyrange: KeyRange | None = None) -> list[SpanEntry[SpanConfig]]:
+    """The stored entries that overlap the keyrange of one table, or of each."""
+    _require_table(move, table)
+    tables = move.catalog().entries if table is None else [table]
+    spans = [table_span(move.name, name, keyrange or KeyRange()) for name in tables]
+    return move.store.spans.scoped(move.name).get(spans)
+
+
+def set_spans(move: Move, table: str | None, keyrange: KeyRange, settings: Mapping[str, Any]) -> None:
+    """Override settings for a keyrange of one table, or of all present and future ones."""
+    _require_table(move, table)
+    move.store.edit_span_overrides(move.name, lambda overrides: set_override(overrides, table, keyrange, settings))
+    reconcile(move)
+
+
+def unset_spans(move: Move, table: str | None, keyrange: KeyRange, fields: Collection[str] | None) -> None:
+    """Take overrides away, so that the config holds again. Without a table, every table's go too."""
+    _require_table(move, table)
+
+    def edit(overrides: list[Override]) -> list[Override]:
+        for name in {None, *(override.table for override in overrides)} if table is None else [table]:
+            overrides = unset_override(overrides, name, keyrange, fields)
+        return overrides
+
+    move.store.edit_span_overrides(move.name, edit)
+    reconcile(move)
+
+
+def update_spans(move: Move, to_delete: Sequence[Span], to_upsert: Sequence[SpanEntry[SpanConfig]]) -> None:
+    """A raw request to the store. It is also kept as overrides, or the reconciler would undo it."""
+    places = {span: _place(move, span) for span in [*to_delete, *(entry.span for entry in to_upsert)]}
+    move.store.spans.scoped(move.name).update(to_delete, to_upsert)
+
+    def edit(overrides: list[Override]) -> list[Override]:
+        for span in to_delete:
+            overrides = unset_override(overrides, *places[span], None)
+        for entry in to_upsert:
+            overrides = set_override(overrides, *places[entry.span], entry.config.to_json())
+        return overrides
+
+    move.store.edit_span_overrides(move.name, edit)
+    reconcile(move)
+
+
+def spans_by_table(move: Move) -> dict[str, TableSpans]:
+    found = defaultdict(list)
+    for entry in move.store.spans.scoped(move.name).get([workflow_span(move.name)]):
+        if place := pieces(entry.span):
+            found[place[1]].append((place[2], entry))
+    return dict(found)
+
+
+def spans_touching(catalog: Catalog, spans: Mapping[str, TableSpans], spec: TableSpec, stream: Stream) -> TableSpans:
+    """A table's keyspace ids are those of the target's vindex, or of the source's where the target has none."""
+    everything = KeyRange()
+    source = catalog.workflow.source.shard(stream.source).keyrange or everything
+    target = catalog.workflow.target.shard(stream.target).keyrange or everything
+    if isinstance(spec.plan.target_rule, Sharded):
+        ids = (target.intersection(source) or target) if spec.plan.aligned else target
+    else:
+        ids = source if isinstance(spec.plan.source_rule, Sharded) else everything
+    return [(keyrange, entry) for keyrange, entry in spans.get(spec.name, ()) if keyrange.intersects(ids)]
+
+
+def strictest(spans: TableSpans) -> SpanConfig:
+    """The settings of a stream that touches all these spans."""
+    configs = [entry.config for _, entry in spans] or [SpanConfig()]
+    if len(configs) == 1:
+        return configs[0]
+
+    def least(field: str) -> Any:
+        return min((value for config in configs if (value := getattr(config, field)) is not None), default=None)
+
+    limits = ("max_rows_per_second", "chunk_bytes", "max_replica_lag_seconds", "max_threads_running")
+    return SpanConfig(
+        paused=any(config.paused for config in configs),
+        priority=max(config.priority for config in configs),
+        **{field: least(field) for field in limits},
+    )
+
+
+def pause_reason(spans: TableSpans) -> str | None:
+    paused = [str(entry.span) for _, entry in spans if entry.config.paused]
+    return f"paused by span {', '.join(paused)}" if paused else None
+
+
+def _require_table(move: Move, table: str | None) -> None:
+    entries = move.catalog().entries
+    if table is not None and table not in entries:
+        remedy = did_you_mean(table, entries) or "See `shardferry tables list`."
+        raise SpanError(f"the source has no table {table}", remedy=remedy, workflow=move.name)
+
+
+def _place(move: Move, span: Span) -> tuple[str, KeyRange]:
+    place = pieces(span)
+    if place is None or place[0] != move.name:
+        raise SpanError(f"{span} does not lie in one table of this workflow", workflow=move.name)
+    _require_table(move, place[1])
+    if not move.catalog().entries[place[1]].chosen:
+        raise SpanError(f"{span} lies in a table that is not replicated", workflow=move.name)
+    return place[1], place[2]

@@ -1,0 +1,68 @@
+"""Whether a table's rows were placed by its ZEROFILL column as the config now hashes it: with the padding, or without.
+
+A copy's fingerprint ends with the sides that were hashed without. A table that is not switched is simply copied again
+when that changes. A switched one cannot be, so it is blocked until the config says how its rows lie.
+"""
+
+from dataclasses import replace
+
+from shardferry.errors import TableError
+from shardferry.planning.catalog import Catalog, Entry, TableSpec, reason_of
+from shardferry.planning.streams import Stream
+from shardferry.sharding import Sharded
+from shardferry.sharding.zerofill import KEEP_ZEROS
+from shardferry.state import ControlStore, StreamStatus
+
+
+def block_misplaced(catalog: Catalog, store: ControlStore) -> Catalog:
+    """The catalog, with no plan for a switched table whose rows lie otherwise than its rules say."""
+    specs = [spec for spec in catalog.planned.values() if spec.idle and _has_zerofill(spec)]
+    if not specs:
+        return catalog
+    statuses, entries = store.statuses(catalog.workflow.name), dict(catalog.entries)
+    for spec in specs:
+        switched = [status for status in _of_plan(spec, statuses) if status.source in spec.idle]
+        errors = (_disagreement(catalog, spec, status.fingerprint) for status in switched if status.fingerprint)
+        if error := next(filter(None, errors), None):
+            entry = entries[spec.name]
+            entries[spec.name] = Entry(entry.facts, entry.chosen, entry.reason, blocked=reason_of(error))
+    return replace(catalog, entries=entries)
+
+
+def is_source_placement_known(catalog: Catalog, spec: TableSpec, store: ControlStore) -> bool:
+    """Whether every stream has read rows under the source's present rule, and found them where it puts them."""
+    rule = spec.plan.source_rule
+    if not isinstance(rule, Sharded) or not rule.zerofill:
+        return True
+    agreeing = [
+        status
+        for status in _of_plan(spec, store.statuses(catalog.workflow.name))
+        if (status.rows or status.state in ("indexing", "live"))
+        and ("+source" in status.fingerprint) == rule.drops_zeros
+        and KEEP_ZEROS not in (status.error or "")
+    ]
+    return len(agreeing) == len(spec.plan.streams)
+
+
+def _has_zerofill(spec: TableSpec) -> bool:
+    return any(isinstance(rule, Sharded) and rule.zerofill for rule in (spec.plan.source_rule, spec.plan.target_rule))
+
+
+def _of_plan(spec: TableSpec, statuses: list[StreamStatus]) -> list[StreamStatus]:
+    streams = set(spec.plan.streams)
+    return [s for s in statuses if s.table == spec.name and Stream(s.source, s.target) in streams]
+
+
+def _disagreement(catalog: Catalog, spec: TableSpec, fingerprint: str) -> TableError | None:
+    workflow, plan = catalog.workflow, spec.plan
+    sides = ("+target", workflow.target, plan.target_rule), ("+source", workflow.source, plan.source_rule)
+    for mark, keyspace, rule in sides:
+        if not isinstance(rule, Sharded) or not rule.zerofill or (mark in fingerprint) == rule.drops_zeros:
+            continue
+        how, change = ("with", "Add {} to") if rule.drops_zeros else ("without", "Take {} out of")
+        return TableError(
+            f"it was switched with its rows in keyspace {keyspace.name} placed by {', '.join(rule.zerofill)} {how} the"
+            " zeros that ZEROFILL adds, and the config would look for them on other shards",
+            remedy=f"{change.format(KEEP_ZEROS)} the params of its rule in that keyspace. See docs/resharding.md.",
+        )
+    return None

@@ -1,1 +1,0 @@
-"""A MongoDB database as a source."""

@@ -1,1 +1,0 @@
-"""Any database that SQLAlchemy can reflect, as a source of snapshots."""

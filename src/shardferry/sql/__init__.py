@@ -1,1 +1,0 @@
-"""What SQLAlchemy sources and SQLite targets share."""

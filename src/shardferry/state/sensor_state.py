@@ -1,0 +1,101 @@
+"""What an orchestrator must remember between ticks: what it launched, what it was told, and which runs live."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import select
+
+from shardferry.database import reading, writing
+from shardferry.state import tables
+from shardferry.state.store import ControlStore, upsert
+
+# A table's name and a stream's key.
+Partition = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The latest of several attempts at one version of a table, on one stream."""
+
+    version: str
+    attempts: int
+    at: float
+
+
+@dataclass(frozen=True)
+class Reload:
+    """The latest request to load definitions with this digest. `problem` says why it did not work."""
+
+    digest: str
+    at: float
+    problem: str | None = None
+
+
+class SensorState:
+    """`scope` names the orchestrator's own database, so that a new one inherits nothing from the last."""
+
+    def __init__(self, store: ControlStore, workflow: str, scope: str) -> None:
+        self._engine, self._place = store.engine, {"workflow": workflow, "scope": scope}
+
+    def launches(self) -> dict[Partition, Launch]:
+        return {_partition(name): Launch(**value) for name, value in self._read("launch").items()}
+
+    def save_launches(self, launches: Mapping[Partition, Launch], forget: Collection[Partition] = ()) -> None:
+        self._write("launch", {json.dumps(k): asdict(v) for k, v in launches.items()}, [*map(json.dumps, forget)])
+
+    def reported(self) -> dict[Partition, float | None]:
+        """For each partition, when the copy began that was last recorded as a materialization."""
+        return self._read_times("reported")
+
+    def save_reported(self, copies: Mapping[Partition, float | None]) -> None:
+        self._write_times("reported", copies)
+
+    def reported_changes(self) -> dict[Partition, float | None]:
+        """For each partition, the time of the last change to its rows that a materialization covers."""
+        return self._read_times("changed")
+
+    def save_reported_changes(self, changes: Mapping[Partition, float | None]) -> None:
+        self._write_times("changed", {key: at for key, at in changes.items() if at is not None})
+
+    def heartbeats(self) -> dict[str, float]:
+        return self._read("heartbeat")
+
+    def beat(self, run_id: str, at: float) -> None:
+        self._write("heartbeat", {run_id: at})
+
+    def forget_heartbeats(self, run_ids: Collection[str]) -> None:
+        self._write("heartbeat", {}, run_ids)
+
+    def reload(self) -> Reload | None:
+        return next((Reload(**value) for value in self._read("reload").values()), None)
+
+    def save_reload(self, reload: Reload | None) -> None:
+        self._write("reload", {"": asdict(reload)} if reload else {}, () if reload else [""])
+
+    def _read_times(self, kind: str) -> dict[Partition, float | None]:
+        return {_partition(name): None if at is None else float(at) for name, at in self._read(kind).items()}
+
+    def _write_times(self, kind: str, times: Mapping[Partition, float | None]) -> None:
+        """As text, since they are compared exactly: SQLite parses a bare JSON number, and may miss its last bit."""
+        self._write(kind, {json.dumps(key): None if at is None else repr(at) for key, at in times.items()})
+
+    def _read(self, kind: str) -> dict[str, Any]:
+        with reading(self._engine) as connection:
+            rows = connection.execute(select(tables.journal).filter_by(**self._place, kind=kind))
+            return {row.name: row.value for row in rows}
+
+    def _write(self, kind: str, values: Mapping[str, object], forget: Collection[str] = ()) -> None:
+        if not values and not forget:
+            return
+        table, place = tables.journal, self._place | {"kind": kind}
+        with writing(self._engine) as connection:
+            for name in sorted(forget):
+                connection.execute(table.delete().filter_by(**place, name=name))
+            upsert(connection, table, [place | {"name": name, "value": values[name]} for name in sorted(values)])
+
+
+def _partition(name: str) -> Partition:
+    table, stream = json.loads(name)
+    return table, stream

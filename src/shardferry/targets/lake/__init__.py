@@ -1,1 +1,0 @@
-"""A folder of Delta Lake tables as a target."""

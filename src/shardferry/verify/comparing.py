@@ -1,0 +1,139 @@
+"""Compare the rows that a stream should have with those that it has, column by column and byte for byte."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardferry.connectors.verify import PACKED, WANTED, View, seen, tolerated
+from shardferry.model.schema import Column, values_of
+from shardferry.verify.verdicts import Kind
+
+Key = tuple[bytes | None, ...]
+
+
+@dataclass(frozen=True)
+class Difference:
+    kind: Kind
+    key: Key
+    # Column name, the source's value and the target's.
+    values: tuple[tuple[str, bytes | None, bytes | None], ...] = ()
+
+    @property
+    def marks(self) -> Sequence[Hashable]:
+        """What would look the same next time, if this is no passing state."""
+        return self.values or [self.kind]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    differences: list[Difference]
+    left_out: int = 0
+
+
+def key_fields(view: View) -> list[str]:
+    """A row with no key is known by all its values."""
+    return list(view.table.key) or [seen(column) for column in view.compared]
+
+
+def compare(view: View, expected: pa.Table, found: pa.Table, strays: Callable[[pa.Table], pa.Array]) -> Comparison:
+    """`strays` tells which of the target's rows belong on another shard.
+
+    Rows are paired by the bytes of their keys, so a key in another case is one row missing and another extra.
+    """
+    fields = [PACKED] if PACKED in expected.column_names else [seen(column) for column in view.compared]
+    if expected.select(fields).equals(found.select(fields)):
+        return Comparison([])
+    if not view.table.key:
+        return _compare_bags(view, expected, found, strays)
+    key = key_fields(view)
+    partner = pc.index_in(_identities(expected, key), _identities(found, key))
+    paired = partner.drop_null()
+    is_surplus = np.ones(found.num_rows, bool)
+    is_surplus[paired.to_numpy()] = False
+    absent, surplus = expected.filter(partner.is_null()), found.filter(pa.array(is_surplus))
+    missing = _wanted(absent)
+    differences = [Difference("missing", each) for each in values_of(missing, key)]
+    differences += _surplus(values_of(surplus, key), strays(surplus).to_pylist())
+    differences += _changed(view, expected.filter(partner.is_valid()), found.take(paired))
+    return Comparison(differences, absent.num_rows - missing.num_rows)
+
+
+def lacking(view: View, keys: pa.Table, present: pa.Table) -> list[Difference]:
+    """Those of a target's keys that are not among the source's."""
+    key = view.table.key
+    is_present = pc.is_in(_identities(keys, key), _identities(present, key))
+    return [Difference("extra", each) for each in values_of(keys.filter(pc.invert(is_present)), key)]
+
+
+def _changed(view: View, ours: pa.Table, theirs: pa.Table) -> list[Difference]:
+    if PACKED in ours.column_names:
+        differing = ours.filter(pc.not_equal(ours[PACKED], theirs[PACKED]))
+        return [Difference("changed", key) for key in values_of(differing, view.table.key)]
+    found: dict[int, list[tuple[str, bytes | None, bytes | None]]] = {}
+    for column in view.compared:
+        field = seen(column)
+        if not ours[field].equals(theirs[field]):
+            at = np.flatnonzero(~_agree(column, ours, theirs))
+            for index, one, other in zip(at.tolist(), *(rows[field].take(at).to_pylist() for rows in (ours, theirs))):
+                found.setdefault(index, []).append((column.name, one, other))
+    order = sorted(found)
+    keys = values_of(ours.take(pa.array(order, pa.int64())), view.table.key)
+    return [Difference("changed", key, tuple(found[index])) for index, key in zip(order, keys)]
+
+
+def _agree(column: Column, ours: pa.Table, theirs: pa.Table) -> "np.ndarray[tuple[int], np.dtype[np.bool_]]":
+    exact, loose = seen(column), tolerated(column)
+    same = pc.and_(ours[exact].is_null(), theirs[exact].is_null())
+    # The other way round too: after a cutover, the original of a value is on the target.
+    for one, other in ((exact, exact), (loose, exact), (exact, loose)):
+        if one in ours.column_names and other in theirs.column_names:
+            same = pc.or_(same, pc.equal(ours[one], theirs[other]).fill_null(False))
+    return same.to_numpy()  # type: ignore[no-any-return]
+
+
+def _compare_bags(
+    view: View, expected: pa.Table, found: pa.Table, strays: Callable[[pa.Table], pa.Array]
+) -> Comparison:
+    """Equal rows cancel out one for one: first as they are, and then as a copy may rightly have made them."""
+    exact = key_fields(view)
+    loose = [tolerated(c) if tolerated(c) in expected.column_names else seen(c) for c in view.compared]
+    for fields in (exact, loose) if loose != exact else (exact,):
+        ours, theirs = _identities(expected, fields), _identities(found, exact)
+        expected, found = expected.filter(_unmatched(ours, theirs)), found.filter(_unmatched(theirs, ours))
+    missing = _wanted(expected)
+    differences = [Difference("missing", row) for row in values_of(missing, exact)]
+    differences += _surplus(values_of(found, exact), strays(found).to_pylist())
+    return Comparison(differences, expected.num_rows - missing.num_rows)
+
+
+def _unmatched(ours: pa.Array, theirs: pa.Array) -> pa.Array:
+    spare = Counter(theirs.to_pylist())
+    unmatched = []
+    for identity in ours.to_pylist():
+        spare[identity] -= 1
+        unmatched.append(spare[identity] < 0)
+    return pa.array(unmatched, pa.bool_())
+
+
+def _surplus(keys: Sequence[Key], is_stray: Sequence[bool]) -> list[Difference]:
+    return [Difference("misplaced" if stray else "extra", key) for key, stray in zip(keys, is_stray)]
+
+
+def _wanted(rows: pa.Table) -> pa.Table:
+    return rows.filter(pc.equal(rows[WANTED], b"1")) if WANTED in rows.column_names else rows
+
+
+def _identities(rows: pa.Table, fields: Sequence[str]) -> pa.Array:
+    """One value per row, equal only where all the fields are."""
+    arrays = [rows[field].combine_chunks() for field in fields]
+    if len(arrays) == 1:
+        return arrays[0]
+    parts = []
+    for array in arrays:
+        length = pc.binary_length(array).fill_null(-1).cast(pa.large_string()).cast(pa.large_binary())
+        parts += [length, array.fill_null(b"")]
+    return pc.binary_join_element_wise(*parts, pa.scalar(b":", pa.large_binary()))

@@ -1,0 +1,168 @@
+"""Tell real differences from rows in flight.
+
+A row that has not changed on the source since the target's saved position must be equal on both, so a difference
+in it is real. Any other is looked at again once the stream has moved on. A hot row is never at rest, but the
+stream keeps writing it: there, a difference is real if it stays the same, value for value, however often that is.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field, replace
+
+from shardferry.connectors.source import Request, SchemaChanged
+from shardferry.connectors.verify import View
+from shardferry.engine.log_retention import retaining
+from shardferry.engine.runner import catch_up
+from shardferry.errors import TableError
+from shardferry.model.schema import rows_of, values_of
+from shardferry.planning.streams import Stream
+from shardferry.verify.comparing import Difference, Key
+from shardferry.verify.readers import Subject
+
+# A column that flips at random shows the same two values this often in a row about once in 4**11 times.
+_STUCK_ROUNDS = 12
+_FEWEST_ROUNDS = 3
+_MAX_CHANGED_KEYS = 50_000
+_POLL_SECONDS = 0.05
+_CATCH_UP_SECONDS = 1.0
+# A follower saves the position of an idle table only every few seconds.
+_LEAST_PATIENCE_SECONDS = 30.0
+
+
+@dataclass
+class Settled:
+    differences: list[Difference] = field(default_factory=list)
+    hot: int = 0
+    # These two are of the first look.
+    rows: int = 0
+    left_out: int = 0
+
+
+@dataclass(frozen=True)
+class _Look:
+    differences: dict[Key, list[Difference]]
+    rows: int
+    left_out: int
+    # The keys that changed after `position`. None where any may have.
+    moving: Collection[Key] | None
+    position: str | None
+
+
+def settle(subject: Subject, stream: Stream, keys: Collection[Key] | None) -> Settled:
+    """The real differences among these keys, or in the whole of a table that has none. May raise LayoutChanged."""
+    move, source = subject.crew.move, subject.crew.sources[stream.source]
+    driver, settled = _Driver(subject, stream), Settled()
+    streaks: dict[Key, Counter[Hashable]] = defaultdict(Counter)
+    pending, goal, rounds = None if keys is None else set(keys), None, 0
+    while True:
+        driver.drive()
+        with retaining(source):
+            look = _look(subject, stream, None if keys is None else pending)
+        if goal is None:
+            settled.rows, settled.left_out = look.rows, look.left_out
+        pending = {key for key in look.differences if pending is None or key in pending}
+        real = set() if look.moving is None else pending.difference(look.moving)
+        # A round counts once the stream has passed all that the last one saw.
+        if pending - real and (goal is None or source.has_reached(look.position or "", goal)):
+            goal, rounds = source.high_watermark(), rounds + 1
+            for key in pending - real:
+                marks = (mark for difference in look.differences[key] for mark in difference.marks)
+                streaks[key] = Counter({mark: streaks[key][mark] + 1 for mark in marks})
+                longest = max(streaks[key].values())
+                if longest >= _STUCK_ROUNDS:
+                    real.add(key)
+                    look.differences[key] = [_stuck(each, streaks[key]) for each in look.differences[key]]
+                elif longest == 1 and rounds >= _FEWEST_ROUNDS:
+                    pending.remove(key)
+                    settled.hot += 1
+        settled.differences += [d for key, found in look.differences.items() if key in real for d in found]
+        pending -= real
+        if not pending:
+            return settled
+        driver.require_life(look.position)
+        subject.await_turn({}, {})
+        move.stop.wait(_POLL_SECONDS)
+
+
+def _stuck(difference: Difference, streaks: Counter[Hashable]) -> Difference:
+    return replace(difference, values=tuple(each for each in difference.values if streaks[each] >= _STUCK_ROUNDS))
+
+
+class _Driver:
+    """Keeps a stream moving, unless another run does."""
+
+    def __init__(self, subject: Subject, stream: Stream) -> None:
+        self._move, self._table, self._stream = subject.crew.move, subject.spec.name, stream
+        self._not_before, self._moved_at = 0.0, time.monotonic()
+        self._position: str | None = None
+        self._blocked: str | None = None
+
+    def drive(self) -> None:
+        if time.monotonic() < self._not_before:
+            return
+        # All tables, or the target would show a part of a transaction.
+        for outcome in catch_up(self._move, streams=[self._stream]):
+            if outcome.table == self._table:
+                self._blocked = outcome.reason if outcome.result == "blocked" else None
+                self._not_before = time.monotonic() + _CATCH_UP_SECONDS * (outcome.result == "busy")
+
+    def require_life(self, position: str | None) -> None:
+        if self._blocked:
+            raise TableError(f"rows are in flight, and the stream is blocked: {self._blocked}")
+        if position != self._position:
+            self._position, self._moved_at = position, time.monotonic()
+        patience = max(_LEAST_PATIENCE_SECONDS, self._move.workflow.retry_seconds, self._move.workflow.lease_seconds)
+        if time.monotonic() - self._moved_at > patience:
+            raise TableError(
+                f"rows are in flight, and the run that writes the table has not moved for {patience:.0f} s",
+                remedy="See `shardferry status`, and verify again once it moves.",
+            )
+
+
+def _look(subject: Subject, stream: Stream, wanted: Collection[Key] | None) -> _Look:
+    """The order matters: the position, then the target's rows, then the source's with all changes up to them."""
+    crew, began = subject.crew, subject.progress[stream]
+    source, target = crew.sources[stream.source], crew.targets[stream.target]
+    progress = crew.progress(subject.spec, stream, fresh=True)
+    if progress is None or (progress.phase, progress.clock, progress.table) != ("live", began.clock, began.table):
+        raise SchemaChanged
+    table = progress.table
+    ours, theirs = (
+        replace(view, is_thorough=True) for view in (subject.source_view(stream), subject.target_view(stream.target))
+    )
+    keys = None if wanted is None else rows_of(table.key, wanted)
+    moving: set[Key] | None = set()
+    # Wait out a lock on the source's table now, while the target's is not held.
+    with source.instant(table):
+        pass
+    with target.instant():
+        found = target.lookup(theirs, keys)
+        if progress.position is None:
+            with source.instant(table):
+                expected = source.lookup(ours, keys)
+        else:
+            with source.changes([Request(table, progress.position, _MAX_CHANGED_KEYS)]) as changes:
+                [change] = changes.tables
+                if change.error:
+                    raise change.error
+                if not change.is_usable:
+                    raise SchemaChanged
+                expected = source.lookup(ours, keys)
+                if change.suspects or not changes.reached_present or (change.changed and not table.key):
+                    moving = None
+                else:
+                    # The log may spell a key otherwise than a read does, so the databases say which rows it means.
+                    only_keys = View(table, table.key_columns, (), lake_shard=ours.lake_shard)
+                    moving = {
+                        key
+                        for batch in change.keys
+                        for reader in (source, target)
+                        for key in values_of(reader.lookup(only_keys, batch), table.key)
+                    }
+    expected = subject.expected(expected, [stream])[stream]
+    comparison = subject.compare(stream, expected, subject.found(found, [stream])[stream])
+    differences = defaultdict(list)
+    for difference in comparison.differences:
+        differences[difference.key].append(difference)
+    return _Look(differences, expected.num_rows, comparison.left_out, moving, progress.position)

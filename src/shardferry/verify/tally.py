@@ -1,0 +1,142 @@
+"""What has been found so far for one table on one stream: counts, samples, and the file of differing keys."""
+
+import hashlib
+import json
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from shardferry.errors import TableError
+from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.schema import rows_of, show_row
+from shardferry.planning.streams import Stream
+from shardferry.state.verifications import Part
+from shardferry.verify.comparing import Difference, Key
+from shardferry.verify.verdicts import KINDS, Sample, Verdict
+
+_SAMPLES_PER_KIND = 5
+_COUNTS = ("rows", *KINDS, "left_out", "hot")
+# What was compared longer ago than this says little about today.
+_RESUME_SECONDS = 24 * 3600
+
+
+def file_name(name: str) -> str:
+    """Safe in a path, and distinct for distinct names, also where the file system ignores case."""
+    if re.fullmatch(r"[a-z0-9_-]{1,64}", name):
+        return name
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:8]
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:64]}.{digest}"
+
+
+@contextmanager
+def using_files(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TableError(
+            f"differing keys cannot be kept in {folder}: {error.strerror or error}",
+            remedy="Make that folder writable, and make room in it.",
+        ) from error
+
+
+class Tally:
+    def __init__(
+        self,
+        folder: Path,
+        stream: Stream,
+        progress: Checkpoint,
+        checkpoint: Mapping[str, Any] | None,
+        bookmark: str | None,
+    ) -> None:
+        """It goes on from the checkpoint, if that is a recent one of the same copy and layout.
+
+        `bookmark` is a moment in the target's history before any row is read. `switch` looks for changes since.
+        """
+        self._bookmark = bookmark
+        self.verdict = Verdict(progress.table.name, stream)
+        self.cursor: str | None = None
+        self._path = folder / file_name(progress.table.name) / f"{file_name(stream.key)}.jsonl"
+        self._copy = [progress.fingerprint, progress.generation, progress.clock]
+        self._layout = hashlib.sha256(progress.table.definition.encode(errors="surrogateescape")).hexdigest()
+        self._began_at, self._size = time.time(), 0
+        with using_files(folder):
+            if checkpoint and self._can_resume(checkpoint):
+                self.cursor, self._began_at, self._size = (checkpoint[k] for k in ("cursor", "began_at", "size"))
+                self._bookmark = checkpoint.get("bookmark")
+                samples = tuple(Sample(s["kind"], s["key"], tuple(s["columns"])) for s in checkpoint["samples"])
+                self.verdict = replace(self.verdict, **checkpoint["counts"], samples=samples, resumed=True)
+            if self._size:
+                os.truncate(self._path, self._size)
+                self.verdict = replace(self.verdict, keys_file=self._path)
+            else:
+                self._path.unlink(missing_ok=True)
+
+    def _can_resume(self, checkpoint: Mapping[str, Any]) -> bool:
+        is_recent = 0 <= time.time() - checkpoint["began_at"] < _RESUME_SECONDS
+        has_keys = checkpoint["size"] <= (self._path.stat().st_size if self._path.exists() else 0)
+        return is_recent and has_keys and (checkpoint["copy"], checkpoint["layout"]) == (self._copy, self._layout)
+
+    def count(self, **counts: int) -> None:
+        changes: dict[str, Any] = {name: getattr(self.verdict, name) + count for name, count in counts.items()}
+        self.verdict = replace(self.verdict, **changes)
+
+    def add(self, fields: Sequence[str], differences: Sequence[Difference]) -> None:
+        if not differences:
+            return
+        names = [field.partition("\0")[0] for field in fields]
+        samples = list(self.verdict.samples)
+        shown = Counter(sample.kind for sample in samples)
+        with using_files(self._path.parent):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("ab") as file:
+                for each in differences:
+                    columns = tuple(name for name, _, _ in each.values)
+                    line = {"kind": each.kind, "key": dict(zip(names, map(_spell, each.key))), "columns": columns}
+                    file.write(json.dumps(line).encode() + b"\n")
+                    shown[each.kind] += 1
+                    if shown[each.kind] <= _SAMPLES_PER_KIND:
+                        samples.append(Sample(each.kind, show_row(rows_of(fields, [each.key]), fields), columns))
+                self._size = file.tell()
+        self.count(**Counter(str(each.kind) for each in differences))
+        self.verdict = replace(self.verdict, samples=tuple(samples), keys_file=self._path)
+
+    def differing_keys(self) -> Iterator[Key]:
+        if self._size:
+            with using_files(self._path.parent), self._path.open("rb") as file:
+                for line in file:
+                    yield tuple(map(_unspell, json.loads(line)["key"].values()))
+
+    def checkpoint(self) -> dict[Part, Any]:
+        """To store while it is under way. A difference outdates an earlier pass at once."""
+        checkpoint = {
+            "copy": self._copy,
+            "layout": self._layout,
+            "cursor": self.cursor,
+            "began_at": self._began_at,
+            "bookmark": self._bookmark,
+            "size": self._size,
+            "counts": {name: getattr(self.verdict, name) for name in _COUNTS},
+            "samples": [asdict(sample) for sample in self.verdict.samples],
+        }
+        return {"checkpoint": checkpoint, **(self.result() if self.verdict.differences else {})}
+
+    def result(self) -> dict[Part, Any]:
+        result = {"copy": self._copy, "failure": self.verdict.failure, "at": time.time()}
+        return {"result": result | {"bookmark": self._bookmark, "rows": self.verdict.rows - self.verdict.left_out}}
+
+
+def _spell(value: bytes | None) -> str | dict[str, str] | None:
+    if value is None:
+        return None
+    text = value.decode(errors="replace")
+    return text if text.isprintable() and "\ufffd" not in text else {"hex": value.hex()}
+
+
+def _unspell(value: str | dict[str, str] | None) -> bytes | None:
+    return bytes.fromhex(value["hex"]) if isinstance(value, dict) else None if value is None else value.encode()

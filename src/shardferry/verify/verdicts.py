@@ -1,0 +1,115 @@
+"""What a verification concludes, and which copies still lack a passing one."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from shardferry.engine.status import StreamView, table_views
+from shardferry.planning.move import Move
+from shardferry.planning.streams import Stream
+from shardferry.state.verifications import read_verifications
+
+Kind = Literal["missing", "extra", "changed", "misplaced"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+@dataclass(frozen=True)
+class Sample:
+    kind: Kind
+    # As in `id=7, code='A'`. For a table with no key, the whole row.
+    key: str
+    # Those that differ, in a changed row.
+    columns: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.key}" + (f" in {', '.join(self.columns)}" if self.columns else "")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One table on one stream. The counts are of what was found, before any repair."""
+
+    table: str
+    stream: Stream
+    # The source's rows for this stream that were looked at.
+    rows: int = 0
+    missing: int = 0
+    extra: int = 0
+    changed: int = 0
+    misplaced: int = 0
+    # Absent from the target, and not matching the initial filter.
+    left_out: int = 0
+    # Never at rest, so that only the columns which stood still could be compared.
+    hot: int = 0
+    # Differences that were mended, and then seen to be gone.
+    repaired: int = 0
+    samples: tuple[Sample, ...] = ()
+    # Every differing key, if there is any.
+    keys_file: Path | None = None
+    # Whether it went on from where an earlier one was cut short.
+    resumed: bool = False
+    # Why it could not finish.
+    error: str | None = None
+
+    @property
+    def differences(self) -> int:
+        return self.missing + self.extra + self.changed + self.misplaced
+
+    @property
+    def passed(self) -> bool:
+        return self.error is None and self.repaired == self.differences
+
+    @property
+    def failure(self) -> str | None:
+        """Why it has not passed."""
+        found = ", ".join(f"{getattr(self, kind):,} {kind}" for kind in KINDS if getattr(self, kind))
+        return None if self.passed else self.error or f"rows differ: {found}"
+
+
+def unverified(move: Move, streams: Collection[Stream] | None = None) -> list[tuple[str, Stream, str]]:
+    """Table, stream and reason, wherever the present copy has no passing verification. It asks only the store."""
+    results = read_verifications(move.store, move.name, "result")
+    lacking = []
+    for table, stream, view in chosen_streams(move, None, streams):
+        result = results.get((table, stream.source, stream.target))
+        if isinstance(view, str):
+            lacking.append((table, stream, view))
+        elif result is None:
+            lacking.append((table, stream, "it has not been verified"))
+        elif result["copy"] != [view.status.fingerprint, view.status.generation, view.status.copy_began_at]:
+            lacking.append((table, stream, "it has been copied again since it was verified"))
+        elif result["failure"]:
+            lacking.append((table, stream, f"its last verification did not pass: {result['failure']}"))
+        elif result.get("voided"):
+            lacking.append((table, stream, result["voided"]))
+    return lacking
+
+
+def chosen_streams(
+    move: Move, tables: Collection[str] | None, streams: Collection[Stream] | None
+) -> Iterator[tuple[str, Stream, StreamView | str]]:
+    """Each with its view if it has a whole copy, or else with the reason why there is nothing to verify."""
+    workflow, wanted = move.workflow, None if streams is None else set(streams)
+    for table in table_views(move):
+        if not table.entry.chosen or (tables is not None and table.name not in tables):
+            continue
+        if not table.streams:
+            # It cannot be planned, and so has no streams of its own. It must not pass for that.
+            anywhere = Stream(workflow.source.shards[0].name, workflow.target.shards[0].name)
+            for stream in (move.catalog().streams or [anywhere]) if streams is None else streams:
+                yield table.name, stream, f"it is blocked: {table.reason}"
+        for view in table.streams:
+            if wanted is not None and view.stream not in wanted:
+                continue
+            # Copied, and then damaged on the target: its rows can still be compared, but must not let a switch pass.
+            is_set_back = view.status.state == "waiting" and bool(view.status.copy_began_at)
+            is_set_back = is_set_back and not workflow.target.capabilities.cuts_over
+            if table.entry.blocked:
+                yield table.name, view.stream, f"it is blocked: {table.entry.blocked}"
+            elif view.is_pending and view.percent < 100 and not is_set_back:
+                yield table.name, view.stream, "its copy has not finished. Run the workflow first."
+            elif (spec := table.entry.spec) and (view.status.fingerprint, view.status.generation) != spec.version:
+                yield table.name, view.stream, "it is to be copied again. Run the workflow first."
+            else:
+                yield table.name, view.stream, view

@@ -1,6 +1,0 @@
-"""Prove that a target holds exactly the rows that it should, while the source takes writes, and mend it if not."""
-
-from shardferry.workflow.verify.running import verify
-from shardferry.workflow.verify.verdicts import Sample, Verdict, unverified
-
-__all__ = ["Sample", "Verdict", "unverified", "verify"]
