@@ -10,7 +10,7 @@ from shardferry.connectors.registry import connector_for
 from shardferry.errors import ConfigError
 from shardferry.sharding import KeyRange, even_ranges
 
-SCHEMA_FILE = "shardferry.model.schema.json"
+SCHEMA_FILE = "shardferry.schema.json"
 _NUMBER = "{n}"
 _NAMED = re.compile(r"([\w-]+)=(?=[\w+]+://|\$\{)")
 _SECRET_OPTION = re.compile(r"([?&](?:\w*password|pwd|odbc_connect)=)([^&]+)", re.IGNORECASE)
