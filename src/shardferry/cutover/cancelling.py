@@ -7,9 +7,9 @@ from functools import partial
 from shardferry.connectors.fence import Fence, FenceState
 from shardferry.connectors.marks import may_remove
 from shardferry.connectors.registry import target_side
-from shardferry.cutover.last_copies import only_on_target
-from shardferry.cutover.recovery import end_interrupted
-from shardferry.cutover.session import session
+from shardferry.cutover.command import session
+from shardferry.cutover.data_loss import only_on_target
+from shardferry.cutover.interrupted import end_interrupted
 from shardferry.cutover.sides import Sides
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Record, Steps, listed, require_consent, take_on_each
 from shardferry.engine.log_retention import release_log

@@ -10,11 +10,11 @@ from itertools import combinations
 from shardferry.connectors.fence import Fence, Trigger
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.registry import open_source
-from shardferry.cutover.bystanders import reader_warnings, readers, stale_copies
-from shardferry.cutover.last_copies import damage_on
+from shardferry.cutover.data_loss import damage_on
+from shardferry.cutover.downstream import reader_warnings, readers, stale_copies
 from shardferry.cutover.sides import Sides
+from shardferry.cutover.source_drift import changed_while_fenced
 from shardferry.cutover.steps import Steps, listed, refuse
-from shardferry.cutover.tampering import changed_while_fenced
 from shardferry.engine.status import table_views
 from shardferry.errors import ConfigError, ServerError, ShardferryError, TableError, TransientError
 from shardferry.model.schema import Table

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 
 from shardferry.connectors.fence import Fence, retired_name
-from shardferry.cutover.bystanders import block_readers, reader_warnings, readers
-from shardferry.cutover.last_copies import only_on_source, target_history
-from shardferry.cutover.recovery import end_interrupted
-from shardferry.cutover.session import session
+from shardferry.cutover.command import session
+from shardferry.cutover.data_loss import only_on_source, target_history
+from shardferry.cutover.downstream import block_readers, reader_warnings, readers
+from shardferry.cutover.interrupted import end_interrupted
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, require_consent, take_on_each
 from shardferry.errors import ShardferryError
 from shardferry.model.workflow import REVERSE_SUFFIX

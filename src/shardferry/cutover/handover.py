@@ -20,16 +20,16 @@ from shardferry.cutover.checks import (
     require_no_rival,
     target_only_now,
 )
+from shardferry.cutover.command import session
+from shardferry.cutover.data_loss import left_behind
 from shardferry.cutover.drain import Drain, Driven
-from shardferry.cutover.holding import hold_all
-from shardferry.cutover.last_copies import left_behind
-from shardferry.cutover.passes import Passes
-from shardferry.cutover.recovery import Party, end_interrupted, finish, parties
-from shardferry.cutover.scope import decided, scope_of
-from shardferry.cutover.session import session
+from shardferry.cutover.interrupted import Party, end_interrupted, finish, parties
+from shardferry.cutover.shard_groups import decided, scope_of
 from shardferry.cutover.sides import Sides
+from shardferry.cutover.source_drift import source_bookmarks, written_while_fenced
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Record, Steps, listed
-from shardferry.cutover.tampering import source_bookmarks, written_while_fenced
+from shardferry.cutover.target_drift import Passes
+from shardferry.cutover.write_pause import hold_all
 from shardferry.errors import ConfigError, LeaseError, ShardferryError
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover

@@ -8,16 +8,16 @@ from functools import partial
 
 from shardferry.connectors.fence import Fence, retired_name
 from shardferry.connectors.registry import open_target
-from shardferry.cutover.adopting import adopt_namesake
 from shardferry.cutover.checks import target_only_now
+from shardferry.cutover.command import session
 from shardferry.cutover.drain import Drain, Driven
-from shardferry.cutover.reconciling import Resolution, resolve
-from shardferry.cutover.recovery import end_interrupted, lift
-from shardferry.cutover.scope import separate_groups
-from shardferry.cutover.session import session
+from shardferry.cutover.fence_conflicts import Resolution, resolve
+from shardferry.cutover.interrupted import end_interrupted, lift
+from shardferry.cutover.lost_move_id import adopt_namesake
+from shardferry.cutover.shard_groups import separate_groups
 from shardferry.cutover.sides import Side, Sides
+from shardferry.cutover.source_drift import written_while_fenced
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Record, Steps, listed, take_on_each
-from shardferry.cutover.tampering import written_while_fenced
 from shardferry.errors import ShardferryError
 from shardferry.planning.catalog import Catalog, build_catalog
 from shardferry.planning.discovery import discover, list_facts
