@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import dagster as dg
 
+from shardferry.assets.layout import partition_of
 from shardferry.assets.metadata import change_metadata
 from shardferry.assets.names import Names
 from shardferry.engine.status import StreamView
@@ -11,22 +12,18 @@ from shardferry.planning.move import Move
 from shardferry.state.sensor_state import SensorState
 
 
-def unreported_changes(move: Move, journal: SensorState, views: Iterable[StreamView]) -> list[StreamView]:
-    """Whoever made them. One that awaits a new copy is left for that copy to announce."""
+def unreported_changes(move: Move, sensor_state: SensorState, views: Iterable[StreamView]) -> list[StreamView]:
+    """The partitions that changed after their last materialization. One that awaits a new copy is left to that copy."""
     if not move.workflow.target.capabilities.feeds_assets:
         return []
-    reported = journal.reported_changes()
-    return [
-        view
-        for view in views
-        if not view.is_pending and view.status.changed_at not in (None, reported.get((view.table, view.stream.key)))
-    ]
+    reported = sensor_state.reported_changes()
+    return [v for v in views if not v.is_pending and v.status.changed_at not in (None, reported.get(partition_of(v)))]
 
 
 def change_events(
-    names: Names, journal: SensorState, changed: Iterable[StreamView]
+    names: Names, sensor_state: SensorState, changed: Iterable[StreamView]
 ) -> Iterator[dg.AssetMaterialization]:
-    """Each is noted once its event has been taken, so that a crash repeats an event and never loses one."""
+    """A change is saved as reported only after its event is yielded, so a crash may repeat an event but loses none."""
     for view in changed:
         yield dg.AssetMaterialization(
             names.table(view.table),
@@ -34,4 +31,4 @@ def change_events(
             partition=view.stream.key,
             metadata=change_metadata(view),
         )
-        journal.save_reported_changes({(view.table, view.stream.key): view.status.changed_at})
+        sensor_state.save_reported_changes({partition_of(view): view.status.changed_at})

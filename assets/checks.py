@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import dagster as dg
-from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationTargetMaterializationData
 
 from shardferry.assets.changes import change_events, unreported_changes
+from shardferry.assets.dagster_private import latest_materialization
 from shardferry.assets.execution import Step, open_step
-from shardferry.assets.layout import Group, partitions_of, streams_in_run
+from shardferry.assets.layout import TableGroup, partitions_def, streams_in_run
 from shardferry.assets.metadata import Metadata, markdown
 from shardferry.assets.names import Names
 from shardferry.engine.status import pending_work
@@ -20,9 +20,9 @@ REPAIR = {"repair": dg.Field(bool, False, description="Write the differing rows 
 _COUNTS = ("rows", "missing", "extra", "changed", "misplaced", "left_out", "hot", "repaired")
 
 
-def verify_checks(names: Names, group: Group) -> dg.AssetChecksDefinition:
+def verify_checks(names: Names, group: TableGroup) -> dg.AssetChecksDefinition:
     description = f"Compares source and target row by row. Run it with the job {names.of('verify')}."
-    partitions, tables = partitions_of(group.streams), {names.table(table): table for table in group.tables}
+    partitions, tables = partitions_def(group.streams), {names.table(table): table for table in group.tables}
     with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
         specs = [dg.AssetCheckSpec(CHECK, asset=k, description=description, partitions_def=partitions) for k in tables]
 
@@ -49,47 +49,30 @@ def verify_checks(names: Names, group: Group) -> dg.AssetChecksDefinition:
 
 
 def evaluations(step: Step, verdicts: Sequence[Verdict]) -> Iterator[dg.AssetCheckEvaluation | dg.AssetMaterialization]:
-    """Dagster gives an AssetCheckResult a partition only in a run that has just one.
+    """The check's result for each partition. An AssetCheckResult would get a partition only in a run that has just one.
 
-    Nor can these be reported outside the run: it stores one runless result for a partition, and refuses the next.
+    Runless events would not do either: Dagster stores one runless result for a partition, and refuses the next.
     """
     workflow, verified = step.move.workflow, {(verdict.table, verdict.stream) for verdict in verdicts}
-    # A verification may catch a stream up. Announced later, those changes would outdate its results.
+    # A verification may catch a stream up. Report those changes first: a later materialization would hide the results.
     views = (view for view in pending_work(step.move, include_live=True) if (view.table, view.stream) in verified)
-    yield from change_events(step.names, step.journal, unreported_changes(step.move, step.journal, views))
+    yield from change_events(step.names, step.sensor_state, unreported_changes(step.move, step.sensor_state, views))
     for verdict in verdicts:
         key, partition = step.names.table(verdict.table), verdict.stream.key
-        # There is no catch-up to announce these.
+        # In snapshot mode no catch-up will report the repaired rows.
         if verdict.repaired and workflow.target.capabilities.feeds_assets and workflow.mode == "snapshot":
             yield dg.AssetMaterialization(key, description="A repair changed its rows.", partition=partition)
+        is_unknown = verdict.error and not verdict.differences
         yield dg.AssetCheckEvaluation(
             key,
             CHECK,
             verdict.passed,
             metadata=_metadata(verdict),
             target_materialization_data=latest_materialization(step.instance, key, partition),
-            severity=_severity(verdict),
+            severity=dg.AssetCheckSeverity.WARN if is_unknown else dg.AssetCheckSeverity.ERROR,
             description=_description(verdict),
             partition=partition,
         )
-
-
-def latest_materialization(
-    instance: dg.DagsterInstance, key: dg.AssetKey, partition: str | None = None
-) -> AssetCheckEvaluationTargetMaterializationData | None:
-    """Dagster shows a result as current only if it names the last materialization of its asset or partition."""
-    for record in instance.fetch_materializations(
-        dg.AssetRecordsFilter(key, [partition] if partition else None), 1
-    ).records:
-        return AssetCheckEvaluationTargetMaterializationData(
-            storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
-        )
-    return None
-
-
-def _severity(verdict: Verdict) -> dg.AssetCheckSeverity:
-    is_unknown = verdict.error and not verdict.differences
-    return dg.AssetCheckSeverity.WARN if is_unknown else dg.AssetCheckSeverity.ERROR
 
 
 def _description(verdict: Verdict) -> str:

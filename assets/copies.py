@@ -56,15 +56,12 @@ def finished_partitions(step: Step, outcomes: Iterable[Outcome]) -> dict[str, di
 
 
 def note_reported(step: Step, outcomes: Iterable[Outcome], finished: dict[str, dict[str, Metadata]]) -> None:
-    """So that the sensor does not report the same copies again, nor the changes that they already held."""
     statuses = {(o.table, o.stream.key): o.status for o in outcomes if o.stream.key in finished.get(o.table, ())}
-    step.journal.save_reported({key: status.copy_began_at for key, status in statuses.items()})
-    if step.move.workflow.target.capabilities.feeds_assets:
-        step.journal.save_reported_changes({key: status.changed_at for key, status in statuses.items()})
+    step.sensor_state.save_reported_copies(statuses, with_changes=step.move.workflow.target.capabilities.feeds_assets)
 
 
 def materializations(step: Step, outcomes: Sequence[Outcome]) -> Iterator[dg.AssetMaterialization]:
-    """For a step that is not the tables' own asset, and so needs no asset in the graph."""
+    """The finished copies' events, for a step other than the snapshot assets. A table need not be in the graph."""
     finished = finished_partitions(step, outcomes)
     for table, partitions in finished.items():
         for key, metadata in partitions.items():

@@ -4,29 +4,28 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
 import dagster as dg
-from dagster._core.storage.runs.sql_run_storage import SqlRunStorage
 
+from shardferry.assets.dagster_private import instance_id
+from shardferry.assets.layout import StepContext
 from shardferry.assets.names import Names
-from shardferry.assets.placement import spreader
-from shardferry.assets.shared_store import require_launchers_store
+from shardferry.assets.shared_store import distributed_runner, require_launchers_store, require_shared_store
 from shardferry.engine.reporting import Outcome
 from shardferry.errors import ConfigError, ServerError, ShardferryError, SpanError
+from shardferry.planning.catalog import Entry
 from shardferry.planning.move import Move
 from shardferry.resources import ConnectionsResource
-from shardferry.resources.control_store import require_shared_store
 from shardferry.state import StreamStatus
 from shardferry.state.sensor_state import SensorState
 
 _Result = TypeVar("_Result")
-_Context = dg.AssetExecutionContext | dg.OpExecutionContext
-_BEAT_SECONDS = _PROGRESS_SECONDS = 15.0
+_HEARTBEAT_SECONDS = _PROGRESS_SECONDS = 15.0
 _MAX_LINES = 20
 
 
@@ -34,24 +33,24 @@ _MAX_LINES = 20
 def open_move(
     connections: ConnectionsResource, instance: dg.DagsterInstance, executor: dg.ExecutorDefinition | None = None
 ) -> Iterator[Move]:
-    """For every tick and step. Raises ConfigError if its machines could not share the control store."""
-    if name := spreader(instance, executor):
-        require_shared_store(connections.config.load().state_url, name)
+    """Open the workflow for a tick or a step. Raises ConfigError if Dagster's machines cannot share its store."""
+    if runner := distributed_runner(instance, executor):
+        require_shared_store(connections.config.load().state_url, runner)
     with connections.open() as move:
         yield move
 
 
 def sensor_state_of(move: Move, names: Names, instance: dg.DagsterInstance) -> SensorState:
-    storage = instance.run_storage
-    instance_id = storage.get_run_storage_id() if isinstance(storage, SqlRunStorage) else ""
-    return SensorState(move.store, move.name, "/".join([instance_id, *names.prefix]))
+    return SensorState(move.store, move.name, "/".join([instance_id(instance), *names.prefix]))
 
 
 @dataclass(frozen=True)
 class Step:
+    """A running Dagster op, with its workflow open."""
+
     names: Names
     move: Move
-    journal: SensorState
+    sensor_state: SensorState
     log: logging.Logger
     instance: dg.DagsterInstance
 
@@ -72,9 +71,7 @@ class Step:
     def conclude(self, outcomes: Iterable[Outcome]) -> None:
         """Say what was skipped, and fail if anything is blocked. Call it once the successes are recorded."""
         catalog = self.move.catalog()
-        unplanned = [
-            f"{name} is blocked: {e.blocked}" for name, e in catalog.entries.items() if e.blocked and not e.spec
-        ]
+        unplanned = blocked_lines(e for e in catalog.entries.values() if not e.spec)
         troubles: dict[tuple[str, str, str], list[str]] = defaultdict(list)
         for outcome in outcomes:
             if outcome.result != "done" and outcome.table in catalog.planned:
@@ -82,9 +79,8 @@ class Step:
                 troubles[outcome.result, outcome.table, reason].append(outcome.stream.key)
         blocked, skipped = list[str](), list[str]()
         for (result, table, reason), keys in troubles.items():
-            where = ", ".join(keys) if len(keys) <= 4 else f"{len(keys):,} streams"
             lines, verb = (blocked, "blocked") if result == "blocked" else (skipped, "skipped")
-            lines.append(f"{table} is {verb} on {where}: {reason}")
+            lines.append(f"{table} is {verb} on {listed_streams(keys)}: {reason}")
         if skipped:
             self.log.info(summary(skipped))
         if unplanned:
@@ -102,17 +98,17 @@ class Step:
 
 
 @contextmanager
-def open_step(context: _Context, names: Names) -> Iterator[Step]:
+def open_step(context: StepContext, names: Names) -> Iterator[Step]:
     """An expected error becomes a plain Failure, which is not retried if the request itself was wrong."""
     connections: ConnectionsResource = getattr(context.resources, names.resource)
-    engine_log, handler = logging.getLogger("shardferry"), _Forwarder(context.log)
+    engine_log, handler = logging.getLogger("shardferry"), _LogForwarder(context.log)
     engine_log.addHandler(handler)
     try:
         with open_move(connections, context.instance, context.job_def.executor_def) as move:
             require_launchers_store(move.store, context.run, names)
-            journal = sensor_state_of(move, names, context.instance)
-            with _beating(journal, context.run.run_id, context.log):
-                yield Step(names, move, journal, context.log, context.instance)
+            sensor_state = sensor_state_of(move, names, context.instance)
+            with _heartbeat(sensor_state, context.run.run_id, context.log):
+                yield Step(names, move, sensor_state, context.log, context.instance)
     except ShardferryError as error:
         raise dg.Failure(str(error), allow_retries=not isinstance(error, ConfigError | SpanError)) from None
     finally:
@@ -120,17 +116,17 @@ def open_step(context: _Context, names: Names) -> Iterator[Step]:
 
 
 @contextmanager
-def _beating(journal: SensorState, run_id: str, log: logging.Logger) -> Iterator[None]:
-    """In a thread of its own, so that it goes on while Dagster stores a step's thousands of events."""
+def _heartbeat(sensor_state: SensorState, run_id: str, log: logging.Logger) -> Iterator[None]:
+    """Store the run's heartbeat from a thread, so that it goes on while Dagster stores thousands of events."""
     ended = threading.Event()
 
     def beat() -> None:
         while True:
             try:
-                journal.beat(run_id, time.time())
+                sensor_state.beat(run_id, time.time())
             except ServerError as error:
                 log.warning(f"The run's heartbeat was not stored: {error}")
-            if ended.wait(_BEAT_SECONDS):
+            if ended.wait(_HEARTBEAT_SECONDS):
                 return
 
     thread = threading.Thread(target=beat, name="heartbeat", daemon=True)
@@ -143,11 +139,22 @@ def _beating(journal: SensorState, run_id: str, log: logging.Logger) -> Iterator
 
 
 def summary(lines: list[str]) -> str:
-    more = len(lines) - _MAX_LINES
-    return "\n".join(lines[:_MAX_LINES] + [f"And {more:,} more: see `shardferry status`."] * (more > 0))
+    if len(lines) > _MAX_LINES:
+        lines = [*lines[:_MAX_LINES], f"And {len(lines) - _MAX_LINES:,} more: see `shardferry status`."]
+    return "\n".join(lines)
 
 
-class _Forwarder(logging.Handler):
+def blocked_lines(entries: Iterable[Entry | None]) -> list[str]:
+    return [f"{entry.facts.name} is blocked: {entry.blocked}" for entry in entries if entry and entry.blocked]
+
+
+def listed_streams(keys: Sequence[str]) -> str:
+    return ", ".join(keys) if len(keys) <= 4 else f"{len(keys):,} streams"
+
+
+class _LogForwarder(logging.Handler):
+    """A handler that copies the engine's log into the run's."""
+
     def __init__(self, log: logging.Logger) -> None:
         super().__init__()
         self._log = log

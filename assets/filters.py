@@ -34,9 +34,9 @@ def filter_schema(workflow: Workflow) -> dict[str, Any]:
 
 
 def apply_filters(move: Move, prefilled_from: Workflow, run_config: Mapping[str, Any]) -> list[str]:
-    """Returns the tables whose filters changed.
+    """Store the filters that the user edited in the run config, and return the tables whose filters changed.
 
-    An entry left as it was prefilled is no request, even if the YAML has changed since.
+    An entry that still has its prefilled text changes nothing, even if the YAML has changed since.
     """
     edited = {
         kind: {pattern: sql for pattern, sql in run_config[kind].items() if prefilled.get(pattern) != (sql or "")}

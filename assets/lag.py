@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from shardferry.assets.checks import latest_materialization
+from shardferry.assets.dagster_private import latest_materialization
 from shardferry.assets.execution import open_step
 from shardferry.assets.metadata import Metadata, markdown
 from shardferry.assets.names import Names
@@ -31,7 +31,7 @@ def lag_check(names: Names, bound: float) -> dg.AssetChecksDefinition:
 
 
 def evaluate_lag(instance: dg.DagsterInstance, names: Names, move: Move) -> dg.AssetCheckEvaluation:
-    """Lag is counted from the last instant that a table is known to have reached, so it grows while nothing runs."""
+    """A table's lag is the time since it was last known to be caught up, so it grows while nothing runs."""
     bound = move.workflow.max_lag_seconds
     lags = [(lag, view) for table in table_views(move) for view in table.streams if (lag := view.lag) is not None]
     late = [view for lag, view in lags if bound is not None and lag > bound]

@@ -11,23 +11,29 @@ from typing import Self
 import dagster as dg
 
 from shardferry.assets.names import short_hash
+from shardferry.engine.status import StreamView
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.streams import Stream
+from shardferry.state.sensor_state import Partition
+
+StepContext = dg.AssetExecutionContext | dg.OpExecutionContext
 
 
 @dataclass(frozen=True)
-class Group:
-    """Tables with the same streams. Only these can share a run."""
+class TableGroup:
+    """Tables that have the same streams, and so the same partitions. Only such tables can share a run."""
 
     streams: tuple[Stream, ...]
     tables: tuple[str, ...]
-    # Ends the names of its op and its job. The largest group has none.
+    # Appended to the names of the group's op and job. Empty for the largest group.
     suffix: str = ""
 
 
 @dataclass(frozen=True)
 class AssetLayout:
-    groups: tuple[Group, ...]
+    """A workflow's table assets, by group, and the partitions of its stream asset."""
+
+    groups: tuple[TableGroup, ...]
     streams: tuple[Stream, ...]
 
     @classmethod
@@ -36,7 +42,7 @@ class AssetLayout:
         for name, spec in catalog.planned.items():
             tables[spec.plan.streams].append(name)
         groups = (
-            Group(tuple(streams), tuple(names), f"_{short_hash(' '.join(keys_of(streams)))}" if rank else "")
+            TableGroup(tuple(streams), tuple(names), f"_{short_hash(' '.join(keys_of(streams)))}" if rank else "")
             for rank, (streams, names) in enumerate(sorted(tables.items(), key=lambda item: -len(item[1])))
         )
         return cls(tuple(groups), catalog.streams)
@@ -49,13 +55,16 @@ class AssetLayout:
         return self._streams_by_table.keys()
 
     def to_json(self) -> str:
+        """Dagster stores this text with each run, and the digest hashes it. Its format must not change."""
         groups = [[_pairs(group.streams), group.tables, group.suffix] for group in self.groups]
         return json.dumps([groups, _pairs(self.streams)])
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         groups, streams = json.loads(text)
-        return cls(tuple(Group(_streams(s), tuple(tables), suffix) for s, tables, suffix in groups), _streams(streams))
+        return cls(
+            tuple(TableGroup(_streams(s), tuple(tables), suffix) for s, tables, suffix in groups), _streams(streams)
+        )
 
     @cached_property
     def _streams_by_table(self) -> dict[str, frozenset[Stream]]:
@@ -67,13 +76,15 @@ def keys_of(streams: Iterable[Stream]) -> list[str]:
     return [stream.key for stream in streams]
 
 
-def partitions_of(streams: Iterable[Stream]) -> dg.StaticPartitionsDefinition:
+def partition_of(view: StreamView) -> Partition:
+    return view.table, view.stream.key
+
+
+def partitions_def(streams: Iterable[Stream]) -> dg.StaticPartitionsDefinition:
     return dg.StaticPartitionsDefinition(keys_of(streams))
 
 
-def streams_in_run(
-    context: dg.AssetExecutionContext | dg.OpExecutionContext, streams: Sequence[Stream]
-) -> list[Stream]:
+def streams_in_run(context: StepContext, streams: Sequence[Stream]) -> list[Stream]:
     """A run that names no partition is for all of them."""
     if not (context.has_partition_key or context.has_partition_key_range):
         return list(streams)
@@ -82,7 +93,7 @@ def streams_in_run(
 
 
 def ranges(streams: Sequence[Stream], wanted: Collection[Stream]) -> Iterator[list[Stream]]:
-    """The wanted streams, as stretches of neighbours."""
+    """Split the wanted streams into ranges of consecutive partitions, since a run can take only one range."""
     return (list(stretch) for is_wanted, stretch in groupby(streams, wanted.__contains__) if is_wanted)
 
 

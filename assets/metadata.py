@@ -26,12 +26,12 @@ _DELTA_NAMES = {
 
 
 def kinds_of(workflow: Workflow) -> set[str]:
-    """Those of the target, by the names of Dagster's icons."""
+    """The asset kinds, which choose the icons that Dagster shows: those of the target."""
     return set(workflow.target.capabilities.icons or [workflow.target.kind])
 
 
 def markdown(text: str) -> str:
-    """Shows the text as it is. Markdown lets a backslash escape any ASCII punctuation."""
+    """Escape text so that Dagster shows it literally. Markdown lets a backslash escape any ASCII punctuation."""
     return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(text.split()))
 
 
@@ -63,21 +63,21 @@ def table_metadata(catalog: Catalog, spec: TableSpec) -> Metadata:
 
 
 def snapshot_metadata(catalog: Catalog, view: StreamView, outcome: Outcome | None) -> Metadata:
-    """`rows` and `bytes` are the whole copy's. There is no outcome for a copy that was made elsewhere."""
+    """`rows` and `bytes` are the whole copy's. `outcome` is None for a copy that no Dagster run made."""
     spec, status = catalog.planned[view.table], view.status
     metadata: Metadata = {"rows": status.rows, "bytes": status.bytes}
     if catalog.workflow.target.capabilities.feeds_assets:
         metadata["nulled"] = status.nulled
     if outcome:
         metadata |= {"rows_in_this_run": outcome.rows, "rows_per_second": _rate(outcome.rows, outcome.seconds)}
-    metadata |= _standing([view]) | {"span_settings": dg.MetadataValue.json(view.settings.to_json())}
+    metadata |= _position_and_lag([view]) | {"span_settings": dg.MetadataValue.json(view.settings.to_json())}
     filters = {"row_filter": spec.row_filter, "initial_snapshot_filter": spec.initial_filter}
     return metadata | {name: f"{f} (from {f.origin})" for name, f in filters.items() if f.conditions}
 
 
 def change_metadata(view: StreamView) -> Metadata:
     changed_at = dg.MetadataValue.timestamp(float(view.status.changed_at or 0))
-    return {"changed_at": changed_at, "nulled": view.status.nulled, **_standing([view])}
+    return {"changed_at": changed_at, "nulled": view.status.nulled, **_position_and_lag([view])}
 
 
 def stream_metadata(outcomes: Sequence[Outcome], views: Sequence[StreamView], seconds: float) -> Metadata:
@@ -89,7 +89,7 @@ def stream_metadata(outcomes: Sequence[Outcome], views: Sequence[StreamView], se
         "bytes": sum(o.bytes for o in outcomes),
         "rows_per_second": _rate(rows, seconds),
         "tables": len(done),
-        **_standing([view for view in views if view.table in done]),
+        **_position_and_lag([view for view in views if view.table in done]),
         "span_settings": dg.MetadataValue.json(usual.to_json()),
     }
     exceptions: dict[str, dict[str, Any]] = {
@@ -99,7 +99,7 @@ def stream_metadata(outcomes: Sequence[Outcome], views: Sequence[StreamView], se
     return metadata | {name: dg.MetadataValue.json(tables) for name, tables in exceptions.items() if tables}
 
 
-def _standing(views: Sequence[StreamView]) -> Metadata:
+def _position_and_lag(views: Sequence[StreamView]) -> Metadata:
     last = max((view for view in views if view.lag is not None), key=lambda view: view.lag or 0, default=None)
     if last is None:
         return {}

@@ -12,8 +12,10 @@ WORKFLOW_TAG = "shardferry/workflow"
 WORK_TAG = "shardferry/work"
 # On the runs and backfills that a tick launches: a stamp of the control store that the tick saw.
 STORE_TAG = "shardferry/store"
+# Dagster's own tags for the first and last partition of a run.
+RANGE_START_TAG, RANGE_END_TAG = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 _WORK = {"snapshot": "copy", "copy": "copy", "refresh": "copy", "verify": "verify"}
-# No `_` is doubled or at an end, so the `__` that stands for the dot can be read in only one way.
+# A `schema.name` in which no `_` is doubled or at an end, so that writing `__` for the dot is unambiguous.
 _PLAINLY_QUALIFIED = re.compile(r"[A-Za-z0-9]+(_[A-Za-z0-9]+)*\.[A-Za-z0-9]+(_[A-Za-z0-9]+)*")
 
 
@@ -29,11 +31,13 @@ def sanitize(name: str) -> str:
 
 @dataclass(frozen=True)
 class Names:
+    """The asset keys, tags and other Dagster names of one workflow."""
+
     workflow: str
     prefix: tuple[str, ...] = ()
     # Whether the source's tables are named `schema.name`.
     has_schemas: bool = False
-    # Of the control store that the definitions were loaded from. It stands in for the tag on a run launched by hand.
+    # A stamp of the control store that the definitions were loaded from, for a run that has no STORE_TAG.
     store_stamp: str | None = None
 
     @property
@@ -62,6 +66,7 @@ class Names:
 
     @property
     def hub(self) -> dg.AssetKey:
+        """The asset that stands for all tables, where there are too many for the stream to depend on each."""
         return self._key(f"{self.workflow}_tables")
 
     def table(self, table: str) -> dg.AssetKey:

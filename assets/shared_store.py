@@ -1,4 +1,4 @@
-"""Refuse a control store that ticks and runs do not share, by evidence and whatever launches them."""
+"""Refuse a control store that ticks and runs do not share: by Dagster's settings, and by stamps left in the store."""
 
 import uuid
 
@@ -12,8 +12,28 @@ from shardferry.state.stamps import has_made, leave_mark, new_stamp, store_id
 _SHARE_IT = "every machine needs the same one: set `state: postgresql://...` in the config. See docs/deployment.md."
 
 
+def distributed_runner(instance: dg.DagsterInstance, executor: dg.ExecutorDefinition | None = None) -> str | None:
+    """The name of a launcher or executor that may use several machines. Only Dagster's own are known not to."""
+    # Read the launcher's settings, since building it may need a broker or a cluster that this process cannot reach.
+    launcher = instance.get_ref().run_launcher_data if instance.is_persistent else None
+    if launcher and launcher.module_name.partition(".")[0] != "dagster":
+        return launcher.class_name
+    if executor and (create := executor.executor_creation_fn) and create.__module__.partition(".")[0] != "dagster":
+        return f"the executor {executor.name}"
+    return None
+
+
+def require_shared_store(url: str, runner: str, *, example: str = "postgresql://user:${PASSWORD}@host/db") -> None:
+    """Each machine would make a SQLite file of its own, and know nothing of the others' filters, leases or cutovers."""
+    if url.startswith("sqlite"):
+        raise ConfigError(
+            f"{runner} may run this on several machines, which cannot share a control store in SQLite",
+            remedy=f"Keep it in PostgreSQL: set `state: {example}` in the config. See docs/deployment.md.",
+        )
+
+
 def store_tags(store: ControlStore) -> dict[str, str]:
-    """For every run and backfill that a tick launches."""
+    """The tags by which a run that a tick launches can recognize that tick's control store."""
     return {STORE_TAG: new_stamp(store)}
 
 
@@ -35,10 +55,10 @@ def require_launchers_store(store: ControlStore, run: dg.DagsterRun, names: Name
 
 
 def require_lasting_store(store: ControlStore, names: Names, cursor: str | None) -> str:
-    """For a sensor's tick. Returns its next cursor: the store's id, and a random suffix if the last tick saw another.
+    """Returns the sensor's next cursor: the store's id, with a random suffix if the last tick saw another store.
 
-    One change is a store that was replaced. Two in a row are a store that ticks do not keep, which would otherwise
-    pass for a workflow that nobody has started.
+    One change means that the store was replaced. Two in a row mean that each tick gets a new store, which would
+    otherwise look like a workflow that nobody has started.
     """
     current = store_id(store)
     last, _, has_just_changed = (cursor or current).partition(" ")

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import dagster as dg
 
 from shardferry.assets.copies import finish_copies, finished_partitions, note_reported
-from shardferry.assets.execution import Step, open_step, summary
+from shardferry.assets.execution import Step, blocked_lines, open_step, summary
 from shardferry.assets.filters import apply_filters, filter_schema
-from shardferry.assets.layout import Group, partitions_of, streams_in_run
+from shardferry.assets.layout import TableGroup, partitions_def, streams_in_run
 from shardferry.assets.metadata import kinds_of, table_description, table_metadata
 from shardferry.assets.names import Names
 from shardferry.assets.results import Event, record
@@ -17,15 +17,15 @@ from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
 from shardferry.resources.lake import TABLE_LABEL
 
-# Each costs Dagster two events, and storing those is most of a small run's time.
+# Each partition costs Dagster two events, and storing those is most of a small run's time.
 _TABLE_PARTITIONS_PER_RUN = 2000
 
 
-def snapshot_assets(names: Names, catalog: Catalog, group: Group) -> dg.AssetsDefinition:
+def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=names.of(f"tables{group.suffix}"),
         specs=[_spec(names, catalog, table) for table in group.tables],
-        partitions_def=partitions_of(group.streams),
+        partitions_def=partitions_def(group.streams),
         backfill_policy=_backfill_policy(group),
         can_subset=True,
         config_schema=filter_schema(catalog.workflow),
@@ -57,15 +57,13 @@ def snapshot_assets(names: Names, catalog: Catalog, group: Group) -> dg.AssetsDe
 
 
 def _explain_absent(step: Step, tables: set[str]) -> None:
-    """These had assets when the definitions were loaded, and have no plan now."""
+    """Report the tables that had assets when the definitions were loaded, and have no plan now."""
     catalog = step.move.catalog()
     entries = {table: catalog.entries.get(table) for table in sorted(tables - catalog.planned.keys())}
     for table, entry in entries.items():
         if not (entry and entry.blocked):
             step.log.warning(f"{table} is skipped: {entry.reason if entry else 'it was dropped on the source'}")
-    if blocked := [
-        f"{table} is blocked: {entry.blocked}" for table, entry in entries.items() if entry and entry.blocked
-    ]:
+    if blocked := blocked_lines(entries.values()):
         raise dg.Failure(summary(blocked))
 
 
@@ -85,8 +83,8 @@ def _spec(names: Names, catalog: Catalog, table: str) -> dg.AssetSpec:
     return asset.merge_attributes(metadata={TABLE_LABEL: table}).with_io_manager_key(names.io_manager)
 
 
-def _backfill_policy(group: Group) -> dg.BackfillPolicy:
-    """A run reads a source shard once for all its targets, so it has room for at least those."""
+def _backfill_policy(group: TableGroup) -> dg.BackfillPolicy:
+    """A run reads a source shard once for all its targets, so a run must have room for all of them."""
     widest = max(Counter(stream.source for stream in group.streams).values())
     limit = max(_TABLE_PARTITIONS_PER_RUN // len(group.tables) // widest, 1) * widest
     return dg.BackfillPolicy.single_run() if limit >= len(group.streams) else dg.BackfillPolicy.multi_run(limit)

@@ -9,7 +9,7 @@ import dagster as dg
 from shardferry.assets.changes import change_events, unreported_changes
 from shardferry.assets.copies import materializations, merged
 from shardferry.assets.execution import open_step
-from shardferry.assets.layout import AssetLayout, partitions_of, streams_in_run
+from shardferry.assets.layout import AssetLayout, partitions_def, streams_in_run
 from shardferry.assets.metadata import Metadata, kinds_of, markdown, stream_metadata
 from shardferry.assets.names import Names
 from shardferry.assets.results import Event, record
@@ -21,7 +21,7 @@ from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
 from shardferry.planning.streams import Stream
 
-# A run looks up each direct dependency, which takes 20 s for 1,000 tables.
+# Dagster looks up each direct dependency of a run's asset, which takes 20 s for 1,000 tables.
 _MAX_DIRECT_DEPS = 36
 # A longer copy would hold up the next catch-up, so it is left to the sensor.
 _QUICK_BYTES = 64 * 2**20
@@ -59,7 +59,7 @@ def stream_assets(names: Names, catalog: Catalog, layout: AssetLayout) -> list[d
     @dg.multi_asset(
         name=names.of("catch_up"),
         specs=[spec],
-        partitions_def=partitions_of(layout.streams),
+        partitions_def=partitions_def(layout.streams),
         backfill_policy=dg.BackfillPolicy.single_run(),
         required_resource_keys={names.resource},
     )
@@ -71,7 +71,7 @@ def stream_assets(names: Names, catalog: Catalog, layout: AssetLayout) -> list[d
             yield from materializations(step, copies)
             mine = {outcome.stream for outcome in outcomes}
             views = [view for view in pending_work(step.move, include_live=True) if view.stream in mine]
-            yield from change_events(names, step.journal, unreported_changes(step.move, step.journal, views))
+            yield from change_events(names, step.sensor_state, unreported_changes(step.move, step.sensor_state, views))
             finished = _finished_partitions(step.move, streams, outcomes, views, time.monotonic() - began)
             yield from record(context, names.stream, finished)
             step.conclude(outcomes)
@@ -103,7 +103,7 @@ def _catch_up(
 
 
 def _adopted(catalog: Catalog, layout: AssetLayout, asked: Sequence[Stream]) -> list[Stream]:
-    """Streams that are no partitions until the next reload. Each goes with its source's first partition."""
+    """The new streams that this run takes on. Until a reload, each goes with its source shard's first partition."""
     known, mine = set(layout.streams), set(asked)
     firsts = {stream.source: stream for stream in reversed(layout.streams)}
     return [s for s in catalog.streams if s not in known and firsts.get(s.source, layout.streams[0]) in mine]

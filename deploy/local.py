@@ -15,6 +15,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from shardferry.assets.dagster_private import DAEMON_MODULE
+from shardferry.assets.shared_store import require_shared_store
 from shardferry.cli.dev import interrupted_by_signals
 from shardferry.config import Config, find_config, load_config
 from shardferry.demo import shop
@@ -23,11 +25,10 @@ from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
 from shardferry.local.postgres import LocalPostgres, find_postgres
 from shardferry.local.programs import fetch, on_path
 from shardferry.pipelines.dev_server import configured_port, url_of
-from shardferry.pipelines.processes import HOST, Process, await_port, is_free, running
+from shardferry.pipelines.processes import HOST, Process, await_port, require_free, running
 from shardferry.pipelines.webserver import URL_VARIABLE
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
-from shardferry.resources.control_store import require_shared_store
 from shardferry.state import ControlStore
 
 _INSTANCE_FILES = ("dagster.yaml", "workspace.yaml", "dagster_celery_config.py")
@@ -68,15 +69,14 @@ def _deploy(stack: ExitStack, path: Path | None, folder: Path | None, port: int 
     config = load_config(path)
     require_shared_store(config.state_url, "CeleryRunLauncher", example=f"${{{_STATE_VARIABLE}}}")
     port = port or configured_port(config)
-    if not is_free(port):
-        raise ConfigError(f"port {port} is in use, or not open to this user", remedy="Choose another with --port.")
+    require_free(port)
 
     home = _make_home(stack, folder)
     _say(f"Starting PostgreSQL, Redis, Dagster and {len(_WORKERS)} workers. Their logs are in {folder / 'logs'}.")
     stack.enter_context(postgres)
     for database in ("dagster", "shardferry"):
         postgres.ensure_database(database)
-    idle = _look(config, start=is_sample)
+    idle = _discover_tables(config, start=is_sample)
     shared |= {
         "DAGSTER_HOME": str(home),
         "DAGSTER_POSTGRES_URL": postgres.url("dagster").replace("postgresql:", "postgresql+psycopg2:", 1),
@@ -120,7 +120,7 @@ def _make_home(stack: ExitStack, folder: Path) -> Path:
     return folder / "dagster"
 
 
-def _look(config: Config, *, start: bool) -> list[str]:
+def _discover_tables(config: Config, *, start: bool) -> list[str]:
     """Finds the tables, so that the first graph has them. Returns the workflows that are not started."""
     with ControlStore(config.state_url) as store:
         moves = [Move(workflow, store) for workflow in config.workflows.values()]
@@ -159,19 +159,19 @@ def _start_services(
             raise ShardferryError(f"{name} did not start", remedy=f"See {log}.")
 
     python, code = (sys.executable, "-m"), ("-m", "shardferry.pipelines.definitions", "-a", "defs")
-    retaining = ("--dir", folder / "redis", "--appendonly", "yes")
-    start("redis", redis, "--bind", HOST, "--port", redis_port, *retaining, listens=redis_port)
-    # It makes Dagster's tables, which several new processes would all try at once.
+    persistence = ("--dir", folder / "redis", "--appendonly", "yes")
+    start("redis", redis, "--bind", HOST, "--port", redis_port, *persistence, listens=redis_port)
+    # Start the code server alone: it creates Dagster's tables, which several new processes would race to do.
     start("code", *python, "dagster", "code-server", "start", *code, "-h", HOST, "-p", code_port, listens=code_port)
     start("webserver", *python, "dagster_webserver", "-w", "workspace.yaml", "-h", HOST, "-p", port, listens=port)
     for name in _WORKERS:
         start(name, *python, "celery", "-A", "dagster_celery.app", "worker", "-n", f"{name}@%h", "-l", "INFO")
-    start("daemon", *python, "dagster._daemon", "run", "-w", "workspace.yaml")
+    start("daemon", *python, DAEMON_MODULE, "run", "-w", "workspace.yaml")
     return services
 
 
 def _watch(services: dict[str, Process], folder: Path) -> None:
-    """A worker that ends is not replaced, so that one can watch the other take over."""
+    """A worker that ends is not replaced, so that the user can watch the other take over."""
     while True:
         time.sleep(1)
         for name in [name for name, process in services.items() if process.poll() is not None]:

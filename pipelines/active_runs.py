@@ -2,22 +2,21 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from itertools import product
 
 import dagster as dg
-from dagster._core.definitions.assets.graph.asset_graph_subset import AssetGraphSubset
-from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus, PartitionBackfill
 
+from shardferry.assets.dagster_private import Backfill, unfinished_backfills
 from shardferry.assets.layout import AssetLayout, keys_of
-from shardferry.assets.names import WORKFLOW_TAG, Names
+from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG, WORKFLOW_TAG, Names
 from shardferry.pipelines.jobs import op_name
 from shardferry.planning.streams import Stream
 from shardferry.state.sensor_state import SensorState
 
-RANGE_START_TAG, RANGE_END_TAG = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
 # How long a run may be silent before its host counts as dead. A queued run has no host yet.
-_SILENT_SECONDS = {
+_MAX_SILENT_SECONDS = {
     dg.DagsterRunStatus.QUEUED: float("inf"),
     dg.DagsterRunStatus.NOT_STARTED: 600.0,
     dg.DagsterRunStatus.STARTING: 600.0,
@@ -52,20 +51,20 @@ class ActiveRuns:
         return (key, stream.key) in self.claims or (key, None) in self.claims
 
 
-def in_flight(
-    instance: dg.DagsterInstance, names: Names, layout: AssetLayout, journal: SensorState, log: logging.Logger
+def find_active_runs(
+    instance: dg.DagsterInstance, names: Names, layout: AssetLayout, sensor_state: SensorState, log: logging.Logger
 ) -> ActiveRuns:
-    """Runs of this workflow alone whose host has died are marked as failed, which frees their place in the queue.
+    """Also marks this workflow's runs as failed if their host has died, which frees their place in the queue.
 
-    A wrong verdict does no harm to rows: the engine's leases let only one run write.
+    Taking a live run for dead harms no rows: the engine's leases let only one run write.
     """
     active_runs, streams = ActiveRuns(names), _streams_by_asset(names, layout)
     jobs = {names.of(f"snapshot{group.suffix}"): [*map(names.table, group.tables)] for group in layout.groups}
     jobs[names.of("stream")] = [names.stream]
-    # Backfills first: a partition that passes from one to its run meanwhile is then seen twice, and not missed.
-    for backfill in instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED])):
-        active_runs.claims.update(_still_to_launch(backfill, jobs, streams))
-    for run in _living_runs(instance, names, streams.keys(), journal, log):
+    # Read backfills before runs, so that a partition whose run is launched in between is not missed.
+    for backfill in unfinished_backfills(instance):
+        active_runs.claims.update(_still_to_launch(backfill, jobs, streams.keys()))
+    for run in _living_runs(instance, names, streams.keys(), sensor_state, log):
         active_runs.jobs.add(run.job_name)
         if run.job_name == names.of("copy"):
             asked = run.run_config.get("ops", {}).get(op_name(names, "copy"), {})  # type: ignore[attr-defined]
@@ -78,22 +77,22 @@ def in_flight(
 
 
 def _living_runs(
-    instance: dg.DagsterInstance, names: Names, ours: Set[dg.AssetKey], journal: SensorState, log: logging.Logger
+    instance: dg.DagsterInstance, names: Names, ours: Set[dg.AssetKey], sensor_state: SensorState, log: logging.Logger
 ) -> Iterator[dg.DagsterRun]:
-    beats = journal.heartbeats()
-    records = instance.get_run_records(dg.RunsFilter(statuses=list(_SILENT_SECONDS)))
-    journal.forget_heartbeats(beats.keys() - {record.dagster_run.run_id for record in records})
+    beats = sensor_state.heartbeats()
+    records = instance.get_run_records(dg.RunsFilter(statuses=list(_MAX_SILENT_SECONDS)))
+    sensor_state.forget_heartbeats(beats.keys() - {record.dagster_run.run_id for record in records})
     for record in records:
         run = record.dagster_run
         silence = time.time() - max(record.update_timestamp.timestamp(), beats.get(run.run_id, 0))
-        if silence >= _SILENT_SECONDS.get(run.status, 0):
+        if silence >= _MAX_SILENT_SECONDS.get(run.status, 0):
             # Before and after our step there is no heartbeat, and Dagster may be storing events for minutes.
             for last in instance.get_records_for_run(run.run_id, limit=1, ascending=False).records:
                 silence = min(silence, time.time() - last.timestamp)
         is_ours = run.tags.get(WORKFLOW_TAG) == names.base or (run.asset_selection and run.asset_selection <= ours)
-        if silence < _SILENT_SECONDS.get(run.status, 0):
+        if silence < _MAX_SILENT_SECONDS.get(run.status, 0):
             yield run
-        elif is_ours and run.status in _SILENT_SECONDS:
+        elif is_ours and run.status in _MAX_SILENT_SECONDS:
             message = (
                 f"Run {run.run_id} has shown no sign of life for {silence:.0f} s. Its work will be launched again."
             )
@@ -102,24 +101,19 @@ def _living_runs(
 
 
 def _still_to_launch(
-    backfill: PartitionBackfill, jobs: dict[str, list[dg.AssetKey]], ours: Collection[dg.AssetKey]
-) -> Iterable[_Claim]:
+    backfill: Backfill, jobs: dict[str, list[dg.AssetKey]], ours: Set[dg.AssetKey]
+) -> Iterator[_Claim]:
     if data := backfill.asset_backfill_data:
-        wanted, passed = data.target_subset, (data.requested_subset, data.failed_and_downstream_subset)
-
-        def keys(subset: AssetGraphSubset, asset: dg.AssetKey) -> set[str]:
-            found = subset.partitions_subsets_by_asset_key.get(asset)
-            return set() if found is None else set(found.get_partition_keys())
-
-        return [
-            (asset, key)
-            for asset in wanted.asset_keys
-            if asset in ours
-            for key in keys(wanted, asset).difference(*(keys(subset, asset) for subset in passed))
-        ]
-    assets = backfill.asset_selection or jobs.get(backfill.job_name or "", ())
-    partitions: Sequence[str | None] = backfill.partition_names or ()
-    return [(asset, key) for asset in assets for key in partitions or [None]]
+        for asset in ours & data.target_subset.asset_keys:
+            wanted, requested, failed = (
+                set(found.get_partition_keys()) if (found := each.partitions_subsets_by_asset_key.get(asset)) else set()
+                for each in (data.target_subset, data.requested_subset, data.failed_and_downstream_subset)
+            )
+            yield from ((asset, key) for key in wanted - requested - failed)
+    else:
+        assets = backfill.asset_selection or jobs.get(backfill.job_name or "", ())
+        partitions: Sequence[str | None] = backfill.partition_names or ()
+        yield from product(assets, partitions or [None])
 
 
 def _partitions(run: dg.DagsterRun, keys: Sequence[str]) -> Sequence[str | None]:

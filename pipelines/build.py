@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import dagster as dg
-from dagster._core.definitions.definitions_load_context import DefinitionsLoadContext, DefinitionsLoadType
 
 from shardferry.assets.checks import verify_checks
+from shardferry.assets.dagster_private import AssetJob, as_planned
 from shardferry.assets.lag import lag_check
 from shardferry.assets.layout import AssetLayout
 from shardferry.assets.names import Names
@@ -21,10 +21,9 @@ from shardferry.pipelines.cutover import cutover_jobs
 from shardferry.pipelines.jobs import asset_job, copy_job, refresh_job
 from shardferry.pipelines.lag import lag_sensor
 from shardferry.pipelines.reloading import digest_of
-from shardferry.pipelines.schedules import refresh_schedule, stream_schedule
+from shardferry.pipelines.schedules import Schedules
 from shardferry.pipelines.sensor import table_sensor
-from shardferry.pipelines.upkeep import compact_job, compact_schedule, verify_job, verify_schedule
-from shardferry.planning.catalog import Catalog
+from shardferry.pipelines.verify_and_compact import compact_job, verify_job
 from shardferry.planning.move import Move
 from shardferry.resources import ConfigResource, ConnectionsResource, ControlStoreResource, LakeIOManager
 from shardferry.state import ControlStore
@@ -48,86 +47,52 @@ def build_definitions(
         loaded = load_config(None if config is None else Path(config))
         resource = ConfigResource(path=str(loaded.path))
     store = ControlStoreResource(config=resource)
+    connections = [ConnectionsResource(workflow=name, config=resource, store=store) for name in loaded.workflows]
     with store.open() as opened:
-        catalogs = [Move(workflow, opened).catalog() for workflow in loaded.workflows.values()]
-        stamps = {name: _stamp(Names(name, prefix), opened) for name in loaded.workflows}
-    parts = [
-        _workflow_definitions(
-            Names(
-                catalog.workflow.name,
-                prefix,
-                catalog.workflow.source.capabilities.has_schemas,
-                stamps[catalog.workflow.name],
-            ),
-            loaded,
-            catalog,
-            ConnectionsResource(workflow=catalog.workflow.name, config=resource, store=store),
-        )
-        for catalog in catalogs
-    ]
+        parts = [_workflow_definitions(loaded, prefix, opened, each) for each in connections]
+    # `merge` takes at least two.
     return dg.Definitions.merge(dg.Definitions(), dg.Definitions(), *parts)
 
 
 def _workflow_definitions(
-    names: Names, config: Config, catalog: Catalog, connections: ConnectionsResource
+    config: Config, prefix: tuple[str, ...], store: ControlStore, connections: ConnectionsResource
 ) -> dg.Definitions:
-    workflow, layout = catalog.workflow, _outline(names, catalog)
+    workflow = config.workflow(connections.workflow)
+    catalog, base = Move(workflow, store).catalog(), Names(workflow.name, prefix).base
+    # A run must not make a stamp of its own: it tests its control store for the code server's.
+    stamp = as_planned(f"shardferry_store/{base}", lambda: new_stamp(store))
+    # A run keeps the assets that it was planned with, though tables may have come or gone since.
+    layout = AssetLayout.from_json(as_planned(f"shardferry/{base}", lambda: AssetLayout.of(catalog).to_json()))
+    names = Names(workflow.name, prefix, workflow.source.capabilities.has_schemas, stamp)
+    scheduled, schedules = Schedules(names, connections, layout), []
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = [snapshot_assets(names, catalog, g) for g in layout.groups]
-    jobs = [
+    jobs: list[AssetJob | dg.JobDefinition] = [
         asset_job(names, f"snapshot{group.suffix}", [*map(names.table, group.tables)], "Finish the tables' copies.")
         for group in layout.groups
     ]
-    verify = verify_job(names)
-    plain_jobs, schedules = [copy_job(names), verify, *control_jobs(names), *cutover_jobs(names, workflow)], []
+    jobs += [copy_job(names), verify := verify_job(names), *control_jobs(names), *cutover_jobs(names, workflow)]
     checks = [verify_checks(names, group) for group in layout.groups]
-    sensors = [table_sensor(names, connections, layout, digest_of(config, catalog, store_of(names.store_stamp or "")))]
+    sensors = [table_sensor(names, connections, layout, digest_of(config, catalog, store_of(stamp)))]
     resources: dict[str, object] = {names.resource: connections}
     if workflow.verify_schedule:
-        schedules.append(verify_schedule(names, connections, workflow.verify_schedule, layout, verify))
+        schedules.append(scheduled.verify(verify, workflow.verify_schedule))
     if workflow.target.capabilities.feeds_assets:
         resources[names.io_manager] = LakeIOManager(workflow=workflow.name, config=connections.config)
     if workflow.target.capabilities.needs_compaction:
-        plain_jobs.append(compact := compact_job(names))
-        schedules.append(compact_schedule(names, connections, layout, compact))
+        jobs.append(compact := compact_job(names))
+        schedules.append(scheduled.compact(compact))
     if workflow.mode == "snapshot":
-        plain_jobs.append(refresh := refresh_job(names))
+        jobs.append(refresh := refresh_job(names))
         if workflow.schedule:
-            schedules.append(refresh_schedule(names, connections, workflow.schedule, layout, refresh))
+            schedules.append(scheduled.refresh(refresh, workflow.schedule))
     elif layout.streams:
         assets += stream_assets(names, catalog, layout)
         jobs.append(stream := asset_job(names, "stream", [names.stream], "Catch the copied tables up."))
         if workflow.schedule:
-            schedules.append(stream_schedule(names, connections, workflow.schedule, layout, stream))
+            schedules.append(scheduled.stream(stream, workflow.schedule))
         if workflow.max_lag_seconds is not None:
             checks.append(lag_check(names, workflow.max_lag_seconds))
             sensors.append(lag_sensor(names, connections))
     return dg.Definitions(
-        assets=assets,
-        asset_checks=checks,
-        jobs=[*jobs, *plain_jobs],
-        schedules=schedules,
-        sensors=sensors,
-        resources=resources,
+        assets=assets, asset_checks=checks, jobs=jobs, schedules=schedules, sensors=sensors, resources=resources
     )
-
-
-def _outline(names: Names, catalog: Catalog) -> AssetLayout:
-    """A run loads the definitions anew, and must get the assets that it was planned with, whatever came since."""
-    context, key = DefinitionsLoadContext.get(), f"shardferry/{names.base}"
-    if context.load_type == DefinitionsLoadType.RECONSTRUCTION and key in context.reconstruction_metadata:
-        layout = AssetLayout.from_json(context.reconstruction_metadata[key])
-    else:
-        layout = AssetLayout.of(catalog)
-    context.add_to_pending_reconstruction_metadata(key, layout.to_json())
-    return layout
-
-
-def _stamp(names: Names, store: ControlStore) -> str:
-    """A run gets the stamp of the code server that planned it, and makes none in the store that it is to doubt."""
-    context, key = DefinitionsLoadContext.get(), f"shardferry_store/{names.base}"
-    if context.load_type == DefinitionsLoadType.RECONSTRUCTION and key in context.reconstruction_metadata:
-        stamp = str(context.reconstruction_metadata[key])
-    else:
-        stamp = new_stamp(store)
-    context.add_to_pending_reconstruction_metadata(key, stamp)
-    return stamp

@@ -1,7 +1,6 @@
 """The cutover's commands, as jobs."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import dagster as dg
 
@@ -9,11 +8,11 @@ from shardferry import cutover
 from shardferry.assets.execution import Step
 from shardferry.assets.names import Names
 from shardferry.config import Workflow
-from shardferry.pipelines.jobs import Work, plain_job
+from shardferry.pipelines.jobs import OpConfig, Work, plain_job
 from shardferry.sharding import KeyRange
 
 _COMMON = {
-    # It has no default, in place of the command line's question: one click must not drop a table.
+    # A job cannot ask for confirmation, so this has no default: one click must not drop a table.
     "dry_run": dg.Field(bool, description="True makes every check, and logs the steps without taking them."),
     "timeout": dg.Field(float, cutover.TIMEOUT_SECONDS, description="Seconds to wait before giving up."),
 }
@@ -32,7 +31,7 @@ _COMPLETE = _LOSS | {"drop": dg.Field(bool, False, description="Drop the source 
 
 def cutover_jobs(names: Names, workflow: Workflow) -> list[dg.JobDefinition]:
     """A move that can never be switched has only `cancel` and `recover`."""
-    jobs: list[tuple[Callable[..., cutover.Steps], str, Mapping[str, Any]]] = [
+    jobs: list[tuple[Callable[..., cutover.Steps], str, OpConfig]] = [
         (cutover.cancel, "Abandon a move that is not switched, and remove what it created.", _LOSS),
         (cutover.recover, "Rebuild the cutover record and the routes from the servers.", {}),
     ]
@@ -46,7 +45,7 @@ def cutover_jobs(names: Names, workflow: Workflow) -> list[dg.JobDefinition]:
 
 
 def _work(command: Callable[..., cutover.Steps]) -> Work:
-    def work(step: Step, config: Mapping[str, Any]) -> None:
+    def work(step: Step, config: OpConfig) -> None:
         options, name = dict(config), command.__name__
         steps = cutover.Steps(dry_run=options.pop("dry_run"))
         if options.get("keyrange") is not None:
@@ -54,7 +53,7 @@ def _work(command: Callable[..., cutover.Steps]) -> Work:
         try:
             command(step.move, steps, **options)
         finally:
-            # Only now, since a write to Dagster's log at each step would lengthen the pause.
+            # Log the steps afterwards, since a write to Dagster's log at each one would lengthen the pause in writes.
             for warning in steps.warnings:
                 step.log.warning(f"{warning}.")
             if steps.taken:

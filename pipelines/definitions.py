@@ -27,7 +27,7 @@ def _load() -> dg.Definitions:
     return dg.Definitions.merge(build_definitions(path), dg.Definitions(executor=dg.in_process_executor))
 
 
-# Definitions live as long as the process. With many tables, searching them for garbage is a fifth of the load.
+# Definitions live as long as the process, and with many tables garbage collection takes a fifth of the loading time.
 gc.disable()
 try:
     defs = _load()

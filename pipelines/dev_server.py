@@ -12,12 +12,11 @@ from urllib.parse import urlsplit
 
 from shardferry.config import Config
 from shardferry.errors import ConfigError, ShardferryError
-from shardferry.pipelines.processes import HOST, Process, await_port, is_free, running
+from shardferry.pipelines.processes import HOST, Process, await_port, require_free, running
 from shardferry.pipelines.webserver import URL_VARIABLE
 
-__all__ = ["configured_port", "dev_server", "is_free", "own_home", "url_of"]
-
 _DEFAULT_PORT = 3000
+_MODULE = {"module_name": "shardferry.pipelines.definitions", "attribute": "defs"}
 _INSTANCE = """\
 telemetry:
   enabled: false
@@ -56,8 +55,7 @@ def url_of(port: int) -> str:
 @contextmanager
 def dev_server(config: Config, home: Path, port: int, log: IO[bytes] | None = None) -> Iterator[Process]:
     """Entered once the webserver listens. Leaving it ends the server, and the runs that it started."""
-    if not is_free(port):
-        raise ConfigError(f"port {port} is in use, or not open to this user", remedy="Choose another with --port.")
+    require_free(port)
     environment = os.environ | {
         "DAGSTER_HOME": str(home),
         "DAGSTER_DISABLE_TELEMETRY": "1",
@@ -66,14 +64,9 @@ def dev_server(config: Config, home: Path, port: int, log: IO[bytes] | None = No
     }
     with tempfile.TemporaryDirectory(prefix="shardferry-") as folder:
         # Dagster imports from the working folder first, and knows a sensor's state by the location's name.
-        module = {
-            "module_name": "shardferry.pipelines.definitions",
-            "attribute": "defs",
-            "working_directory": str(home),
-        }
+        location = {"working_directory": str(home), "location_name": config.dagster.location or "shardferry"}
         workspace = Path(folder) / "workspace.yaml"
-        location = {"python_module": module | {"location_name": config.dagster.location or "shardferry"}}
-        workspace.write_text(json.dumps({"load_from": [location]}))
+        workspace.write_text(json.dumps({"load_from": [{"python_module": _MODULE | location}]}))
         command = [sys.executable, "-m", "dagster", "dev", "-w", str(workspace), "-h", HOST, "-p", str(port)]
         with running(command, home, environment, log) as process:
             if not await_port(process, port):

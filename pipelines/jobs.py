@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
-from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
 from shardferry.assets.copies import finish_copies, materializations
+from shardferry.assets.dagster_private import AssetJob
 from shardferry.assets.execution import Step, open_step
 from shardferry.assets.names import Names
 from shardferry.engine.reporting import Outcome
@@ -17,10 +17,11 @@ from shardferry.planning.discovery import discover
 from shardferry.planning.streams import Stream
 from shardferry.planning.table_selection import find_tables, resnapshot_tables
 
-AssetJob = UnresolvedAssetJobDefinition
-# Given the op's config. It returns the copies that it made, if it makes any.
-Work = Callable[[Step, Mapping[str, Any]], list[Outcome] | None]
-_Event = dg.AssetMaterialization | dg.AssetCheckEvaluation
+OpConfig = Mapping[str, Any]
+# The body of a job. It gets the op's config, and returns the outcomes of its copies, if it makes any.
+Work = Callable[[Step, OpConfig], list[Outcome] | None]
+JobEvent = dg.AssetMaterialization | dg.AssetCheckEvaluation
+_Events = Callable[[Step, OpConfig], Iterator[JobEvent]]
 
 
 def asset_job(names: Names, name: str, keys: Sequence[dg.AssetKey], description: str) -> AssetJob:
@@ -38,10 +39,10 @@ def op_name(names: Names, job: str) -> str:
     return names.of(f"{job}_op")
 
 
-def plain_job(names: Names, name: str, description: str, schema: Mapping[str, Any], work: Work) -> dg.JobDefinition:
+def plain_job(names: Names, name: str, description: str, schema: OpConfig, work: Work) -> dg.JobDefinition:
     """A job of one op, which does not depend on the assets in the graph."""
 
-    def events(step: Step, config: Mapping[str, Any]) -> Iterator[_Event]:
+    def events(step: Step, config: OpConfig) -> Iterator[JobEvent]:
         if outcomes := step.run(lambda: work(step, config)):
             yield from materializations(step, outcomes)
             step.conclude(outcomes)
@@ -49,13 +50,7 @@ def plain_job(names: Names, name: str, description: str, schema: Mapping[str, An
     return event_job(names, name, description, schema, events)
 
 
-def event_job(
-    names: Names,
-    name: str,
-    description: str,
-    schema: Mapping[str, Any],
-    events: Callable[[Step, Mapping[str, Any]], Iterator[_Event]],
-) -> dg.JobDefinition:
+def event_job(names: Names, name: str, description: str, schema: OpConfig, events: _Events) -> dg.JobDefinition:
     """A plain job that yields its own events, and calls `Step.run` itself."""
 
     @dg.op(
@@ -65,7 +60,7 @@ def event_job(
         out=dg.Out(dg.Nothing),
         required_resource_keys={names.resource},
     )
-    def operation(context: dg.OpExecutionContext) -> Iterator[_Event | dg.Output[None]]:
+    def operation(context: dg.OpExecutionContext) -> Iterator[JobEvent | dg.Output[None]]:
         with open_step(context, names) as step:
             yield from events(step, context.op_config)
         yield dg.Output(None)
@@ -85,9 +80,9 @@ def copy_job(names: Names) -> dg.JobDefinition:
     return plain_job(names, "copy", description, {"partitions": partitions}, _copy)
 
 
-def copy_config(names: Names, streams: Mapping[str, Sequence[Stream]]) -> dict[str, Any]:
-    partitions = {table: [stream.key for stream in streams[table]] for table in streams}
-    return {"ops": {op_name(names, "copy"): {"config": {"partitions": partitions}}}}
+def partitions_config(names: Names, job: str, partitions: Mapping[str, Sequence[str]]) -> dict[str, Any]:
+    """The run config that gives the copy or verify job its partition keys, by table."""
+    return {"ops": {op_name(names, job): {"config": {"partitions": partitions}}}}
 
 
 def refresh_job(names: Names) -> dg.JobDefinition:
@@ -97,7 +92,7 @@ def refresh_job(names: Names) -> dg.JobDefinition:
 def asked_partitions(
     step: Step, catalog: Catalog, partitions: Mapping[str, Sequence[str]]
 ) -> dict[frozenset[Stream], set[str]]:
-    """Run config's partition keys by table, as the tables that want each set of streams."""
+    """Resolve the run config's partition keys by table. Returns the tables, grouped by the streams asked for."""
     catalog.check()
     tables: dict[frozenset[Stream], set[str]] = defaultdict(set)
     for pattern, keys in partitions.items():
@@ -114,13 +109,13 @@ def asked_partitions(
     return tables
 
 
-def _copy(step: Step, config: Mapping[str, Any]) -> list[Outcome]:
+def _copy(step: Step, config: OpConfig) -> list[Outcome]:
     tables = asked_partitions(step, discover(step.move), config["partitions"])
     step.move.note_launch()
     return [outcome for where, group in tables.items() for outcome in finish_copies(step.move, group, where)]
 
 
-def _refresh(step: Step, _: Mapping[str, Any]) -> list[Outcome]:
+def _refresh(step: Step, _: OpConfig) -> list[Outcome]:
     catalog = discover(step.move)
     catalog.check()
     step.move.note_launch()

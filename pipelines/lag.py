@@ -11,12 +11,12 @@ from shardferry.assets.names import Names
 from shardferry.resources import ConnectionsResource
 
 _TICK_SECONDS = 15
-# How old the figure in an unchanged result may get.
+# A result that has not changed is recorded again this often, to refresh its figure.
 _REPEAT_SECONDS = 300
 
 
 def lag_sensor(names: Names, connections: ConnectionsResource) -> dg.SensorDefinition:
-    """Apart from the tables' sensor, whose ticks fail or stall when the source is away."""
+    """It is separate from the table sensor, whose ticks fail or stall while the source is down."""
 
     @dg.sensor(
         name=names.of("lag_sensor"),

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from shardferry.errors import ConfigError
+
 Process = subprocess.Popen[bytes]
 HOST = "127.0.0.1"
 _START_SECONDS, _STOP_SECONDS = 180.0, 20.0
@@ -23,6 +25,11 @@ def is_free(port: int) -> bool:
         except OSError:
             return False
         return True
+
+
+def require_free(port: int, remedy: str = "Choose another with --port.") -> None:
+    if not is_free(port):
+        raise ConfigError(f"port {port} is in use, or not open to this user", remedy=remedy)
 
 
 @contextmanager
@@ -52,7 +59,7 @@ def await_port(process: Process, port: int) -> bool:
 
 
 def _stop(process: Process) -> None:
-    """Dagster leaves its runs going when it stops. Told to end, they commit the chunk in hand and say so."""
+    """Dagster leaves its runs going when it stops. On SIGTERM they commit the current chunk and end."""
     try:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):

@@ -13,7 +13,7 @@ from shardferry.planning.catalog import Catalog
 from shardferry.state.sensor_state import Reload, SensorState
 
 # A daemon that runs apart from the webserver looks at its code locations once a minute.
-_SETTLE_SECONDS = 90.0
+_DAEMON_REFRESH_SECONDS = 90.0
 _RETRY_SECONDS = 300.0
 _CHANGED_NOTHING = (
     "Reloading the code location changed nothing, so the graph is out of date. Restart it, and serve it with "
@@ -22,10 +22,10 @@ _CHANGED_NOTHING = (
 
 
 @dataclass(frozen=True)
-class Graph:
-    """How the loaded definitions stand."""
+class GraphState:
+    """The state of the asset graph that the webserver shows, as one tick found it."""
 
-    # Set if it can take a backfill of the assets that the sensor was loaded with.
+    # Set if the webserver can take a backfill of the assets that the sensor was loaded with.
     webserver: Webserver | None = None
     # Whether the missing assets are about to appear.
     is_reloading: bool = False
@@ -35,49 +35,40 @@ class Graph:
 def digest_of(config: Config, catalog: Catalog, store_id: str) -> str:
     """Changes whenever a reload would change the workflow's definitions, or add a workflow."""
     workflow = catalog.workflow
-    tables = [
-        (
-            spec.plan.reason,
-            sorted(spec.excluded),
-            [(c.name, c.type, c.nullable) for c in catalog.entries[name].facts.columns],
-        )
-        for name, spec in catalog.planned.items()
-    ]
+    tables = []
+    for name, spec in catalog.planned.items():
+        columns = [(c.name, c.type, c.nullable) for c in catalog.entries[name].facts.columns]
+        tables.append((spec.plan.reason, sorted(spec.excluded), columns))
     settings = [workflow.target.kind, workflow.mode, workflow.schedule, workflow.verify_schedule]
-    shown = [
-        list(config.workflows),
-        settings,
-        workflow.max_lag_seconds,
-        configured_filters(workflow),
-        tables,
-        store_id,
-    ]
+    shown = [[*config.workflows], settings, workflow.max_lag_seconds, configured_filters(workflow), tables, store_id]
     return hashlib.sha256(repr([AssetLayout.of(catalog).to_json(), shown]).encode()).hexdigest()[:16]
 
 
-def update_graph(webserver: Webserver | None, journal: SensorState, sensor: str, *, loaded: str, wanted: str) -> Graph:
-    """`loaded` is the digest of the definitions that this sensor is part of, and `wanted` that of today's."""
+def update_graph(
+    webserver: Webserver | None, sensor_state: SensorState, sensor: str, *, loaded: str, wanted: str
+) -> GraphState:
+    """Reload if need be. `loaded` is the digest of this sensor's definitions, and `wanted` what a reload would give."""
     if webserver is None:
         stale = "The graph is out of date, and there is no webserver to reload it. Reload the code location."
-        return Graph(problem=None if loaded == wanted else stale)
+        return GraphState(problem=None if loaded == wanted else stale)
     try:
         served = webserver.digest(sensor)
     except ServerError as error:
-        return Graph(problem=str(error))
-    last, now = journal.reload(), time.time()
+        return GraphState(problem=str(error))
+    last, now = sensor_state.reload(), time.time()
     if served == loaded == wanted:
         if last:
-            journal.save_reload(None)
-        return Graph(webserver)
+            sensor_state.save_reload(None)
+        return GraphState(webserver)
     if last is None or last.digest != wanted or (served != wanted and now - last.at > _RETRY_SECONDS):
-        # Stored first, since the reload may end the very process that asks for it.
-        journal.save_reload(Reload(wanted, now))
+        # Save the request first, since the reload may end the very process that asks for it.
+        sensor_state.save_reload(Reload(wanted, now))
         last = Reload(wanted, now, None if served == wanted else _reload(webserver, sensor, served))
-        journal.save_reload(last)
+        sensor_state.save_reload(last)
     problem = last.problem if served != wanted else None
-    if not problem and now - last.at > _SETTLE_SECONDS:
+    if not problem and now - last.at > _DAEMON_REFRESH_SECONDS:
         problem = _CHANGED_NOTHING
-    return Graph(webserver if served in (loaded, wanted) else None, not problem, problem)
+    return GraphState(webserver if served in (loaded, wanted) else None, not problem, problem)
 
 
 def _reload(webserver: Webserver, sensor: str, before: str | None) -> str | None:

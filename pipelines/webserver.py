@@ -1,15 +1,14 @@
-"""The three things that the sensor asks of Dagster's webserver."""
+"""The sensor's GraphQL requests to Dagster's webserver: read the digest, reload, and launch a backfill."""
 
-import json
 import os
+import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import ProxyHandler, Request, build_opener
 
 import dagster as dg
+import requests
 
 from shardferry.config import DagsterSettings
 from shardferry.errors import ServerError
@@ -31,12 +30,12 @@ _BACKFILL = """mutation($params: LaunchBackfillParams!) { answer: launchPartitio
 
 
 class UnansweredError(ServerError):
-    """The request was sent, and may yet take effect."""
+    """A time-out after the request was sent, so the request may yet take effect."""
 
 
 @dataclass(frozen=True)
 class Webserver:
-    """Each method raises ServerError if it cannot be reached, or refuses."""
+    """A client of Dagster's webserver. Each method raises ServerError if the server is unreachable, or refuses."""
 
     url: str
     location: str
@@ -44,7 +43,7 @@ class Webserver:
     headers: Mapping[str, str] = field(repr=False)
 
     def digest(self, sensor: str) -> str | None:
-        """Of the definitions that it shows."""
+        """The digest of the definitions that the webserver shows."""
         selector = {"repositoryLocationName": self.location, "repositoryName": self.repository, "sensorName": sensor}
         entries = self._ask(_DIGEST, {"sensor": selector}, "Sensor")["metadataEntries"]
         return next((entry.get("text") for entry in entries if entry["label"] == DIGEST_LABEL), None)
@@ -65,28 +64,25 @@ class Webserver:
         return str(self._ask(_BACKFILL, {"params": params}, "LaunchBackfillSuccess")["backfillId"])
 
     def _ask(self, query: str, variables: Mapping[str, Any], expected: str, seconds: float = _SECONDS) -> Any:
-        body = json.dumps({"query": query, "variables": variables}).encode()
-        request = Request(f"{self.url}/graphql", body, {"Content-Type": "application/json"})
-        for name, value in self.headers.items():
-            # They may hold a token, which must not follow a redirect to another host.
-            request.add_unredirected_header(name, value)
-        is_local = urlsplit(self.url).hostname in ("127.0.0.1", "::1", "localhost")
         try:
-            with build_opener(ProxyHandler({} if is_local else None)).open(request, timeout=seconds) as response:
-                reply = json.load(response)
+            response = self._post({"query": query, "variables": variables}, seconds)
+            if not response.ok:
+                raise requests.HTTPError(response.reason)
+            reply = response.json()
             answer = (reply.get("data") or {}).get("answer") or reply["errors"][0]
-        except TimeoutError:
-            raise UnansweredError(f"the webserver at {self.url} did not answer in {seconds:.0f} s") from None
-        except (OSError, HTTPException) as error:
-            raise ServerError(
-                f"the webserver at {self.url} cannot be reached ({getattr(error, 'reason', error)})",
-                remedy="Correct `dagster.url` in the config, or set it to null if there is none.",
-            ) from None
         except (ValueError, LookupError, AttributeError):
-            # The error's own text may quote a header.
+            # Leave the error's own text out, since it may quote a header.
             raise ServerError(
                 f"{self.url} did not answer as Dagster's webserver does",
                 remedy="Check `dagster.url` and `dagster.headers` in the config.",
+            ) from None
+        except OSError as error:
+            cause = _root_cause(error)
+            if isinstance(cause, TimeoutError) and not isinstance(error, requests.ConnectTimeout):
+                raise UnansweredError(f"the webserver at {self.url} did not answer in {seconds:.0f} s") from None
+            raise ServerError(
+                f"the webserver at {self.url} cannot be reached ({cause})",
+                remedy="Correct `dagster.url` in the config, or set it to null if there is none.",
             ) from None
         if answer.get("__typename") != expected:
             raise ServerError(
@@ -94,6 +90,23 @@ class Webserver:
                 remedy="Check `dagster.url` and `dagster.location` in the config.",
             )
         return answer
+
+    def _post(self, body: Mapping[str, Any], seconds: float) -> requests.Response:
+        url, system = f"{self.url}/graphql", ssl.get_default_verify_paths()
+        with requests.Session() as session:
+            # With trust_env, a ~/.netrc entry would replace the Authorization header.
+            session.trust_env = False
+            if urlsplit(url).hostname not in ("127.0.0.1", "::1", "localhost"):
+                session.proxies = requests.utils.get_environ_proxies(url)
+            # Trust the system's certificates, which may include a company's own.
+            session.verify = system.cafile or system.capath or True
+            # The headers may hold a token, which must not follow a redirect to another host.
+            return session.post(url, json=body, headers=self.headers, timeout=seconds, allow_redirects=False)
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """The socket's own error, which requests wraps in several others."""
+    return error if error.__context__ is None else _root_cause(error.__context__)
 
 
 def find_webserver(settings: DagsterSettings, context: dg.SensorEvaluationContext) -> Webserver | None:

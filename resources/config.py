@@ -7,7 +7,7 @@ from shardferry.config import Config, load_config
 
 
 class ConfigResource(dg.ConfigurableResource[Config]):
-    """shardferry.yaml. It is read where it is used, so its passwords stay out of Dagster's database."""
+    """The file shardferry.yaml. It is read where it is used, so its passwords stay out of Dagster's database."""
 
     path: str = Field(description="The config file.")
 
@@ -16,12 +16,12 @@ class ConfigResource(dg.ConfigurableResource[Config]):
 
     @staticmethod
     def holding(config: Config) -> "ConfigResource":
-        """Gives this very config, which may have been changed in code, and does not read the file again."""
+        """A resource that returns this config, which may have been changed in code, and never reads the file."""
 
         class LoadedConfigResource(ConfigResource):
             """A config that was loaded along with the definitions."""
 
-            # In a closure, since Dagster stores a resource's fields.
+            # The config is in a closure, since Dagster would store a field, passwords and all.
             def load(self) -> Config:
                 return config
 

@@ -10,7 +10,7 @@ from shardferry.errors import ConfigError, ShardferryError
 from shardferry.planning.streams import Stream
 from shardferry.resources.config import ConfigResource
 
-# In each lake table's definition metadata, since its asset key may be spelled otherwise.
+# The metadata key that has a lake table's name, which its asset key may spell differently.
 TABLE_LABEL = "shardferry/table"
 
 
@@ -36,15 +36,9 @@ class LakeIOManager(dg.ConfigurableIOManager):
                 raise ConfigError(f"`columns` is {columns!r}", remedy="Give a list of one or more column names.")
             if not isinstance(where, str | None):
                 raise ConfigError(f"`where` is {where!r}", remedy="Give a SQL condition, as text.")
-            shards = _shards(config.workflow(self.workflow), context)
+            shards, table = _shards(config.workflow(self.workflow), context), _table(context)
             return read_table(
-                self.workflow,
-                _table(context),
-                config=config,
-                columns=columns,
-                where=where,
-                shards=shards,
-                format="pandas",
+                self.workflow, table, config=config, columns=columns, where=where, shards=shards, format="pandas"
             )
         except ShardferryError as error:
             raise dg.Failure(str(error)) from None

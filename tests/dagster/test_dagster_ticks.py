@@ -44,13 +44,13 @@ def test_the_schedule_waits_for_living_runs_and_not_for_dead_ones(cluster, proje
         old = p.leave_run("stream", STARTED)
         p.instance.add_run_tags(old.run_id, range_tags(SPLIT[0], SPLIT[1]))
     with c.move() as move:
-        journal = sensor_state_of(move, Names("move"), p.instance)
-        assert list(journal.heartbeats()) == [snapshot.run_id]
-        journal.beat(old.run_id, time.time())
+        sensor_state = sensor_state_of(move, Names("move"), p.instance)
+        assert list(sensor_state.heartbeats()) == [snapshot.run_id]
+        sensor_state.beat(old.run_id, time.time())
         assert ranges(p.schedule()) == [(SPLIT[2], SPLIT[3])]
         p.leave_run("stream", STARTED, range_tags(SPLIT[2], SPLIT[3]))
         assert p.schedule().skip_message == "The last run has not finished."
-        journal.beat(old.run_id, time.time() - 3000)
+        sensor_state.beat(old.run_id, time.time() - 3000)
     assert ranges(p.schedule()) == [(SPLIT[0], SPLIT[1])]
     assert p.instance.get_run_by_id(old.run_id).status == dg.DagsterRunStatus.FAILURE
 

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from dagster_celery import celery_executor
 
-from shardferry.assets.placement import spreader
+from shardferry.assets.shared_store import distributed_runner
 from shardferry.errors import ConfigError
 from support.dagster_runs import Project, failure, fill
 
@@ -57,8 +57,8 @@ def test_the_shipped_launcher_loads(instance, monkeypatch):
 def test_only_dagsters_own_executors_are_known_to_stay_on_one_machine():
     with dg.DagsterInstance.ephemeral() as instance:
         for executor in (dg.in_process_executor, dg.multiprocess_executor.configured({"max_concurrent": 2})):
-            assert spreader(instance, executor) is None
-        assert spreader(instance, celery_executor) == "the executor celery"
+            assert distributed_runner(instance, executor) is None
+        assert distributed_runner(instance, celery_executor) == "the executor celery"
 
 
 def test_make_deploy_refuses_sqlite_before_it_starts_anything(cluster, capsys, monkeypatch):

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
 
+from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG
 from shardferry.errors import ShardferryError
-from shardferry.pipelines.active_runs import RANGE_END_TAG, RANGE_START_TAG
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
 

@@ -1,29 +1,33 @@
-"""What an orchestrator must remember between ticks: what it launched, what it was told, and which runs live."""
+"""What the sensor remembers between ticks: what it launched, what was reported to Dagster, and which runs are alive."""
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import select
 
 from shardferry.database import reading, writing
+from shardferry.model.stored import from_stored, stored, to_stored
 from shardferry.state import tables
 from shardferry.state.store import ControlStore, upsert
+from shardferry.state.values import StreamStatus
 
 # A table's name and a stream's key.
 Partition = tuple[str, str]
 
 
+@stored("version attempts at")
 @dataclass(frozen=True)
 class Launch:
-    """The latest of several attempts at one version of a table, on one stream."""
+    """The sensor's latest attempt to have one version of a table copied on one stream."""
 
     version: str
     attempts: int
     at: float
 
 
+@stored("digest at problem")
 @dataclass(frozen=True)
 class Reload:
     """The latest request to load definitions with this digest. `problem` says why it did not work."""
@@ -34,16 +38,16 @@ class Reload:
 
 
 class SensorState:
-    """`scope` names the orchestrator's own database, so that a new one inherits nothing from the last."""
+    """One workflow's sensor state. `scope` names the Dagster instance, so that a new instance inherits nothing."""
 
     def __init__(self, store: ControlStore, workflow: str, scope: str) -> None:
         self._engine, self._place = store.engine, {"workflow": workflow, "scope": scope}
 
     def launches(self) -> dict[Partition, Launch]:
-        return {_partition(name): Launch(**value) for name, value in self._read("launch").items()}
+        return {_partition(name): from_stored(Launch, value) for name, value in self._read("launch").items()}
 
     def save_launches(self, launches: Mapping[Partition, Launch], forget: Collection[Partition] = ()) -> None:
-        self._write("launch", {json.dumps(k): asdict(v) for k, v in launches.items()}, [*map(json.dumps, forget)])
+        self._write("launch", {json.dumps(k): to_stored(v) for k, v in launches.items()}, [*map(json.dumps, forget)])
 
     def reported(self) -> dict[Partition, float | None]:
         """For each partition, when the copy began that was last recorded as a materialization."""
@@ -51,6 +55,12 @@ class SensorState:
 
     def save_reported(self, copies: Mapping[Partition, float | None]) -> None:
         self._write_times("reported", copies)
+
+    def save_reported_copies(self, statuses: Mapping[Partition, StreamStatus], *, with_changes: bool) -> None:
+        """Keep the sensor from reporting these copies again, or, `with_changes`, the changes that they include."""
+        self.save_reported({key: status.copy_began_at for key, status in statuses.items()})
+        if with_changes:
+            self.save_reported_changes({key: status.changed_at for key, status in statuses.items()})
 
     def reported_changes(self) -> dict[Partition, float | None]:
         """For each partition, the time of the last change to its rows that a materialization covers."""
@@ -69,16 +79,19 @@ class SensorState:
         self._write("heartbeat", {}, run_ids)
 
     def reload(self) -> Reload | None:
-        return next((Reload(**value) for value in self._read("reload").values()), None)
+        return next((from_stored(Reload, value) for value in self._read("reload").values()), None)
 
     def save_reload(self, reload: Reload | None) -> None:
-        self._write("reload", {"": asdict(reload)} if reload else {}, () if reload else [""])
+        if reload:
+            self._write("reload", {"": to_stored(reload)})
+        else:
+            self._write("reload", {}, forget=[""])
 
     def _read_times(self, kind: str) -> dict[Partition, float | None]:
         return {_partition(name): None if at is None else float(at) for name, at in self._read(kind).items()}
 
     def _write_times(self, kind: str, times: Mapping[Partition, float | None]) -> None:
-        """As text, since they are compared exactly: SQLite parses a bare JSON number, and may miss its last bit."""
+        """Times are compared exactly, so they are stored as text: SQLite may round a JSON number's last bit."""
         self._write(kind, {json.dumps(key): None if at is None else repr(at) for key, at in times.items()})
 
     def _read(self, kind: str) -> dict[str, Any]:
