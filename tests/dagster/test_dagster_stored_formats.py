@@ -10,7 +10,9 @@ from shardferry.state.sensor_state import Launch, Reload, SensorState
 
 
 def test_the_asset_layout_keeps_its_text():
-    text = '[[[[["-80", "-"]], ["orders", "users"], ""], [[["80-", "-"]], ["log"], "_1a"]], [["-80", "-"], ["80-", "-"]]]'
+    text = (
+        '[[[[["-80", "-"]], ["orders", "users"], ""], [[["80-", "-"]], ["log"], "_1a"]], [["-80", "-"], ["80-", "-"]]]'
+    )
     left, right = Stream("-80", "-"), Stream("80-", "-")
     groups = TableGroup((left,), ("orders", "users")), TableGroup((right,), ("log",), "_1a")
     assert AssetLayout.from_json(text) == AssetLayout(groups, (left, right))
