@@ -62,6 +62,6 @@ class Writer:
             now.execute("INSERT INTO orders VALUES %s", (new,))
 
     @contextmanager
-    def running(self):
-        with repeating(self.write, 0.002):
+    def running(self, pause=0.002):
+        with repeating(self.write, pause):
             yield self

@@ -1,0 +1,174 @@
+"""The last release leaves its work as it stands. Today's code goes on with it under writes, and copies nothing again.
+
+Both versions run as commands, and what they did is read with plain SQL.
+"""
+
+import json
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from types import SimpleNamespace
+
+import pymysql
+import pytest
+
+from support.cluster import wait_for
+from support.counters import rows_read
+from support.cutovers import FENCED, rows
+from support.oracle import shard_of
+from support.release import RELEASE, has_commit, install
+from support.restores import store_file
+from support.writers import Writer, fill_orders
+
+pytestmark = pytest.mark.soak
+
+ROWS = 40_000
+# Catching up reads only the rows that were written, and so does the writer. Both together stay far below this, and
+# a new copy of even one stream's share (a quarter of the rows) goes above it.
+FEW_ROWS = ROWS // 5
+
+
+class Version:
+    """Runs one version's commands on a cluster's config. An environment of None gives today's."""
+
+    def __init__(self, environment=None):
+        self.environment = environment
+
+    def start(self, cluster, *arguments):
+        return cluster.start(*arguments, env=self.environment, cwd=cluster.folder)
+
+    def run(self, cluster, *arguments):
+        process = self.start(cluster, *arguments)
+        out, err = process.communicate(timeout=300)
+        assert process.returncode == 0, out + err
+
+
+today = Version()
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    if not has_commit(RELEASE):
+        pytest.skip(f"the release {RELEASE} is not in this checkout's git history: try `git fetch --unshallow`")
+    folder = tmp_path_factory.mktemp("release")
+    environment = install(RELEASE, folder)
+    where = [sys.executable, "-c", "import shardferry.cli; print(shardferry.cli.__file__)"]
+    assert subprocess.check_output(where, env=environment, text=True).startswith(str(folder))
+    return Version(environment)
+
+
+def copies_began_at(cluster):
+    """By stream. A new copy gets a new time."""
+    with closing(sqlite3.connect(store_file(cluster))) as store:
+        statuses = store.execute("SELECT workflow, source_shard, target_shard, status FROM stream_status").fetchall()
+    return {tuple(stream): json.loads(status)["copy_began_at"] for *stream, status in statuses}
+
+
+def orders_read(*sides):
+    return sum(rows_read(database, "orders") for side in sides for database in side.values())
+
+
+def analyze(*sides):
+    """Until a new table has statistics, the server may scan all of it for a few keys, which counts as rows read."""
+    for side in sides:
+        for database in side.values():
+            database.run("ANALYZE TABLE orders")
+
+
+def orders_on_targets(cluster):
+    return sum(database.count("orders") for database in cluster.targets.values())
+
+
+def go_on_under_writes(cluster, writer):
+    """Today's code runs while rows change, and once more when they have stopped."""
+    writer.write(50)
+    with writer.running(pause=0.02):
+        today.run(cluster, "run")
+    today.run(cluster, "run")
+
+
+def assert_refuses_writes(side):
+    for database in side.values():
+        with pytest.raises(pymysql.OperationalError, match=str(FENCED)):
+            database.run("INSERT INTO orders VALUES (-1, 0, NULL, 0)")
+
+
+def test_a_half_finished_copy_goes_on_from_its_checkpoint(release, cluster):
+    c = cluster(2, 4, lease_seconds=3)
+    writer = Writer(c, fill_orders(c, ROWS))
+    analyze(c.sources)
+    release.run(c, "spans", "set", "move", "orders", "chunk_bytes=10000", "max_rows_per_second=4000")
+    copying = release.start(c, "run")
+    with writer.running(pause=0.02):
+        wait_for(lambda: orders_on_targets(c) > ROWS // 2)
+        copying.kill()
+        copying.wait()
+    rows_left = ROWS - orders_on_targets(c)
+    assert rows_left > ROWS // 10
+    began_at, read = copies_began_at(c), orders_read(c.sources)
+    assert len(began_at) == 4 and all(began_at.values())
+
+    today.run(c, "spans", "unset", "move", "orders", "max_rows_per_second")
+    go_on_under_writes(c, writer)
+
+    assert copies_began_at(c) == began_at
+    assert rows_left // 2 < orders_read(c.sources) - read < rows_left + FEW_ROWS
+    c.assert_equal()
+    assert rows(c.targets, "orders") == sorted(writer.rows.values())
+    for database in c.targets.values():
+        assert "by_customer" in database.definition("orders"), "the release deferred this index"
+    today.run(c, "verify")
+
+
+def test_a_switched_move_keeps_replicating_in_reverse_and_can_be_reversed(release, cluster):
+    c = cluster(2, 4)
+    orders = fill_orders(c, ROWS)
+    release.run(c, "run")
+    analyze(c.sources, c.targets)
+    release.run(c, "verify")
+    release.run(c, "switch", "move", "--yes")
+    new_side = SimpleNamespace(sources=c.targets, home=lambda id: c.targets[shard_of(c.targets, "hash", id)])
+    writer = Writer(new_side, orders)
+    writer.write(50)
+    release.run(c, "run")
+    assert rows(c.sources, "orders") == sorted(writer.rows.values())
+    began_at, read = copies_began_at(c), orders_read(c.sources, c.targets)
+
+    go_on_under_writes(c, writer)
+
+    assert copies_began_at(c) == began_at
+    assert 0 < orders_read(c.sources, c.targets) - read < FEW_ROWS
+    assert rows(c.sources, "orders") == rows(c.targets, "orders") == sorted(writer.rows.values())
+    assert_refuses_writes(c.sources)
+
+    # `reverse` itself has to carry these back.
+    writer.write(50)
+    read = orders_read(c.sources, c.targets)
+    today.run(c, "reverse", "move", "--yes")
+    assert_refuses_writes(c.targets)
+    writer = Writer(c, [*writer.rows.values()], seed=2)
+    go_on_under_writes(c, writer)
+
+    assert orders_read(c.sources, c.targets) - read < FEW_ROWS
+    assert rows(c.sources, "orders") == sorted(writer.rows.values())
+    c.assert_equal()
+
+
+def test_a_lake_goes_on_catching_up(release, lake):
+    c = lake(2)
+    writer = Writer(c, fill_orders(c, ROWS))
+    analyze(c.sources)
+    release.run(c, "run")
+    writer.write(50)
+    release.run(c, "run")
+    began_at, read, version = copies_began_at(c), orders_read(c.sources), c.delta("orders").version()
+    assert len(began_at) == 2 and all(began_at.values())
+
+    go_on_under_writes(c, writer)
+
+    assert copies_began_at(c) == began_at
+    assert 0 < orders_read(c.sources) - read < FEW_ROWS
+    assert c.delta("orders").version() > version
+    c.assert_equal()
+    today.run(c, "verify")
