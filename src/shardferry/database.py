@@ -3,12 +3,12 @@
 import hashlib
 import re
 import sqlite3
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event, exc, make_url
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from shardferry.errors import ConfigError, ServerError, TransientError
 
@@ -30,10 +30,10 @@ _LIBPQ_DEFAULTS = {
 }
 _URL_REMEDY = "Use sqlite:///path/to/state.db or postgresql://user:password@host/database."
 
-_SQLITE_WAITING = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
+_SQLITE_BUSY_CODES = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
 # Connection, rollback, resources, operator action; lock timeout; idle transaction ended.
 _TRANSIENT_SQLSTATES = ("08", "40", "53", "57", "55P03", "25P03")
-# libpq gives no SQLSTATE for a failed connection, so only the text tells which ones a retry cannot mend.
+# libpq gives no SQLSTATE for a failed connection, so only the text tells which ones a retry cannot fix.
 _REFUSED_LOGIN = re.compile("authentication failed|no password supplied|pg_hba.conf|does not exist|permission denied")
 
 
@@ -90,7 +90,7 @@ def _open_sqlite(url: URL) -> Engine:
         raise ConfigError("a SQLite URL names a file, not a host", remedy=_URL_REMEDY)
     options = {"timeout": BUSY_SECONDS, "check_same_thread": False}
     if not url.database or url.database == ":memory:":
-        # Each connection would get an empty database of its own, so all threads take turns with one.
+        # Each connection would get an empty database of its own, so all threads share one.
         return create_engine(url, connect_args=options, poolclass=QueuePool, pool_size=1, max_overflow=0)
     path = Path(url.database).absolute()
     try:
@@ -104,16 +104,10 @@ def _open_sqlite(url: URL) -> Engine:
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     connection.execute("PRAGMA foreign_keys = ON")
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL").fetchall()
-            return
-        except sqlite3.OperationalError as error:
-            # The switch to WAL ignores the busy timeout when several processes open a new file together.
-            if _sqlite_code(error) not in _SQLITE_WAITING or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
+    # The switch to WAL ignores the busy timeout when several processes open a new file together.
+    busy = retry_if_exception(lambda error: _sqlite_code(error) in _SQLITE_BUSY_CODES)
+    retrying = Retrying(retry=busy, stop=stop_after_delay(BUSY_SECONDS), wait=wait_fixed(0.02), reraise=True)
+    retrying(lambda: connection.execute("PRAGMA journal_mode = WAL").fetchall())
 
 
 def _postgres_preamble(isolation: str) -> str:
@@ -136,22 +130,22 @@ def _transaction(engine: Engine) -> Iterator[Connection]:
         with engine.begin() as connection:
             yield connection
     except exc.DBAPIError as error:
-        kind = TransientError if _may_pass(error) else ServerError
+        kind = TransientError if _is_transient(error) else ServerError
         raise kind(f"the control store at {_place(engine.url)} failed: {_reason(error, engine.url)}") from error
     except exc.TimeoutError as error:
         raise TransientError(f"every connection to the control store at {_place(engine.url)} is busy") from error
 
 
-def _may_pass(error: exc.DBAPIError) -> bool:
+def _is_transient(error: exc.DBAPIError) -> bool:
     if isinstance(error.orig, sqlite3.Error):
-        return _sqlite_code(error.orig) in {*_SQLITE_WAITING, sqlite3.SQLITE_FULL}
+        return _sqlite_code(error.orig) in {*_SQLITE_BUSY_CODES, sqlite3.SQLITE_FULL}
     if sqlstate := getattr(error.orig, "pgcode", None):
         return str(sqlstate).startswith(_TRANSIENT_SQLSTATES)
     lost = error.connection_invalidated or isinstance(error, exc.OperationalError | exc.InterfaceError)
     return lost and not _REFUSED_LOGIN.search(str(error.orig))
 
 
-def _sqlite_code(error: sqlite3.Error) -> int:
+def _sqlite_code(error: BaseException) -> int:
     """The primary result code. Errors raised by the Python module itself have none."""
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 

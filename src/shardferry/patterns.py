@@ -11,7 +11,7 @@ from shardferry.errors import ConfigError, TableError
 __all__ = ["MAX_PATTERN_LENGTH", "QUALIFIED", "PatternMap", "TablePattern", "qualified", "split_name", "split_patterns"]
 
 MAX_PATTERN_LENGTH = 1024
-# In place of a keyspace's schemas, where each table's name carries its own. No real name holds a NUL.
+# QUALIFIED stands for the schemas of a keyspace whose table names are `schema.name`. No real name holds a NUL.
 _OWN_SCHEMA = "\0"
 QUALIFIED = frozenset({_OWN_SCHEMA})
 
@@ -29,7 +29,7 @@ _LIST_ITEM = re.compile(rf"(?:{_QUOTED}|[^,\n])++")
 
 @dataclass(frozen=True)
 class TablePattern:
-    """Matches table names, case-sensitively. Patterns that differ only in spelling (`a*`, `a%`) are equal."""
+    """A case-sensitive pattern for table names. Patterns that differ only in spelling (`a*`, `a%`) are equal."""
 
     text: str = field(compare=False)
     _name: _Glob = field(repr=False)

@@ -4,9 +4,12 @@ import re
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sqlalchemy.engine import make_url
 
 from shardferry.config import Filter, Workflow, find_config, load_config
+from shardferry.config.cron import parse_schedule
 from shardferry.errors import ConfigError, TableError
 from shardferry.sharding import KeyRange, Reference
 
@@ -52,11 +55,25 @@ def test_workflow_settings(load, sample):
         ("mode: snapshot", None),
         ("schedule: null", None),
         ("schedule: '@daily'", "@daily"),
+        ("schedule: 0 0 29 2 mon-sun", "0 0 29 2 mon-sun"),
         ("schedule: 0,30  1-5/2 * JAN MON-FRI", "0,30 1-5/2 * jan mon-fri"),
     ],
 )
 def test_schedules(load, sample, line, schedule):
     assert load(f"{sample}    {line}\n").workflow("move").schedule == schedule
+
+
+@given(data=st.data())
+def test_dagster_accepts_every_schedule_that_loads(data):
+    from dagster import ScheduleDefinition
+
+    items = ["*", "0", "2", "7", "30", "31", "1-5", "5-1", "*/2", "2/0", "feb", "mon-sun", "l", "15w", "5#2", "?"]
+    field = st.just("*") | st.lists(st.sampled_from(items), min_size=1, max_size=2).map(",".join)
+    try:
+        schedule = parse_schedule(" ".join(data.draw(st.lists(field, min_size=5, max_size=6))))
+    except ConfigError:
+        return
+    ScheduleDefinition(job_name="job", cron_schedule=schedule)
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,7 @@ def test_options(endpoint, tmp_path):
         ("mysql://app:hunter2@[db]/shop", "not an IPv6"),
         ("mysql://app:hunter2@db", "one database"),
         ("mysql://app:hunter2@/shop", "no host"),
+        ("mysql://app:hunter2@db/caf%e9", "not UTF-8.*%25"),
         ("mysql://app@db/shop?password=hunter2", "unknown URL option 'password'"),
         ("mysql://app:hunter2@db/shop?sslmode=required", "Did you mean 'ssl_mode'"),
         ("mysql://app:hunter2@db/shop?ssl_mode=require", "Did you mean 'required'"),

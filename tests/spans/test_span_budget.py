@@ -11,7 +11,7 @@ from shardferry.spans.keys import table_span, workflow_span
 ORDERS = table_span("move", "orders")
 
 
-def test_debt_is_shared_and_follows_the_rate(engine):
+def test_the_bucket_is_shared_and_drains_at_the_rate(engine):
     one, two = RowBudget(engine), RowBudget(engine)
     assert one.take(ORDERS, 1000, 1) == 0
     assert 900 < two.take(ORDERS, 5000, 1) <= 1000
@@ -24,7 +24,7 @@ def test_debt_is_shared_and_follows_the_rate(engine):
     assert 200 < two.take(ORDERS, 1, 1) <= 300
 
 
-def test_only_one_of_many_workers_gets_the_turn(engine):
+def test_only_one_of_many_workers_may_take_rows(engine):
     with ThreadPoolExecutor(4) as pool:
         waits = list(pool.map(lambda _: RowBudget(engine).take(ORDERS, 1000, 1), range(8)))
     assert waits.count(0) == 1

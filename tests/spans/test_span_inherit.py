@@ -90,7 +90,7 @@ def test_a_narrower_rule_can_lift_a_limit():
     assert shown("max_rows_per_second", rules) == {"/w/orders/-80": 500, "/w/orders/80-c0": None, "/w/orders/c0-": 500}
 
 
-def test_a_tie_names_both_rules_and_an_exact_name_settles_it():
+def test_a_tie_names_both_rules_and_an_exact_name_breaks_it():
     rules = [rule("o*", priority=1), rule("*s", priority=2)]
     with pytest.raises(ConfigError, match=r"workflow w, table orders: .* 1 for table o\*, and 2 for table \*s"):
         shown("priority", rules)

@@ -1,50 +1,31 @@
-"""Checks schedules here, where the error can name a line, and not when Dagster loads the definitions."""
+"""Check a schedule while the config loads, where the error can name a line and Dagster need not be imported."""
 
 import re
 
+from croniter import croniter  # type: ignore[import-untyped]
+
 from shardferry.errors import ConfigError
 
-_SHORTHANDS = ("@hourly", "@daily", "@midnight", "@weekly", "@monthly", "@yearly", "@annually")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_DAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-_LONGEST_MONTHS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
-# Each field's title, its lowest and highest value, and names for the values from the lowest on.
-_FIELDS = (
-    ("minute", 0, 59, ()),
-    ("hour", 0, 23, ()),
-    ("day of the month", 1, 31, ()),
-    ("month", 1, 12, _MONTHS),
-    ("day of the week", 0, 7, _DAYS),
-)
-_ITEM = re.compile(r"(?:\*|(?P<first>[0-9a-z]{1,3})(?:-(?P<last>[0-9a-z]{1,3}))?)(?:/(?P<step>[1-9][0-9]?))?")
+_FIELDS = {"minute": "0-59", "hour": "0-23", "day of the month": "1-31", "month": "1-12", "day of the week": "0-7"}
+# Extensions such as `L`, `15W` and `5#2` are refused: Dagster has an older copy of croniter, which lacks some.
+_PLAIN_ITEM = re.compile(r"(\*|([0-9]{1,3}|[a-z]{3})(-([0-9]{1,3}|[a-z]{3}))?)(/[0-9]{1,3})?")
 _REMEDY = 'Write five cron fields such as "*/5 * * * *", or "@hourly" or "@daily", or null for no schedule.'
 
 
 def parse_schedule(text: str) -> str:
     """The schedule in lower case with single spaces. Raises ConfigError."""
     fields = text.lower().split()
-    if len(fields) == 1 and fields[0] in _SHORTHANDS:
-        return fields[0]
+    schedule = " ".join(fields)
+    if len(fields) == 1 and croniter.is_valid(schedule):
+        return schedule
     if len(fields) != len(_FIELDS):
         raise ConfigError(f"the schedule {text!r} is not a cron expression", remedy=_REMEDY)
-    _, _, days, months, _ = (_values(field, *rule) for field, rule in zip(fields, _FIELDS))
-    if min(days) > max(_LONGEST_MONTHS[month - 1] for month in months):
+    for (title, bounds), field in zip(_FIELDS.items(), fields):
+        for item in field.split(","):
+            alone = " ".join(item if other == title else "*" for other in _FIELDS)
+            if not (_PLAIN_ITEM.fullmatch(item) and croniter.is_valid(alone)):
+                raise ConfigError(f"the schedule's {title}, {item!r}, is not within {bounds}", remedy=_REMEDY)
+    _, _, days, months, _ = fields
+    if "*" not in days + months and not croniter.is_valid(f"* * {days} {months} *", strict=True):
         raise ConfigError(f"the schedule {text!r} names a date that never comes", remedy="Choose an earlier day.")
-    return " ".join(fields)
-
-
-def _values(field: str, title: str, low: int, high: int, names: tuple[str, ...]) -> set[int]:
-    def number(word: str) -> int:
-        return low + names.index(word) if word in names else int(word) if word.isdigit() else -1
-
-    values: set[int] = set()
-    for item in field.split(","):
-        first = last = -1
-        if found := _ITEM.fullmatch(item):
-            first = number(found["first"]) if found["first"] else low
-            last = number(found["last"]) if found["last"] else first if item == found["first"] else high
-            last = high if found["last"] == "sun" and names is _DAYS else last
-        if not found or not low <= first <= last <= high:
-            raise ConfigError(f"the schedule's {title}, {item!r}, is not within {low}-{high}", remedy=_REMEDY)
-        values.update(range(first, last + 1, int(found["step"] or 1)))
-    return values
+    return schedule

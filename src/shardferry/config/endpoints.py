@@ -10,7 +10,7 @@ from sqlalchemy.engine import URL, make_url
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError
 
 from shardferry.config.files import beside
-from shardferry.config.urls import SCHEME, parse_server, split_credentials, unescape
+from shardferry.config.urls import SCHEME, parse_server, split_credentials, split_url, unescape, unescape_password
 from shardferry.connectors.registry import CONNECTORS, connector_for
 from shardferry.errors import ConfigError
 from shardferry.model.workflow import Endpoint
@@ -48,7 +48,7 @@ def parse_endpoint(url: str, file: Path) -> Endpoint:
 
 
 def _mysql(scheme: str, text: str, file: Path) -> Endpoint:
-    user, password, server, database, query = _parts(text)
+    user, password, server, database, query = split_url(text)
     host, port = parse_server(server, _MYSQL_FORM)
     database = _one_database(database, _MYSQL_FORM)
     options = _options(query, _MYSQL_OPTIONS)
@@ -70,7 +70,7 @@ def _mysql(scheme: str, text: str, file: Path) -> Endpoint:
 
 
 def _postgres(scheme: str, text: str, file: Path) -> Endpoint:
-    user, password, server, database, query = _parts(text)
+    user, password, server, database, query = split_url(text)
     host, port = parse_server(server, _POSTGRES_FORM)
     database = _one_database(database, _POSTGRES_FORM)
     options = {
@@ -84,7 +84,7 @@ def _postgres(scheme: str, text: str, file: Path) -> Endpoint:
 
 
 def _mongo(scheme: str, text: str, file: Path) -> Endpoint:
-    user, password, server, database, query = _parts(text)
+    user, password, server, database, query = split_url(text)
     servers = [parse_server(each, _MONGO_FORM) for each in server.split(",")]
     database = _one_database(database, _MONGO_FORM)
     if scheme not in ("mongodb", "mongodb+srv") or not all(host for host, _ in servers):
@@ -97,8 +97,10 @@ def _mongo(scheme: str, text: str, file: Path) -> Endpoint:
         f"{name}={quote(str(beside(file, unescape(value)))) if name.lower() in _MONGO_PATHS else value}"
         for name, _, value in (item.partition("=") for item in query.split("&") if item)
     ]
-    login = quote(user, safe="") + (f":{quote(password, safe='')}" if password else "") + "@" * bool(user)
-    url = f"{scheme}://{login}{server}/{quote(database, safe='')}{'?' * bool(items)}{'&'.join(items)}"
+    login = quote(user, safe="") + (f":{quote(password, safe='')}" if password else "") + ("@" if user else "")
+    url = f"{scheme}://{login}{server}/{quote(database, safe='')}"
+    if items:
+        url += "?" + "&".join(items)
     host, port = servers[0]
     return Endpoint(scheme, host, port or (27017 if scheme == "mongodb" else 0), user, password, database, url=url)
 
@@ -139,14 +141,6 @@ _PARSERS: Mapping[str, Callable[[str, str, Path], Endpoint]] = {
 }
 
 
-def _parts(text: str) -> tuple[str, str, str, str, str]:
-    """User, password, server, database and query."""
-    user, password, rest = split_credentials(text)
-    location, _, query = rest.partition("?")
-    server, _, database = location.partition("/")
-    return user, password, server, database, query
-
-
 def _one_database(text: str, remedy: str) -> str:
     text = text.removesuffix("/")
     if not text or "/" in text:
@@ -158,7 +152,8 @@ def _options(query: str, known: tuple[str, ...]) -> dict[str, str]:
     options: dict[str, str] = {}
     for item in filter(None, query.split("&")):
         written, _, value = item.partition("=")
-        name, value = written.lower().replace("-", "_"), unescape(value)
+        name = written.lower().replace("-", "_")
+        value = unescape_password(value) if name.endswith("password") else unescape(value)
         if name not in known:
             raise ConfigError(f"unknown URL option {written!r}", remedy=choose_from(name, known))
         if name in options or not value:

@@ -1,6 +1,6 @@
-"""Text files as editors save them, and errors that point into them."""
+"""Read text files, resolve the paths that they name, and make errors that point at their lines."""
 
-import codecs
+import json
 import os
 import re
 from pathlib import Path
@@ -9,12 +9,6 @@ from shardferry.errors import ConfigError
 from shardferry.model.limits import MAX_FILE_BYTES
 
 ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u3000]"
-
-# UTF-32 comes first, since its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 _LONGEST_CAUSE = 400
 
 
@@ -31,14 +25,13 @@ def read_text(path: Path) -> str:
         raise error_at(
             path, 1, f"the file is larger than {MAX_FILE_BYTES >> 20} MiB", "Check that it is the right one."
         )
-    encoding = _encoding(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise error_at(path, line, f"the text is not valid {encoding.upper()}", "Save the file as UTF-8.") from None
-    # DOS tools end a file with Ctrl-Z.
-    return re.sub(r"\r{1,2}\n|\r", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        cause = f"the text is not valid {error.encoding.upper()}"
+        raise error_at(path, line, cause, "Save the file as UTF-8.") from None
+    return re.sub(r"\r{1,2}\n|\r", "\n", text)
 
 
 def beside(file: Path, path: str) -> Path:
@@ -49,20 +42,10 @@ def beside(file: Path, path: str) -> Path:
 
 
 def error_at(path: Path, line: int, cause: str, remedy: str | None) -> ConfigError:
-    """Causes quote what the user wrote, which may be a misplaced URL: whatever precedes an `@` is left out."""
+    """An error at this line. A cause may quote a misplaced URL, so quoted text before an `@` is masked."""
     head, at, tail = cause.rpartition("@")
     if quoted := re.search(r"""['"](?=.)""", head):
         cause = f"{head[: quoted.end()]}***{at}{tail}"
     if len(cause) > _LONGEST_CAUSE:
         cause = f"{cause[: _LONGEST_CAUSE // 2]} ... {cause[-_LONGEST_CAUSE // 2 :]}"
     return ConfigError(f"{path}:{line}: {cause}", remedy=remedy)
-
-
-def _encoding(data: bytes) -> str:
-    for marks, encoding in _MARKS:
-        if data.startswith(marks):
-            return encoding
-    # Without a mark, the zero byte of the first character, which is ASCII, gives UTF-16 away.
-    if data[:1] == b"\0":
-        return "utf-16-be"
-    return "utf-16-le" if data[1:2] == b"\0" else "utf-8"

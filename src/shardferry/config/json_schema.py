@@ -1,66 +1,11 @@
 """The config's JSON Schema, for editors. It comes from the models, widened to all that the reader accepts."""
 
+import re
 from typing import Any
 
 from shardferry.config.models import ConfigSection
 from shardferry.config.sections import Section
-from shardferry.sharding import VINDEX_PARAMS
 
-_FILTERS = "Conditions on rows, by table pattern"
-_HELP = {
-    "state": "The control store: sqlite:///path, or postgresql://... for several machines.",
-    "dagster": "The webserver that the sensor calls.",
-    "dagster.url": "Its address, or null if there is none.",
-    "location": "The code location's name on that webserver.",
-    "headers": "HTTP headers for those calls, such as a token.",
-    "keyspaces": "Logical databases, by name.",
-    "url": "One database: a single shard.",
-    "shards": "A URL for each shard, named by its keyrange (-80, 80-).",
-    "primary": "The server that takes writes.",
-    "replica": "The server that is read.",
-    "lake": "A folder, or s3://bucket/prefix, for Delta tables.",
-    "sharding": "A rule by table pattern: `reference`, or a vindex and its column.",
-    "vindex": f"reference, or one of {', '.join(VINDEX_PARAMS)}.",
-    "column": "The sharding column.",
-    "columns": "The sharding columns, for a vindex that takes several.",
-    "params": "The vindex's parameters.",
-    "vschema": "A Vitess VSchema file, in place of `sharding`.",
-    "file": "The VSchema's path.",
-    "region_map": "Replaces the path that its region_json vindexes name.",
-    "workflows": "Moves from one keyspace to another, by name.",
-    "source": "The keyspace that is read.",
-    "target": "The keyspace that is written.",
-    "mode": "`stream` copies and then follows changes; `snapshot` only copies.",
-    "schedule": "Five cron fields, or @hourly and the like; null turns it off.",
-    "verify_schedule": "When Dagster verifies the workflow.",
-    "tables": "Which tables move. Default: all.",
-    "include": "Table patterns; * and % are wildcards.",
-    "ignore": "Table patterns. They win over `include`.",
-    "row_filters": f"{_FILTERS}, which hold in the snapshot and ever after.",
-    "initial_snapshot_filters": f"{_FILTERS}, for the first copy only.",
-    "sql": "The condition, for a SQL source.",
-    "mongo": "The condition in Extended JSON, for MongoDB.",
-    "exclude_columns": "Columns that are never read, by table pattern.",
-    "on_ddl": "What to do when a source table's definition changes.",
-    "on_gap": "What to do when the source no longer has changes that are needed.",
-    "spans": "Settings by table and keyrange.",
-    "table": "A table pattern. Default: every table.",
-    "keyrange": "Such as 80-c0. Default: everything.",
-    "paused": "Hold the streams that the span touches.",
-    "max_rows_per_second": "The rate of rows inside the span.",
-    "chunk_bytes": "How much is read at a time, such as 4MB.",
-    "priority": "Higher tables copy first.",
-    "max_replica_lag_seconds": "Back off while a replica lags by more.",
-    "max_threads_running": "Back off while a server is busier.",
-    "max_keyless_bytes": "The largest table without a usable key that is copied whole.",
-    "parallelism": "How much is worked on at once in one process.",
-    "max_connections": "The most connections that one process opens for the workflow.",
-    "max_lag_seconds": "The lag beyond which the stream's Dagster check fails.",
-    "publication": "The PostgreSQL publication to follow.",
-    "lease_seconds": "How long a silent worker keeps its tables.",
-    "retry_seconds": "How long passing faults are retried.",
-    "lake_retention_hours": "How long a lake keeps files that have been replaced.",
-}
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 # A name such as 2024 or `on` needs no quotes.
 _TEXT = {"type": ["string", "number", "boolean"]}
@@ -81,14 +26,13 @@ def json_schema() -> dict[str, Any]:
 
 
 def _section(model: type[Section], schema: dict[str, Any]) -> dict[str, Any]:
-    prefix = model.__name__.removesuffix("Section").lower()
     required, properties = schema.get("required", []), {}
     for key, written in schema["properties"].items():
         forms = _forms(written)
         if (key not in required or key in model.nullable) and {"type": "null"} not in forms:
             forms.append({"type": "null"})
-        properties[key] = {"description": _HELP.get(f"{prefix}.{key}") or _HELP.get(key, ""), "anyOf": forms}
-        if isinstance(written.get("default"), str | int | float):
+        properties[key] = {"description": _sentence(written["description"]), "anyOf": forms}
+        if isinstance(written.get("default"), str | int | float) and not written["default_note"]:
             properties[key]["default"] = written["default"]
     mapping = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     if model.shorthand is None:
@@ -96,8 +40,14 @@ def _section(model: type[Section], schema: dict[str, Any]) -> dict[str, Any]:
     return {"anyOf": [mapping, *(form for form in properties[model.shorthand]["anyOf"] if form != {"type": "null"})]}
 
 
+def _sentence(markdown: str) -> str:
+    """A key's description as editors show it: without the manual's links."""
+    text = re.sub(r"\[(.*?)\]\(.*?\)", r"\1", markdown)
+    return f"{text[0].upper()}{text[1:]}."
+
+
 def _forms(schema: dict[str, Any]) -> list[dict[str, Any]]:
-    """The ways to write such a value."""
+    """A schema for each way to write such a value: `${NAME}` for a number, one name for a list, and so on."""
     if "anyOf" in schema:
         forms = [form for member in schema["anyOf"] for form in _forms(member)]
         return [form for index, form in enumerate(forms) if form not in forms[:index]]

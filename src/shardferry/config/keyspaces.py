@@ -31,7 +31,7 @@ def read_keyspace(name: str, section: KeyspaceSection, place: Place, variables: 
             raise (place / "lake").error(
                 "a lake is a folder or s3://bucket/prefix", "Give S3's credentials in the AWS_* variables."
             )
-        with (place / "lake").blamed():
+        with (place / "lake").locating_errors():
             lake = section.lake.rstrip("/") if "://" in section.lake else str(beside(place.path, section.lake))
         return Keyspace(name, (Shard("-", KeyRange(), None, capabilities=CONNECTORS["lake"].capabilities),), None, lake)
     if section.url:
@@ -51,9 +51,9 @@ def _sharding(section: KeyspaceSection, place: Place) -> Sharding | None:
         raise place.error("the keyspace has both `sharding` and `vschema`", "Keep one of the two.")
     regions = None
     if section.vschema.region_map:
-        with (place / "region_map").blamed():
+        with (place / "region_map").locating_errors():
             regions = read_regions(beside(place.path, section.vschema.region_map))
-    with (place / "file").blamed():
+    with (place / "file").locating_errors():
         return read_vschema(beside(place.path, section.vschema.file), regions)
 
 
@@ -93,9 +93,9 @@ def _ranges(names: list[str], sharding: Sharding | None, place: Place) -> dict[s
         return {}
     ranges = {}
     for name in names:
-        with (place / name).blamed():
+        with (place / name).locating_errors():
             ranges[name] = KeyRange.parse(name)
-    with place.blamed():
+    with place.locating_errors():
         check_coverage(ranges)
     return ranges
 
@@ -114,8 +114,8 @@ def _shard(
 
 
 def _endpoint(place: Place, variables: Mapping[str, str]) -> Endpoint:
-    # From the text as written: once variables are filled in, a password's `@` looks like the URL's own.
-    with place.blamed():
+    # Start from the text as written: once variables are filled in, a password's `@` looks like the URL's own.
+    with place.locating_errors():
         return parse_endpoint(fill_url(str(place.node.value), variables), place.path)
 
 

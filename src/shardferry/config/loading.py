@@ -73,7 +73,7 @@ def _read(root: Place, variables: Mapping[str, str]) -> Config:
     if place.node.value is None:
         raise place.error("the config is empty", "Write `keyspaces` and `workflows` in it.")
     section = read_section(ConfigSection, place, variables)
-    with (place / "state").blamed():
+    with (place / "state").locating_errors():
         written = str((place / "state").node.value) if "state" in section.model_fields_set else section.state
         state_url = parse_state_url(fill_url(written, variables), path)
     keyspaces = {

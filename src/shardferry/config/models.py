@@ -1,141 +1,147 @@
-"""The keys of `shardferry.yaml`, as users write them. Every scalar arrives as text."""
+"""The keys of `shardferry.yaml`, each with its type, default and description. Every scalar arrives as text.
 
-from typing import Annotated, Any, Literal
+The JSON Schema and the tables of keys in docs/config.md are made from these models.
+"""
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, StringConstraints
+# ruff: noqa: RUF012 - pydantic copies a mutable default for each instance
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, StringConstraints
 
 from shardferry.config.sections import Section
 from shardferry.model.limits import MAX_FILTER_LENGTH
-from shardferry.model.workflow import DagsterSettings, Workflow
+from shardferry.model.workflow import Workflow
+from shardferry.model.workflow_settings import MAX_INT, Positive, Size, Text, WorkflowSettings, key
 from shardferry.patterns import split_patterns
-
-_MAX_INT = 2**63 - 1
-
-
-def _listed(value: Any) -> Any:
-    return split_patterns(value) if isinstance(value, str) else value
+from shardferry.sharding import VINDEX_PARAMS
 
 
 def _comma_separated(value: Any) -> Any:
-    return ",".join(item or "" for item in value) if _is_flat_list(value) else value
+    is_flat_list = isinstance(value, list) and all(isinstance(item, str | None) for item in value)
+    return ",".join(item or "" for item in value) if is_flat_list else value
 
 
-def _is_flat_list(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str | None) for item in value)
-
-
-def _lowered(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _whole_if_possible(value: float) -> float:
-    return int(value) if value.is_integer() else value
-
-
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Names = Annotated[list[Text], BeforeValidator(_listed)]
+Names = Annotated[list[Text], BeforeValidator(lambda value: split_patterns(value) if isinstance(value, str) else value)]
 Expression = Annotated[Text, StringConstraints(max_length=MAX_FILTER_LENGTH)]
-Size = Annotated[ByteSize, Field(le=_MAX_INT), AfterValidator(int)]
-Positive = Annotated[float, Field(gt=0, le=_MAX_INT), AfterValidator(_whole_if_possible)]
 
 
 class ShardSection(Section):
+    """The servers of one shard."""
+
     shorthand = "primary"
 
-    primary: Text
-    replica: Text | None = None
+    primary: Annotated[Text, key("the server that takes writes")]
+    replica: Annotated[Text | None, key("the server that is read")] = None
 
 
 class RuleSection(Section):
+    """One entry of `sharding`."""
+
     shorthand = "vindex"
     nullable = ("vindex",)  # `vindex: null` is the vindex of that name
 
-    vindex: Text | None
-    column: Text | None = None
-    columns: Names | None = None
-    params: dict[str, Annotated[Text, BeforeValidator(_comma_separated)]] = Field(default_factory=dict)
+    vindex: Annotated[Text | None, key(f"`reference`, or one of {', '.join(VINDEX_PARAMS)}")]
+    column: Annotated[Text | None, key("the sharding column")] = None
+    columns: Annotated[Names | None, key("the sharding columns, for a vindex that takes several")] = None
+    params: Annotated[
+        dict[str, Annotated[Text, BeforeValidator(_comma_separated)]], key("the vindex's parameters")
+    ] = {}
 
 
 class VSchemaSection(Section):
+    """The files of a Vitess VSchema."""
+
     shorthand = "file"
 
-    file: Text
-    region_map: Text | None = None
+    file: Annotated[Text, key("the VSchema's path")]
+    region_map: Annotated[Text | None, key("replaces the path that its `region_json` vindexes name")] = None
 
 
 class KeyspaceSection(Section):
-    url: ShardSection | None = None
-    shards: dict[str, ShardSection] | None = None
-    lake: Text | None = None
-    sharding: dict[str, RuleSection] | None = None
-    vschema: VSchemaSection | None = None
+    """One entry of `keyspaces`."""
+
+    url: Annotated[ShardSection | None, key("one database: a single shard named `-`")] = None
+    shards: Annotated[dict[str, ShardSection] | None, key("in place of `url`: a URL for each shard name")] = None
+    lake: Annotated[
+        Text | None, key("in place of `url`: a folder or `s3://bucket/prefix` for [Delta tables](lake.md)")
+    ] = None
+    sharding: Annotated[dict[str, RuleSection] | None, key("[sharding rules](#sharding-rules) by table pattern")] = None
+    vschema: Annotated[VSchemaSection | None, key("in place of `sharding`: a [Vitess VSchema file](#vschema)")] = None
 
 
 class TablesSection(Section):
+    """A workflow's choice of tables."""
+
     shorthand = "include"
 
-    include: Names = Field(default_factory=lambda: ["*"])
-    ignore: Names = Field(default_factory=list)
+    include: Annotated[Names, key("table patterns, as a list or a comma-separated string")] = [
+        pattern.text for pattern in Workflow.include
+    ]
+    ignore: Annotated[Names, key("table patterns to leave out; they win over `include`")] = []
 
 
 class FilterSection(Section):
+    """One condition on rows."""
+
     shorthand = "sql"
 
-    sql: Expression | None = None
-    mongo: Expression | None = None
+    sql: Annotated[Expression | None, key("the condition, for a SQL source")] = None
+    mongo: Annotated[Expression | None, key("the condition in Extended JSON, for MongoDB")] = None
 
 
 class SpanSection(Section):
-    """Only the settings that were written are passed on, so the defaults here mean nothing."""
+    """One entry of `spans`. A setting that is not written is inherited, so it has no default here."""
 
     nullable = ("max_rows_per_second", "max_replica_lag_seconds", "max_threads_running")
 
-    table: Text | None = None
-    keyrange: Text | None = None
-    paused: bool | None = None
-    max_rows_per_second: Positive | None = None
-    chunk_bytes: Annotated[Size, Field(gt=0)] | None = None
-    priority: Annotated[int, Field(ge=-_MAX_INT, le=_MAX_INT)] | None = None
-    max_replica_lag_seconds: Positive | None = None
-    max_threads_running: Annotated[int, Field(gt=0, le=_MAX_INT)] | None = None
+    table: Annotated[Text | None, key("a table pattern; without one, every table")] = None
+    keyrange: Annotated[Text | None, key("such as `80-c0`; without one, everything")] = None
+    paused: Annotated[bool | None, key("`true` holds the streams that the span touches")] = None
+    max_rows_per_second: Annotated[Positive | None, key("the rate of rows inside the span; above 0, or `null`")] = None
+    chunk_bytes: Annotated[Size | None, key("how much is read at a time; a size above 0", gt=0)] = None
+    priority: Annotated[int | None, key("a whole number; higher tables copy first", ge=-MAX_INT, le=MAX_INT)] = None
+    max_replica_lag_seconds: Annotated[
+        Positive | None, key("back off while a replica lags by more; above 0, or `null`")
+    ] = None
+    max_threads_running: Annotated[
+        int | None, key("back off while a server is busier; a whole number above 0, or `null`", gt=0, le=MAX_INT)
+    ] = None
 
 
-class WorkflowSection(Section):
+Filters = dict[str, FilterSection | None]
+
+
+class WorkflowSection(Section, WorkflowSettings):  # type: ignore[misc]  # mypy cannot see that Section is frozen
+    """One entry of `workflows`: the plain settings, and the keys that `read_workflow` has to interpret."""
+
     nullable = ("schedule", "verify_schedule")
 
-    source: Text
-    target: Text
-    mode: Annotated[Literal["stream", "snapshot"], BeforeValidator(_lowered)] = Workflow.mode
-    schedule: Text | None = None
-    verify_schedule: Text | None = None
-    max_lag_seconds: Positive | None = None
-    tables: TablesSection = TablesSection()
-    row_filters: dict[str, FilterSection | None] = Field(default_factory=dict)
-    initial_snapshot_filters: dict[str, FilterSection | None] = Field(default_factory=dict)
-    exclude_columns: dict[str, Names | None] = Field(default_factory=dict)
-    on_ddl: Annotated[Literal["follow", "stop"], BeforeValidator(_lowered)] = Workflow.on_ddl
-    on_gap: Annotated[Literal["stop", "recopy"], BeforeValidator(_lowered)] | None = None
-    publication: Text | None = None
-    spans: list[SpanSection] = Field(default_factory=list)
-    max_keyless_bytes: Annotated[Size, Field(ge=0)] = ByteSize(Workflow.max_keyless_bytes)
-    parallelism: int = Field(Workflow.parallelism, ge=1, le=1024)
-    max_connections: int = Field(Workflow.max_connections, ge=1, le=100_000)
-    lease_seconds: int = Field(Workflow.lease_seconds, ge=1, le=86_400)
-    retry_seconds: float = Field(Workflow.retry_seconds, ge=0)
-    lake_retention_hours: int = Field(Workflow.lake_retention_hours, ge=0, le=1_000_000)
+    source: Annotated[Text, key("the name of the keyspace that is read")]
+    target: Annotated[Text, key("the name of the keyspace that is written")]
+    tables: Annotated[TablesSection, key("which tables move")] = TablesSection()
+    row_filters: Annotated[Filters, key("conditions by table pattern, which hold in the snapshot and ever after")] = {}
+    initial_snapshot_filters: Annotated[Filters, key("conditions by table pattern, for the first copy only")] = {}
+    exclude_columns: Annotated[dict[str, Names | None], key("columns that are never read, by table pattern")] = {}
+    spans: Annotated[list[SpanSection], key("[settings by table and keyrange](#spans)")] = []
 
 
 class DagsterSection(Section):
+    """The Dagster webserver."""
+
     shorthand = "url"
     nullable = ("url",)
 
-    url: Text | None = DagsterSettings.url
-    location: Text | None = None
-    headers: dict[str, Text] = Field(default_factory=dict)
+    url: Annotated[Text | None, key("the webserver's address; `null` if there is none")] = "http://127.0.0.1:3000"
+    location: Annotated[Text | None, key("the code location's name on that webserver")] = None
+    headers: Annotated[dict[str, Text], key("HTTP headers for the sensor's calls, such as a token")] = {}
 
 
 class ConfigSection(Section):
-    state: Text = "sqlite:///.shardferry/state.db"
-    dagster: DagsterSection = DagsterSection()
-    keyspaces: dict[str, KeyspaceSection]
-    workflows: dict[str, WorkflowSection] = Field(default_factory=dict)
+    """The whole file."""
+
+    state: Annotated[
+        Text, key("the control store; `postgresql://user:password@host/database` for several machines")
+    ] = "sqlite:///.shardferry/state.db"
+    dagster: Annotated[DagsterSection, key("the webserver that the sensor calls")] = DagsterSection()
+    keyspaces: Annotated[dict[str, KeyspaceSection], key("logical databases, by name")]
+    workflows: Annotated[dict[str, WorkflowSection], key("moves from one keyspace to another, by name")] = {}

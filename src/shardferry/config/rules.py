@@ -16,14 +16,14 @@ from shardferry.suggestions import choose_from
 S = TypeVar("S")
 T = TypeVar("T")
 
-# Real Vitess types, so no typing mistakes: they hold up their own tables at planning, and nothing else.
+# Vindexes that Vitess has and we cannot compute. The config still loads, and planning blocks the tables that use them.
 _REFUSED_TYPES = ("unicode_loose_md5", "unicode_loose_xxhash", "numeric_static_map", "cfc")
 
 
 def read_pattern_map(sections: Mapping[str, S], place: Place, read: Callable[[S, Place], T]) -> PatternMap[T]:
     entries = []
     for text, section in sections.items():
-        with (place / text).blamed():
+        with (place / text).locating_errors():
             pattern = TablePattern.parse(text)
         if section is None and not pattern.exact:
             raise (place / text).error(
@@ -77,10 +77,10 @@ def _rule(section: RuleSection, place: Place) -> Rule | Refusal:
             raise (place / "params" / name).error(f"the {kind} vindex has no parameter {name!r}", remedy)
     regions = None
     if "region_map" in section.params:
-        with (place / "params" / "region_map").blamed():
+        with (place / "params" / "region_map").locating_errors():
             regions = read_regions(beside(place.path, section.params["region_map"]))
     try:
-        with place.blamed():
+        with place.locating_errors():
             return Sharded(build_vindex(kind, section.params, columns=len(columns), regions=regions), columns)
     except TableError as error:
         return Refusal(error.cause, error.remedy)

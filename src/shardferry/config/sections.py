@@ -1,4 +1,4 @@
-"""Checks nodes against pydantic models, and turns what is wrong into an error with a file and line."""
+"""Check nodes against pydantic models, and report the first mistake with its file and line."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from shardferry.config.tree import Budget, Place
+from shardferry.config.tree import Place, SizeLimits
 from shardferry.config.variables import split_variables
 from shardferry.errors import ConfigError
 from shardferry.suggestions import choose_from
@@ -57,26 +57,26 @@ S = TypeVar("S", bound=Section)
 def read_section(model: type[S], place: Place, variables: Mapping[str, str] | None = None) -> S:
     """The node at `place` as `model`. With `variables`, each `${NAME}` in a value is filled in first."""
     try:
-        return model.model_validate(_plain(place, variables, Budget(place.path), 1))
+        return model.model_validate(_plain(place, variables, SizeLimits(place.path), 1))
     except ValidationError as error:
         problems = [_problem(place, details) for details in error.errors(include_url=False)]
         raise min(problems, key=lambda problem: problem[0])[1] from None
 
 
-def _plain(place: Place, variables: Mapping[str, str] | None, budget: Budget, depth: int) -> object:
+def _plain(place: Place, variables: Mapping[str, str] | None, limits: SizeLimits, depth: int) -> object:
     value, line = place.node.value, place.node.line
-    budget.spend(line, depth)
+    limits.count(line, depth)
     if isinstance(value, dict):
-        return {key: _plain(place / key, variables, budget, depth + 1) for key in value}
+        return {key: _plain(place / key, variables, limits, depth + 1) for key in value}
     if isinstance(value, list):
-        return [_plain(place / index, variables, budget, depth + 1) for index in range(len(value))]
+        return [_plain(place / index, variables, limits, depth + 1) for index in range(len(value))]
     if value is None:
         return None
     pieces = [value]
     if variables is not None and "${" in value:
-        with place.blamed():
+        with place.locating_errors():
             pieces = [piece for piece, _ in split_variables(value, variables)]
-    budget.spend(line, depth, values=0, characters=sum(map(len, pieces)))
+    limits.count(line, depth, values=0, characters=sum(map(len, pieces)))
     return "".join(pieces)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from shardferry.config.urls import SCHEME, split_password, unescape
+from shardferry.config.urls import SCHEME, split_password, unescape_password
 from shardferry.connectors.registry import connector_for
 from shardferry.errors import ConfigError
 from shardferry.sharding import KeyRange, even_ranges
@@ -19,8 +19,9 @@ _PLAIN = re.compile(r"[A-Za-z./][\w+:/@.${}?=&%\[\]-]*(?<!:)")
 
 @dataclass(frozen=True)
 class Starter:
+    """The text of a new config, and the passwords that it names by variable."""
+
     text: str
-    # The passwords that the text names by variable.
     secrets: Mapping[str, str] = field(repr=False)
 
 
@@ -61,11 +62,12 @@ def write_starter(
         if len(named) > 1 and not column:
             raise ConfigError("the target has several shards", remedy="Name the column to shard by, with --column.")
         lines += _shard_lines(named, "TARGET_PASSWORD", taken, secrets)
-        lines += rule if len(named) > 1 else []
+        if len(named) > 1:
+            lines += rule
     lines += ["", "workflows:", f"  {_scalar(workflow)}:", "    source: source", "    target: target"]
     scheme = SCHEME.match(_url_of(sources[0]))
-    streams = not scheme or connector_for(scheme[1].lower()).capabilities.streams
-    lines += [] if streams else ["    mode: snapshot  # this source has no log to follow"]
+    if scheme and not connector_for(scheme[1].lower()).capabilities.streams:
+        lines.append("    mode: snapshot  # this source has no log to follow")
     lines += [
         "    # tables:  # default: every table, and those created later",
         '    #   include: [customers, "orders*"]',
@@ -123,13 +125,10 @@ def _shard_lines(
         before, password, after = split_password(url)
         login = before + hide(password)
         # In an option, a plus is a space to SQLAlchemy, and itself to the other kinds.
-        space = (
-            " "
-            if (scheme := SCHEME.match(url)) and connector_for(scheme[1].lower()).capabilities.kind == "sql"
-            else "+"
-        )
+        scheme = SCHEME.match(url)
+        plus = " " if scheme and connector_for(scheme[1].lower()).capabilities.kind == "sql" else "+"
         for option, value in _SECRET_OPTION.findall(after):
-            after = after.replace(option + value, option + hide(unescape(value.replace("+", space))))
+            after = after.replace(option + value, option + hide(unescape_password(value.replace("+", plus))))
         shown[name] = _scalar(login + after)
     if len(shown) == 1:
         return [f"    url: {url}" for url in shown.values()]

@@ -12,7 +12,7 @@ from shardferry.model.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_VALUES
 
 @dataclass(frozen=True, repr=False)
 class Node:
-    """A scalar is its text as written, so `-08` and `on` keep their spelling; the reader of a key gives it a type."""
+    """A value in a file, with its line. A scalar stays as text, so that `-08` and `on` keep their spelling."""
 
     value: "str | list[Node] | dict[str, Node] | None"
     line: int
@@ -38,8 +38,8 @@ class Place:
         return error_at(self.path, self.node.line, cause, remedy)
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Give this file and line to a ConfigError from code that knows neither."""
+    def locating_errors(self) -> Iterator[None]:
+        """Add this file and line to any ConfigError that the block raises."""
         try:
             yield
         except ConfigError as error:
@@ -47,18 +47,18 @@ class Place:
 
 
 @dataclass
-class Budget:
-    """What is left of the limits while one file is read or expanded."""
+class SizeLimits:
+    """The number of values and characters that a file may still yield while it is read or expanded."""
 
     path: Path
     values: int = MAX_VALUES
     characters: int = MAX_CHARACTERS
 
-    def spend(self, line: int, depth: int, *, values: int = 1, characters: int = 0) -> None:
+    def count(self, line: int, depth: int, *, values: int = 1, characters: int = 0) -> None:
         self.values -= values
         self.characters -= characters
         if depth > MAX_DEPTH:
-            raise error_at(self.path, line, f"values are nested more than {MAX_DEPTH} deep", "Flatten them.")
+            raise too_deep(self.path, line)
         if self.values < 0 or self.characters < 0:
             raise error_at(
                 self.path,
@@ -66,6 +66,10 @@ class Budget:
                 f"the file expands to more than {MAX_VALUES:,} values or {MAX_CHARACTERS >> 20} MiB of text",
                 "Use table patterns in place of long lists, and no aliases of aliases.",
             )
+
+
+def too_deep(path: Path, line: int) -> ConfigError:
+    return error_at(path, line, f"values are nested more than {MAX_DEPTH} deep", "Flatten them.")
 
 
 def add_entry(path: Path, mapping: dict[str, Node], key: str, line: int, value: Node) -> None:

@@ -50,9 +50,7 @@ def parse_state_url(url: str, file: Path) -> str:
     scheme = SCHEME.match(url)
     kind, rest = (scheme[1].lower(), url[scheme.end() :]) if scheme else ("", "")
     if kind in ("postgres", "postgresql"):
-        user, password, rest = split_credentials(rest)
-        location, _, query = rest.partition("?")
-        server, _, database = location.partition("/")
+        user, password, server, database, query = split_url(rest)
         host, port = parse_server(server, "Write postgresql://user:password@host:5432/database.")
         parsed = URL.create(
             "postgresql+psycopg2", user or None, password or None, host or None, port, unescape(database) or None
@@ -69,13 +67,12 @@ def parse_state_url(url: str, file: Path) -> str:
 
 
 def split_password(url: str) -> tuple[str, str, str]:
-    """What stands before the password, the password as the server gets it, and the rest. Without one, the rest is
-    what follows the user."""
+    """The text before the password, the decoded password, and the text from the `@` on."""
     scheme = SCHEME.match(url)
     start = scheme.end() if scheme else 0
     at = start + max(_end_of_credentials(url[start:]), 0)
     user, colon, password = url[start:at].partition(":")
-    return url[:start] + user + colon, unescape(password), url[at:]
+    return url[:start] + user + colon, unescape_password(password), url[at:]
 
 
 def _end_of_credentials(text: str) -> int:
@@ -84,10 +81,18 @@ def _end_of_credentials(text: str) -> int:
     return text.rfind("@", 0, query.start() if query else len(text))
 
 
+def split_url(text: str) -> tuple[str, str, str, str, str]:
+    """The user, password, server, database and query, of a URL without its scheme."""
+    user, password, rest = split_credentials(text)
+    location, _, query = rest.partition("?")
+    server, _, database = location.partition("/")
+    return user, password, server, database, query
+
+
 def split_credentials(text: str) -> tuple[str, str, str]:
     at = _end_of_credentials(text)
     user, _, password = text[: max(at, 0)].partition(":")
-    return unescape(user), unescape(password), text[at + 1 :]
+    return unescape(user), unescape_password(password), text[at + 1 :]
 
 
 def parse_server(text: str, remedy: str) -> tuple[str, int | None]:
@@ -104,10 +109,13 @@ def parse_server(text: str, remedy: str) -> tuple[str, int | None]:
 
 
 def unescape(text: str) -> str:
-    """Decode `%40`, and leave alone a `%` that starts no escape of UTF-8 text."""
+    """Decode escapes such as `%40`. Raises ConfigError if they are not UTF-8."""
+    try:
+        return unquote(text, errors="strict")
+    except UnicodeDecodeError:
+        raise ConfigError("the URL holds a % escape that is not UTF-8", remedy="Write a % itself as %25.") from None
 
-    def decoded(escapes: re.Match[str]) -> str:
-        plain = unquote(escapes[0])
-        return escapes[0] if "\ufffd" in plain else plain
 
-    return re.sub("(?:%[0-9A-Fa-f]{2})+", decoded, text)
+def unescape_password(text: str) -> str:
+    """A password may hold a `%` as it is, so `%cd`, which spells no UTF-8 text, is three of its characters."""
+    return re.sub("(?:%[0-9A-Fa-f]{2})+", lambda run: run[0] if "\ufffd" in unquote(run[0]) else unquote(run[0]), text)

@@ -18,9 +18,10 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*+)(?::-(?P
 def read_variables(folder: Path) -> dict[str, str]:
     """The environment over `.env`. The process's own environment is left as it is."""
     path = folder / ".env"
-    # `.env` is also a common name for a virtualenv's folder.
+    if not path.is_file():  # `.env` is also a common name for a virtualenv's folder.
+        return dict(os.environ)
     written = {}
-    for line in parse_stream(io.StringIO(read_text(path))) if path.is_file() else ():
+    for line in parse_stream(io.StringIO(read_text(path))):
         if line.error:
             text = line.original.string
             number = line.original.line + text[: -len(text.lstrip())].count("\n")

@@ -23,24 +23,30 @@ _Type = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
 
 
 class _Message(Section):
-    """Fields typed Any do not bear on where rows live. They are listed so that a misspelled key is noticed."""
+    """An object in a VSchema. Fields typed Any do not place rows; they are listed so that misspelled keys show."""
 
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
 
 
 class _Vindex(_Message):
+    """One entry of `vindexes`."""
+
     type: _Type
     params: dict[str, str] = Field(default_factory=dict)
     owner: Any = None
 
 
 class _ColumnVindex(_Message):
+    """One entry of a table's `column_vindexes`."""
+
     name: str
     column: str = ""
     columns: list[str] = Field(default_factory=list)
 
 
 class _Table(_Message):
+    """One entry of `tables`."""
+
     type: _Type = ""
     column_vindexes: list[_ColumnVindex] = Field(default_factory=list)
     pinned: str = ""
@@ -51,6 +57,8 @@ class _Table(_Message):
 
 
 class _VSchema(_Message):
+    """The whole file."""
+
     sharded: bool = False
     vindexes: dict[str, _Vindex] = Field(default_factory=dict)
     tables: dict[str, _Table] = Field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import fields
 from functools import partial
 
 from shardferry.config.cron import parse_schedule
@@ -12,6 +13,7 @@ from shardferry.config.rules import read_pattern_map
 from shardferry.config.tree import Place
 from shardferry.connectors.registry import CONNECTORS
 from shardferry.model.workflow import Filter, Keyspace, SpanRule, Workflow
+from shardferry.model.workflow_settings import WorkflowSettings
 from shardferry.patterns import TablePattern
 from shardferry.sharding import KeyRange
 from shardferry.suggestions import choose_from
@@ -25,7 +27,7 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
         raise place.error(f"{name!r} cannot name a workflow", "Use up to 64 ASCII letters, digits, _ and -.")
     source = _keyspace(section.source, place / "source", keyspaces)
     target = _keyspace(section.target, place / "target", keyspaces)
-    _check_ends(source, target, place)
+    _check_source_and_target(source, target, place)
     if section.mode == "stream" and not source.capabilities.streams:
         raise (place / "mode").error(
             f"keyspace {source.name} is {source.capabilities.title}, whose changes cannot be streamed",
@@ -33,14 +35,20 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
         )
     if section.mode != "stream" and section.max_lag_seconds is not None:
         raise (place / "max_lag_seconds").error("a workflow in `mode: snapshot` has no lag", "Remove it.")
+    settings = {field.name: getattr(section, field.name) for field in fields(WorkflowSettings)}
+    if "schedule" not in section.model_fields_set and section.mode != "stream":
+        settings["schedule"] = None
+    for key in ("schedule", "verify_schedule"):
+        with (place / key).locating_errors():
+            settings[key] = settings[key] and parse_schedule(settings[key])
+    if "on_gap" not in section.model_fields_set:
+        settings["on_gap"] = source.capabilities.on_gap
+    settings["publication"] = _publication(name, section, source, place / "publication")
     read_filter = partial(_filter, source)
     return Workflow(
         name=name,
         source=source,
         target=target,
-        mode=section.mode,
-        schedule=_schedule(section, place / "schedule"),
-        verify_schedule=_cron(section.verify_schedule, place / "verify_schedule"),
         include=_patterns(section.tables.include, place / "tables" / "include"),
         ignore=_patterns(section.tables.ignore, place / "tables" / "ignore"),
         row_filters=read_pattern_map(section.row_filters, place / "row_filters", read_filter),
@@ -48,17 +56,8 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
             section.initial_snapshot_filters, place / "initial_snapshot_filters", read_filter
         ),
         exclude_columns=read_pattern_map(section.exclude_columns, place / "exclude_columns", _columns),
-        on_ddl=section.on_ddl,
-        on_gap=section.on_gap or source.capabilities.on_gap,
         spans=tuple(_span(span, place / "spans" / index) for index, span in enumerate(section.spans)),
-        max_keyless_bytes=int(section.max_keyless_bytes),
-        parallelism=section.parallelism,
-        max_connections=section.max_connections,
-        lease_seconds=section.lease_seconds,
-        retry_seconds=section.retry_seconds,
-        lake_retention_hours=section.lake_retention_hours,
-        max_lag_seconds=section.max_lag_seconds,
-        publication=_publication(name, section, source, place / "publication"),
+        **settings,
     )
 
 
@@ -81,7 +80,7 @@ def _keyspace(name: str, place: Place, keyspaces: Mapping[str, Keyspace]) -> Key
     return keyspaces[name]
 
 
-def _check_ends(source: Keyspace, target: Keyspace, place: Place) -> None:
+def _check_source_and_target(source: Keyspace, target: Keyspace, place: Place) -> None:
     if not source.capabilities.targets:
         title = source.capabilities.title
         raise (place / "source").error(
@@ -111,21 +110,10 @@ def _check_ends(source: Keyspace, target: Keyspace, place: Place) -> None:
                 )
 
 
-def _schedule(section: WorkflowSection, place: Place) -> str | None:
-    if "schedule" not in section.model_fields_set:
-        return Workflow.schedule if section.mode == "stream" else None
-    return _cron(section.schedule, place)
-
-
-def _cron(text: str | None, place: Place) -> str | None:
-    with place.blamed():
-        return text and parse_schedule(text)
-
-
 def _patterns(texts: list[str], place: Place) -> tuple[TablePattern, ...]:
     patterns = []
     for index, text in enumerate(texts):
-        with (place / index).blamed():
+        with (place / index).locating_errors():
             patterns.append(TablePattern.parse(text))
     return tuple(patterns)
 
@@ -135,7 +123,7 @@ def _filter(source: Keyspace, section: FilterSection | None, place: Place) -> Fi
         return None
     if not section.sql and not section.mongo:
         raise place.error("the filter is empty", "Write a condition, or null to exempt the table.")
-    # MySQL would read such a space as part of a name, and complain of a column that looks right.
+    # MySQL would read a no-break space as part of a name, and report an unknown column whose name looks right.
     if re.search(ODD_SPACE, _SQL_QUOTED.sub("", section.sql or "")):
         raise place.error("the filter holds a no-break or other special space outside quotes", "Use plain spaces.")
     found, key = Filter(section.sql, section.mongo), source.capabilities.filter_key
@@ -152,9 +140,9 @@ def _columns(names: list[str] | None, place: Place) -> tuple[str, ...] | None:
 
 
 def _span(section: SpanSection, place: Place) -> SpanRule:
-    with (place / "table").blamed():
+    with (place / "table").locating_errors():
         table = TablePattern.parse(section.table) if section.table else None
-    with (place / "keyrange").blamed():
+    with (place / "keyrange").locating_errors():
         keyrange = KeyRange.parse(section.keyrange) if section.keyrange else None
     settings = {key: value for key, value in section if key in section.model_fields_set - {"table", "keyrange"}}
     if not settings:

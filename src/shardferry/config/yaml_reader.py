@@ -1,4 +1,4 @@
-"""YAML into nodes, from the parser's events: no scalar is given a type, and no limit is passed on the way."""
+"""Read a YAML file into nodes. It uses the parser's events, so that scalars stay as text and limits apply early."""
 
 import re
 from collections.abc import Iterator
@@ -8,15 +8,14 @@ from pathlib import Path
 import yaml
 
 from shardferry.config.files import ODD_SPACE, error_at, read_text
-from shardferry.config.tree import Budget, Node, Place, add_entry
+from shardferry.config.tree import Node, Place, SizeLimits, add_entry, too_deep
 from shardferry.errors import ConfigError
-from shardferry.model.limits import MAX_DEPTH
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
-# Pasting from a web page leaves these. As indentation or after a key's colon they change the structure.
+# Text pasted from a web page may hold no-break spaces. In indentation or after a colon they change the structure.
 _MISPLACED_SPACE = re.compile(f"""^[ -]*+(?:[\\w"'*%.-]++:)?{ODD_SPACE}""", re.MULTILINE)
 _FENCE = re.compile("^```", re.MULTILINE)
 
@@ -37,11 +36,13 @@ def read_yaml(path: Path, text: str | None = None) -> Place:
 
 
 class _Composer:
+    """A builder of nodes from YAML events. It resolves aliases and `<<` merges."""
+
     def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
         self._path = path
         self._events = events
         self._anchors: dict[str, Node] = {}
-        self._budget = Budget(path)
+        self._limits = SizeLimits(path)
 
     def document(self) -> Node:
         """The one document that is not empty: a stray `---` at the end opens an empty one."""
@@ -56,7 +57,7 @@ class _Composer:
 
     def _node(self, event: yaml.Event, depth: int) -> Node:
         line = _line(event)
-        self._budget.spend(line, depth)
+        self._limits.count(line, depth)
         anchor: str | None = getattr(event, "anchor", None)
         if isinstance(event, yaml.AliasEvent):
             if anchor not in self._anchors:
@@ -104,7 +105,7 @@ class _Composer:
             for base in value.value if isinstance(value.value, list) else [value]:
                 if not isinstance(base.value, dict):
                     raise error_at(self._path, written.line, "`<<` merges mappings only", "Write `<<: *anchor`.")
-                self._budget.spend(written.line, depth, values=len(base.value))
+                self._limits.count(written.line, depth, values=len(base.value))
                 for name, node in base.value.items():
                     merged.setdefault(name, node)
         return merged | own
@@ -123,7 +124,7 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> ConfigE
     if "\t" in line.rstrip() or line.startswith("\t"):
         return error_at(path, number, "YAML does not allow a tab here", "Replace tabs with spaces.")
     if "nesting depth" in (error.problem or ""):  # libyaml's look-ahead can reach its own limit before ours
-        return error_at(path, number, f"values are nested more than {MAX_DEPTH} deep", "Flatten them.")
+        return too_deep(path, number)
     if "alias" in context or "cannot start any token" in (error.problem or "") or "directive" in context:
         remedy = "Put quotes around a name or value that starts with * % @ or a backtick."
     elif "flow" in context and "${" in line:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from shardferry.errors import ConfigError
 from shardferry.model.capabilities import Capabilities
+from shardferry.model.workflow_settings import WorkflowSettings
 from shardferry.patterns import QUALIFIED, PatternMap, TablePattern
 from shardferry.sharding import KeyRange, Sharding
 from shardferry.suggestions import choose_from
@@ -156,30 +157,16 @@ class SpanRule:
 
 
 @dataclass(frozen=True)
-class Workflow:
+class Workflow(WorkflowSettings):
     name: str
     source: Keyspace
     target: Keyspace
-    mode: Literal["stream", "snapshot"] = "stream"
-    schedule: str | None = "* * * * *"
-    verify_schedule: str | None = None
     include: tuple[TablePattern, ...] = (TablePattern.parse("*"),)
     ignore: tuple[TablePattern, ...] = ()
     row_filters: PatternMap[Filter | None] = field(default_factory=PatternMap)
     initial_snapshot_filters: PatternMap[Filter | None] = field(default_factory=PatternMap)
     exclude_columns: PatternMap[tuple[str, ...] | None] = field(default_factory=PatternMap)
-    on_ddl: Literal["follow", "stop"] = "follow"
-    on_gap: Literal["stop", "recopy"] = "stop"
     spans: tuple[SpanRule, ...] = ()
-    max_keyless_bytes: int = 64 * 2**20
-    parallelism: int = 4
-    max_connections: int = 256
-    lease_seconds: int = 30
-    retry_seconds: float = 300
-    lake_retention_hours: int = 168
-    # PostgreSQL's, which says what may be replicated.
-    publication: str | None = None
-    max_lag_seconds: float | None = None
     # No config key: `Move.identified` fills it in, from the control store or the target.
     move_id: str = field(default="", compare=False)
     # No config key: whether it carries a switched target's writes back to the source.
@@ -190,9 +177,9 @@ class Workflow:
 class DagsterSettings:
     """The webserver that the sensor calls; a `url` of None means that there is none."""
 
-    url: str | None = "http://127.0.0.1:3000"
-    location: str | None = None
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    url: str | None
+    location: str | None
+    headers: Mapping[str, str] = field(repr=False, hash=False)
 
 
 @dataclass(frozen=True)

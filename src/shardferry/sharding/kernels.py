@@ -70,7 +70,7 @@ KERNELS: Mapping[str, Callable[[pa.Array, bool], pa.Array]] = {
 
 def _unsigned(column: pa.Array) -> tuple[_Numbers, _Valid]:
     """The column as 64-bit numbers, with zero in place of each value that is not one."""
-    # Arrow's cast fails the whole column for one bad value, and reads `0x10` as a number: sift first.
+    # Arrow's cast fails the whole column for one bad value, and reads `0x10` as a number: filter first.
     text = column.view(pa.large_string())
     valid = pc.ascii_is_decimal(text).fill_null(False)
     if (pc.max(pc.binary_length(text)).as_py() or 0) >= len(_MAX_UINT):

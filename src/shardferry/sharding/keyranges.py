@@ -18,7 +18,7 @@ _NAME = re.compile(r"((?:[0-9a-fA-F]{2})*)-((?:[0-9a-fA-F]{2})*)")
 @total_ordering
 @dataclass(frozen=True)
 class KeyRange:
-    """`[start, end)`, ordered by start, then end. An empty start is the minimum and an empty end is unbounded.
+    """The keyspace ids in `[start, end)`, where an empty bound is no bound. Ranges sort by start, then end.
 
     Trailing zero bytes do not count, so the bounds are kept without them. An id then needs no stripping: padding
     it with zeros cannot carry it across a bound that ends in a non-zero byte.

@@ -17,7 +17,7 @@ from shardferry.sharding.zerofill import is_padded, unpadded
 
 @dataclass(frozen=True)
 class Sharded:
-    """Each row lives on the one shard whose range holds the vindex of these columns."""
+    """The rule that each row lives on the one shard whose range holds the vindex of these columns."""
 
     vindex: Vindex
     columns: tuple[str, ...]
@@ -40,12 +40,12 @@ class Sharded:
     def identity(self) -> str:
         """Equal for rules that place rows alike, and safe to store. Column names count without their case."""
         columns = ",".join(json.dumps(column.lower()) for column in self.columns)
-        return f"{self.vindex.identity}({columns})" + " unpadded" * self.drops_zeros
+        return f"{self.vindex.identity}({columns})" + (" unpadded" if self.drops_zeros else "")
 
     def ids_of(self, columns: Sequence[Column], rows: pa.Table) -> pa.Array:
         """`keyspace_ids` of rows as they are read, where `columns` are the rule's in their text form."""
         arrays = [rows[column.field].combine_chunks() for column in columns]
-        # By the rows' own layout and not by `zerofill`, since the plan may be older than an ALTER.
+        # Go by the columns' present types and not by `self.zerofill`, since the plan may be older than an ALTER.
         for index, column in enumerate(columns):
             if self.vindex.hashes_text(index) and is_padded(column.type) and not self.vindex.keeps_zeros:
                 arrays[index] = unpadded(arrays[index])
@@ -67,7 +67,7 @@ class Sharded:
 
 @dataclass(frozen=True)
 class Reference:
-    """Every shard holds a whole copy."""
+    """The rule that every shard holds a whole copy."""
 
     @property
     def identity(self) -> str:
@@ -82,7 +82,7 @@ Rule = Sharded | Reference
 
 @dataclass(frozen=True)
 class Refusal:
-    """Stands in for a rule that cannot be followed, so that only its own tables are held up."""
+    """A placeholder for a rule that cannot be followed, so that only the tables that use it are blocked."""
 
     cause: str
     remedy: str | None

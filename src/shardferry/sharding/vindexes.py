@@ -30,6 +30,8 @@ _ID_BYTES = 8
 
 @dataclass(frozen=True)
 class Vindex(ABC):
+    """A function from a row's sharding columns to its keyspace id."""
+
     type: str
     # Whether ZEROFILL's padding is hashed. It matters only to tables with such a column, so `Sharded` compares it.
     keeps_zeros: bool = field(default=False, kw_only=True, compare=False)
@@ -53,13 +55,15 @@ class Vindex(ABC):
 
 @dataclass(frozen=True)
 class OneColumn(Vindex):
+    """A vindex that applies one of the KERNELS to one column."""
+
     def ids(self, columns: Sequence[pa.Array], signed: Sequence[bool], rows: int) -> pa.Array:
         return KERNELS[self.type](columns[0], signed[0])
 
 
 @dataclass(frozen=True)
 class Pinned(Vindex):
-    """One keyspace id for every row."""
+    """A vindex that gives every row the same keyspace id."""
 
     type: str = field(default="pinned", init=False)
     id: bytes
@@ -77,7 +81,7 @@ class Pinned(Vindex):
 
 @dataclass(frozen=True)
 class NumberedRegion(Vindex):
-    """Columns (region, id): the low bytes of the region's number, then the hash of the id."""
+    """The vindex of columns (region, id): the low bytes of the region's number, then the hash of the id."""
 
     width: int
 
@@ -92,7 +96,7 @@ class NumberedRegion(Vindex):
 
 @dataclass(frozen=True)
 class NamedRegion(Vindex):
-    """Columns (id, name): the prefix that the region map gives the name, then the hash of the id."""
+    """The vindex of columns (id, name): the prefix that the region map gives the name, then the hash of the id."""
 
     prefixes: tuple[tuple[str, bytes], ...] = field(repr=False)
 
@@ -113,7 +117,7 @@ class NamedRegion(Vindex):
 
 @dataclass(frozen=True)
 class MultiColumn(Vindex):
-    """The leading bytes of each column's own id. `parts` holds a (vindex type, width) per column."""
+    """A vindex that joins the leading bytes of each column's own id. `parts` has each column's (type, width)."""
 
     parts: tuple[tuple[str, int], ...]
 

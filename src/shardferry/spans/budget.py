@@ -25,14 +25,14 @@ _BUCKETS = Table(
 
 
 class RowBudget:
-    """One leaky bucket for each span. A higher rate drains its debt at once; a lower one holds from the next rows."""
+    """One leaky bucket for each span. A higher rate applies at once, and a lower one from the next rows."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         create_if_absent(engine, _BUCKETS)
 
     def take(self, span: Span, rows: int, rate: float) -> float:
-        """Charge `rows` and return 0 if the span's debt has drained. Otherwise return the seconds left to wait.
+        """Charge `rows` and return 0 if the span's bucket has drained. Otherwise return the seconds left to wait.
 
         Any number of rows may be taken at once: whoever comes next waits for them. Idle time earns no credit.
         """
@@ -49,7 +49,7 @@ class RowBudget:
             if now < bucket.taken_at:
                 # The clock was set back. Without a new start, nothing would drain until it had caught up.
                 connection.execute(_BUCKETS.update().where(this_bucket).values(taken_at=now))
-            # A fast chunk paid off at a much lower rate would stall the span for minutes.
+            # Rows that were taken at a high rate would stall the span for minutes if they drained at a much lower one.
             wait: float = bucket.debt_rows / max(rate, bucket.rate) - max(0.0, now - bucket.taken_at)
             if wait > 0:
                 return wait

@@ -14,10 +14,10 @@ __all__ = ["SETTINGS", "Codec"]
 
 @dataclass(frozen=True)
 class Codec(Generic[Value]):
-    """Equal values must encode to equal text. `decode` raises ValueError or SpanError for text it cannot read."""
+    """A span store's conversion of values to text and back. Equal values must encode to equal text."""
 
     encode: Callable[[Value], str]
-    decode: Callable[[str], Value]
+    decode: Callable[[str], Value]  # raises ValueError or SpanError for text that it cannot read
 
 
 def _encode_settings(config: SpanConfig) -> str:

@@ -45,18 +45,19 @@ def wanted_entries(
     general = tuple(n for n, rule in enumerate(rules) if rule.table is None)
     by_pattern = PatternMap(tuple((rule.table, n) for n, rule in enumerate(rules) if rule.table is not None))
     # Most tables match the same rules and have no override of their own.
-    layouts: dict[tuple[tuple[int, ...], str | None], list[tuple[KeyRange, SpanConfig]]] = {}
+    cached: dict[tuple[tuple[int, ...], str | None], list[tuple[KeyRange, SpanConfig]]] = {}
     entries: list[SpanEntry] = []
     for table in sorted(set(tables)):
         matching = general + by_pattern.all(table, schemas)
         key = (matching, table if table in by_table else None)
-        if key not in layouts:
+        if key not in cached:
             try:
-                layouts[key] = _layout([rules[n] for n in matching], by_table.get(None, []) + by_table.get(table, []))
+                applying = by_table.get(None, []) + by_table.get(table, [])
+                cached[key] = _settings_by_range([rules[n] for n in matching], applying)
             except (ConfigError, SpanError) as error:
                 error.at(workflow=workflow, table=table)
                 raise
-        entries += (SpanEntry(table_span(workflow, table, part), config) for part, config in layouts[key])
+        entries += (SpanEntry(table_span(workflow, table, part), config) for part, config in cached[key])
     return entries
 
 
@@ -88,7 +89,7 @@ def unset_override(
     return _in_order(by_table)
 
 
-def _layout(rules: Sequence[SpanRule], overrides: Sequence[Override]) -> list[tuple[KeyRange, SpanConfig]]:
+def _settings_by_range(rules: Sequence[SpanRule], overrides: Sequence[Override]) -> list[tuple[KeyRange, SpanConfig]]:
     parts = []
     for part in _cut([*map(_range_of, rules), *(override.keyrange for override in overrides)]):
         here = [rule for rule in rules if _range_of(rule).covers(part)]

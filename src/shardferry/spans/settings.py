@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from shardferry.errors import SpanError
+from shardferry.model.stored import stored
 from shardferry.spans.keys import Span
 
 __all__ = ["FIELDS", "SpanConfig", "SpanEntry", "check_fields"]
 
 
+@stored("paused max_rows_per_second chunk_bytes priority max_replica_lag_seconds max_threads_running")
 @dataclass(frozen=True)
 class SpanConfig:
     """The settings in force in a span: flat and complete. None means no limit."""

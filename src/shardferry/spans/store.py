@@ -21,7 +21,7 @@ _FAULTS_SHOWN = 10
 
 
 class SpanStore(Generic[Value]):
-    """Threads may share a store, and processes its table. A request that breaks a rule raises SpanError."""
+    """A table of spans that threads and processes may share. A request that breaks a rule raises SpanError."""
 
     def __init__(self, engine: Engine, table: str = _TABLE, *, codec: Codec[Value] | None = None) -> None:
         """Creates the table if it is absent. Values are SpanConfigs, unless `codec` says otherwise."""
@@ -30,7 +30,7 @@ class SpanStore(Generic[Value]):
         self._codec: Codec[Value] = codec or cast(Codec[Any], SETTINGS)
         self._rows = SpanRows(engine, table)
         self._scope: Span | None = None
-        # Row locks cannot guard a gap, so the writers of one table take turns.
+        # Row locks cannot guard a gap, so one lock serializes the writers of a table.
         self._lock = f"spans {table}"
 
     @classmethod

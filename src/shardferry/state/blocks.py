@@ -1,4 +1,4 @@
-"""Reasons to block tables that no later run could find out again by itself, or that must show while nothing runs."""
+"""Blocks that are stored, because a later run could not detect them again, or status must show them with no run."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ EVERY_TABLE = ""
 
 @dataclass(frozen=True)
 class Block:
+    """A stored reason why one table, or every table, of a workflow must not run."""
+
     kind: BlockKind
     reason: str
     table: str = EVERY_TABLE

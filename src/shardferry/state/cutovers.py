@@ -1,53 +1,59 @@
-"""How far each workflow's cutover has come. One record per workflow, replaced only by whoever saw it last."""
+"""How far each workflow's cutover has come. There is one record per workflow, saved by compare-and-swap."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 from sqlalchemy import Connection, select
 
 from shardferry.database import reading, writing
 from shardferry.errors import LeaseError
-from shardferry.model.schema import with_tuples
+from shardferry.model.stored import from_stored, stored, to_stored
 from shardferry.state import tables
 from shardferry.state.store import ControlStore, revise, upsert
 
 
+@stored("command sources targets decided triggers")
 @dataclass(frozen=True)
 class Handover:
-    """A switch or reverse that has begun and not ended. Shards keep the config's roles in both."""
+    """A switch or reverse that has begun and not ended. `sources` and `targets` are as in the config."""
 
     command: Literal["switch", "reverse"]
     sources: tuple[str, ...]
     targets: tuple[str, ...]
-    # The point of no return.
+    # Whether it has passed the point of no return.
     decided: bool = False
     # The user's triggers, which a switch creates on the target and must drop again if it rolls back.
     triggers: tuple[str, ...] = ()
 
 
+@stored("row_filter initial_filter clock excluded")
 @dataclass(frozen=True)
 class LeftBehind:
-    """What a switch left on the source of one table. The config may say otherwise by the time it is dropped."""
+    """The filters and excluded columns of one table at its switch. The config may change before `complete`."""
 
     row_filter: tuple[str, ...] = ()
     initial_filter: tuple[str, ...] = ()
     # The earliest time that a copy took as "now" in the initial filter.
     clock: float = 0.0
-    # Lower-cased.
+    # The excluded columns, in lower case.
     excluded: tuple[str, ...] = ()
 
 
+@stored(
+    "serial sources targets one_way tables target_only handover has_fences ending has_renamed began_at left_behind "
+    "switched_at fenced_at only_on_source"
+)
 @dataclass(frozen=True)
 class Cutover:
-    """Which shards take a workflow's writes, and what a switch fixed. Each fenced shard keeps a copy of it."""
+    """The record of which shards take a workflow's writes. Each fenced shard keeps a copy of it."""
 
-    # Rises with every change, so that a command which was overtaken can record nothing.
+    # Rises with every change, so that a command cannot save once another has taken over.
     serial: int = 0
-    # The shards whose writes have gone over, and those that take them.
+    # The source shards that have been switched, and the target shards that now take their writes.
     sources: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
-    # The targets that were switched to with no way back.
+    # The targets that were switched to with --no-reverse.
     one_way: tuple[str, ...] = ()
     # The moved tables. The choice is fixed for as long as anything is switched.
     tables: tuple[str, ...] = ()
@@ -71,15 +77,11 @@ class Cutover:
     only_on_source: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return to_stored(self)
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        handover = data["handover"] and Handover(**with_tuples(data["handover"]))
-        left = data.get("left_behind")
-        left = left and {table: LeftBehind(**with_tuples(each)) for table, each in left.items()}
-        target_only = tuple(map(tuple, data["target_only"]))
-        return cls(**with_tuples(data, handover=handover, target_only=target_only, left_behind=left))
+        return from_stored(cls, data)
 
     @property
     def age_order(self) -> tuple[float, bool, bool]:
@@ -102,7 +104,7 @@ class Cutover:
 
     @property
     def returning_targets(self) -> frozenset[str]:
-        """The target shards whose writes workers are to carry back."""
+        """The target shards whose writes reverse replication must carry back to the source."""
         idle = self.one_way + (self.handover.targets if self.handover else ())
         return frozenset(() if self.ending else self.targets) - {*idle}
 
@@ -113,8 +115,8 @@ def load_cutover(store: ControlStore, workflow: str) -> Cutover:
 
 
 def read_cutover(connection: Connection, workflow: str) -> Cutover:
-    stored = connection.scalar(select(tables.cutovers.c.cutover).filter_by(workflow=workflow))
-    return Cutover() if stored is None else Cutover.from_json(stored)
+    data = connection.scalar(select(tables.cutovers.c.cutover).filter_by(workflow=workflow))
+    return Cutover() if data is None else Cutover.from_json(data)
 
 
 def save_cutover(store: ControlStore, workflow: str, changed: Cutover) -> Cutover:

@@ -10,6 +10,8 @@ from shardferry.state.store import ControlStore, upsert
 
 
 class KnownMove(NamedTuple):
+    """A workflow's move id, as the control store remembers it."""
+
     move_id: str
     # A digest of the target's addresses when the id was last looked for there.
     target: str

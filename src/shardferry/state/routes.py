@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
+from shardferry.model.stored import from_stored, stored, to_stored
 from shardferry.spans import SpanEntry, SpanStore
 from shardferry.spans.codec import Codec
 from shardferry.spans.keys import workflow_span
@@ -11,19 +12,20 @@ from shardferry.state.cutovers import Cutover, read_cutover
 from shardferry.state.store import ControlStore
 
 
+@stored("keyspace shard")
 @dataclass(frozen=True)
 class RoutingRule:
-    """`shard` is None in a keyspace that is sharded by hand, where only the application knows it."""
+    """Where a span's writes go. `shard` is None in a keyspace sharded by hand, where only the application knows it."""
 
     keyspace: str
     shard: str | None
 
 
-_HOMES = Codec(lambda home: json.dumps(asdict(home)), lambda text: RoutingRule(**json.loads(text)))
+_CODEC = Codec(lambda rule: json.dumps(to_stored(rule)), lambda text: from_stored(RoutingRule, json.loads(text)))
 
 
 def route_store(store: ControlStore, workflow: str) -> SpanStore[RoutingRule]:
-    return SpanStore(store.engine, "routes", codec=_HOMES).scoped(workflow)
+    return SpanStore(store.engine, "routes", codec=_CODEC).scoped(workflow)
 
 
 def save_routes(

@@ -13,7 +13,7 @@ from shardferry.database import reading, writing
 from shardferry.state import tables
 from shardferry.state.store import ControlStore, upsert
 
-# No workflow has an empty name.
+# The key of the store's own rows, in the table that it shares with the sensor state. No workflow's name is empty.
 _PLACE = {"workflow": "", "scope": "", "kind": "store"}
 _LOCK = "/store"
 
@@ -27,7 +27,7 @@ def new_stamp(store: ControlStore) -> str:
 
 
 def has_made(store: ControlStore, stamp: str) -> bool:
-    """Text that is no stamp was made by no store."""
+    """Whether this store made the stamp. False for text that is not a stamp."""
     with reading(store.engine) as connection:
         last = _read(connection, "stamp")
     id, _, count = stamp.partition("/")

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, Self
 from sqlalchemy import Connection, Table, case, select
 
 from shardferry.database import open_engine, reading, writing
-from shardferry.model.schema import Column, with_tuples
+from shardferry.model.stored import from_stored, to_stored
 from shardferry.sharding import KeyRange
 from shardferry.spans import SpanConfig, SpanStore
 from shardferry.spans.budget import RowBudget
@@ -24,7 +23,7 @@ Overrides = Mapping[tuple[str, FilterKind], FilterOverride]
 
 
 class ControlStore:
-    """Safe to share between threads. Opening it brings an older format up to date."""
+    """The database that a config's workers share. Opening it migrates an older format. Threads may share it."""
 
     def __init__(self, url: str) -> None:
         self.engine = open_engine(url)
@@ -65,14 +64,14 @@ class ControlStore:
             upsert(connection, tables.workflows, [{"workflow": workflow, "started": started}])
 
     def facts(self, workflow: str) -> dict[str, TableFacts]:
-        return {row.table_name: _facts(row.facts) for row in self._read(tables.source_tables, workflow)}
+        rows = self._read(tables.source_tables, workflow)
+        return {row.table_name: from_stored(TableFacts, row.facts) for row in rows}
 
     def save_facts(self, workflow: str, changed: Collection[TableFacts], gone: Collection[str]) -> None:
         table = tables.source_tables
+        rows = [{"workflow": workflow, "table_name": facts.name, "facts": to_stored(facts)} for facts in changed]
         with writing(self.engine, lock=workflow) as connection:
-            upsert(
-                connection, table, [{"workflow": workflow, "table_name": f.name, "facts": asdict(f)} for f in changed]
-            )
+            upsert(connection, table, rows)
             connection.execute(table.delete().where(table.c.workflow == workflow, table.c.table_name.in_(gone)))
             upsert(connection, tables.workflows, [{"workflow": workflow, "discovered_at": time.time()}])
             if changed or gone:
@@ -84,12 +83,9 @@ class ControlStore:
         }
 
     def choose(self, workflow: str, names: Collection[str], *, wanted: bool) -> None:
+        rows = [{"workflow": workflow, "table_name": name, "wanted": wanted} for name in set(names)]
         with writing(self.engine, lock=workflow) as connection:
-            upsert(
-                connection,
-                tables.table_choices,
-                [{"workflow": workflow, "table_name": n, "wanted": wanted} for n in {*names}],
-            )
+            upsert(connection, tables.table_choices, rows)
             revise(connection, workflow)
 
     def ask_for_copies(self, workflow: str, names: Collection[str]) -> None:
@@ -97,14 +93,14 @@ class ControlStore:
         with writing(self.engine, lock=workflow) as connection:
             upsert(connection, table, [{"workflow": workflow, "table_name": name} for name in {*names}])
             named = table.update().where(table.c.workflow == workflow, table.c.table_name.in_(names))
-            # By the clock: a count that began again in a new store could match what a target already has.
+            # Use the time: a counter would restart in a new store, and could equal the generation on a target.
             now, following = time.time_ns() // 1_000_000, table.c.generation + 1
             connection.execute(named.values(generation=case((following > now, following), else_=now)))
             revise(connection, workflow)
 
     def filter_overrides(self, workflow: str) -> Overrides:
         rows = self._read(tables.filter_overrides, workflow)
-        return {(row.table_name, row.kind): FilterOverride(tuple(row.conditions), tuple(row.replaces)) for row in rows}
+        return {(row.table_name, row.kind): from_stored(FilterOverride, row._asdict()) for row in rows}
 
     def save_filter_overrides(
         self, workflow: str, changes: Mapping[tuple[str, FilterKind], FilterOverride | None]
@@ -116,26 +112,26 @@ class ControlStore:
                 key = {"workflow": workflow, "table_name": name, "kind": kind}
                 connection.execute(table.delete().filter_by(**key))
                 if override is not None:
-                    connection.execute(table.insert().values(**key, **asdict(override)))
+                    connection.execute(table.insert().values(**key, **to_stored(override)))
             revise(connection, workflow)
 
     def statuses(self, workflow: str, source: str | None = None) -> list[StreamStatus]:
         rows = self._read(tables.stream_status, workflow, **({} if source is None else {"source_shard": source}))
-        return [StreamStatus(**row.status) for row in rows]
+        return [from_stored(StreamStatus, row.status) for row in rows]
 
     def has_copied(self, workflow: str, table: str) -> bool:
         """Whether a run with this control store has begun a copy of the table, or gone on with one."""
         return any(row.status["copy_began_at"] for row in self._read(tables.stream_status, workflow, table_name=table))
 
     def save_statuses(self, workflow: str, statuses: Iterable[StreamStatus]) -> None:
-        # In one order everywhere, so that two writers cannot deadlock.
+        # Every writer sorts the rows alike, so that two writers cannot deadlock.
         rows = [
             {
                 "workflow": workflow,
                 "source_shard": s.source,
                 "target_shard": s.target,
                 "table_name": s.table,
-                "status": vars(s),
+                "status": to_stored(s),
             }
             for s in sorted(statuses, key=lambda status: (status.source, status.target, status.table))
         ]
@@ -174,12 +170,7 @@ def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any
 
 
 def revise(connection: Connection, workflow: str) -> None:
-    """Have running workers read the workflow's tables and settings again."""
+    """Raise the workflow's revision, so that running workers read its tables and settings again."""
     table = tables.workflows
     upsert(connection, table, [{"workflow": workflow}])
     connection.execute(table.update().filter_by(workflow=workflow).values(revision=table.c.revision + 1))
-
-
-def _facts(data: Mapping[str, Any]) -> TableFacts:
-    columns = tuple(Column(**column) for column in data["columns"])
-    return TableFacts(**with_tuples(data, columns=columns, differences=tuple(map(tuple, data["differences"]))))

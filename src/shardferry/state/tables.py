@@ -1,4 +1,4 @@
-"""The control store's tables as they are today. `migrations` holds the way here from every earlier version."""
+"""The control store's tables as they are today. `migrations` brings every earlier version up to this."""
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Integer, MetaData, Table, Text
 

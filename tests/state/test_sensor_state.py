@@ -12,8 +12,8 @@ def test_times_come_back_to_the_last_bit(store_url):
     times = [1798189966.302019, *(1.8e9 + chance.random() * 1e6 for _ in range(2000))]
     saved = {(f"t{number}", "-_to_-"): at for number, at in enumerate(times)}
     with ControlStore(store_url) as store:
-        journal = SensorState(store, "move", "")
-        journal.save_reported(saved | {("unknown", "-_to_-"): None})
-        journal.save_reported_changes(saved)
-        assert journal.reported() == saved | {("unknown", "-_to_-"): None}
-        assert journal.reported_changes() == saved
+        sensor_state = SensorState(store, "move", "")
+        sensor_state.save_reported(saved | {("unknown", "-_to_-"): None})
+        sensor_state.save_reported_changes(saved)
+        assert sensor_state.reported() == saved | {("unknown", "-_to_-"): None}
+        assert sensor_state.reported_changes() == saved
