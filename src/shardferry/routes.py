@@ -37,7 +37,10 @@ class Route:
 
 
 class Routes:
-    """Safe to share between threads. Every call reads the control store, so keep an answer until a write is refused."""
+    """A workflow's routing rules, for an application. It is safe to share between threads.
+
+    Every call reads the control store, so keep an answer until a write is refused.
+    """
 
     def __init__(self, workflow: Workflow, store: ControlStore) -> None:
         if not workflow.target.capabilities.is_routable:
@@ -69,16 +72,16 @@ class Routes:
         self.close()
 
     def all(self, table: str | None = None) -> list[Route]:
-        """The routes of one table or of each, in keyspace order. A reference table is written on all of its."""
+        """The routes of one table or of each, in keyspace order. Write a reference table on all its routes."""
         name = self._workflow.name
         if reason := next((block.reason for block in load_blocks(self._store, name) if block.kind == "routes"), None):
             raise ShardferryError(f"its routes cannot be trusted: {reason}", workflow=name)
         routes = []
         for entry in self._spans.get([workflow_span(name) if table is None else table_span(name, table)]):
-            place, home = pieces(entry.span), entry.config
+            place, owner = pieces(entry.span), entry.config
             assert place is not None
-            primary = None if home.shard is None else self._keyspace(home.keyspace).shard(home.shard).primary
-            routes.append(Route(place.table, place.keyrange, home.keyspace, home.shard, primary))
+            primary = None if owner.shard is None else self._keyspace(owner.keyspace).shard(owner.shard).primary
+            routes.append(Route(place.table, place.keyrange, owner.keyspace, owner.shard, primary))
         return routes
 
     def shard_for(self, table: str, *key: int | str | bytes) -> Route:
@@ -94,7 +97,7 @@ class Routes:
             )
         if len(routes) == 1:
             return routes[0]
-        # Where both keyspaces take writes, they shard alike.
+        # Both keyspaces take writes only if they shard alike, so either one's rule will do.
         rule, columns = self._rule(table, routes[0].keyspace)
         if not isinstance(rule, Sharded):
             raise self._refusal(table, "no key picks one of its shards", "Use `all` to list them.")
@@ -104,7 +107,7 @@ class Routes:
             stored = [stored_text(column, value) for column, value in zip(columns, key)]
         except ConfigError as error:
             raise error.at(workflow=self._workflow.name, table=table) from None
-        # Numbered, since a rule may name one column twice. A pinned table has none, and still needs a row.
+        # Number the columns, since a rule may name one twice. Add one more, since a pinned table's rule names none.
         numbered = [replace(column, name=str(index)) for index, column in enumerate(columns)]
         row = rows_of([*(column.field for column in numbered), "row"], [(*stored, None)])
         found = rule.ids_of(numbered, row)[0].as_py()
@@ -113,7 +116,7 @@ class Routes:
         return next(route for route in routes if route.keyrange.contains(found))
 
     def _rule(self, table: str, keyspace: str) -> tuple[Rule | None, list[Column]]:
-        """With its columns as that keyspace has them. Kept until the tables change, since a type decides the text."""
+        """The sharding rule and its columns in that keyspace. Cached until the tables, and so the types, change."""
         revision = self._store.workflow(self._workflow.name).revision
         known = self._rules.get((table, keyspace))
         if known is None or known[0] != revision:

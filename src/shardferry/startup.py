@@ -15,16 +15,16 @@ def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # deltalake would print a warning, in a format of its own, for each commit that loses a race and is made again.
     os.environ.setdefault("RUST_LOG", "warn,deltalake_core::logstore::committer=error")
-    # Rows live in Arrow, and imports make many objects and no garbage.
+    # Collect garbage seldom: rows live in Arrow, and imports make many objects and no garbage.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    # A thread that is back from Arrow or a socket would wait 5 ms for one that walks packets.
+    # A thread that returns from Arrow or a socket would wait 5 ms for the GIL while another parses packets.
     sys.setswitchinterval(0.0005)
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         # Each block of rows would otherwise be handed back to the kernel, and the next one faulted in page by page.
         mallopt(_M_MMAP_THRESHOLD, 16 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
-        # With a heap for each thread, and as many again for Arrow, what one frees is of no use to the others.
+        # Use one heap for all threads and for Arrow, so that each can reuse the memory that another frees.
         if mallopt(_M_ARENA_MAX, 1):
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if "pandas" not in sys.modules:
@@ -43,6 +43,8 @@ def _keep_arrow_from_loading_pandas() -> None:
 
 
 class _NoPandas:
+    """An import hook that makes pandas seem not to be installed."""
+
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name == "pandas":
             raise ModuleNotFoundError(name=name)

@@ -95,7 +95,7 @@ def test_definitions_load_while_every_database_is_away(cluster, project):
     p, closed = project(c), free_port()
     for name, keyspace in c.config["keyspaces"].items():
         keyspace["shards"] = {"-": f"mysql://root@127.0.0.1:{closed}/{name}"}
-    p.load(look=False)
+    p.load(discovers=False)
     assert keys(p.defs) == {"move/orders", "move/move_stream"}
 
 

@@ -17,6 +17,8 @@ SENSOR = {"__typename": "Sensor", "metadataEntries": [{"label": "definitions", "
 
 
 class Handler(BaseHTTPRequestHandler):
+    """A handler that records each request, and answers as the test has told its server to."""
+
     def do_POST(self):
         server = self.server
         self.rfile.read(int(self.headers.get("Content-Length", 0)))

@@ -14,6 +14,25 @@ from support.dagster_servers import backfilled, eventually, is_listening, runnin
 WORKSPACE = Path(__file__).parents[2] / "workspace.yaml"
 
 
+def test_the_sensor_has_a_new_table_loaded_into_the_graph_and_backfilled(cluster, instance, dagster_home, monkeypatch):
+    c, port = cluster(2, 4), free_port()
+    c.config["dagster"] = {"url": f"http://127.0.0.1:{port}"}
+    fill(c, "orders")
+    # Nothing has listed the source's tables, so the code location is loaded with no asset.
+    with c.move() as move:
+        move.set_started(True)
+    monkeypatch.setenv("PYTHONPATH", str(WORKSPACE.with_name("tests")), prepend=os.pathsep)
+    log = c.folder / "dagster.log"
+    with running(["support.dagster_quick_server", WORKSPACE, port], dagster_home, c.path, log) as server:
+        eventually(lambda: server.poll() is not None or any(run.is_finished for run in instance.get_runs()))
+        assert [(run.is_success, "dagster/backfill" in run.tags) for run in instance.get_runs()] == [(True, True)], (
+            log.read_text()
+        )
+        assert shown_assets(port) == {"orders": 4, "move_stream": 0}
+    assert backfilled(instance) == [{"orders": set(SPLIT)}]
+    c.assert_equal()
+
+
 @pytest.mark.soak
 def test_new_tables_become_materialized_assets_while_another_streams(cluster, instance, dagster_home):
     c, port = cluster(2, 4, tables={"ignore": ["extra"]}), free_port()
@@ -82,7 +101,7 @@ def test_a_server_that_cannot_reload_is_named_and_its_tables_are_copied_anyway(c
 
 
 @pytest.mark.soak
-def test_dev_finds_the_tables_first_keeps_its_home_and_stops_everything(cluster):
+def test_dev_finds_the_tables_first_keeps_its_history_and_stops_everything(cluster):
     c, port = cluster(2, 4), free_port()
     c.config["dagster"] = {"url": f"http://127.0.0.1:{port}"}
     fill(c, "orders")

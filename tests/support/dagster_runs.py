@@ -22,6 +22,8 @@ def fill(cluster, table, count=40):
 
 
 class Project:
+    """A Cluster's Dagster definitions, whose jobs and ticks run in this process."""
+
     def __init__(self, cluster, instance):
         self.cluster, self.instance = cluster, instance
         self.load()
@@ -30,8 +32,8 @@ class Project:
         with self.cluster.move() as move:
             discover(move)
 
-    def load(self, *, look=True):
-        if look:
+    def load(self, *, discovers=True):
+        if discovers:
             self.discover()
         self.defs = build_definitions(self.cluster.path)
         self.repository = self.defs.get_repository_def()

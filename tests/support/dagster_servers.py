@@ -38,11 +38,11 @@ def is_listening(port):
 
 
 def eventually(condition, seconds=240):
-    """Polls slowly, to leave the cores to Dagster. The time is a guard against hanging, not a target."""
+    """The time limit is a guard against hanging, not a target."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(1)
+        time.sleep(0.25)
     return value
 
 

@@ -7,7 +7,7 @@ import typer
 
 from shardferry.cli import check, cutover, demo, dev, init, lake, plan, run, spans, status, tables, verify
 
-# A traceback's variables can hold passwords.
+# Typer's own tracebacks show local variables, which can hold passwords.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
@@ -30,16 +30,8 @@ def _options(
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(demo.demo, init.init, check.check, plan.plan, run.run, dev.dev, run.start, run.stop, status.status),
-    *(
-        verify.verify,
-        cutover.switch,
-        cutover.reverse,
-        cutover.complete,
-        cutover.cancel,
-        cutover.recover,
-        cutover.routes,
-    ),
-    *(lake.export, lake.compact, init.schema),
+    *(verify.verify, cutover.switch, cutover.reverse, cutover.complete, cutover.cancel, cutover.recover),
+    *(cutover.routes, lake.export, lake.compact, init.schema),
 )
 for command in _COMMANDS:
     # `init` refuses stray arguments itself: the parser would repeat them, passwords and all.

@@ -2,13 +2,14 @@
 
 import logging
 from collections import defaultdict
-from dataclasses import asdict
 
 import typer
 
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
 from shardferry.cli.output import plural, print_json, printable
 from shardferry.errors import ConfigError
+
+_JSON_KEYS = ("level", "cause", "remedy", "workflow", "shard", "table")
 
 
 def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
@@ -23,7 +24,7 @@ def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJs
         raise ConfigError(
             f"{loaded.path} has no workflow", remedy="Add one under `workflows`, with a source and target."
         )
-    # What discovery would warn of is among the findings.
+    # Silence discovery's warnings, which the findings repeat.
     logging.getLogger(discovery.__name__).setLevel(logging.ERROR)
     try:
         with open_moves(loaded.path, None) as moves:
@@ -32,9 +33,10 @@ def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJs
         logging.getLogger(discovery.__name__).setLevel(logging.NOTSET)
     errors = sum(finding.level == "error" for finding in findings)
     if as_json:
-        print_json({"passed": not errors, "findings": [*map(asdict, findings)]})
+        listed = [{key: getattr(finding, key) for key in _JSON_KEYS} for finding in findings]
+        print_json({"passed": not errors, "findings": listed})
     else:
-        # Shards on one server, and tables under one rule, share a remedy.
+        # Print each remedy once: shards on one server, and tables under one rule, have the same.
         causes = defaultdict(list)
         for each in findings:
             where = ", ".join(filter(None, [each.workflow, each.shard, each.table and f"table {each.table}"]))

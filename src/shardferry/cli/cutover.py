@@ -20,7 +20,7 @@ _TIMEOUT = 30.0
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Make every check, and show the steps without taking them.")]
 _Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 _Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="Give up, with nothing changed, after this long.")]
-_Patience = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a table that is in use.")]
+_LockTimeout = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a table that is in use.")]
 _AllowLoss = Annotated[
     bool,
     typer.Option("--allow-data-loss", help="Drop tables though they hold rows or columns that exist nowhere else."),
@@ -46,15 +46,11 @@ def switch(
     from shardferry import cutover
 
     with open_move(config, workflow) as move:
+        part = _parsed(keyrange)
         command = partial(
-            cutover.switch,
-            move,
-            keyrange=_parsed(keyrange),
-            timeout=timeout,
-            leave_behind=leave_behind,
-            no_reverse=no_reverse,
+            cutover.switch, move, keyrange=part, timeout=timeout, leave_behind=leave_behind, no_reverse=no_reverse
         )
-        _carry_out(workflow, "switch", command, _taking(move.workflow.target, keyrange), dry_run, yes)
+        _carry_out(workflow, "switch", command, _who_takes_writes(move.workflow.target, part), dry_run, yes)
 
 
 def reverse(
@@ -69,8 +65,9 @@ def reverse(
     from shardferry import cutover
 
     with open_move(config, workflow) as move:
-        command = partial(cutover.reverse, move, keyrange=_parsed(keyrange), timeout=timeout)
-        _carry_out(workflow, "reverse", command, _taking(move.workflow.source, keyrange), dry_run, yes)
+        part = _parsed(keyrange)
+        command = partial(cutover.reverse, move, keyrange=part, timeout=timeout)
+        _carry_out(workflow, "reverse", command, _who_takes_writes(move.workflow.source, part), dry_run, yes)
 
 
 def complete(
@@ -78,7 +75,7 @@ def complete(
     config: ConfigPath = None,
     drop: Annotated[bool, typer.Option("--drop", help="Drop the source tables, and do not just rename them.")] = False,
     allow_data_loss: _AllowLoss = False,
-    timeout: _Patience = _TIMEOUT,
+    timeout: _LockTimeout = _TIMEOUT,
     dry_run: _DryRun = False,
     yes: _Yes = False,
 ) -> None:
@@ -94,7 +91,7 @@ def cancel(
     workflow: OneWorkflow,
     config: ConfigPath = None,
     allow_data_loss: _AllowLoss = False,
-    timeout: _Patience = _TIMEOUT,
+    timeout: _LockTimeout = _TIMEOUT,
     dry_run: _DryRun = False,
     yes: _Yes = False,
 ) -> None:
@@ -109,7 +106,7 @@ def cancel(
 def recover(
     workflow: OneWorkflow,
     config: ConfigPath = None,
-    timeout: _Patience = _TIMEOUT,
+    timeout: _LockTimeout = _TIMEOUT,
     dry_run: _DryRun = False,
     yes: _Yes = False,
 ) -> None:
@@ -157,8 +154,7 @@ def _parsed(keyrange: str | None) -> "KeyRange | None":
     return None if keyrange is None else KeyRange.parse(keyrange)
 
 
-def _taking(keyspace: "Keyspace", keyrange: str | None) -> str:
-    part = _parsed(keyrange)
+def _who_takes_writes(keyspace: "Keyspace", part: "KeyRange | None") -> str:
     shards = [s.name for s in keyspace.shards if part is None or s.keyrange is None or part.covers(s.keyrange)]
     if len(shards) == len(keyspace.shards):
         return f"{keyspace.name} takes the writes"
@@ -168,6 +164,7 @@ def _taking(keyspace: "Keyspace", keyrange: str | None) -> str:
 def _carry_out(
     workflow: str, name: str, command: Callable[["Steps"], "Steps"], result: str, dry_run: bool, yes: bool
 ) -> None:
+    """Show a dry run and ask, unless `yes`. Then run the command, showing each step as it is taken."""
     from shardferry.cutover import Steps
 
     warned: list[str] = []

@@ -45,7 +45,7 @@ def dev(config: ConfigPath = None, port: Port = None) -> None:
 
 @contextmanager
 def interrupted_by_signals() -> Iterator[None]:
-    """Ctrl-C, SIGTERM and a closed terminal raise KeyboardInterrupt: once, so that servers are stopped in peace."""
+    """Ctrl-C, SIGTERM and SIGHUP raise KeyboardInterrupt. Only the first does, so that the clean-up can finish."""
 
     def handle(*_: object) -> None:
         for number in before:

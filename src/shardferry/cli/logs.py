@@ -16,12 +16,14 @@ _VARIABLE = "SHARDFERRY_LOG_FORMAT"
 
 
 class Format(StrEnum):
+    """A value of `--log-format`."""
+
     TEXT = "text"
     JSON = "json"
 
 
 class _Handler(logging.Handler):
-    """Looks standard error up each time, since progress bars replace it while they are shown."""
+    """A handler that looks standard error up for each record, since progress bars replace it while they are shown."""
 
     as_json = False
 
@@ -30,6 +32,7 @@ class _Handler(logging.Handler):
 
 
 _handler = _Handler()
+_format_traceback = logging.Formatter().formatException
 
 
 def start_logging() -> None:
@@ -59,7 +62,9 @@ LogFormat = Annotated[
 def _text_line(record: logging.LogRecord) -> str:
     prefix = "" if record.levelno <= logging.INFO else f"{record.levelname.capitalize()}: "
     lines = [*map(printable, (prefix + record.getMessage()).split("\n"))]
-    return "\n".join([*lines, *_traceback(record)])
+    if record.exc_info:
+        lines.append(_format_traceback(record.exc_info))
+    return "\n".join(lines)
 
 
 def _json_line(record: logging.LogRecord) -> str:
@@ -72,8 +77,7 @@ def _json_line(record: logging.LogRecord) -> str:
         if isinstance(argument, ShardferryError):
             names = ("workflow", "shard", "table", "cause", "remedy")
             line |= {name: value for name in names if (value := getattr(argument, name))}
-    return json.dumps(line | getattr(record, "fields", {}) | dict(zip(["traceback"], _traceback(record))))
-
-
-def _traceback(record: logging.LogRecord) -> list[str]:
-    return [logging.Formatter().formatException(record.exc_info)] if record.exc_info else []
+    line |= getattr(record, "fields", {})
+    if record.exc_info:
+        line["traceback"] = _format_traceback(record.exc_info)
+    return json.dumps(line)

@@ -26,7 +26,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, righ
 
 
 def printable(text: str) -> str:
-    """Names and values come from users' databases, and must not steer the terminal."""
+    """Names and values come from users' databases, so escape their control characters, which a terminal would obey."""
     return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in text)
 
 
@@ -49,3 +49,7 @@ def duration(seconds: float | None) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed_streams(keys: Sequence[str]) -> str:
+    return ", ".join(keys) if len(keys) <= 4 else plural(len(keys), "stream")

@@ -92,7 +92,7 @@ def _show_grid(workflow: "Workflow", table_plan: "TablePlan") -> None:
         rows = [(source, *("#" if target in names else "." for target in targets)) for source, names in fed.items()]
         print_table(("source \\ target", *targets), rows)
     else:
-        # A source's targets are neighbours, so their ends say it all.
+        # A source's targets are consecutive, so the first and the last are enough.
         spans = {source: ", ".join(n) if len(n) <= 4 else f"{n[0]} ... {n[-1]} ({len(n)})" for source, n in fed.items()}
         print_table(("source", "targets"), spans.items())
 

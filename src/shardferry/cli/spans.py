@@ -29,7 +29,7 @@ def list_spans(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json:
     from shardferry.planning.span_settings import get_spans
 
     with open_moves(config, workflow) as moves:
-        _show([entry for move in moves for entry in get_spans(_reconciled(move))], as_json=as_json)
+        _show([entry for move in moves for entry in get_spans(_with_tables(move))], as_json=as_json)
 
 
 @app.command()
@@ -98,13 +98,10 @@ def update(
     from shardferry.planning.span_settings import get_spans, update_spans
 
     try:
-        text = (
-            request
-            if request.lstrip()[:1] in "{["
-            else sys.stdin.buffer.read()
-            if request == "-"
-            else Path(request).read_bytes()
-        )
+        if request.lstrip()[:1] in "{[":
+            text: str | bytes = request
+        else:
+            text = sys.stdin.buffer.read() if request == "-" else Path(request).read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot read {request}: {error.strerror}") from error
     if not text:
@@ -117,11 +114,11 @@ def update(
 @contextmanager
 def _open(config: Path | None, workflow: str) -> Iterator["Move"]:
     with open_move(config, workflow) as move:
-        yield _reconciled(move)
+        yield _with_tables(move)
 
 
-def _reconciled(move: "Move") -> "Move":
-    """An operator must be able to pause while the source is down, so look at it only if nothing is known yet."""
+def _with_tables(move: "Move") -> "Move":
+    """List the source's tables only if none are known yet: an operator must be able to pause while it is down."""
     from shardferry.planning.discovery import discover
 
     discover(move, max_age=float("inf"))

@@ -36,9 +36,9 @@ def status(
         if watch:
             from shardferry.cli.watch import watch as keep_showing
 
-            keep_showing(lambda: _look(moves))
+            keep_showing(lambda: _table_views(moves))
             return
-        views = _look(moves)
+        views = _table_views(moves)
         logs = {move: _held_logs(move) for move in moves}
         if prometheus:
             from shardferry.cli.metrics import metrics
@@ -56,7 +56,7 @@ def status(
         raise typer.Exit(1)
 
 
-def _look(moves: Sequence["Move"]) -> dict["Move", list["TableView"]]:
+def _table_views(moves: Sequence["Move"]) -> dict["Move", list["TableView"]]:
     from shardferry.engine.status import table_views
 
     return {move: [v for v in table_views(move) if v.entry.chosen or v.entry.facts.dropped] for move in moves}
@@ -120,16 +120,8 @@ def _show(move: "Move", tables: list["TableView"], logs: Mapping[str, "RetainedL
     rows: list[tuple[object, ...]] = []
     for table in tables:
         for view in table.streams:
-            rows.append(
-                (
-                    table.name,
-                    view.stream.key,
-                    state_text(view),
-                    f"{view.status.rows:,}",
-                    duration(view.lag),
-                    view.reason,
-                )
-            )
+            copied = f"{view.status.rows:,}"
+            rows.append((table.name, view.stream.key, state_text(view), copied, duration(view.lag), view.reason))
         if not table.streams:
             rows.append((table.name, None, table.state, None, None, table.reason))
     print_table(("TABLE", "STREAM", "STATE", "COPIED", "LAG", "NOTE"), rows, right=("COPIED", "LAG"))

@@ -88,11 +88,8 @@ def reset(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> 
     from shardferry.planning.table_selection import reset_filters
 
     with open_move(config, workflow) as move:
-        _say(
-            "Back to the config's filters",
-            reset_filters(move, tables),
-            "The sensor or the next `run` copies them again.",
-        )
+        names = reset_filters(move, tables)
+    _say("Back to the config's filters", names, "The sensor or the next `run` copies them again.")
 
 
 def _say(what: str, names: list[str], next_step: str) -> None:

@@ -6,14 +6,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from shardferry.cli.logs import LogFormat
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
-from shardferry.cli.output import duration, plural, print_json_by_workflow, print_table, printable
+from shardferry.cli.output import duration, listed_streams, plural, print_json_by_workflow, print_table, printable
 from shardferry.cli.run import stopping_on_signals
 from shardferry.startup import tune_process
 
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from shardferry.verify import Verdict
 
 _COUNTS = ("rows", "missing", "extra", "changed", "misplaced", "left_out", "hot", "repaired")
+# The table has these columns only where some count is not 0.
 _RARE_COUNTS = ("left_out", "hot", "repaired")
 
 
@@ -67,9 +67,10 @@ def _totals(verdicts: Sequence["Verdict"]) -> dict[str, Any]:
 def _report(verdicts: Sequence["Verdict"]) -> dict[str, Any]:
     def stream(verdict: "Verdict") -> dict[str, Any]:
         return {
-            **asdict(verdict.stream),
+            "source": verdict.stream.source,
+            "target": verdict.stream.target,
             **_totals([verdict]),
-            "samples": [asdict(sample) for sample in verdict.samples],
+            "samples": [{"kind": s.kind, "key": s.key, "columns": s.columns} for s in verdict.samples],
             "keys_file": verdict.keys_file and str(verdict.keys_file),
             "resumed": verdict.resumed,
             "error": verdict.error,
@@ -103,8 +104,7 @@ def _print(workflow: str, verdicts: Sequence["Verdict"], seconds: float, *, repa
                 for line in (*verdict.samples, f"every differing key: {verdict.keys_file}"):
                     print(printable(f"  {line}"))
         for error, streams in errors.items():
-            where = ", ".join(streams) if len(streams) <= 4 else plural(len(streams), "stream")
-            print("\n" + printable(f"{name} is not verified on {where}: {error}"))
+            print("\n" + printable(f"{name} is not verified on {listed_streams(streams)}: {error}"))
     passed = sum(all(verdict.passed for verdict in each) for each in tables.values())
     summary = f"{workflow}: {passed:,} of {plural(len(tables), 'table')} passed; {plural(totals['rows'], 'row')}"
     resumed = ", going on from an earlier verification" if any(verdict.resumed for verdict in verdicts) else ""

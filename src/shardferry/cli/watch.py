@@ -1,4 +1,4 @@
-"""`status --watch`: a line per table, with rates taken from one look to the next."""
+"""`status --watch`: a line per table, with rates measured between refreshes."""
 
 import shutil
 import sys
@@ -17,25 +17,27 @@ _EVERY_SECONDS = 1.0
 # Long enough to hold several chunks of a slow copy.
 _WINDOW_SECONDS = 30.0
 _HEADER = ("WORKFLOW", "TABLE", "STATE", "DONE", "COPIED", "ROWS/S", "LEFT", "LAG", "NOTE")
-_FIRST = ("blocked", "copying", "indexing", "paused", "waiting")
+_STATE_ORDER = {"blocked": 0, "copying": 1, "indexing": 2, "paused": 3, "waiting": 4}
 
 
 class _Sample(NamedTuple):
+    """How far a table's copy was at one refresh."""
+
     at: float
     rows: int
     percent: float
 
 
-def watch(look: Callable[[], Mapping[Move, Sequence[TableView]]]) -> None:
-    """Until Ctrl-C or SIGTERM. On a terminal each look replaces the last; elsewhere it follows it."""
+def watch(read_views: Callable[[], Mapping[Move, Sequence[TableView]]]) -> None:
+    """Until Ctrl-C or SIGTERM. On a terminal each refresh replaces the last; elsewhere it follows it."""
     samples: dict[tuple[str, str], deque[_Sample]] = defaultdict(deque)
     with suppress(KeyboardInterrupt), interrupted_by_signals():
         while True:
-            tables = [(move.name, table) for move, views in look().items() for table in views]
-            tables.sort(key=lambda each: _FIRST.index(each[1].state) if each[1].state in _FIRST else len(_FIRST))
+            tables = [(move.name, table) for move, views in read_views().items() for table in views]
+            tables.sort(key=lambda each: _STATE_ORDER.get(each[1].state, len(_STATE_ORDER)))
             rows = [_row(workflow, table, samples[workflow, table.name]) for workflow, table in tables]
             room = max(1, shutil.get_terminal_size().lines - 4) if sys.stdout.isatty() else len(rows)
-            # Home, clear, and no wrapping of long notes, which would scroll the first lines away.
+            # Clear the screen, and switch line wrapping off: long notes would scroll the first lines away.
             start, end = ("\x1b[H\x1b[2J\x1b[?7l", "\x1b[?7h") if sys.stdout.isatty() else ("", "\n")
             try:
                 print(start + time.strftime("%Y-%m-%d %H:%M:%S"))

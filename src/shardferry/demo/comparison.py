@@ -11,6 +11,8 @@ from shardferry.demo.shop import LAKE_FILTER, REFERENCE, SHARDED, SOURCES, TARGE
 
 @dataclass(frozen=True)
 class Comparison:
+    """The row counts of one table on both sides, and how many rows differ."""
+
     table: str
     source_rows: int
     # By shard.
@@ -49,12 +51,12 @@ def _compare(server: Host, table: str) -> Comparison:
     def rows(database: str) -> Counter[tuple[Any, ...]]:
         return Counter(_ask(server, database, f"SELECT * FROM {table}"))
 
-    home = cache(lambda customer: database_of(customer, TARGETS))
+    target_of = cache(lambda customer: database_of(customer, TARGETS))
     sources = [rows(database) for database in SOURCES.values()]
     source = sources[0] if table in REFERENCE else sum(sources[1:], sources[0])
     found, missing, extra = {}, 0, 0
     for shard, database in TARGETS.items():
-        expected = Counter({row: n for row, n in source.items() if table in REFERENCE or home(row[0]) == database})
+        expected = Counter({row: n for row, n in source.items() if table in REFERENCE or target_of(row[0]) == database})
         target = rows(database)
         found[shard] = target.total()
         missing, extra = missing + (expected - target).total(), extra + (target - expected).total()

@@ -20,7 +20,7 @@ _INSERT_ORDER = "INSERT INTO orders (customer_id, order_id, status, total) VALUE
 
 
 class SqliteFiles:
-    """Each database is a file in `folder`."""
+    """The shop's databases as SQLite files in `folder`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -38,7 +38,7 @@ Rows = dict[str, list[Sequence[object]]]
 
 
 class Host(Protocol):
-    """Where the shop's databases are."""
+    """The server or folder that has the shop's databases."""
 
     def url(self, database: str) -> str: ...
 
@@ -54,14 +54,16 @@ def database_of(customer: int, databases: Mapping[str, str]) -> str:
 
 def first_rows() -> tuple[Rows, Rows]:
     """The customers and the orders, by source database."""
-    chance, homes = random.Random(0), {c: database_of(c, SOURCES) for c in range(1, CUSTOMERS + 1)}
+    chance, databases = random.Random(0), {c: database_of(c, SOURCES) for c in range(1, CUSTOMERS + 1)}
     customers: Rows = defaultdict(list)
     orders: Rows = defaultdict(list)
-    for customer, home in homes.items():
-        customers[home].append((customer, f"customer{customer}@example.com", chance.choice(list(COUNTRIES))))
+    for customer, database in databases.items():
+        customers[database].append((customer, f"customer{customer}@example.com", chance.choice(list(COUNTRIES))))
     for order in range(1, ORDERS + 1):
         customer = chance.randint(1, CUSTOMERS)
-        orders[homes[customer]].append((customer, order, chance.choice(STATUSES), chance.randint(100, 50_000) / 100))
+        orders[databases[customer]].append(
+            (customer, order, chance.choice(STATUSES), chance.randint(100, 50_000) / 100)
+        )
     return customers, orders
 
 

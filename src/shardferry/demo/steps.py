@@ -4,9 +4,7 @@ import subprocess
 import tempfile
 import textwrap
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 import dagster as dg
@@ -15,14 +13,14 @@ from shardferry.config import Config, load_config
 from shardferry.demo import shop
 from shardferry.demo.comparison import compare, revenue_on_source
 from shardferry.demo.files import SqliteFiles
-from shardferry.demo.jobs import logged, run_job
+from shardferry.demo.jobs import Jobs
 from shardferry.demo.writer import Writer
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.lake import read_table
 from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
 from shardferry.pipelines import build_definitions
 from shardferry.pipelines.dev_server import configured_port, dev_server, own_home, url_of
-from shardferry.pipelines.processes import is_free
+from shardferry.pipelines.processes import is_free, require_free
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
@@ -32,57 +30,51 @@ from shardferry.state import ControlStore
 _WRITE_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
-class Stage:
-    """What every step works with."""
-
-    server: shop.Host
-    config: Config
-    instance: dg.DagsterInstance
-    # None on SQLite.
-    writer: Writer | None
-    catalog: Catalog
-    definitions: dg.Definitions
-
-
 def run_demo(*, ui: bool = False, port: int | None = None, sqlite: bool = False) -> None:
     """Raises ShardferryError if a run fails or the two sides differ. However it ends, it leaves nothing behind."""
     if port and not ui:
         raise ConfigError("--port is the port of the UI", remedy="Add --ui.")
-    if port and not is_free(port):
-        raise ConfigError(f"port {port} is in use, or not open to this user", remedy="Choose another.")
+    if port:
+        require_free(port, "Choose another.")
     began = time.monotonic()
-    with _stage(sqlite=sqlite) as stage:
-        moves = (_move,) if stage.writer else (_copy, _refresh)
-        ending = (_switch, _compare) if stage.writer and not ui else ()
-        for step in (_plan, *moves, _compare, _query, _verify, *ending):
-            step(stage)
-        _say(f"\nDone in {time.monotonic() - began:.0f} s.")
-        if ui:
-            _serve(stage, port)
-    again = "" if ui else f" To see it in Dagster, run `shardferry demo --ui{' --sqlite' * sqlite}`."
-    _say(("The servers are stopped." if stage.writer else "The files are deleted.") + again)
-
-
-@contextmanager
-def _stage(*, sqlite: bool) -> Iterator[Stage]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shardferry-demo-")))
-        mysql = None if sqlite else _start_mysql(folder, stack)
-        server = mysql or SqliteFiles(folder)
-        if mysql is None:
-            _say("Using SQLite files as shards. They keep no log of changes, so there is no stream and no switch")
-        _say(f"Seeding a shop on {len(shop.SOURCES)} shards: {shop.CUSTOMERS:,} customers and {shop.ORDERS:,} orders")
-        if isinstance(server, SqliteFiles):
-            server.seed()
-        else:
-            shop.seed(server)
-        config = load_config(shop.write_config(server, folder, streams=mysql is not None))
+        server = (None if sqlite else _start_mysql(folder, stack)) or SqliteFiles(folder)
+        _seed(server)
+        config = load_config(shop.write_config(server, folder, streams=isinstance(server, LocalMySQL)))
         store = stack.enter_context(ControlStore(config.state_url))
         instance = stack.enter_context(dg.DagsterInstance.from_config(str(own_home(config))))
         catalogs = {name: discover(Move(workflow, store)) for name, workflow in config.workflows.items()}
-        writer = Writer(mysql, Routes(config.workflow(shop.WORKFLOW), store)) if mysql else None
-        yield Stage(server, config, instance, writer, catalogs[shop.WORKFLOW], build_definitions(config))
+        jobs, writer = Jobs(build_definitions(config), instance), None
+        _plan(catalogs[shop.WORKFLOW])
+        if isinstance(server, SqliteFiles):
+            _copy_and_refresh(jobs, server)
+        else:
+            writer = Writer(server, Routes(config.workflow(shop.WORKFLOW), store))
+            _move(jobs, writer)
+        _compare(server)
+        _query(server, config)
+        _say("\nVerifying" + (", as a switch requires" if writer else ""))
+        _show_log(jobs.log_of_run(f"{shop.WORKFLOW}_verify"))
+        if writer and not ui:
+            _switch(jobs, writer)
+            _compare(server)
+        _say(f"\nDone in {time.monotonic() - began:.0f} s.")
+        if ui:
+            _serve(config, writer, port)
+    again = "" if ui else f" To see it in Dagster, run `shardferry demo --ui{' --sqlite' if sqlite else ''}`."
+    _say(("The servers are stopped." if writer else "The files are deleted.") + again)
+
+
+def _seed(server: LocalMySQL | SqliteFiles) -> None:
+    seeding = f"Seeding a shop on {len(shop.SOURCES)} shards: {shop.CUSTOMERS:,} customers and {shop.ORDERS:,} orders"
+    if isinstance(server, SqliteFiles):
+        _say("Using SQLite files as shards. They keep no log of changes, so there is no stream and no switch")
+        _say(seeding)
+        server.seed()
+    else:
+        _say(seeding)
+        shop.seed(server)
 
 
 def _start_mysql(folder: Path, stack: ExitStack) -> LocalMySQL | None:
@@ -95,109 +87,90 @@ def _start_mysql(folder: Path, stack: ExitStack) -> LocalMySQL | None:
         return None
 
 
-def _plan(stage: Stage) -> None:
-    catalog = stage.catalog
+def _plan(catalog: Catalog) -> None:
     _say(f"\nThe plan, from {len(shop.SOURCES)} shards to {len(shop.TARGETS)}")
     for name, spec in catalog.planned.items():
         _say(f"  {name:<10} {len(spec.plan.streams)} streams, {spec.plan.pruned} pairs pruned: {spec.plan.reason}")
     _say(f"  Dagster's partitions: {', '.join(stream.key for stream in catalog.streams)}")
 
 
-def _move(stage: Stage) -> None:
-    assert stage.writer is not None
+def _move(jobs: Jobs, writer: Writer) -> None:
     _say("\nMoving it through Dagster, and into a lake too, while a writer inserts, updates and deletes")
-    with stage.writer.writing(per_second=200):
+    with writer.writing(per_second=200):
         for job in (f"{shop.WORKFLOW}_snapshot", f"{shop.LAKE_WORKFLOW}_snapshot", f"{shop.WORKFLOW}_stream"):
-            _move_rows(stage, job)
-    _say(f"  The writer has stopped, after {stage.writer.changes:,} changes")
+            _move_rows(jobs, job)
+    _say(f"  The writer has stopped, after {writer.changes:,} changes")
     for workflow in (shop.WORKFLOW, shop.LAKE_WORKFLOW):
-        _move_rows(stage, f"{workflow}_stream")
+        _move_rows(jobs, f"{workflow}_stream")
 
 
-def _copy(stage: Stage) -> None:
+def _copy_and_refresh(jobs: Jobs, files: SqliteFiles) -> None:
     _say("\nMoving it through Dagster, and into a lake too")
     for workflow in (shop.WORKFLOW, shop.LAKE_WORKFLOW):
-        _move_rows(stage, f"{workflow}_snapshot")
-
-
-def _refresh(stage: Stage) -> None:
-    assert isinstance(stage.server, SqliteFiles)
-    _say(f"\nRefreshing both copies in place, after {stage.server.change():,} changes to the orders")
+        _move_rows(jobs, f"{workflow}_snapshot")
+    _say(f"\nRefreshing both copies in place, after {files.change():,} changes to the orders")
     for workflow in (shop.WORKFLOW, shop.LAKE_WORKFLOW):
-        _move_rows(stage, f"{workflow}_refresh")
+        _move_rows(jobs, f"{workflow}_refresh")
 
 
-def _move_rows(stage: Stage, name: str) -> None:
+def _move_rows(jobs: Jobs, name: str) -> None:
     began = time.monotonic()
-    result = run_job(stage.definitions.resolve_job_def(name), stage.instance)
-    made = [event.materialization for event in result.get_asset_materialization_events()]
+    made = [event.materialization for event in jobs.run(name).get_asset_materialization_events()]
     # A lake's catch-up also announces the tables that it changed, and those events count no rows.
     counts = [each.metadata["rows"].value for each in made if "rows" in each.metadata]
     rows = sum(count for count in counts if isinstance(count, int))
     _say(f"  {name:<17} {len(counts):>2} partitions, {rows:>6,} rows, {time.monotonic() - began:.1f} s")
 
 
-def _query(stage: Stage) -> None:
+def _query(server: shop.Host, config: Config) -> None:
     _say(f"\nAsking the lake with pandas. It has the orders where {shop.LAKE_FILTER}")
     orders, customers = (
-        read_table(shop.LAKE_WORKFLOW, table, config=stage.config, format="pandas") for table in ("orders", "customers")
+        read_table(shop.LAKE_WORKFLOW, table, config=config, format="pandas") for table in ("orders", "customers")
     )
     _say('  orders.merge(customers, on="customer_id").groupby("country")["total"].agg(["count", "sum"])')
     revenue = orders.merge(customers, on="customer_id").groupby("country")["total"].agg(["count", "sum"])
     _say(textwrap.indent(revenue.to_string(), "  "))
     in_cents = {country: (count, round(total * 100)) for country, count, total in revenue.itertuples()}
-    if in_cents != revenue_on_source(stage.server):
+    if in_cents != revenue_on_source(server):
         raise ShardferryError("the lake and the source give different answers", remedy="This is a bug.")
     _say("  The same query in SQL on the source agrees.")
 
 
-def _verify(stage: Stage) -> None:
-    _say("\nVerifying" + (", as a switch requires" if stage.writer else ""))
-    result = run_job(stage.definitions.resolve_job_def(f"{shop.WORKFLOW}_verify"), stage.instance)
-    for line in logged(stage.instance, result):
-        _say(f"  {line}")
-
-
-def _switch(stage: Stage) -> None:
-    assert stage.writer is not None
+def _switch(jobs: Jobs, writer: Writer) -> None:
     _say("\nSwitching to the new shards, while the writer writes and follows the routes")
-    with stage.writer.writing(per_second=200):
-        job = stage.definitions.resolve_job_def(f"{shop.WORKFLOW}_switch")
-        for line in logged(stage.instance, run_job(job, stage.instance, {"dry_run": False})):
-            _say(f"  {line}")
+    with writer.writing(per_second=200):
+        _show_log(jobs.log_of_run(f"{shop.WORKFLOW}_switch", {"dry_run": False}))
         time.sleep(_WRITE_SECONDS)
-    _say(f"  The writer made {stage.writer.changes_on_target:,} changes on the new shards. A stream takes them back")
-    _move_rows(stage, f"{shop.WORKFLOW}_stream")
+    _say(f"  The writer made {writer.changes_on_target:,} changes on the new shards. A stream takes them back")
+    _move_rows(jobs, f"{shop.WORKFLOW}_stream")
 
 
-def _compare(stage: Stage) -> None:
+def _compare(server: shop.Host) -> None:
     _say("\nComparing every row, and the shard that it is on")
     _say(f"  {'table':<10}" + "".join(f"{title:>9}" for title in ("source", *shop.TARGETS, "missing", "extra")))
-    comparisons = compare(stage.server)
+    comparisons = compare(server)
     for c in comparisons:
-        _say(
-            f"  {c.table:<10}"
-            + "".join(f"{n:>9,}" for n in (c.source_rows, *c.target_rows.values(), c.missing, c.extra))
-        )
+        counts = c.source_rows, *c.target_rows.values(), c.missing, c.extra
+        _say(f"  {c.table:<10}" + "".join(f"{count:>9,}" for count in counts))
     if differing := [c.table for c in comparisons if c.missing or c.extra]:
         raise ShardferryError(f"source and target differ in {', '.join(differing)}", remedy="This is a bug.")
     _say("  Source and target match.")
 
 
-def _serve(stage: Stage, port: int | None) -> None:
-    usual, log_path = configured_port(stage.config), stage.config.path.with_name("dagster.log")
+def _serve(config: Config, writer: Writer | None, port: int | None) -> None:
+    usual, log_path = configured_port(config), config.path.with_name("dagster.log")
     port = port or (usual if is_free(usual) else free_port())
     _say("\nStarting Dagster's UI")
     with log_path.open("wb") as log, suppress(KeyboardInterrupt):
         try:
-            writing = stage.writer.writing(20) if stage.writer else nullcontext()
-            with dev_server(stage.config, own_home(stage.config), port, log) as server, writing:
-                goes_on = " The writer goes on, and the schedule catches up every minute." if stage.writer else ""
+            writing = writer.writing(20) if writer else nullcontext()
+            with dev_server(config, own_home(config), port, log) as server, writing:
+                goes_on = " The writer goes on, and the schedule catches up every minute." if writer else ""
                 _say(f"Dagster is at {url_of(port)}.{goes_on}")
-                _say(f"  For other commands: export SHARDFERRY_CONFIG={stage.config.path}")
-                shards = stage.config.workflow(shop.WORKFLOW).source.shards
+                _say(f"  For other commands: export SHARDFERRY_CONFIG={config.path}")
+                shards = config.workflow(shop.WORKFLOW).source.shards
                 _say(f"  The source shards:  {', '.join(str(shard.reader) for shard in shards)}")
-                if stage.writer:
+                if writer:
                     _say(f"  To switch:          shardferry switch {shop.WORKFLOW}, or the job {shop.WORKFLOW}_switch")
                 else:
                     _say(f"  To copy again:      the job {shop.WORKFLOW}_refresh")
@@ -207,6 +180,11 @@ def _serve(stage: Stage, port: int | None) -> None:
             # The log is about to be deleted with everything else.
             tail = log_path.read_text(errors="replace").splitlines()[-15:]
             raise ShardferryError("\n".join([f"{error.cause}:", *tail])) from None
+
+
+def _show_log(lines: list[str]) -> None:
+    for line in lines:
+        _say(f"  {line}")
 
 
 def _say(text: str) -> None:

@@ -18,6 +18,8 @@ _REFUSED = 1644
 
 
 class Writer:
+    """The shop's application: a thread that changes rows, and asks for the routes when a fence refuses a write."""
+
     def __init__(self, server: LocalMySQL, routes: Routes) -> None:
         self.changes = self.changes_on_target = 0
         self._routes = routes
@@ -50,31 +52,29 @@ class Writer:
                     self._sides[database_of(customer, SOURCES)] = TARGETS if is_moved else SOURCES
                 else:
                     self.changes += changed
-                    self.changes_on_target += changed * (self._home(customer) in TARGETS.values())
+                    if self._database(customer) in TARGETS.values():
+                        self.changes_on_target += changed
 
-    def _home(self, customer: int) -> str:
+    def _database(self, customer: int) -> str:
         return database_of(customer, self._sides[database_of(customer, SOURCES)])
 
     def _change(self, cursor: Cursor, customer: int) -> int:
         chance = self._chance
         other = chance.randint(1, CUSTOMERS)
-        home, one_order = self._home(customer), "WHERE customer_id = %s ORDER BY order_id LIMIT 1"
+        db, one_order = self._database(customer), "WHERE customer_id = %s ORDER BY order_id LIMIT 1"
         match chance.choice(["order", "order", "status", "email", "cancel", "gift"]):
             case "status":
-                return cursor.execute(
-                    f"UPDATE {home}.orders SET status = %s {one_order}", (chance.choice(STATUSES), customer)
-                )
+                status = chance.choice(STATUSES)
+                return cursor.execute(f"UPDATE {db}.orders SET status = %s {one_order}", (status, customer))
             case "email":
                 email = f"customer{customer}.{self.changes}@example.com"
-                return cursor.execute(
-                    f"UPDATE {home}.customers SET email = %s WHERE customer_id = %s", (email, customer)
-                )
+                return cursor.execute(f"UPDATE {db}.customers SET email = %s WHERE customer_id = %s", (email, customer))
             case "cancel":
-                return cursor.execute(f"DELETE FROM {home}.orders {one_order}", (customer,))
-            case "gift" if self._home(other) == home:
+                return cursor.execute(f"DELETE FROM {db}.orders {one_order}", (customer,))
+            case "gift" if self._database(other) == db:
                 # Half of these move the order to another target shard.
-                return cursor.execute(f"UPDATE {home}.orders SET customer_id = %s {one_order}", (other, customer))
+                return cursor.execute(f"UPDATE {db}.orders SET customer_id = %s {one_order}", (other, customer))
             case _:
                 self._last_order += 1
                 order = (customer, self._last_order, "placed", chance.randint(100, 50_000) / 100)
-                return cursor.execute(INSERT_ORDER.format(home), order)
+                return cursor.execute(INSERT_ORDER.format(db), order)
