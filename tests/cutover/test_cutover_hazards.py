@@ -47,7 +47,7 @@ def test_two_workflows_cannot_both_take_a_table_even_at_the_same_moment(cluster,
         command(made, "reverse")
 
 
-def test_a_refusal_on_the_way_back_does_not_advise_dropping_the_table(cluster):
+def test_a_refusal_in_reverse_replication_does_not_advise_dropping_the_table(cluster):
     made = with_items(cluster())
     command(made, "switch")
     made.source.run("ALTER TABLE items ADD CHECK (n < 5)")
@@ -90,7 +90,7 @@ def test_a_child_that_stays_is_warned_of(cluster):
 
 
 @pytest.mark.parametrize("shards", [(1, 2), (2, 1)])
-def test_excluded_columns_have_no_way_back_where_a_row_can_change_shard(cluster, shards):
+def test_excluded_columns_rule_out_reverse_replication_where_a_row_can_change_shard(cluster, shards):
     rule = ("hash", "n")
     made = cluster(*shards, source_rule=rule, target_rule=rule, exclude_columns={"*": ["secret"]})
     made.each_source(
@@ -105,5 +105,5 @@ def test_excluded_columns_have_no_way_back_where_a_row_can_change_shard(cluster,
 
 def test_a_keyrange_names_the_shards_that_take_its_writes(cluster, cli):
     made = with_items(cluster(2, ["-40", "40-80", "80-"]))
-    for name, taker in (("switch", "new (-40, 40-80)"), ("reverse", "old (-80)")):
-        assert f"{taker} takes the writes of keyrange -80." in cli(made, name, "move", "--yes", "--keyrange=-80").out
+    for name, new_side in (("switch", "new (-40, 40-80)"), ("reverse", "old (-80)")):
+        assert f"{new_side} takes the writes of keyrange -80." in cli(made, name, "move", "--yes", "--keyrange=-80").out

@@ -97,7 +97,7 @@ def test_the_source_is_never_altered_and_goes_on_once_the_user_has(cluster):
 
 
 @pytest.mark.parametrize(("side", "message"), [("source", "no longer has the rows"), ("target", "never copied over")])
-def test_a_truncate_passes_the_fence_and_so_closes_the_way_back(cluster, side, message):
+def test_a_truncate_passes_the_fence_and_so_prevents_a_reverse(cluster, side, message):
     made = with_items(cluster())
     command(made, "switch")
     getattr(made, side).run("TRUNCATE items")

@@ -206,7 +206,7 @@ def test_counters_are_raised_and_shared_ids_are_warned_of(cluster):
     assert made.source.value("SELECT LAST_INSERT_ID()") == 902
 
 
-def test_triggers_arrive_with_the_switch_and_only_without_a_way_back(cluster):
+def test_triggers_arrive_with_the_switch_and_only_without_reverse_replication(cluster):
     made = cluster()
     made.source.run(
         "CREATE TABLE items (id BIGINT PRIMARY KEY, n INT NOT NULL, note VARCHAR(50))",

@@ -71,7 +71,7 @@ def test_what_would_stay_behind_needs_consent(cluster, setting, message):
     assert command(made, "switch", Steps(dry_run=True), leave_behind=True).taken
 
 
-def test_a_hand_sharded_source_has_no_way_back_and_complete_drops_its_marker(cluster):
+def test_a_hand_sharded_source_cannot_be_reversed_and_complete_drops_its_marker(cluster):
     made = cluster(["eu", "us"], 1, source_rule=None)
     made.each_source(ITEMS)
     made.sources["eu"].insert("items", ROWS[:20])
@@ -105,7 +105,7 @@ def test_a_cascade_from_a_table_that_stays_cannot_be_fenced(cluster):
     refused(verified(made), "owners does not move, and would go on changing pets")
 
 
-def test_tables_whose_rows_could_not_be_told_apart_on_the_way_back(cluster):
+def test_tables_whose_rows_could_not_be_told_apart_in_reverse_replication(cluster):
     made = cluster(row_filters={"log": "id > 0", "pets": "id > 0"})
     made.source.run(
         "CREATE TABLE log (id INT)",

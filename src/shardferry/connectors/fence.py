@@ -1,4 +1,4 @@
-"""What a cutover needs from a shard's primary, on either side."""
+"""The write fence: what a cutover needs from a shard's primary, on the source or the target."""
 
 import hashlib
 from collections.abc import Collection, Sequence
@@ -28,13 +28,13 @@ class Trigger:
     table: str
     # The account whose rights it runs with.
     definer: str
-    # In the server's own terms: what creates it, and the session that this needs.
+    # The statement that creates it, and the session settings to run that under.
     statement: str = field(repr=False)
     session: tuple[str, ...] = field(repr=False)
 
 
 class FenceState(NamedTuple):
-    """What one shard says of its fence. The default is a shard whose database does not exist."""
+    """The state of one shard's fence. The default is that of a shard whose database does not exist."""
 
     # None where there is no fence.
     is_closed: bool | None = None
@@ -43,7 +43,7 @@ class FenceState(NamedTuple):
     guarded: frozenset[str] = frozenset()
     # Whether the stream that writes this shard has checkpoints here.
     has_checkpoints: bool = False
-    # The move that owns the fence, its target's addresses, and its record. A fence of the first format has none.
+    # The move that owns the fence, that move's target addresses, and its cutover record. Early releases wrote none.
     mark: Mark | None = None
     target: str = ""
     record: Cutover | None = None
@@ -54,34 +54,34 @@ class FilledTable(NamedTuple):
 
     # False for a table that the user made.
     is_created_by_us: bool
-    # Those that its streams have left.
+    # The mark that each of its streams has left.
     marks: Collection[Mark | None]
 
 
 class Fence(Protocol):
-    """Decides who may write a shard's moved tables: applications while it is open, its stream while it is closed.
+    """A shard's write fence. While it is open, applications may write the moved tables; while closed, only streams.
 
     Only one exists for a shard and workflow at a time. Deadlines are in `time.monotonic()`, and passing one
     raises TimeoutError.
     """
 
     def install(self, tables: Collection[str], refusal: str | None, deadline: float) -> None:
-        """Guard just these tables. A new fence is closed if there is a `refusal` for applications to be told."""
+        """Guard exactly these tables. A new fence is closed if given a `refusal`, the error that applications get."""
 
     def hold(self, refusal: str | None, deadline: float) -> None:
         """Wait for the writers in flight, and keep all others waiting. It changes nothing until `settle`.
 
-        Afterwards the shard's horizon covers every write so far. The hold ends if this process dies.
+        Afterwards the shard's high watermark covers every write so far. The hold ends if this process dies.
         """
 
     def try_hold(self, refusal: str | None, seconds: float) -> bool:
         """One try at `hold`, behind which writers queue for this long at most. Returns whether it holds them."""
 
     def report_writers(self) -> str:
-        """After a failed `try_hold`: say who was in the way, also in a warning."""
+        """After a failed `try_hold`: describe the transactions that were in the way, and log that as a warning."""
 
     def settle(self) -> None:
-        """Make lasting what `hold` prepared: closed with its refusal, or else open."""
+        """Commit what `hold` prepared, and end the hold. The fence is then closed if it had a refusal, or else open."""
 
     def let_go(self) -> None:
         """End a hold with nothing changed."""
@@ -92,7 +92,7 @@ class Fence(Protocol):
     def state(self) -> FenceState: ...
 
     def write_record(self, mark: Mark, target: str, cutover: Cutover) -> None:
-        """Make the fence this move's. During a hold, it takes effect with `settle`."""
+        """Store the move's mark and cutover record with the fence. During a hold, it takes effect with `settle`."""
 
     def unguarded(self, tables: Collection[str]) -> list[str]: ...
 
@@ -100,13 +100,13 @@ class Fence(Protocol):
         """Workflow and table, for each of these that another workflow's fence has closed here."""
 
     def evict_writers(self) -> None:
-        """End every worker's claims here, and its connection. It then writes nothing that it had read before."""
+        """End every worker's claims on this shard, and its connection, so that it cannot write rows it read earlier."""
 
     def triggers(self, tables: Collection[str]) -> list[Trigger]:
         """The user's triggers on these tables, in the order in which they fire."""
 
     def create_triggers(self, triggers: Sequence[Trigger], deadline: float) -> None:
-        """They run with the rights of `account`."""
+        """The triggers will run with the rights of `account`."""
 
     def drop_triggers(self, names: Collection[str], deadline: float) -> None: ...
 
@@ -118,7 +118,7 @@ class Fence(Protocol):
     def raise_counter(self, table: str, next_id: int, deadline: float) -> None: ...
 
     def id_series(self) -> tuple[int, int]:
-        """The step between the ids that this server hands out, and the first."""
+        """The server's auto_increment_increment and auto_increment_offset."""
 
     def existing(self, tables: Collection[str]) -> set[str]: ...
 
@@ -145,7 +145,7 @@ class Fence(Protocol):
         """Take away the fence, and all else that the workflow keeps about itself here."""
 
     def forget_tables(self, tables: Collection[str]) -> None:
-        """Take away only what it keeps about these tables, since the rest belongs to another move of its name."""
+        """Remove only the records of these tables, since the rest belongs to another move of the same name."""
 
     def close(self) -> None:
-        """Safe from another thread. It ends a hold."""
+        """End any hold, and disconnect. It may be called from another thread."""

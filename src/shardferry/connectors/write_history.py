@@ -5,7 +5,10 @@ from typing import Protocol
 
 
 class WriteHistory(Protocol):
-    """One shard's primary. Bookmarks are strings that only it reads."""
+    """The log of writes on one shard's primary.
+
+    A bookmark is a moment in that history, as a string that only this class reads.
+    """
 
     # Why its log could not be read, once that has been tried.
     unreadable: str | None
@@ -29,7 +32,7 @@ class WriteHistory(Protocol):
         """By table, how it was restored or emptied, as far as that shows without the log."""
 
     def bookmarks_at(self, earlier: str | None, position: str | None, high_watermark: str | None) -> list[str]:
-        """Bookmarks for the checkpoint of a stream that reads this shard, with what else an earlier one knows."""
+        """Bookmarks for the checkpoint of a stream that reads this shard. `earlier` supplies what it does not hold."""
 
     def watch(self, since: Mapping[str, Collection[str | None]], *, only_losses: bool = False) -> None:
         """Choose the tables, each with the bookmarks to look from. None stands for a moment that has no bookmark.

@@ -1,4 +1,4 @@
-"""Abandon a move. That is recorded first, so that workers stand back and a rerun goes on with it."""
+"""`cancel`: abandon a move. The cancellation is recorded first, so that workers stop and a rerun can finish it."""
 
 import time
 from collections.abc import Mapping
@@ -7,16 +7,16 @@ from functools import partial
 from shardferry.connectors.fence import Fence, FenceState
 from shardferry.connectors.marks import may_remove
 from shardferry.connectors.registry import target_side
-from shardferry.cutover.command import session
+from shardferry.cutover.command import Command, running
 from shardferry.cutover.data_loss import only_on_target
 from shardferry.cutover.interrupted import end_interrupted
-from shardferry.cutover.sides import Sides
-from shardferry.cutover.steps import TIMEOUT_SECONDS, Record, Steps, listed, require_consent, take_on_each
+from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, require_consent
 from shardferry.engine.log_retention import release_log
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.model.workflow import REVERSE_SUFFIX
-from shardferry.planning.fence_survey import Survey, copied_tables, require_agreement
+from shardferry.planning.fence_survey import Survey, copied_tables
 from shardferry.planning.move import POLL_SECONDS, Move
+from shardferry.state import ControlStore
 from shardferry.state.blocks import save_blocks
 from shardferry.state.cutovers import forget_statuses
 
@@ -25,17 +25,17 @@ def cancel(
     move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_SECONDS, allow_data_loss: bool = False
 ) -> Steps:
     """Abandon a move that is not switched. The source's tables, and whatever else the target holds, are left alone."""
-    steps = steps or Steps()
-    with session(move, steps, "cancel", timeout) as (record, sides):
-        end_interrupted(move, record, sides, steps, timeout, command="cancel")
-        workflow = sides.workflow
+    with running(move, "cancel", steps, timeout) as command:
+        end_interrupted(command)
+        record, sides, steps = command.record, command.sides, command.steps
+        workflow, store = sides.workflow, move.store
         is_fenced = workflow.target.capabilities.cuts_over
         if record.now.is_completed:
             raise ConfigError("cannot cancel: the move has been completed")
-        new = sides.target.present(sides.target.names) if is_fenced and record.now.ending != "cancelled" else {}
-        has_fences = record.now.has_fences or any(fence.is_closed() is not None for fence in new.values())
+        targets = sides.target.present(sides.target.names) if is_fenced and record.now.ending != "cancelled" else {}
+        has_fences = record.now.has_fences or any(fence.is_closed() is not None for fence in targets.values())
         sources = sides.source.present(sides.source.names) if has_fences else {}
-        require_agreement(move, "cancel", needs_all=record.now.ending != "cancelled")
+        command.require_agreement(needs_all=record.now.ending != "cancelled")
         if record.now.ending == "cancelled":
             return steps
         if record.now.targets:
@@ -43,56 +43,57 @@ def cancel(
             raise ShardferryError(cause, remedy="Run `shardferry reverse` first.")
         remedy = "Save those rows first. With --allow-data-loss they are dropped."
         removal = target_side(workflow.target.kind).removal
-        losses = [*only_on_target(move, new), *(removal.rows_at_risk(workflow, move.store) if removal else ())]
+        catalog = move.catalog()
+        losses = [*only_on_target(workflow, store, catalog, targets)]
+        if removal:
+            losses += removal.rows_at_risk(workflow, store)
         require_consent("cancel", losses, remedy, steps, is_given=allow_data_loss)
-        if dropped := sorted(name for name in copied_tables(move) if _is_gone_from_source(move, name)):
+        gone = {name for name, entry in catalog.entries.items() if entry.facts.dropped}
+        if dropped := sorted(gone & copied_tables(store, move.name)):
             steps.warnings.append(f"the source no longer has {listed(dropped)}, so the target's copy may be the last")
-        _stop_writers(move, record, steps)
+        record.change("record that the move is being cancelled", ending="cancelling")
+        steps.take("stop the workflow, and let its writers notice", partial(_stop_writers, store, move.name))
         if removal is None:
-            _clear_databases(move, record, sides, sources, steps, timeout)
+            _clear_databases(command, store, sources)
         else:
-            steps.take(removal.step, partial(removal.remove_tables, workflow, move.store, allow_data_loss))
-        for each in workflow.source.shards if workflow.source.capabilities.retains_log else ():
-            steps.take(f"drop the replication slot on source shard {each.name}", partial(release_log, workflow, each))
-        steps.take("forget the streams' status", partial(_forget, move))
+            steps.take(removal.step, partial(removal.remove_tables, workflow, store, allow_data_loss))
+        if workflow.source.capabilities.retains_log:
+            for shard in workflow.source.shards:
+                what = f"drop the replication slot on source shard {shard.name}"
+                steps.take(what, partial(release_log, workflow, shard))
+        steps.take("forget the streams' status", partial(_forget_status, store, move.name))
         record.change("record that the move is cancelled", ending="cancelled", has_fences=False)
     return steps
 
 
-def _is_gone_from_source(move: Move, table: str) -> bool:
-    entry = move.catalog(fresh=False).entries.get(table)
-    return entry is not None and entry.facts.dropped
-
-
-def _clear_databases(
-    move: Move, record: Record, sides: Sides, sources: Mapping[str, Fence], steps: Steps, timeout: float
-) -> None:
-    take = partial(take_on_each, steps, timeout)
-    # A worker may have created a database before it noticed.
+def _clear_databases(command: Command, store: ControlStore, sources: Mapping[str, Fence]) -> None:
+    sides, steps, take, workflow = command.sides, command.steps, command.on_each, command.sides.workflow
+    # A worker may have created a target database before it noticed the cancellation.
     sides.target.forget_absent()
-    new = sides.target.present(sides.target.names)
-    take("end the connections of writers that are left", new, lambda fence, _: fence.evict_writers())
-    found = Survey(sides.workflow, _states(sources), _states(new))
-    # The source first: only the target's marks can show a later attempt that its fence is this move's.
-    ours = {name: fence for name, fence in sources.items() if found.owns_source(name, record.now)}
+    targets = sides.target.present(sides.target.names)
+    take("end the connections of writers that are left", targets, lambda fence, _: fence.evict_writers())
+    found = Survey(workflow, _states(sources), _states(targets))
+    # Clear the source first: a rerun needs the target's marks to tell that the source's fence is this move's.
+    ours = {name: fence for name, fence in sources.items() if found.owns_source(name, command.record.now)}
     if others := [name for name in sources if name not in ours]:
         steps.warnings.append(
-            f"the fence on source shard {listed(others)} stays, since it belongs to another move named {move.name}"
+            f"the fence on source shard {listed(others)} stays, since it belongs to another move named {workflow.name}"
         )
     if ours:
         take("remove shardferry's own tables and triggers from the source", ours, lambda f, by: f.remove(by))
     unshared = {}
-    for shard, fence in new.items():
+    for shard, fence in targets.items():
         filled = fence.filled_tables()
-        own = [name for name, table in filled.items() if may_remove(sides.workflow, move.store, name, table.marks)]
+        own = [name for name, table in filled.items() if may_remove(workflow, store, name, table.marks)]
         for name in own:
             is_created = filled[name].is_created_by_us
             what = f"drop {name}" if is_created else f"empty {name}, which shardferry did not create,"
-            take(f"{what} on target shard {shard}", {shard: fence}, partial(_take_away, name, is_created))
+            take(f"{what} on target shard {shard}", {shard: fence}, partial(_remove_table, name, is_created))
         if others := [name for name in filled if name not in own]:
             steps.warnings.append(
-                f"{listed(others)} stays on target shard {shard}, since another move named {move.name} filled it. If"
-                f" that is this move under an earlier control store, run `shardferry run {move.name}` and cancel again"
+                f"{listed(others)} stays on target shard {shard}, since another move named {workflow.name} filled it."
+                f" If that is this move under an earlier control store, run `shardferry run {workflow.name}` and"
+                " cancel again"
             )
             take(f"forget this move's tables on target shard {shard}", {shard: fence}, partial(_forget_tables, own))
         else:
@@ -105,8 +106,8 @@ def _states(fences: Mapping[str, Fence]) -> dict[str, FenceState]:
     return {name: fence.state() for name, fence in fences.items()}
 
 
-def _take_away(table: str, is_created_by_us: bool, fence: Fence, deadline: float) -> None:
-    """A table of the user's was empty when the copy began."""
+def _remove_table(table: str, is_created_by_us: bool, fence: Fence, deadline: float) -> None:
+    """A table that the user made is only emptied, as it was when the copy began."""
     if is_created_by_us:
         fence.drop(table, deadline)
     else:
@@ -118,16 +119,12 @@ def _forget_tables(tables: list[str], fence: Fence, _: float) -> None:
     fence.forget_tables(tables)
 
 
-def _stop_writers(move: Move, record: Record, steps: Steps) -> None:
-    def stop() -> None:
-        move.set_started(False)
-        # After this long, no worker begins anything under the old choice of tables.
-        time.sleep(POLL_SECONDS * 1.5)
-
-    record.change("record that the move is being cancelled", ending="cancelling")
-    steps.take("stop the workflow, and let its writers notice", stop)
+def _stop_writers(store: ControlStore, workflow: str) -> None:
+    store.set_started(workflow, False)
+    # After this long, no worker begins anything under the old choice of tables.
+    time.sleep(POLL_SECONDS * 1.5)
 
 
-def _forget(move: Move) -> None:
-    forget_statuses(move.store, move.name, move.name + REVERSE_SUFFIX)
-    save_blocks(move.store, move.name, [], replacing=["lost_history", "moved_away"])
+def _forget_status(store: ControlStore, workflow: str) -> None:
+    forget_statuses(store, workflow, workflow + REVERSE_SUFFIX)
+    save_blocks(store, workflow, [], replacing=["lost_history", "moved_away"])

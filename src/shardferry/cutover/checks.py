@@ -2,168 +2,187 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 
 from shardferry.connectors.fence import Fence, Trigger
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.registry import open_source
-from shardferry.cutover.data_loss import damage_on
-from shardferry.cutover.downstream import reader_warnings, readers, stale_copies
-from shardferry.cutover.sides import Sides
+from shardferry.cutover.downstream import reader_warnings, readers
+from shardferry.cutover.shard_reads import open_primary, read_damage
+from shardferry.cutover.sides import ShardSet, Sides
 from shardferry.cutover.source_drift import changed_while_fenced
 from shardferry.cutover.steps import Steps, listed, refuse
-from shardferry.engine.status import table_views
+from shardferry.engine.status import TableView
 from shardferry.errors import ConfigError, ServerError, ShardferryError, TableError, TransientError
 from shardferry.model.schema import Table
-from shardferry.model.workflow import Keyspace
+from shardferry.model.workflow import Keyspace, Workflow
 from shardferry.planning.catalog import Catalog, reason_of
-from shardferry.planning.move import Move
 from shardferry.planning.reverse import reversed_catalog
+from shardferry.planning.streams import Stream
 from shardferry.sharding import Sharded
+from shardferry.state import ControlStore
 from shardferry.state.cutovers import Cutover, Handover
-from shardferry.verify import unverified
 
-_Layouts = Mapping[str, Mapping[str, Table]]
+# The definition of each moved table, by name and then shard.
+_Schemas = Mapping[str, Mapping[str, Table]]
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What a switch learns on the way, and needs later."""
+class SwitchPlan:
+    """What a switch's checks found out, and its later steps need."""
 
     # The user's triggers, for each target shard.
     triggers: Mapping[str, list[Trigger]]
+    # Table and column, for each column that only the target has.
     target_only: tuple[tuple[str, str], ...]
 
 
 def check_switch(
-    move: Move, catalog: Catalog, sides: Sides, scope: Handover, steps: Steps, *, leave_behind: bool, no_reverse: bool
-) -> Findings:
-    workflow, tables = move.workflow, catalog.planned
+    catalog: Catalog,
+    store: ControlStore,
+    sides: Sides,
+    handover: Handover,
+    steps: Steps,
+    unready: Iterable[str],
+    others: Iterable[Workflow],
+    leave_behind: bool,
+    no_reverse: bool,
+) -> SwitchPlan:
+    """Raise the first group of reasons not to switch, or else add the warnings to `steps`."""
+    workflow, tables = catalog.workflow, catalog.planned
     # First, since another workflow's fence may be the reason why a table is blocked.
-    present = sides.source.present(scope.sources), sides.target.present(scope.targets)
-    refuse("switch", [reason for fences in present for reason in _rivals(fences, tables)])
-    refuse("switch", [*_namesakes(sides, catalog.cutover)])
-    refuse("switch", [*_unready(move, scope)])
-    refuse("switch", [*_replaced(move, catalog, scope)])
-    sources, targets = sides.source.fences(scope.sources), sides.target.fences(scope.targets)
-    old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
-    refuse("switch", [*_leaks(old, catalog), *_would_fire(targets, catalog)])
-    theirs = {shard: fence.triggers(tables) for shard, fence in sources.items()}
-    triggers = {target: _triggers_for(target, theirs, catalog) for target in targets}
+    present = sides.source.present(handover.sources), sides.target.present(handover.targets)
+    refuse("switch", [reason for fences in present for reason in _fenced_by_others(fences, tables)])
+    refuse("switch", _moves_of_same_name(sides, catalog.cutover))
+    refuse("switch", unready)
+    refuse("switch", _damaged(sides.workflow, store, catalog, handover))
+    sources, targets = sides.source.fences(handover.sources), sides.target.fences(handover.targets)
+    on_source, on_target = _schemas(catalog, handover)
+    refuse("switch", [*_unfenced_cascades(on_source, catalog), *_triggers_in_the_way(targets, catalog)])
+    source_triggers = {shard: fence.triggers(tables) for shard, fence in sources.items()}
+    triggers = {target: _triggers_for(target, source_triggers, catalog) for target in targets}
     needs = [] if leave_behind else [*_left_behind(catalog)]
     if not no_reverse:
-        inexact = [*_inexact(catalog, theirs, old, new), *_unreadable(workflow.target, scope, next(iter(tables)))]
-        needs += [f"{reason}. With --no-reverse it goes ahead, and cannot be reversed" for reason in inexact]
+        irreversible = [*_irreversible(catalog, source_triggers, on_source, on_target)]
+        irreversible += _unreadable(workflow.target, handover, next(iter(tables)))
+        needs += [f"{reason}. With --no-reverse it goes ahead, and cannot be reversed" for reason in irreversible]
     refuse("switch", needs, ConfigError)
-    steps.warnings += _shared_ids(sides, scope, catalog)
-    steps.warnings += stale_copies(catalog, targets)
+    steps.warnings += _shared_ids(sides, handover, catalog)
+    steps.warnings += _stale_copies(catalog, targets)
     effect = "gets no more changes after the switch" if no_reverse else "gets changes only while they are carried back"
-    steps.warnings += reader_warnings(readers(move, workflow.source, scope.sources, tables), workflow.source, effect)
+    reading = readers(catalog, store, others, ShardSet(sides.source, handover.sources), tables)
+    steps.warnings += reader_warnings(reading, workflow.source, effect)
     for child, parent in sorted({pair for fence in sources.values() for pair in fence.dependants(tables)}):
         steps.warnings.append(
             f"{child} stays, and has a foreign key to {parent}. Writes on the target neither check it nor cascade"
             f" through it, so {child} may be left with orphans. Move it too, or drop the key"
         )
     for shard, fence in targets.items():
-        if others := sorted({t.definer for t in triggers[shard]} - {account := fence.account()}):
-            steps.warnings.append(f"on shard {shard}, the triggers will run as {account}, and not as {listed(others)}")
-    target_only = _target_only(catalog, old, new)
+        if rest := sorted({t.definer for t in triggers[shard]} - {account := fence.account()}):
+            steps.warnings.append(f"on shard {shard}, the triggers will run as {account}, and not as {listed(rest)}")
+    target_only = _target_only(catalog, on_source, on_target)
     if not no_reverse:
         steps.warnings += not_carried_back(target_only)
         steps.warnings += dict.fromkeys(
             f"{name}.{column.name} is excluded, so what is written to it on the target is not carried back"
-            for name, layouts in new.items()
-            for layout in layouts.values()
-            for column in layout.columns
+            for name, schemas in on_target.items()
+            for schema in schemas.values()
+            for column in schema.columns
             if column.name.lower() in tables[name].excluded
         )
-    return Findings(triggers, target_only)
+    return SwitchPlan(triggers, target_only)
 
 
-def target_only_now(catalog: Catalog, scope: Handover) -> tuple[tuple[str, str], ...]:
-    workflow = catalog.workflow
-    old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
-    return _target_only(catalog, old, new)
+def target_only_now(catalog: Catalog, handover: Handover) -> tuple[tuple[str, str], ...]:
+    return _target_only(catalog, *_schemas(catalog, handover))
 
 
 def not_carried_back(columns: Collection[tuple[str, str]]) -> list[str]:
     return [f"only the target has {table}.{column}, so it is not carried back" for table, column in columns]
 
 
-def require_no_rival(command: str, shard: str, fence: Fence, tables: Collection[str]) -> None:
-    refuse(command, [*_rivals({shard: fence}, tables)])
+def require_no_other_fence(command: str, shard: str, fence: Fence, tables: Collection[str]) -> None:
+    refuse(command, _fenced_by_others({shard: fence}, tables))
 
 
-def check_reverse(move: Move, catalog: Catalog, sides: Sides, scope: Handover, cutover: Cutover, steps: Steps) -> None:
-    workflow = move.workflow
-    if one_way := [name for name in scope.targets if name in cutover.one_way]:
+def check_reverse(
+    catalog: Catalog, store: ControlStore, sides: Sides, handover: Handover, cutover: Cutover, steps: Steps
+) -> None:
+    if one_way := [name for name in handover.targets if name in cutover.one_way]:
         why = "it was switched to with --no-reverse, or the source has been restored since"
         refuse("reverse", [f"the writes of target shard {listed(one_way)} are not carried back: {why}"])
     back = reversed_catalog(catalog, cutover)
     refuse("reverse", [f"{name} has no plan under this config" for name in cutover.tables if name not in back.planned])
-    sources, targets = sides.source.fences(scope.sources), sides.target.fences(scope.targets)
-    old, new = _layouts(workflow.source, scope.sources, catalog), _layouts(workflow.target, scope.targets, catalog)
-    reasons = [*_rivals(targets, catalog.planned), *_rivals(sources, catalog.planned)]
-    reasons += [*_would_fire(sources, catalog), *_would_fire(targets, catalog)]
+    sources, targets = sides.source.fences(handover.sources), sides.target.fences(handover.targets)
+    on_source, on_target = _schemas(catalog, handover)
+    reasons = [*_fenced_by_others(targets, catalog.planned), *_fenced_by_others(sources, catalog.planned)]
+    reasons += [*_triggers_in_the_way(sources, catalog), *_triggers_in_the_way(targets, catalog)]
     reasons += [
         f"only the target had {table}.{column} at the switch, so its values were not carried back to the column that"
         " the source has now. Drop it on the source"
         for table, column in cutover.target_only
-        if any(c.name.lower() == column.lower() for layout in old.get(table, {}).values() for c in layout.columns)
+        if any(c.name.lower() == column.lower() for each in on_source.get(table, {}).values() for c in each.columns)
     ]
     reasons += [
         f"the source has gained column {table}.{column}: add it on the target too"
-        for table, column in _columns_lacking(old, new)
+        for table, column in _columns_lacking(on_source, on_target)
         if column.lower() not in catalog.planned[table].excluded
     ]
-    reasons += [*_leaks(new, catalog), *changed_while_fenced(move, catalog, scope, cutover.fenced_at, steps)]
+    reasons += _unfenced_cascades(on_target, catalog)
+    reasons += changed_while_fenced(sides.workflow, store, catalog, handover, cutover.fenced_at, steps)
     refuse("reverse", reasons)
-    reading = readers(move, workflow.target, scope.targets, catalog.planned)
-    steps.warnings += reader_warnings(reading, workflow.target, "gets changes only while this workflow runs")
 
 
-def _unready(move: Move, scope: Handover) -> Iterator[str]:
-    views = [view for view in table_views(move) if view.entry.chosen]
+def unready_tables(
+    catalog: Catalog, handover: Handover, views: Sequence[TableView], unverified: Iterable[tuple[str, Stream, str]]
+) -> Iterator[str]:
+    """Why tables are not yet copied, caught up and verified on the handover's streams."""
+    workflow, views = catalog.workflow.name, [view for view in views if view.entry.chosen]
     if not views:
         yield "it has no tables"
     unready: dict[tuple[str, str], list[str]] = defaultdict(list)
     for table in views:
         if not table.streams:
             yield f"{table.name} is blocked: {table.reason}"
-        for view in (view for view in table.streams if view.stream.source in scope.sources):
+        for view in (view for view in table.streams if view.stream.source in handover.sources):
             if view.state in ("copying", "waiting", "indexing"):
-                unready[table.name, f"is {view.state}: let `shardferry run {move.name}` finish"].append(view.stream.key)
-            elif view.state in ("blocked", "paused") and view.stream.source not in move.catalog().cutover.idle_sources:
+                unready[table.name, f"is {view.state}: let `shardferry run {workflow}` finish"].append(view.stream.key)
+            elif view.state in ("blocked", "paused") and view.stream.source not in catalog.cutover.idle_sources:
                 unready[table.name, f"is {view.state}: {view.reason}"].append(view.stream.key)
             elif view.status.behind:
                 unready[table.name, "is lagging: let it work off its backlog"].append(view.stream.key)
     waiting = {table for table, _ in unready}
-    for name, stream, reason in unverified(move, [s for s in move.catalog().streams if s.source in scope.sources]):
+    for name, stream, reason in unverified:
         if name not in waiting:
-            remedy = f"Run `shardferry verify {move.name}`"
+            remedy = f"Run `shardferry verify {workflow}`"
             unready[name, f"has no passing verification: {reason.rstrip('.')}. {remedy}"].append(stream.key)
     yield from (f"on {listed(streams)}, {name} {what}" for (name, what), streams in unready.items())
 
 
-def _replaced(move: Move, catalog: Catalog, scope: Handover) -> Iterator[str]:
-    """The status knows of these only once a run has looked at the target."""
-    for stream in (stream for stream in catalog.streams if stream.source in scope.sources):
-        for name, damage in damage_on(move, stream).items():
+def _damaged(workflow: Workflow, store: ControlStore, catalog: Catalog, handover: Handover) -> Iterator[str]:
+    """Ask the target itself, since the status shows a replaced table only after a run has noticed it."""
+    for stream in (stream for stream in catalog.streams if stream.source in handover.sources):
+        for name, damage in read_damage(workflow, store, stream).items():
             if name in catalog.planned:
                 yield (
                     f"on {stream.key}, {name} must be copied again, since {damage.cause}."
-                    f" Run `shardferry run {move.name}`, and then verify"
+                    f" Run `shardferry run {workflow.name}`, and then verify"
                 )
 
 
-def _layouts(keyspace: Keyspace, shards: tuple[str, ...], catalog: Catalog) -> _Layouts:
-    """Each moved table, by name and then shard."""
+def _schemas(catalog: Catalog, handover: Handover) -> tuple[_Schemas, _Schemas]:
+    """The source's and the target's."""
+    source, target = catalog.workflow.source, catalog.workflow.target
+    return _describe(source, handover.sources, catalog), _describe(target, handover.targets, catalog)
+
+
+def _describe(keyspace: Keyspace, shards: tuple[str, ...], catalog: Catalog) -> _Schemas:
     found: dict[str, dict[str, Table]] = defaultdict(dict)
     for shard in shards:
-        with closing(open_source(replace(keyspace.shard(shard), replica=None))) as source:
+        with open_primary(keyspace.shard(shard)) as source:
             for name in catalog.planned:
                 if (table := source.describe(name)) is None:
                     raise ShardferryError(f"it is missing in keyspace {keyspace.name}", shard=shard, table=name)
@@ -171,18 +190,18 @@ def _layouts(keyspace: Keyspace, shards: tuple[str, ...], catalog: Catalog) -> _
     return found
 
 
-def _columns_lacking(these: _Layouts, those: _Layouts) -> Iterator[tuple[str, str]]:
+def _columns_lacking(these: _Schemas, those: _Schemas) -> Iterator[tuple[str, str]]:
     for name, tables in these.items():
         shared = set.intersection(*({c.name.lower() for c in table.columns} for table in those[name].values()))
         columns = (c for table in tables.values() for c in table.columns if not c.generated)
         yield from dict.fromkeys((name, c.name) for c in columns if c.name.lower() not in shared)
 
 
-def _target_only(catalog: Catalog, old: _Layouts, new: _Layouts) -> tuple[tuple[str, str], ...]:
-    return tuple(sorted({*catalog.cutover.target_only, *_columns_lacking(new, old)}))
+def _target_only(catalog: Catalog, on_source: _Schemas, on_target: _Schemas) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted({*catalog.cutover.target_only, *_columns_lacking(on_target, on_source)}))
 
 
-def _rivals(fences: Mapping[str, Fence], tables: Collection[str]) -> Iterator[str]:
+def _fenced_by_others(fences: Mapping[str, Fence], tables: Collection[str]) -> Iterator[str]:
     for shard, fence in fences.items():
         for workflow, table in fence.rivals(tables):
             yield (
@@ -191,25 +210,22 @@ def _rivals(fences: Mapping[str, Fence], tables: Collection[str]) -> Iterator[st
             )
 
 
-def _namesakes(sides: Sides, cutover: Cutover) -> Iterator[str]:
-    """On any shard: two moves that each held a part of the source would each route the other's part wrongly."""
+def _moves_of_same_name(sides: Sides, cutover: Cutover) -> Iterator[str]:
+    """Every shard is checked: two moves that each switched a part of the source would misroute each other's part."""
     name, ours, found = sides.workflow.name, Mark.of(sides.workflow), sides.survey()
     for shard, state in found.sources.items():
         if state.is_closed and not found.owns_source(shard, cutover):
             target = f", and sends its writes to {state.target}" if state.target else ""
             yield f"another move that is also named {name} has fenced source shard {shard}{target}. Reverse it first"
     for shard, fence in sides.target.present(sides.target.names).items():
-        marks = {
-            found.targets[shard].mark,
-            *(mark for table in fence.filled_tables().values() for mark in table.marks),
-        }
-        if any(mark and not ours.is_same_move(mark) for mark in marks):
+        marks = [mark for table in fence.filled_tables().values() for mark in table.marks]
+        if any(mark and not ours.is_same_move(mark) for mark in (found.targets[shard].mark, *marks)):
             yield f"another move that is also named {name} writes target shard {shard}. Complete or cancel it first"
 
 
-def _leaks(layouts: _Layouts, catalog: Catalog) -> Iterator[str]:
-    """A cascade fires no trigger, so it is fenced only through its parent."""
-    for name, tables in layouts.items():
+def _unfenced_cascades(schemas: _Schemas, catalog: Catalog) -> Iterator[str]:
+    """A cascade fires no trigger, so only a fence on its parent table stops it."""
+    for name, tables in schemas.items():
         for key in (key for table in tables.values() for key in table.foreign_keys if key.on_delete or key.on_update):
             if key.parent_schema or key.parent not in catalog.planned:
                 yield (
@@ -218,17 +234,17 @@ def _leaks(layouts: _Layouts, catalog: Catalog) -> Iterator[str]:
                 )
 
 
-def _would_fire(fences: Mapping[str, Fence], catalog: Catalog) -> Iterator[str]:
+def _triggers_in_the_way(fences: Mapping[str, Fence], catalog: Catalog) -> Iterator[str]:
     for shard, fence in fences.items():
         scheduled = catalog.cutover.handover.triggers if catalog.cutover.handover else ()
         for trigger in (t for t in fence.triggers(catalog.planned) if t.name not in scheduled):
             yield f"trigger {trigger.name} on shard {shard} would fire for every replicated row. Drop it"
 
 
-def _triggers_for(target: str, theirs: Mapping[str, list[Trigger]], catalog: Catalog) -> list[Trigger]:
+def _triggers_for(target: str, source_triggers: Mapping[str, list[Trigger]], catalog: Catalog) -> list[Trigger]:
     wanted = []
     for name, spec in catalog.planned.items():
-        first, *others = ([t for t in theirs[s] if t.table == name] for s in spec.plan.sources_of(target))
+        first, *others = ([t for t in source_triggers[s] if t.table == name] for s in spec.plan.sources_of(target))
         if any([t.statement for t in other] != [t.statement for t in first] for other in others):
             refuse("switch", [f"the source shards that feed {target} disagree on the triggers of {name}"])
         wanted += first
@@ -252,7 +268,9 @@ def _left_behind(catalog: Catalog) -> Iterator[str]:
         yield f"the excluded {listed(columns)} would stay behind. With --leave-behind it goes ahead"
 
 
-def _inexact(catalog: Catalog, triggers: Mapping[str, list[Trigger]], old: _Layouts, new: _Layouts) -> Iterator[str]:
+def _irreversible(
+    catalog: Catalog, triggers: Mapping[str, list[Trigger]], on_source: _Schemas, on_target: _Schemas
+) -> Iterator[str]:
     back = reversed_catalog(catalog, Cutover(tables=tuple(catalog.planned)))
     if unplaced := [name for name, entry in back.entries.items() if entry.blocked]:
         source = catalog.workflow.source.name
@@ -260,10 +278,10 @@ def _inexact(catalog: Catalog, triggers: Mapping[str, list[Trigger]], old: _Layo
     if triggered := sorted({trigger.table for found in triggers.values() for trigger in found}):
         yield f"the triggers of {listed(triggered)} would fire again for every row that is carried back"
     for name, spec in catalog.planned.items():
-        table = next(iter(old[name].values()))
+        table = next(iter(on_source[name].values()))
         excluded = spec.excluded & {column.name.lower() for column in table.columns}
         is_partial = spec.conditions or excluded
-        is_merged = any(len(spec.plan.sources_of(target)) > 1 for target in new[name])
+        is_merged = any(len(spec.plan.sources_of(target)) > 1 for target in on_target[name])
         if not table.key and (is_partial or is_merged):
             why = "from what stayed behind" if is_partial else "by source shard"
             yield f"{name} has no key, so its new rows could not be told apart {why}"
@@ -274,12 +292,13 @@ def _inexact(catalog: Catalog, triggers: Mapping[str, list[Trigger]], old: _Layo
                 f"{name} is sharded by {listed(sorted(movable))}, which is not in its key, so a row that changes shard"
                 " would lose its excluded columns"
             )
-        if spec.conditions and any(k.on_delete or k.on_update for t in new[name].values() for k in t.foreign_keys):
+        cascades = any(k.on_delete or k.on_update for t in on_target[name].values() for k in t.foreign_keys)
+        if spec.conditions and cascades:
             yield f"{name} is filtered and has a cascading foreign key, so rows left behind would pass for deleted"
 
 
-def _unreadable(keyspace: Keyspace, scope: Handover, table: str) -> Iterator[str]:
-    for shard in scope.targets:
+def _unreadable(keyspace: Keyspace, handover: Handover, table: str) -> Iterator[str]:
+    for shard in handover.targets:
         with closing(open_source(keyspace.shard(shard))) as source:
             try:
                 source.start(table, streaming=True)
@@ -289,7 +308,7 @@ def _unreadable(keyspace: Keyspace, scope: Handover, table: str) -> Iterator[str
                 yield f"the changes on target shard {shard} cannot be read: {reason_of(error).rstrip('.')}"
 
 
-def _shared_ids(sides: Sides, scope: Handover, catalog: Catalog) -> Iterator[str]:
+def _shared_ids(sides: Sides, handover: Handover, catalog: Catalog) -> Iterator[str]:
     targets = sides.target.present(sides.target.names)
     series = {name: fence.id_series() for name, fence in targets.items()}
     clashes = (
@@ -297,9 +316,19 @@ def _shared_ids(sides: Sides, scope: Handover, catalog: Catalog) -> Iterator[str
         for one, other in combinations(series, 2)
         if (series[one][1] - series[other][1]) % math.gcd(series[one][0], series[other][0]) == 0
     )
-    if (pair := next(clashes, None)) and (tables := targets[scope.targets[0]].counters(catalog.planned)):
+    if (pair := next(clashes, None)) and (tables := targets[handover.targets[0]].counters(catalog.planned)):
         yield (
             f"target shards {pair[0]} and {pair[1]} would hand out the same AUTO_INCREMENT ids for"
             f" {listed(sorted(tables))}. Give each server an auto_increment_offset of its own, or have the application"
             " choose the ids: two rows with one id cannot both be carried back to one shard"
+        )
+
+
+def _stale_copies(catalog: Catalog, targets: Mapping[str, Fence]) -> Iterator[str]:
+    for name in sorted({name for fence in targets.values() for name in fence.filled_tables()} - catalog.planned.keys()):
+        entry = catalog.entries.get(name)
+        why = entry.reason.removesuffix("; the target keeps its data") if entry else "the source no longer has it"
+        yield (
+            f"the target's {name} is stale, since it has left the workflow ({why}). It is not switched or fenced:"
+            " drop it there, or add it to the workflow again"
         )

@@ -1,18 +1,20 @@
-"""End a switched move for good. That is recorded first, so that workers stand back and a rerun goes on with it."""
+"""`complete`: end a switched move for good. That is recorded first, so that workers stop and a rerun can finish."""
 
 from collections.abc import Mapping
 from functools import partial
 
 from shardferry.connectors.fence import Fence, retired_name
-from shardferry.cutover.command import session
-from shardferry.cutover.data_loss import only_on_source, target_history
+from shardferry.cutover.command import running
+from shardferry.cutover.data_loss import left_behind, only_on_source, target_history
 from shardferry.cutover.downstream import block_readers, reader_warnings, readers
 from shardferry.cutover.interrupted import end_interrupted
-from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, require_consent, take_on_each
+from shardferry.cutover.sides import ShardSet
+from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, require_consent
 from shardferry.errors import ShardferryError
 from shardferry.model.workflow import REVERSE_SUFFIX
-from shardferry.planning.fence_survey import Survey, require_agreement
+from shardferry.planning.fence_survey import Survey
 from shardferry.planning.move import Move
+from shardferry.state import ControlStore
 from shardferry.state.cutovers import Cutover, forget_statuses
 
 _KEEP_OR_DROP = (
@@ -29,45 +31,50 @@ def complete(
     allow_data_loss: bool = False,
 ) -> Steps:
     """End replication for good. The source tables are renamed, or dropped; a later call can drop the renamed ones."""
-    steps = steps or Steps()
-    with session(move, steps, "complete", timeout) as (record, sides):
-        end_interrupted(move, record, sides, steps, timeout, command="complete")
-        take, source = partial(take_on_each, steps, timeout), move.workflow.source
+    with running(move, "complete", steps, timeout) as command:
+        end_interrupted(command)
+        record, sides, steps, take = command.record, command.sides, command.steps, command.on_each
+        workflow, store = sides.workflow, move.store
         if record.now.ending == "completed" and not (drop and record.now.has_renamed):
             return steps
         sides.lock_all()
-        require_agreement(move, "complete")
+        command.require_agreement()
         cutover = record.now
         if waiting := [name for name in sides.source.names if name not in cutover.sources]:
             cause = f"cannot complete: source shard {listed(waiting)} still takes the writes"
             raise ShardferryError(cause, remedy="Run `shardferry switch` first.")
-        entries = move.catalog().entries
+        catalog = move.catalog()
+        entries = catalog.entries
         if not cutover.ending:
-            # Afterwards the routes could no longer be corrected by a reverse.
+            # A blocked table may be misrouted, and after `complete` no reverse could correct that.
             unplanned = [entries[name] for name in cutover.tables if name in entries and not entries[name].spec]
             refuse("complete", [f"{e.facts.name} is blocked: {e.blocked}" for e in unplanned if e.blocked])
-        sources, new = sides.source.fences(sides.source.names), sides.target.fences(sides.target.names)
+        sources, targets = sides.source.fences(sides.source.names), sides.target.fences(sides.target.names)
         retired = {table: retired_name(table) for table in cutover.tables}
-        # Once it is complete, a table under one of the old names is somebody else's.
+        # Once the move is complete, a source table under one of the original names is somebody else's.
         live = {} if cutover.ending == "completed" else retired
-        doomed = {table: table for table in live if drop}
-        doomed |= {name: table for table, name in retired.items() if drop and cutover.has_renamed}
+        to_drop = {table: table for table in live} if drop else {}
+        if drop and cutover.has_renamed:
+            to_drop |= {name: table for table, name in retired.items()}
         if cutover.ending == "completing":
             _require_still_fenced(sides.survey(), cutover)
         for shard, fence in sources.items():
-            _check_retiring(shard, fence, {} if drop else live, [*doomed])
-        history = target_history(move, cutover)
+            _check_retiring(shard, fence, {} if drop else live, [*to_drop])
+        history = target_history(workflow, store, catalog, cutover)
         losses = tuple(dict.fromkeys([*cutover.only_on_source, *history.losses]))
         if drop:
-            unknown = history.unknown | _emptied(cutover, new)
-            reasons = [*losses, *only_on_source(move, cutover, sources, doomed, unknown)]
+            unknown = history.unknown | _emptied(cutover, targets)
+            left = cutover.left_behind
+            if left is None:
+                # The switch's filters were not recorded, so compare every table.
+                left, unknown = left_behind(catalog, store), {*cutover.tables}
+            reasons = [*losses, *only_on_source(catalog, left, sources, to_drop, unknown)]
             require_consent("drop the source's tables", reasons, _KEEP_OR_DROP, steps, is_given=allow_data_loss)
         else:
             steps.warnings += [f"{loss.rstrip('.')}. Keep the renamed table" for loss in losses]
-        reading = readers(move, source, sources, live)
-        steps.warnings += reader_warnings(
-            reading, source, f"will be blocked once that is {'dropped' if drop else 'renamed'}"
-        )
+        reading = readers(catalog, store, move.others, ShardSet(sides.source, sources), live)
+        effect = f"will be blocked once that is {'dropped' if drop else 'renamed'}"
+        steps.warnings += reader_warnings(reading, workflow.source, effect)
         if live:
             record.change(
                 "record that the move can no longer be reversed",
@@ -77,20 +84,21 @@ def complete(
                 only_on_source=losses,
                 switched_at=history.bookmarks,
             )
-            take("record that on the target too", new, lambda fence, _: sides.write_record(record.now, fence))
+            take("record that on the target too", targets, lambda fence, _: sides.write_record(record.now, fence))
             take("stop the reverse streams", sources, lambda fence, _: fence.evict_writers())
         if reading:
-            steps.take(f"block those tables in workflow {listed(reading)}", partial(block_readers, move, reading))
+            block = partial(block_readers, workflow, store, reading)
+            steps.take(f"block those tables in workflow {listed(reading)}", block)
         for shard, fence in sources.items():
             present = fence.existing([*retired, *retired.values()])
-            for table in (table for table in (doomed if drop else live) if table in present):
+            for table in (table for table in (to_drop if drop else live) if table in present):
                 what = f"drop {table}" if drop else f"rename {table} to {retired[table]}"
                 take(f"{what} on source shard {shard}", {shard: fence}, partial(_retire, table, drop))
         if live:
             take("remove the fence and the progress from the source", sources, lambda fence, by: fence.remove(by))
-            take("remove the fence, the progress and any marker column from the target", new, _release)
+            take("remove the fence, the progress and any marker column from the target", targets, _release_target)
         record.change("record that the move is complete", ending="completed", has_renamed=not drop)
-        steps.take("stop the workflow's schedule", partial(_stand_down, move))
+        steps.take("stop the workflow's schedule", partial(_stop_workflow, store, move.name))
     return steps
 
 
@@ -101,7 +109,7 @@ def _emptied(cutover: Cutover, targets: Mapping[str, Fence]) -> set[str]:
 
 
 def _require_still_fenced(found: Survey, cutover: Cutover) -> None:
-    """The control store may have been restored to a `complete` that has long ended, and the names be in use again."""
+    """The control store may be a backup from during a `complete` that ended long ago, and the names in use again."""
     for shard, state in found.sources.items():
         is_ours = found.owns_source(shard, cutover)
         unfenced = (state.tables & {*cutover.tables}) - (state.guarded if state.is_closed and is_ours else set())
@@ -113,13 +121,13 @@ def _require_still_fenced(found: Survey, cutover: Cutover) -> None:
             raise ShardferryError(cause, remedy="Rename or drop it by hand, and run the command again.", shard=shard)
 
 
-def _check_retiring(shard: str, fence: Fence, renames: Mapping[str, str], doomed: list[str]) -> None:
+def _check_retiring(shard: str, fence: Fence, renames: Mapping[str, str], to_drop: list[str]) -> None:
     present = fence.existing([*renames, *renames.values()])
     for table, name in renames.items():
         if {table, name} <= present:
             cause = f"cannot complete: the name {name} is taken"
             raise ShardferryError(cause, remedy="Rename or drop that table.", shard=shard, table=table)
-    for child, parent in fence.dependants(doomed):
+    for child, parent in fence.dependants(to_drop):
         cause = f"cannot drop it: {child} stays, and has a foreign key to it"
         raise ShardferryError(cause, remedy="Drop that key, or leave out --drop.", shard=shard, table=parent)
 
@@ -131,13 +139,13 @@ def _retire(table: str, drop: bool, fence: Fence, deadline: float) -> None:
         fence.rename(table, retired_name(table), deadline)
 
 
-def _release(fence: Fence, deadline: float) -> None:
+def _release_target(fence: Fence, deadline: float) -> None:
     fence.evict_writers()
     for table in fence.filled_tables():
         fence.drop_marker(table, deadline)
     fence.remove(deadline)
 
 
-def _stand_down(move: Move) -> None:
-    move.set_started(False)
-    forget_statuses(move.store, move.name + REVERSE_SUFFIX)
+def _stop_workflow(store: ControlStore, workflow: str) -> None:
+    store.set_started(workflow, False)
+    forget_statuses(store, workflow + REVERSE_SUFFIX)

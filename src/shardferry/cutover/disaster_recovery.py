@@ -7,24 +7,23 @@ from dataclasses import replace
 from functools import partial
 
 from shardferry.connectors.fence import Fence, retired_name
-from shardferry.connectors.registry import open_target
 from shardferry.cutover.checks import target_only_now
-from shardferry.cutover.command import session
+from shardferry.cutover.command import Command, running
 from shardferry.cutover.drain import Drain, Driven
 from shardferry.cutover.fence_conflicts import Resolution, resolve
 from shardferry.cutover.interrupted import end_interrupted, lift
-from shardferry.cutover.lost_move_id import adopt_namesake
+from shardferry.cutover.lost_move_id import adopt_move_id
 from shardferry.cutover.shard_groups import separate_groups
-from shardferry.cutover.sides import Side, Sides
+from shardferry.cutover.shard_reads import read_checkpoints
+from shardferry.cutover.sides import ShardSet, Side
 from shardferry.cutover.source_drift import written_while_fenced
-from shardferry.cutover.steps import TIMEOUT_SECONDS, Record, Steps, listed, take_on_each
+from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed
 from shardferry.errors import ShardferryError
 from shardferry.planning.catalog import Catalog, build_catalog
 from shardferry.planning.discovery import discover, list_facts
 from shardferry.planning.fence_survey import Survey, copied_tables
 from shardferry.planning.move import Move
 from shardferry.planning.reverse import reversed_catalog
-from shardferry.planning.routing_rules import record_routes
 from shardferry.state import StreamStatus
 from shardferry.state.blocks import FENCE_KINDS, Block, save_blocks
 from shardferry.state.cutovers import Cutover, Handover
@@ -33,42 +32,37 @@ from shardferry.state.verifications import forget_verifications
 
 def recover(move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_SECONDS) -> Steps:
     """Make the control store agree with the servers, after either was lost or restored. It changes no row's values."""
-    steps = steps or Steps()
-    with session(move, steps, "recover", timeout) as (record, sides):
-        adopt_namesake(move, sides, steps)
+    with running(move, "recover", steps, timeout) as command:
+        record, sides, steps = command.record, command.sides, command.steps
+        adopt_move_id(move.store, sides, steps, partial(list_facts, move))
         if not move.workflow.target.capabilities.cuts_over or record.now.is_completed:
             return steps
         sides.lock_all()
         found = sides.survey()
-        disagreement = found.disagreement(record.now, copied_tables(move))
-        is_completed = _is_completed(move, record.now, sides, found, steps, is_disputed=disagreement is not None)
+        disagreement = found.disagreement(record.now, copied_tables(move.store, move.name))
+        # `complete` leaves no record on the servers: only tables that the target has, and the source no longer.
+        is_completed = bool(found.moved_tables())
+        if is_completed and not record.now.sources:
+            facts, choices = list_facts(move, move.workflow.source), move.store.choices(move.name)
+            catalog = build_catalog(move.workflow, facts, choices, {}, discovered=False)
+            is_completed = _is_all_moved(catalog, sides.target, found, steps, is_disputed=disagreement is not None)
         if disagreement or is_completed:
-            _Rebuild(move, record, sides, steps, found, timeout).run(is_completed=is_completed)
+            _Rebuild(move, command, found).run(is_completed=is_completed)
         else:
             if move.catalog().disagreement or move.store.workflow(move.name).discovered_at is None:
                 steps.take("record that the fences agree with the control store", partial(discover, move))
-            end_interrupted(move, record, sides, steps, timeout)
+            end_interrupted(command, check_fences=False)
         steps.warnings += _other_moves_fences(found, record.now)
     return steps
 
 
-def _is_completed(
-    move: Move, cutover: Cutover, sides: Sides, found: Survey, steps: Steps, *, is_disputed: bool
-) -> bool:
-    """`complete` leaves no record on the servers: only tables that the target has, and the source no longer."""
-    moved = found.moved_tables()
-    if not moved or cutover.sources:
-        return bool(moved)
-    facts, choices = list_facts(move, move.workflow.source), move.store.choices(move.name)
-    chosen = [
-        n for n, e in build_catalog(move.workflow, facts, choices, {}, discovered=False).entries.items() if e.chosen
-    ]
-    targets = sides.target.present(sides.target.names).values()
-    # One that has rows on the target, and no checkpoint, had left the workflow before the switch.
+def _is_all_moved(catalog: Catalog, target: Side, found: Survey, steps: Steps, *, is_disputed: bool) -> bool:
+    """Whether no chosen table on the source is still to be moved. If one is, warn, or refuse if `is_disputed`."""
+    chosen = [name for name, entry in catalog.entries.items() if entry.chosen]
+    targets, moved = target.present(target.names).values(), listed(sorted(found.moved_tables()))
+    # A table with rows on the target, and no checkpoint, had left the workflow before the switch.
     waiting = [name for name in chosen if not any(f.existing([name]) and f.has_rows(name) for f in targets)]
-    cause = (
-        f"only the target has {listed(sorted(moved))}, as after `complete`, but {listed(waiting)} has not been moved"
-    )
+    cause = f"only the target has {moved}, as after `complete`, but {listed(waiting)} has not been moved"
     remedy = f"If this workflow was completed, put {listed(waiting)} in tables.ignore, and run the command again"
     if waiting and is_disputed:
         raise ShardferryError(f"cannot recover: {cause}", remedy=f"{remedy}. If not, put the others there.")
@@ -92,21 +86,22 @@ def _other_moves_fences(found: Survey, cutover: Cutover) -> Iterator[str]:
 class _Rebuild:
     """One run of `recover` on servers that disagree with the control store. Each step can be repeated after a kill."""
 
-    def __init__(self, move: Move, record: Record, sides: Sides, steps: Steps, found: Survey, timeout: float) -> None:
-        self._move, self._record, self._sides, self._steps, self._found = move, record, sides, steps, found
-        self._timeout, self._take = timeout, partial(take_on_each, steps, timeout)
-        self._newest = found.newest_record(record.now)
+    def __init__(self, move: Move, command: Command, found: Survey) -> None:
+        record = command.record
+        self._move, self._command, self._found, self._take = move, command, found, command.on_each
+        self._record, self._sides, self._steps = record, command.sides, command.steps
+        newest = found.newest_record(record.now)
         self._sources = {name: state for name, state in found.sources.items() if found.owns_source(name, record.now)}
-        # The first format left no record on the servers, and what it moved is known by the fence's triggers.
+        # Early releases left no record on the servers. The tables that they moved are those with the fence's triggers.
         guarded = {table for state in (*self._sources.values(), *found.own_targets.values()) for table in state.guarded}
-        self._known = self._newest or replace(record.now, tables=record.now.tables or tuple(sorted(guarded)))
+        self._known = newest or replace(record.now, tables=record.now.tables or tuple(sorted(guarded)))
 
     def run(self, *, is_completed: bool) -> None:
         if is_completed or self._known.is_completed:
             self._record_completed()
         else:
             self._reconcile()
-        self._steps.take("route the writes by that record", self._publish)
+        self._steps.take("route the writes by that record", self._publish_routes)
 
     def _record_completed(self) -> None:
         move, known = self._move, self._known
@@ -117,14 +112,14 @@ class _Rebuild:
                 tables=self._record.now.tables or tuple(sorted(tables)),
                 ending="completed",
                 has_renamed=any(retired_name(table) in self._found.source_tables for table in tables),
-                # They may be those of an earlier switch.
+                # The control store's values of these may be from an earlier switch.
                 left_behind=None,
                 switched_at={},
             )
         else:
             self._steps.warnings.append(f"`complete` has begun and not ended: run `shardferry complete {move.name}`")
         known = replace(known, sources=self._sides.source.names, targets=self._sides.target.names, handover=None)
-        # The source no longer has them, and the routes need their columns.
+        # The routes need the moved tables' columns, and only the target still has the tables.
         facts = [each for name, each in list_facts(move, move.workflow.target).items() if name in known.tables]
         self._steps.take("record the moved tables' columns", partial(move.store.save_facts, move.name, facts, ()))
         self._record.replace(f"record that the move of {listed(known.tables)} can no longer be reversed", known)
@@ -137,12 +132,12 @@ class _Rebuild:
         sources = tuple(sorted(name for group in switched for name in group.sources))
         targets = tuple(sorted(name for group in switched for name in group.targets))
         rebuilt = replace(known, sources=sources, targets=targets, handover=None, ending=None, has_fences=True)
-        # Only a record of the first format lacks the time, and is then rebuilt from the config.
+        # A record from an early release has no time, and its target-only columns must be found again.
         if known.began_at:
             rebuilt = replace(rebuilt, began_at=max(time.time(), known.began_at + 1))
         elif switched:
-            scope = Handover("switch", sources, targets)
-            rebuilt = replace(rebuilt, target_only=known.target_only or target_only_now(catalog, scope))
+            switched_shards = Handover("switch", sources, targets)
+            rebuilt = replace(rebuilt, target_only=known.target_only or target_only_now(catalog, switched_shards))
         for group, resolution in groups.items():
             if resolution.is_switched:
                 rebuilt = self._keep_on_target(group, resolution, rebuilt)
@@ -152,20 +147,17 @@ class _Rebuild:
         rebuilt = rebuilt if switched else Cutover(began_at=rebuilt.began_at, has_fences=True)
         self._steps.take("read each stream's status from its checkpoints", partial(self._record_statuses, catalog))
         self._steps.take("forget the verifications", partial(forget_verifications, move.store, move.name))
-        taking = [
-            (sides.target, targets),
-            (sides.source, [name for name in self._sources if name not in sources]),
-        ]
+        taking = [(sides.target, targets), (sides.source, [name for name in self._sources if name not in sources])]
         fenced = [(sides.source, sources), (sides.target, [n for n in self._found.own_targets if n not in targets])]
-        # The servers before the control store, and the side that takes the writes before the other: see `resolve`.
+        # Write the servers before the control store, and the side that takes the writes first, as `resolve` expects.
         for side, names in (*taking, *fenced):
             if rebuilt.began_at and (fences := self._installed(side, names)):
-                what = f"record the outcome on {_spell(side, fences)}"
+                what = f"record the outcome on {ShardSet(side, fences)}"
                 self._take(what, fences, lambda fence, _: sides.write_record(rebuilt, fence))
         for side, names in taking:
             if closed := {name: fence for name, fence in self._installed(side, names).items() if fence.is_closed()}:
-                self._take(f"lift the fence on {_spell(side, closed)}", closed, lift)
-        who = f"{_spell(sides.target, targets)} takes" if switched else f"{sides.source.keyspace.name} takes"
+                self._take(f"lift the fence on {ShardSet(side, closed)}", closed, lift)
+        who = f"{ShardSet(sides.target, targets)} takes" if switched else f"{sides.source.keyspace.name} takes"
         self._record.replace(f"record that {who} the writes", rebuilt)
 
     def _catalog(self) -> Catalog:
@@ -176,27 +168,16 @@ class _Rebuild:
         return build_catalog(move.workflow, facts, choices, overrides, cutover=replace(self._known, ending=None))
 
     def _record_statuses(self, catalog: Catalog) -> None:
-        """No run reports on a stream that is switched, and its status tells under which rules its rows were placed."""
-        move, workflow = self._move, self._sides.workflow
+        """No run reports on a switched stream, yet its status must say under which rules its rows were placed."""
+        store, workflow = self._move.store, self._sides.workflow
         for stream in (s for s in catalog.streams if self._found.own_targets[s.target].has_checkpoints):
-            shard = workflow.target.shard(stream.target)
-            with closing(open_target(workflow, stream.source, shard, move.store)) as target:
-                live = [progress for progress in target.checkpoints().values() if progress.phase == "live"]
+            ends = stream.source, stream.target
             statuses = [
-                StreamStatus(
-                    p.table.name,
-                    stream.source,
-                    stream.target,
-                    "live",
-                    p.fingerprint,
-                    p.generation,
-                    p.clock,
-                    p.rows,
-                    p.bytes,
-                )
-                for p in live
+                StreamStatus(c.table.name, *ends, "live", c.fingerprint, c.generation, c.clock, c.rows, c.bytes)
+                for c in read_checkpoints(workflow, store, stream).values()
+                if c.phase == "live"
             ]
-            move.store.save_statuses(move.name, statuses)
+            store.save_statuses(workflow.name, statuses)
 
     def _resolve(self, group: Handover) -> Resolution:
         targets = {name: self._found.own_targets[name] for name in group.targets}
@@ -254,7 +235,7 @@ class _Rebuild:
                     leg.approach()
 
             if resolution.to_drain:
-                take(f"catch the source up with {_spell(target, resolution.to_drain)}", catch_up)
+                take(f"catch the source up with {ShardSet(target, resolution.to_drain)}", catch_up)
             if taking:
                 self._close(target, taking)
             for name in resolution.to_drain:
@@ -264,12 +245,14 @@ class _Rebuild:
             self._take(what, target.present(group.targets), lambda fence, by: fence.drop_triggers(triggers, by))
         is_reopened = any(self._sources[name].is_closed for name in group.sources if name in self._sources)
         copies = replace(group, targets=tuple(n for n in group.targets if self._found.own_targets[n].has_checkpoints))
-        truncated = written_while_fenced(move, catalog, copies, only_losses=True) if is_reopened else ()
-        if resolution.has_diverged or [*truncated]:
+        is_at_risk = resolution.has_diverged
+        if is_reopened and not is_at_risk:
+            is_at_risk = bool([*written_while_fenced(move.identified(), move.store, catalog, copies, only_losses=True)])
+        if is_at_risk:
             self._protect_target(catalog)
 
     def _protect_target(self, catalog: Catalog) -> None:
-        """The streams would overwrite the target's rows with the source's."""
+        """Block the tables, or the streams would overwrite the target's rows with the source's."""
         cause = "the target may hold writes that the source lacks, since one of them was restored or truncated"
         reason = f"{cause}. To take the source's rows as the truth, run `shardferry tables resnapshot` for the table."
         blocks = [Block("lost_history", reason, name, spec.generation) for name, spec in catalog.planned.items()]
@@ -282,15 +265,11 @@ class _Rebuild:
             fence.hold(side.refusal, deadline)
             fence.settle()
 
-        self._take(f"fence {_spell(side, names)}", side.fences(names), close)
+        self._take(f"fence {ShardSet(side, names)}", side.fences(names), close)
 
     def _installed(self, side: Side, names: Collection[str]) -> Mapping[str, Fence]:
         return {name: fence for name, fence in side.present(names).items() if fence.is_closed() is not None}
 
-    def _publish(self) -> None:
+    def _publish_routes(self) -> None:
         save_blocks(self._move.store, self._move.name, [], replacing=FENCE_KINDS)
-        record_routes(self._move)
-
-
-def _spell(side: Side, names: Collection[str]) -> str:
-    return f"{side.keyspace.name} ({listed(names)})"
+        self._command.publish_routes()

@@ -1,7 +1,7 @@
-"""Decide from the fences which side is to take a group of shards' writes. Pure.
+"""Decide from the fences alone which side is to take a group of shards' writes. It asks no server.
 
-Each switch and reverse leaves its record on the shards that it changes, on the side that takes the writes first.
-So a shard whose record is older than its partners' has been restored from a backup, and its fence is out of date.
+Each switch and reverse leaves its record on the shards that it changes, first on the side that takes the writes.
+So a shard whose record is older than the others' has been restored from a backup, and its fence is out of date.
 """
 
 from collections.abc import Mapping
@@ -12,6 +12,8 @@ from shardferry.connectors.fence import FenceState
 
 @dataclass(frozen=True)
 class Resolution:
+    """Which side of a group of shards is to take the writes, and what `recover` must do about the other."""
+
     is_switched: bool
     # Targets that are to be fenced, once the writes that they have taken are carried back.
     to_drain: tuple[str, ...] = ()
@@ -23,7 +25,7 @@ class Resolution:
 
 
 def resolve(sources: Mapping[str, FenceState], targets: Mapping[str, FenceState]) -> Resolution:
-    """For shards that switch together. Every fence given is this move's."""
+    """The arguments are the fences of shards that switch together. All of them belong to this move."""
     records = [state.record for state in (*sources.values(), *targets.values()) if state.record]
     newest = max(records, key=lambda record: record.age_order, default=None)
 

@@ -1,46 +1,49 @@
-"""Switch and reverse: one procedure, which hands the writes from a giver to a taker.
+"""`switch` and `reverse`: one procedure, which hands the writes from the old side to the new side.
 
-The taker is fenced from the start. The giver's writers are only kept waiting while the streams drain, so a time-out
-or a kill there frees them at once. Then the giver's fence is made lasting, the decision is recorded, and only then
-is the taker's lifted. So wherever it stops, at most one side takes writes, and the record says which one is to.
+In a switch the old side is the source, and in a reverse it is the target. The new side is fenced from the start.
+The old side's writers are only kept waiting while the streams drain, so a time-out or a kill there frees them at once.
+Then the old side's fence is made lasting, the decision is recorded, and only then is the new side's fence lifted.
+So wherever it stops, at most one side takes writes, and the record says which one should.
 """
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 
 from shardferry.connectors.fence import Fence
 from shardferry.cutover.checks import (
-    Findings,
+    SwitchPlan,
     check_reverse,
     check_switch,
     not_carried_back,
-    require_no_rival,
+    require_no_other_fence,
     target_only_now,
+    unready_tables,
 )
-from shardferry.cutover.command import session
+from shardferry.cutover.command import Command, running
 from shardferry.cutover.data_loss import left_behind
+from shardferry.cutover.downstream import reader_warnings, readers
 from shardferry.cutover.drain import Drain, Driven
-from shardferry.cutover.interrupted import Party, end_interrupted, finish, parties
-from shardferry.cutover.shard_groups import decided, scope_of
-from shardferry.cutover.sides import Sides
+from shardferry.cutover.interrupted import end_interrupted, finish
+from shardferry.cutover.shard_groups import decided, plan_handover
+from shardferry.cutover.sides import ShardSet
 from shardferry.cutover.source_drift import source_bookmarks, written_while_fenced
-from shardferry.cutover.steps import TIMEOUT_SECONDS, Record, Steps, listed
-from shardferry.cutover.target_drift import Passes
+from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed
+from shardferry.cutover.target_drift import TargetDrift
 from shardferry.cutover.write_pause import hold_all
+from shardferry.engine.status import table_views
 from shardferry.errors import ConfigError, LeaseError, ShardferryError
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
-from shardferry.planning.fence_survey import require_agreement
 from shardferry.planning.move import Move
 from shardferry.planning.reverse import reversed_catalog
-from shardferry.planning.routing_rules import record_routes
 from shardferry.sharding import KeyRange
 from shardferry.state.cutovers import Handover, load_cutover
+from shardferry.verify import unverified
 
-_LEAST_RECOVERY_SECONDS = 10.0
+_MIN_RECOVERY_SECONDS = 10.0
 
 
 def switch(
@@ -53,15 +56,21 @@ def switch(
     no_reverse: bool = False,
 ) -> Steps:
     """Have the target take the writes. An interrupted handover is ended first, and what is switched stays so."""
-    steps = steps or Steps()
-    with _recovered(move, steps, "switch", timeout) as (record, sides):
+    with running(move, "switch", steps, timeout) as command:
+        _lock_and_recover(command)
+        sides, steps = command.sides, command.steps
         catalog = discover(move)
         catalog.check()
-        if scope := scope_of(catalog, record.now, "switch", keyrange or KeyRange()):
-            found = check_switch(move, catalog, sides, scope, steps, leave_behind=leave_behind, no_reverse=no_reverse)
-            with closing(Passes(move, catalog, scope)) as passes:
-                passes.check(sides.source.fences(scope.sources).values(), sides.target.fences(scope.targets), steps)
-                _Handing(move, catalog, record, sides, steps, scope, found, passes, one_way=no_reverse).run(timeout)
+        if handover := plan_handover(catalog, command.record.now, "switch", keyrange or KeyRange()):
+            streams = [stream for stream in catalog.streams if stream.source in handover.sources]
+            unready = unready_tables(catalog, handover, table_views(move), unverified(move, streams))
+            plan = check_switch(
+                catalog, move.store, sides, handover, steps, unready, move.others, leave_behind, no_reverse
+            )
+            with closing(TargetDrift(catalog, move.store, handover)) as drift:
+                old, new = sides.old_and_new(handover)
+                drift.check(old.fences.values(), new.fences, steps)
+                _HandoverRun(move, catalog, command, handover, plan, drift, one_way=no_reverse).run()
     return steps
 
 
@@ -69,58 +78,63 @@ def reverse(
     move: Move, steps: Steps | None = None, *, keyrange: KeyRange | None = None, timeout: float = TIMEOUT_SECONDS
 ) -> Steps:
     """Have the source take the writes again, once it has those that the target took."""
-    steps = steps or Steps()
-    with _recovered(move, steps, "reverse", timeout) as (record, sides):
-        catalog = move.catalog()
-        if scope := scope_of(catalog, record.now, "reverse", keyrange or KeyRange()):
-            check_reverse(move, catalog, sides, scope, record.now, steps)
-            found = Findings({}, record.now.target_only)
-            with closing(Passes(move, catalog, scope)) as passes:
-                for table, change in written_while_fenced(move, catalog, scope):
+    with running(move, "reverse", steps, timeout) as command:
+        _lock_and_recover(command)
+        sides, steps, cutover = command.sides, command.steps, command.record.now
+        catalog, store = move.catalog(), move.store
+        if handover := plan_handover(catalog, cutover, "reverse", keyrange or KeyRange()):
+            check_reverse(catalog, store, sides, handover, cutover, steps)
+            reading = readers(catalog, store, move.others, ShardSet(sides.target, handover.targets), catalog.planned)
+            effect = "gets changes only while this workflow runs"
+            steps.warnings += reader_warnings(reading, move.workflow.target, effect)
+            with closing(TargetDrift(catalog, store, handover)) as drift:
+                for table, change in written_while_fenced(sides.workflow, store, catalog, handover):
                     steps.warnings.append(f"{table} was changed on the fenced source, and not on the target: {change}")
-                    for target in scope.targets:
-                        passes.void(target, [table], f"since it was verified, on the fenced source {change}")
-                _Handing(move, catalog, record, sides, steps, scope, found, passes, one_way=False).run(timeout)
+                    for target in handover.targets:
+                        drift.void(target, [table], f"since it was verified, on the fenced source {change}")
+                plan = SwitchPlan({}, cutover.target_only)
+                _HandoverRun(move, catalog, command, handover, plan, drift, one_way=False).run()
     return steps
 
 
-@contextmanager
-def _recovered(move: Move, steps: Steps, command: str, timeout: float) -> Iterator[tuple[Record, Sides]]:
-    with session(move, steps, command, timeout) as (record, sides):
-        if not record.now.handover and not record.now.ending:
-            sides.lock_all()
-            record.reload()
-        if record.now.ending:
-            require_agreement(move, command, needs_all=False)
-            state = "cancelled" if record.now.is_cancelled else "completed"
-            raise ConfigError(f"cannot {command}: the move has been {state}")
-        end_interrupted(move, record, sides, steps, timeout, command=command)
-        sides.lock_all()
-        require_agreement(move, command)
-        yield record, sides
+def _lock_and_recover(command: Command) -> None:
+    """Lock every fence, end an interrupted handover, and refuse a move that has ended or whose fences disagree."""
+    record = command.record
+    if not record.now.handover and not record.now.ending:
+        command.sides.lock_all()
+        record.reload()
+    if record.now.ending:
+        command.require_agreement(needs_all=False)
+        state = "cancelled" if record.now.is_cancelled else "completed"
+        raise ConfigError(f"cannot {command.name}: the move has been {state}")
+    end_interrupted(command)
+    command.sides.lock_all()
+    command.require_agreement()
 
 
-class _Handing:
+class _HandoverRun:
+    """One attempt at a switch or a reverse whose checks have passed. `_prepare` and `_hand_over` list its steps."""
+
     def __init__(
         self,
         move: Move,
         catalog: Catalog,
-        record: Record,
-        sides: Sides,
-        steps: Steps,
-        scope: Handover,
-        found: Findings,
-        passes: Passes,
+        command: Command,
+        handover: Handover,
+        plan: SwitchPlan,
+        drift: TargetDrift,
         *,
         one_way: bool,
     ) -> None:
-        self._move, self._record, self._sides, self._steps = move, record, sides, steps
-        self._scope, self._found, self._passes, self._one_way = scope, found, passes, one_way
-        self._giver, self._taker = parties(sides, scope)
+        self._move, self._command = move, command
+        self._record, self._sides, self._steps = command.record, command.sides, command.steps
+        self._handover, self._plan, self._drift, self._one_way = handover, plan, drift, one_way
+        self._is_switch = handover.command == "switch"
+        self._old, self._new = command.sides.old_and_new(handover)
         self._catalog, self._tables = catalog, tuple(catalog.planned)
-        moved = replace(record.now, tables=self._tables, target_only=found.target_only)
+        moved = replace(self._record.now, tables=self._tables, target_only=plan.target_only)
         forward, back = Driven(move, catalog), Driven(move, reversed_catalog(catalog, moved))
-        self._ending, self._beginning = (forward, back) if scope.command == "switch" else (back, forward)
+        self._ending, self._beginning = (forward, back) if self._is_switch else (back, forward)
         self._draining: dict[str, Drain] = {}
         self._starting: dict[str, Drain] = {}
         self._bookmarks: dict[str, str] = {}
@@ -128,9 +142,9 @@ class _Handing:
         self._legs = ExitStack()
         self._deadline = self._pause_began = 0.0
 
-    def run(self, timeout: float) -> None:
-        self._deadline = time.monotonic() + timeout
-        # Closed in this order, the legs are no longer in any thread's use.
+    def run(self) -> None:
+        self._deadline = time.monotonic() + self._command.timeout
+        # The sides close first, which waits for their threads, so that no drain is closed while it is in use.
         with self._legs, closing(self._sides):
             try:
                 self._prepare()
@@ -138,52 +152,50 @@ class _Handing:
             except BaseException as error:
                 if self._steps.dry_run:
                     raise
-                self._give_up(error, timeout)
+                self._give_up(error)
 
     def _prepare(self) -> None:
-        giver, taker, take = self._giver, self._taker, self._steps.take
-        names = tuple(sorted({trigger.name for found in self._found.triggers.values() for trigger in found}))
-        now, is_switch = self._record.now, self._scope.command == "switch"
+        old, new, take = self._old, self._new, self._steps.take
+        names = tuple(sorted({trigger.name for found in self._plan.triggers.values() for trigger in found}))
+        now = self._record.now
         newest = self._sides.survey().newest_record(now) or now
         self._record.change(
-            f"record that a {self._scope.command} of {listed(self._tables)} has begun",
-            handover=replace(self._scope, triggers=names),
+            f"record that a {self._handover.command} of {listed(self._tables)} has begun",
+            handover=replace(self._handover, triggers=names),
             tables=self._tables,
-            target_only=self._found.target_only,
+            target_only=self._plan.target_only,
             has_fences=True,
-            # Later than the last, whatever this machine's clock says.
+            # Later than the last record's time, even if this machine's clock is behind.
             began_at=max(time.time(), now.began_at + 0.001, newest.began_at + 0.001),
-            left_behind=now.left_behind if now.sources else left_behind(self._move, self._catalog),
+            left_behind=now.left_behind if now.sources else left_behind(self._catalog, self._move.store),
         )
         take("take the streams over from their workers", self._take_streams)
-        take(f"fence {taker} against applications", partial(self._on_takers, self._shut))
-        rest = tuple(name for name in taker.side.names if name not in (*taker.names, *self._record.now.targets))
-        if rest and is_switch:
-            take(f"fence {Party(taker.side, rest)} too, until its turn", partial(self._shut_rest, rest))
-        take(
-            f"install the fence on {giver}, still open",
-            partial(self._on_givers, lambda fence: fence.install(self._tables, None, self._deadline)),
-        )
+        take(f"fence {new} against applications", partial(self._on_new_side, self._fence))
+        rest = tuple(name for name in new.side.names if name not in (*new.names, *self._record.now.targets))
+        if rest and self._is_switch:
+            take(f"fence {ShardSet(new.side, rest)} too, until its turn", partial(self._fence_rest, rest))
+        install = partial(self._on_old_side, lambda fence: fence.install(self._tables, None, self._deadline))
+        take(f"install the fence on {old}, still open", install)
         take("record the move's id with both fences", self._write_records)
         take("catch up", self._catch_up)
 
     def _write_records(self) -> None:
-        """The giver's first, so that the side which takes the writes never looks as if it had been restored."""
+        """The old side first: it still takes the writes, and with the older record it would look restored."""
         write = partial(self._sides.write_record, self._record.now)
-        self._on_givers(write)
-        self._on_takers(write)
+        self._on_old_side(write)
+        self._on_new_side(write)
 
     def _catch_up(self) -> None:
-        """It may follow a dropped or renamed column, which until then looked like one of the target's own."""
-        self._passes.prepare_bookmarks()
-        if self._scope.command == "switch" and not self._one_way:
-            self._fenced_at = source_bookmarks(self._catalog, self._scope)
-        self._on_legs(self._draining, Drain.approach)
-        if self._scope.command == "switch":
-            self._passes.check_again()
-        if self._scope.command == "reverse" or self._one_way:
+        """Catching up may apply a dropped or renamed column, so the target-only columns are found again afterwards."""
+        self._drift.prepare_bookmarks()
+        if self._is_switch and not self._one_way:
+            self._fenced_at = source_bookmarks(self._catalog, self._handover)
+        self._on_drains(self._draining, Drain.approach)
+        if self._is_switch:
+            self._drift.check_again()
+        if not self._is_switch or self._one_way:
             return
-        before, now = self._found.target_only, target_only_now(self._catalog, self._scope)
+        before, now = self._plan.target_only, target_only_now(self._catalog, self._handover)
         if now != before:
             self._record.change("record which columns only the target has, now that it has caught up", target_only=now)
             others = [warning for warning in self._steps.warnings if warning not in not_carried_back(before)]
@@ -192,37 +204,37 @@ class _Handing:
             self._take_streams()
 
     def _hand_over(self) -> None:
-        giver, taker, take = self._giver, self._taker, self._steps.take
-        take(f"fence {giver}, and wait for the writes in flight", self._hold)
-        take("drain the streams", partial(self._on_legs, self._draining, Drain.drain))
-        take(f"raise the AUTO_INCREMENT counters on {taker}", self._raise_counters)
+        old, new, take = self._old, self._new, self._steps.take
+        take(f"fence {old}, and wait for the writes in flight", self._hold)
+        take("drain the streams", partial(self._on_drains, self._draining, Drain.drain))
+        take(f"raise the AUTO_INCREMENT counters on {new}", self._raise_counters)
         if names := self._record.now.handover and self._record.now.handover.triggers:
-            take(f"create the triggers {listed(names)} on {taker}", self._create_triggers)
+            take(f"create the triggers {listed(names)} on {new}", self._create_triggers)
         if not self._one_way:
-            begin = partial(Drain.begin, require_ours=self._require_ours, is_way_back=self._scope.command == "switch")
-            take(f"start the streams from {taker} to {giver}", partial(self._on_legs, self._starting, begin))
-        take("look for changes to the target that were not ours", self._last_look)
-        take(f"make the fence on {giver} lasting", self._seal)
+            begin = partial(Drain.begin, require_ours=self._require_ours, is_way_back=self._is_switch)
+            take(f"start the streams from {new} to {old}", partial(self._on_drains, self._starting, begin))
+        take("look for changes to the target that were not ours", self._check_drift)
+        take(f"make the fence on {old} lasting", self._make_fence_lasting)
         before, changes = self._record.now, decided(self._record.now, one_way=self._one_way)
-        if self._scope.command == "switch":
+        if self._is_switch:
             changes["switched_at"] = {**before.switched_at, **self._bookmarks}
             changes["fenced_at"] = {**before.fenced_at, **self._fenced_at}
         self._record.change("record the point of no return", **changes)
-        take(f"route the writes to {taker}", partial(record_routes, self._move))
-        take(f"lift the fence on {taker}", self._admit)
+        take(f"route the writes to {new}", self._command.publish_routes)
+        take(f"lift the fence on {new}", self._lift_fence)
         if not self._steps.dry_run:
             self._steps.pause_seconds = time.monotonic() - self._pause_began
-        for leg in [*self._draining.values(), *self._starting.values()]:
-            leg.hand_back()
-        if self._scope.command == "reverse":
+        for drain in [*self._draining.values(), *self._starting.values()]:
+            drain.hand_back()
+        if not self._is_switch:
             self._steps.warnings.append(
                 f"the rows that were carried back have not been compared. Run `shardferry verify {self._move.name}`"
                 " before you cancel the move, which drops the target's"
             )
         finish(self._record)
 
-    def _give_up(self, error: BaseException, timeout: float) -> None:
-        """Returns only if the handover was past its point of no return, and has now been carried through."""
+    def _give_up(self, error: BaseException) -> None:
+        """Roll back and raise. Past the point of no return, roll forward instead, and return if that cured `error`."""
         step = self._steps.taken[-1] if self._steps.taken else None
         self._ending.stop.set()
         self._beginning.stop.set()
@@ -232,11 +244,12 @@ class _Handing:
         handover = self._record.now.handover
         if handover is None or (isinstance(error, LeaseError) and self._record.now.serial != serial):
             raise error
-        end_interrupted(self._move, self._record, self._sides, self._steps, max(timeout, _LEAST_RECOVERY_SECONDS))
+        timeout = self._command.timeout
+        end_interrupted(self._command, check_fences=False, timeout=max(timeout, _MIN_RECOVERY_SECONDS))
         if handover.decided and isinstance(error, ShardferryError | TimeoutError):
             self._steps.warnings.append(f"a step had to be repeated: {error}")
             return
-        unchanged = f"Keyspace {self._giver} takes the writes, as before."
+        unchanged = f"Keyspace {self._old} takes the writes, as before."
         if isinstance(error, TimeoutError):
             why = f"the streams are lagging, and {error}" if step == "catch up" else error
             cause = f"the {handover.command} did not finish within {timeout:g} s, at `{step}`: {why}"
@@ -246,50 +259,48 @@ class _Handing:
         raise error
 
     def _take_streams(self) -> None:
-        """A worker that read the record just before it changed may claim a table again, but only once."""
+        """Retry, since a worker that read the record just before it changed may claim a table again, but only once."""
         while True:
-            self._on_takers(lambda fence: fence.evict_writers())
-            self._on_givers(lambda fence: fence.evict_writers())
-            for shard in self._giver.names:
+            self._on_new_side(lambda fence: fence.evict_writers())
+            self._on_old_side(lambda fence: fence.evict_writers())
+            for shard in self._old.names:
                 self._draining[shard] = self._legs.enter_context(closing(Drain(self._ending, shard)))
-            for shard in () if self._one_way else self._taker.names:
+            for shard in () if self._one_way else self._new.names:
                 self._starting[shard] = self._legs.enter_context(closing(Drain(self._beginning, shard)))
-            if all(leg.claim() for leg in [*self._draining.values(), *self._starting.values()]):
+            if all(drain.claim() for drain in [*self._draining.values(), *self._starting.values()]):
                 return
             if time.monotonic() > self._deadline:
                 raise TimeoutError("another run keeps claiming the tables")
 
-    def _shut(self, fence: Fence) -> None:
-        fence.install(self._tables, self._taker.side.refusal, self._deadline)
-        # A refused writer keeps its lock until its transaction ends. Better to find that out before the pause.
+    def _fence(self, fence: Fence) -> None:
+        fence.install(self._tables, self._new.side.refusal, self._deadline)
+        # A refused writer keeps its lock until its transaction ends. Wait for it now, and not during the write pause.
         fence.hold(None, self._deadline)
         fence.let_go()
 
-    def _shut_rest(self, shards: tuple[str, ...]) -> None:
-        """They may still be copying, and lack some tables."""
-        side, deadline = self._taker.side, self._deadline
+    def _fence_rest(self, shards: tuple[str, ...]) -> None:
+        """Fence the target shards outside the keyrange. They may still be copying, and lack some tables."""
+        side, deadline = self._new.side, self._deadline
 
-        def shut(fence: Fence) -> None:
+        def close(fence: Fence) -> None:
             fence.install(fence.existing(self._tables), side.refusal, deadline)
             self._sides.write_record(self._record.now, fence)
 
-        self._sides.each(side.present(shards), shut, deadline)
+        self._sides.each(side.present(shards), close, deadline)
 
     def _hold(self) -> None:
-        catch_up = partial(self._on_legs, self._draining, Drain.approach)
-        giver = self._giver
-        self._pause_began = hold_all(self._sides, giver.fences, giver.side.refusal, self._deadline, catch_up)
+        catch_up = partial(self._on_drains, self._draining, Drain.approach)
+        self._pause_began = hold_all(self._sides, self._old.fences, self._old.side.refusal, self._deadline, catch_up)
 
     def _lock_deadline(self) -> float:
-        """For a lock on the taker. The giver's writers wait for it too, so it gets only a tenth of the time left."""
+        """The deadline for a lock on the new side: a tenth of the time left, since the old side's writers wait too."""
         now = time.monotonic()
         return now + (self._deadline - now) / 10
 
     def _raise_counters(self) -> None:
         highest: dict[str, int] = {}
-        for counters in self._sides.each(
-            self._giver.fences, lambda f: f.counters(self._tables), self._deadline
-        ).values():
+        by_shard = self._sides.each(self._old.fences, lambda fence: fence.counters(self._tables), self._deadline)
+        for counters in by_shard.values():
             highest |= {table: max(next_id, highest.get(table, 1)) for table, next_id in counters.items()}
 
         def raise_all(fence: Fence) -> None:
@@ -298,60 +309,58 @@ class _Handing:
                     fence.raise_counter(table, highest[table], self._lock_deadline())
 
         if highest:
-            self._on_takers(raise_all)
+            self._on_new_side(raise_all)
 
     def _create_triggers(self) -> None:
-        work = {shard: (fence, self._found.triggers[shard]) for shard, fence in self._taker.fences.items()}
+        work = {shard: (fence, self._plan.triggers[shard]) for shard, fence in self._new.fences.items()}
         self._sides.each(work, lambda pair: pair[0].create_triggers(pair[1], self._lock_deadline()), self._deadline)
 
-    def _last_look(self) -> None:
-        """Whatever follows the bookmarks is found by `complete`, or by the next switch."""
-        self._bookmarks = self._passes.bookmarks()
-        if self._scope.command == "switch":
-            self._passes.check_again()
+    def _check_drift(self) -> None:
+        """The last check. A change after these bookmarks is found by `complete`, or by the next switch."""
+        self._bookmarks = self._drift.bookmarks()
+        if self._is_switch:
+            self._drift.check_again()
         else:
             # Before the point of no return, so that it is not lost if another command must finish this one.
-            self._passes.carry_over(self._record.now, self._bookmarks, self._steps)
+            self._drift.carry_over(self._record.now, self._bookmarks, self._steps)
 
-    def _seal(self) -> None:
-        """The taker is held first, so that nothing can keep it from opening once the decision is made."""
+    def _make_fence_lasting(self) -> None:
+        """The new side is held first, so that nothing can keep it from opening after the point of no return."""
 
-        def seal(fence: Fence) -> None:
+        def make_lasting(fence: Fence) -> None:
             if tables := fence.unguarded(self._tables):
                 raise ShardferryError(f"{listed(tables)} lost the fence's triggers, as in an online schema change")
             fence.settle()
 
-        self._on_takers(lambda fence: fence.hold(None, self._lock_deadline()))
+        self._on_new_side(lambda fence: fence.hold(None, self._lock_deadline()))
         if time.monotonic() > self._deadline:
             raise TimeoutError("the steps before it took all the time")
-        self._on_givers(seal)
-        # Only now: of two workflows that seal at the same moment, at least one sees the other.
-        for shard, fence in self._giver.fences.items():
-            require_no_rival(self._scope.command, shard, fence, self._tables)
+        self._on_old_side(make_lasting)
+        # Check only after closing, so that of two workflows that close at the same moment, at least one sees the other.
+        for shard, fence in self._old.fences.items():
+            require_no_other_fence(self._handover.command, shard, fence, self._tables)
 
-    def _admit(self) -> None:
-        """The giver learns of the decision first, so that no older control store can have its fence lifted again."""
-        write, deadline = (
-            partial(self._sides.write_record, self._record.now),
-            time.monotonic() + _LEAST_RECOVERY_SECONDS,
-        )
+    def _lift_fence(self) -> None:
+        """The old side gets the decision first, so that a restored control store cannot have its fence lifted again."""
+        write = partial(self._sides.write_record, self._record.now)
+        deadline = time.monotonic() + _MIN_RECOVERY_SECONDS
 
-        def admit(fence: Fence) -> None:
+        def lift(fence: Fence) -> None:
             write(fence)
             fence.settle()
 
-        self._sides.each(self._giver.fences, write, deadline)
-        self._sides.each(self._taker.fences, admit, deadline)
+        self._sides.each(self._old.fences, write, deadline)
+        self._sides.each(self._new.fences, lift, deadline)
 
     def _require_ours(self) -> None:
         if load_cutover(self._move.store, self._move.name).serial != self._record.now.serial:
             raise LeaseError("another cutover command has taken over")
 
-    def _on_givers(self, action: Callable[[Fence], None]) -> None:
-        self._sides.each(self._giver.fences, action, self._deadline)
+    def _on_old_side(self, action: Callable[[Fence], None]) -> None:
+        self._sides.each(self._old.fences, action, self._deadline)
 
-    def _on_takers(self, action: Callable[[Fence], None]) -> None:
-        self._sides.each(self._taker.fences, action, self._deadline)
+    def _on_new_side(self, action: Callable[[Fence], None]) -> None:
+        self._sides.each(self._new.fences, action, self._deadline)
 
-    def _on_legs(self, legs: dict[str, Drain], action: Callable[[Drain], None]) -> None:
-        self._sides.each(legs, action, self._deadline, grace=0)
+    def _on_drains(self, drains: dict[str, Drain], action: Callable[[Drain], None]) -> None:
+        self._sides.each(drains, action, self._deadline, grace=0)

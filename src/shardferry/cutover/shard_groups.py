@@ -1,4 +1,4 @@
-"""Which shards a switch or a reverse hands over."""
+"""Which source and target shards a switch or a reverse hands over together."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -11,19 +11,19 @@ from shardferry.planning.streams import TablePlan
 from shardferry.sharding import KeyRange, Reference
 from shardferry.state.cutovers import Cutover, Handover
 
-_WHOLE = "Leave out --keyrange."
+_WHOLE_KEYSPACE = "Leave out --keyrange."
 
 
-def scope_of(
+def plan_handover(
     catalog: Catalog, cutover: Cutover, command: Literal["switch", "reverse"], keyrange: KeyRange
 ) -> Handover | None:
-    """The shards in the range that have yet to change hands this way, if any."""
+    """The shards in the keyrange that are not yet switched (or reversed). None if there are none."""
     workflow, is_reverse = catalog.workflow, command == "reverse"
     sources, targets = _shards_in(workflow.source, keyrange), _shards_in(workflow.target, keyrange)
-    for name, spec in catalog.planned.items() if keyrange != KeyRange() else ():
-        if not _can_switch_in_parts(plan := spec.plan):
+    for name, spec in catalog.planned.items():
+        if keyrange != KeyRange() and not _can_switch_in_parts(plan := spec.plan):
             cause = f"a part of the keyspace cannot be switched, since its streams are not pruned: {plan.reason}"
-            raise ConfigError(cause, remedy=_WHOLE, table=name)
+            raise ConfigError(cause, remedy=_WHOLE_KEYSPACE, table=name)
     sources = tuple(name for name in sources if (name in cutover.sources) == is_reverse)
     targets = tuple(name for name in targets if (name in cutover.targets) == is_reverse)
     return Handover(command, sources, targets) if sources else None
@@ -66,7 +66,9 @@ def _shards_in(keyspace: Keyspace, keyrange: KeyRange) -> tuple[str, ...]:
     inside = []
     for shard in keyspace.shards:
         if shard.keyrange is None:
-            raise ConfigError(f"keyspace {keyspace.name} is sharded by hand, and has no keyranges", remedy=_WHOLE)
+            raise ConfigError(
+                f"keyspace {keyspace.name} is sharded by hand, and has no keyranges", remedy=_WHOLE_KEYSPACE
+            )
         if keyrange.covers(shard.keyrange):
             inside.append(shard.name)
         elif keyrange.intersects(shard.keyrange):

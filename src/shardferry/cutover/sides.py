@@ -1,31 +1,33 @@
-"""A command's fences: opened, and so locked against other commands, when first needed."""
+"""A command's connections to the fences. Each is opened when first needed, which locks out other commands."""
 
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import TypeVar
 
 from shardferry.connectors.fence import Fence, FenceState
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.registry import fencing
+from shardferry.cutover.steps import listed
 from shardferry.errors import ServerError, ShardferryError
 from shardferry.model.workflow import Workflow
 from shardferry.planning.fence_survey import Survey
 from shardferry.planning.reverse import reversed_workflow
-from shardferry.state.cutovers import Cutover
+from shardferry.state.cutovers import Cutover, Handover
 
 _Item = TypeVar("_Item")
 _Answer = TypeVar("_Answer")
-# A server counts its lock waits in whole seconds, and its own error says more than ours.
+# Wait this long past a deadline for the server's own error, which says more. It counts lock waits in whole seconds.
 GRACE_SECONDS = 2.0
 
 
 class Side:
-    """The shards of one keyspace. `feeder` is the workflow whose streams write them while they are fenced."""
+    """The fences of one keyspace. `writer` is the workflow whose streams write its shards while they are fenced."""
 
-    def __init__(self, feeder: Workflow, moved_to: str, workflow: str) -> None:
-        self.feeder, self.keyspace = feeder, feeder.target
+    def __init__(self, writer: Workflow, moved_to: str, workflow: str) -> None:
+        self._writer, self.keyspace = writer, writer.target
         self.names = tuple(shard.name for shard in self.keyspace.shards)
         self.refusal = f"shardferry move {workflow}: this table takes no writes here; write to keyspace {moved_to}"
         self._fences: dict[str, Fence | None] = {}
@@ -35,7 +37,7 @@ class Side:
         for name in names:
             if name not in self._fences:
                 try:
-                    self._fences[name] = fencing(self.keyspace.kind).open(self.feeder, self.keyspace.shard(name))
+                    self._fences[name] = fencing(self.keyspace.kind).open(self._writer, self.keyspace.shard(name))
                 except ShardferryError as error:
                     raise error.at(shard=name) from error.__cause__
         return {name: fence for name in names if (fence := self._fences[name])}
@@ -51,11 +53,26 @@ class Side:
         self._fences = {name: fence for name, fence in self._fences.items() if fence}
 
     def close(self) -> None:
-        """It ends every hold. Fences that are asked for later are opened anew."""
+        """End every hold. Fences that are asked for later are opened anew."""
         with ExitStack() as closing:
             for fence in filter(None, self._fences.values()):
                 closing.callback(fence.close)
             self._fences = {}
+
+
+@dataclass(frozen=True)
+class ShardSet:
+    """Some shards of one side. It prints as `keyspace (shard, shard)`."""
+
+    side: Side
+    names: Collection[str]
+
+    @property
+    def fences(self) -> dict[str, Fence]:
+        return self.side.fences(self.names)
+
+    def __str__(self) -> str:
+        return f"{self.side.keyspace.name} ({listed(self.names)})"
 
 
 class Sides:
@@ -69,19 +86,24 @@ class Sides:
         # Room for every shard twice: a rollback must not queue behind the work that it gave up on.
         self._pool = ThreadPoolExecutor(2 * (len(self.source.names) + len(self.target.names)), "cutover")
 
+    def old_and_new(self, handover: Handover) -> tuple[ShardSet, ShardSet]:
+        """The shards that give up the writes, and those that take them. In a reverse, the old side is the target."""
+        source, target = ShardSet(self.source, handover.sources), ShardSet(self.target, handover.targets)
+        return (source, target) if handover.command == "switch" else (target, source)
+
     def lock_all(self) -> None:
         for side in (self.source, self.target):
             side.present(side.names)
 
     def survey(self) -> Survey:
-        """Of every shard. Only a target's database may be missing."""
+        """The state of every shard's fence. Only a target's database may be missing."""
         sources, targets = self.source.fences(self.source.names), self.target.present(self.target.names)
         states = {name: targets[name].state() if name in targets else FenceState() for name in self.target.names}
         return Survey(self.workflow, {name: fence.state() for name, fence in sources.items()}, states)
 
     @property
     def target_text(self) -> str:
-        """The target's addresses, for another move of this name to show."""
+        """The target's addresses, which are stored with the fence so that another move's errors can name them."""
         places = (shard.primary.address for shard in self.target.keyspace.shards if shard.primary)
         return ", ".join(f"{host}:{port}/{database}" for host, port, database in places)
 
@@ -95,7 +117,7 @@ class Sides:
         deadline: float,
         grace: float = GRACE_SECONDS,
     ) -> dict[str, _Answer]:
-        """On all shards at once. Raises the first error, or TimeoutError, without waiting for the rest."""
+        """Run `action` on all shards at once. Raises the first error, or TimeoutError, without waiting for the rest."""
         futures = {name: self._pool.submit(action, item) for name, item in items.items()}
         wait(futures.values(), max(0.0, deadline + grace - time.monotonic()), FIRST_EXCEPTION)
         for name, future in futures.items():

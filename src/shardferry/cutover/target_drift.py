@@ -1,46 +1,45 @@
-"""A verification's pass holds only while nobody else has changed the target's tables. Their binlog tells."""
+"""A passed verification holds only while nobody else changes the target's tables. Check that in their binlog."""
 
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from shardferry.connectors.fence import Fence
-from shardferry.connectors.registry import fencing
 from shardferry.connectors.write_history import WriteHistory
+from shardferry.cutover.shard_reads import open_history
 from shardferry.cutover.steps import Steps, listed, refuse
 from shardferry.errors import ShardferryError
 from shardferry.planning.catalog import Catalog
-from shardferry.planning.move import Move
+from shardferry.state import ControlStore
 from shardferry.state.cutovers import Cutover, Handover
 from shardferry.state.verifications import Place, read_verifications, save_verifications
 
-# Where the binlog cannot tell, a pass counts for this long.
-MAX_PASS_AGE_SECONDS = 3600
+# Where the binlog cannot be read, a verification counts for this long.
+MAX_VERIFICATION_AGE_SECONDS = 3600
 _Answer = TypeVar("_Answer")
 
 
-class Passes:
-    """The passes of the tables on a handover's target shards. It holds a connection to each."""
+class TargetDrift:
+    """A watch on a handover's target shards for changes since their verification. It holds a connection to each."""
 
-    def __init__(self, move: Move, catalog: Catalog, scope: Handover) -> None:
-        self._move, self._tables = move, tuple(catalog.planned)
+    def __init__(self, catalog: Catalog, store: ControlStore, handover: Handover) -> None:
+        workflow = catalog.workflow
+        self._store, self._workflow, self._tables = store, workflow.name, tuple(catalog.planned)
+        self._remedy = f"Run `shardferry verify {workflow.name}`"
         self._results: dict[Place, Any] = {
             (table, source, target): result
-            for (table, source, target), result in read_verifications(move.store, move.name, "result").items()
-            if table in catalog.planned and target in scope.targets
+            for (table, source, target), result in read_verifications(store, workflow.name, "result").items()
+            if table in catalog.planned and target in handover.targets
             if source in catalog.planned[table].plan.sources_of(target)
         }
         self._prepared: dict[str, str] = {}
         with ExitStack() as stack:
             self._histories = {
-                name: stack.enter_context(
-                    closing(fencing(move.workflow.target.kind).open_write_history(move.workflow.target.shard(name)))
-                )
-                for name in scope.targets
+                name: stack.enter_context(open_history(workflow.target.shard(name))) for name in handover.targets
             }
-            self._pool = stack.enter_context(ThreadPoolExecutor(len(scope.targets), "history"))
+            self._pool = stack.enter_context(ThreadPoolExecutor(len(handover.targets), "history"))
             self._closing = stack.pop_all()
 
     def close(self) -> None:
@@ -54,20 +53,20 @@ class Passes:
         return self._on_each(lambda name, history: history.renewed(self._prepared[name]))
 
     def check(self, sources: Collection[Fence], targets: Mapping[str, Fence], steps: Steps) -> None:
-        """Read each target's binlog since its verification began, and refuse the switch unless every pass holds."""
+        """Read each target's binlog since its verification began, and refuse the switch if a table has changed."""
         for name, history in self._histories.items():
             since: dict[str, list[str | None]] = {}
-            for (table, _, _), result in self._on(name, self._tables).items():
+            for (table, _, _), result in self._results_on(name, self._tables).items():
                 since.setdefault(table, []).append(result.get("bookmark"))
             history.watch(since)
         self.check_again()
         for name, history in self._histories.items():
-            if results := self._on(name, history.unknown()):
+            if results := self._results_on(name, history.unknown()):
                 self._require_rows(name, results, sources, targets[name])
                 self._judge_by_age(name, results, steps)
 
     def check_again(self) -> None:
-        """Read what is new. The fence stops no TRUNCATE, so the last call comes just before the switch is decided."""
+        """Read on in the binlogs. No fence stops a TRUNCATE, so the last call is just before the point of no return."""
         reasons = []
         readable = {name for name, history in self._histories.items() if history.unreadable is None}
         for name, changes in self._on_each(lambda _, history: history.changes_by_others()).items():
@@ -79,7 +78,10 @@ class Passes:
         refuse("switch", [f"{reason.rstrip('.')}. {self._remedy}" for reason in reasons])
 
     def carry_over(self, cutover: Cutover, bookmarks: Mapping[str, str], steps: Steps) -> None:
-        """Once a reverse has drained. The writes that the target took until these bookmarks are on the source too."""
+        """Move the verifications up to `bookmarks`, so that a later switch needs no new one.
+
+        Call it once a reverse has drained: the source then has every write that the target took until then.
+        """
         for name, bookmark in bookmarks.items():
             if name not in cutover.switched_at:
                 continue
@@ -104,10 +106,10 @@ class Passes:
         age = max(0.0, time.time() - min(result["at"] for result in results.values()))
         cause = (
             f"the binlog of target shard {target} cannot show whether {listed(tables)}"
-            f" changed after the verification ({why.rstrip('.')}), which is {_spell_age(age)} old"
+            f" changed after the verification ({why.rstrip('.')}), which is {_format_age(age)} old"
         )
-        if age > MAX_PASS_AGE_SECONDS:
-            limit = _spell_age(MAX_PASS_AGE_SECONDS)
+        if age > MAX_VERIFICATION_AGE_SECONDS:
+            limit = _format_age(MAX_VERIFICATION_AGE_SECONDS)
             raise ShardferryError(f"cannot switch: {cause}. It may then be at most {limit} old", remedy=self._remedy)
         steps.warnings.append(cause)
 
@@ -121,25 +123,21 @@ class Passes:
             cause = f"cannot switch: on target shard {target}, {listed(emptied)} has been emptied since it was verified"
             raise ShardferryError(cause, remedy=self._remedy)
 
-    @property
-    def _remedy(self) -> str:
-        return f"Run `shardferry verify {self._move.name}`"
-
     def _on_each(self, action: Callable[[str, WriteHistory], _Answer]) -> dict[str, _Answer]:
         """On all shards at once, since the application may be waiting."""
         return dict(zip(self._histories, self._pool.map(action, self._histories, self._histories.values())))
 
-    def _on(self, target: str, tables: Collection[str]) -> dict[Place, Any]:
+    def _results_on(self, target: str, tables: Collection[str]) -> dict[Place, Any]:
         return {place: result for place, result in self._results.items() if place[2] == target and place[0] in tables}
 
     def _update(self, target: str, changes: Mapping[str, dict[str, str]]) -> None:
-        """`changes` is by table."""
-        results = {place: result | changes[place[0]] for place, result in self._on(target, changes).items()}
+        """Add fields to the stored verification results. `changes` is by table."""
+        results = {place: result | changes[place[0]] for place, result in self._results_on(target, changes).items()}
         self._results |= results
-        save_verifications(self._move.store, self._move.name, {place: {"result": r} for place, r in results.items()})
+        save_verifications(self._store, self._workflow, {place: {"result": r} for place, r in results.items()})
 
 
-def _spell_age(seconds: float) -> str:
+def _format_age(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} seconds"
     return f"{seconds / 60:.0f} minutes" if seconds < 2 * 3600 else f"{seconds / 3600:.0f} hours"

@@ -1,7 +1,7 @@
-"""Hold the writers of several shards at one time, or else of none.
+"""Begin the write pause: hold the writers of several shards at the same time, or else of none.
 
-A shard that is held stalls its writers for as long as another is not. So each try is brief, and if one shard is
-blocked, all are let go for a far longer pause.
+A held shard stalls its writers while we wait for another shard. So each try is brief, and if one shard is blocked,
+all are released for a far longer time.
 """
 
 import time
@@ -15,7 +15,7 @@ from shardferry.cutover.sides import Sides
 def hold_all(
     sides: Sides, fences: Mapping[str, Fence], refusal: str, deadline: float, catch_up: Callable[[], None]
 ) -> float:
-    """Returns when the writers began to wait, in `time.monotonic()`. `catch_up` is called after each pause."""
+    """Returns the `time.monotonic()` at which the writers began to wait. `catch_up` is called before each retry."""
     backoff = Backoff(deadline, waits_per_try=1 if len(fences) == 1 else 2)
     while True:
         began, seconds = time.monotonic(), backoff.seconds
@@ -28,14 +28,14 @@ def hold_all(
         if not backoff.pause(stalled_seconds, lambda: all(_can_hold(fence, 0) for fence in fences.values())):
             raise TimeoutError(cause)
         try:
-            # Or the writes made during this pause would all be drained while the writers wait.
+            # Otherwise the writes made since the last try would all be drained while the writers wait.
             catch_up()
         except TimeoutError as error:
             raise TimeoutError(cause) from error
 
 
 def _try_all(sides: Sides, fences: Mapping[str, Fence], refusal: str, seconds: float, deadline: float) -> str | None:
-    """Returns a shard that is blocked, with all let go, or None with all held."""
+    """Returns None with every shard held, or else the name of a blocked shard, with none held."""
     is_held = sides.each(fences, lambda fence: fence.try_hold(refusal, seconds), deadline)
     late = [shard for shard in fences if not is_held[shard]]
     if not late:
@@ -47,11 +47,11 @@ def _try_all(sides: Sides, fences: Mapping[str, Fence], refusal: str, seconds: f
         if not _can_hold(fences[shard], seconds):
             return shard
     # Each can be held alone. So a transaction that spans shards may have held one fence and waited at another.
-    return _close_in_turn({shard: fences[shard] for shard in (*late, *fences)}, refusal, seconds, deadline)
+    return _close_one_by_one({shard: fences[shard] for shard in (*late, *fences)}, refusal, seconds, deadline)
 
 
-def _close_in_turn(fences: Mapping[str, Fence], refusal: str, seconds: float, deadline: float) -> str | None:
-    """A shard that is closed refuses its writers and keeps none waiting, so no circle of waits can form."""
+def _close_one_by_one(fences: Mapping[str, Fence], refusal: str, seconds: float, deadline: float) -> str | None:
+    """Like `_try_all`, but close each fence: it then refuses writers and keeps none waiting, so nothing deadlocks."""
     closed: list[Fence] = []
     for shard, fence in fences.items():
         if not fence.try_hold(refusal, seconds):

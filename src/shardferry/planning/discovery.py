@@ -1,70 +1,69 @@
-"""Look at the source's tables, and record what is there. It reads no rows."""
+"""Discovery: list the source's tables and columns, and record them in the control store. It reads no rows."""
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from shardferry.connectors.registry import open_source, target_side
 from shardferry.connectors.source import Listing
-from shardferry.errors import ServerError, TableError
+from shardferry.errors import TableError
 from shardferry.model.schema import differences
 from shardferry.model.workflow import Keyspace, Shard, Workflow
+from shardferry.planning.capacity import Capacity
 from shardferry.planning.catalog import Catalog, build_catalog, conditions_for, named_exactly, reason_of
 from shardferry.planning.fence_survey import check_fences
 from shardferry.planning.move import Move
 from shardferry.planning.routing_rules import record_routes
+from shardferry.planning.shard_queries import ask_shards
 from shardferry.planning.span_settings import reconcile
-from shardferry.state import TableFacts
+from shardferry.state import ControlStore, TableFacts
 from shardferry.state.cutovers import load_cutover
 
 _log = logging.getLogger(__name__)
-_Answer = TypeVar("_Answer")
-SHARDS_AT_ONCE = 8
+_LISTING = "looking at a shard"
 
 
 def discover(move: Move, *, max_age: float = 0) -> Catalog:
-    """Skips the look if there was one in the last `max_age` seconds. Span settings are reconciled either way.
+    """List the tables, unless that was done in the last `max_age` seconds. Spans and routes are updated either way.
 
-    A shard that cannot be reached is passed over with a warning, so that the others go on. If no source shard
-    can be, the ServerError is raised.
+    A shard that cannot be reached is skipped with a warning, so that the others go on. If no source shard can be
+    reached, the ServerError is raised.
     """
-    discovered_at = move.store.workflow(move.name).discovered_at
-    is_due = discovered_at is None or not 0 <= time.time() - discovered_at < max_age
-    if is_due:
+    workflow, store = move.workflow, move.store
+    discovered_at = store.workflow(move.name).discovered_at
+    if discovered_at is None or not 0 <= time.time() - discovered_at < max_age:
         check_fences(move)
-    # A source that has handed all its writes over has nothing more to tell, and may be gone.
-    if is_due and len(load_cutover(move.store, move.name).sources) < len(move.workflow.source.shards):
-        _look(move)
-    elif is_due:
-        move.store.save_facts(move.name, (), ())
-    _forget_outdated_overrides(move)
+        if len(load_cutover(store, move.name).sources) < len(workflow.source.shards):
+            _record_source_tables(workflow, store, move.capacity)
+        else:
+            # Every source shard is switched and may be gone, so record only the time of this discovery.
+            store.save_facts(move.name, (), ())
+    _forget_outdated_overrides(move.catalog(), store)
     reconcile(move)
-    record_routes(move)
+    record_routes(move.catalog(), store)
     return move.catalog()
 
 
 def list_facts(move: Move, keyspace: Keyspace) -> dict[str, TableFacts]:
-    """The tables of either keyspace, as every one of its shards has them. Nothing is recorded."""
-    listings, errors = _ask(move, keyspace.shards, partial(_list_tables, move.workflow))
+    """The tables of the source or the target keyspace. Every shard must answer, and nothing is recorded."""
+    listings, errors = ask_shards(keyspace, partial(_list_tables, move.workflow), move.capacity, move.name, _LISTING)
     if errors:
         raise errors[0]
     return _all_facts(listings)
 
 
-def _look(move: Move) -> None:
-    workflow = move.workflow
-    listings, errors = _ask(move, workflow.source.shards, partial(_list_tables, workflow))
+def _record_source_tables(workflow: Workflow, store: ControlStore, capacity: Capacity) -> None:
+    listings, errors = ask_shards(workflow.source, partial(_list_tables, workflow), capacity, workflow.name, _LISTING)
     if not listings:
         raise errors[0]
-    declared, target_errors = _ask(move, workflow.target.shards, target_side(workflow.target.kind).declared_types)
+    declared_types = target_side(workflow.target.kind).declared_types
+    declared, target_errors = ask_shards(workflow.target, declared_types, capacity, workflow.name, _LISTING)
     for error in errors + target_errors:
         _log.warning("%s", error)
-    known = move.store.facts(move.name)
+    known = store.facts(workflow.name)
     facts = _all_facts(listings)
     for name, found in facts.items():
         types = dict(known[name].target_types) if target_errors and name in known else {}
@@ -74,37 +73,19 @@ def _look(move: Move) -> None:
                 column: kind for column, kind in tables.get(name, {}).items() if ours.get(column.lower(), kind) != kind
             }
         facts[name] = replace(found, target_types=types)
-    if gone := known.keys() - facts.keys():
+    gone = known.keys() - facts.keys()
+    if errors:
+        # The missing tables may still be on a shard that did not answer.
+        facts |= {name: known[name] for name in gone}
+    elif gone:
         # A dropped table is remembered while the target has its rows, or the config names it.
-        kept = {status.table for status in move.store.statuses(move.name)} | {
-            name for _, p in named_exactly(workflow) for name in gone if p.matches(name, workflow.source.schemas)
-        }
-        facts |= {
-            name: known[name] if errors else replace(known[name], dropped=True)
-            for name in gone
-            if errors or name in kept
-        }
-    facts |= _try_filters(move, facts, workflow.source.shard(next(iter(listings))))
-    move.store.save_facts(
-        move.name, [f for name, f in facts.items() if known.get(name) != f], known.keys() - facts.keys()
-    )
-
-
-def _ask(
-    move: Move, shards: Sequence[Shard], question: Callable[[Shard], _Answer]
-) -> tuple[dict[str, _Answer], list[ServerError]]:
-    def ask(shard: Shard) -> _Answer:
-        with move.capacity.holding(1, "looking at a shard"):
-            return question(shard)
-
-    answers, errors = {}, []
-    with ThreadPoolExecutor(SHARDS_AT_ONCE) as pool:
-        for shard, future in [(shard, pool.submit(ask, shard)) for shard in shards]:
-            try:
-                answers[shard.name] = future.result()
-            except ServerError as error:
-                errors.append(error.at(workflow=move.name, shard=shard.name))
-    return answers, errors
+        kept = {status.table for status in store.statuses(workflow.name)}
+        kept |= {name for _, p in named_exactly(workflow) for name in gone if p.matches(name, workflow.source.schemas)}
+        facts |= {name: replace(known[name], dropped=True) for name in gone & kept}
+    catalog = build_catalog(workflow, facts, store.choices(workflow.name), store.filter_overrides(workflow.name))
+    facts |= _try_filters(catalog, workflow.source.shard(next(iter(listings))), capacity)
+    changed = [found for name, found in facts.items() if known.get(name) != found]
+    store.save_facts(workflow.name, changed, known.keys() - facts.keys())
 
 
 def _list_tables(workflow: Workflow, shard: Shard) -> dict[str, Listing]:
@@ -136,13 +117,13 @@ def _facts(name: str, listings: Mapping[str, Mapping[str, Listing]]) -> TableFac
     )
 
 
-def _try_filters(move: Move, facts: Mapping[str, TableFacts], shard: Shard) -> dict[str, TableFacts]:
-    catalog = build_catalog(move.workflow, facts, move.store.choices(move.name), move.store.filter_overrides(move.name))
+def _try_filters(catalog: Catalog, shard: Shard, capacity: Capacity) -> dict[str, TableFacts]:
+    """The facts of each filtered table, with the conditions that the source refuses."""
     filtered = [spec for spec in catalog.runnable.values() if spec.conditions]
     if not filtered:
         return {}
     tried = {}
-    with move.capacity.holding(1, "trying filters"), closing(open_source(shard, move.workflow)) as source:
+    with capacity.holding(1, "trying filters"), closing(open_source(shard, catalog.workflow)) as source:
         for spec in filtered:
             refused = {}
             for kind, condition in spec.conditions:
@@ -150,18 +131,17 @@ def _try_filters(move: Move, facts: Mapping[str, TableFacts], shard: Shard) -> d
                     source.try_filter(spec.name, condition, lasting=kind == "row_filters")
                 except TableError as error:
                     refused[f"{kind}: {condition}"] = reason_of(error)
-            tried[spec.name] = replace(facts[spec.name], refused_filters=refused)
+            tried[spec.name] = replace(catalog.entries[spec.name].facts, refused_filters=refused)
     return tried
 
 
-def _forget_outdated_overrides(move: Move) -> None:
-    """Otherwise one would come back if the config's filter were later changed back."""
-    workflow = move.workflow
-    planned = move.catalog().planned
+def _forget_outdated_overrides(catalog: Catalog, store: ControlStore) -> None:
+    """Delete the overrides of filters that the config has changed, or they would return if it were changed back."""
+    workflow, planned = catalog.workflow, catalog.planned
     outdated = [
         (table, kind)
-        for (table, kind), override in move.store.filter_overrides(move.name).items()
+        for (table, kind), override in store.filter_overrides(workflow.name).items()
         if table in planned and override.replaces != conditions_for(getattr(workflow, kind), table, workflow)
     ]
     if outdated:
-        move.store.save_filter_overrides(move.name, dict.fromkeys(outdated))
+        store.save_filter_overrides(workflow.name, dict.fromkeys(outdated))

@@ -2,37 +2,38 @@
 
 import logging
 from collections.abc import Collection, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from shardferry.connectors.fence import FenceState, retired_name
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.registry import fencing
-from shardferry.errors import ServerError, ShardferryError
+from shardferry.errors import ServerError
 from shardferry.model.schema import OWN_PREFIX
 from shardferry.model.workflow import Workflow
+from shardferry.planning.capacity import Capacity
 from shardferry.planning.move import Move
 from shardferry.planning.reverse import reversed_workflow
+from shardferry.planning.shard_queries import ask_shards
+from shardferry.state import ControlStore
 from shardferry.state.blocks import FENCE_KINDS, Block, save_blocks
 from shardferry.state.cutovers import Cutover, load_cutover
 
 _log = logging.getLogger(__name__)
-_SHARDS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
 class Survey:
-    """The fence of each shard that was asked, and answered."""
+    """The state of the fence on each shard that answered."""
 
-    # With its move id.
+    # The workflow has its move id.
     workflow: Workflow
     sources: Mapping[str, FenceState]
     targets: Mapping[str, FenceState]
 
     @cached_property
     def own_targets(self) -> dict[str, FenceState]:
-        """A shard whose fence belongs to another move of this name counts as having none."""
+        """The target shards' states. A fence of another move of this name counts as no fence."""
         ours = Mark.of(self.workflow)
         return {
             name: state if state.mark is None or ours.is_same_move(state.mark) else FenceState()
@@ -45,8 +46,8 @@ class Survey:
         if state.mark is not None:
             marks = (target.mark for target in self.own_targets.values())
             return state.mark.move_id in {self.workflow.move_id, *(mark.move_id for mark in marks if mark)}
-        # A fence of the first format names no owner. An open one keeps nobody out. A closed one belongs to the move
-        # whose target takes the writes, or which was closing it when it was interrupted.
+        # A fence from an early release names no owner. If it is open, it is harmless to claim. If it is closed, it
+        # belongs to the move whose target takes the writes, or which was interrupted while closing it.
         if not state.is_closed or any(target.is_closed is False for target in self.own_targets.values()):
             return True
         if cutover.began_at or name not in cutover.idle_sources:
@@ -73,7 +74,11 @@ class Survey:
         return {name for state in self.sources.values() for name in state.tables}
 
     def _looks_completed(self, copied: Collection[str]) -> bool:
-        """Another workflow may have moved those tables: this store must know them, or nothing be left to move."""
+        """Whether the servers look as if this move had been completed.
+
+        Another workflow may have moved the tables. So this control store must have seen one of them copied, or else
+        the source must have only renamed tables left.
+        """
         moved = self.moved_tables()
         retired = set(map(retired_name, moved))
         is_all_renamed = retired & self.source_tables and not any(map(self._is_listed, self.source_tables - retired))
@@ -85,28 +90,31 @@ class Survey:
         return is_included and not any(p.matches(table, schemas) for p in ignore)
 
     def disagreement(self, cutover: Cutover, copied: Collection[str]) -> Block | None:
-        """`copied` are the tables that the control store has seen being copied."""
+        """How the fences contradict `cutover`, if they do. `copied` are the tables that the store has seen copied."""
         if cutover.is_completed:
             return None
         remedy = f"Run `shardferry recover {self.workflow.name}`."
         if cause := self._wrong_routes(cutover, copied):
             why = "The control store was lost or restored, or a server was"
             return Block("routes", f"{cause}. {why}. {remedy}")
+        # A reverse installs the fence on its source shards again, table by table.
+        reinstalling = cutover.handover.sources if cutover.handover and not cutover.handover.decided else ()
         for name, state in self.sources.items():
             is_guarded = state.is_closed and state.guarded >= state.tables & {*cutover.tables}
-            if name in cutover.sources and not is_guarded and not self._is_reopening(name, cutover):
+            if name in cutover.sources and not is_guarded and name not in reinstalling:
                 return Block("fences", f"source shard {name} has lost its fence, and takes writes too. {remedy}")
         return None
 
     def _wrong_routes(self, cutover: Cutover, copied: Collection[str]) -> str | None:
         newest, handover = self.newest_record(cutover), cutover.handover
-        # A switch that is decided lifts its targets' fences, and a reverse closes them before it is decided.
+        # These targets may be fenced although the record gives them the writes: a switch lifts their fences after
+        # its point of no return, and a reverse closes them before its own.
         changing = handover.targets if handover and handover.decided == (handover.command == "switch") else ()
         for name, state in self.own_targets.items():
             if state.is_closed is False and name not in cutover.targets:
                 return f"target shard {name} takes the writes, though the control store says that it does not"
-            is_due = state.is_closed and name in changing
-            if name in cutover.targets and state.is_closed is not False and not is_due:
+            is_expected = state.is_closed and name in changing
+            if name in cutover.targets and state.is_closed is not False and not is_expected:
                 how = "is fenced" if state.is_closed else "has no fence of this move"
                 return f"target shard {name} {how}, though the control store says that it takes the writes"
         for name, state in self.sources.items():
@@ -121,63 +129,39 @@ class Survey:
             return "the tables are on the target only, as `complete` leaves them, though the control store says not"
         return None
 
-    @staticmethod
-    def _is_reopening(name: str, cutover: Cutover) -> bool:
-        """A reverse installs the fence on its source shards again, table by table."""
-        return cutover.handover is not None and not cutover.handover.decided and name in cutover.handover.sources
 
+def survey(workflow: Workflow, cutover: Cutover, capacity: Capacity) -> tuple[Survey, list[ServerError]]:
+    """Read the fences without locking them. Shards that do not answer are left out, and their errors returned."""
 
-def survey(move: Move, workflow: Workflow, cutover: Cutover) -> tuple[Survey, list[ServerError]]:
-    """Shards that do not answer are left out, and their errors returned."""
-    errors: list[ServerError] = []
+    def ask(writer: Workflow) -> tuple[dict[str, FenceState], list[ServerError]]:
+        peek = partial(fencing(workflow.target.kind).peek, writer)
+        return ask_shards(writer.target, peek, capacity, workflow.name, "looking at a fence")
 
-    def ask(feeder: Workflow) -> dict[str, FenceState]:
-        def peek(name: str) -> FenceState:
-            with move.capacity.holding(1, "looking at a fence"):
-                return fencing(workflow.target.kind).peek(feeder, feeder.target.shard(name))
-
-        states = {}
-        with ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
-            for name, future in [(shard.name, pool.submit(peek, shard.name)) for shard in feeder.target.shards]:
-                try:
-                    states[name] = future.result()
-                except ServerError as error:
-                    errors.append(error.at(workflow=move.name, shard=name))
-        return states
-
-    targets = ask(workflow)
-    # Until a cutover has left some trace, nothing asks the primary of a source shard that has a replica.
+    targets, errors = ask(workflow)
+    # Until a cutover has left a trace, skip the source: a shard that is read on a replica must not need its primary.
     has_trace = any(s.is_closed is not None or (s.tables and not s.has_checkpoints) for s in targets.values())
-    sources = ask(reversed_workflow(workflow)) if has_trace or cutover.has_fences else {}
-    return Survey(workflow, sources, targets), errors
+    sources, source_errors = ask(reversed_workflow(workflow)) if has_trace or cutover.has_fences else ({}, [])
+    return Survey(workflow, sources, targets), errors + source_errors
 
 
 def check_fences(move: Move) -> list[ServerError]:
-    """Store how the fences disagree with the control store, or that they no longer do. It blocks every table.
+    """Block every table if the fences disagree with the control store, and unblock them once they agree.
 
     Returns the errors of the shards that could not be asked.
     """
     cutover = load_cutover(move.store, move.name)
     if not move.workflow.target.capabilities.cuts_over or cutover.is_completed:
         return []
-    found, errors = survey(move, move.identified(), cutover)
-    block = found.disagreement(cutover, copied_tables(move) if found.moved_tables() else ())
-    # A cutover command that has moved on meanwhile changes the fences by right.
-    is_settled = load_cutover(move.store, move.name).serial == cutover.serial
-    if is_settled and (block or not errors) and block != move.catalog().disagreement:
+    found, errors = survey(move.identified(), cutover, move.capacity)
+    block = found.disagreement(cutover, copied_tables(move.store, move.name) if found.moved_tables() else ())
+    # If the record changed meanwhile, a cutover command is changing the fences, and the comparison means nothing.
+    is_unchanged = load_cutover(move.store, move.name).serial == cutover.serial
+    if is_unchanged and (block or not errors) and block != move.catalog().disagreement:
         save_blocks(move.store, move.name, [block] if block else [], replacing=FENCE_KINDS)
     for error in errors:
         _log.debug("Its fence cannot be read: %s", error)
     return errors
 
 
-def require_agreement(move: Move, command: str, *, needs_all: bool = True) -> None:
-    errors = check_fences(move)
-    if block := move.catalog().disagreement:
-        raise ShardferryError(f"cannot {command}: {block.reason}")
-    if errors and needs_all:
-        raise errors[0]
-
-
-def copied_tables(move: Move) -> set[str]:
-    return {status.table for status in move.store.statuses(move.name) if status.copy_began_at}
+def copied_tables(store: ControlStore, workflow: str) -> set[str]:
+    return {status.table for status in store.statuses(workflow) if status.copy_began_at}

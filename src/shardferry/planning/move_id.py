@@ -25,17 +25,18 @@ def identify(workflow: Workflow, store: ControlStore) -> str:
     known, target = load_move(store, workflow.name), address_of(workflow.target)
     if known and known.target == target:
         return known.move_id
-    marks, is_whole = _marks(workflow, store)
+    marks, all_answered = _marks(workflow, store)
     source = address_of(workflow.source)
     ours = sorted(mark.move_id for mark in marks if mark and mark.source == source)
-    # A table of the first format has no mark, and gets none while its move is switched.
-    may_be_known = None in marks or not is_whole
+    # The target may still be the known one: a table that an early release filled has no mark, and gets none while
+    # its move is switched.
+    may_be_known = None in marks or not all_answered
     if known and (any(mark and mark.move_id == known.move_id for mark in marks) or (may_be_known and not ours)):
         move_id = known.move_id
     elif ours:
         move_id = ours[0]
     else:
-        move_id = FIRST_FORMAT * (None in marks) + uuid.uuid4().hex
+        move_id = (FIRST_FORMAT if None in marks else "") + uuid.uuid4().hex
     if known and known.move_id != move_id and (cutover := load_cutover(store, workflow.name)).idle_sources:
         if cutover.is_completed:
             return known.move_id
@@ -51,25 +52,25 @@ def identify(workflow: Workflow, store: ControlStore) -> str:
             " the earlier slot, which goes on holding WAL until it is dropped.",
             workflow.name,
         )
-    return save_move(store, workflow.name, known, KnownMove(move_id, target if is_whole else "")).move_id
+    return save_move(store, workflow.name, known, KnownMove(move_id, target if all_answered else "")).move_id
 
 
 def adopt(workflow: Workflow, store: ControlStore, move_id: str) -> None:
-    """Take over the marks of a move that the user says is this one."""
+    """Record `move_id` as this workflow's id, so that the tables and fences marked with it count as its own."""
     save_move(store, workflow.name, load_move(store, workflow.name), KnownMove(move_id, address_of(workflow.target)))
 
 
 def _marks(workflow: Workflow, store: ControlStore) -> tuple[Collection[Mark | None], bool]:
     """The marks on the target shards that answer, and whether all did."""
     marks: set[Mark | None] = set()
-    is_whole = True
+    all_answered = True
     for shard in workflow.target.shards:
         try:
             marks.update(*target_side(workflow.target.kind).read_marks(workflow, shard, store).values())
         except ServerError as error:
-            # A slot is named by the id, so it must not be made under a guess.
+            # A replication slot is named by the id, so the id must not be a guess.
             if workflow.source.capabilities.retains_log:
                 raise
             _log.debug("The move's id cannot be read there: %s", error.at(shard=shard.name))
-            is_whole = False
-    return marks, is_whole
+            all_answered = False
+    return marks, all_answered

@@ -1,34 +1,34 @@
-"""Keep a workflow's routes in step with its tables and its cutover."""
+"""Keep a workflow's routing rules, which say where each key is written, in step with its tables and its cutover."""
 
 from shardferry.model.workflow import Workflow
-from shardferry.planning.move import Move
+from shardferry.planning.catalog import Catalog
 from shardferry.sharding import KeyRange
 from shardferry.spans import SpanEntry
 from shardferry.spans.keys import table_span
+from shardferry.state import ControlStore
 from shardferry.state.cutovers import Cutover
 from shardferry.state.routes import RoutingRule, save_routes
 
 
-def record_routes(move: Move) -> None:
-    """A target with no cutover has no routes. Those of a cancelled move stay on the source."""
-    catalog = move.catalog()
-    if not move.workflow.target.capabilities.cuts_over or catalog.cutover.is_cancelled:
+def record_routes(catalog: Catalog, store: ControlStore) -> None:
+    """A target that cannot be switched to has no rules. Those of a cancelled move go on naming the source."""
+    workflow = catalog.workflow
+    if not workflow.target.capabilities.cuts_over or catalog.cutover.is_cancelled:
         return
 
     def wanted(cutover: Cutover) -> list[SpanEntry[RoutingRule]]:
-        homes = _homes(move.workflow, cutover)
-        tables = cutover.tables or catalog.planned
-        return [SpanEntry(table_span(move.name, table, keyrange), home) for table in tables for keyrange, home in homes]
+        rules, tables = _rules(workflow, cutover), cutover.tables or catalog.planned
+        return [SpanEntry(table_span(workflow.name, table, keys), rule) for table in tables for keys, rule in rules]
 
-    save_routes(move.store, move.name, wanted)
+    save_routes(store, workflow.name, wanted)
 
 
-def _homes(workflow: Workflow, cutover: Cutover) -> list[tuple[KeyRange, RoutingRule]]:
+def _rules(workflow: Workflow, cutover: Cutover) -> list[tuple[KeyRange, RoutingRule]]:
     source, target = workflow.source, workflow.target
-    homes = [(target.shard(name).keyrange or KeyRange(), RoutingRule(target.name, name)) for name in cutover.targets]
+    rules = [(target.shard(name).keyrange or KeyRange(), RoutingRule(target.name, name)) for name in cutover.targets]
     for shard in source.shards:
         if shard.name not in cutover.sources:
             if shard.keyrange is None and len(source.shards) > 1:
                 return [(KeyRange(), RoutingRule(source.name, None))]
-            homes.append((shard.keyrange or KeyRange(), RoutingRule(source.name, shard.name)))
-    return homes
+            rules.append((shard.keyrange or KeyRange(), RoutingRule(source.name, shard.name)))
+    return rules

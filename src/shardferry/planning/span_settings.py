@@ -23,9 +23,8 @@ def reconcile(move: Move) -> bool:
     workflow = move.workflow
     tables = [name for name, entry in move.catalog().entries.items() if entry.chosen]
     rules = workflow.spans
-    if (chunk_bytes := workflow.target.capabilities.chunk_bytes) and not any(
-        not (r.table or r.keyrange) and "chunk_bytes" in r.settings for r in rules
-    ):
+    sets_chunk_bytes = any(not (rule.table or rule.keyrange) and "chunk_bytes" in rule.settings for rule in rules)
+    if (chunk_bytes := workflow.target.capabilities.chunk_bytes) and not sets_chunk_bytes:
         rules = (SpanRule(None, None, {"chunk_bytes": chunk_bytes}), *rules)
     deleted, upserted = move.store.spans.scoped(move.name).reconcile(
         workflow_span(move.name),
@@ -40,7 +39,7 @@ def reconcile(move: Move) -> bool:
 
 def get_spans(move: Move, table: str | None = None, keyrange: KeyRange | None = None) -> list[SpanEntry[SpanConfig]]:
     """The stored entries that overlap the keyrange of one table, or of each."""
-    _require_table(move, table)
+    _require_table(move.catalog(), table)
     tables = move.catalog().entries if table is None else [table]
     spans = [table_span(move.name, name, keyrange or KeyRange()) for name in tables]
     return move.store.spans.scoped(move.name).get(spans)
@@ -48,14 +47,14 @@ def get_spans(move: Move, table: str | None = None, keyrange: KeyRange | None = 
 
 def set_spans(move: Move, table: str | None, keyrange: KeyRange, settings: Mapping[str, Any]) -> None:
     """Override settings for a keyrange of one table, or of all present and future ones."""
-    _require_table(move, table)
+    _require_table(move.catalog(), table)
     move.store.edit_span_overrides(move.name, lambda overrides: set_override(overrides, table, keyrange, settings))
     reconcile(move)
 
 
 def unset_spans(move: Move, table: str | None, keyrange: KeyRange, fields: Collection[str] | None) -> None:
     """Take overrides away, so that the config holds again. Without a table, every table's go too."""
-    _require_table(move, table)
+    _require_table(move.catalog(), table)
 
     def edit(overrides: list[Override]) -> list[Override]:
         for name in {None, *(override.table for override in overrides)} if table is None else [table]:
@@ -67,8 +66,8 @@ def unset_spans(move: Move, table: str | None, keyrange: KeyRange, fields: Colle
 
 
 def update_spans(move: Move, to_delete: Sequence[Span], to_upsert: Sequence[SpanEntry[SpanConfig]]) -> None:
-    """A raw request to the store. It is also kept as overrides, or the reconciler would undo it."""
-    places = {span: _place(move, span) for span in [*to_delete, *(entry.span for entry in to_upsert)]}
+    """Apply a raw request to the span store. It is also kept as overrides, or `reconcile` would undo it."""
+    places = {span: _place(move.catalog(), span) for span in [*to_delete, *(entry.span for entry in to_upsert)]}
     move.store.spans.scoped(move.name).update(to_delete, to_upsert)
 
     def edit(overrides: list[Override]) -> list[Override]:
@@ -91,7 +90,7 @@ def spans_by_table(move: Move) -> dict[str, TableSpans]:
 
 
 def spans_touching(catalog: Catalog, spans: Mapping[str, TableSpans], spec: TableSpec, stream: Stream) -> TableSpans:
-    """A table's keyspace ids are those of the target's vindex, or of the source's where the target has none."""
+    """The table's spans that cover rows of this stream. Keyspace ids are by the target's vindex, else the source's."""
     everything = KeyRange()
     source = catalog.workflow.source.shard(stream.source).keyrange or everything
     target = catalog.workflow.target.shard(stream.target).keyrange or everything
@@ -124,18 +123,17 @@ def pause_reason(spans: TableSpans) -> str | None:
     return f"paused by span {', '.join(paused)}" if paused else None
 
 
-def _require_table(move: Move, table: str | None) -> None:
-    entries = move.catalog().entries
-    if table is not None and table not in entries:
-        remedy = did_you_mean(table, entries) or "See `shardferry tables list`."
-        raise SpanError(f"the source has no table {table}", remedy=remedy, workflow=move.name)
+def _require_table(catalog: Catalog, table: str | None) -> None:
+    if table is not None and table not in catalog.entries:
+        remedy = did_you_mean(table, catalog.entries) or "See `shardferry tables list`."
+        raise SpanError(f"the source has no table {table}", remedy=remedy, workflow=catalog.workflow.name)
 
 
-def _place(move: Move, span: Span) -> tuple[str, KeyRange]:
-    place = pieces(span)
-    if place is None or place[0] != move.name:
-        raise SpanError(f"{span} does not lie in one table of this workflow", workflow=move.name)
-    _require_table(move, place[1])
-    if not move.catalog().entries[place[1]].chosen:
-        raise SpanError(f"{span} lies in a table that is not replicated", workflow=move.name)
+def _place(catalog: Catalog, span: Span) -> tuple[str, KeyRange]:
+    workflow, place = catalog.workflow.name, pieces(span)
+    if place is None or place[0] != workflow:
+        raise SpanError(f"{span} does not lie in one table of this workflow", workflow=workflow)
+    _require_table(catalog, place[1])
+    if not catalog.entries[place[1]].chosen:
+        raise SpanError(f"{span} lies in a table that is not replicated", workflow=workflow)
     return place[1], place[2]

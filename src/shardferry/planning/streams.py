@@ -10,14 +10,12 @@ from shardferry.model.workflow import Keyspace, Layout
 from shardferry.sharding import Reference, Rule, Sharded
 from shardferry.suggestions import did_you_mean
 
-__all__ = ["Stream", "TablePlan", "plan_table", "union_streams"]
-
 _Pairing = Callable[[Layout, Layout], Iterator["Stream"]]
 
 
 @dataclass(frozen=True)
 class Stream:
-    """A source shard and a target shard, by name."""
+    """A pair of a source shard and a target shard, by name, that can carry rows."""
 
     source: str
     target: str
@@ -28,7 +26,7 @@ class Stream:
 
 
 class _Streams(tuple[Stream, ...]):
-    """Carries its own indexes, so that the tables which share the streams share those too."""
+    """A tuple of streams that caches its look-ups by shard, so that tables with the same streams share them."""
 
     @cached_property
     def targets(self) -> Mapping[str, tuple[str, ...]]:
@@ -48,7 +46,7 @@ class TablePlan:
     """
 
     table: str
-    streams: tuple[Stream, ...]
+    streams: _Streams
     pruned: int
     reason: str
     source_rule: Rule | None
@@ -57,19 +55,15 @@ class TablePlan:
 
     @property
     def unpadded_sides(self) -> str:
-        """`+source`, `+target`, both or neither: where ZEROFILL's padding is left out of the hash. It is stored."""
+        """`+source`, `+target`, both or neither: the sides that hash without ZEROFILL's padding. It is stored."""
         rules = {"+source": self.source_rule, "+target": self.target_rule}
         return "".join(side for side, rule in rules.items() if isinstance(rule, Sharded) and rule.drops_zeros)
 
     def targets_of(self, source: str) -> tuple[str, ...]:
-        return self._indexed.targets.get(source, ())
+        return self.streams.targets.get(source, ())
 
     def sources_of(self, target: str) -> tuple[str, ...]:
-        return self._indexed.sources.get(target, ())
-
-    @cached_property
-    def _indexed(self) -> _Streams:
-        return self.streams if isinstance(self.streams, _Streams) else _Streams(self.streams)
+        return self.streams.sources.get(target, ())
 
 
 def plan_table(
@@ -95,7 +89,7 @@ def plan_table(
         if isinstance(source_rule, Sharded) and target.capabilities.separates_sources:
             # A lake keeps each source shard's rows apart, so no row's place depends on the padding.
             source_rule = replace(source_rule, zerofill=())
-        pairing, reason = _decide(source_rule, target_rule, source_types, target_types or {})
+        pairing, reason = _choose_pairing(source_rule, target_rule, source_types, target_types or {})
     streams = _streams(pairing, source.layout, target.layout)
     pruned = len(source.shards) * len(target.shards) - len(streams)
     return TablePlan(table, streams, pruned, reason, source_rule, target_rule, aligned=pairing is _intersecting)
@@ -113,7 +107,7 @@ def union_streams(source: Keyspace, target: Keyspace, groups: Iterable[Iterable[
 def _rule(
     keyspace: Keyspace, table: str, types: Mapping[str, str], other_schemas: frozenset[str] = frozenset()
 ) -> Rule | None:
-    """The table's rule in the table's own spelling; None when there is one shard, and so no choice to make."""
+    """The table's rule, with its columns spelled as the table spells them. None if the keyspace has one shard."""
     if len(keyspace.shards) == 1:
         return None
     if keyspace.sharding is None:
@@ -142,7 +136,7 @@ def _rule(
     return replace(rule, columns=tuple(spelling[column.lower()] for column in rule.columns)).for_types(types)
 
 
-def _decide(
+def _choose_pairing(
     source: Rule | None, target: Rule | None, source_types: Mapping[str, str], target_types: Mapping[str, str]
 ) -> tuple[_Pairing, str]:
     if source is None:
@@ -193,21 +187,21 @@ def _every_pair(sources: Layout, targets: Layout) -> Iterator[Stream]:
 
 
 def _intersecting(sources: Layout, targets: Layout) -> Iterator[Stream]:
-    """Both sides cover all ids, so each start on either side opens the next pair."""
+    """The pairs whose keyranges intersect. Both sides cover all ids, so each shard's start begins the next pair."""
     s = t = 0
     for start in sorted({start for _, start in sources + targets}):
-        s, t = _holder(sources, s, start), _holder(targets, t, start)
+        s, t = _shard_holding(sources, s, start), _shard_holding(targets, t, start)
         yield Stream(sources[s][0], targets[t][0])
 
 
 def _one_source_each(sources: Layout, targets: Layout) -> Iterator[Stream]:
     s = 0
     for target, start in targets:
-        s = _holder(sources, s, start)
+        s = _shard_holding(sources, s, start)
         yield Stream(sources[s][0], target)
 
 
-def _holder(shards: Layout, index: int, id: bytes) -> int:
+def _shard_holding(shards: Layout, index: int, id: bytes) -> int:
     """Advance `index` to the shard that holds `id`. It stays put among hand-made shards, which have no starts."""
     while index + 1 < len(shards) and b"" < shards[index + 1][1] <= id:
         index += 1

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from shardferry.connectors.registry import open_source, source_side
-from shardferry.errors import TableError
+from shardferry.errors import ShardferryError, TableError
 from shardferry.model.findings import Finding
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.routing import Route
@@ -14,29 +15,38 @@ from shardferry.sharding.zerofill import KEEP_ZEROS
 from shardferry.suggestions import did_you_mean
 
 _INTEGER_VINDEXES = ("hash", "numeric", "reverse_bits")
-_UNSTEADY_KINDS = ("float", "double", "timestamp", "json")
+_KINDS_WITH_SEVERAL_SPELLINGS = ("float", "double", "timestamp", "json")
 
 
-def check_tables(catalog: Catalog, shard: str, routes: dict[str, Route]) -> Iterator[Finding]:
-    """Tables are described by the source `shard`. Those that can be copied are added to `routes`."""
-    workflow = catalog.workflow
-    yield from map(Finding.of, catalog.mistakes)
-    yield from _patterns(catalog)
-    yield from _misspelled_rules(catalog)
-    for name, entry in catalog.entries.items():
-        if entry.blocked:
-            yield Finding("error", entry.blocked, table=name)
-    with closing(open_source(workflow.source.shard(shard), workflow)) as source:
-        for name, spec in catalog.planned.items():
-            try:
-                if table := source.describe(name):
-                    route = Route(catalog, spec, table, shard)
-                    yield from _key(catalog, route)
-                    yield from _sharding_column(route)
-                    yield from _hashed_text(route)
-                    routes[name] = route
-            except TableError as error:
-                yield replace(Finding.of(error), table=name)
+@dataclass
+class TableChecks:
+    """The outcome of checking a workflow's tables."""
+
+    findings: list[Finding] = field(default_factory=list)
+    # By name, the tables that can be copied.
+    routes: dict[str, Route] = field(default_factory=dict)
+    # What ended the checks early, if anything did.
+    error: ShardferryError | None = None
+
+
+def check_tables(catalog: Catalog, shard: str) -> TableChecks:
+    """The tables' definitions are read from the source shard named `shard`."""
+    workflow, routes = catalog.workflow, {}
+    findings = [*map(Finding.of, catalog.mistakes), *_patterns(catalog), *_misspelled_rules(catalog)]
+    findings += [Finding("error", e.blocked, table=name) for name, e in catalog.entries.items() if e.blocked]
+    try:
+        with closing(open_source(workflow.source.shard(shard), workflow)) as source:
+            for name, spec in catalog.planned.items():
+                try:
+                    if table := source.describe(name):
+                        route = Route(catalog, spec, table, shard)
+                        findings += chain(_key(catalog, route), _sharding_column(route), _hashed_text(route))
+                        routes[name] = route
+                except TableError as error:
+                    findings.append(replace(Finding.of(error), table=name))
+    except ShardferryError as error:
+        return TableChecks(findings, routes, error)
+    return TableChecks(findings, routes)
 
 
 def _patterns(catalog: Catalog) -> Iterator[Finding]:
@@ -55,12 +65,14 @@ def _patterns(catalog: Catalog) -> Iterator[Finding]:
 
 
 def _misspelled_rules(catalog: Catalog) -> Iterator[Finding]:
-    """A keyspace may have rules for other tables. But a misspelled one leaves its table to a wildcard's rule."""
+    """Rules for unknown tables are allowed, but one that looks misspelled leaves its table to a wildcard's rule."""
     workflow = catalog.workflow
+    if workflow.source.capabilities.has_schemas:
+        return
     for keyspace in (workflow.source, workflow.target):
         named = {p.name for p in keyspace.sharding.rules.patterns if p.exact} if keyspace.sharding else set()
         unnamed = [name for name, entry in catalog.entries.items() if entry.chosen and name not in named]
-        for name in sorted(named - catalog.entries.keys()) if not workflow.source.capabilities.has_schemas else ():
+        for name in sorted(named - catalog.entries.keys()):
             if remedy := did_you_mean(name, unnamed):
                 cause = f"keyspace {keyspace.name} has a sharding rule for {name}, and the source has no such table"
                 yield Finding("warning", cause, remedy)
@@ -68,7 +80,7 @@ def _misspelled_rules(catalog: Catalog) -> Iterator[Finding]:
 
 def _key(catalog: Catalog, route: Route) -> Iterator[Finding]:
     workflow, name = catalog.workflow, route.name
-    # Making the selection also refuses columns that cannot be excluded.
+    # Reading `selection` also raises TableError for a column that cannot be excluded.
     if route.selection.table.key:
         return
     merges = any(len(route.spec.plan.sources_of(target.name)) > 1 for target in workflow.target.shards)
@@ -83,7 +95,7 @@ def _key(catalog: Catalog, route: Route) -> Iterator[Finding]:
 
 
 def _sharding_column(route: Route) -> Iterator[Finding]:
-    """Only a warning, since every value may yet be a whole number."""
+    """An integer vindex on another type is only a warning, since every value may still be a whole number."""
     rule = route.spec.plan.target_rule
     if not isinstance(rule, Sharded) or rule.vindex.type not in _INTEGER_VINDEXES:
         return
@@ -96,7 +108,7 @@ def _sharding_column(route: Route) -> Iterator[Finding]:
 
 
 def _hashed_text(route: Route) -> Iterator[Finding]:
-    """Where an application that routes by its own spelling of a value may reach another shard than the row's."""
+    """Warn where an application that routes by its own spelling of a value may reach the wrong shard."""
     rule = route.spec.plan.target_rule
     if not isinstance(rule, Sharded):
         return
@@ -106,7 +118,7 @@ def _hashed_text(route: Route) -> Iterator[Finding]:
         if column.name in rule.zerofill and rule.keeps_zeros:
             cause = f"{rule} hashes {column.name} with the zeros that ZEROFILL adds, and Vitess does not"
             remedy = f"Route by `shardferry.routes`. Or take {KEEP_ZEROS} out before a switch, to copy it again."
-        elif column.kind in _UNSTEADY_KINDS:
+        elif column.kind in _KINDS_WITH_SEVERAL_SPELLINGS:
             cause = f"{rule} hashes {column.name} as the server prints it, and a {column.kind} has several spellings"
             remedy = "Shard by another column: `shardferry.routes` refuses such keys where it cannot be sure."
         elif column.kind in ("char", "varchar") and (column.collation or "").endswith("_ci"):

@@ -1,11 +1,16 @@
-"""Change a workflow's tables and filters while it runs. The choices are stored, and workers notice within seconds."""
+"""Change a workflow's tables and filters while it runs. The choices are stored, and workers notice within seconds.
 
+Each function returns the names of the tables that it acted on. Those that must work while the source is down call
+`discover` with no limit on its age, so that the source is asked only if nothing is known yet.
+"""
+
+import math
 from collections.abc import Collection, Mapping
 from contextlib import closing
 
 from shardferry.connectors.registry import open_source
 from shardferry.errors import ConfigError, TableError
-from shardferry.model.workflow import Filter
+from shardferry.model.workflow import Filter, Workflow
 from shardferry.patterns import PatternMap, TablePattern
 from shardferry.planning.catalog import FILTER_KINDS, Catalog, conditions_for
 from shardferry.planning.discovery import discover
@@ -16,12 +21,11 @@ from shardferry.suggestions import did_you_mean
 
 
 def add_tables(move: Move, patterns: Collection[str]) -> list[str]:
-    """Take tables that the config's lists leave out. Like the others here, it returns the names it acted on."""
-    _require_unswitched(move)
+    """Replicate tables that the config's lists leave out."""
+    _require_unswitched(move.catalog())
     catalog = discover(move)
-    names = find_tables(
-        catalog, patterns, [n for n, e in catalog.entries.items() if not e.facts.left_out and not e.facts.dropped]
-    )
+    candidates = [name for name, entry in catalog.entries.items() if not (entry.facts.left_out or entry.facts.dropped)]
+    names = find_tables(catalog, patterns, candidates)
     for facts in (catalog.entries[name].facts for name in names):
         if facts.dropped or (facts.left_out and not facts.is_doubtful):
             reason = "it was dropped on the source" if facts.dropped else facts.left_out
@@ -33,8 +37,8 @@ def add_tables(move: Move, patterns: Collection[str]) -> list[str]:
 
 def remove_tables(move: Move, patterns: Collection[str]) -> list[str]:
     """Stop replicating tables. The target keeps their rows."""
-    _require_unswitched(move)
-    catalog = _known(move)
+    _require_unswitched(move.catalog())
+    catalog = discover(move, max_age=math.inf)
     names = find_tables(catalog, patterns, [name for name, entry in catalog.entries.items() if entry.chosen])
     move.store.choose(move.name, names, wanted=False)
     reconcile(move)
@@ -43,9 +47,10 @@ def remove_tables(move: Move, patterns: Collection[str]) -> list[str]:
 
 def resnapshot_tables(move: Move, patterns: Collection[str]) -> list[str]:
     """Have tables copied again, in place."""
-    if move.catalog().cutover.handover or len(move.catalog().cutover.sources) == len(move.workflow.source.shards):
-        _require_unswitched(move)
-    catalog = _known(move)
+    cutover = move.catalog().cutover
+    if cutover.handover or len(cutover.sources) == len(move.workflow.source.shards):
+        _require_unswitched(move.catalog())
+    catalog = discover(move, max_age=math.inf)
     names = find_tables(catalog, patterns, [name for name, entry in catalog.entries.items() if entry.chosen])
     for name in names:
         if not catalog.entries[name].chosen:
@@ -73,30 +78,28 @@ def override_filters(move: Move, given: Mapping[FilterKind, Mapping[str, str | N
             for p, sql in parsed.items()
             if p not in entries or sql != (((found := entries[p]) and found.condition(workflow.source)) or "").strip()
         }
-        merged = PatternMap(
-            tuple((entries | {p: Filter(sql, sql) if sql else None for p, sql in edited.items()}).items())
-        )
-        for name in find_tables(catalog, [pattern.text for pattern in edited], catalog.planned) if edited else ():
-            override = FilterOverride(
-                conditions_for(merged, name, workflow), conditions_for(configured, name, workflow)
-            )
+        entries |= {pattern: Filter(sql, sql) if sql else None for pattern, sql in edited.items()}
+        merged = PatternMap(tuple(entries.items()))
+        for name in find_tables(catalog, [pattern.text for pattern in edited], catalog.planned):
+            conditions = conditions_for(merged, name, workflow)
+            override = FilterOverride(conditions, conditions_for(configured, name, workflow))
             wanted = None if override.conditions == override.replaces else override
             if stored.get((name, kind)) != wanted:
                 changes[name, kind] = wanted
     if changes:
-        _require_unswitched(move)
-        _try(move, changes)
+        _require_unswitched(move.catalog())
+        _try_filters(workflow, changes)
         move.store.save_filter_overrides(move.name, changes)
     return sorted({name for name, _ in changes})
 
 
 def reset_filters(move: Move, patterns: Collection[str]) -> list[str]:
     """Go back to the config's filters."""
-    catalog, stored = _known(move), move.store.filter_overrides(move.name)
+    catalog, stored = discover(move, max_age=math.inf), move.store.filter_overrides(move.name)
     names = find_tables(catalog, patterns, catalog.entries)
     changes = dict.fromkeys(key for name in names for kind in FILTER_KINDS if (key := (name, kind)) in stored)
     if changes:
-        _require_unswitched(move)
+        _require_unswitched(move.catalog())
         move.store.save_filter_overrides(move.name, changes)
     return sorted({name for name, _ in changes})
 
@@ -118,28 +121,19 @@ def find_tables(catalog: Catalog, patterns: Collection[str], candidates: Collect
     return sorted(found)
 
 
-def _require_unswitched(move: Move) -> None:
-    cutover = move.catalog().cutover
-    if cutover.tables:
-        raise ConfigError(
-            "its tables and filters are fixed, since it has been switched",
-            remedy="Give other tables a workflow of their own."
-            if cutover.ending
-            else "Run `shardferry reverse` first.",
-            workflow=move.name,
-        )
+def _require_unswitched(catalog: Catalog) -> None:
+    if catalog.cutover.tables:
+        cause = "its tables and filters are fixed, since it has been switched"
+        is_ended = catalog.cutover.ending
+        remedy = "Give other tables a workflow of their own." if is_ended else "Run `shardferry reverse` first."
+        raise ConfigError(cause, remedy=remedy, workflow=catalog.workflow.name)
 
 
-def _known(move: Move) -> Catalog:
-    """These choices must work while the source is down, so look only if nothing is known yet."""
-    return discover(move, max_age=float("inf"))
-
-
-def _try(move: Move, changes: Mapping[tuple[str, FilterKind], FilterOverride | None]) -> None:
-    with closing(open_source(move.workflow.source.shards[0], move.workflow)) as source:
+def _try_filters(workflow: Workflow, changes: Mapping[tuple[str, FilterKind], FilterOverride | None]) -> None:
+    with closing(open_source(workflow.source.shards[0], workflow)) as source:
         for (name, kind), override in changes.items():
             for condition in override.conditions if override else ():
                 try:
                     source.try_filter(name, condition, lasting=kind == "row_filters")
                 except TableError as error:
-                    raise ConfigError(error.cause, remedy=error.remedy, workflow=move.name, table=name) from error
+                    raise ConfigError(error.cause, remedy=error.remedy, workflow=workflow.name, table=name) from error

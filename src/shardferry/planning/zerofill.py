@@ -1,7 +1,7 @@
-"""Whether a table's rows were placed by its ZEROFILL column as the config now hashes it: with the padding, or without.
+"""Notice a config that hashes a ZEROFILL column otherwise (with its padding, or without) than the copy did.
 
-A copy's fingerprint ends with the sides that were hashed without. A table that is not switched is simply copied again
-when that changes. A switched one cannot be, so it is blocked until the config says how its rows lie.
+A copy's fingerprint ends with the sides that were hashed without padding. When that changes, a table that is not
+switched is copied again. A switched table cannot be, so it is blocked until the config matches its rows' placement.
 """
 
 from dataclasses import replace
@@ -15,7 +15,7 @@ from shardferry.state import ControlStore, StreamStatus
 
 
 def block_misplaced(catalog: Catalog, store: ControlStore) -> Catalog:
-    """The catalog, with no plan for a switched table whose rows lie otherwise than its rules say."""
+    """The catalog, with each switched table blocked whose rows were placed otherwise than its rules now say."""
     specs = [spec for spec in catalog.planned.values() if spec.idle and _has_zerofill(spec)]
     if not specs:
         return catalog
