@@ -7,7 +7,7 @@ from shardferry.config import Config, load_config
 
 
 class ConfigResource(dg.ConfigurableResource[Config]):
-    """The file shardferry.yaml. It is read where it is used, so its passwords stay out of Dagster's database."""
+    """shardferry.yaml. It is read where it is used, so its passwords stay out of Dagster's database."""
 
     path: str = Field(description="The config file.")
 
