@@ -1,4 +1,4 @@
-"""Read a workflow's lake tables. Any Delta reader can do the same: this only knows where they are."""
+"""Read a workflow's lake tables. They are plain Delta tables: this module only finds them from the config."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path

@@ -45,7 +45,7 @@ def test_kills_leave_no_duplicate_and_lose_no_row(lake, place, kills):
             if kill % 20 == 3:
                 c.sync()
             if kill % 20 == 10:
-                # Never `entries`, whose rows are written once: a new copy would mend what a kill had lost.
+                # Never `entries`, whose rows are written once: a new copy would restore what a kill had lost.
                 with c.move() as move:
                     resnapshot_tables(move, ["checking"])
             c.each_source(SHUFFLE)

@@ -29,7 +29,7 @@ def short_waits(monkeypatch):
 
 
 class Backup:
-    """Of the lake and the control store, with the ways of going back to it."""
+    """A backup of the lake and the control store, with the ways of restoring it."""
 
     def __init__(self, c):
         self.c, self.version, self.table = c, c.delta("orders").version(), c.folder / "lake" / "orders"
@@ -197,7 +197,7 @@ def test_a_folder_that_is_put_back_just_as_a_commit_is_made_gets_no_hole(lake, m
     c.assert_equal()
 
 
-def test_a_control_store_that_is_put_back_during_a_refresh_loses_no_gathered_file(lake):
+def test_a_control_store_that_is_put_back_during_a_refresh_loses_no_staged_file(lake):
     c = lake(mode="snapshot", spans=[{"chunk_bytes": 500}])
     fill_orders(c, 200)
     c.sync()

@@ -14,7 +14,7 @@ FILES, LOG = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"
 
 
 def let_days_pass(c, days):
-    """Only before the first checkpoint, whose own times it cannot change."""
+    """Backdate the table. It works only before the first Delta checkpoint, whose times it cannot change."""
     for path in (c.lake / "t").rglob("*.*"):
         then = path.stat().st_mtime - days * 86400
         if path.suffix == ".json":
@@ -72,7 +72,7 @@ def test_a_long_retention_holds_against_compact_and_deltas_own_clean_up(tmp_path
     assert (properties[FILES], properties[LOG]) == ("interval 216 hours", "interval 768 hours")
 
 
-def test_a_raised_retention_keeps_files_that_a_checkpoint_has_forgotten(tmp_path, cli):
+def test_a_raised_retention_keeps_files_that_a_delta_checkpoint_has_forgotten(tmp_path, cli):
     """The first release set no retention on its tables, whatever the config said, and so they are like this one."""
     c, version = replaced_days_ago(tmp_path, 10)
     assert not {FILES, LOG} & delta(c).metadata().configuration.keys()

@@ -108,7 +108,7 @@ def test_compaction_merges_small_files_and_vacuum_keeps_the_retention(lake, cli)
     c.assert_equal()
 
 
-def test_progress_outlives_the_delta_log(lake):
+def test_the_checkpoint_outlives_the_delta_log(lake):
     c = lake()
     writer = Writer(c, fill_orders(c, 20))
     c.sync()

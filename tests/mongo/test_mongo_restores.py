@@ -119,7 +119,7 @@ def test_a_driver_that_reconnects_does_not_stamp_rows_from_before_the_restore(c)
 
 
 @pytest.mark.soak
-def test_a_horizon_without_a_stamp_goes_on_and_gets_one(c, monkeypatch):
+def test_a_high_watermark_without_a_stamp_goes_on_and_gets_one(c, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(MongoSource, "stamped_watermark", MongoSource.high_watermark)
         c.sync()

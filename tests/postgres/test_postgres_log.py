@@ -77,9 +77,9 @@ def test_one_reader_gives_an_invisible_commit_again(ferry_on, rows):
 
         with logged_and_invisible(c, f"INSERT INTO items SELECT generate_series(1, {rows})"):
             held = batch(batch(start.position).position)
-        settled = batch(held.position)
-        assert keys(settled) == [*range(1, rows + 1)]
-        assert keys(batch(settled.position)) == []
+        repeated = batch(held.position)
+        assert keys(repeated) == [*range(1, rows + 1)]
+        assert keys(batch(repeated.position)) == []
 
 
 @pytest.mark.soak

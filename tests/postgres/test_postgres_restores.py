@@ -125,7 +125,7 @@ def test_a_restart_a_crash_and_a_backup_that_lacks_nothing_are_no_loss(c):
 
 
 @pytest.mark.soak
-def test_a_horizon_without_a_stamp_goes_on_and_gets_one(c, monkeypatch):
+def test_a_high_watermark_without_a_stamp_goes_on_and_gets_one(c, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(PostgresSource, "stamped_watermark", PostgresSource.high_watermark)
         c.sync()

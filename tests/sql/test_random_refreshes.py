@@ -17,7 +17,7 @@ def test_the_targets_come_to_equal_the_sources(tmp_path, sources, targets, how):
         "PRAGMA journal_mode = WAL;"
         "CREATE TABLE t (id INT NOT NULL, code TEXT PRIMARY KEY COLLATE NOCASE, rank UNIQUE, seat INT UNIQUE)"
     )
-    for turn in range(4):
+    for step in range(4):
         codes, ranks, seats = (chance.sample(range(60), 50) for _ in range(3))
         rows = [
             (chance.randrange(1000), f"{chance.choice('cC')}{code}", rank, seat if seat % 3 else None)
@@ -29,7 +29,7 @@ def test_the_targets_come_to_equal_the_sources(tmp_path, sources, targets, how):
         else:
             c.sources["eu"].insert("t", rows[:20])
             c.sources["us"].insert("t", rows[20:])
-        if not turn:
+        if not step:
             c.sync()
         elif how == "refresh":
             c.refresh()

@@ -6,7 +6,7 @@ from support.sqlite import Files
 
 
 @pytest.mark.parametrize("is_refresh", [False, True])
-def test_settling_a_clash_on_the_shard_that_has_finished_loses_no_row(tmp_path, monkeypatch, is_refresh):
+def test_resolving_a_collision_on_the_shard_that_has_finished_loses_no_row(tmp_path, monkeypatch, is_refresh):
     monkeypatch.setattr("shardferry.engine.apply._CONTEST_WAITS", (0,))
     c = Files(tmp_path, ["eu", "us"], 1)
     c.each_source("CREATE TABLE t (id INTEGER PRIMARY KEY, email TEXT UNIQUE)")

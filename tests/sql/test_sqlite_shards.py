@@ -295,7 +295,7 @@ def test_a_merge_blocks_where_shards_compute_a_column_differently(tmp_path, expr
     assert {*c.target.ask("SELECT id, g FROM t")} <= rows and len(c.target.dump("t")) == 1 + is_same
 
 
-def test_an_initial_filter_thins_out_shards_and_a_new_table_joins_them(tmp_path):
+def test_an_initial_filter_selects_rows_of_shards_and_a_new_table_joins_them(tmp_path):
     c = Files(tmp_path, 2, 3, initial_snapshot_filters={"t": "note <> 'old'"})
     c.each_source(ITEMS)
     c.insert("t", [*items(range(20)), *((id, "old") for id in range(20, 40))])

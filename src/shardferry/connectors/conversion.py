@@ -1,4 +1,7 @@
-"""How a source's own forms become real Arrow types, for a target that is not of the source's kind."""
+"""How a source's values become typed Arrow values, for a target of another kind.
+
+Rows travel in the source's *own form*: each value as the bytes that the source gave for it.
+"""
 
 from collections.abc import Collection
 from typing import Protocol
@@ -9,20 +12,24 @@ from shardferry.model.schema import Column, Table
 
 
 class Conversion(Protocol):
+    """The type mapping of one kind of source. A class that inherits from it gets the last two methods' defaults."""
+
     def columns(self, table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
         """The columns to store, each in the form in which it must be read."""
 
     def arrow_type(self, column: Column) -> pa.DataType:
-        """Always a type that Delta Lake has."""
+        """The column's type on the target. It must be a type that Delta Lake has."""
 
     def to_arrow(self, column: Column, values: pa.Array) -> pa.Array:
-        """From the form that `columns` named. A value that the type cannot hold becomes NULL."""
+        """Convert own forms, of a column that `columns` returned. A value that the type cannot hold becomes NULL."""
 
     def from_arrow(self, column: Column, values: pa.Array) -> pa.Array:
-        """A best guess at the own form. Whoever needs it exact must compare it with `canonical`."""
+        """Convert back to the own form. It may be inexact: compare the result with `canonical` where that matters."""
 
     def canonical(self, column: Column, values: pa.Array) -> pa.Array:
         """Own forms, spelled so that the same stored value always has the same bytes."""
+        return values
 
     def first_value(self, table: Table, column: Column) -> pa.Scalar | None:
         """What the existing rows got when this column was added, or None if that cannot be told."""
+        return None

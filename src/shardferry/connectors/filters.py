@@ -1,12 +1,13 @@
-"""What every SQL dialect asks of a user's filter."""
+"""The checks and errors that all sources share for a user's filter."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from shardferry.errors import TableError
+from shardferry.errors import ServerError, TableError, TransientError
 
 
 def require_one_expression(words: Sequence[str]) -> None:
-    """`words` has the text of each token, and is empty for those in quotes."""
+    """Raise TableError unless the tokens form one SQL expression. `words` has their text, or "" for a quoted one."""
     depth = 0
     for word in words:
         depth += {"(": 1, ")": -1}.get(word, 0)
@@ -18,5 +19,30 @@ def require_one_expression(words: Sequence[str]) -> None:
         raise refusal("leaves a bracket open" if depth else "is empty")
 
 
+def as_operand(condition: str, words: Sequence[str]) -> str:
+    """The condition in brackets, safe to join to others by AND. The line break ends a trailing `--` comment."""
+    require_one_expression(words)
+    return f"({condition}\n)"
+
+
 def refusal(what: str) -> TableError:
     return TableError(f"its filter {what}", remedy="Write one SQL expression, as it would stand after WHERE.")
+
+
+def unstable_filter(dependency: str, text: str, allowed: str = "the row's own columns") -> TableError:
+    """For a row filter whose answer can change while the row does not. `text` is the part of the filter at fault."""
+    return TableError(
+        f"its row filter depends on {dependency} ({text}), which row_filters may not",
+        remedy=f"Use initial_snapshot_filters, which may, or write a condition on {allowed}.",
+    )
+
+
+@contextmanager
+def blaming_filter() -> Iterator[None]:
+    """Around a trial query: if the server refuses it, the fault is the filter's."""
+    try:
+        yield
+    except TransientError:
+        raise
+    except ServerError as error:
+        raise TableError(f"the source refuses its filter: {error.cause}", remedy="Correct the filter.") from error

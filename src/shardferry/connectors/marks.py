@@ -1,4 +1,4 @@
-"""The mark that a move leaves with each table that it fills, which says whose the table is."""
+"""The mark that a move leaves on each target table, so that another move of the same name leaves the table alone."""
 
 import hashlib
 import json
@@ -11,7 +11,10 @@ from shardferry.state import ControlStore
 
 
 class Mark(NamedTuple):
-    """Tables that were filled in the first stored format have none until their next commit."""
+    """The identity of the move that filled a table. It is stored as a JSON array, so the fields' order is fixed.
+
+    A table that was filled in the first stored format has no mark until its next commit.
+    """
 
     move_id: str
     # A digest of the source's addresses.
@@ -32,7 +35,7 @@ def address_of(keyspace: Keyspace) -> str:
 
 
 def may_remove(workflow: Workflow, store: ControlStore, table: str, marks: Collection[Mark | None]) -> bool:
-    """Whether `cancel` may remove a table with these marks. One that has none is ours if the store saw it copied."""
+    """Whether `cancel` may remove a table with these marks. An unmarked one is ours if the store recorded its copy."""
     if not all(Mark.of(workflow).is_same_move(mark) for mark in marks if mark):
         return False
     return None not in marks or store.has_copied(workflow.name, table)

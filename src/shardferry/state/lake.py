@@ -1,7 +1,9 @@
-"""The progress of streams into a lake, which has nowhere to keep it: commit metadata expires with the Delta log.
+"""The checkpoints, claims and leases of streams into a lake.
 
-A stream's transaction version in the Delta table names one of its records here. A record is written before the
-commit that names it, and no version is given out twice, so whichever commit lands finds its own record.
+They are in the control store because a Delta table has no lasting place for them: commit metadata expires with the
+Delta log. Each commit in the lake carries a Delta transaction version, and that version is the key of a record here.
+The record is written before the commit, and no version is given out twice, so whichever commit lands finds its own
+record.
 """
 
 import os
@@ -9,7 +11,7 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, select
@@ -22,8 +24,8 @@ from shardferry.state.tables import lake_claims, lake_leases, lake_progress, lak
 Json = Mapping[str, Any]
 
 
-class LakeJournal:
-    """For one source shard of one workflow, and one writer, known by `token`."""
+class LakeStreamStore:
+    """One writer's access to the control store, for one source shard's stream. `token` is its fencing token."""
 
     def __init__(self, store: ControlStore, workflow: str, source: str, token: str) -> None:
         self._engine, self._token = store.engine, token
@@ -45,7 +47,10 @@ class LakeJournal:
             connection.execute(lake_leases.delete().where(ended))
 
     def claim(self, tables: Collection[str]) -> list[str]:
-        """A wrong guess that an owner is dead costs that owner its run, and never a row: the token fences it."""
+        """Claim the tables that no living writer owns, and return them.
+
+        If an owner is wrongly taken for dead, its run fails and no row is lost: its token no longer lets it write.
+        """
         with self._writing() as connection:
             living = {lease.token for lease in connection.execute(select(lake_leases)) if _is_alive(lease)}
             owners = {
@@ -62,6 +67,7 @@ class LakeJournal:
             connection.execute(ours.values(token=None))
 
     def records(self, tables: Collection[str] | None = None) -> dict[str, dict[int, Json]]:
+        """By table and version."""
         found: dict[str, dict[int, Json]] = defaultdict(dict)
         with reading(self._engine) as connection:
             for row in connection.execute(select(lake_progress).where(self._of(lake_progress, tables))):
@@ -69,20 +75,20 @@ class LakeJournal:
         return dict(found)
 
     def save(self, records: Mapping[str, tuple[int, Json]]) -> None:
-        """Progress that needs no commit in the lake, under the versions that stand."""
+        """Update records under their current versions, for checkpoints that need no commit in the lake."""
         with self._owning(records) as connection:
             self._put(connection, records)
             # A crash before `confirm` leaves earlier records behind, whose positions would hold a source's log.
-            earlier = lake_progress.c.table_name == bindparam("name"), lake_progress.c.version < bindparam("standing")
+            earlier = lake_progress.c.table_name == bindparam("name"), lake_progress.c.version < bindparam("current")
             connection.execute(
                 lake_progress.delete().where(self._of(lake_progress, None), *earlier),
-                [{"name": table, "standing": version} for table, (version, _) in records.items()],
+                [{"name": table, "current": version} for table, (version, _) in records.items()],
             )
 
     def stage(self, table: str, version: int, record: Json, files: Sequence[Json]) -> None:
-        """Save progress together with all the files that it has yet to publish.
+        """Save a re-copy's record, together with all the files that it has written and not yet published.
 
-        It does not count on what an earlier call saved, since the store may have been put back to an earlier copy.
+        It writes the whole list and relies on no earlier call, since the control store may have been restored.
         """
         with self._owning([table]) as connection:
             ours = and_(self._of(lake_staged, None), lake_staged.c.table_name == table)
@@ -98,17 +104,17 @@ class LakeJournal:
             )
             self._put(connection, {table: (version, record)})
 
-    def propose(self, table: str, standing: int, record: Json | None) -> int:
-        """A new version for the next commit in the lake, with the record that it will name."""
+    def propose(self, table: str, current: int, record: Json | None) -> int:
+        """Save the record for the next commit in the lake, and return the new version that the commit must carry."""
         with self._owning([table]) as connection:
             last = connection.scalar(select(lake_claims.c.last_version).where(self._of(lake_claims, [table])))
-            version = max(last or 0, standing) + 1
+            version = max(last or 0, current) + 1
             connection.execute(lake_claims.update().where(self._of(lake_claims, [table])).values(last_version=version))
             self._put(connection, {} if record is None else {table: (version, record)})
         return version
 
     def confirm(self, table: str, version: int, *, is_staging: bool) -> None:
-        """The commit has landed, so earlier records name nothing."""
+        """Call once the commit has landed. It deletes the earlier records, which no longer describe the table."""
         with self._owning([table]) as connection:
             connection.execute(
                 lake_progress.delete().where(self._of(lake_progress, [table]), lake_progress.c.version < version)
@@ -133,7 +139,7 @@ class LakeJournal:
                 raise LeaseError("another run has taken over, so this one wrote nothing", table=min(lost))
             yield connection
 
-    def _writing(self) -> Any:
+    def _writing(self) -> AbstractContextManager[Connection]:
         return writing(self._engine, lock=f"lake {self._stream}")
 
     def _of(self, table: Table, names: Collection[str] | None) -> ColumnElement[bool]:
@@ -143,21 +149,20 @@ class LakeJournal:
 
 def table_state(
     store: ControlStore, workflow: str, table: str
-) -> tuple[dict[tuple[str, int], Json], dict[str, list[Json]]]:
-    """At one instant: every source's records, by source and version; and its staged files, by source."""
-    with reading(store.engine) as connection:
-        records, files = (
-            connection.execute(select(each).filter_by(workflow=workflow, table_name=table)).all()
-            for each in (lake_progress, lake_staged)
-        )
+) -> tuple[dict[str, dict[int, Json]], dict[str, list[Json]]]:
+    """A table's records by source shard and version, and its staged files by source shard, read at one instant."""
+    records: dict[str, dict[int, Json]] = defaultdict(dict)
     staged = defaultdict(list)
-    for row in files:
-        staged[row.source_shard].append(row.file)
-    return {(row.source_shard, row.version): row.record for row in records}, dict(staged)
+    with reading(store.engine) as connection:
+        for row in connection.execute(select(lake_progress).filter_by(workflow=workflow, table_name=table)):
+            records[row.source_shard][row.version] = row.record
+        for row in connection.execute(select(lake_staged).filter_by(workflow=workflow, table_name=table)):
+            staged[row.source_shard].append(row.file)
+    return dict(records), dict(staged)
 
 
 def saved_positions(store: ControlStore, workflow: str, source: str) -> dict[str, set[str]]:
-    """By table: the position of the record that stands, and of any that a commit in flight could make stand."""
+    """By table, the log positions of the current record and of those proposed for a commit that may yet land."""
     position = lake_progress.c.record["progress"]["position"].as_string()
     query = select(lake_progress.c.table_name, position).filter_by(workflow=workflow, source_shard=source)
     found = defaultdict(set)
@@ -169,13 +174,13 @@ def saved_positions(store: ControlStore, workflow: str, source: str) -> dict[str
 
 
 def claimed_tables(store: ControlStore, workflow: str) -> list[str]:
-    """Those that the workflow has ever claimed."""
+    """The tables that the workflow has ever claimed."""
     with reading(store.engine) as connection:
         return sorted({*connection.scalars(select(lake_claims.c.table_name).filter_by(workflow=workflow))})
 
 
 def forget_lake(store: ControlStore, workflow: str) -> list[str]:
-    """Drop a workflow's progress, and shut its writers out. Returns the tables that it had claimed."""
+    """Delete a workflow's checkpoints and revoke its claims. Returns the tables that it had claimed."""
     with writing(store.engine) as connection:
         tables = {*connection.scalars(select(lake_claims.c.table_name).filter_by(workflow=workflow))}
         connection.execute(lake_claims.update().filter_by(workflow=workflow).values(token=None))

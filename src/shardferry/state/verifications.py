@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from shardferry.database import reading, writing
 from shardferry.state import tables
-from shardferry.state.lake import LakeJournal
+from shardferry.state.lake import LakeStreamStore
 from shardferry.state.store import ControlStore, upsert
 
 # Table, source shard, target shard.
@@ -45,7 +45,7 @@ def local_folder(store: ControlStore) -> Path:
     return Path(url.database or "").parent if is_file else Path(".shardferry").absolute()
 
 
-class ClaimBreaker(LakeJournal):
+class ClaimBreaker(LakeStreamStore):
     def break_claim(self, table: str) -> None:
         """Take a lake table from its living writer, whose next write is then refused."""
         claims = tables.lake_claims

@@ -8,17 +8,17 @@ def _target() -> TargetSide:
     from shardferry.connectors.delta.maintenance import compact_table, remove_tables, rows_at_risk
     from shardferry.connectors.delta.ownership import read_marks
     from shardferry.connectors.delta.preflight import preflight_target
+    from shardferry.connectors.delta.refresh import unpublished
     from shardferry.connectors.delta.target import LakeTarget
     from shardferry.connectors.delta.verify_reader import LakeVerifyReader
-    from shardferry.connectors.delta.visibility import unpublished
     from shardferry.state.lake import saved_positions
 
     return TargetSide(
-        lambda workflow, source, _, store: LakeTarget(workflow, source, store),
-        lambda workflow, _, store: LakeVerifyReader(workflow, store),
-        preflight_target,
-        lambda workflow, _, store: read_marks(workflow, store),
-        removal=Removal(rows_at_risk, remove_tables, "remove the lake's tables"),
+        open=LakeTarget,
+        open_verify_reader=LakeVerifyReader,
+        preflight=preflight_target,
+        read_marks=read_marks,
+        removal=Removal(rows_at_risk, remove_tables, step="remove the lake's tables"),
         unpublished=unpublished,
         compact=compact_table,
         saved_positions=saved_positions,
@@ -27,8 +27,8 @@ def _target() -> TargetSide:
 
 CONNECTOR = Connector(
     Capabilities(
-        "lake",
-        "a lake",
+        kind="lake",
+        title="a lake",
         targets=(),
         is_routable=False,
         separates_sources=True,

@@ -1,4 +1,4 @@
-"""The Parquet files of one table. A file is written once, and counts only when a commit names it."""
+"""The Parquet files of one table. A file is never changed, and readers see it only once a Delta commit adds it."""
 
 import datetime
 import decimal
@@ -22,22 +22,26 @@ from deltalake.exceptions import DeltaError
 from deltalake.fs import DeltaStorageHandler
 
 from shardferry.errors import ServerError, TableError, TransientError
+from shardferry.model.stored import stored
 
 SHARD = "_source_shard"
-# In memory. A catch-up rewrites a whole file to change one row, so files stay well below a warehouse's usual size.
+# The size of a file's rows in memory. A catch-up rewrites a whole file to change one row, so it is kept small.
 FILE_BYTES = 48 << 20
 _LONGEST_BOUND = 64
 # Parquet gives up on a dictionary at 1 MB, so a larger sample would tell no more.
 _SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 512 << 10
 
 
+@stored("path shard size rows stats bounds")
 @dataclass(frozen=True)
 class DataFile:
+    """One Parquet file, which holds rows of one source shard."""
+
     path: str
     shard: str
     size: int
     rows: int
-    # Delta's statistics, for a file that a commit has yet to name.
+    # Delta's statistics as JSON. Only a file that is not yet committed has them here.
     stats: str = field(default="", compare=False)
     # The least and greatest value in the first key column, where known.
     bounds: tuple[Any, Any] | None = field(default=None, compare=False)
@@ -50,12 +54,13 @@ def path_name(name: str) -> str:
 
 
 def is_our_file(path: str) -> bool:
-    """Whether it has a name that `Folder.write` gives."""
+    """Whether the file is named as `Folder.write` names them."""
     return re.search(r"/[0-9a-f]{16}-[0-9a-f]{16}\.parquet$", path) is not None
 
 
 @contextmanager
 def storage_errors(uri: str) -> Iterator[None]:
+    """Turn the errors of deltalake and of the file system into ours."""
     try:
         yield
     except (DeltaError, OSError) as error:
@@ -70,6 +75,8 @@ def storage_errors(uri: str) -> Iterator[None]:
 
 
 class Folder:
+    """One table's folder, on a disk or in an object store."""
+
     def __init__(self, lake: str, table: str) -> None:
         self.uri = f"{lake}/{path_name(table)}"
         self._local = None if "://" in lake else Path(self.uri)
@@ -81,10 +88,10 @@ class Folder:
         return arrow_fs.PyFileSystem(DeltaStorageHandler(self.uri))
 
     def read(self, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
-        """Those of the columns that the file has: it may be older than some."""
+        """Columns that the file lacks are left out: it may have been written before they were added."""
         with self._files.open_input_file(file.path) as stream, pq.ParquetFile(stream) as parquet:
             names = [name for name in columns or parquet.schema_arrow.names if name in parquet.schema_arrow.names]
-            # The reader takes a dot for a path into a struct.
+            # Parquet's reader takes a dot in a name for a path into a struct, so then all columns are read.
             rows = parquet.read(None if any("." in name for name in names) else names, use_threads=False).select(names)
         # Other Delta writers store view types, which most of Arrow's kernels refuse.
         plain = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
@@ -104,8 +111,8 @@ class Folder:
         rows = in_key_order(rows, key)
         path = f"{SHARD}={path_name(shard).replace(' ', '@0020')}/{time.time_ns():016x}-{uuid.uuid4().hex[:16]}.parquet"
         with self._creating(path) as stream:
-            # For a disk, in memory first: given a Python file, Arrow waits for the interpreter's lock at every page.
-            # deltalake's stream to an object store takes no Arrow buffer.
+            # For a disk, write to memory first: given a Python file, Arrow waits for the GIL at every page. For an
+            # object store, write directly: deltalake's stream does not accept an Arrow buffer.
             sink = pa.BufferOutputStream() if self._local else stream
             pq.write_table(
                 rows,
@@ -134,12 +141,14 @@ class Folder:
 
     def prune(self) -> None:
         """Remove the empty folders that deleting files leaves on a disk."""
-        for folder in [*self._local.iterdir(), self._local] if self._local else ():
+        if self._local is None:
+            return
+        for folder in [*self._local.iterdir(), self._local]:
             if folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()
 
     def require(self, files: Sequence[DataFile]) -> None:
-        """Until a commit names them, a full vacuum takes files for rubbish."""
+        """Raise TableError if any of these uncommitted files is gone. Another tool's full VACUUM deletes such files."""
         if missing := {file.path for file in files} - self.listing().keys():
             raise TableError(
                 f"{len(missing)} new files have been deleted from {self.uri} before they could be committed",
@@ -156,7 +165,7 @@ class Folder:
         target.parent.mkdir(exist_ok=True)
         with target.open("wb") as file:
             yield file
-            # On the disk before the log names it: after a power cut, the log must not point at an empty file.
+            # Sync before the commit, so that after a power cut the log does not point at an empty file.
             file.flush()
             os.fsync(file.fileno())
 
@@ -187,6 +196,7 @@ def in_key_order(rows: pa.Table, key: Sequence[str]) -> pa.Table:
 
 
 def _bounds(column: pa.ChunkedArray) -> tuple[Any, Any] | None:
+    """The column's least and greatest value, if Delta's statistics can hold them."""
     kind = column.type
     if (
         pa.types.is_floating(kind)
@@ -212,7 +222,7 @@ def _bounds(column: pa.ChunkedArray) -> tuple[Any, Any] | None:
 
 
 def _statistics(rows: pa.Table) -> dict[str, Any]:
-    # Readers differ on what a dot or a quote means in these names, and Delta itself stops at 32 columns.
+    # Only plain names get statistics, since readers differ on what a dot or a quote means. Delta stops at 32 columns.
     names = [name for name in rows.column_names[:32] if re.fullmatch(r"[^\W_]\w*", name)]
     names = [name for name in names if not pa.types.is_nested(rows[name].type)]
     bounds = {name: found for name in names if (found := _bounds(rows[name]))}

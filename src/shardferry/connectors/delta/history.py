@@ -12,17 +12,19 @@ from shardferry.connectors.delta.log import DeltaLog
 
 @dataclass(frozen=True)
 class _Commit:
+    """One entry of the Delta log."""
+
     actions: list[dict[str, Any]]
 
     def of_kind(self, kind: str) -> list[dict[str, Any]]:
         return [action[kind] for action in self.actions if action.get(kind)]
 
     def files(self, kind: str, shard: str) -> list[dict[str, Any]]:
-        """A `remove` need not name its partition, and may then be any shard's."""
+        """The shard's `add` or `remove` actions. A `remove` that names no partition counts for every shard."""
         return [file for file in self.of_kind(kind) if (file.get("partitionValues") or {}).get(SHARD, shard) == shard]
 
     def keeps_rows(self, shard: str) -> bool:
-        """True of any tool's compaction, and of our own rewriting of all files for a new schema."""
+        """Whether the shard's rows stayed the same, as in any tool's compaction or our rewrite for a new schema."""
         added = self.files("add", shard)
         if not any(file["dataChange"] for file in [*added, *self.files("remove", shard)]):
             return True
@@ -69,7 +71,7 @@ def not_removed_since(log: DeltaLog, paths: Collection[str], since: float) -> li
 
 
 def _newest_first(log: DeltaLog) -> Iterator[_Commit]:
-    """As far back as Delta's clean-up has left them."""
+    """The table's commits, as far back as Delta's log clean-up has left them."""
     for version in range(log.table.version(), -1, -1):
         if (text := log.commit_text(version)) is None:
             return
@@ -77,7 +79,7 @@ def _newest_first(log: DeltaLog) -> Iterator[_Commit]:
 
 
 def _name(path: str) -> str:
-    """Every writer makes a file's name unique. They differ in how they escape its folder."""
+    """A file's name without its folder. Every Delta writer makes names unique, but each escapes folders its own way."""
     return path.rpartition("/")[2]
 
 

@@ -5,28 +5,38 @@ import json
 import random
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, TableFeatures, Transaction
 from deltalake.exceptions import CommitFailedError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
+from tenacity import RetryError, Retrying, retry_if_result, stop_after_attempt
 
-from shardferry.connectors.delta.files import SHARD, DataFile, Folder
+from shardferry.connectors.delta.files import SHARD, DataFile, Folder, storage_errors
 from shardferry.errors import ServerError, TableError, TransientError
+from shardferry.model.stored import from_stored, stored, to_stored
+from shardferry.model.workflow import Workflow
 
 FORMAT = 1
 _OWNER = b"shardferry"
-_ATTEMPTS = 100
-# Each commit reads all those since the last checkpoint, and each checkpoint lists every file. The default is 100.
+# An attempt returns None if another writer came first. The waits are random, so that the writers drift apart.
+_RETRY_LOST_RACES = Retrying(
+    retry=retry_if_result(lambda outcome: outcome is None),
+    stop=stop_after_attempt(100),
+    wait=lambda state: random.uniform(0, 0.005 * (state.attempt_number - 1)),
+)
+# Each commit reads all commits since the last Delta checkpoint, and each of those lists every file. The default is 100.
 _PROPERTIES = {"delta.checkpointInterval": "25"}
 
 
+@stored("workflow placement sources key format")
 @dataclass(frozen=True)
 class Owner:
-    """Who writes the table. It is kept in the schema, which unlike commit metadata never expires."""
+    """The workflow that writes a table. It is stored in the schema, which unlike commit metadata never expires."""
 
     workflow: str
     placement: str
@@ -35,17 +45,21 @@ class Owner:
     format: int = FORMAT
 
     def field(self, columns: Sequence[str]) -> pa.Field:
-        # The library takes two schemas that differ only in their order for the same, and keeps the old one.
+        """The table's partition column, with this owner in its metadata."""
+        # deltalake ignores a new schema that differs only in the columns' order, so store a digest of the order.
         order = hashlib.sha256(json.dumps(list(columns)).encode()).hexdigest()[:16]
-        return pa.field(SHARD, pa.string(), metadata={_OWNER: json.dumps(asdict(self)), b"shardferry.order": order})
+        return pa.field(SHARD, pa.string(), metadata={_OWNER: json.dumps(to_stored(self)), b"shardferry.order": order})
 
 
 class DeltaLog:
-    def __init__(self, lake: str, table: str) -> None:
-        self.folder = Folder(lake, table)
+    """A handle on one Delta table, at one version of its log."""
+
+    def __init__(self, workflow: Workflow, table: str) -> None:
+        assert workflow.target.lake is not None
+        self.folder = Folder(workflow.target.lake, table)
         self._table: DeltaTable | None = None
         self._files: tuple[int, list[DataFile]] | None = None
-        # The text of the commit that the handle is at. It holds a time and a random id, so no other history has it.
+        # The text of the commit that the handle is at. It holds a time and a random id, so it reveals a restore.
         self._head: bytes | None = None
 
     @property
@@ -68,10 +82,16 @@ class DeltaLog:
         self._head = None if self._table is None else self.commit_text(self._table.version())
         return self._table is not None
 
-    def refresh(self) -> bool:
-        """Move to the newest version, also if the folder was put back to an earlier copy. Returns whether it exists.
+    def open_if_owned(self, workflow: str) -> Owner | None:
+        """Read the log afresh. Returns the owner if the table exists, and a workflow of this name writes it."""
+        owner = self.owner if self.open() else None
+        return owner if owner and owner.workflow == workflow else None
 
-        The library's own update only ever moves forward, and a commit from there would leave a hole in the log.
+    def refresh(self) -> bool:
+        """Move to the newest version, even if the folder was restored from a backup. Returns whether it exists.
+
+        deltalake's own update only moves forward, and after a restore a commit from there would leave a hole in the
+        log.
         """
         if not self._is_on_stored_history():
             return self.open()
@@ -91,7 +111,7 @@ class DeltaLog:
                 partition_by=[SHARD],
                 configuration={**_PROPERTIES, **properties},
                 raise_if_key_not_exists=False,
-                commit_properties=_once({}),
+                commit_properties=_without_retries({}),
             )
         except CommitFailedError:
             # Another source shard created it first, and the caller checks whose it is.
@@ -111,10 +131,12 @@ class DeltaLog:
     def owner(self) -> Owner | None:
         schema = self.schema
         text = (schema.field(SHARD).metadata or {}).get(_OWNER) if SHARD in schema.names else None
-        data = None if text is None else json.loads(text)
-        if data is not None and data["format"] > FORMAT:
+        if text is None:
+            return None
+        data = json.loads(text)
+        if data["format"] > FORMAT:
             raise ServerError(f"{self.folder.uri} was written by a newer shardferry", remedy="Upgrade shardferry.")
-        return None if data is None else Owner(**data)
+        return from_stored(Owner, data)
 
     @property
     def properties(self) -> dict[str, str]:
@@ -122,21 +144,21 @@ class DeltaLog:
         return dict(self.table.metadata().configuration)
 
     def set_properties(self, properties: Mapping[str, str]) -> bool:
-        """Commit those that differ, and leave all others. Returns False if another commit came first."""
+        """Set these properties, and leave all others. Returns False if another commit came first."""
         if properties.items() <= self.properties.items():
             return True
         return self._race(
             lambda: self.table.alter.set_table_properties(
                 dict(properties),
                 raise_if_not_exists=False,
-                commit_properties=_once({}),
-                # The properties may be those that tell the clean-up what to keep.
+                commit_properties=_without_retries({}),
+                # These properties may lengthen the retention, so do not clean up by the old ones.
                 post_commithook_properties=PostCommitHookProperties(cleanup_expired_logs=False),
             )
         )
 
     def has_deletion_vectors(self) -> bool:
-        """They hide rows without changing the list of files, and we could neither rewrite nor remove such a file."""
+        """A deletion vector hides rows without changing the list of files. We cannot rewrite or remove its file."""
         may_have = "deletionVectors" in (self.table.protocol().reader_features or ())
         return may_have and any(batch.num_rows for batch in self.table.deletion_vectors())
 
@@ -151,7 +173,7 @@ class DeltaLog:
         return self.table.transaction_version(name) or 0
 
     def files(self, shard: str | None = None) -> list[DataFile]:
-        """In the order written."""
+        """The files of one source shard, or of all, in the order in which they were written."""
         if self._files is None or self._files[0] != self.table.version():
             owner, actions = self.owner, pa.table(self.table.get_add_actions())
             first = owner.key[0] if owner and owner.key else None
@@ -173,20 +195,24 @@ class DeltaLog:
         *,
         changes_data: bool = True,
     ) -> bool:
-        """Commit, unless `still_right` says no of the version that we would follow. It is asked after each lost race.
+        """Commit, and retry if another writer comes first. Returns False once the commit is no longer valid.
 
-        The library's own retry knows nothing of what we read, so it is off.
+        That is when a removed file is already gone, or when `still_right`, which is asked before each attempt, rejects
+        the newest version. deltalake's own retry is off, since it knows nothing of what the caller has read.
         """
         now = int(time.time() * 1000)
         actions: list[Any] = [_add(file, changes_data=changes_data) for file in added]
         actions += [RemoveAction(file.path, changes_data, now, file.size, {SHARD: file.shard}) for file in removed]
-        for attempt in range(_ATTEMPTS):
+
+        def attempt() -> bool | None:
             if not still_right() or (removed and not {*removed} <= {*self.files()}):
                 return False
-            if self._try(actions, "append", self.schema, transactions):
-                return True
-            time.sleep(random.uniform(0, min(0.5, 0.005 * attempt)))
-        raise TransientError(f"{self.folder.uri} has too many other writers")
+            return True if self._try(actions, "append", self.schema, transactions) else None
+
+        try:
+            return bool(_RETRY_LOST_RACES.copy()(attempt))
+        except RetryError:
+            raise TransientError(f"{self.folder.uri} has too many other writers") from None
 
     def replace(self, schema: pa.Schema, files: Sequence[DataFile]) -> bool:
         """Give the table a new schema and these files in one commit. Returns False if another commit came first."""
@@ -196,33 +222,33 @@ class DeltaLog:
         """Files that lack a column read as NULL in it, so none is rewritten."""
         return self._race(
             lambda: self.table.alter.add_columns(
-                Schema.from_arrow(pa.schema(fields)).fields, commit_properties=_once({})
+                Schema.from_arrow(pa.schema(fields)).fields, commit_properties=_without_retries({})
             )
         )
 
     def allow(self, schema: pa.Schema) -> bool:
-        """Raise the table's protocol if the schema needs that. Old readers keep the tables that do not."""
+        """Upgrade the table's protocol only if the schema needs that, so that old readers can read all other tables."""
         kinds = [kind.value_type if pa.types.is_list(kind) else kind for kind in schema.types]
         if pa.timestamp("us") not in kinds or "timestampNtz" in (self.table.protocol().reader_features or ()):
             return True
         feature = TableFeatures.TimestampWithoutTimezone
         return self._race(
             lambda: self.table.alter.add_feature(
-                feature, allow_protocol_versions_increase=True, commit_properties=_once({})
+                feature, allow_protocol_versions_increase=True, commit_properties=_without_retries({})
             )
         )
 
     def _try(self, actions: list[Any], mode: str, schema: pa.Schema, transactions: Mapping[str, int]) -> bool:
         return self._race(
             lambda: self.table.create_write_transaction(
-                actions, mode, schema, [SHARD], commit_properties=_once(transactions)
+                actions, mode, schema, [SHARD], commit_properties=_without_retries(transactions)
             )
         )
 
     def _race(self, commit: Callable[[], object]) -> bool:
-        """Either way, the handle is at the newest version afterwards."""
+        """Try a commit once, and move to the newest version. Returns False if another commit came first."""
         before = self.table.version()
-        # A log may begin with a checkpoint, and have no commit of that version.
+        # `_head` is None where the log begins with a Delta checkpoint, and has no commit of that version.
         if self._head is not None and not self._is_on_stored_history():
             raise self._replaced()
         try:
@@ -239,13 +265,13 @@ class DeltaLog:
         return True
 
     def _withdraw_if_stranded(self, before: int) -> None:
-        """If the folder was put back just as we committed, our commit lies beyond the end of its log."""
+        """If the folder was restored just as we committed, our commit lies beyond the end of its log: delete it."""
         if self._head is None or self.commit_text(before) is not None:
             return
         listed = self.folder.listing()
         checkpoints = [int(found[1]) for path in listed if (found := re.match(r"_delta_log/(\d+)\.checkpoint", path))]
         if any(version > before for version in checkpoints):
-            return  # Delta's clean-up took it.
+            return  # No restore: Delta's log clean-up deleted the earlier commit.
         if _commit_path(before + 1) in listed:
             self.folder.delete(_commit_path(before + 1))
         raise self._replaced()
@@ -261,11 +287,19 @@ class DeltaLog:
         return TransientError(f"{self.folder.uri} was replaced or deleted while it was being written")
 
 
+@contextmanager
+def table_log(workflow: Workflow, table: str) -> Iterator[DeltaLog]:
+    """A handle that is not yet opened. Storage errors in the block become ours."""
+    log = DeltaLog(workflow, table)
+    with storage_errors(log.folder.uri):
+        yield log
+
+
 def _commit_path(version: int) -> str:
     return f"_delta_log/{version:020d}.json"
 
 
-def _once(transactions: Mapping[str, int]) -> CommitProperties:
+def _without_retries(transactions: Mapping[str, int]) -> CommitProperties:
     return CommitProperties(
         max_commit_retries=0, app_transactions=[Transaction(*item) for item in transactions.items()]
     )

@@ -16,27 +16,28 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
     lake = workflow.target.lake
     assert lake is not None
     is_local = "://" not in lake
-    identities = frozenset([os.path.realpath(lake) if is_local else lake])
-    if is_local:
-        nearest = next(path for path in (Path(lake), *Path(lake).parents) if os.path.lexists(path))
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-            cause = f"{nearest} is no folder that this user can write"
-            return PreflightResult(
-                (Finding("error", cause, "Correct `lake`, or the folder's permissions."),), identities
-            )
     try:
-        return PreflightResult(tuple(_taken(lake, workflow.name, tables)), identities)
+        findings = (is_local and _unwritable(Path(lake))) or [*_taken(workflow, tables)]
     except ShardferryError as error:
-        return PreflightResult((Finding.of(error),), identities)
+        findings = [Finding.of(error)]
     except (OSError, DeltaError) as error:
         remedy = "Correct `lake`" + ("." if is_local else ", or the AWS_* variables.")
-        return PreflightResult((Finding("error", f"{lake} cannot be read: {error}", remedy),), identities)
+        findings = [Finding("error", f"{lake} cannot be read: {error}", remedy)]
+    return PreflightResult(tuple(findings), frozenset([os.path.realpath(lake) if is_local else lake]))
 
 
-def _taken(lake: str, workflow: str, tables: Collection[str]) -> Iterator[Finding]:
+def _unwritable(lake: Path) -> list[Finding]:
+    nearest = next(path for path in (lake, *lake.parents) if os.path.lexists(path))
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        return []
+    cause = f"{nearest} is no folder that this user can write"
+    return [Finding("error", cause, "Correct `lake`, or the folder's permissions.")]
+
+
+def _taken(workflow: Workflow, tables: Collection[str]) -> Iterator[Finding]:
     for name in sorted(tables):
-        log = DeltaLog(lake, name)
-        if log.open() and (owner := log.owner and log.owner.workflow) != workflow:
+        log = DeltaLog(workflow, name)
+        if log.open() and (owner := log.owner and log.owner.workflow) != workflow.name:
             whose = f"of workflow {owner}" if owner else "that shardferry did not make"
             remedy = "Move it away, or add it to tables.ignore."
             yield Finding("error", f"the lake already has a table {whose} by this name", remedy, table=name)

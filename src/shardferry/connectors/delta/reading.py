@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake.exceptions import DeltaError
 
-from shardferry.connectors.delta.files import SHARD, storage_errors
-from shardferry.connectors.delta.log import DeltaLog
+from shardferry.connectors.delta.files import SHARD
+from shardferry.connectors.delta.log import DeltaLog, table_log
 from shardferry.errors import ConfigError, ServerError
 from shardferry.model.workflow import Workflow
 from shardferry.suggestions import did_you_mean
@@ -50,8 +50,7 @@ def scan_table(
 ) -> pa.RecordBatchReader:
     if workflow.target.lake is None:
         raise ConfigError(f"its target, {workflow.target.name}, is not a lake", workflow=workflow.name)
-    log = DeltaLog(workflow.target.lake, table)
-    with storage_errors(log.folder.uri):
+    with table_log(workflow, table) as log:
         if not log.open():
             remedy = "Check its name, and that the workflow has run."
             raise ConfigError(f"there is no table at {log.folder.uri}", remedy=remedy, workflow=workflow.name)
@@ -77,7 +76,7 @@ def scan_table(
 
 @contextmanager
 def _explaining(log: DeltaLog, where: str | None) -> Iterator[None]:
-    """A condition can also fail on a row, long after it was accepted."""
+    """Turn a failed scan into our error. A condition can fail on a row, long after it was parsed."""
     try:
         yield
     except (DeltaError, pa.ArrowException) as error:

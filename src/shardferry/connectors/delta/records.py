@@ -11,27 +11,32 @@ from shardferry.connectors.delta.files import DataFile
 from shardferry.connectors.delta.history import file_digest, holds_same_rows, is_changed_since
 from shardferry.connectors.delta.log import DeltaLog
 from shardferry.model.checkpoint import Checkpoint
-from shardferry.model.stored import from_stored, stored
+from shardferry.model.stored import from_stored, stored, to_stored
 
 
 @stored("identity staging is_mixed abandoned nulled changed_at files staged_files damage", checkpoint="progress")
 @dataclass(frozen=True)
 class Record:
+    """A stream's checkpoint for one lake table, with what is needed to tell that the table still matches it."""
+
     checkpoint: Checkpoint
     # The Delta table's id. A table that was deleted and made again has none of these rows.
     identity: str
-    # A re-copy gathers its files aside, and publishes them in one commit. This is the schema that they have.
+    # Set during a re-copy, which stages its files and then publishes them in one commit: the `signature` of their
+    # schema.
     staging: str | None = None
     # Whether a catch-up has written during this copy, so that a chunk's keys may already be there.
     is_mixed: bool = False
-    # The files of re-copies that this one cut short. A catch-up may have brought rows into them alone.
+    # The staged files of earlier re-copies that this one cut short. Some rows that a catch-up brought may be only
+    # there.
     abandoned: list[str] = field(default_factory=list)
+    # As in Tally.
     nulled: int = 0
     changed_at: float | None = None
-    # Digests of the shard's files in the table, and of those gathered for a re-copy. Early releases kept none.
+    # Digests of the shard's files in the table, and of its staged files. Early releases stored neither.
     files: str | None = None
     staged_files: str | None = None
-    # Why the table's rows are not those that `progress` describes. Only a new copy clears it.
+    # Why the table's rows are not those that `checkpoint` describes. Only a new copy clears it.
     damage: str | None = None
 
     @property
@@ -40,17 +45,19 @@ class Record:
 
 
 def stream_name(workflow: str, source: str) -> str:
-    """The Delta transaction whose version names the stream's record."""
+    """The id of the Delta transaction whose version is the key of the stream's current record."""
     return f"shardferry/{workflow}/{source}"
 
 
 def copy_name(workflow: str, source: str) -> str:
-    """The Delta transaction whose version is the copy that a refresh of the whole table has published."""
+    """The id of the Delta transaction whose version is the `copy_number` that a refresh last published."""
     return f"shardferry-copy/{workflow}/{source}"
 
 
-def standing(log: DeltaLog, workflow: str, source: str, records: Mapping[int, Mapping[str, Any]]) -> Record | None:
-    """The record that describes the table as its log has it."""
+def current_record(
+    log: DeltaLog, workflow: str, source: str, records: Mapping[int, Mapping[str, Any]]
+) -> Record | None:
+    """The record that the table's log refers to. `records` has the source shard's, by version."""
     data = records.get(log.transaction(stream_name(workflow, source)))
     record = None if data is None else from_stored(Record, data)
     if record is None or record.identity != log.identity:
@@ -59,8 +66,8 @@ def standing(log: DeltaLog, workflow: str, source: str, records: Mapping[int, Ma
     return replace(record, staging=None, files=record.staged_files, staged_files=None) if is_published else record
 
 
-def checked(log: DeltaLog, workflow: str, source: str, record: Record) -> Record:
-    """The record with the digest of the files as compaction has left them, or with the damage that they show."""
+def check_files(log: DeltaLog, workflow: str, source: str, record: Record) -> Record:
+    """The record with the digest of the shard's present files, or marked as damaged if their rows were changed."""
     if record.damage:
         return record
     if record.files is None:
@@ -72,10 +79,12 @@ def checked(log: DeltaLog, workflow: str, source: str, record: Record) -> Record
     return replace(record, damage="its rows in the lake were changed or rolled back by something else")
 
 
-def examined(log: DeltaLog, workflow: str, source: str, records: Mapping[int, Mapping[str, Any]]) -> Record | None:
-    """The record that stands, checked. Failing that, the last one for this Delta table, marked as damaged."""
-    if record := standing(log, workflow, source, records):
-        return checked(log, workflow, source, record)
+def checked_record(
+    log: DeltaLog, workflow: str, source: str, records: Mapping[int, Mapping[str, Any]]
+) -> Record | None:
+    """The current record, checked against the files. Failing that, this Delta table's last one, marked as damaged."""
+    if record := current_record(log, workflow, source, records):
+        return check_files(log, workflow, source, record)
     if not records or (last := from_stored(Record, records[max(records)])).identity != log.identity:
         return None
     is_lake_behind = log.transaction(stream_name(workflow, source)) < max(records)
@@ -87,11 +96,13 @@ def signature(schema: pa.Schema) -> str:
 
 
 def file_json(file: DataFile) -> dict[str, Any]:
-    return {name: value for name, value in vars(file).items() if name != "bounds"}
+    """The stored form of a staged file. Its bounds are left out, since `stats` has them."""
+    return {name: value for name, value in to_stored(file).items() if name != "bounds"}
 
 
 def staged_file(data: Mapping[str, Any], key: str | None) -> DataFile:
-    """Of the bounds, only integers come back from JSON as they were."""
-    stats = json.loads(data["stats"])
+    """The reverse of `file_json`. Only integer bounds are restored, since JSON changes the type of the others."""
+    file = from_stored(DataFile, data)
+    stats = json.loads(file.stats)
     least, greatest = stats["minValues"].get(key), stats["maxValues"].get(key)
-    return DataFile(**data, bounds=(least, greatest) if isinstance(least, int) else None)
+    return replace(file, bounds=(least, greatest)) if isinstance(least, int) else file

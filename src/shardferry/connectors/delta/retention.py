@@ -1,6 +1,6 @@
 """Make Delta remember replaced files, and keep its commits, for at least `lake_retention_hours`.
 
-Delta's own clean-up runs with every checkpoint, whoever writes it, and knows only the table's properties.
+Delta's own clean-up runs with every Delta checkpoint, whoever writes it, and knows only the table's properties.
 """
 
 import re
@@ -20,7 +20,7 @@ _ATTEMPTS = 100
 
 
 def apply_retention(log: DeltaLog, hours: int) -> None:
-    """It commits only if a property must change."""
+    """Set the table's retention properties. It commits only if one of them must change."""
     for _ in range(_ATTEMPTS):
         if log.set_properties(_changes(log.properties, hours)):
             return
@@ -39,11 +39,15 @@ def _changes(properties: Mapping[str, str], hours: int) -> dict[str, str]:
 
 
 def _needed(default: int, hours: int) -> int:
-    """The log keeps its lead over the files: a commit expires by its own age, however long it was the newest."""
+    """A property's value for this retention.
+
+    The log is kept longer than the files, as by default: a commit expires by its own age, however long it was the
+    newest.
+    """
     return default + max(0, hours - DEFAULT_FILE_HOURS)
 
 
 def _hours(interval: str) -> int:
-    """0 for a shorter unit, or a spelling that not every Delta writer reads."""
+    """An interval in hours. 0 for a unit below an hour, or a spelling that not every Delta writer reads."""
     found = _INTERVAL.fullmatch(interval)
     return int(found[1]) * _UNIT_HOURS[found[2].lower()] if found else 0

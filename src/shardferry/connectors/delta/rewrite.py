@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardferry.connectors.delta.codec import RowCodec, concatenate
 from shardferry.connectors.delta.files import FILE_BYTES, DataFile, Folder, in_key_order
-from shardferry.connectors.delta.forms import Form, joined
 from shardferry.connectors.target import Write
 
 _TINY_FILE_BYTES = 256 << 10
@@ -18,6 +18,8 @@ _TINY_FILE_BYTES = 256 << 10
 
 @dataclass
 class Change:
+    """The files that one write adds and removes."""
+
     added: list[DataFile] = field(default_factory=list)
     removed: list[DataFile] = field(default_factory=list)
     # Values that their column's type could not hold.
@@ -25,61 +27,60 @@ class Change:
 
 
 class Rewrite:
-    """Writes new files and reports them. Nothing changes for a reader until the caller commits."""
+    """One write to a shard's files. Readers see none of the new files until the caller commits the Change."""
 
-    def __init__(self, folder: Folder, form: Form, shard: str, files: Sequence[DataFile]) -> None:
-        self._folder, self._form, self._shard, self._files = folder, form, shard, files
+    def __init__(self, folder: Folder, codec: RowCodec, shard: str, files: Sequence[DataFile]) -> None:
+        self._folder, self._codec, self._shard, self._files = folder, codec, shard, files
         self.change = Change()
 
     def append(self, write: Write) -> Change:
-        """For rows whose keys are known to be new. A copy's first chunks are small, so each takes in the one before."""
+        """Add rows whose keys are known to be new. A copy's first chunks are small, so each absorbs the last file."""
         for number, rows in enumerate(self._groups(write.add)):
             last = self._files[-1] if self._files and number == 0 else None
-            if (
-                last
-                and last.rows < FILE_BYTES // 500
-                and (last.size < _TINY_FILE_BYTES or last.rows * 2 < rows.num_rows)
-            ):
+            if last and _is_worth_merging(last, rows):
                 self.change.removed.append(last)
-                rows = joined([self._folder.read(last), rows], self._form.schema)
+                rows = concatenate([self._folder.read(last), rows], self._codec.schema)
             self._add(rows)
         return self.change
 
     def apply(self, write: Write) -> Change:
-        form = self._form
+        """Delete the rows with the write's keys, and add its rows."""
+        codec = self._codec
         if write.remove_all:
             self.change.removed += self._files
             self._files = ()
             return self.append(write)
-        keys = [rows.select(form.table.key) for rows in chain(write.remove, write.add)]
+        keys = [rows.select(codec.table.key) for rows in chain(write.remove, write.add)]
         if not any(batch.num_rows for batch in keys):
             return self.change
         wanted = pa.concat_tables(keys)
-        doomed, groups = form.ids(wanted).unique(), self._groups(self._unique(write.add))
+        to_delete, groups = codec.ids(wanted).unique(), self._groups(self._unique(write.add))
         # The first group's rows go back into the files that held them, which keeps the files' ranges apart.
-        new = next(groups, form.schema.empty_table())
-        for file in self._candidates(form.first_key_values(wanted)):
-            held = form.ids(form.own(self._folder.read(file, form.stored_names(form.key)), form.key))
-            if (is_doomed := pc.is_in(held, doomed)).true_count:
-                returns = pc.is_in(form.ids(form.own(new, form.key)), held.filter(is_doomed))
-                returning, new = in_key_order(new.filter(returns), form.table.key), new.filter(pc.invert(returns))
-                self._replace(file, is_doomed, returning)
+        new = next(groups, codec.schema.empty_table())
+        for file in self._candidates(codec.first_key_values(wanted)):
+            held = codec.ids(codec.read_keys(self._folder, file))
+            if (is_deleted := pc.is_in(held, to_delete)).true_count:
+                returns = pc.is_in(codec.ids(codec.decode(new, codec.key)), held.filter(is_deleted))
+                returning, new = in_key_order(new.filter(returns), codec.table.key), new.filter(pc.invert(returns))
+                self._replace(file, is_deleted, returning)
         for rows in chain([new], groups):
             self._add(rows)
         return self.change
 
-    def _replace(self, file: DataFile, is_doomed: pa.Array, returning: pa.Table) -> None:
-        schema = self._form.schema
-        old = joined([self._folder.read(file), returning[:0]], schema)
-        returning = joined([old[:0], returning], schema)
-        # A replay, or a change to an excluded column, must not look like news to whatever is downstream.
-        if not _same(old, is_doomed, returning):
+    def _replace(self, file: DataFile, is_deleted: pa.Array, returning: pa.Table) -> None:
+        schema = self._codec.schema
+        old = concatenate([self._folder.read(file), returning[:0]], schema)
+        returning = concatenate([old[:0], returning], schema)
+        # Keep the file if its rows come back unchanged, as after a replay or a change to an excluded column. Otherwise
+        # downstream assets would run for nothing.
+        if not _same(old, is_deleted, returning):
             self.change.removed.append(file)
-            rows = pa.concat_tables([old.filter(pc.invert(is_doomed)), returning])
+            rows = pa.concat_tables([old.filter(pc.invert(is_deleted)), returning])
             del old  # Sorting makes another copy of the file.
             self._add(rows)
 
     def _candidates(self, values: pa.Array) -> Iterator[DataFile]:
+        """The files whose bounds may include one of these values of the first key column."""
         ordered = [] if values.null_count else values.unique().sort().to_pylist()
         for file in self._files:
             bounds = None if values.null_count else file.bounds
@@ -87,8 +88,8 @@ class Rewrite:
                 yield file
 
     def _unique(self, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        """Two spellings of a key, or two lists of keys, can bring the same row twice."""
-        ids = [self._form.ids(rows) for rows in batches]
+        """Drop repeated rows. Two spellings of a key, or two lists of keys, can bring the same row twice."""
+        ids = [self._codec.ids(rows) for rows in batches]
         if not ids:
             return
         every = pa.concat_arrays(ids)
@@ -98,17 +99,18 @@ class Rewrite:
             yield rows if keep.all() else rows.filter(keep)
 
     def _groups(self, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """The rows in the lake's types, in groups of about one file's size."""
         pieces: list[pa.Table] = []
 
         def hand_over() -> pa.Table:
-            # Keeping none of it, so that the caller can free it.
-            group = joined(pieces, self._form.schema)
+            # Keep no reference to the rows, so that the caller can free them.
+            group = concatenate(pieces, self._codec.schema)
             pieces.clear()
             return group
 
         size = 0
         for rows in batches:
-            stored, nulled = self._form.stored(rows)
+            stored, nulled = self._codec.encode(rows)
             self.change.nulled += nulled
             pieces.append(stored)
             if (size := size + stored.nbytes) >= FILE_BYTES:
@@ -119,11 +121,15 @@ class Rewrite:
 
     def _add(self, rows: pa.Table) -> None:
         if rows.num_rows:
-            self.change.added.append(self._folder.write(self._shard, rows, self._form.table.key))
+            self.change.added.append(self._folder.write(self._shard, rows, self._codec.table.key))
+
+
+def _is_worth_merging(file: DataFile, rows: pa.Table) -> bool:
+    return file.rows < FILE_BYTES // 500 and (file.size < _TINY_FILE_BYTES or file.rows * 2 < rows.num_rows)
 
 
 def _same(one: pa.Table, chosen: pa.Array, other: pa.Table) -> bool:
-    """Whether the chosen rows of one are the other's, bit for bit: Arrow's test takes a negative zero for a zero."""
+    """Whether the `chosen` rows of `one` equal `other` bit for bit. Arrow's own comparison takes -0.0 for 0.0."""
 
     def bits(array: pa.Array) -> list[pa.Array]:
         if pa.types.is_list(array.type):

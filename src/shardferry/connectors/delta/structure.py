@@ -1,41 +1,43 @@
-"""Create a lake table, or give it the source's new columns, from the files that it already has."""
+"""Create a lake table, or change its columns to the source's by converting the files that it already has."""
 
 from dataclasses import replace
 
 import pyarrow as pa
 
+from shardferry.connectors.delta.codec import KEPT_PREFIX, RowCodec, data_schema
 from shardferry.connectors.delta.files import SHARD, DataFile
-from shardferry.connectors.delta.forms import KEPT_PREFIX, Form, data_schema
 from shardferry.connectors.delta.log import DeltaLog, Owner
-from shardferry.connectors.delta.ownership import as_property, is_namesakes, put_mark
+from shardferry.connectors.delta.ownership import as_property, belongs_to_namesake, put_mark
 from shardferry.connectors.marks import Mark, taken_by_namesake
 from shardferry.connectors.target import Destination
 from shardferry.errors import TableError, TransientError
 from shardferry.model.schema import Alteration
 from shardferry.model.workflow import Workflow
 
-# How a column that DDL brought in got its values. Each source shard checks it against its own history.
+# Column metadata: how a column that DDL added or renamed got its values. Each source shard compares it with its own
+# DDL, to learn whether the values are right for its rows too.
 _ORIGIN = b"shardferry.origin"
 _ATTEMPTS = 100
 
 
 def prepare(log: DeltaLog, workflow: Workflow, destination: Destination, alteration: Alteration) -> bool:
-    form = Form(destination)
-    owner = Owner(workflow.name, destination.placement, list(destination.sources), list(form.table.key))
+    """As `Target.prepare`."""
+    codec = RowCodec(destination)
+    owner = Owner(workflow.name, destination.placement, list(destination.sources), list(codec.table.key))
     if not log.open():
         if any(not path.startswith("_delta_log/") for path in log.folder.listing()) and not log.open():
             raise _not_ours(log)
-        log.create(form.schema.append(owner.field(form.schema.names)), as_property(Mark.of(workflow)))
-    if is_namesakes(log, workflow):
-        raise taken_by_namesake(workflow.name, form.table.name)
+        log.create(codec.schema.append(owner.field(codec.schema.names)), as_property(Mark.of(workflow)))
+    if belongs_to_namesake(log, workflow):
+        raise taken_by_namesake(workflow.name, codec.table.name)
     log.require_no_deletion_vectors()
-    fills = {c.name: form.conversion.first_value(form.table, c) for c in form.columns if c.name in alteration.added}
+    fills = {c.name: codec.conversion.first_value(codec.table, c) for c in codec.columns if c.name in alteration.added}
     origins = {name: "unknown" if fill is None else f"filled with {fill.as_py()!r}" for name, fill in fills.items()}
-    origins |= {new: f"renamed from {old}" for old, new in alteration.renamed.items() if new in form.schema.names}
+    origins |= {new: f"renamed from {old}" for old, new in alteration.renamed.items() if new in codec.schema.names}
     converted: dict[tuple[str, str], DataFile] = {}
     for _ in range(_ATTEMPTS):
         _check_owner(log, owner)
-        if _follow(log, form, owner, alteration, fills, origins, converted):
+        if _change_schema(log, codec, owner, alteration, fills, origins, converted):
             put_mark(log, Mark.of(workflow))
             schema = log.schema
             return all(
@@ -69,41 +71,45 @@ def _origin(field: pa.Field) -> str:
     return str((field.metadata or {}).get(_ORIGIN, b"").decode())
 
 
-def _follow(
+def _change_schema(
     log: DeltaLog,
-    form: Form,
+    codec: RowCodec,
     owner: Owner,
     alteration: Alteration,
     fills: dict[str, pa.Scalar | None],
     origins: dict[str, str],
     converted: dict[tuple[str, str], DataFile],
 ) -> bool:
-    """Returns False if another commit came first. Files converted by then serve the next attempt."""
+    """Commit the new schema. Returns False if another commit came first; `converted` then serves the next attempt.
+
+    `fills` has the value that each added column takes in the existing rows, and `origins` the columns' `_ORIGIN`.
+    """
     current, have = log.schema, data_schema(log.schema)
-    if have == form.schema and log.owner == owner:
+    if have == codec.schema and log.owner == owner:
         return True
-    sources = {name: name for name in form.schema.names if name in have.names}
+    sources = {name: name for name in codec.schema.names if name in have.names}
     sources |= {new: old for old, new in alteration.renamed.items() if old in have.names and new not in have.names}
     fields = []
-    for field in form.schema:
+    for field in codec.schema:
         is_kept = field.name in have.names
         is_known = field.name in sources or field.name in fills
         origin = _origin(current.field(field.name)) if is_kept else origins[field.name] if is_known else "unknown"
         fields.append(field.with_metadata({_ORIGIN: origin}) if origin else field)
-    schema = pa.schema([*fields, owner.field(form.schema.names)])
+    schema = pa.schema([*fields, owner.field(codec.schema.names)])
     if not log.allow(schema):
         return False
     appended = fields[len(have) :]
     is_null = all((fill := fills.get(field.name)) is None or not fill.is_valid for field in appended)
-    if log.owner == owner and pa.schema(list(form.schema)[: len(have)]) == have and is_null:
+    if log.owner == owner and pa.schema(list(codec.schema)[: len(have)]) == have and is_null:
         return log.append_columns(appended)
-    files = [(file, (file.path, str(have))) for file in log.files()]
-    for file, mark in files:
-        if mark not in converted:
-            rows = _convert(log.folder.read(file), form.schema, sources, fills, may_lose=not alteration.keeps_values)
-            converted[mark] = log.folder.write(file.shard, rows, form.table.key)
-    log.folder.require([converted[mark] for _, mark in files])
-    return log.replace(schema, [converted[mark] for _, mark in files])
+    files = []
+    for file in log.files():
+        if (key := (file.path, str(have))) not in converted:
+            rows = _convert(log.folder.read(file), codec.schema, sources, fills, may_lose=not alteration.keeps_values)
+            converted[key] = log.folder.write(file.shard, rows, codec.table.key)
+        files.append(converted[key])
+    log.folder.require(files)
+    return log.replace(schema, files)
 
 
 def _convert(

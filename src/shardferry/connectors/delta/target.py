@@ -13,47 +13,48 @@ import pyarrow.compute as pc
 
 from shardferry.connectors.damage import Damage
 from shardferry.connectors.delta import structure
+from shardferry.connectors.delta.codec import RowCodec
 from shardferry.connectors.delta.files import DataFile, storage_errors
-from shardferry.connectors.delta.forms import Form
-from shardferry.connectors.delta.log import DeltaLog
+from shardferry.connectors.delta.log import DeltaLog, table_log
 from shardferry.connectors.delta.partition import Partition
-from shardferry.connectors.delta.records import Record, examined, signature
+from shardferry.connectors.delta.records import Record, checked_record, signature
 from shardferry.connectors.delta.refresh import publish_refresh, ready_refresh
 from shardferry.connectors.target import Arbiter, Destination, Tally, Write
 from shardferry.errors import ServerError, blaming
 from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.schema import OWN_PREFIX, Alteration, Column, ServerLoad, rows_of
 from shardferry.model.stored import to_stored
-from shardferry.model.workflow import Workflow
+from shardferry.model.workflow import Shard, Workflow
 from shardferry.state import ControlStore
-from shardferry.state.lake import LakeJournal
+from shardferry.state.lake import LakeStreamStore
 
 _log = logging.getLogger(__name__)
-# The most that one commit spends on looking at tables which it does not write. The others wait for the next.
+# The longest that one commit spends on checking tables which it does not write. The next commit checks the rest.
 _IDLE_CHECK_SECONDS = 0.5
 _READS = 3
 
 
 class LakeTarget:
+    """The lake's end of one source shard's stream. A thread renews its lease until it is closed."""
+
     # Each commit rewrites files, so a follower gathers changes for this long.
     pace = 5.0
 
-    def __init__(self, workflow: Workflow, source: str, store: ControlStore) -> None:
-        assert workflow.target.lake is not None
-        self._workflow, self._source, self._store, self._lake = workflow, source, store, workflow.target.lake
-        self._journal = LakeJournal(store, workflow.name, source, uuid.uuid4().hex)
+    def __init__(self, workflow: Workflow, source: str, shard: Shard, store: ControlStore) -> None:
+        self._workflow, self._source, self._store = workflow, source, store
+        self._stream_store = LakeStreamStore(store, workflow.name, source, uuid.uuid4().hex)
         self._claimed: dict[str, Partition] = {}
         self._tallies: dict[str, Tally] = {}
         self._damaged: dict[str, Damage] = {}
-        self._journal.renew(workflow.lease_seconds)
+        self._stream_store.renew(workflow.lease_seconds)
         self._closed = threading.Event()
         self._renewer = threading.Thread(target=self._renew, name="lease", daemon=True)
         self._renewer.start()
 
     def checkpoints(self) -> dict[str, Checkpoint]:
         found, self._damaged = {}, {}
-        for table in self._journal.records():
-            record = self._examine(table)
+        for table in self._stream_store.records():
+            record = self._read_record(table)
             if record and record.damage:
                 self._damaged[table] = Damage(record.damage, record.checkpoint)
             elif record:
@@ -65,19 +66,17 @@ class LakeTarget:
         return {table: damage for table, damage in {**self._damaged, **claimed}.items() if damage}
 
     def claim(self, tables: Collection[str]) -> dict[str, Checkpoint | None]:
-        won: dict[str, Checkpoint | None] = dict.fromkeys(self._journal.claim(tables) if tables else ())
+        won: dict[str, Checkpoint | None] = dict.fromkeys(self._stream_store.claim(tables) if tables else ())
         for table in [name for name in won if not name.startswith(OWN_PREFIX)]:
-            partition = Partition(
-                DeltaLog(self._lake, table), self._store, self._journal, self._workflow, self._source, table
-            )
-            with storage_errors(partition.log.folder.uri):
+            with table_log(self._workflow, table) as log:
+                partition = Partition(log, self._store, self._stream_store, self._workflow, self._source, table)
                 partition.take_over()
             self._claimed[table] = partition
             won[table] = partition.record.checkpoint if partition.record and not partition.record.damage else None
         return won
 
     def release(self, tables: Collection[str]) -> None:
-        self._journal.release(tables)
+        self._stream_store.release(tables)
         for table in tables:
             self._claimed.pop(table, None)
 
@@ -88,74 +87,71 @@ class LakeTarget:
                 partition.take_over()
             else:
                 partition.check()
-            # Files gathered for a re-copy are not in the table, and so were not converted.
+            # A re-copy's staged files are not in the table, and so were not converted.
             staging = partition.record and partition.record.staging
-            return keeps_values and staging in (None, signature(Form(destination).schema))
+            return keeps_values and staging in (None, signature(RowCodec(destination).schema))
 
-    def commit(self, writes: Iterable[Write], checkpoint: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
-        """Rows of different source shards never meet, so there is nothing to arbitrate."""
+    def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
+        """Each source shard has its own partition, so no keys collide and the arbiter is never called."""
         by_table, idle = {write.destination.table.name: write for write in writes}, {}
-        self._check_idle(checkpoint.keys() - by_table.keys())
-        for table, new in checkpoint.items():
+        self._check_idle(checkpoints.keys() - by_table.keys())
+        for table, new in checkpoints.items():
             with self._working_on(table) as partition:
                 if table not in by_table and (record := partition.idle_record(new)):
                     idle[table] = partition, record
                 else:
                     partition.write(by_table.get(table), new)
         if idle:
-            self._journal.save(
+            self._stream_store.save(
                 {table: (partition.version, to_stored(record)) for table, (partition, record) in idle.items()}
             )
         for partition, record in idle.values():
             partition.record = record
 
     def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
-        """A re-copy replaces all the published rows, so they matter only where an initial filter would drop some."""
-        form = Form(destination)
-        with self._working_on(form.table.name) as partition:
+        """A re-copy replaces all the shard's rows, so the old keys matter only if an initial filter may skip some."""
+        codec = RowCodec(destination)
+        with self._working_on(codec.table.name) as partition:
             earlier = [file.path for file in partition.log.files(self._source)]
             earlier += partition.record.abandoned if partition.record else []
             # The cursor lists the files, since compaction may change the table's while we page.
             paths, offset = json.loads(cursor) if cursor else (earlier if destination.is_filtered else [], 0)
             if not paths:
-                return rows_of(form.table.key, []), None
-            stored = partition.log.folder.read(DataFile(paths[0], self._source, 0, 0), form.stored_names(form.key))
+                return rows_of(codec.table.key, []), None
+            stored = partition.log.folder.read(DataFile(paths[0], self._source, 0, 0), codec.stored_names(codec.key))
         paths, following = (paths, offset + limit) if offset + limit < stored.num_rows else (paths[1:], 0)
-        return form.own(stored[offset : offset + limit], form.key).drop_null(), json.dumps(
-            [paths, following]
-        ) if paths else None
+        keys = codec.decode(stored[offset : offset + limit], codec.key).drop_null()
+        return keys, json.dumps([paths, following]) if paths else None
 
     def keys_matching(
         self, destination: Destination, columns: Sequence[Column], values: pa.Table
     ) -> Iterator[pa.Table]:
-        form = Form(destination)
-        # A child may spell its parent's key in another case, and only the source can tell which: offer them all.
+        codec = RowCodec(destination)
+        # Under a case-insensitive collation, only the source can tell which rows match: return them all.
         is_loose = any(column.collation and not column.collation.endswith("_bin") for column in columns)
-        for rows in self._own_forms(form, list(dict.fromkeys([*form.key, *columns]))):
-            is_wanted = pc.is_in(form.ids(rows, columns), form.ids(values, columns))
-            yield (rows if is_loose else rows.filter(is_wanted)).select(form.table.key)
+        for rows in self._own_forms(codec, list(dict.fromkeys([*codec.key, *columns]))):
+            is_wanted = pc.is_in(codec.ids(rows, columns), codec.ids(values, columns))
+            yield (rows if is_loose else rows.filter(is_wanted)).select(codec.table.key)
 
     def distinct(self, destination: Destination, columns: Sequence[Column]) -> Iterator[pa.Table]:
-        form = Form(destination)
-        for rows in self._own_forms(form, columns):
-            ids = form.ids(rows, columns)
+        codec = RowCodec(destination)
+        for rows in self._own_forms(codec, columns):
+            ids = codec.ids(rows, columns)
             yield rows.take(pc.index_in(ids.unique().drop_null(), ids))
 
     def unfinished(self) -> set[str]:
         if self._workflow.mode == "stream":
             return set()
-        with storage_errors(self._lake):
-            tables = [
-                table
-                for table, records in self._journal.records().items()
-                if any(r["staging"] for r in records.values())
-            ]
-            return {t for t in tables if ready_refresh(DeltaLog(self._lake, t), self._store, self._workflow.name, t)}
+        workflow = self._workflow
+        staging = [
+            t for t, records in self._stream_store.records().items() if any(r["staging"] for r in records.values())
+        ]
+        with storage_errors(str(workflow.target.lake)):
+            return {t for t in staging if ready_refresh(DeltaLog(workflow, t), self._store, workflow.name, t)}
 
     def finish(self, table: str) -> None:
         if self._workflow.mode != "stream":
-            log = DeltaLog(self._lake, table)
-            with blaming(table), storage_errors(log.folder.uri):
+            with blaming(table), table_log(self._workflow, table) as log:
                 publish_refresh(log, self._store, self._workflow.name, table)
 
     def raise_counter(self, table: str, next_id: int) -> None:
@@ -171,22 +167,24 @@ class LakeTarget:
     def close(self) -> None:
         self._closed.set()
         self._renewer.join()
-        self._journal.end()
+        self._stream_store.end()
 
-    def _examine(self, table: str) -> Record | None:
-        log, record = DeltaLog(self._lake, table), None
-        with storage_errors(log.folder.uri):
-            # The log first: a commit between the two reads then only makes the table look unfinished or damaged.
+    def _read_record(self, table: str) -> Record | None:
+        with table_log(self._workflow, table) as log:
+            # Read the log before the records. A commit between the two reads can then only make the table look
+            # unfinished or damaged, and damage is believed only if no commit has followed.
             for _ in range(_READS):
                 if not log.open():
                     return None
-                record = examined(log, self._workflow.name, self._source, self._journal.records([table]).get(table, {}))
+                record = checked_record(
+                    log, self._workflow.name, self._source, self._stream_store.records([table]).get(table, {})
+                )
                 if record is None or not record.damage or log.commit_text(log.table.version() + 1) is None:
                     break
         return record
 
     def _check_idle(self, tables: Collection[str]) -> None:
-        """A table that gets no changes must not stay live on rows that are gone."""
+        """Check tables that get no changes, so that one whose rows were deleted in the lake does not stay live."""
         deadline = time.monotonic() + _IDLE_CHECK_SECONDS
         for table in sorted(tables, key=lambda table: self._claimed[table].checked_at):
             with self._working_on(table) as partition:
@@ -194,10 +192,10 @@ class LakeTarget:
             if time.monotonic() > deadline:
                 return
 
-    def _own_forms(self, form: Form, columns: Sequence[Column]) -> Iterator[pa.Table]:
-        with self._working_on(form.table.name) as partition:
+    def _own_forms(self, codec: RowCodec, columns: Sequence[Column]) -> Iterator[pa.Table]:
+        with self._working_on(codec.table.name) as partition:
             for file in partition.files():
-                yield form.own(partition.log.folder.read(file, form.stored_names([*form.key, *columns])), columns)
+                yield codec.decode(partition.log.folder.read(file, codec.stored_names([*codec.key, *columns])), columns)
 
     @contextmanager
     def _working_on(self, table: str) -> Iterator[Partition]:
@@ -208,7 +206,7 @@ class LakeTarget:
     def _renew(self) -> None:
         while not self._closed.wait(self._workflow.lease_seconds / 4):
             try:
-                self._journal.renew(self._workflow.lease_seconds)
+                self._stream_store.renew(self._workflow.lease_seconds)
             except ServerError as error:
                 # If the lease lapses and another run takes over, our next write is refused.
                 _log.warning("The lease could not be renewed: %s", error)

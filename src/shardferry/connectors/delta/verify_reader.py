@@ -10,16 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.connectors.damage import checkpoints_to_verify
+from shardferry.connectors.delta.codec import RowCodec, data_schema
 from shardferry.connectors.delta.files import DataFile, storage_errors
-from shardferry.connectors.delta.forms import Form, data_schema
 from shardferry.connectors.delta.log import DeltaLog
 from shardferry.connectors.delta.target import LakeTarget
 from shardferry.connectors.target import Arbiter, Destination, Write
 from shardferry.connectors.verify import OWNER, View, seen, spelled
 from shardferry.errors import TableError, TransientError
-from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.checkpoint import Checkpoint, Phase
 from shardferry.model.schema import Column, rows_of
-from shardferry.model.workflow import Workflow
+from shardferry.model.workflow import Shard, Workflow
 from shardferry.state import ControlStore
 from shardferry.state.verifications import ClaimBreaker
 
@@ -27,30 +27,29 @@ _ATTEMPTS = 20
 
 
 class LakeVerifyReader:
-    """Serves one table at a time: the last that `comparable` was asked about."""
+    """The TargetVerifyReader of a lake. It reads one table at a time: the last that was passed to `comparable`."""
 
     # Each batch rewrites whole files.
     repair_keys = 50_000
 
-    def __init__(self, workflow: Workflow, store: ControlStore) -> None:
-        self._workflow, self._store = workflow, store
+    def __init__(self, workflow: Workflow, shard: Shard, store: ControlStore) -> None:
+        self._workflow, self._shard, self._store = workflow, shard, store
 
     def comparable(self, destination: Destination) -> tuple[Column, ...]:
-        assert self._workflow.target.lake is not None
-        self._log, self._form = DeltaLog(self._workflow.target.lake, destination.table.name), Form(destination)
+        self._log, self._codec = DeltaLog(self._workflow, destination.table.name), RowCodec(destination)
         self._sources = destination.sources
-        # By path. A file that is paired whole keeps no mask, so these do not grow with the table's rows.
+        # By path, a mask of the rows not yet paired. It is None once all are, so memory does not grow with the table.
         self._unpaired: dict[str, np.ndarray[tuple[int], np.dtype[np.bool_]] | None] = {}
         self._ranges: dict[str, tuple[bytes, bytes]] = {}
         self._last_read: tuple[str, pa.Table] | None = None
         with storage_errors(self._log.folder.uri):
             self._open()
-            if data_schema(self._log.schema) != self._form.schema:
+            if data_schema(self._log.schema) != self._codec.schema:
                 raise TableError(
                     f"{self._log.folder.uri} does not have this source shard's columns",
                     remedy="Run the workflow first. If that does not help, run `shardferry tables resnapshot`.",
                 )
-        return self._form.columns
+        return self._codec.columns
 
     @contextmanager
     def instant(self) -> Iterator[None]:
@@ -62,8 +61,8 @@ class LakeVerifyReader:
         with storage_errors(self._log.folder.uri):
             files = self._files(view)
             if keys is None:
-                return self._joined(view, [self._rows(view, file, None) for file in files])
-            return self._joined(view, [self._rows(view, file, hits) for file, hits in self._holding(files, keys)])
+                return self._concatenate(view, [self._rows(view, file, None) for file in files])
+            return self._concatenate(view, [self._rows(view, file, hits) for file, hits in self._holding(files, keys)])
 
     def pair(self, view: View, keys: pa.Table) -> pa.Table:
         pieces = []
@@ -73,7 +72,7 @@ class LakeVerifyReader:
                 left = ~hits.to_numpy(zero_copy_only=False) & self._unpaired.get(file.path, True)
                 self._unpaired[file.path] = left if left.any() else None
                 pieces.append(self._rows(view, file, hits))
-        return self._joined(view, pieces)
+        return self._concatenate(view, pieces)
 
     def unpaired(self, view: View) -> Iterator[pa.Table]:
         with storage_errors(self._log.folder.uri):
@@ -85,13 +84,13 @@ class LakeVerifyReader:
 
     @contextmanager
     def repairing(self, source: str, checkpoint: Checkpoint) -> Iterator["_RepairWriter"]:
-        # A follower never lets go, so its claim is broken. That is safe at any moment, and it claims again by itself.
+        # A follower never releases its claim, so break it. That is safe at any moment, and the follower claims again.
         name = checkpoint.table.name
-        with closing(LakeTarget(self._workflow, source, self._store)) as target:
+        with closing(LakeTarget(self._workflow, source, self._shard, self._store)) as target:
             _require_same(checkpoints_to_verify(target).get(name), checkpoint)
             for _ in range(_ATTEMPTS):
                 if won := target.claim([name]):
-                    # The damage stays on record, since a repair may be cut short.
+                    # Leave any damage on record, since the repair may be cut short.
                     damage = target.damaged().get(name)
                     yield _RepairWriter(target, _require_same(damage.checkpoint if damage else won[name], checkpoint))
                     return
@@ -99,7 +98,7 @@ class LakeVerifyReader:
         raise TransientError(f"other runs keep claiming {self._log.folder.uri}")
 
     def remove_unowned(self, destination: Destination, keys: pa.Table | None) -> None:
-        """They lie in partitions of their own, which go whole."""
+        """Such rows are in partitions of their own, which are removed whole."""
         with storage_errors(self._log.folder.uri):
             self._open()
             if foreign := [file for file in self._log.files() if file.shard not in destination.sources]:
@@ -124,54 +123,54 @@ class LakeVerifyReader:
         """The files that hold any of the keys, each with a mask of those rows."""
         if not keys.num_rows:
             return
-        form, first = self._form, self._form.key[0]
-        wanted = form.ids(keys)
-        typed = _range(form.first_key_values(keys))
+        codec, first = self._codec, self._codec.key[0]
+        wanted = codec.ids(keys)
+        typed = _range(codec.first_key_values(keys))
         # Delta keeps no bounds for some types, so those of the keys' bytes are noted as files are read.
-        raw = _range(form.conversion.canonical(first, keys[first.field].combine_chunks()))
+        raw = _range(codec.conversion.canonical(first, keys[first.field].combine_chunks()))
         for file in files:
             if _may_overlap(file.bounds, typed) and _may_overlap(self._ranges.get(file.path), raw):
                 held = self._keys(file)
                 if found := _range(held[first.field]):
                     self._ranges[file.path] = found
-                if (hits := pc.is_in(form.ids(held), wanted)).true_count:
+                if (hits := pc.is_in(codec.ids(held), wanted)).true_count:
                     yield file, hits
 
     def _keys(self, file: DataFile) -> pa.Table:
-        return self._form.own(self._log.folder.read(file, self._form.stored_names(self._form.key)), self._form.key)
+        return self._codec.read_keys(self._log.folder, file)
 
     def _rows(self, view: View, file: DataFile, mask: pa.Array | None) -> pa.Table:
         if self._last_read is None or self._last_read[0] != file.path:
             self._last_read = file.path, self._log.folder.read(file)
         stored = self._last_read[1] if mask is None else self._last_read[1].filter(mask)
-        keys = self._form.own(stored, self._form.key)
+        keys = self._codec.decode(stored, self._codec.key)
         arrays = {field: keys[field] for field in keys.column_names}
         for column in view.compared:
-            # A file that is older than a column reads as NULL in it.
-            kind = self._form.schema.field(column.name).type
-            is_there = column.name in stored.column_names
-            values = stored[column.name].combine_chunks() if is_there else pa.nulls(stored.num_rows, kind)
-            arrays[seen(column)] = spelled(values.cast(kind))
+            arrays[seen(column)] = spelled(
+                self._codec.values(stored, column).cast(self._codec.schema.field(column.name).type)
+            )
         owner = pa.scalar((file.shard or "").encode(), pa.large_binary())
         return pa.table(arrays | {OWNER: pa.repeat(owner, stored.num_rows)})
 
-    def _joined(self, view: View, pieces: Sequence[pa.Table]) -> pa.Table:
+    def _concatenate(self, view: View, pieces: Sequence[pa.Table]) -> pa.Table:
         return pa.concat_tables([rows_of([*view.table.key, *map(seen, view.compared), OWNER], []), *pieces])
 
 
 class _RepairWriter:
+    """The RepairWriter of a lake. It changes nothing in the stream's checkpoint but the high watermark."""
+
     def __init__(self, target: LakeTarget, checkpoint: Checkpoint) -> None:
         self._target, self._checkpoint = target, checkpoint
 
-    def commit(self, writes: Iterable[Write], checkpoint: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
+    def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
         saved = {
-            name: replace(self._checkpoint, high_watermark=each.high_watermark) for name, each in checkpoint.items()
+            name: replace(self._checkpoint, high_watermark=each.high_watermark) for name, each in checkpoints.items()
         }
         self._target.commit(writes, saved, arbiter)
 
 
 def _require_same(found: Checkpoint | None, verified: Checkpoint) -> Checkpoint:
-    if found is None or (found.phase, found.clock, found.table) != ("live", verified.clock, verified.table):
+    if found is None or (found.phase, found.clock, found.table) != (Phase.LIVE, verified.clock, verified.table):
         raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
     return found
 

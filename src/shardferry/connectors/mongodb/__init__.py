@@ -10,12 +10,14 @@ def _source() -> SourceSide:
     from shardferry.connectors.mongodb.source import MongoSource
     from shardferry.connectors.mongodb.verify_reader import MongoVerifyReader
 
-    return SourceSide(MongoSource, MongoVerifyReader, MongoConversion, preflight_source)
+    return SourceSide(
+        open=MongoSource, open_verify_reader=MongoVerifyReader, conversion=MongoConversion, preflight=preflight_source
+    )
 
 
 CONNECTOR = Connector(
     Capabilities("mongodb", "MongoDB", streams=True, filter_key="mongo"),
-    ("mongodb",),
+    schemes=("mongodb",),
     source=_source,
     extra="mongodb",
     driver_modules=("pymongo", "bson"),

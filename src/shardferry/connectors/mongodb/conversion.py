@@ -4,16 +4,19 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
+from shardferry.connectors.conversion import Conversion
 from shardferry.errors import TableError
 from shardferry.model.schema import Column, Table
 
 ID, DOCUMENT = Column("_id", "json", nullable=False), Column("document", "json", nullable=False)
 
 
-class MongoConversion:
+class MongoConversion(Conversion):
+    """The type mapping of a MongoDB source, whose own form is Extended JSON."""
+
     def columns(self, table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
         if fields := sorted({*excluded} - {DOCUMENT.name}):
-            # Under a wildcard, nothing else would say that the field is copied after all.
+            # Refuse it: where a wildcard applies the exclusion, the field would otherwise be copied without warning.
             raise TableError(
                 f"exclude_columns names {fields[0]}, but a document is copied whole",
                 remedy="Take it out of exclude_columns, or ignore the collection.",
@@ -28,9 +31,3 @@ class MongoConversion:
 
     def from_arrow(self, column: Column, values: pa.Array) -> pa.Array:
         return values.cast(pa.large_binary())
-
-    def canonical(self, column: Column, values: pa.Array) -> pa.Array:
-        return values
-
-    def first_value(self, table: Table, column: Column) -> None:
-        """A collection never gains a column."""

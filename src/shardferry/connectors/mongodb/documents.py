@@ -1,4 +1,4 @@
-"""BSON as Extended JSON, in the relaxed form but for 64-bit integers, which that form would not tell from others."""
+"""BSON as relaxed Extended JSON. 64-bit integers keep their `$numberLong`, so that they differ from 32-bit ones."""
 
 import decimal
 import json
@@ -28,16 +28,16 @@ _UNCOUNTED = {0x02: 4, 0x03: 0, 0x04: 0, 0x05: 5, 0x0C: 16, 0x0D: 4, 0x0E: 4, 0x
 def key_and_json(raw: bytes) -> tuple[bytes, bytes]:
     try:
         document = bson.decode(raw, CODEC)
-        # The driver drops a repeated field, and reads deprecated types as others.
+        # Trust the driver only if the document survives a round trip: it drops repeated fields, and changes old types.
         if bson.encode(document) == raw:
             return key_of(document["_id"]), _dumps(_plain(document)).encode()
     except BSONError:
-        pass  # The walk meets it again, and names the document.
+        pass  # `walked_json` raises it again, with the document's id.
     return key_in(raw), walked_json(raw)
 
 
 def walked_json(raw: bytes) -> bytes:
-    """Slower, and exact for every document. The driver sees one value at a time."""
+    """Convert a document value by value. It is slower than the driver's decoding, and exact for every document."""
     try:
         return _walk(_DOCUMENT, raw).encode()
     except (BSONError, UnicodeDecodeError) as error:
@@ -110,7 +110,7 @@ def _walk(kind: int, value: bytes) -> str:
 
 
 def _elements(raw: bytes) -> Iterator[tuple[int, bytes, bytes]]:
-    """The type, name and value of each."""
+    """The type, name and value of each field of a document."""
     at = 4
     while kind := raw[at]:
         start = raw.index(0, at + 1) + 1

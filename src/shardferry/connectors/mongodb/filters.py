@@ -8,6 +8,7 @@ import bson
 from bson import DatetimeMS, json_util
 from bson.errors import BSONError
 
+from shardferry.connectors.filters import unstable_filter
 from shardferry.connectors.mongodb.documents import JSON
 from shardferry.errors import TableError
 
@@ -40,14 +41,11 @@ def check_lasting(query: Query) -> None:
     """A document is tested only when it changes, so nothing else may change the answer."""
     for word in _words(query):
         if word in _UNSTABLE:
-            raise TableError(
-                f"its row filter depends on {_UNSTABLE[word]} ({word}), which row_filters may not",
-                remedy="Use initial_snapshot_filters, which may, or write a condition on the document's own fields.",
-            )
+            raise unstable_filter(_UNSTABLE[word], word, "the document's own fields")
 
 
 def at_time(conditions: Sequence[str], clock: float) -> list[Query]:
-    """With one `$$NOW` for a whole copy."""
+    """The conditions as queries, with `$$NOW` replaced by this time, so that it is the same for a whole copy."""
 
     def fixed(value: Any, *, in_expression: bool) -> Any:
         if isinstance(value, dict):

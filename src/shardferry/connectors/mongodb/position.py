@@ -9,11 +9,13 @@ from bson import Timestamp
 
 @dataclass(frozen=True)
 class Position:
+    """A resume token, with the cluster time that it has reached."""
+
     # The resume token's `_data`. Two of them compare as their places do.
     token: str
     # Every change up to this time lies before the token.
     time: Timestamp
-    # Of the event that the token names, if it names one. A stream that left that event out could not resume from it.
+    # The collection of the token's event, if it has one. A stream can resume only if its filter includes that event.
     collection: str | None = None
 
     def __str__(self) -> str:
@@ -32,6 +34,10 @@ def spell_time(time: Timestamp) -> str:
 def parse_time(text: str) -> Timestamp:
     seconds, count = text.split(":")
     return Timestamp(int(seconds), int(count))
+
+
+def just_after(time: Timestamp) -> Timestamp:
+    return Timestamp(time.time, time.inc + 1)
 
 
 def time_in(token: str) -> Timestamp:

@@ -59,7 +59,7 @@ def _actions(privileges: Sequence[Mapping[str, Any]], database: str) -> set[str]
 
 
 def _member(server: Server) -> Iterator[Finding]:
-    """A secondary or a shard raises the error that a run would."""
+    """Raise the error that a run would get if the server is a secondary, or one shard of a cluster."""
     server.hello_of_primary()
     if not server.refuse_shard():
         cause = f"{server.endpoint} lacks collStats, so it is unknown whether it is one shard of a sharded cluster"

@@ -17,14 +17,14 @@ _MAX_IDS, _MAX_ID_BYTES = 5000, 2 << 20
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads at one time. `queries` hold for every document that it returns."""
+    """The queries on one collection, at one cluster time. Every document that it returns matches `queries`."""
 
     server: Server
     collection: str
     time: Timestamp | None
     queries: Sequence[Query]
     only_ids: bool = False
-    # A clustered collection scans everything between the least and the greatest of a list of ids.
+    # A clustered collection is asked for one id at a time: given a list, it scans from the least to the greatest.
     is_clustered: bool = False
 
     def page_end(self, after: str | None, up_to: str | None, limit: int) -> str | None:
@@ -40,10 +40,10 @@ class Reader:
 
     def with_keys(self, keys: Sequence[bytes]) -> Iterator[bytes]:
         batch, size = [], 0
-        for left, key in zip(reversed(range(len(keys))), keys):
+        for count, key in enumerate(keys, 1):
             batch.append(id_of(key))
             size += len(key)
-            if not left or self.is_clustered or len(batch) == _MAX_IDS or size > _MAX_ID_BYTES:
+            if count == len(keys) or self.is_clustered or len(batch) == _MAX_IDS or size > _MAX_ID_BYTES:
                 yield from self._find([{"_id": {"$in": batch}}, *self.queries])
                 batch, size = [], 0
 

@@ -10,6 +10,7 @@ from bson import Timestamp
 from bson.errors import BSONError
 from bson.raw_bson import RawBSONDocument
 from pymongo import MongoClient, ReadPreference, uri_parser
+from pymongo.change_stream import ChangeStream
 from pymongo.database import Database
 from pymongo.errors import ConnectionFailure, OperationFailure, PyMongoError
 from pymongo.read_concern import ReadConcern
@@ -19,12 +20,12 @@ from shardferry.errors import ConfigError, ServerError, TransientError
 from shardferry.model.schema import OWN_PREFIX
 from shardferry.model.workflow import Endpoint
 
-# The URL's own options go before these.
+# Options in the URL override these.
 _DEFAULTS: Mapping[str, Any] = {"appname": "shardferry", "serverselectiontimeoutms": 5000, "sockettimeoutms": 180_000}
 UNAUTHORIZED = 13
 _READ_MILLISECONDS = 120_000
 _SECRET_OPTION = re.compile("password|authmechanismproperties", re.IGNORECASE)
-_PASSING = {
+_TRANSIENT_CODES = {
     *(6, 7, 89, 9001),  # the network
     *(91, 189, 10107, 11600, 11601, 11602, 13435, 13436),  # a shutdown, an election, or a killed operation
     *(43, 136, 175, 237),  # a cursor that is gone
@@ -35,6 +36,8 @@ _PASSING = {
 
 
 class Server:
+    """A connection to one database, on a replica set, a router or a standalone server."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         try:
@@ -66,7 +69,7 @@ class Server:
         return now
 
     def hello_of_primary(self) -> dict[str, Any]:
-        """With `directConnection`, the driver takes any member for the primary."""
+        """Raise unless the server is the primary. With `directConnection`, the driver takes any member for it."""
         hello = self.command("hello")
         if not hello["isWritablePrimary"]:
             raise TransientError(
@@ -77,10 +80,10 @@ class Server:
         return hello
 
     def refuse_shard(self) -> bool:
-        """A shard's change stream leaves out the documents that move between shards. Returns whether it could tell."""
+        """Raise if the server is one shard of a cluster. Returns False if the account may not find that out."""
         try:
             with self.translating():
-                # Nothing else tells an account with the role `read`. The collection need not exist.
+                # $collStats is the only way to learn it with just the role `read`. The collection need not exist.
                 found = [*self.primary[OWN_PREFIX].aggregate([{"$collStats": {}}])]
         except ServerError as error:
             if error.code == UNAUTHORIZED:
@@ -115,6 +118,11 @@ class Server:
             for document in cursor:
                 yield bytes(document.raw)
 
+    @contextmanager
+    def watch(self, pipeline: list[dict[str, Any]], **options: Any) -> Iterator[ChangeStream[Any]]:
+        with self.translating(), self.primary.watch(pipeline, **options) as stream:
+            yield stream
+
     def close(self) -> None:
         self._client.close()
 
@@ -125,15 +133,14 @@ class Server:
         except (PyMongoError, BSONError) as error:
             code = (error.code or 0) if isinstance(error, OperationFailure) else 0
             reason = re.split(r", full error:|, Timeout: | \(configured timeouts", str(error))[0]
-            kind = TransientError if isinstance(error, ConnectionFailure) or code in _PASSING else ServerError
+            kind = TransientError if isinstance(error, ConnectionFailure) or code in _TRANSIENT_CODES else ServerError
             ours = kind(f"{self.endpoint}: {self._without_secrets(reason)[:400]}")
             ours.code, ours.endpoint = code, self.endpoint
             raise ours from None
 
     def _without_secrets(self, text: str) -> str:
         options = parse_qsl(self.endpoint.url.partition("?")[2])
-        for secret in filter(
-            None, [self.endpoint.password, *(v for name, v in options if _SECRET_OPTION.search(name))]
-        ):
+        secrets = [self.endpoint.password, *(value for name, value in options if _SECRET_OPTION.search(name))]
+        for secret in filter(None, secrets):
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
         return text

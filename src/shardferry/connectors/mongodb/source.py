@@ -8,15 +8,16 @@ from typing import Any
 import pyarrow as pa
 from bson import Timestamp
 
+from shardferry.connectors.filters import blaming_filter
 from shardferry.connectors.mongodb import filters, stream
 from shardferry.connectors.mongodb.conversion import DOCUMENT, ID
 from shardferry.connectors.mongodb.documents import key_and_json
 from shardferry.connectors.mongodb.position import Position, spell_time
 from shardferry.connectors.mongodb.reads import Reader
 from shardferry.connectors.mongodb.server import UNAUTHORIZED, Server
-from shardferry.connectors.mongodb.stamps import TO_TAKE_IT, Stamp, Stamper, time_of
+from shardferry.connectors.mongodb.stamps import OTHER_SERVER_REMEDY, Stamp, Stamper, time_of
 from shardferry.connectors.source import Changes, Chunk, Followed, Listing, Request, SchemaChanged, Selection, Start
-from shardferry.errors import ServerError, TableError, TransientError
+from shardferry.errors import ServerError, TableError
 from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.schema import OWN_PREFIX, Alteration, Column, ServerLoad, Table, rows_of
 from shardferry.model.workflow import Shard, Workflow
@@ -25,12 +26,14 @@ NO_STREAMS = "it is a standalone server, which has no change streams"
 NO_STREAMS_REMEDY = "Make it a replica set (one member will do), or write `mode: snapshot`."
 _CLUSTERED = "clustered"
 _BATCH_BYTES = 4 << 20
-# A server keeps past instants for five minutes, and the reads must fit in too.
+# A server keeps old snapshots for five minutes. If collecting keys takes longer than this, read at a newer time.
 _STALE_SECONDS = 30.0
 _NO_SUCH_COLLECTION = 26
 
 
 class MongoSource:
+    """One MongoDB database as a source. Each collection is a table with two columns: `_id` and `document`."""
+
     def __init__(self, shard: Shard, workflow: Workflow | None = None) -> None:
         self._server = Server(shard.reader)
         self._stamper = Stamper(self._server)
@@ -53,12 +56,8 @@ class MongoSource:
         query = filters.parse(condition)
         if lasting:
             filters.check_lasting(query)
-        try:
+        with blaming_filter():
             [*Reader(self._server, name, None, [query], only_ids=True).with_keys([b"0"])]
-        except TransientError:
-            raise
-        except ServerError as error:
-            raise TableError(f"the source refuses its filter: {error.cause}", remedy="Correct the filter.") from error
 
     def start(self, name: str, *, streaming: bool) -> Start | None:
         clock = time.time()
@@ -67,7 +66,7 @@ class MongoSource:
             now = self._now()
             self._stamper.note_read(now)
             position = stream.first_position(self._server, name, now)
-            # The same collection before the position and after it, so the stream will tell of its end.
+            # If it is the same collection before and after the position, the stream will report any drop or rename.
             before, table = table, self.describe(name)
             if table == before:
                 return Start(before, str(position), clock)
@@ -84,7 +83,8 @@ class MongoSource:
 
     @contextmanager
     def changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
-        # Before the time is taken, so that the stream holds the reason for any difference.
+        # List the collections before taking the time, so that the stream holds the drop or rename of any that is
+        # missing.
         if not self._present.issuperset(request.table for request in requests):
             self._present = {table for table in map(_table, self._server.collections()) if table}
         began, goal = time.monotonic(), self._now()
@@ -92,7 +92,7 @@ class MongoSource:
         for request, change in zip(requests, changes.tables):
             if changes.reached_present and request.table not in self._present:
                 cause = "it is not the collection that was copied, and the source has logged no drop or rename of that"
-                change.error = TableError(cause, remedy=TO_TAKE_IT)
+                change.error = TableError(cause, remedy=OTHER_SERVER_REMEDY)
         if time.monotonic() - began > _STALE_SECONDS:
             goal, changes = self._now(), Changes(changes.tables, reached_present=False)
         with self._reading_at(goal):
@@ -102,7 +102,7 @@ class MongoSource:
     def instant(self, table: Table) -> Iterator[None]:
         with self._reading_at(self._server.now()):
             yield
-        # Afterwards: a collection that is dropped under a read looks like one that has ended.
+        # Check after the read, since a collection that is dropped during a read looks like one with no more documents.
         if self.describe(table.name) != table:
             raise SchemaChanged
 
@@ -133,7 +133,7 @@ class MongoSource:
     def check_history(self, high_watermark: str) -> None:
         if time_of(self.high_watermark()) < time_of(high_watermark):
             cause = f"{self._server.endpoint} lacks writes that the target already has: it is another server, or behind"
-            raise TableError(cause, remedy=TO_TAKE_IT)
+            raise TableError(cause, remedy=OTHER_SERVER_REMEDY)
         if stamp := Stamp.parse(high_watermark):
             self._stamper.check(stamp)
 
@@ -204,5 +204,8 @@ def _selected(selection: Selection, documents: Iterable[bytes]) -> Iterator[pa.T
 def _table(found: Mapping[str, Any]) -> Table | None:
     if found["type"] != "collection":
         return None
-    uuid, notes = bytes(found["info"].get("uuid", b"")).hex(), _CLUSTERED * ("clusteredIndex" in found["options"])
+    uuid, notes = (
+        bytes(found["info"].get("uuid", b"")).hex(),
+        _CLUSTERED if "clusteredIndex" in found["options"] else "",
+    )
     return Table(found["name"], (ID, DOCUMENT), (ID.name,), uuid, notes=notes)

@@ -16,7 +16,7 @@ from typing import Self
 from bson import Timestamp
 
 from shardferry.connectors.mongodb.documents import key_of
-from shardferry.connectors.mongodb.position import parse_time, spell_time, time_in
+from shardferry.connectors.mongodb.position import just_after, parse_time, spell_time, time_in
 from shardferry.connectors.mongodb.server import UNAUTHORIZED, Server
 from shardferry.connectors.mongodb.stream import (
     AWAIT_MILLISECONDS,
@@ -29,7 +29,9 @@ from shardferry.connectors.source import HistoryLost
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.model.schema import OWN_PREFIX
 
-TO_TAKE_IT = "Check the shard's URL. To take its documents as the truth, run `shardferry tables resnapshot` for it."
+OTHER_SERVER_REMEDY = (
+    "Check the shard's URL. To take its documents as the truth, run `shardferry tables resnapshot` for it."
+)
 _BEGINNING = Timestamp(1, 0)
 # Each look for the last change goes this many times further back. Each scans the oplog from there to the present.
 _GROWTH = 8
@@ -40,7 +42,7 @@ _PIPELINE = [{"$project": dict.fromkeys(("operationType", "clusterTime", "ns", "
 
 @dataclass(frozen=True)
 class Stamp:
-    """The database has had no change after `since`, up to `time`."""
+    """The database's last change before some rows were read: it had none after `since`, up to `time`."""
 
     time: Timestamp
     since: Timestamp
@@ -52,7 +54,7 @@ class Stamp:
 
     @classmethod
     def parse(cls, high_watermark: str) -> Self | None:
-        """The horizons of the first release have no stamp."""
+        """The high watermarks of the first release have no stamp."""
         moment, _, rest = high_watermark.partition(" ")
         if not rest:
             return None
@@ -60,9 +62,8 @@ class Stamp:
         return cls(parse_time(moment), parse_time(since), change, primary, address)
 
     def __str__(self) -> str:
-        return (
-            f"{spell_time(self.time)} {json.dumps([spell_time(self.since), self.change, self.primary, self.address])}"
-        )
+        rest = json.dumps([spell_time(self.since), self.change, self.primary, self.address])
+        return f"{spell_time(self.time)} {rest}"
 
 
 def time_of(high_watermark: str) -> Timestamp:
@@ -70,7 +71,7 @@ def time_of(high_watermark: str) -> Timestamp:
 
 
 class Stamper:
-    """Makes and checks stamps, for as long as one process stays the primary."""
+    """The maker and checker of one source's stamps. It works for as long as one process stays the primary."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -81,7 +82,7 @@ class Stamper:
         self._read_at = _BEGINNING
 
     def note_read(self, moment: Timestamp) -> None:
-        """Before a read at this time, which the next stamp must cover."""
+        """Call it before a read at this time, so that the next stamp covers the read."""
         if self._primary is None:
             self.require_same_primary()
         self._read_at = max(self._read_at, moment)
@@ -111,13 +112,13 @@ class Stamper:
         return replace(self._latest, primary=primary, address=self._address)
 
     def check(self, stamp: Stamp) -> None:
-        """For a server whose time has reached the stamp's."""
+        """Raise if the server lacks the stamp's change. The server's time must have reached the stamp's."""
         primary, _ = self.require_same_primary()
         # The files of a process cannot have been replaced while it ran.
         if not (primary and primary == stamp.primary) and self._lacks(stamp, primary):
             cause = f"{self._server.endpoint} lacks writes that the target already has"
             if stamp.address != self._address:
-                raise TableError(f"{cause}: it is another server", remedy=TO_TAKE_IT)
+                raise TableError(f"{cause}: it is another server", remedy=OTHER_SERVER_REMEDY)
             raise HistoryLost(f"{cause}: it was restored from a backup, or replaced")
         if self._latest is None or self._latest.time < stamp.time:
             self._latest = stamp
@@ -158,7 +159,7 @@ class Stamper:
         self._server.await_majority(OWN_PREFIX, until)
         latest, deadline = self._latest, time.monotonic() + _SEARCH_SECONDS
         floor = latest.time if latest else _BEGINNING
-        # From here on there is no change; and from here the stream cannot start, since the oplog begins later.
+        # No change lies between `quiet` and `until`. The oplog begins after `too_early`, so no stream can start there.
         quiet, too_early = until, None
         start = max(floor, Timestamp(until.time, 0))
         while latest or time.monotonic() < deadline:
@@ -184,14 +185,9 @@ class Stamper:
         return quiet, None
 
     def _changes(self, start: Timestamp, until: Timestamp) -> Generator[tuple[Timestamp, str], None, None]:
-        """The time and a digest of each. Resume tokens would not do: an upgrade may spell them otherwise."""
+        """The time and a digest of each change. A resume token would not do: an upgrade may change its spelling."""
         server, deadline = self._server, time.monotonic() + STALL_SECONDS
-        with (
-            server.translating(),
-            server.primary.watch(
-                _PIPELINE, start_at_operation_time=start, max_await_time_ms=AWAIT_MILLISECONDS
-            ) as stream,
-        ):
+        with server.watch(_PIPELINE, start_at_operation_time=start, max_await_time_ms=AWAIT_MILLISECONDS) as stream:
             while time.monotonic() < deadline:
                 event = stream.try_next()
                 if event is None:
@@ -203,16 +199,12 @@ class Stamper:
                 elif event["operationType"] == "invalidate":
                     # The database was dropped, which ends a stream.
                     if event["clusterTime"] < until:
-                        yield from self._changes(_after(event["clusterTime"]), until)
+                        yield from self._changes(just_after(event["clusterTime"]), until)
                     return
                 else:
                     key = key_of(event.get("documentKey", {}).get("_id"))
                     yield event["clusterTime"], _digest((event["operationType"], event["ns"].get("coll"), key))
         raise TransientError(f"the change stream of {server.endpoint} has stopped short of the present")
-
-
-def _after(moment: Timestamp) -> Timestamp:
-    return Timestamp(moment.time, moment.inc + 1)
 
 
 def _digest(values: tuple[object, ...]) -> str:

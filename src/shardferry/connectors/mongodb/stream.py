@@ -9,7 +9,7 @@ from bson import Timestamp
 from pymongo.change_stream import ChangeStream
 
 from shardferry.connectors.mongodb.documents import key_of
-from shardferry.connectors.mongodb.position import Position, time_in
+from shardferry.connectors.mongodb.position import Position, just_after, time_in
 from shardferry.connectors.mongodb.server import Server
 from shardferry.connectors.source import Changes, GapError, Request, TableChanges
 from shardferry.errors import ServerError, TransientError
@@ -28,16 +28,14 @@ STALL_SECONDS = 120.0
 
 def first_position(server: Server, collection: str, now: Timestamp) -> Position:
     server.await_majority(collection, now)
-    following = Timestamp(now.time, now.inc + 1)
-    with (
-        server.translating(),
-        server.primary.watch([{"$match": {"operationType": "none"}}], start_at_operation_time=following) as stream,
-    ):
+    with server.watch([{"$match": {"operationType": "none"}}], start_at_operation_time=just_after(now)) as stream:
         return Position(token_of(stream), now)
 
 
 @dataclass
-class _Track:
+class _ChangedKeys:
+    """The changed keys of one collection, as collected so far."""
+
     request: Request
     start: Position
     keys: dict[bytes, None] = field(default_factory=dict)
@@ -46,32 +44,29 @@ class _Track:
 
 def read_changes(server: Server, requests: Sequence[Request], goal: Timestamp) -> Changes:
     """Up to `goal`, and no further. One stream serves all the requests, from the earliest position."""
-    tracks = [_Track(request, Position.parse(request.position)) for request in requests]
-    if all(track.start.time >= goal for track in tracks):
+    collected = [_ChangedKeys(request, Position.parse(request.position)) for request in requests]
+    if all(found.start.time >= goal for found in collected):
         return Changes([TableChanges(request.position) for request in requests], reached_present=True)
-    start = min((track.start for track in tracks), key=lambda position: position.token)
+    start = min((found.start for found in collected), key=lambda position: position.token)
     server.await_majority(requests[0].table.name, goal)
     try:
-        with server.translating():
-            end = _read(server, tracks, start, goal)
+        end = _read(server, collected, start, goal)
     except ServerError as error:
         if error.code not in _GAPS:
             raise
         remedy = "Run `shardferry tables resnapshot` for it, or set `on_gap: recopy`. Keep a longer oplog."
-        gaps = [GapError(_GAPS[error.code], remedy=remedy) if t.start.token == start.token else None for t in tracks]
+        gaps = [GapError(_GAPS[error.code], remedy=remedy) if t.start.token == start.token else None for t in collected]
         return Changes([TableChanges(r.position, error=gap) for r, gap in zip(requests, gaps)], reached_present=False)
-    return Changes([_changes(track, end) for track in tracks], reached_present=end.time >= goal)
+    return Changes([_changes(found, end) for found in collected], reached_present=end.time >= goal)
 
 
-def _read(server: Server, tracks: Sequence[_Track], start: Position, goal: Timestamp) -> Position:
-    by_name: dict[str, list[_Track]] = {}
-    for track in tracks:
-        by_name.setdefault(track.request.table.name, []).append(track)
+def _read(server: Server, collected: Sequence[_ChangedKeys], start: Position, goal: Timestamp) -> Position:
+    by_name: dict[str, list[_ChangedKeys]] = {}
+    for found in collected:
+        by_name.setdefault(found.request.table.name, []).append(found)
     pipeline = _pipeline({*by_name, start.collection} - {None})
     at, is_full, moved_at = start, False, time.monotonic()
-    with server.primary.watch(
-        pipeline, resume_after={"_data": start.token}, max_await_time_ms=AWAIT_MILLISECONDS
-    ) as stream:
+    with server.watch(pipeline, resume_after={"_data": start.token}, max_await_time_ms=AWAIT_MILLISECONDS) as stream:
         while True:
             event = stream.try_next()
             if event is None:
@@ -84,22 +79,25 @@ def _read(server: Server, tracks: Sequence[_Track], start: Position, goal: Times
                 continue
             if event["clusterTime"] > goal:
                 return replace(at, time=goal)
-            # A transaction's events share one time.
+            # A full batch ends only when the time changes, since all events of a transaction have the same time.
             if is_full and event["clusterTime"] > time_in(at.token):
                 return replace(at, time=max(start.time, _before(event["clusterTime"])))
             at, moved_at = replace(at, token=event["_id"]["_data"], collection=event["ns"]["coll"]), time.monotonic()
-            for track in (t for name in _collections(server, event) for t in by_name.get(name, ())):
-                if at.token <= track.start.token:
+            for found in (t for name in _collections(server, event) for t in by_name.get(name, ())):
+                if at.token <= found.start.token:
                     continue
                 if event["operationType"] not in _WRITES:
-                    track.is_replaced = True
+                    found.is_replaced = True
                     return start
-                track.keys[key_of(event["documentKey"]["_id"])] = None
-                is_full |= len(track.keys) >= track.request.limit
+                found.keys[key_of(event["documentKey"]["_id"])] = None
+                is_full |= len(found.keys) >= found.request.limit
 
 
 def has_given_all(server: Server, token: str, until: Timestamp) -> bool:
-    """For the token of an empty batch. A router's can stand at a time at which another shard still has an event."""
+    """Whether an empty batch's token shows that no event up to `until` is left.
+
+    A router's token can stand at a time at which another shard still has an event, so it must be past that time.
+    """
     return time_in(token) > until or (time_in(token) == until and not server.primary.client.is_mongos)
 
 
@@ -125,9 +123,9 @@ def _before(moment: Timestamp) -> Timestamp:
     return Timestamp(moment.time, max(0, moment.inc - 1))
 
 
-def _changes(track: _Track, end: Position) -> TableChanges:
-    further = max(track.start, end, key=lambda position: position.token)
-    position = replace(further, time=max(track.start.time, end.time))
-    changes = TableChanges(str(position), changed=bool(track.keys), altered=track.is_replaced)
-    changes.keys.append(rows_of(track.request.table.key, [(key,) for key in track.keys]))
+def _changes(found: _ChangedKeys, end: Position) -> TableChanges:
+    further = max(found.start, end, key=lambda position: position.token)
+    position = replace(further, time=max(found.start.time, end.time))
+    changes = TableChanges(str(position), changed=bool(found.keys), altered=found.is_replaced)
+    changes.keys.append(rows_of(found.request.table.key, [(key,) for key in found.keys]))
     return changes

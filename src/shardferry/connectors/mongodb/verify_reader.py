@@ -1,4 +1,4 @@
-"""A MongoDB source as a verification reads it: by a walk over the raw BSON, which the copy seldom takes."""
+"""A MongoDB source as a verification reads it: by `walked_json`, which the copy seldom uses."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -16,6 +16,8 @@ from shardferry.model.schema import rows_of
 
 
 class MongoVerifyReader(MongoSource):
+    """A source that can also read for a verification."""
+
     def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
         end = self._reader(view.table, ()).page_end(after, up_to, limit)
         return Page(self._rows(view, lambda reader: reader.between(after, end or up_to)), end)

@@ -10,12 +10,17 @@ def _source() -> SourceSide:
     from shardferry.connectors.postgres.source import PostgresSource
     from shardferry.connectors.postgres.verify_reader import PostgresVerifyReader
 
-    return SourceSide(PostgresSource, PostgresVerifyReader, PostgresConversion, preflight_source)
+    return SourceSide(
+        open=PostgresSource,
+        open_verify_reader=PostgresVerifyReader,
+        conversion=PostgresConversion,
+        preflight=preflight_source,
+    )
 
 
 CONNECTOR = Connector(
     Capabilities("postgresql", "PostgreSQL", streams=True, retains_log=True, on_gap="recopy", has_schemas=True),
-    ("postgresql", "postgres"),
+    schemes=("postgresql", "postgres"),
     source=_source,
     extra="postgres",
     driver_modules=("psycopg2",),

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from shardferry.connectors.postgres.catalog import Catalog
-from shardferry.connectors.postgres.collector import Collector, Gathering
+from shardferry.connectors.postgres.collector import ChangedKeys, Collector
 from shardferry.connectors.postgres.connection import Connection
 from shardferry.connectors.postgres.feed import Feed, Unpublished
 from shardferry.connectors.postgres.notes import is_unchanged, notes_of
@@ -22,11 +22,13 @@ from shardferry.connectors.postgres.wal import Wal
 from shardferry.connectors.source import Changes, GapError, Request, TableChanges
 from shardferry.errors import TableError, TableLocked, TransientError, blaming
 
-# After so many snapshots that each showed a change to one more table, all are locked.
+# Only changed tables are locked. After this many snapshots that each showed one more changed table, all are locked.
 _ROUNDS = 3
 
 
 class Bracket:
+    """The implementation of `Source.changes` for one database. It keeps its Feed open from batch to batch."""
+
     def __init__(self, connection: Connection, catalog: Catalog, wal: Wal, slot: Slot, publication: str) -> None:
         self._connection, self._catalog, self._wal, self._slot = connection, catalog, wal, slot
         self._publication = publication
@@ -47,7 +49,7 @@ class Bracket:
         try:
             return self._attempt(requests, snapshot)
         except TransientError:
-            # The server drops a reader that has been idle.
+            # The server drops a replication connection that has been idle, so try once more on a new one.
             if not was_connected or self._connection.driver.closed:
                 raise
             return self._attempt(requests, snapshot)
@@ -60,9 +62,9 @@ class Bracket:
                 return "the server has been promoted, restored or replaced"
             if state is None or state.floor is None:
                 return f"the replication slot {self._slot.name} {(state and state.loss) or 'is gone'}"
-            return (
-                f"the replication slot {self._slot.name} is past its position" if position.lsn < state.floor else None
-            )
+            if position.lsn < state.floor:
+                return f"the replication slot {self._slot.name} is past its position"
+            return None
 
         remedy = "Run `shardferry tables resnapshot` for the table, or set `on_gap: recopy`."
         causes = (cause(Position.parse(text)) for text in positions)
@@ -71,7 +73,7 @@ class Bracket:
     def lacks_stamp(self, seen: HighWatermark) -> bool:
         if seen.stamp is None or not has_restarted(self._connection, seen.stamp):
             return False
-        # A reader may use one temporary slot at a time.
+        # Close the feed first: `check` budgets one temporary slot for each reader.
         self.close()
         return lacks_stamp(self._connection, self._slot, self._publication, seen.stamp, seen.end.lsn)
 
@@ -88,8 +90,8 @@ class Bracket:
             return Changes([TableChanges(r.position, error=gap) for r, gap in zip(requests, gaps)], False)
         start = min(Position.parse(request.position).lsn for request in requests)
         if self._feed is None or not self._feed.can_serve(start):
-            # Going back in the log is costly, and of no use to a table that is held at a change of its definition,
-            # or that was set aside for a lock and still has it.
+            # A new feed must decode the WAL again, which is costly. So first rule out that a table is behind because it
+            # is stopped at a schema change, or is still locked: the new feed would not help it.
             reached = self._feed.position if self._feed else start
             behind = {request.table.name for request in requests if Position.parse(request.position).lsn < reached}
             with self._connection.snapshot(behind | _filtered(requests), may_wait=_is_one_table(requests)):
@@ -105,7 +107,7 @@ class Bracket:
             self.close()
             if not isinstance(error, Unpublished):
                 raise
-        # A new copy begins past it. Where the publication is still missing, that is what it will say.
+        # A new copy starts after the unreadable change. If the publication is still missing, that copy reports it.
         why = f"the WAL holds a change from a time when publication {self._publication} did not exist"
         return Changes([TableChanges(request.position, needs_copy=why) for request in requests], False)
 
@@ -120,24 +122,24 @@ class Bracket:
         collector.take(feed.read(end.lsn, visibility, collector.is_full))
         reached_present = feed.has_read(end.lsn)
         refusals = self._open(collector, feed, visibility, snapshot, to_the_end=reached_present)
-        for each, is_altered in zip(collector.gatherings, self._altered(requests)):
+        for each, is_altered in zip(collector.tables, self._altered(requests)):
             each.flush()
             found = each.found
             found.position = str(replace(each.start, lsn=max(each.start.lsn, feed.position)))
             found.altered, found.error = is_altered, refusals.get(each.table.name)
             if found.is_usable:
                 self._add_fresh_partitions(each)
-        return Changes([each.found for each in collector.gatherings], reached_present)
+        return Changes([each.found for each in collector.tables], reached_present)
 
     def _open(
         self, collector: Collector, feed: Feed, visibility: Visibility, snapshot: ExitStack, *, to_the_end: bool
     ) -> dict[str, TableError]:
-        """Then collect the stretch up to the snapshot, so that no transaction in it shows in part."""
-        every = {each.table.name for each in collector.gatherings}
-        fresh = {each.table.name for each in collector.gatherings if each.notes.fresh_from(each.start.lsn)}
-        always = fresh | _filtered([each.request for each in collector.gatherings])
+        """Open the snapshot, then collect the changes up to it, so that no transaction in it shows only in part."""
+        every = {each.table.name for each in collector.tables}
+        fresh = {each.table.name for each in collector.tables if each.notes.fresh_from(each.start.lsn)}
+        always = fresh | _filtered([each.request for each in collector.tables])
         for rounds in itertools.count():
-            # A caller with one table may read it though it has not changed.
+            # A single table is always locked, since its caller may read it even if it has not changed.
             locked = every if len(every) == 1 or rounds >= _ROUNDS else collector.changed_tables() | always
             refusals = snapshot.enter_context(self._connection.snapshot(locked, may_wait=len(every) == 1))
             if to_the_end:
@@ -147,8 +149,8 @@ class Bracket:
             snapshot.close()
         return refusals
 
-    def _add_fresh_partitions(self, each: Gathering) -> None:
-        """The rows that a table had when it was attached were never logged as its parent's."""
+    def _add_fresh_partitions(self, each: ChangedKeys) -> None:
+        """Add all keys of newly attached partitions: the rows that they brought were never logged as the parent's."""
         if fresh := each.notes.fresh_from(each.start.lsn):
             each.found.changed = True
             if each.table.key:
@@ -162,11 +164,11 @@ def _is_one_table(requests: Sequence[Request]) -> bool:
 
 
 def _filtered(requests: Sequence[Request]) -> set[str]:
-    """The server locks a table to print its publication's row filter, so even a look at its layout can wait."""
+    """The tables that are published with a row filter. Printing the filter takes a lock, so describing one can wait."""
     return {request.table.name for request in requests if notes_of(request.table).row_filter}
 
 
 def partition_condition(connection: Connection, partitions: list[int]) -> str:
-    """Their rows are read through the parent, which may be all that the account has been granted."""
+    """A condition for these partitions' rows. They are read through the parent, which alone may have been granted."""
     sql = "SELECT coalesce(pg_get_partition_constraintdef(oid), 'true') FROM unnest(%s::oid[]) AS oid"
     return "(" + " OR ".join(f"({condition})" for (condition,) in connection.query(sql, partitions)) + ")"

@@ -1,4 +1,4 @@
-"""Tables as one workflow sees them: partitions as one, and only what its publication lets through."""
+"""Tables as one workflow sees them: partitions as part of their parent, and only what the publication includes."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -52,6 +52,8 @@ WHERE attrelid = ANY (%s::oid[]) AND attnum > 0 AND atthasmissing AND NOT attisd
 
 @dataclass(frozen=True)
 class Entry:
+    """One table of the catalog."""
+
     relation: Relation
     table: Table
     # Why it cannot be replicated.
@@ -60,6 +62,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class _Attribute:
+    """One column, with the catalog details that go into its table's Notes."""
+
     number: int
     column: Column
     meanings: Mapping[str, str]
@@ -69,7 +73,7 @@ class _Attribute:
 
 
 class Catalog:
-    """For use inside a snapshot."""
+    """A reader of table definitions. Use it inside a snapshot."""
 
     def __init__(self, connection: Connection, workflow: Workflow | None) -> None:
         self._connection, self._workflow = connection, workflow
@@ -78,7 +82,7 @@ class Catalog:
         self._known_at = ""
 
     def entries(self, names: Collection[str]) -> dict[str, Entry]:
-        """Those that exist. Until another transaction has ended, nothing is read twice."""
+        """Those of the tables that exist. They are cached until any transaction on the server ends."""
         now = self._connection.value("SELECT pg_current_snapshot()::text")
         if now != self._known_at:
             self._known, self._known_at = {}, now
@@ -87,14 +91,15 @@ class Catalog:
         return {name: entry for name in names if (entry := self._known[name])}
 
     def load(self, names: Collection[str] | None) -> dict[str, Entry]:
-        """Without `names`, all of them, for a listing: no lock is waited for, and the tables are not fit to read by."""
+        """Read these tables. With None, list them all: that waits for no lock, but leaves row filters unfit for SQL."""
         relations = load_relations(self._connection, names)
         oids = [member.oid for relation in relations.values() for member in relation.members]
         publication = self._publication(oids, prints_filters=names is not None)
         attributes = self._attributes([relation.oid for relation in relations.values() if not relation.is_partition])
         fills: dict[int, dict[str, str]] = defaultdict(dict)
-        for oid, column, value in self._connection.query(_FILLS, oids) if self._streams else ():
-            fills[oid][column] = value
+        if self._streams:
+            for oid, column, value in self._connection.query(_FILLS, oids):
+                fills[oid][column] = value
         found = {}
         for name, relation in relations.items():
             terms = (publication and publication.terms.get(relation.oid)) or Terms("")
@@ -105,7 +110,7 @@ class Catalog:
         return found
 
     def _publication(self, oids: list[int], *, prints_filters: bool) -> Publication | None:
-        """Its faults may pass: a user who drops it to make it again must not end a follower."""
+        """Its errors are transient, so that a follower survives while the user drops and recreates the publication."""
         workflow, endpoint = self._workflow, self._connection.endpoint
         if workflow is None or workflow.publication is None:
             return None
@@ -126,14 +131,12 @@ class Catalog:
     def _attributes(self, oids: list[int]) -> dict[int, list[_Attribute]]:
         found = defaultdict(list)
         nested = nested_meanings(self._connection, oids) if self._streams else {}
-        for oid, number, name, kind, brackets, nullable, generated, labels, expression, *rest in self._connection.query(
-            _COLUMNS, oids
-        ):
+        rows = self._connection.query(_COLUMNS, oids)
+        for oid, number, name, kind, brackets, nullable, generated, labels, expression, *rest in rows:
             meanings = (labels or {}) | ({f"column {number}": expression} if generated else {})
             meanings |= nested.get((oid, number), {})
-            found[oid].append(
-                _Attribute(number, Column(name, kind + brackets, nullable, generated=generated), meanings, *rest)
-            )
+            column = Column(name, kind + brackets, nullable, generated=generated)
+            found[oid].append(_Attribute(number, column, meanings, *rest))
         return found
 
     def _table(
@@ -152,7 +155,7 @@ class Catalog:
         notes = Notes(
             relation.kind == "p",
             terms.row_filter,
-            sorting={str(each.number): each.collation for each in attributes if each.collation},
+            collations={str(each.number): each.collation for each in attributes if each.collation},
             operators={
                 each.column.name: each.operators for each in attributes if each.operators and each.column.name in key
             },
@@ -163,8 +166,8 @@ class Catalog:
                 notes,
                 oid=relation.oid,
                 numbers={each.column.name: each.number for each in attributes},
-                members={str(member.oid): member.stamp for member in relation.members},
-                published=terms.stamp,
+                members={str(member.oid): member.version for member in relation.members},
+                published=terms.version,
                 versions={str(each.number): each.version for each in attributes if is_via_root},
                 meanings={what: meaning for each in attributes for what, meaning in each.meanings.items()},
                 fills={
@@ -175,10 +178,12 @@ class Catalog:
         return Table(name, columns, key, f"CREATE TABLE {quote_table(name)} ({parts})", notes=str(notes))
 
     def _key(self, relation: Relation, columns: list[Column]) -> tuple[str, ...]:
-        """For a stream, one that the log gives for every change. It leaves generated columns out."""
-        usable = {column.name for column in columns if not (self._streams and column.generated)}
-        for leaf in relation.leaves if self._streams else ():
-            usable &= {*(leaf.identity or usable)}
+        """The first usable unique key. To stream, the WAL must give it for every change."""
+        usable = {column.name for column in columns}
+        if self._streams:
+            usable -= {column.name for column in columns if column.generated}
+            for leaf in relation.leaves:
+                usable &= {*(leaf.identity or usable)}
         return next((tuple(key.columns) for key in relation.keys if {*key.columns} <= usable), ())
 
 
@@ -187,7 +192,9 @@ def obstacle_of(relation: Relation, *, streams: bool) -> str | None:
         return f"it is {_KINDS[relation.kind]}"
     if relation.is_partition:
         return "it is a partition, and arrives as part of its parent"
-    for member in relation.members if streams else ():
+    if not streams:
+        return None
+    for member in relation.members:
         if member.kind == "f" or not member.is_logged:
             which = "it" if member is relation else f"its partition {member.sql_name}"
             return f"{which} is {'foreign' if member.kind == 'f' else 'unlogged'}, so its changes are not in the WAL"
@@ -195,5 +202,5 @@ def obstacle_of(relation: Relation, *, streams: bool) -> str | None:
 
 
 def _as_key(column: Column) -> Column:
-    """A list cannot be sorted, so an array in a key takes the spelling of its type that is stored as text."""
+    """Arrow cannot sort lists. So an array in a key is declared with two dimensions, which a lake stores as text."""
     return replace(column, type=column.type + "[]") if column.type.count("[]") == 1 else column

@@ -11,12 +11,12 @@ from shardferry.connectors.source import Request, TableChanges
 from shardferry.model.row_buffer import RowBuffer, Spool
 from shardferry.model.schema import rows_of
 
-_KEYS_IN_HAND = 100_000
+_MAX_UNFLUSHED_KEYS = 100_000
 _KEYLESS = "some of its changes were logged without their key"
 
 
-class Gathering:
-    """One request's changes so far."""
+class ChangedKeys:
+    """The changed keys of one table, as collected so far."""
 
     def __init__(self, request: Request, spool: Spool) -> None:
         self.request, self.table, self.notes = request, request.table, notes_of(request.table)
@@ -26,7 +26,7 @@ class Gathering:
         self._places: dict[Relation, tuple[list[int] | None, bool]] = {}
 
     def add(self, change: Change) -> bool:
-        """Returns whether it has as many keys as were asked for."""
+        """Returns whether the request's limit on keys has been reached."""
         if change.message[0] == pgoutput.RELATION:
             self._check_identity(change.relation)
             return False
@@ -36,13 +36,16 @@ class Gathering:
         if change.relation not in self._places:
             self._places[change.relation] = self._locate(change.relation)
         places, tells_old_keys = self._places[change.relation]
-        is_readable = places and (tells_old_keys or change.message[0] == pgoutput.INSERT)
-        for key in pgoutput.read_keys(change.message, places) if places and is_readable else [(None,)]:
+        if places and (tells_old_keys or change.message[0] == pgoutput.INSERT):
+            keys = pgoutput.read_keys(change.message, places)
+        else:
+            keys = [(None,)]
+        for key in keys:
             if None in key:
                 self.found.needs_copy = _KEYLESS
             else:
                 self._keys[key] = None
-        if len(self._keys) >= _KEYS_IN_HAND:
+        if len(self._keys) >= _MAX_UNFLUSHED_KEYS:
             self.flush()
         return self.found.keys.rows + len(self._keys) >= self.request.limit
 
@@ -52,11 +55,12 @@ class Gathering:
             self._keys = {}
 
     def _check_identity(self, relation: Relation) -> None:
-        """Where a partition's rows are sent as the root's, only its own description says what identified them."""
+        """A partition's rows may be sent as the root's. Only its own Relation message gives its replica identity."""
         if relation.oid != self.notes.oid and relation.identity and not {*self.table.key} <= relation.identity:
             self.found.needs_copy = _KEYLESS
 
     def _locate(self, relation: Relation) -> tuple[list[int] | None, bool]:
+        """The key's places among the message's columns, and whether an UPDATE or DELETE logs the old key."""
         key = self.table.key
         places = [relation.columns.index(name) for name in key] if {*key} <= {*relation.columns} else None
         # A partition's rows are logged by its own replica identity, though they may be sent as the root's.
@@ -65,12 +69,14 @@ class Gathering:
 
 
 class Collector:
+    """The changed keys of all the tables of one batch."""
+
     def __init__(self, requests: Sequence[Request]) -> None:
         spool = Spool()
-        self.gatherings = [Gathering(request, spool) for request in requests]
+        self.tables = [ChangedKeys(request, spool) for request in requests]
         self._is_full = False
-        self._by_oid: dict[int, list[Gathering]] = defaultdict(list)
-        for each in self.gatherings:
+        self._by_oid: dict[int, list[ChangedKeys]] = defaultdict(list)
+        for each in self.tables:
             for oid in each.notes.oids:
                 self._by_oid[oid].append(each)
 
@@ -84,4 +90,4 @@ class Collector:
         return self._is_full
 
     def changed_tables(self) -> set[str]:
-        return {each.table.name for each in self.gatherings if each.found.changed}
+        return {each.table.name for each in self.tables if each.found.changed}

@@ -34,8 +34,9 @@ _REFUSALS = {
 }
 _OLDEST = 14
 _LOCK_SECONDS = 60
-# Well below the usual deadlock_timeout, so that we give way before a user's migration is made to.
-_MOMENT = "300ms"
+# A short wait for a lock. It is well below the usual deadlock_timeout, so that in a deadlock with a user's migration we
+# give way, and the migration is not cancelled.
+_SHORT_WAIT = "300ms"
 # The log spells keys under the same settings as a read does, so equal keys have equal bytes. With row security
 # off, a policy that would hide rows is an error instead.
 _SESSION = f"""
@@ -67,12 +68,12 @@ def quote_table(table: str) -> str:
 
 
 class Connection:
-    """In autocommit, except inside `snapshot`."""
+    """One session. It is in autocommit, except inside `snapshot`."""
 
     def __init__(self, endpoint: Endpoint, *, for_replication: bool = False) -> None:
         self.endpoint = endpoint
         defaults = {"connect_timeout": 10, "application_name": "shardferry", "keepalives_idle": 30}
-        with self.talking(connecting=True):
+        with self.translating(connecting=True):
             self.driver: Any = psycopg2.connect(
                 host=endpoint.socket or endpoint.host,
                 port=endpoint.port,
@@ -92,14 +93,14 @@ class Connection:
                 raise ServerError(cause, remedy=f"Upgrade it to {_OLDEST} or later.")
             if not for_replication:
                 self.driver.autocommit = True
-            self.query(_SESSION + "; SET transaction_timeout = 0" * (self.version >= 170_000))
+            self.query(f"{_SESSION}; SET transaction_timeout = 0" if self.version >= 170_000 else _SESSION)
         except BaseException:
             self.close()
             raise
 
     def query(self, sql: str, *arguments: object) -> list[Any]:
         """The last statement's rows, as tuples. `%s` is a placeholder only when there are arguments."""
-        with self.talking(), self.driver.cursor() as cursor:
+        with self.translating(), self.driver.cursor() as cursor:
             cursor.execute(sql, arguments or None)
             return list(cursor) if cursor.description else []
 
@@ -109,17 +110,17 @@ class Connection:
     def select(self, sql: str, fields: Mapping[str, int]) -> RowBuffer:
         """Each value as the server prints it. `fields` gives the place of each in the select list."""
         sink = _Sink(fields)
-        with self.talking(), self.driver.cursor() as cursor:
+        with self.translating(), self.driver.cursor() as cursor:
             cursor.copy_expert(f"COPY ({sql}) TO STDOUT (FORMAT csv)", sink)
         sink.flush()
         return sink.rows
 
     @contextmanager
     def snapshot(self, locking: Iterable[str] = (), *, may_wait: bool = True) -> Iterator[dict[str, TableError]]:
-        """Reads see one instant, after the locks are taken. It yields the refusals to lock a table that exists.
+        """Lock the tables, then open a snapshot. It yields, by table, the errors of those that could not be locked.
 
-        The locks come first: TRUNCATE and a rewriting ALTER would show an older snapshot an empty table.
-        Only the reader of a single table `may_wait`. Otherwise, one that stays locked for a moment raises TableLocked.
+        The locks come first, since after a TRUNCATE or a rewriting ALTER an older snapshot sees an empty table. Only
+        the reader of a single table `may_wait`. Otherwise, a table that stays locked for a moment raises TableLocked.
         """
         try:
             yield self._begin(sorted(locking), may_wait=may_wait)
@@ -130,14 +131,14 @@ class Connection:
     def _begin(self, tables: Sequence[str], *, may_wait: bool) -> dict[str, TableError]:
         deadline = time.monotonic() + _LOCK_SECONDS
         while True:
-            self.query(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '{_MOMENT}'")
+            self.query(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL lock_timeout = '{_SHORT_WAIT}'")
             try:
                 refusals = self._run_on_each(tables, "LOCK TABLE {} IN ACCESS SHARE MODE")
                 if may_wait:
                     self.query(f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'")
                     return refusals
-                # Planning locks the indexes, which REINDEX holds while LOCK TABLE passes. Any other refusal is
-                # left to the read, which may not meet it: it leaves out the tables that inherit from this one.
+                # LOCK TABLE passes while REINDEX holds an index, but planning a query waits, so plan one now. Ignore
+                # its other errors: they may come from inheriting tables, which the real read leaves out.
                 self._run_on_each(tables, "EXPLAIN SELECT FROM {}")
                 return refusals
             except TransientError as error:
@@ -161,7 +162,7 @@ class Connection:
         return refusals
 
     @contextmanager
-    def talking(self, *, connecting: bool = False) -> Iterator[None]:
+    def translating(self, *, connecting: bool = False) -> Iterator[None]:
         try:
             yield
         except psycopg2.Error as error:
@@ -186,7 +187,7 @@ class Connection:
 
 
 class _Sink:
-    """Takes COPY's output, which comes one row at a time."""
+    """A file-like object that parses COPY's output, which comes one row at a time, into Arrow batches."""
 
     def __init__(self, fields: Mapping[str, int]) -> None:
         self.rows, self._fields = RowBuffer(), fields

@@ -6,6 +6,7 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardferry.connectors.conversion import Conversion
 from shardferry.connectors.postgres.notes import notes_of
 from shardferry.errors import TableError
 from shardferry.model.schema import Column, Table
@@ -48,7 +49,9 @@ def arrow_type_of(kind: str) -> pa.DataType:
     return _TYPES.get(bare(kind), pa.string())
 
 
-class PostgresConversion:
+class PostgresConversion(Conversion):
+    """The type mapping of a PostgreSQL source, whose own form is the text that COPY prints."""
+
     def columns(self, table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
         return tuple(column for column in table.columns if column.name.lower() not in excluded)
 
@@ -73,9 +76,6 @@ class PostgresConversion:
             trimmed = pc.utf8_rtrim(pc.utf8_rtrim(values.cast(pa.timestamp("us")).cast(pa.string()), "0"), ".")
             values = pc.binary_join_element_wise(trimmed, "+00" if kind.tz else "", "")
         return values.cast(pa.string()).cast(pa.large_binary())
-
-    def canonical(self, column: Column, values: pa.Array) -> pa.Array:
-        return values
 
     def first_value(self, table: Table, column: Column) -> pa.Scalar | None:
         fills = notes_of(table).fills

@@ -1,4 +1,4 @@
-"""One reader's way through the WAL, kept open from batch to batch.
+"""Read changes from the WAL, over a replication connection that stays open from batch to batch.
 
 A slot has one reader at a time, and the driver confirms WAL on its own at a keepalive. So each reader takes a
 temporary copy of the workflow's slot: readers do not wait for each other, and nothing they confirm moves the original.
@@ -26,7 +26,7 @@ _CHANGE_OVERHEAD = 150
 
 
 class Unpublished(Exception):
-    """The log holds a change from a time when the publication did not exist, and cannot be read past it."""
+    """The error when the WAL holds a change from a time when the publication did not exist. Decoding stops there."""
 
 
 def copy_slot(connection: Connection, slot: str, copy: str) -> int:
@@ -42,7 +42,7 @@ def copy_slot(connection: Connection, slot: str, copy: str) -> int:
 
 
 class Feed:
-    """It connects when there is first something to read. After any exception it is of no more use."""
+    """A reader of the WAL. It connects when there is first something to read. Discard it after any exception."""
 
     def __init__(self, endpoint: Endpoint, slot: str, publication: str, start: int) -> None:
         self._endpoint, self._slot, self._publication = endpoint, slot, publication
@@ -52,7 +52,8 @@ class Feed:
         self._relations: dict[int, Relation] = {}
         # Every commit before this has been read.
         self._at = start
-        # The first commit of this batch that was not yet visible. The changes from there on are for the next too.
+        # The first commit of this batch that was not yet visible. The changes from there on are kept for the next
+        # batch.
         self._held_at: int | None = None
         self._kept: list[Change] = []
         self._kept_bytes = 0
@@ -63,7 +64,7 @@ class Feed:
 
     @property
     def position(self) -> int:
-        """Every change before it has been given out, and is visible."""
+        """The LSN before which every change has been returned, and is visible."""
         return self._at if self._held_at is None else self._held_at
 
     def can_serve(self, start: int) -> bool:
@@ -73,17 +74,17 @@ class Feed:
         return self._at >= lsn
 
     def replay(self, visibility: Visibility) -> Iterator[Change]:
-        """Begins a batch, with the changes that the last one could not settle."""
+        """Begin a batch, with the changes that the last one kept because a commit was not yet visible."""
         kept, self._kept, self._kept_bytes, self._held_at = self._kept, [], 0, None
         return (self._noted(change, visibility) for change in kept)
 
     def read(self, until: int, visibility: Visibility, is_full: Callable[[], bool]) -> Iterator[Change]:
-        """Whole transactions, up to `until` at least, or until the batch is full and the position has moved with it."""
+        """Yield whole transactions up to `until`. A full batch ends sooner, unless a commit holds the position back."""
         if self._connection is None and self.has_read(until):
             return
         connection = self._connection or self._connect()
         try:
-            with connection.talking():
+            with connection.translating():
                 yield from self._read(until, visibility, is_full)
                 self._cursor.send_feedback(write_lsn=self._at, flush_lsn=self._at)
         except ServerError as error:
@@ -104,7 +105,7 @@ class Feed:
         if copy_slot(connection, self._slot, self.copy) > self._at:
             raise TransientError(f"the slot {self._slot} has just moved past a table's position")
         options = {"proto_version": "1", "publication_names": quote(self._publication)}
-        with connection.talking():
+        with connection.translating():
             self._cursor = connection.driver.cursor()
             self._cursor.start_replication(self.copy, start_lsn=self._at, options=options, status_interval=1)
         return connection
@@ -115,7 +116,7 @@ class Feed:
             received = self._cursor.read_message()
             if received is None:
                 if not is_inside:
-                    # A keepalive's: how far the server has read without finding more for us.
+                    # From the last keepalive: how far the server has read without finding a change for us.
                     self._at = max(self._at, self._cursor.wal_end)
                     if self.has_read(until):
                         return
@@ -147,6 +148,7 @@ class Feed:
             self._cursor.send_feedback(reply=True)
 
     def _noted(self, change: Change, visibility: Visibility) -> Change:
+        """Keep the change for `replay`, if its commit or an earlier one is not yet visible."""
         if self._held_at is None and not visibility.shows(change.xid):
             self._held_at = change.lsn
         if self._held_at is not None and self._kept_bytes <= _MAX_KEPT_BYTES:

@@ -1,17 +1,17 @@
-"""Make sure that a user's filter is one expression, and that a lasting one depends on its row alone."""
+"""Check that a user's filter is one expression, and that a row filter depends on nothing but its row."""
 
 import datetime
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from shardferry.connectors.filters import refusal, require_one_expression
+from shardferry.connectors.filters import as_operand, blaming_filter, refusal, unstable_filter
 from shardferry.connectors.postgres.connection import BAD_DATETIME, Connection, literal, quote_table
-from shardferry.errors import ServerError, TableError, TransientError
+from shardferry.errors import ServerError, TransientError
 from shardferry.model.limits import MAX_FILTER_LENGTH
 
 _NAME = r"[A-Za-z_\x80-\U0010ffff][A-Za-z0-9_\x80-\U0010ffff]*+"
-# A string goes on after a line break, and keeps its kind of escapes.
+# Two quoted strings with a line break between them are one string, with the escapes of the first.
 _GOES_ON = r"'[ \t\f\v]*+(?:--[^\n\r]*+)?[\n\r](?:[ \t\f\v\n\r]|--[^\n\r]*+)*+'"
 _TOKEN = re.compile(
     rf"""(?P<space>[ \t\f\v\n\r]+|--[^\n\r]*)|(?P<comment>/\*)
@@ -35,10 +35,11 @@ _FUNCTIONS = """
 SELECT proname, is_stored FROM pg_proc, LATERAL (SELECT pronamespace <> 'pg_catalog'::regnamespace AS is_stored) AS kind
 WHERE proname = ANY (%s::name[]) AND (provolatile = 'v' OR provolatile = 's' AND is_stored)
 """
-_OTHER_KIND = "Use initial_snapshot_filters, which may, or write a condition on the row's own columns."
 
 
 class _Token(NamedTuple):
+    """One token of a filter, in PostgreSQL's syntax."""
+
     kind: str | None
     start: int
     text: str
@@ -58,13 +59,11 @@ class _Token(NamedTuple):
 
 
 def bracketed(condition: str) -> str:
-    """The condition as one operand. The line break ends a trailing comment."""
-    require_one_expression([token.word for token in _tokens(condition)])
-    return f"({condition}\n)"
+    return as_operand(condition, [token.word for token in _tokens(condition)])
 
 
 def at_clock(condition: str, clock: float) -> str:
-    """With `now()` and its kin spelled out, since a PostgreSQL session cannot be told the time."""
+    """The bracketed condition, with `now()` and the like replaced by this time. A session's clock cannot be set."""
     moment = f"TIMESTAMPTZ {literal(datetime.datetime.fromtimestamp(clock, datetime.UTC).isoformat())}"
     tokens = _tokens(condition)
     words = [token.word for token in tokens]
@@ -84,8 +83,8 @@ def at_clock(condition: str, clock: float) -> str:
 
 
 def try_filter(connection: Connection, table: str, condition: str, *, lasting: bool) -> None:
-    if error := _error_of(connection, table, condition):
-        raise TableError(f"the source refuses its filter: {error.cause}", remedy="Correct the filter.")
+    with blaming_filter():
+        _try_query(connection, table, condition)
     if lasting:
         _check_lasting(connection, table, condition)
 
@@ -98,35 +97,41 @@ def _check_lasting(connection: Connection, table: str, condition: str) -> None:
         word = "" if at and tokens[at - 1].word == "." else token.word
         call = token.identifier if [each.word for each in tokens[at + 1 : at + 2]] == ["("] else ""
         if word in ("select", "table"):
-            raise _unstable("another table", token)
+            raise unstable_filter("another table", token.text)
         if word in _CLOCK_WORDS or call in _CLOCK_FUNCTIONS or (call == "age" and _is_unary(tokens[at + 1 :])):
-            raise _unstable("time", token)
+            raise unstable_filter("time", token.text)
         if word in _STATE_WORDS or _STATE_FUNCTIONS.fullmatch(call):
-            raise _unstable("the server's state", token)
-        if token.kind == "string" and _CLOCK_STRINGS.search(token.text):
-            # Only the server knows whether it reads this as a time.
-            error = _error_of(connection, table, f"{condition[: token.start]}'?'{condition[token.end :]}")
-            if error and error.code == BAD_DATETIME:
-                raise _unstable("time", token)
+            raise unstable_filter("the server's state", token.text)
+        if token.kind == "string" and _is_read_as_now(connection, table, condition, token):
+            raise unstable_filter("time", token.text)
         if call:
-            calls[call] = token
+            calls[call] = token.text
     for name, is_stored in connection.query(_FUNCTIONS, list(calls)):
-        raise _unstable("a stored function that is not IMMUTABLE" if is_stored else "chance or state", calls[name])
+        raise unstable_filter(
+            "a stored function that is not IMMUTABLE" if is_stored else "chance or state", calls[name]
+        )
 
 
-def _error_of(connection: Connection, table: str, condition: str) -> ServerError | None:
+def _try_query(connection: Connection, table: str, condition: str) -> None:
+    with connection.snapshot():
+        connection.query(f"SELECT FROM {quote_table(table)} WHERE {bracketed(condition)} LIMIT 0")
+
+
+def _is_read_as_now(connection: Connection, table: str, condition: str, string: _Token) -> bool:
+    """Only the server knows whether it reads a string such as 'today' as a time: if so, it refuses '?' in its place."""
+    if not _CLOCK_STRINGS.search(string.text):
+        return False
     try:
-        with connection.snapshot():
-            connection.query(f"SELECT FROM {quote_table(table)} WHERE {bracketed(condition)} LIMIT 0")
+        _try_query(connection, table, f"{condition[: string.start]}'?'{condition[string.end :]}")
     except TransientError:
         raise
     except ServerError as error:
-        return error
-    return None
+        return error.code == BAD_DATETIME
+    return False
 
 
 def _is_unary(tokens: list[_Token]) -> bool:
-    """For tokens that start with a call's opening bracket."""
+    """Whether a call has at most one argument. `tokens` start at its opening bracket."""
     depth = 0
     for token in tokens:
         depth += {"(": 1, ")": -1}.get(token.word, 0)
@@ -162,7 +167,3 @@ def _after_comment(condition: str, at: int) -> int:
         if depth == 0:
             return mark.end()
     raise refusal("leaves a comment open")
-
-
-def _unstable(what: str, token: _Token) -> TableError:
-    return TableError(f"its row filter depends on {what} ({token.text}), which row_filters may not", remedy=_OTHER_KIND)

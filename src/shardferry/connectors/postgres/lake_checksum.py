@@ -23,9 +23,10 @@ _OTHERS = {
 }
 
 
-def lake_witness(kind: str, value: str) -> str:
+def lake_value_sql(kind: str, value: str) -> str:
+    """SQL that computes what a lake should hold for the expression `value`, whose type is `kind`."""
     if element := element_of(kind):
-        item = lake_witness(element, "item")
+        item = lake_value_sql(element, "item")
         # Unlike a cast to text, format() prints a value as its type does.
         printed = f"CASE WHEN num_nulls({item}) = 0 THEN format('%s', {item}) END"
         items = f"SELECT {printed} FROM (SELECT unnest({value}) AS item) AS items"
@@ -40,7 +41,7 @@ def lake_witness(kind: str, value: str) -> str:
 
 
 def as_spelled(kind: str, values: pa.Array) -> pa.Array:
-    """The server's answer to `lake_witness`, as `spelled` gives the lake's value."""
+    """The server's answer to `lake_value_sql`, as `spelled` gives the lake's value."""
     if element := element_of(kind):
         lists = pa.array([v and json.loads(v) for v in values.to_pylist()], pa.list_(pa.large_binary()))
         items = as_spelled(element, lists.values).cast(pa.binary())

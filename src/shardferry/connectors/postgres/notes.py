@@ -1,35 +1,43 @@
-"""What a table's layout records beside its columns. pgoutput logs no DDL, so changes are told by comparing these."""
+"""What a table's saved schema holds beside its columns. pgoutput logs no DDL, so DDL is found by comparing these."""
 
 import json
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from shardferry.model.schema import Table
+from shardferry.model.stored import from_stored, stored, to_stored
 
 
+@stored(
+    "is_partitioned row_filter operators oid numbers members published versions meanings fills fresh fresh_at",
+    collations="sorting",
+)
 @dataclass(frozen=True)
 class Notes:
-    """Only the first four are filled in `mode: snapshot`. Oids are text where JSON needs them as keys."""
+    """The catalog details of one table, which are stored as JSON in `Table.notes`.
+
+    Only the first four fields are filled in `mode: snapshot`. Oids and column numbers are text where they are keys.
+    """
 
     is_partitioned: bool = False
-    # The publication's, as the server prints it.
+    # The publication's row filter, as the server prints it.
     row_filter: str | None = None
-    # By column number, its collation. Under another, a cursor is at another place, and a filter has other answers.
-    sorting: dict[str, int] = field(default_factory=dict)
+    # By column number, its collation. A new collation moves a cursor's place, and can change a filter's answers.
+    collations: dict[str, int] = field(default_factory=dict)
     # By key column of a type that is not built in: how to spell <, <=, =, >= and > whatever the search path is.
     operators: dict[str, dict[str, str]] = field(default_factory=dict)
     oid: int = 0
     # By column, its number, which survives a rename and is never used again.
     numbers: dict[str, int] = field(default_factory=dict)
-    # By oid, for the table and each partition: what changes when its rows are replaced, or it is attached anew.
+    # By oid, the `Relation.version` of the table and of each partition.
     members: dict[str, str] = field(default_factory=dict)
-    # Changes whenever the table may have been out of the publication, or in it on other terms.
+    # The table's `Terms.version` in the publication.
     published: str = ""
     # By column number, the version of its catalog row, where changes are published as their partition root's.
     # ATTACH and DETACH write every one, and leave no other trace of the time between them.
     versions: dict[str, str] = field(default_factory=dict)
     # Whatever can change stored values without a write: enum labels, the attributes of composite types, and the
-    # expressions of generated columns. An entry that a saved layout lacks is taken over without a new copy.
+    # expressions of generated columns. An entry that the saved notes lack is adopted without a new copy.
     meanings: dict[str, str] = field(default_factory=dict)
     # By column, the value of the rows that are older than it: None where partitions differ, and absent for NULL.
     fills: dict[str, str | None] = field(default_factory=dict)
@@ -45,16 +53,16 @@ class Notes:
         return self.fresh if lsn <= self.fresh_at else []
 
     def __str__(self) -> str:
-        return json.dumps(vars(self), sort_keys=True)
+        return json.dumps(to_stored(self), sort_keys=True)
 
 
 @lru_cache(maxsize=8192)
 def _parse(text: str) -> Notes:
-    return Notes(**json.loads(text))
+    return from_stored(Notes, json.loads(text))
 
 
 def notes_of(table: Table) -> Notes:
-    """Empty for a layout that another kind of source saved."""
+    """Empty for a table that another kind of source saved. Ours are known by their first key, since keys are sorted."""
     return _parse(table.notes) if table.notes.startswith('{"fills"') else Notes()
 
 

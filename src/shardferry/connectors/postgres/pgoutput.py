@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 BEGIN, COMMIT, RELATION, INSERT, UPDATE, DELETE = b"BCRIUD"
-# Origins and types say nothing of rows. A TRUNCATE shows in the catalog, also where it is not published.
+# Origin, Type and Truncate messages. A TRUNCATE is found in the catalog, which shows it even if it is not published.
 IGNORED = b"OYT"
 _TEXT, _NEW = b"tN"
 _LENGTH = struct.Struct(">I").unpack_from
@@ -25,7 +25,7 @@ class Relation:
 
 
 class Change(NamedTuple):
-    """Of a row, or of how a table is described."""
+    """One message about a table: a changed row, or a new Relation."""
 
     # Where its transaction's commit record starts.
     lsn: int
@@ -75,8 +75,8 @@ def read_keys(message: bytes, places: Sequence[int]) -> list[Key]:
     return [old, tuple([was if values[place] is None else values[place] for place, was in zip(places, old)])]
 
 
-def _read_row(message: bytes, at: int, most: int | None) -> tuple[list[bytes | None], int]:
-    count = most or _COUNT(message, at)[0]
+def _read_row(message: bytes, at: int, limit: int | None) -> tuple[list[bytes | None], int]:
+    count = limit or _COUNT(message, at)[0]
     at += 2
     values: list[bytes | None] = []
     for _ in range(count):

@@ -17,7 +17,7 @@ def show_lsn(lsn: int) -> str:
 
 @dataclass(frozen=True)
 class Position:
-    """Every transaction whose commit record starts before `lsn` has been applied.
+    """A place in the WAL. Every transaction whose commit record starts before `lsn` has been applied.
 
     An LSN means nothing on another cluster, or after a promotion, which can give the same numbers to other records.
     """
@@ -28,7 +28,7 @@ class Position:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """The position of another kind of source belongs to no cluster."""
+        """A position that another kind of source saved becomes one that matches no cluster."""
         match text.split(" "):
             case ["wal", system, timeline, lsn]:
                 return cls(system, timeline, parse_lsn(lsn))
@@ -43,7 +43,7 @@ class Position:
 
 
 class Visibility:
-    """From the text of `pg_current_snapshot()`, whose ids have 64 bits where the log's have 32."""
+    """The transactions that a snapshot shows. `pg_current_snapshot()` gives 64-bit ids, where the WAL's have 32."""
 
     def __init__(self, text: str) -> None:
         _, end, running = text.split(":")
@@ -51,5 +51,5 @@ class Visibility:
         self._running = {int(xid) % _XIDS for xid in running.split(",") if xid}
 
     def shows(self, xid: int) -> bool:
-        """For a transaction that is known to have committed."""
+        """Whether the snapshot shows a transaction that is known to have committed."""
         return (xid - self._end) % _XIDS >= _XIDS // 2 and xid not in self._running

@@ -14,8 +14,8 @@ from shardferry.model.findings import Finding, Level, PreflightResult
 from shardferry.model.workflow import Shard, Workflow
 
 # Before these releases, decoding could miss the changes of a table that was published during a transaction.
-_MENDED = {14: 18, 15: 13, 16: 9, 17: 5}
-# A follower and a copy or a verification, each with a temporary slot.
+_FIXED_IN = {14: 18, 15: 13, 16: 9, 17: 5}
+# Each reader needs a temporary slot: one follower, and one copy or verification.
 _READERS = 2
 _MAY_REPLICATE = """
 SELECT bool_or(rolname = current_user AND (rolsuper OR rolreplication)
@@ -38,18 +38,20 @@ WHERE proname IN ('pg_control_system', 'pg_logical_emit_message') AND NOT has_fu
 
 
 def preflight_source(workflow: Workflow, shard: Shard) -> PreflightResult:
-    """An error that ends the examination is its last finding."""
+    """An error that ends the preflight becomes its last finding."""
     findings: list[Finding] = []
     try:
         with closing(Connection(shard.reader)) as connection:
-            for finding in _Examiner(connection, workflow).findings():
+            for finding in _Preflight(connection, workflow).findings():
                 findings.append(finding)
     except ShardferryError as error:
         return PreflightResult((*findings, Finding.of(error)), is_readable=False)
     return PreflightResult(tuple(findings))
 
 
-class _Examiner:
+class _Preflight:
+    """The checks of one shard, on one connection."""
+
     def __init__(self, connection: Connection, workflow: Workflow) -> None:
         self._connection, self._workflow, self._endpoint = connection, workflow, connection.endpoint
         self._streams = workflow.mode == "stream"
@@ -61,7 +63,7 @@ class _Examiner:
         yield from self._namesakes(slot.name)
         if self._streams:
             yield from self._server()
-            yield from self._room(has_slot=state is not None)
+            yield from self._free_slots(has_slot=state is not None)
             if state and state.loss:
                 cause = f"the replication slot {slot.name} {state.loss}, so every table needs a new copy"
                 remedy = "To keep that from happening again, raise max_slot_wal_keep_size."
@@ -71,16 +73,15 @@ class _Examiner:
             yield Finding("warning", cause, f"Run: SELECT pg_drop_replication_slot('{slot.name}');")
         with self._connection.snapshot():
             yield from self._tables()
-            # It says what is wrong with the publication as a whole, as a run would.
+            # Loading no tables raises the error that a run would get for a missing or unfit publication.
             Catalog(self._connection, self._workflow).load(())
 
     def _server(self) -> Iterator[Finding]:
         if self._connection.value("SELECT pg_is_in_recovery()"):
             yield Finding("error", f"{self._endpoint} is a standby", "Name the primary, or use `mode: snapshot`.")
         if (level := self._setting("wal_level")) != "logical":
-            yield Finding(
-                "error", f"{self._endpoint} has wal_level={level}, so its changes cannot be followed", LOGICAL
-            )
+            cause = f"{self._endpoint} has wal_level={level}, so its changes cannot be followed"
+            yield Finding("error", cause, LOGICAL)
         if not self._connection.value(_MAY_REPLICATE):
             remedy = (
                 f"Run: ALTER ROLE {self._account} REPLICATION; or on RDS: GRANT rds_replication TO {self._account};"
@@ -90,9 +91,9 @@ class _Examiner:
             remedy = f"Run: GRANT EXECUTE ON FUNCTION {function} TO {self._account};"
             yield Finding("error", f"{self._endpoint} may not call {function}, which stream mode needs", remedy)
         major, minor = divmod(self._connection.version, 10_000)
-        if minor < _MENDED.get(major, 0):
+        if minor < _FIXED_IN.get(major, 0):
             cause = f"{self._endpoint} is PostgreSQL {major}.{minor}, which can lose a newly published table's changes"
-            yield Finding("warning", cause, f"Upgrade it to {major}.{_MENDED[major]} or later.")
+            yield Finding("warning", cause, f"Upgrade it to {major}.{_FIXED_IN[major]} or later.")
         if self._setting("max_slot_wal_keep_size") == "-1":
             yield Finding(
                 "warning",
@@ -105,21 +106,21 @@ class _Examiner:
         for (name,) in self._connection.query(sql):
             if name != ours and name.rpartition("_")[0] == ours.rpartition("_")[0]:
                 cause = f"the replication slot {name} holds WAL for another move named {self._workflow.name}"
-                yield Finding(
-                    "warning", cause, f"If that move has ended, run: SELECT pg_drop_replication_slot('{name}');"
-                )
+                remedy = f"If that move has ended, run: SELECT pg_drop_replication_slot('{name}');"
+                yield Finding("warning", cause, remedy)
 
-    def _room(self, *, has_slot: bool) -> Iterator[Finding]:
-        """What shardferry's readers hold now comes free again."""
+    def _free_slots(self, *, has_slot: bool) -> Iterator[Finding]:
+        """Check for free slots and WAL senders. Those that shardferry's readers hold now count as free."""
         slots, senders = self._connection.query(
             "SELECT (SELECT count(*) FROM pg_replication_slots WHERE NOT (temporary AND slot_name ~ '^shardferry_')),"
             " (SELECT count(*) FROM pg_stat_replication WHERE application_name <> 'shardferry')"
         )[0]
         shards = sum(each.reader.address[:2] == self._endpoint.address[:2] for each in self._workflow.source.shards)
-        for setting, used, lasting in ("max_replication_slots", slots, not has_slot), ("max_wal_senders", senders, 0):
-            free, wanted = int(self._setting(setting)) - used, shards * (lasting + _READERS)
+        new_slots = 0 if has_slot else 1
+        for setting, used, permanent in ("max_replication_slots", slots, new_slots), ("max_wal_senders", senders, 0):
+            free, wanted = int(self._setting(setting)) - used, shards * (permanent + _READERS)
             if free < wanted:
-                level: Level = "error" if free < shards * lasting + 1 else "warning"
+                level: Level = "error" if free < shards * permanent + 1 else "warning"
                 remedy = MORE_SLOTS if "slots" in setting else f"Raise {setting}, and restart the server."
                 cause = f"{self._endpoint} has {free} free under {setting}, and the workflow needs up to {wanted}"
                 yield Finding(level, cause, remedy)
@@ -140,7 +141,7 @@ class _Examiner:
                     cause = "it has no replica identity, so publishing it would make its UPDATE and DELETE fail"
                     yield Finding("error", cause, _identity_advice(unfit), table=table)
         yield from self._access(taken)
-        # Whether this workflow takes them or not, it is its publication that breaks their writes.
+        # Check every published table, chosen or not: it is this workflow's publication that would break its writes.
         for table, relation in relations.items():
             if publication and relation.oid in publication.terms and not obstacle_of(relation, streams=True):
                 yield from self._identity(table, relation, publication.terms[relation.oid])

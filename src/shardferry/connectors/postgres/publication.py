@@ -8,7 +8,7 @@ from shardferry.connectors.postgres.connection import Connection
 from shardferry.connectors.postgres.relations import Relation
 from shardferry.model.workflow import Workflow
 
-# Row filters, column lists and whole schemas.
+# The first version in which a publication can have row filters, column lists and whole schemas.
 _FIRST_WITH_TERMS = 150_000
 _TERMS = r"""
 {}, prattrs::int2[],
@@ -24,9 +24,10 @@ WHERE p.pnpubid = %s AND d.classid = 'pg_class'::regclass AND d.refclassid = 'pg
 
 @dataclass(frozen=True)
 class Terms:
-    """On which a table is published. Columns are given by number."""
+    """How one table is published. Columns are given by number."""
 
-    stamp: str
+    # Changes whenever the table may have been out of the publication, or in it on other terms.
+    version: str
     row_filter: str | None = None
     columns: list[int] | None = None
     filter_columns: list[int] | None = None
@@ -34,15 +35,17 @@ class Terms:
 
 @dataclass(frozen=True)
 class Publication:
+    """A publication, with its terms for some tables."""
+
     name: str
     publishes_all_writes: bool
     is_via_root: bool
-    # By oid, for those of the relations asked about that it names, itself or through their schema.
+    # By oid, for those of the tables asked about that are published, by name or through their schema.
     terms: Mapping[int, Terms]
 
     @classmethod
     def load(cls, connection: Connection, name: str, oids: list[int], *, prints_filters: bool = True) -> Self | None:
-        """Printing a row filter waits for its table's lock. Unprinted, it only tells that there is one."""
+        """Printing a row filter waits for its table's lock. Without `prints_filters`, it only shows that one exists."""
         found = connection.query(
             "SELECT oid, oid || '.' || xmin, puballtables, pubinsert AND pubupdate AND pubdelete, pubviaroot"
             " FROM pg_publication WHERE pubname = %s",
@@ -50,9 +53,9 @@ class Publication:
         )
         if not found:
             return None
-        [(oid, stamp, has_all_tables, publishes_all_writes, is_via_root)] = found
+        [(oid, version, has_all_tables, publishes_all_writes, is_via_root)] = found
         if has_all_tables:
-            return cls(name, publishes_all_writes, is_via_root, dict.fromkeys(oids, Terms(stamp)))
+            return cls(name, publishes_all_writes, is_via_root, dict.fromkeys(oids, Terms(version)))
         has_terms = connection.version >= _FIRST_WITH_TERMS
         fields = _TERMS.format("pg_get_expr(prqual, prrelid)" if prints_filters else "prqual::text")
         # An entry is made anew whenever its filter or its columns change.
@@ -62,17 +65,18 @@ class Publication:
             oid,
             oids,
         )
-        terms = {table: Terms(f"{stamp}/{entry}", *rest) for table, entry, *rest in listed}
+        terms = {table: Terms(f"{version}/{entry}", *rest) for table, entry, *rest in listed}
         # The server ignores the filter of a table whose whole schema is published.
         for table, entry in connection.query(_BY_SCHEMA, oid, oids) if has_terms else ():
-            terms[table] = Terms(f"{stamp}/{entry}")
+            terms[table] = Terms(f"{version}/{entry}")
         return cls(name, publishes_all_writes, is_via_root, terms)
 
     def obstacle(self, relation: Relation) -> str | None:
         """Why the table cannot be replicated through it."""
         own = [self.terms[each.oid] for each in relation.partitions if each.oid in self.terms]
         if relation.oid not in self.terms:
-            return f"it is not in publication {self.name}" + ", which must name it and not its partitions" * bool(own)
+            hint = ", which must name it and not its partitions" if own else ""
+            return f"it is not in publication {self.name}{hint}"
         if not self.is_via_root and any(terms.row_filter or terms.columns for terms in own):
             return f"publication {self.name} filters its partitions apart: set publish_via_partition_root on it"
         return None
@@ -97,13 +101,14 @@ def lacking_identity(relation: Relation) -> list[Relation]:
 
 def as_entry(relation: Relation) -> str:
     """Without ONLY, the tables that inherit from it would be published too, with or without an identity."""
-    return "ONLY " * (relation.kind == "r" and relation.has_children) + relation.sql_name
+    return f"ONLY {relation.sql_name}" if relation.kind == "r" and relation.has_children else relation.sql_name
 
 
 def creation_advice(sql_name: str, tables: Mapping[str, Relation]) -> str:
     """It never advises publishing a table whose UPDATE and DELETE would then fail."""
     unfit = [name for name, relation in tables.items() if lacking_identity(relation)]
     entries = ", ".join(as_entry(relation) for name, relation in tables.items() if name not in unfit)
-    statement = f"CREATE PUBLICATION {sql_name}{' FOR TABLE ' * bool(entries)}{entries}"
+    statement = f"CREATE PUBLICATION {sql_name}" + (f" FOR TABLE {entries}" if entries else "")
     caution = f"Left out, since they have no replica identity and publishing breaks their updates: {', '.join(unfit)}. "
-    return f"{caution * bool(unfit)}As the tables' owner, run: {statement} WITH (publish_via_partition_root = true);"
+    advice = f"As the tables' owner, run: {statement} WITH (publish_via_partition_root = true);"
+    return caution + advice if unfit else advice

@@ -20,7 +20,7 @@ def own_forms(columns: Iterable[Column]) -> dict[str, str]:
 
 
 class Reader:
-    """Gives `fields`, which are SQL expressions by name, of the rows that meet `conditions`."""
+    """The queries on one table. They return `fields` (SQL expressions, by name) of the rows that meet `conditions`."""
 
     def __init__(
         self, connection: Connection, table: Table, fields: Mapping[str, str], conditions: Iterable[str] = ()
@@ -28,8 +28,8 @@ class Reader:
         notes = notes_of(table)
         self._connection, self._table, self._fields = connection, table, fields
         self._operators = notes.operators
-        # The tables that inherit from it are tables of their own.
-        self._from = "ONLY " * (not notes.is_partitioned) + quote_table(table.name)
+        # ONLY leaves out the tables that inherit from this one, which are replicated by themselves.
+        self._from = quote_table(table.name) if notes.is_partitioned else f"ONLY {quote_table(table.name)}"
         self._conditions = [*conditions, *([f"({notes.row_filter})"] if notes.row_filter else [])]
 
     def where(self, *conditions: str, tail: str = "") -> RowBuffer:
@@ -64,7 +64,7 @@ class Reader:
         key, values = self._table.key, [*map(literal, json.loads(cursor))]
         if not self._operators:
             return f"({', '.join(map(quote, key))}) {sign} ({', '.join(values)})"
-        # A comparison of rows takes one operator for all their columns.
+        # A row comparison has one operator for all columns, so with custom operators it must be spelled out.
         bound, strict = self._compared(key[-1], sign, values[-1]), sign[0]
         for name, value in reversed([*zip(key, values)][:-1]):
             reaches, passes = self._compared(name, f"{strict}=", value), self._compared(name, strict, value)
@@ -81,7 +81,7 @@ class Reader:
         return f"EXISTS (SELECT FROM (VALUES ({values})) AS wanted WHERE {' AND '.join(equal)})"
 
     def _compared(self, name: str, sign: str, value: str) -> str:
-        """As ORDER BY and the index compare. By a bare sign, a citext from off the search path compares as text."""
+        """Compare by the index's own operator. With a bare sign, a citext off the search path would compare as text."""
         return f"{self._qualified(name)} {self._operators.get(name, {}).get(sign, sign)} {value}"
 
     def _qualified(self, name: str) -> str:

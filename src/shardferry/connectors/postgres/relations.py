@@ -39,7 +39,7 @@ ORDER BY i.indisprimary DESC, i.indexrelid
 
 @dataclass(frozen=True)
 class UniqueKey:
-    """On NOT NULL columns."""
+    """A unique index on NOT NULL columns."""
 
     sql_name: str
     columns: list[str]
@@ -50,6 +50,8 @@ class UniqueKey:
 
 @dataclass
 class Relation:
+    """One row of pg_class: a table, a view or a partition."""
+
     oid: int
     # Quoted only where it must be, for statements that a user is to run.
     sql_name: str
@@ -58,7 +60,8 @@ class Relation:
     is_partition: bool
     has_children: bool
     identity_kind: str
-    stamp: str
+    # Changes when its rows are replaced, as by TRUNCATE, or when it is attached as a partition again.
+    version: str
     rows: int
     bytes: int
     # The primary key first.
@@ -72,12 +75,12 @@ class Relation:
 
     @property
     def leaves(self) -> list["Relation"]:
-        """Those that hold rows."""
+        """The members that hold rows."""
         return [member for member in self.members if member.kind != "p"]
 
     @property
     def identity(self) -> list[str] | None:
-        """The columns by which an UPDATE or DELETE is logged. None is all. With [], a published table refuses both."""
+        """The columns of its replica identity. None means all. With [], a published table refuses UPDATE and DELETE."""
         if self.identity_kind == "f":
             return None
         for key in self.keys:

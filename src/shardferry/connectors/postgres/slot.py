@@ -30,21 +30,25 @@ def slot_name(workflow: str, database: str, move_id: str = FIRST_FORMAT) -> str:
 
 
 @dataclass(frozen=True)
-class State:
+class SlotState:
+    """What pg_replication_slots shows of the slot."""
+
     # The earliest position that it can serve. None if it is lost, or still being made.
     floor: int | None
     bytes: int | None
-    # Why it is of no more use.
+    # Why it can no longer be used.
     loss: str | None = None
 
 
 class Slot:
+    """One workflow's permanent replication slot."""
+
     def __init__(self, connection: Connection, wal: Wal, workflow: str, move_id: str) -> None:
         self._connection, self._wal = connection, wal
         self.name = slot_name(workflow, connection.endpoint.database, move_id)
         self._key = int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:4], signed=True)
 
-    def state(self) -> State | None:
+    def state(self) -> SlotState | None:
         found = self._connection.query(
             "SELECT confirmed_flush_lsn::text, restart_lsn IS NULL OR wal_status = 'lost',"
             " CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END - restart_lsn,"
@@ -53,14 +57,14 @@ class Slot:
         )
         for floor, is_lost, size, is_ours in found:
             if is_lost:
-                return State(None, None, "has lost its WAL")
+                return SlotState(None, None, "has lost its WAL")
             if not is_ours:
-                return State(None, max(0, int(size)), "belongs to a database that had this one's name")
-            return State(floor and parse_lsn(floor), max(0, int(size)))
+                return SlotState(None, max(0, int(size)), "belongs to a database that had this one's name")
+            return SlotState(floor and parse_lsn(floor), max(0, int(size)))
         return None
 
     def ensure(self, seconds: float) -> None:
-        """Make it, or make it again. The server first waits for every transaction that has written anything."""
+        """Create the slot if it is missing or lost. The server first waits for all open write transactions."""
         self._wal.require_primary()
         if (state := self.state()) and state.floor:
             return
@@ -94,13 +98,14 @@ class Slot:
             yield
 
     def acknowledge(self, saved: Callable[[], Collection[str]]) -> None:
+        """Advance the slot to the earliest saved position, unless another run is holding it back."""
         if not self._connection.value("SELECT pg_try_advisory_lock(%s, %s)", self._key, _ADVANCING):
             return
         try:
             state, end = self.state(), self._wal.end()
             if state is None or state.floor is None:
                 return
-            # A position that the slot cannot serve is waiting for a new copy, and has no use for the rest.
+            # Ignore a position that the slot cannot serve: its table needs a new copy anyway.
             positions = map(Position.parse, saved())
             needed = [each.lsn for each in positions if each.shares_history(end) and each.lsn >= state.floor]
             if (goal := min([end.lsn, *needed])) > state.floor:
@@ -113,7 +118,7 @@ class Slot:
         return RetainedLog(f"replication slot {self.name}", state.bytes) if state else None
 
     def release(self) -> None:
-        """Readers' copies go with their connections."""
+        """Drop the slot. The readers' temporary copies are dropped when their connections close."""
         with self._locked(_ADVANCING):
             self._connection.query(
                 "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s", self.name

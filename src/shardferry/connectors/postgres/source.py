@@ -1,4 +1,4 @@
-"""The Source and Keeper protocols over one PostgreSQL database."""
+"""The Source and LogRetention protocols over one PostgreSQL database."""
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from shardferry.connectors.postgres import filters, history
+from shardferry.connectors.postgres import filters, schema_changes
 from shardferry.connectors.postgres.bracket import Bracket, partition_condition
 from shardferry.connectors.postgres.catalog import Catalog, Entry
 from shardferry.connectors.postgres.connection import Connection
@@ -42,9 +42,11 @@ _START_ATTEMPTS = 5
 
 
 class PostgresSource:
+    """One PostgreSQL database as a source."""
+
     def __init__(self, shard: Shard, workflow: Workflow | None) -> None:
         self._streams = workflow is not None and workflow.mode == "stream"
-        self._patience = workflow.retry_seconds if workflow else 0
+        self._retry_seconds = workflow.retry_seconds if workflow else 0
         self._connection = connection = Connection(shard.reader)
         self._catalog, self._wal = Catalog(connection, workflow), Wal(connection)
         self._slot = Slot(connection, self._wal, *((workflow.name, workflow.move_id) if workflow else ("", "")))
@@ -71,7 +73,7 @@ class PostgresSource:
         return entry.table if entry and not entry.obstacle else None
 
     def next_id(self, name: str) -> int | None:
-        """A lake hands out no ids."""
+        """Sequences are not replicated: the target is a lake, which generates no ids."""
 
     def try_filter(self, name: str, condition: str, *, lasting: bool) -> None:
         filters.try_filter(self._connection, name, condition, lasting=lasting)
@@ -80,12 +82,12 @@ class PostgresSource:
         table = self._replicable(name)
         if table is None or not streaming:
             return Start(table, None, self._clock()) if table else None
-        # Only now that the publication has been seen: the log cannot be read from before it was made.
-        self._slot.ensure(max(self._patience, _LEAST_SLOT_SECONDS))
+        # Create the slot only once the publication exists, since WAL from before the publication cannot be decoded.
+        self._slot.ensure(max(self._retry_seconds, _LEAST_SLOT_SECONDS))
         for _ in range(_START_ATTEMPTS):
             position, clock = self._wal.end(), self._clock()
-            self._wal.await_writers(notes_of(table).oids, min(max(self._patience, 1.0), _LONGEST_WRITER_SECONDS))
-            # A partition that came meanwhile has writers of its own.
+            self._wal.await_writers(notes_of(table).oids, min(max(self._retry_seconds, 1.0), _LONGEST_WRITER_SECONDS))
+            # A partition that was attached meanwhile has its own writers to wait for, so repeat until nothing changes.
             before, table = table, self._replicable(name)
             if table is None or table == before:
                 return Start(table, str(position), clock) if table else None
@@ -95,8 +97,8 @@ class PostgresSource:
         self, selection: Selection, cursor: str | None, limit: int, initial_filter: Sequence[str], clock: float
     ) -> Chunk:
         with self.instant(selection.table):
-            thinning = [filters.at_clock(condition, clock) for condition in initial_filter]
-            return self._reader(selection, thinning).chunk(cursor, limit)
+            conditions = [filters.at_clock(condition, clock) for condition in initial_filter]
+            return self._reader(selection, conditions).chunk(cursor, limit)
 
     def changes(self, requests: Sequence[Request]) -> AbstractContextManager[Changes]:
         return self._bracket.changes(requests)
@@ -119,15 +121,15 @@ class PostgresSource:
             now, clock = _table_of(entry), self._clock()
             if now is None:
                 return Followed(None, Alteration())
-            alteration = history.compare(table, now)
-            kept = history.with_fresh_partitions(table, now, Position.parse(position).lsn)
+            alteration = schema_changes.compare(table, now)
+            kept = schema_changes.with_fresh_partitions(table, now, Position.parse(position).lsn)
             is_too_much = alteration.keeps_values and self._has_large_partitions(kept)
         if alteration.keeps_values and not is_too_much:
             return Followed(Start(kept, position, clock), alteration, kept)
         start = self.start(table.name, streaming=True)
         if start is None:
             return Followed(None, Alteration())
-        alteration = history.compare(table, start.table)
+        alteration = schema_changes.compare(table, start.table)
         if alteration.keeps_values:
             alteration = replace(alteration, keeps_values=False, reason="it has a large new partition")
         is_traceable = notes_of(table).oid == notes_of(start.table).oid and table.key == start.table.key
@@ -144,7 +146,7 @@ class PostgresSource:
         return ours.shares_history(goal) and ours.lsn >= goal.lsn
 
     def check_history(self, high_watermark: str) -> None:
-        """A promotion is no fault here: it is a gap, which `on_gap` decides."""
+        """A promotion raises nothing here: the catch-up reports it as a gap, and `on_gap` decides."""
         seen, end = HighWatermark.parse(high_watermark), self._wal.end()
         cause = f"{self._connection.endpoint} lacks transactions that the target already has"
         if seen.end.system != end.system:
@@ -187,7 +189,7 @@ class PostgresSource:
 
     @contextmanager
     def _holding(self, name: str) -> Iterator[Entry | None]:
-        """Until the block ends, the table keeps the layout yielded, and reads see one instant."""
+        """Until the block ends, the table keeps the schema that is yielded, and reads see one instant."""
         with self._connection.snapshot([name]) as refusals:
             if refusals:
                 raise refusals[name]

@@ -31,6 +31,8 @@ SELECT count(*) FROM pg_logical_slot_peek_binary_changes(
 
 @dataclass(frozen=True)
 class Stamp:
+    """A logical message in the WAL, which identifies the server's history."""
+
     # The message's transaction commits at or after this LSN.
     lsn: int
     token: str
@@ -40,7 +42,7 @@ class Stamp:
 
 @dataclass(frozen=True)
 class HighWatermark:
-    """A horizon as it is saved. Those of the first release have no stamp."""
+    """A high watermark as it is saved. Those of the first release have no stamp."""
 
     end: Position
     stamp: Stamp | None = None
@@ -61,7 +63,7 @@ class HighWatermark:
 
 
 def write_stamp(connection: Connection, wal: Wal) -> HighWatermark:
-    """Outside a snapshot, and on the connection that read the rows: a new one might reach the restored server."""
+    """Call it outside a snapshot, on the connection that read the rows: a new one might reach a restored server."""
     wal.require_primary()
     token = uuid.uuid4().hex
     [(lsn, started)] = connection.query(
@@ -76,7 +78,7 @@ def has_restarted(connection: Connection, stamp: Stamp) -> bool:
 
 
 def lacks_stamp(connection: Connection, slot: Slot, publication: str, stamp: Stamp, end: int) -> bool:
-    """False also where that part of the WAL cannot be read. The catch-up then finds a gap, or asks for a new copy."""
+    """Whether the WAL lacks the stamp. False if that part is unreadable, which the catch-up then reports."""
     state = slot.state()
     if state is None or state.floor is None or state.floor > stamp.lsn:
         return False

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from shardferry.connectors.postgres.connection import quote
 from shardferry.connectors.postgres.filters import at_clock, bracketed
-from shardferry.connectors.postgres.lake_checksum import as_spelled, lake_witness
+from shardferry.connectors.postgres.lake_checksum import as_spelled, lake_value_sql
 from shardferry.connectors.postgres.reads import Reader, own_forms
 from shardferry.connectors.postgres.source import PostgresSource
 from shardferry.connectors.verify import WANTED, Page, View, seen
@@ -14,7 +14,7 @@ from shardferry.model.schema import rows_of, values_of
 
 
 class PostgresVerifyReader(PostgresSource):
-    """On the source's own connection, so that its reads share the snapshot that `changes` opens."""
+    """A source that can also read for a verification, on the same connection and so in the same snapshot."""
 
     def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
         chunk = self._viewer(view).chunk(after, limit, up_to)
@@ -34,7 +34,7 @@ class PostgresVerifyReader(PostgresSource):
 
 
 def _fields(view: View) -> dict[str, str]:
-    fields = own_forms(view.placing) | {seen(c): lake_witness(c.type, quote(c.name)) for c in view.compared}
+    fields = own_forms(view.placing) | {seen(c): lake_value_sql(c.type, quote(c.name)) for c in view.compared}
     if view.initial_filter:
         fields[WANTED] = f"(({' AND '.join(at_clock(each, view.clock) for each in view.initial_filter)}) IS TRUE)::int"
     return fields

@@ -8,7 +8,7 @@ from shardferry.connectors.postgres.connection import Connection
 from shardferry.connectors.postgres.position import Position, Visibility, parse_lsn
 from shardferry.errors import ServerError, TableError
 
-# On a busy server, somebody's commit flushes the log sooner than this.
+# How long to wait for another session's commit to flush the WAL, before we flush it ourselves.
 _FLUSH_WAITS = (0.002, 0.005, 0.01)
 _POLL_SECONDS = 0.05
 _WRITERS = """
@@ -20,13 +20,15 @@ WHERE locktype = 'relation' AND database = (SELECT oid FROM pg_database WHERE da
 
 
 class Wal:
+    """The WAL of one primary."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._side: Connection | None = None
 
     @cached_property
     def _history(self) -> tuple[str, str]:
-        """A primary's stays the same for as long as a connection lasts."""
+        """The system id and timeline. On a primary they cannot change while a connection lasts."""
         if self._connection.value("SELECT pg_is_in_recovery()"):
             raise ServerError(
                 f"{self._connection.endpoint} is a standby", remedy="Name the primary, or use `mode: snapshot`."
@@ -43,7 +45,7 @@ class Wal:
         return Position(*self._history, lsn)
 
     def end(self) -> Position:
-        """Past every commit that is visible, and on the disk.
+        """A position past every visible commit, up to which the WAL has been flushed.
 
         An asynchronous commit is visible before it is flushed, and until then can be neither decoded nor relied on.
         """
@@ -51,12 +53,8 @@ class Wal:
         [(end, is_flushed)] = self._connection.query(
             "SELECT lsn::text, pg_current_wal_flush_lsn() >= lsn FROM pg_current_wal_insert_lsn() AS lsn"
         )
-        for wait in () if is_flushed else _FLUSH_WAITS:
-            time.sleep(wait)
-            if is_flushed := self._connection.value("SELECT pg_current_wal_flush_lsn() >= %s::pg_lsn", end):
-                break
-        if not is_flushed:
-            # Only a commit that has written something flushes, and ours may be inside a snapshot.
+        if not (is_flushed or self._await_flush(end)):
+            # Flush by committing a write. That takes a second connection, since ours may be inside a snapshot.
             self._side = self._side or Connection(self._connection.endpoint)
             self._side.query("SELECT pg_logical_emit_message(true, 'shardferry', '')")
         return Position(*history, parse_lsn(end))
@@ -65,12 +63,13 @@ class Wal:
         return Visibility(self._connection.value("SELECT pg_current_snapshot()::text"))
 
     def await_writers(self, relations: Collection[int], seconds: float) -> None:
-        """Wait for the transactions that are writing these relations now. They keep their locks until they show.
+        """Wait for the transactions that are writing these relations now. They hold their locks until they are visible.
 
-        One may have logged its commit already, or have written before the table was published.
+        A copy could otherwise miss one that has logged its commit already, or that wrote before the table was
+        published.
         """
         deadline = time.monotonic() + seconds
-        # PREPARE hands a transaction's locks on under another name, with no process.
+        # PREPARE moves a transaction's locks to a new holder with no process, so wait a second time for those.
         for only_prepared in (False, True):
             waiting = {each for each in self._writers(relations) if each[1] is None or not only_prepared}
             while waiting:
@@ -87,6 +86,13 @@ class Wal:
     def close(self) -> None:
         if self._side is not None:
             self._side.close()
+
+    def _await_flush(self, lsn: str) -> bool:
+        for wait in _FLUSH_WAITS:
+            time.sleep(wait)
+            if self._connection.value("SELECT pg_current_wal_flush_lsn() >= %s::pg_lsn", lsn):
+                return True
+        return False
 
     def _writers(self, relations: Collection[int]) -> set[tuple[str, int | None]]:
         return set(self._connection.query(_WRITERS, list(relations)))

@@ -10,7 +10,9 @@ def _source() -> SourceSide:
     from shardferry.connectors.sqlalchemy.source import SqlSource
     from shardferry.connectors.sqlalchemy.verify_reader import SqlVerifyReader
 
-    return SourceSide(SqlSource, SqlVerifyReader, SqlConversion, preflight_source)
+    return SourceSide(
+        open=SqlSource, open_verify_reader=SqlVerifyReader, conversion=SqlConversion, preflight=preflight_source
+    )
 
 
 CONNECTOR = Connector(Capabilities("sql", "a SQLAlchemy database"), source=_source)

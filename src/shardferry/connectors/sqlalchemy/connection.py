@@ -15,14 +15,14 @@ BUSY_SECONDS = 30.0
 _BATCH_ROWS = 2000
 _SECRET_OPTION = re.compile("pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)
 _ODBC_PASSWORD = re.compile(r"(?:pwd|password)\s*=\s*(?:\{((?:[^}]|\}\})*)\}|([^;]*))", re.IGNORECASE)
-_PASSING = re.compile(r"deadlock|\b40001\b|serializ|time[d ]*out", re.IGNORECASE)
-_SQLITE_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_FULL)
+_TRANSIENT = re.compile(r"deadlock|\b40001\b|serializ|time[d ]*out", re.IGNORECASE)
+_SQLITE_TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL, sqlite3.SQLITE_FULL)
 
 Row = Sequence[Any]
 
 
 class Database:
-    """For use by one thread at a time."""
+    """One connection to any database, for use by one thread at a time."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint, self._is_open, self._in_transaction = endpoint, False, False
@@ -32,7 +32,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Committed unless the block raises. One inside another is part of it."""
+        """A transaction that commits unless the block raises. A nested one joins the outer."""
         if self._in_transaction:
             with self.translating():
                 yield
@@ -71,7 +71,7 @@ class Database:
             yield
         except (sa.exc.SQLAlchemyError, sqlite3.Error) as error:
             reason = getattr(error, "orig", None) or error
-            kind = TransientError if self._may_pass(error, reason) else ServerError
+            kind = TransientError if self._is_transient(error, reason) else ServerError
             ours = kind(f"{self.endpoint}: {self._without_secrets(' '.join(str(reason).split()))[:500]}")
             ours.endpoint = self.endpoint
             # The original shows the statement with its values, and may show the login.
@@ -90,13 +90,13 @@ class Database:
             raise ConfigError(cause, remedy="Correct them.") from None
 
     def _begin(self) -> None:
-        """The driver begins by itself."""
+        """For a driver that does not begin a transaction by itself."""
 
-    def _may_pass(self, error: Exception, reason: BaseException) -> bool:
+    def _is_transient(self, error: Exception, reason: BaseException) -> bool:
         if not isinstance(error, sa.exc.DBAPIError):
             return False
         is_unreachable = not self._is_open and isinstance(error, sa.exc.OperationalError)
-        return is_unreachable or error.connection_invalidated or bool(_PASSING.search(str(reason)))
+        return is_unreachable or error.connection_invalidated or bool(_TRANSIENT.search(str(reason)))
 
     def _without_secrets(self, text: str) -> str:
         options = sa.make_url(self.endpoint.url).normalized_query
@@ -108,7 +108,7 @@ class Database:
 
 
 class SqliteFile(Database):
-    """In the rows of `batches`, text is a bytearray and a blob is bytes: SQLite's text need not be UTF-8."""
+    """A connection to a SQLite file. In `batches`, text is a bytearray, since it need not be UTF-8; a blob is bytes."""
 
     def __init__(self, endpoint: Endpoint, mode: Literal["ro", "rw", "rwc"]) -> None:
         assert endpoint.path is not None
@@ -121,7 +121,7 @@ class SqliteFile(Database):
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """A transaction that waits for the write lock first. One that had read would fail without waiting."""
+        """A transaction that takes the write lock at once. If it read first, a busy file would fail it with no wait."""
         self._begin_with = "BEGIN IMMEDIATE"
         try:
             with self.transaction():
@@ -157,8 +157,8 @@ class SqliteFile(Database):
     def _begin(self) -> None:
         self.driver.execute(self._begin_with)
 
-    def _may_pass(self, error: Exception, reason: BaseException) -> bool:
-        return getattr(reason, "sqlite_errorcode", 0) & 0xFF in _SQLITE_PASSING
+    def _is_transient(self, error: Exception, reason: BaseException) -> bool:
+        return getattr(reason, "sqlite_errorcode", 0) & 0xFF in _SQLITE_TRANSIENT
 
 
 def identity_of(endpoint: Endpoint) -> frozenset[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardferry.connectors.conversion import Conversion
 from shardferry.connectors.sqlalchemy.definition import absent_columns
 from shardferry.connectors.sqlalchemy.values import ESCAPE, BrokenText, decode
 from shardferry.errors import TableError
@@ -33,7 +34,9 @@ _REFLECTED = {
 _CLASSES = {int: "an integer", float: "a real", str: "text", bytes: "a blob", BrokenText: "text that is not UTF-8"}
 
 
-class SqlConversion:
+class SqlConversion(Conversion):
+    """The type mapping of a SQLite or SQLAlchemy source. SQLite's columns are those with `is_coded`."""
+
     def columns(self, table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
         absent = absent_columns(table, excluded)
         return tuple(column for column in table.columns if column.name.lower() not in absent)
@@ -60,12 +63,6 @@ class SqlConversion:
             values = pc.binary_join_element_wise(values.cast(pa.timestamp("us")).cast(pa.string()), "Z", "")
         return (values if pa.types.is_binary(values.type) else values.cast(pa.string())).cast(pa.large_binary())
 
-    def canonical(self, column: Column, values: pa.Array) -> pa.Array:
-        return values
-
-    def first_value(self, table: Table, column: Column) -> None:
-        """With no log to follow, new columns always come with a new copy."""
-
 
 def lake_value(column: Column, value: Any) -> object:
     """What a lake holds for a SQLite value, or None if the column's type there cannot hold it unchanged."""
@@ -88,7 +85,7 @@ def lake_value(column: Column, value: Any) -> object:
 
 
 def require_fit(table: Table, columns: Sequence[Column], rows: pa.Table) -> None:
-    """A lake would write NULL for a value that does not fit, and so lose it."""
+    """Raise TableError if a value does not fit its column's type in a lake, where it would become NULL."""
     conversion = SqlConversion()
     for column in (column for column in columns if not column.as_text):
         forms = rows[column.field].combine_chunks()

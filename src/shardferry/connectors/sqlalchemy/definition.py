@@ -9,7 +9,7 @@ from shardferry.model.schema import Table
 
 
 def absent_columns(table: Table, excluded: Collection[str]) -> set[str]:
-    """Lower-cased: the excluded columns, and the generated ones that would give them away."""
+    """The lower-cased names of the excluded columns, and of the generated columns that are computed from them."""
     absent = {column.name.lower() for column in table.columns} & {*excluded}
     if not absent or not any(column.generated for column in table.columns):
         return absent
@@ -21,7 +21,7 @@ def absent_columns(table: Table, excluded: Collection[str]) -> set[str]:
 
 
 def statements(table: Table, excluded: Collection[str]) -> list[str]:
-    """Those that create the table and its indexes, without the absent columns and the constraints on them."""
+    """The statements that create the table and its indexes, without the absent columns and their constraints."""
     absent, text, indexes = absent_columns(table, excluded), table.definition, json.loads(table.notes)
     if not absent:
         return [text, *indexes]

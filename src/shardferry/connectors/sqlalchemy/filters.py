@@ -1,31 +1,28 @@
-"""Make sure that a user's filter is one expression, and that a lasting one depends on its row alone."""
+"""Check that a user's filter is one expression, and that a row filter depends on nothing but its row."""
 
 from itertools import pairwise
 
 import sqlalchemy as sa
 
-from shardferry.connectors.filters import refusal, require_one_expression
+from shardferry.connectors.filters import as_operand, refusal, unstable_filter
 from shardferry.connectors.sqlalchemy.lexer import quote, scan
 from shardferry.connectors.sqlalchemy.statements import Expression
-from shardferry.errors import TableError
 
 _CLOCK_WORDS = (
     *("CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"),
     *("SYSDATE", "SYSTIMESTAMP"),
 )
 _CLOCK_FUNCTIONS = ("NOW", "GETDATE", "GETUTCDATE", "SYSDATETIME", "SYSUTCDATETIME", "SYSDATETIMEOFFSET")
-# SQLite's. Each tells the present when it is given 'now', or nothing.
+# SQLite's date functions. Each returns the present time when it is given 'now', or no argument.
 _DATE_FUNCTIONS = ("DATE", "TIME", "DATETIME", "JULIANDAY", "UNIXEPOCH", "STRFTIME", "TIMEDIFF")
 _CHANCE_FUNCTIONS = ("RAND", "RANDOM", "RANDOMBLOB", "NEWID")
 
 
 def bracketed(condition: str) -> Expression:
-    """The condition as one operand. The line break ends a trailing comment."""
     tokens = scan(condition)
     if any(token.kind == "unclosed" for token in tokens):
         raise refusal("leaves a quote or a comment open")
-    require_one_expression([token.word for token in tokens])
-    return sa.literal_column(f"({condition}\n)")
+    return sa.literal_column(as_operand(condition, [token.word for token in tokens]))
 
 
 def with_strict_names(condition: str) -> str:
@@ -46,14 +43,8 @@ def check_lasting(condition: str) -> None:
         is_now = has_dates and token.text.lower() == "'now'"
         is_now |= called in _DATE_FUNCTIONS and words[at + 2 : at + 3] == [")"]
         if token.word == "SELECT":
-            what = "another table"
-        elif is_now or token.word in _CLOCK_WORDS or called in _CLOCK_FUNCTIONS:
-            what = "time"
-        elif called in _CHANCE_FUNCTIONS:
-            what = "chance"
-        else:
-            continue
-        raise TableError(
-            f"its row filter depends on {what} ({token.text}), which row_filters may not",
-            remedy="Use initial_snapshot_filters, which may, or write a condition on the row's own columns.",
-        )
+            raise unstable_filter("another table", token.text)
+        if is_now or token.word in _CLOCK_WORDS or called in _CLOCK_FUNCTIONS:
+            raise unstable_filter("time", token.text)
+        if called in _CHANCE_FUNCTIONS:
+            raise unstable_filter("chance", token.text)

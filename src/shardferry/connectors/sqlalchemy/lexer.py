@@ -17,6 +17,8 @@ _TOKEN = re.compile(
 
 @dataclass(frozen=True)
 class Token:
+    """One token. `kind` is the name of its group in `_TOKEN`."""
+
     kind: str
     text: str
     start: int
@@ -41,7 +43,7 @@ def scan(sql: str) -> list[Token]:
 
 
 def names_in(tokens: Iterable[Token]) -> set[str]:
-    """Lower-cased: all that could name a column."""
+    """The lower-cased tokens that could name a column."""
     return {token.value.lower() for token in tokens if token.kind in ("word", "name")}
 
 

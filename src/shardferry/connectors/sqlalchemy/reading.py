@@ -21,6 +21,8 @@ from shardferry.model.schema import Column, rows_of, values_of
 
 @dataclass(frozen=True, eq=False)
 class Field:
+    """One item of a select list, with the function that turns the driver's values into bytes."""
+
     expression: Expression
     spell: Callable[[Sequence[Any]], pa.Array]
 
@@ -29,8 +31,8 @@ def own_fields(statements: Statements, columns: Iterable[Column]) -> dict[str, F
     return {column.field: Field(statements.value(column), partial(encode, column)) for column in columns}
 
 
-def witnessed_fields(statements: Statements, view: View) -> dict[str, Field]:
-    """For comparing two SQLite files: the driver's values as Python prints them, which shows their class too."""
+def verify_fields(statements: Statements, view: View) -> dict[str, Field]:
+    """The fields for verifying one SQLite file against another. Values are compared by `repr`, to show their class."""
 
     def printed(values: Sequence[Any]) -> pa.Array:
         return pa.array(map(repr, values), pa.large_binary())
@@ -41,7 +43,7 @@ def witnessed_fields(statements: Statements, view: View) -> dict[str, Field]:
 
 @dataclass(frozen=True)
 class Reader:
-    """`conditions` hold for every row that it returns."""
+    """The queries on one table. Every row that it returns meets `conditions`."""
 
     database: Database
     statements: Statements

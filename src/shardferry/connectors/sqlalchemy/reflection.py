@@ -14,7 +14,7 @@ _MAX_DIGITS = 38
 
 
 def list_tables(database: Database) -> list[Listing]:
-    """Those of the connection's default schema. No dialect tells their sizes."""
+    """The tables of the connection's default schema. SQLAlchemy does not give their sizes."""
     with database.transaction():
         inspector = sa.inspect(database.connection)
         names, views = inspector.get_table_names(), inspector.get_view_names()
@@ -58,7 +58,7 @@ def _column(name: str, kind: sa.types.TypeEngine[Any], nullable: bool | None) ->
 
 
 def _type(kind: sa.types.TypeEngine[Any]) -> str:
-    """The server itself spells a value of the type `other`, so that no driver can round or reshape it."""
+    """The server itself spells a value of the type `other`, so that no driver can round or alter it."""
     match kind:
         case sa.Boolean():
             return "boolean"

@@ -9,29 +9,32 @@ from typing import NoReturn
 import pyarrow as pa
 import sqlalchemy as sa
 
+from shardferry.connectors.filters import blaming_filter
 from shardferry.connectors.source import Chunk, Listing, SchemaChanged, Selection, Start
-from shardferry.connectors.sqlalchemy import filters, reflection, sqlite_catalog, sqlite_listing
+from shardferry.connectors.sqlalchemy import filters, reflection, sqlite_catalog
 from shardferry.connectors.sqlalchemy.connection import Database, SqliteFile
 from shardferry.connectors.sqlalchemy.conversion import require_fit
 from shardferry.connectors.sqlalchemy.reading import Field, Reader, own_fields
 from shardferry.connectors.sqlalchemy.statements import Statements
-from shardferry.errors import ConfigError, ServerError, TableError, TransientError, blaming
+from shardferry.errors import ConfigError, TableError, blaming
 from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.schema import Column, ServerLoad, Table
 from shardferry.model.workflow import Shard, Workflow
 
 
 class SqlSource:
+    """One SQLite file or SQLAlchemy database as a source of snapshots."""
+
     def __init__(self, shard: Shard, workflow: Workflow | None) -> None:
         assert workflow is not None
         self._database = SqliteFile(shard.reader, "ro") if shard.kind == "sqlite" else Database(shard.reader)
-        self._into_lake = workflow.target.kind == "lake"
-        # The table that the `instant` under way has found as it was described.
+        self._is_converted = workflow.target.kind != workflow.source.kind
+        # Inside `instant`: its table, so that reads need not describe it again.
         self._held: Statements | None = None
 
     def list_tables(self) -> list[Listing]:
         if isinstance(self._database, SqliteFile):
-            return sqlite_listing.list_tables(self._database)
+            return sqlite_catalog.list_tables(self._database)
         return reflection.list_tables(self._database)
 
     def describe(self, name: str) -> Table | None:
@@ -42,9 +45,8 @@ class SqlSource:
         file = self._database
         if not (isinstance(file, SqliteFile) and sqlite_catalog.has_table(file, "sqlite_sequence")):
             return None
-        return next(
-            (int(used) + 1 for (used,) in file.query("SELECT seq FROM sqlite_sequence WHERE name = ?", name)), None
-        )
+        found = file.query("SELECT seq FROM sqlite_sequence WHERE name = ?", name)
+        return int(found[0][0]) + 1 if found else None
 
     def try_filter(self, name: str, condition: str, *, lasting: bool) -> None:
         where = filters.bracketed(condition)
@@ -55,17 +57,13 @@ class SqlSource:
         elif self._database.connection.dialect.positional and re.search(r"%\([^)]+\)s", condition):
             cause = "its filter holds %(...)s, which SQLAlchemy would take for a parameter"
             raise TableError(cause, remedy="Join that text from two strings.")
-        try:
+        with blaming_filter():
             if statements := self._describe(name):
                 self._database.rows(statements.select([sa.literal_column("1")], [sa.literal_column("1 = 0"), where]))
-        except TransientError:
-            raise
-        except ServerError as error:
-            raise TableError(f"the source refuses its filter: {error.cause}", remedy="Correct the filter.") from error
 
     def start(self, name: str, *, streaming: bool) -> Start | None:
         if streaming:
-            _no_log()
+            self._no_log()
         table = self.describe(name)
         return Start(table, None, time.time()) if table else None
 
@@ -106,10 +104,10 @@ class SqlSource:
     def close(self) -> None:
         self._database.close()
 
-    def _streaming(self, *_: object) -> NoReturn:
-        _no_log()
+    def _no_log(self, *_: object) -> NoReturn:
+        raise ConfigError("this source has no log of changes to read", remedy="Write `mode: snapshot` in the workflow.")
 
-    changes = follow = high_watermark = stamped_watermark = has_reached = check_history = show_position = _streaming
+    changes = follow = high_watermark = stamped_watermark = has_reached = check_history = show_position = _no_log
 
     def _describe(self, name: str) -> Statements | None:
         with blaming(name):
@@ -124,18 +122,13 @@ class SqlSource:
 
     def _selecting(self, selection: Selection, initial_filter: Sequence[str] = ()) -> Reader:
         statements = self._statements(selection.table)
-        return self._reader(
-            statements, own_fields(statements, selection.columns), [*selection.row_filter, *initial_filter]
-        )
+        conditions = [*selection.row_filter, *initial_filter]
+        return self._reader(statements, own_fields(statements, selection.columns), conditions)
 
     def _reader(self, statements: Statements, fields: Mapping[str, Field], conditions: Iterable[str]) -> Reader:
         return Reader(self._database, statements, fields, [*map(filters.bracketed, conditions)])
 
     def _fit(self, selection: Selection, rows: pa.Table) -> pa.Table:
-        if self._into_lake:
+        if self._is_converted:
             require_fit(selection.table, selection.columns, rows)
         return rows
-
-
-def _no_log() -> NoReturn:
-    raise ConfigError("this source has no log of changes to read", remedy="Write `mode: snapshot` in the workflow.")

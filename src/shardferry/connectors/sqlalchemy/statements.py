@@ -18,6 +18,8 @@ Expression = sa.ColumnElement[Any]
 
 @dataclass(frozen=True, eq=False)
 class Statements:
+    """The builder of one table's SELECTs and key conditions."""
+
     table: Table
     # The same table as SQLAlchemy knows it.
     clause: sa.TableClause

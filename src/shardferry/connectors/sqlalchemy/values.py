@@ -1,4 +1,4 @@
-"""A driver's values in their own form, and back.
+"""Encode a driver's values as bytes (the source's own form), and decode them again.
 
 Any SQLite column can hold any class of value, so there the form is a SQL literal: 7, 1.5, 'text' or x'00'. Text in
 a text column and a blob in a blob column stand bare, and other values there come after a byte that UTF-8 never has.
@@ -50,7 +50,7 @@ def encode(column: Column, values: Sequence[Any]) -> pa.Array:
 
 
 def decode(column: Column, forms: Sequence[bytes | None]) -> list[Any]:
-    """As a driver takes them."""
+    """The values as a driver takes them for parameters."""
     parse: Callable[[bytes], object]
     if not column.is_coded:
         from_text = _PARSERS.get(column.kind, str)

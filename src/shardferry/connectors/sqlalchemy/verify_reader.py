@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from shardferry.connectors.sqlalchemy.conversion import SqlConversion, lake_value
 from shardferry.connectors.sqlalchemy.filters import bracketed
-from shardferry.connectors.sqlalchemy.reading import Field, Reader, own_fields, witnessed_fields
+from shardferry.connectors.sqlalchemy.reading import Field, Reader, own_fields, verify_fields
 from shardferry.connectors.sqlalchemy.source import SqlSource
 from shardferry.connectors.sqlalchemy.values import text_of
 from shardferry.connectors.verify import WANTED, Page, View, seen, spelled
@@ -17,6 +17,8 @@ from shardferry.model.schema import Column
 
 
 class SqlVerifyReader(SqlSource):
+    """A source that can also read for a verification."""
+
     def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
         return self._viewing(view).page(after, up_to, limit)
 
@@ -26,7 +28,7 @@ class SqlVerifyReader(SqlSource):
     def _viewing(self, view: View) -> Reader:
         statements = self._statements(view.table)
         if view.lake_shard is None:
-            fields = witnessed_fields(statements, view)
+            fields = verify_fields(statements, view)
         else:
             fields = own_fields(statements, view.placing)
             fields |= {seen(c): Field(statements.value(c), partial(_as_in_lake, c)) for c in view.compared}
@@ -37,7 +39,7 @@ class SqlVerifyReader(SqlSource):
 
 
 def _as_in_lake(column: Column, values: Sequence[Any]) -> pa.Array:
-    """Straight from the driver's values. One that no lake can hold is spelled so that it equals nothing there."""
+    """What a lake should hold for the driver's values. One that it cannot hold gets bytes that match nothing there."""
     kind = SqlConversion().arrow_type(column)
     if column.is_coded:
         typed = [lake_value(column, text_of(v) if isinstance(v, bytearray) else v) for v in values]

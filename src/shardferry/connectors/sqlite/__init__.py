@@ -13,17 +13,17 @@ def _target() -> TargetSide:
     from shardferry.connectors.sqlite.verify_reader import SqliteVerifyReader
 
     return TargetSide(
-        SqliteTarget,
-        SqliteVerifyReader,
-        preflight_target,
-        lambda workflow, shard, _: read_marks(workflow, shard),
+        open=SqliteTarget,
+        open_verify_reader=SqliteVerifyReader,
+        preflight=preflight_target,
+        read_marks=read_marks,
         removal=Removal(rows_at_risk, remove_tables),
     )
 
 
 CONNECTOR = Connector(
     Capabilities("sqlite", "SQLite", targets=("sqlite", "lake")),
-    ("sqlite",),
-    target=_target,
+    schemes=("sqlite",),
     source=sqlalchemy.CONNECTOR.source,
+    target=_target,
 )

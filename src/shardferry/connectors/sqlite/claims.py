@@ -15,6 +15,8 @@ def locks_folder(database: Path) -> Path:
 
 
 class Claims:
+    """The file locks that one stream holds on tables of one target file."""
+
     def __init__(self, database: Path, workflow: str, source: str) -> None:
         self._folder, self._stream = locks_folder(database), (workflow, source)
         self._locks: dict[str, FileLock] = {}

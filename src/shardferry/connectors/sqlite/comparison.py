@@ -28,7 +28,7 @@ def rows_only_on_target(file: SqliteFile, workflow: Workflow, table: str) -> int
 
 
 def _columns(file: SqliteFile, table: str) -> list[str]:
-    """Without the generated ones."""
+    """The table's columns, without the generated ones."""
     return [name for (name,) in file.query("SELECT name FROM pragma_table_info(?)", table)]
 
 

@@ -16,7 +16,7 @@ from shardferry.model.workflow import Shard, Workflow
 def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) -> PreflightResult:
     assert shard.primary is not None and shard.primary.path is not None
     path, findings = shard.primary.path, []
-    # The journal and the locks lie beside the file.
+    # The folder must be writable too, for SQLite's rollback journal and for our locks.
     folder = next(parent for parent in path.parents if os.path.lexists(parent))
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         findings.append(Finding("error", f"{folder} is no folder that this user can write", "Correct the shard's URL."))

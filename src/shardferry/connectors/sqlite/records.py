@@ -1,9 +1,9 @@
-"""Our two tables in a target file: each stream's progress, and what all streams into a table share."""
+"""Our two tables in a target file: each stream's checkpoints, and a record of each table that streams fill."""
 
 import json
 import sqlite3
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from shardferry.connectors.marks import Mark
@@ -13,15 +13,16 @@ from shardferry.connectors.sqlite import watch
 from shardferry.errors import ConfigError, ServerError
 from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.schema import OWN_PREFIX
-from shardferry.model.stored import from_stored, to_stored
+from shardferry.model.stored import from_stored, stored, to_stored
 from shardferry.model.workflow import Endpoint, Shard, Workflow
+from shardferry.state import ControlStore
 
-PROGRESS, TABLES = f"{OWN_PREFIX}progress", f"{OWN_PREFIX}tables"
+CHECKPOINTS, TABLES = f"{OWN_PREFIX}progress", f"{OWN_PREFIX}tables"
 _FORMAT = 2
 # For RETURNING, and an upsert on any unique index.
 _OLDEST_SQLITE = (3, 35)
 _CREATE = (
-    f"""CREATE TABLE IF NOT EXISTS {PROGRESS} (
+    f"""CREATE TABLE IF NOT EXISTS {CHECKPOINTS} (
   workflow TEXT NOT NULL, source_shard TEXT NOT NULL, table_name TEXT NOT NULL, format INTEGER NOT NULL,
   state TEXT NOT NULL, PRIMARY KEY (workflow, source_shard, table_name)
 )""",
@@ -31,11 +32,14 @@ _CREATE = (
 )
 
 
+@stored("workflow placement statements")
 @dataclass(frozen=True)
 class Record:
+    """Which workflow fills a target table, and how the table was created."""
+
     workflow: str
     placement: str
-    # Those that made the table and its indexes. Empty for a table that the user made.
+    # The statements that created the table and its indexes. Empty for a table that the user made.
     statements: list[str]
 
 
@@ -49,7 +53,8 @@ def open_file(endpoint: Endpoint, *, create: bool) -> SqliteFile:
             raise ServerError(f"the folder {endpoint.path.parent} cannot be made: {error.strerror}") from error
     file = SqliteFile(endpoint, "rwc" if create else "rw")
     try:
-        # Writing a parent again must not delete its children, nor rebuilding it change what they refer to.
+        # Rewriting a parent row must not delete its children, and rebuilding a table must not redirect their foreign
+        # keys.
         file.query("PRAGMA foreign_keys = OFF")
         file.query("PRAGMA legacy_alter_table = ON")
         if create and not has_table(file, TABLES):
@@ -70,30 +75,29 @@ def require_library() -> None:
         )
 
 
-def read_progress(file: SqliteFile, workflow: str, source: str, table: str | None = None) -> dict[str, Checkpoint]:
-    """A table that has been dropped has none, and so is copied anew."""
+def read_checkpoints(file: SqliteFile, workflow: str, source: str, table: str | None = None) -> dict[str, Checkpoint]:
+    """By table. A table that has been dropped has no checkpoint, and so is copied again."""
     found = file.query(
-        f"SELECT table_name, format, state FROM {PROGRESS} WHERE workflow = ?1 AND source_shard = ?2"
+        f"SELECT table_name, format, state FROM {CHECKPOINTS} WHERE workflow = ?1 AND source_shard = ?2"
         " AND (?3 IS NULL OR table_name = ?3) AND table_name IN (SELECT name FROM sqlite_master)",
         *(workflow, source, table),
     )
-    states = {name: _loaded(version, state) for name, version, state in found}
-    for state in states.values():
-        state.pop("mark", None)
-    return {name: from_stored(Checkpoint, s) for name, s in states.items()}
+    return {name: from_stored(Checkpoint, _loaded(version, state)) for name, version, state in found}
 
 
 def marks_in(file: SqliteFile, workflow: str) -> dict[str, set[Mark | None]]:
     """By table, the marks that the streams of a workflow of this name have left."""
-    sql = f"SELECT table_name, format, state FROM {PROGRESS} WHERE workflow = ?"
+    if not has_table(file, CHECKPOINTS):
+        return {}
+    sql = f"SELECT table_name, format, state FROM {CHECKPOINTS} WHERE workflow = ?"
     marks: dict[str, set[Mark | None]] = {}
-    for table, version, state in file.query(sql, workflow) if has_table(file, PROGRESS) else ():
+    for table, version, state in file.query(sql, workflow):
         mark = _loaded(version, state).get("mark")
         marks.setdefault(table, set()).add(mark and Mark(*mark))
     return marks
 
 
-def read_marks(workflow: Workflow, shard: Shard) -> dict[str, set[Mark | None]]:
+def read_marks(workflow: Workflow, shard: Shard, store: ControlStore) -> dict[str, set[Mark | None]]:
     if not (shard.primary and shard.primary.path and shard.primary.path.exists()):
         return {}
     with closing(open_file(shard.primary, create=False)) as file:
@@ -101,32 +105,31 @@ def read_marks(workflow: Workflow, shard: Shard) -> dict[str, set[Mark | None]]:
 
 
 def rows_copied(file: SqliteFile, table: str) -> int:
-    """By all streams, in their present copies."""
-    found = file.query(f"SELECT format, state FROM {PROGRESS} WHERE table_name = ?", table)
+    """How many rows all streams have copied into the table, in their current copies."""
+    found = file.query(f"SELECT format, state FROM {CHECKPOINTS} WHERE table_name = ?", table)
     return sum(_loaded(version, state)["rows"] for version, state in found)
 
 
-def write_progress(file: SqliteFile, workflow: str, source: str, checkpoint: Checkpoint, mark: Mark) -> None:
+def write_checkpoint(file: SqliteFile, workflow: str, source: str, checkpoint: Checkpoint, mark: Mark) -> None:
     values = workflow, source, checkpoint.table.name, _FORMAT, json.dumps(to_stored(checkpoint) | {"mark": mark})
-    file.query(f"REPLACE INTO {PROGRESS} VALUES (?, ?, ?, ?, ?)", *values)
+    file.query(f"REPLACE INTO {CHECKPOINTS} VALUES (?, ?, ?, ?, ?)", *values)
 
 
 def read_records(file: SqliteFile, table: str | None = None) -> dict[str, Record]:
     if not has_table(file, TABLES):
         return {}
     found = file.query(f"SELECT table_name, format, record FROM {TABLES} WHERE ?1 IS NULL OR table_name = ?1", table)
-    return {name: Record(**_loaded(version, record)) for name, version, record in found}
+    return {name: from_stored(Record, _loaded(version, record)) for name, version, record in found}
 
 
 def write_record(file: SqliteFile, table: str, record: Record) -> None:
-    file.query(
-        f"REPLACE INTO {TABLES} VALUES (?, ?, ?, ?)", table, record.workflow, _FORMAT, json.dumps(asdict(record))
-    )
+    values = table, record.workflow, _FORMAT, json.dumps(to_stored(record))
+    file.query(f"REPLACE INTO {TABLES} VALUES (?, ?, ?, ?)", *values)
 
 
 def forget(file: SqliteFile, table: str) -> None:
     watch.stop(file, table)
-    for ours in (PROGRESS, TABLES):
+    for ours in (CHECKPOINTS, TABLES):
         file.query(f"DELETE FROM {ours} WHERE table_name = ?", table)
 
 

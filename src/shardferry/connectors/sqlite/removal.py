@@ -72,7 +72,7 @@ def _clear(file: SqliteFile, workflow: Workflow, store: ControlStore, allow_data
                     cause = f"a run is still writing {file.path}"
                     raise LeaseError(cause, remedy="End it, and cancel again.", table=name)
             with file.writing():
-                # Again, now that nobody else can write.
+                # Check again, now that nobody else can write.
                 if not allow_data_loss and (line := _at_risk(file, workflow, name)):
                     raise cancel_refusal([line])
                 if watch.states(file, name).get(name) != "remade":
@@ -81,14 +81,14 @@ def _clear(file: SqliteFile, workflow: Workflow, store: ControlStore, allow_data
                 records.forget(file, name)
     with file.writing():
         if not records.read_records(file):
-            for table in (records.PROGRESS, records.TABLES, watch.WRITES):
+            for table in (records.CHECKPOINTS, records.TABLES, watch.WRITES):
                 file.query(f"DROP TABLE IF EXISTS {table}")
             shutil.rmtree(locks_folder(file.path), ignore_errors=True)
     return removed
 
 
 def _take_away(file: SqliteFile, name: str, *, is_ours: bool) -> None:
-    """A table of the user's was empty when the copy began."""
+    """Drop our table, or empty one that the user made: it was empty when the copy began."""
     if found := describe(file, name):
         file.query(f"DROP TABLE {quote(name)}" if is_ours else f"DELETE FROM {quote(name)}")
         if not is_ours and any(column.name == MARKER for column in found.table.columns):

@@ -25,6 +25,7 @@ _DUPLICATE = (sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY, sqlite3.SQLITE_CONSTRAINT_UN
 
 
 def is_marked(destination: Destination) -> bool:
+    """Whether the table needs the MARKER column, since nothing else tells which source shard a row came from."""
     return len(destination.sources) > 1 and destination.owners is None
 
 
@@ -33,7 +34,7 @@ def marker_field(statements: Statements) -> Field:
 
 
 def apply(file: SqliteFile, source: str, write: Write, arbiter: Arbiter) -> None:
-    """Inside a transaction."""
+    """Call it inside a transaction."""
     stream = StreamRows(file, write.source or source, write.destination)
     with blaming(stream.table.name, REMEDY), file.translating(), own_writes(file, stream.table.name):
         if write.remove_all:
@@ -45,23 +46,22 @@ def apply(file: SqliteFile, source: str, write: Write, arbiter: Arbiter) -> None
 
 
 class StreamRows:
+    """One source shard's rows in one target table."""
+
     def __init__(self, file: SqliteFile, source: str, destination: Destination) -> None:
         self._file, self._source, self._destination = file, source, destination
-        self.table, self._key, self._name = (
-            destination.table,
-            destination.table.key_columns,
-            quote(destination.table.name),
-        )
+        self.table = destination.table
+        self._key, self._name = self.table.key_columns, quote(self.table.name)
         self._is_marked = is_marked(destination)
-        self._statements = statements_for(self.table, *[MARKER] * self._is_marked)
+        self._statements = statements_for(self.table, [MARKER] if self._is_marked else [])
 
     def reader(self, columns: Sequence[Column] = ()) -> Reader:
-        """Of every source's rows: the key, these columns, and whatever tells each row's owner."""
+        """A reader of all sources' rows, which gives the key, these columns, and whatever tells each row's source."""
         evidence = self._destination.owners.columns if self._destination.owners else ()
         fields = own_fields(self._statements, [*self._key, *columns, *evidence])
-        return Reader(
-            self._file, self._statements, fields | ({OWNER: marker_field(self._statements)} if self._is_marked else {})
-        )
+        if self._is_marked:
+            fields[OWNER] = marker_field(self._statements)
+        return Reader(self._file, self._statements, fields)
 
     def owners(self, rows: pa.Table) -> list[str | None]:
         if self._destination.owners:
@@ -98,7 +98,7 @@ class StreamRows:
             self._file.driver.executemany(f"DELETE FROM {self._name} WHERE {where}", batch)
 
     def add(self, rows: pa.Table, arbiter: Arbiter) -> None:
-        """Never REPLACE or IGNORE, whatever the table's definition says: they would hide a collision."""
+        """Insert rows. OR ABORT overrides a REPLACE or IGNORE in the table's definition, which would hide collisions."""
         columns = [c for c in self.table.columns if not c.generated and c.field in rows.column_names]
         names, values = [quote(column.name) for column in columns], _decoded(columns, rows)
         if self._is_marked:
@@ -108,7 +108,7 @@ class StreamRows:
         refusal = self._try(inserts)
         if refusal and self._key:
             self.remove(rows)
-            while (refusal := self._try(inserts)) and self._clear_way(inserts, names[0], rows, arbiter):
+            while (refusal := self._try(inserts)) and self._remove_colliding(inserts, names[0], rows, arbiter):
                 pass
         if refusal:
             raise TableError(
@@ -117,7 +117,7 @@ class StreamRows:
             )
 
     def _try(self, inserts: Sequence[tuple[str, list[Any]]]) -> str | None:
-        """All the rows, or none and the reason."""
+        """Insert all the rows, or insert none and return SQLite's reason."""
         driver, refusal = self._file.driver, None
         driver.execute("SAVEPOINT adding")
         try:
@@ -129,10 +129,12 @@ class StreamRows:
         driver.execute("RELEASE adding")
         return refusal
 
-    def _clear_way(self, inserts: Sequence[tuple[str, list[Any]]], name: str, rows: pa.Table, arbiter: Arbiter) -> bool:
-        """Remove the rows that hold what these need, if the arbiter lets us. Returns whether there were any."""
+    def _remove_colliding(
+        self, inserts: Sequence[tuple[str, list[Any]]], name: str, rows: pa.Table, arbiter: Arbiter
+    ) -> bool:
+        """Delete the rows that collide with these, if the arbiter allows it. Returns whether there were any."""
         is_cleared = False
-        for columns, keys in self._holders(inserts, name, rows).items():
+        for columns, keys in self._colliding_keys(inserts, name, rows).items():
             found = self.reader(columns).lookup(keys)
             owners = self.owners(found)
             for owner in dict.fromkeys(owners):
@@ -142,10 +144,10 @@ class StreamRows:
                 is_cleared = True
         return is_cleared
 
-    def _holders(
+    def _colliding_keys(
         self, inserts: Sequence[tuple[str, list[Any]]], name: str, rows: pa.Table
     ) -> dict[tuple[Column, ...], pa.Table]:
-        """By the columns in question, the keys of the rows in the way. An upsert finds them under any kind of index."""
+        """The keys of the colliding rows, by the columns in which they collide. An upsert finds them in any index."""
         driver = self._file.driver
         found: dict[str, list[Any]] = defaultdict(list)
         upsert = f"ON CONFLICT DO UPDATE SET {name} = {name} RETURNING {', '.join(map(quote, self.table.key))}"
@@ -168,7 +170,7 @@ class StreamRows:
         }
 
     def _columns_in(self, message: str, rows: pa.Table) -> tuple[Column, ...]:
-        """SQLite names the columns of a plain index. Of any other, those of all unique indexes stand in."""
+        """The columns that a constraint error names. If it names none, those of all the table's unique indexes."""
         read = [column for column in self.table.columns if column.field in rows.column_names]
         named = [column for column in read if f" {self.table.name}.{column.name}," in f"{message},"]
         return tuple(named or (column for column in read if column.name in self.table.unique_columns))

@@ -1,4 +1,4 @@
-"""Create a table on the target, rebuild it for a new definition, or take on one that the user made."""
+"""Create a table on the target, rebuild it for a new definition, or adopt one that the user made."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ _START_OVER = "drop the table on the target to copy it anew"
 
 
 def prepare(file: SqliteFile, workflow: str, destination: Destination, earlier: Table | None) -> None:
-    """Inside a transaction. `earlier` is the table as this stream last copied it."""
+    """Call it inside a transaction. `earlier` is the table as this stream last copied it."""
     table, name = destination.table, destination.table.name
     if is_marked(destination) and any(column.name.lower() == MARKER for column in columns_of(destination)):
         raise TableError(f"it has a column named {MARKER}, which this merge needs", remedy="Put it in exclude_columns.")
@@ -82,7 +82,7 @@ def has_rows(file: SqliteFile, table: str) -> bool:
 
 
 def _start_over(file: SqliteFile, table: str, record: Record) -> None:
-    """Every stream copies the table anew. It must be empty, or the copy would undo somebody's writes."""
+    """Make every stream copy the table again. It must be empty, or the copy would undo somebody's writes."""
     if has_rows(file, table):
         raise TableError(
             "something other than shardferry has written its rows on the target, and a copy would undo that",
@@ -119,7 +119,7 @@ def _problem(destination: Destination, existing: Table, *, is_ours: bool) -> str
         if (other := theirs.get(column.name.lower())) is None:
             return f"has no column {column.name}"
         if (other.type, other.generated) != (column.type, column.generated):
-            kinds = [f"{'generated ' * each.generated}{each.type}" for each in (other, column)]
+            kinds = [f"generated {each.type}" if each.generated else each.type for each in (other, column)]
             return f"has {column.name} as {kinds[0]}, and the source as {kinds[1]}"
     keys = [{(c.name.lower(), c.collation) for c in each.key_columns} for each in (destination.table, existing)]
     if keys[0] != keys[1]:
@@ -130,7 +130,7 @@ def _problem(destination: Destination, existing: Table, *, is_ours: bool) -> str
 
 
 def _other_expression(source: Table, existing: Table) -> str | None:
-    """No reason to rebuild, which would only make another source's rows the wrong ones."""
+    """A generated column that differs. A rebuild would not help: it would then be wrong for another shard's rows."""
     ours, theirs = definition.expressions(source), definition.expressions(existing)
     unlike = [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
     return f"computes {unlike[0]} by another expression than this source shard" if unlike else None
@@ -155,7 +155,7 @@ def _add_marker(file: SqliteFile, destination: Destination, present: Sequence[Co
 
 
 def _rebuild(file: SqliteFile, destination: Destination, existing: Table, old: Record, new: Record) -> None:
-    """The rows come along, for readers and for the other streams, until the new copy has replaced them."""
+    """Recreate the table with its rows, which readers and other streams need until the new copy has replaced them."""
     name, indexes = quote(existing.name), indexes_of(file, existing.name)
     origins = _origins(existing.columns, columns_of(destination), destination.table.key)
     origins |= {MARKER: MARKER} if is_marked(destination) else {}
@@ -168,12 +168,12 @@ def _rebuild(file: SqliteFile, destination: Destination, existing: Table, old: R
         file.query(f"INSERT OR ABORT INTO {name} ({into}) SELECT {values} FROM {_OLD}")
         file.query(f"DROP TABLE {_OLD}")
         for column in destination.table.key:
-            # Rows from before it had this key. No copy could find them to replace them.
+            # Rows from before the table had this key may have NULL in it, and no copy could find them to replace them.
             file.query(f"DELETE FROM {name} WHERE {quote(column)} IS NULL")
         made = indexes_of(file, existing.name)
         for index, statement in indexes.items():
             if statement not in old.statements and index not in made:
-                file.query(statement)  # The user's own.
+                file.query(statement)  # An index that the user made.
     except TransientError:
         raise
     except ServerError as error:
@@ -182,7 +182,7 @@ def _rebuild(file: SqliteFile, destination: Destination, existing: Table, old: R
 
 
 def _origins(old: Sequence[Column], new: Sequence[Column], key: Sequence[str]) -> dict[str, str]:
-    """The old column for each new one. One that cannot be NULL, in the place of one that is gone, was renamed."""
+    """The old column for each new one. A new NOT NULL column in the place of a dropped one counts as a rename."""
     had, has = ({column.name.lower() for column in columns} for columns in (old, new))
     renamed = {
         after.name: before.name

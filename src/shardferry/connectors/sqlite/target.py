@@ -20,6 +20,8 @@ from shardferry.state import ControlStore
 
 
 class SqliteTarget:
+    """A SQLite file's end of one source shard's stream."""
+
     pace = 0.0
 
     def __init__(self, workflow: Workflow, source: str, shard: Shard, store: ControlStore) -> None:
@@ -39,7 +41,7 @@ class SqliteTarget:
             name for name, found in marks.items() if any(m and not self._mark.is_same_move(m) for m in found)
         }
         self._claims = Claims(self._file.path, workflow.name, source)
-        # Of each claimed table, as we last read or wrote it.
+        # The checkpoint of each claimed table, as we last read or wrote it.
         self._saved: dict[str, Checkpoint | None] = {}
         self._damaged: dict[str, Damage] = {}
 
@@ -68,20 +70,20 @@ class SqliteTarget:
             self._taken.discard(name)
             saved = self._require_ours(name)
             structure.prepare(self._file, self._workflow, destination, saved.table if saved else None)
-        # It has refused a damaged table, or found it empty.
+        # `prepare` raises for a damaged table unless it is empty, so the damage is gone.
         self._damaged.pop(name, None)
         return False
 
-    def commit(self, writes: Iterable[Write], checkpoint: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
+    def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
         self._require_same_file()
         with self._file.writing():
-            for name, new in checkpoint.items():
+            for name, new in checkpoints.items():
                 self._require_ours(name)
-                records.write_progress(self._file, self._workflow, self._source, new, self._mark)
+                records.write_checkpoint(self._file, self._workflow, self._source, new, self._mark)
             for write in writes:
                 apply(self._file, self._source, write, arbiter)
         self._require_same_file()
-        self._saved |= checkpoint
+        self._saved |= checkpoints
 
     def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
         stream = StreamRows(self._file, self._source, destination)
@@ -128,7 +130,7 @@ class SqliteTarget:
     def _read(self, table: str | None = None) -> tuple[dict[str, Checkpoint], dict[str, Damage]]:
         """The checkpoints that hold, and the tables whose checkpoints do not."""
         with self._file.transaction():
-            found = records.read_progress(self._file, self._workflow, self._source, table)
+            found = records.read_checkpoints(self._file, self._workflow, self._source, table)
             states = watch.states(self._file, table)
         found = {name: checkpoint for name, checkpoint in found.items() if name not in self._taken}
         damaged = {}
@@ -145,7 +147,7 @@ class SqliteTarget:
             raise LeaseError(f"{self._file.path} was replaced or deleted under this run")
 
     def _require_ours(self, table: str) -> Checkpoint | None:
-        """The lock keeps others out. This holds even where it has failed to, or the table was dropped under us."""
+        """Raise LeaseError if the stored checkpoint has changed, as after a failed file lock or a dropped table."""
         if table not in self._saved or self._stored(table) != self._saved[table]:
             raise LeaseError("its progress on the target has changed under this run, which wrote nothing", table=table)
         return self._saved[table]

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 import pyarrow as pa
 
 from shardferry.connectors.sqlalchemy.connection import SqliteFile
-from shardferry.connectors.sqlalchemy.reading import Reader, witnessed_fields
+from shardferry.connectors.sqlalchemy.reading import Reader, verify_fields
 from shardferry.connectors.sqlalchemy.sqlite_catalog import has_table, statements_for
 from shardferry.connectors.sqlite import records, watch
 from shardferry.connectors.sqlite.rows import MARKER, StreamRows, apply, marker_field
@@ -14,13 +14,15 @@ from shardferry.connectors.sqlite.structure import columns_of
 from shardferry.connectors.target import Arbiter, Destination, Write
 from shardferry.connectors.verify import OWNER, Page, View
 from shardferry.errors import TableError
-from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.checkpoint import Checkpoint, Phase
 from shardferry.model.schema import Column
 from shardferry.model.workflow import Shard, Workflow
 from shardferry.state import ControlStore
 
 
 class SqliteVerifyReader:
+    """The TargetVerifyReader of one SQLite file."""
+
     # Every other writer of the file waits for each batch.
     repair_keys = 2000
 
@@ -46,8 +48,12 @@ class SqliteVerifyReader:
     def repairing(self, source: str, checkpoint: Checkpoint) -> Iterator["_RepairWriter"]:
         name = checkpoint.table.name
         with self._file.writing():
-            found = records.read_progress(self._file, self._workflow, source, name).get(name)
-            if found is None or (found.phase, found.clock, found.table) != ("live", checkpoint.clock, checkpoint.table):
+            found = records.read_checkpoints(self._file, self._workflow, source, name).get(name)
+            if found is None or (found.phase, found.clock, found.table) != (
+                Phase.LIVE,
+                checkpoint.clock,
+                checkpoint.table,
+            ):
                 raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
             watch.note_repair(self._file, name)
             yield _RepairWriter(self._file, source)
@@ -61,17 +67,19 @@ class SqliteVerifyReader:
         self._file.close()
 
     def _reader(self, view: View) -> Reader:
-        statements = statements_for(view.table, *[MARKER] * view.is_marked)
-        fields = witnessed_fields(statements, view) | ({OWNER: marker_field(statements)} if view.is_marked else {})
+        statements = statements_for(view.table, [MARKER] if view.is_marked else [])
+        fields = verify_fields(statements, view) | ({OWNER: marker_field(statements)} if view.is_marked else {})
         return Reader(self._file, statements, fields)
 
 
 class _RepairWriter:
+    """The RepairWriter of a SQLite file. It writes inside the transaction that `repairing` has opened."""
+
     def __init__(self, file: SqliteFile, source: str) -> None:
         self._file, self._source = file, source
 
-    def commit(self, writes: Iterable[Write], checkpoint: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
-        """With no log, there is no horizon to save."""
+    def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
+        """With no log, there is no high watermark to save."""
         self._file.query("SAVEPOINT repairing")
         try:
             for write in writes:

@@ -1,6 +1,6 @@
 """Triggers that note when anything but shardferry writes a target table. They refuse no write.
 
-They go with their table, so they also tell a copy from a table that was dropped and made again.
+They are dropped with their table, so they also tell a copy from a table that was dropped and made again.
 """
 
 from collections.abc import Iterator
@@ -15,12 +15,13 @@ from shardferry.model.schema import OWN_PREFIX
 WRITES = f"{OWN_PREFIX}writes"
 _EVENTS = ("insert", "update", "delete")
 
-# `unsure`: it was copied before there were triggers, or a repair has since been at what others wrote.
+# `untouched`: only shardferry has written it. `written`: something else has too. `remade`: its triggers are gone.
+# `unsure`: it was copied before there were triggers, or it was repaired after something else had written it.
 State = Literal["untouched", "unsure", "written", "remade"]
 
 
 def start(file: SqliteFile, table: str, state: State) -> None:
-    """Inside a transaction, like all that write here."""
+    """Create the triggers. Like every write in this module, it must run inside a transaction."""
     file.query(f"CREATE TABLE IF NOT EXISTS {WRITES} (table_name TEXT NOT NULL PRIMARY KEY, state TEXT NOT NULL)")
     stop(file, table)
     file.query(f"INSERT INTO {WRITES} VALUES (?, ?)", table, state)
@@ -44,7 +45,7 @@ def triggers(table: str) -> list[str]:
 
 
 def states(file: SqliteFile, table: str | None = None) -> dict[str, State]:
-    """Of the tables that have been given triggers, or of one."""
+    """The state of each table that has been given triggers, or of just one."""
     if not has_table(file, WRITES):
         return {}
     noted = file.query(f"SELECT table_name, state FROM {WRITES} WHERE ?1 IS NULL OR table_name = ?1", table)
@@ -60,7 +61,7 @@ def note_repair(file: SqliteFile, table: str) -> None:
 
 @contextmanager
 def own_writes(file: SqliteFile, table: str) -> Iterator[None]:
-    """Take back what the triggers note in the block. If it fails, the caller rolls back."""
+    """Undo what the triggers note during the block. If the block fails, the caller rolls back."""
     before = file.query(f"SELECT state FROM {WRITES} WHERE table_name = ?", table) if has_table(file, WRITES) else []
     yield
     if before:

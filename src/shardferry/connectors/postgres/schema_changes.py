@@ -1,4 +1,4 @@
-"""Tell from two layouts of a table what was done to it, and whether the rows on a target are still right."""
+"""Compare two schemas of a table, to learn what DDL did to it and whether the rows on a target are still right."""
 
 import re
 from dataclasses import replace
@@ -36,6 +36,7 @@ def compare(old: Table, new: Table) -> Alteration:
 
 
 def with_fresh_partitions(old: Table, new: Table, lsn: int) -> Table:
+    """The new table, with a note of the partitions whose rows have yet to be read."""
     before, after = notes_of(old), notes_of(new)
     fresh = sorted({*after.oids} - {*before.oids} | {*before.fresh_from(lsn)})
     return replace(new, notes=str(replace(after, fresh=fresh, fresh_at=lsn))) if fresh else new
@@ -47,10 +48,10 @@ def _reason(before: Notes, after: Notes) -> str | None:
     if before.members.keys() - after.members.keys():
         return "a partition was detached or dropped"
     if not before.members.items() <= after.members.items():
-        return "it was truncated or rewritten" + ", or a partition was attached anew" * after.is_partitioned
+        return "it was truncated or rewritten" + (", or a partition was attached anew" if after.is_partitioned else "")
     if before.versions and not before.versions.items() & after.versions.items():
         return "it may have been another table's partition meanwhile"
-    if any(after.sorting.get(number, collation) != collation for number, collation in before.sorting.items()):
+    if any(after.collations.get(number, collation) != collation for number, collation in before.collations.items()):
         return "a column's collation has changed"
     changed = [what for what, meaning in before.meanings.items() if after.meanings.get(what, meaning) != meaning]
     if any(what.startswith(COMPOSITE) for what in changed):
@@ -61,5 +62,5 @@ def _reason(before: Notes, after: Notes) -> str | None:
 
 
 def _holds_same(old: Column, new: Column) -> bool:
-    """For a change of type that did not rewrite the table."""
+    """Whether a change of type keeps the values, given that it did not rewrite the table."""
     return bool(_TEXT.fullmatch(old.type) and _TEXT.fullmatch(new.type))

@@ -1,7 +1,7 @@
-"""Rows as a lake stores them, and the way back to the source's own form for the columns that identify them.
+"""Convert rows to a lake's types, and convert the columns that identify them back to the source's own form.
 
-Most values convert back. One that does not (a zero date in a key, say) is also kept as it was, in a column that
-its file has and the table's schema does not, so that no reader sees it.
+Most values convert back exactly. One that does not (a zero date in a key, say) is also kept in its own form, in an
+extra column. That column is in the file and not in the table's schema, so no reader sees it.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardferry.connectors.delta.files import SHARD
+from shardferry.connectors.delta.files import SHARD, DataFile, Folder
 from shardferry.connectors.target import Destination
 from shardferry.errors import TableError
 from shardferry.model.schema import Column, whole
@@ -18,7 +18,9 @@ from shardferry.model.schema import Column, whole
 KEPT_PREFIX = "_shardferry_form_"
 
 
-class Form:
+class RowCodec:
+    """The conversion of one table's rows between the source's own form and the lake's files."""
+
     def __init__(self, destination: Destination) -> None:
         assert destination.conversion is not None
         self.table, self.conversion = destination.table, destination.conversion
@@ -37,18 +39,16 @@ class Form:
 
     @cached_property
     def _identifying(self) -> list[Column]:
+        """The columns by which rows are looked up: the key, and those of foreign keys that cascade."""
         cascading = [name for key in self.table.foreign_keys if key.on_delete or key.on_update for name in key.columns]
         return [
             c for c in self.table.select(dict.fromkeys([*self.table.key, *cascading])) if c.name in self.schema.names
         ]
 
-    def typed(self, rows: pa.Table) -> pa.Table:
+    def encode(self, rows: pa.Table) -> tuple[pa.Table, int]:
+        """The rows as a file holds them, and how many values became NULL because their type could not hold them."""
         arrays = [self.conversion.to_arrow(column, whole(rows[column.field])) for column in self.columns]
-        return pa.table(arrays, schema=self.schema)
-
-    def stored(self, rows: pa.Table) -> tuple[pa.Table, int]:
-        """The rows as a file holds them, and how many values their types could not hold."""
-        stored = self.typed(rows)
+        stored = pa.table(arrays, schema=self.schema)
         nulled = sum(stored[column.name].null_count - rows[column.field].null_count for column in self.columns)
         for column in self._identifying:
             own = self.conversion.canonical(column, rows[column.field].combine_chunks())
@@ -59,28 +59,31 @@ class Form:
         return stored, nulled
 
     def stored_names(self, columns: Sequence[Column]) -> list[str]:
-        """What `own` needs of a file."""
-        return [
-            prefix + name for name in dict.fromkeys(column.name for column in columns) for prefix in ("", KEPT_PREFIX)
-        ]
+        """The columns of a file that `decode` needs for these."""
+        names = dict.fromkeys(column.name for column in columns)
+        return [prefix + name for name in names for prefix in ("", KEPT_PREFIX)]
 
-    def own(self, stored: pa.Table, columns: Sequence[Column]) -> pa.Table:
+    def read_keys(self, folder: Folder, file: DataFile) -> pa.Table:
+        return self.decode(folder.read(file, self.stored_names(self.key)), self.key)
+
+    def decode(self, stored: pa.Table, columns: Sequence[Column]) -> pa.Table:
+        """These columns of a file's rows, in the source's own form."""
         arrays = []
         for column in columns:
-            is_there = column.name in stored.column_names
-            typed = (
-                stored[column.name].combine_chunks()
-                if is_there
-                else pa.nulls(stored.num_rows, self.conversion.arrow_type(column))
-            )
-            own = self.conversion.from_arrow(column, typed)
+            own = self.conversion.from_arrow(column, self.values(stored, column))
             if KEPT_PREFIX + column.name in stored.column_names:
                 own = pc.coalesce(stored[KEPT_PREFIX + column.name].combine_chunks().cast(pa.large_binary()), own)
             arrays.append(own)
         return pa.table(arrays, names=[column.field for column in columns])
 
+    def values(self, stored: pa.Table, column: Column) -> pa.Array:
+        """A column of a file's rows. It is all NULL in a file that was written before the column was added."""
+        if column.name in stored.column_names:
+            return stored[column.name].combine_chunks()
+        return pa.nulls(stored.num_rows, self.conversion.arrow_type(column))
+
     def ids(self, rows: pa.Table, columns: Sequence[Column] | None = None) -> pa.Array:
-        """One value per row that is equal just when these own-form columns are. Default: the key."""
+        """One byte string per row, equal for two rows exactly when these columns (by default, the key) are."""
         arrays = [self.conversion.canonical(c, rows[c.field].combine_chunks()) for c in columns or self.key]
         if len(arrays) == 1:
             return arrays[0]
@@ -88,18 +91,18 @@ class Form:
         return pc.binary_join_element_wise(*lengths, *arrays, pa.scalar(b":", pa.large_binary()))
 
     def first_key_values(self, rows: pa.Table) -> pa.Array:
-        """As the files' statistics have them; NULL where that cannot be worked out from the own form."""
+        """The first key column, typed as in the files' statistics. NULL where the own form does not give that."""
         first = self.key[0]
         if first not in self.columns:
             return pa.nulls(rows.num_rows, self.conversion.arrow_type(first))
         return self.conversion.to_arrow(first, rows[first.field].combine_chunks())
 
 
-def joined(pieces: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
-    """Pieces of files as one table, though some lack the newer columns or the kept ones."""
+def concatenate(pieces: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    """Concatenate rows from several files. A column that some of the files lack is filled with NULL."""
     return pa.concat_tables([schema.empty_table(), *pieces], promote_options="default")
 
 
 def data_schema(schema: pa.Schema) -> pa.Schema:
-    """A table's schema as its files have it."""
+    """A table's schema as its files have it: without the partition column, and without metadata."""
     return pa.schema([(field.name, field.type) for field in schema if field.name != SHARD])
