@@ -74,6 +74,10 @@ class LakeStreamStore:
                 found[row.table_name][row.version] = row.record
         return dict(found)
 
+    def staged_files(self, table: str) -> list[Json]:
+        with reading(self._engine) as connection:
+            return [*connection.scalars(select(lake_staged.c.file).where(self._of(lake_staged, [table])))]
+
     def save(self, records: Mapping[str, tuple[int, Json]]) -> None:
         """Update records under their current versions, for checkpoints that need no commit in the lake."""
         with self._owning(records) as connection:
@@ -96,12 +100,8 @@ class LakeStreamStore:
             if gone := stored - {file["path"] for file in files}:
                 one = lake_staged.delete().where(ours, lake_staged.c.path == bindparam("gone"))
                 connection.execute(one, [{"gone": path} for path in gone])
-            new = [file for file in files if file["path"] not in stored]
-            upsert(
-                connection,
-                lake_staged,
-                [{**self._stream, "table_name": table, "path": f["path"], "file": f} for f in new],
-            )
+            new = [{"path": file["path"], "file": file} for file in files if file["path"] not in stored]
+            upsert(connection, lake_staged, [{**self._stream, "table_name": table, **row} for row in new])
             self._put(connection, {table: (version, record)})
 
     def propose(self, table: str, current: int, record: Json | None) -> int:
@@ -123,11 +123,8 @@ class LakeStreamStore:
                 connection.execute(lake_staged.delete().where(self._of(lake_staged, [table])))
 
     def _put(self, connection: Connection, records: Mapping[str, tuple[int, Json]]) -> None:
-        upsert(
-            connection,
-            lake_progress,
-            [{**self._stream, "table_name": t, "version": v, "record": r} for t, (v, r) in records.items()],
-        )
+        rows = [{**self._stream, "table_name": t, "version": v, "record": r} for t, (v, r) in records.items()]
+        upsert(connection, lake_progress, rows)
 
     @contextmanager
     def _owning(self, tables: Collection[str]) -> Iterator[Connection]:

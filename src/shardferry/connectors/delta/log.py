@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -22,11 +23,13 @@ from shardferry.model.stored import from_stored, stored, to_stored
 from shardferry.model.workflow import Workflow
 
 FORMAT = 1
+# How often a commit is tried while other writers keep coming first.
+MAX_RACES = 100
 _OWNER = b"shardferry"
 # An attempt returns None if another writer came first. The waits are random, so that the writers drift apart.
 _RETRY_LOST_RACES = Retrying(
     retry=retry_if_result(lambda outcome: outcome is None),
-    stop=stop_after_attempt(100),
+    stop=stop_after_attempt(MAX_RACES),
     wait=lambda state: random.uniform(0, 0.005 * (state.attempt_number - 1)),
 )
 # Each commit reads all commits since the last Delta checkpoint, and each of those lists every file. The default is 100.
@@ -143,19 +146,23 @@ class DeltaLog:
         """Delta's table properties. A schema change keeps them, and Delta's RESTORE puts them back with the rows."""
         return dict(self.table.metadata().configuration)
 
-    def set_properties(self, properties: Mapping[str, str]) -> bool:
-        """Set these properties, and leave all others. Returns False if another commit came first."""
-        if properties.items() <= self.properties.items():
-            return True
-        return self._race(
-            lambda: self.table.alter.set_table_properties(
-                dict(properties),
+    def set_properties(self, wanted: Callable[[], Mapping[str, str]], purpose: str) -> None:
+        """Set the properties that `wanted` returns, if any differ. It is asked again after each lost race."""
+        for _ in range(MAX_RACES):
+            properties = dict(wanted())
+            if properties.items() <= self.properties.items():
+                return
+            commit = partial(
+                self.table.alter.set_table_properties,
+                properties,
                 raise_if_not_exists=False,
                 commit_properties=_without_retries({}),
                 # These properties may lengthen the retention, so do not clean up by the old ones.
                 post_commithook_properties=PostCommitHookProperties(cleanup_expired_logs=False),
             )
-        )
+            if self._race(commit):
+                return
+        raise TransientError(f"{self.folder.uri} has too many other writers to {purpose}")
 
     def has_deletion_vectors(self) -> bool:
         """A deletion vector hides rows without changing the list of files. We cannot rewrite or remove its file."""

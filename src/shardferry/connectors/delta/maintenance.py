@@ -42,8 +42,7 @@ def compact_table(workflow: Workflow, store: ControlStore, table: str) -> Compac
         for shard, files in by_shard.items():
             for group, rows in _small_files(log, files, schema):
                 new = log.folder.write(shard, rows, owner.key)
-                # If a stream has replaced one of the files meanwhile, the commit fails, and a later compaction merges
-                # them.
+                # The commit fails if a stream has replaced one of the files. A later compaction then merges them.
                 if log.commit([new], group, {}, lambda: data_schema(log.schema) == schema, changes_data=False):
                     merged, written = merged + len(group), written + 1
         return Compaction(merged, written, _vacuum(log, workflow, store, table))

@@ -4,12 +4,10 @@ import json
 
 from shardferry.connectors.delta.log import DeltaLog, table_log
 from shardferry.connectors.marks import Mark, may_remove
-from shardferry.errors import TransientError
 from shardferry.model.workflow import Shard, Workflow
 from shardferry.state import ControlStore
 
 _PROPERTY = "shardferry.move"
-_ATTEMPTS = 100
 
 
 def as_property(mark: Mark) -> dict[str, str]:
@@ -29,11 +27,7 @@ def belongs_to_namesake(log: DeltaLog, workflow: Workflow) -> bool:
 
 def put_mark(log: DeltaLog, ours: Mark) -> None:
     """Mark a table that has no mark yet, or update the mark after the source's address has changed."""
-    for _ in range(_ATTEMPTS):
-        mark = mark_on(log)
-        if (mark and mark.move_id != ours.move_id) or log.set_properties(as_property(ours)):
-            return
-    raise TransientError(f"{log.folder.uri} has too many other writers to mark it")
+    log.set_properties(lambda: as_property(ours) if (mark_on(log) or ours).move_id == ours.move_id else {}, "mark it")
 
 
 def is_removable(log: DeltaLog, workflow: Workflow, store: ControlStore, table: str) -> bool:

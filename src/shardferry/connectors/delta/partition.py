@@ -28,8 +28,7 @@ from shardferry.errors import LeaseError, TableError, TransientError
 from shardferry.model.checkpoint import Checkpoint, Phase
 from shardferry.model.stored import to_stored
 from shardferry.model.workflow import Workflow
-from shardferry.state import ControlStore
-from shardferry.state.lake import LakeStreamStore, table_state
+from shardferry.state.lake import LakeStreamStore
 
 # How often a write is redone because compaction replaced a file between our reading it and our commit.
 _ATTEMPTS = 5
@@ -40,16 +39,8 @@ _PROPOSALS = 100
 class Partition:
     """One source shard's files in one lake table, as seen by the writer that has claimed them."""
 
-    def __init__(
-        self,
-        log: DeltaLog,
-        store: ControlStore,
-        stream_store: LakeStreamStore,
-        workflow: Workflow,
-        source: str,
-        table: str,
-    ) -> None:
-        self.log, self._store, self._stream_store = log, store, stream_store
+    def __init__(self, log: DeltaLog, store: LakeStreamStore, workflow: Workflow, source: str, table: str) -> None:
+        self.log, self._store = log, store
         self._workflow, self._source, self._table = workflow.name, source, table
         self._name, self._retention_hours = stream_name(workflow.name, source), workflow.lake_retention_hours
         self._mark = Mark.of(workflow)
@@ -62,7 +53,7 @@ class Partition:
     def take_over(self) -> None:
         """Load the current record, and fence off any commit that an earlier owner still has in flight."""
         while self.log.open():
-            records = self._stream_store.records([self._table]).get(self._table, {})
+            records = self._store.records([self._table]).get(self._table, {})
             owner, mark = self.log.owner, mark_on(self.log)
             if owner and owner.workflow == self._workflow and (mark is None or self._mark.is_same_move(mark)):
                 apply_retention(self.log, self._retention_hours)
@@ -72,7 +63,7 @@ class Partition:
             self.version = self.log.transaction(self._name)
             self.record, self._staged = checked_record(self.log, self._workflow, self._source, records), []
             if self.record and self.record.staging:
-                files = table_state(self._store, self._workflow, self._table)[1].get(self._source, [])
+                files = self._store.staged_files(self._table)
                 first = next(iter(self.record.checkpoint.table.key), None)
                 self._staged = sorted((staged_file(file, first) for file in files), key=lambda file: file.path)
             try:
@@ -136,7 +127,7 @@ class Partition:
             abandoned = sorted({*abandoned} & self.log.folder.listing().keys())
         files = file_digest(self.log.files(self._source))
         self.record, self._staged = Record(checkpoint, self.log.identity, staging, abandoned=abandoned, files=files), []
-        self._stream_store.stage(self._table, self.version, to_stored(self.record), [])
+        self._store.stage(self._table, self.version, to_stored(self.record), [])
 
     def _write(self, write: Write | None, checkpoint: Checkpoint) -> bool:
         """Returns False if another writer replaced one of the files meanwhile."""
@@ -161,7 +152,7 @@ class Partition:
                 published = replace(new, staging=None, staged_files=None, abandoned=[])
                 return self._commit(staged, self.log.files(self._source), published, schema)
             new = replace(new, staged_files=file_digest(staged))
-            self._stream_store.stage(self._table, self.version, to_stored(new), [*map(file_json, staged)])
+            self._store.stage(self._table, self.version, to_stored(new), [*map(file_json, staged)])
             self._staged = staged
         elif change.added or change.removed:
             # Only a change to a live table counts. The end of a first copy is reported by itself.
@@ -169,7 +160,7 @@ class Partition:
                 new = replace(new, changed_at=time.time())
             return self._commit(change.added, change.removed, new, schema)
         else:
-            self._stream_store.save({self._table: (self.version, to_stored(new))})
+            self._store.save({self._table: (self.version, to_stored(new))})
         self.record = new
         return True
 
@@ -189,10 +180,10 @@ class Partition:
             if not {*removed} <= files or (replaces_all and {*removed} != files):
                 break
             record = record and replace(record, files=file_digest([*(files - {*removed}), *added]))
-            version = self._stream_store.propose(self._table, self.version, to_stored(record) if record else None)
+            version = self._store.propose(self._table, self.version, to_stored(record) if record else None)
             if self.log.commit(added, removed, {self._name: version}, partial(still_right, files)):
                 self.version, self.record = version, record
-                self._stream_store.confirm(self._table, version, is_staging=bool(record and record.staging))
+                self._store.confirm(self._table, version, is_staging=bool(record and record.staging))
                 return True
         return False
 

@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping
 
 from shardferry.connectors.delta.log import DeltaLog
-from shardferry.errors import TransientError
 
 DEFAULT_FILE_HOURS = 7 * 24
 # Never set below Delta's defaults: another tool's VACUUM would then take the files of a copy under way.
@@ -16,15 +15,11 @@ _DEFAULT_HOURS = {"delta.deletedFileRetentionDuration": DEFAULT_FILE_HOURS, "del
 _APPLIED = "shardferry.retentionHours"
 _INTERVAL = re.compile(r"\s*(?:interval\s+)?(\d+)\s+(hour|day|week)s?\s*", re.IGNORECASE)
 _UNIT_HOURS = {"hour": 1, "day": 24, "week": 7 * 24}
-_ATTEMPTS = 100
 
 
 def apply_retention(log: DeltaLog, hours: int) -> None:
     """Set the table's retention properties. It commits only if one of them must change."""
-    for _ in range(_ATTEMPTS):
-        if log.set_properties(_changes(log.properties, hours)):
-            return
-    raise TransientError(f"{log.folder.uri} has too many other writers to set its retention")
+    log.set_properties(lambda: _changes(log.properties, hours), "set its retention")
 
 
 def _changes(properties: Mapping[str, str], hours: int) -> dict[str, str]:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from shardferry.connectors.delta.codec import KEPT_PREFIX, RowCodec, data_schema
 from shardferry.connectors.delta.files import SHARD, DataFile
-from shardferry.connectors.delta.log import DeltaLog, Owner
+from shardferry.connectors.delta.log import MAX_RACES, DeltaLog, Owner
 from shardferry.connectors.delta.ownership import as_property, belongs_to_namesake, put_mark
 from shardferry.connectors.marks import Mark, taken_by_namesake
 from shardferry.connectors.target import Destination
@@ -17,7 +17,6 @@ from shardferry.model.workflow import Workflow
 # Column metadata: how a column that DDL added or renamed got its values. Each source shard compares it with its own
 # DDL, to learn whether the values are right for its rows too.
 _ORIGIN = b"shardferry.origin"
-_ATTEMPTS = 100
 
 
 def prepare(log: DeltaLog, workflow: Workflow, destination: Destination, alteration: Alteration) -> bool:
@@ -35,7 +34,7 @@ def prepare(log: DeltaLog, workflow: Workflow, destination: Destination, alterat
     origins = {name: "unknown" if fill is None else f"filled with {fill.as_py()!r}" for name, fill in fills.items()}
     origins |= {new: f"renamed from {old}" for old, new in alteration.renamed.items() if new in codec.schema.names}
     converted: dict[tuple[str, str], DataFile] = {}
-    for _ in range(_ATTEMPTS):
+    for _ in range(MAX_RACES):
         _check_owner(log, owner)
         if _change_schema(log, codec, owner, alteration, fills, origins, converted):
             put_mark(log, Mark.of(workflow))

@@ -69,7 +69,7 @@ class LakeTarget:
         won: dict[str, Checkpoint | None] = dict.fromkeys(self._stream_store.claim(tables) if tables else ())
         for table in [name for name in won if not name.startswith(OWN_PREFIX)]:
             with table_log(self._workflow, table) as log:
-                partition = Partition(log, self._store, self._stream_store, self._workflow, self._source, table)
+                partition = Partition(log, self._stream_store, self._workflow, self._source, table)
                 partition.take_over()
             self._claimed[table] = partition
             won[table] = partition.record.checkpoint if partition.record and not partition.record.damage else None
@@ -142,10 +142,8 @@ class LakeTarget:
     def unfinished(self) -> set[str]:
         if self._workflow.mode == "stream":
             return set()
-        workflow = self._workflow
-        staging = [
-            t for t, records in self._stream_store.records().items() if any(r["staging"] for r in records.values())
-        ]
+        workflow, stored = self._workflow, self._stream_store.records()
+        staging = [table for table, records in stored.items() if any(each["staging"] for each in records.values())]
         with storage_errors(str(workflow.target.lake)):
             return {t for t in staging if ready_refresh(DeltaLog(workflow, t), self._store, workflow.name, t)}
 
@@ -176,9 +174,8 @@ class LakeTarget:
             for _ in range(_READS):
                 if not log.open():
                     return None
-                record = checked_record(
-                    log, self._workflow.name, self._source, self._stream_store.records([table]).get(table, {})
-                )
+                records = self._stream_store.records([table]).get(table, {})
+                record = checked_record(log, self._workflow.name, self._source, records)
                 if record is None or not record.damage or log.commit_text(log.table.version() + 1) is None:
                     break
         return record

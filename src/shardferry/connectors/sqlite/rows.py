@@ -98,7 +98,7 @@ class StreamRows:
             self._file.driver.executemany(f"DELETE FROM {self._name} WHERE {where}", batch)
 
     def add(self, rows: pa.Table, arbiter: Arbiter) -> None:
-        """Insert rows. OR ABORT overrides a REPLACE or IGNORE in the table's definition, which would hide collisions."""
+        """Insert rows. OR ABORT overrides a REPLACE or IGNORE in the table's definition, which hides collisions."""
         columns = [c for c in self.table.columns if not c.generated and c.field in rows.column_names]
         names, values = [quote(column.name) for column in columns], _decoded(columns, rows)
         if self._is_marked:
