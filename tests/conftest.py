@@ -1,5 +1,7 @@
-"""Real servers, started once per test process."""
+"""Real servers, started once per test process, and the fixtures that put a test's databases on them."""
 
+import compileall
+import gc
 import os
 import uuid
 from contextlib import closing
@@ -9,11 +11,12 @@ import psycopg2
 import pytest
 from hypothesis import HealthCheck, settings
 
-from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from shardferry.local.mysqld import find_mysqld
 from support.cluster import Cluster
 from support.commands import cli as cli
 from support.lake import lake as lake
 from support.postgres import local_postgres
+from support.servers import MySQLServer, SharedServers
 
 # Or an S3 client would ask a cloud's metadata service where it runs, or for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -21,6 +24,17 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    # Under PYTHONDONTWRITEBYTECODE, each command that a test starts would otherwise compile all the source again.
+    for folder in ("src", "pipelines", "assets", "resources"):
+        compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=2)
+
+
+def pytest_collection_finish():
+    # What has been imported lives as long as the process, so the garbage collector need not search it again and again.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -33,8 +47,21 @@ def conformance():
 
 
 @pytest.fixture(scope="session")
-def mysql(tmp_path_factory):
-    with LocalMySQL(find_mysqld(), tmp_path_factory.mktemp("mysql")) as server:
+def shared_servers():
+    return SharedServers()
+
+
+@pytest.fixture(autouse=True)
+def drop_databases(shared_servers):
+    """Leftover databases would slow every later test's queries of information_schema."""
+    shared_servers.note_databases()
+    yield
+    shared_servers.drop_new_databases()
+
+
+@pytest.fixture(scope="session")
+def mysql(shared_servers, tmp_path_factory):
+    with shared_servers.serving(MySQLServer(find_mysqld(), tmp_path_factory.mktemp("mysql"))) as server:
         yield server
 
 
@@ -47,11 +74,16 @@ def postgres_port():
 @pytest.fixture
 def postgres_url(postgres_port):
     """An empty PostgreSQL database."""
+
+    def run(statement):
+        with closing(psycopg2.connect(host="127.0.0.1", port=postgres_port, user="postgres")) as connection:
+            connection.autocommit = True
+            connection.cursor().execute(statement)
+
     name = f"test_{uuid.uuid4().hex}"
-    with closing(psycopg2.connect(host="127.0.0.1", port=postgres_port, user="postgres")) as connection:
-        connection.autocommit = True
-        connection.cursor().execute(f"CREATE DATABASE {name}")
-    return f"postgresql://postgres@127.0.0.1:{postgres_port}/{name}"
+    run(f"CREATE DATABASE {name}")
+    yield f"postgresql://postgres@127.0.0.1:{postgres_port}/{name}"
+    run(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -1,13 +1,14 @@
-"""`check` finds every problem at once, and its remedies mend them."""
+"""`check` finds every problem at once, and its remedies fix them."""
 
 import re
 
 import pytest
 
 from shardferry.connectors.mysql.settings import Settings
-from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
+from shardferry.local.mysqld import find_mysqld, free_port
 from support.mariadb import find_mariadbd
 from support.replica import admin, executed
+from support.servers import MySQLServer
 from support.writers import ORDERS, fill_orders
 
 
@@ -34,7 +35,7 @@ def use_account(c, *grants):
 def unfit(tmp_path_factory):
     """Laid out as Amazon RDS is, once it has `mysql.rds_configuration`."""
     options = ["--gtid-mode=OFF", "--binlog-format=MIXED", "--binlog-expire-logs-seconds=3600", "--local-infile=0"]
-    with LocalMySQL(find_mysqld(), tmp_path_factory.mktemp("unfit") / "rdsdbdata", options) as server:
+    with MySQLServer(find_mysqld(), tmp_path_factory.mktemp("unfit") / "rdsdbdata", options) as server:
         yield server
 
 
@@ -75,7 +76,7 @@ def test_all_problems_are_reported_at_once(cluster, cli):
 def test_the_grants_that_it_prints_are_enough_for_a_whole_move(cluster, cli, mysql, kind, request, tmp_path):
     server = mysql
     if kind == "mariadb":
-        server = LocalMySQL(find_mariadbd(), tmp_path / "mariadb").__enter__()
+        server = MySQLServer(find_mariadbd(), tmp_path / "mariadb").__enter__()
         request.addfinalizer(server.__exit__)
     c = cluster(1, 2, server=server)
     fill_orders(c, 10)

@@ -162,7 +162,7 @@ def test_a_dropped_table_keeps_its_data_until_it_is_made_again(cluster):
 
 
 class Crash(BaseException):
-    pass
+    """A process's death: no handler in the engine catches it."""
 
 
 ACROSS_A_CRASH = {
@@ -175,7 +175,7 @@ ACROSS_A_CRASH = {
 
 
 @pytest.mark.parametrize(("before", "after"), ACROSS_A_CRASH.values(), ids=ACROSS_A_CRASH)
-def test_a_crash_between_the_targets_alter_and_the_saved_progress(cluster, monkeypatch, before, after):
+def test_a_crash_between_the_targets_alter_and_the_saved_checkpoint(cluster, monkeypatch, before, after):
     c = cluster()
     make(c, "t")
     c.sync()

@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from shardferry.local.mysqld import LocalMySQL
 from support.cutovers import verified
 from support.mariadb import find_mariadbd
 from support.replica import admin
+from support.servers import MySQLServer
 
 SHOW, GENERATE = "show_gipk_in_create_table_and_information_schema", "sql_generate_invisible_primary_key"
 CODES = "CREATE TABLE t (code BIGINT NOT NULL, amount BIGINT, UNIQUE KEY (code))"
@@ -25,7 +25,7 @@ def setting(mysql):
 
 @pytest.fixture(scope="module")
 def mariadb(tmp_path_factory):
-    with LocalMySQL(find_mariadbd(), tmp_path_factory.mktemp("mariadb")) as server:
+    with MySQLServer(find_mariadbd(), tmp_path_factory.mktemp("mariadb")) as server:
         yield server
 
 
@@ -35,17 +35,17 @@ def create_with_generated_key(database, rows=((100, 1), (200, 2))):
 
 
 def as_released(database):
-    """Rewrites the stored layouts as the first release wrote them: it knew only the columns that the server showed."""
+    """Rewrites the stored table schemas as the first format had them: with only the columns that the server showed."""
     for name, text in database.run("SELECT table_name, layout FROM _shardferry_progress WHERE layout IS NOT NULL"):
-        layout = json.loads(text)
-        watches = json.loads(layout["notes"])
+        schema = json.loads(text)
+        watches = json.loads(schema["notes"])
         for watch in watches:
             hidden = watch["names"][0] == "my_row_id"
             watch["names"] = watch["names"][hidden:]
             watch["epochs"] = [[s, w - hidden, [i - hidden for i in o], d] for s, w, o, d, _ in watch["epochs"]]
             if watch.pop("is_versioned"):
                 watch["actions"].remove("update")
-        text = json.dumps(layout | {"notes": json.dumps(watches)})
+        text = json.dumps(schema | {"notes": json.dumps(watches)})
         database.run(
             f"UPDATE _shardferry_progress SET layout = X'{text.encode().hex()}' WHERE table_name = X'{name.hex()}'"
         )

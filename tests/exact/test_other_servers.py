@@ -7,13 +7,13 @@ from random import Random
 
 import pytest
 
-from shardferry.local.mysqld import LocalMySQL
 from shardferry.local.programs import fetch
 from support.cluster import Database, quote
 from support.generated import check_every_type
 from support.generated_ddl import check_random_ddl
 from support.mariadb import find_mariadbd
 from support.scenarios import SCENARIOS, read_scenario
+from support.servers import MySQLServer
 
 pytestmark = pytest.mark.soak
 
@@ -42,8 +42,8 @@ def dump_alike(database, table, columns, where="TRUE", first="NULL"):
 @pytest.fixture(scope="module")
 def servers(mysql, tmp_path_factory):
     with (
-        LocalMySQL(fetch("mysqld", "mysql-server 8.0.*"), tmp_path_factory.mktemp("mysql80")) as older,
-        LocalMySQL(find_mariadbd(), tmp_path_factory.mktemp("mariadb")) as mariadb,
+        MySQLServer(fetch("mysqld", "mysql-server 8.0.*"), tmp_path_factory.mktemp("mysql80")) as older,
+        MySQLServer(find_mariadbd(), tmp_path_factory.mktemp("mariadb")) as mariadb,
     ):
         yield {"8.4": mysql, "8.0": older, "mariadb": mariadb}
 

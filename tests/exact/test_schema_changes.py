@@ -83,7 +83,7 @@ def make_tables(c, names, rows=20):
 
 
 def change(c, name):
-    """Writes on both sides of every statement, since the binlog has each in the layout of its time."""
+    """Writes on both sides of every statement, since the binlog has each under the table schema of its time."""
     c.home(TOP).run(f"UPDATE {name} SET a = 41 WHERE id = {TOP}")
     for step, statement in enumerate(CASES[name]):
         c.each_source(f"DELETE FROM {name} WHERE id = {step + 11}" if name != "made_again" else "DO 0")

@@ -2,14 +2,15 @@
 
 import pytest
 
-from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from shardferry.local.mysqld import find_mysqld
 from support.proxy import Proxy
+from support.servers import MySQLServer
 
 
 @pytest.fixture(scope="session")
 def spare(tmp_path_factory):
     options = ["--innodb-data-file-path=ibdata1:12M:autoextend:max:20M", "--innodb-autoextend-increment=1"]
-    with LocalMySQL(find_mysqld(), tmp_path_factory.mktemp("spare"), options) as server:
+    with MySQLServer(find_mysqld(), tmp_path_factory.mktemp("spare"), options) as server:
         yield server
 
 

@@ -10,6 +10,8 @@ from support.postgres import LOGICAL, PostgresDatabase, postgres_server
 
 
 class PostgresFerry(Ferry):
+    """A workflow from one PostgreSQL database into a lake."""
+
     def __init__(self, folder, database, **workflow):
         super().__init__(folder, {"-": database.url}, **workflow)
         self.source, self.run = database, database.run

@@ -2,6 +2,7 @@
 
 import datetime
 import ipaddress
+from functools import partial
 from urllib.parse import urlencode
 
 import pytest
@@ -9,7 +10,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from shardferry.local.mysqld import find_mysqld
 from support.replica import admin
+from support.servers import MySQLServer
 from support.writers import fill_orders
 
 
@@ -34,16 +37,27 @@ def issue(folder, name, issuer=None):
 
 
 @pytest.fixture(scope="module")
-def files(mysql, tmp_path_factory):
+def tls_server(tmp_path_factory):
+    with MySQLServer(find_mysqld(), tmp_path_factory.mktemp("tls_server"), ["--tls-version=TLSv1.2,TLSv1.3"]) as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(cluster, tls_server):
+    return partial(cluster, server=tls_server)
+
+
+@pytest.fixture(scope="module")
+def files(tls_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tls")
     authority = issue(folder, "ca")
     issue(folder, "server", authority)
     issue(folder, "client", authority)
     issue(folder, "stranger", issue(folder, "other_ca"))
     paths = {"ssl_ca": "ca.pem", "ssl_cert": "server.pem", "ssl_key": "server.key"}
-    admin(mysql, *(f"SET GLOBAL {name} = '{folder / file}'" for name, file in paths.items()))
-    admin(mysql, "ALTER INSTANCE RELOAD TLS")
-    admin(mysql, "CREATE USER IF NOT EXISTS tls IDENTIFIED BY 'secret' REQUIRE X509", "GRANT ALL ON *.* TO tls")
+    admin(tls_server, *(f"SET GLOBAL {name} = '{folder / file}'" for name, file in paths.items()))
+    admin(tls_server, "ALTER INSTANCE RELOAD TLS")
+    admin(tls_server, "CREATE USER IF NOT EXISTS tls IDENTIFIED BY 'secret' REQUIRE X509", "GRANT ALL ON *.* TO tls")
     return folder
 
 
@@ -64,6 +78,19 @@ def test_a_whole_move_runs_over_verified_tls(cluster, files, cli):
     c.sync()
     c.assert_equal()
     assert cli(c, "verify").code == 0
+
+
+def test_a_plain_url_uses_tls_where_the_server_offers_it(cluster, tls_server, cli):
+    admin(tls_server, "CREATE USER encrypted IDENTIFIED BY 'secret' REQUIRE SSL", "GRANT ALL ON *.* TO encrypted")
+    c = cluster()
+    for keyspace in c.config["keyspaces"].values():
+        keyspace["shards"]["-"] = keyspace["shards"]["-"].replace("root@", "encrypted:secret@")
+    fill_orders(c, 3000)
+    c.sync()
+    c.source.run("DELETE FROM orders WHERE id % 3 = 0")
+    for command in (["run"], ["verify"], ["switch", "move", "--yes"], ["reverse", "move", "--yes"]):
+        assert cli(c, *command).code == 0, command
+    c.assert_equal()
 
 
 def test_a_renewed_certificate_is_taken_up_without_a_restart(cluster, files, cli, tmp_path):

@@ -25,19 +25,22 @@ class Case:
         scratch.insert(name, self.rows)
         self.texts = dict(scratch.run(f"SELECT id, {kind.text} FROM {name}"))
 
-    def home(self, shards, side, id):
+    def shard_holding(self, shards, side, id):
         return holder(shards, id_of(self.rules[side], {"id": str(id).encode(), "k": self.texts[id]}))
 
     def write(self, databases, side, rows):
         for shard, database in databases.items():
             database.run("SET time_zone = '+00:00'")
-            database.insert(self.name, [row for row in rows if self.home(databases, side, row[0]) == shard])
+            database.insert(self.name, [row for row in rows if self.shard_holding(databases, side, row[0]) == shard])
 
     def assert_placed(self, databases, side, rows):
         found = sorted(
             (id, shard) for shard, db in databases.items() for (id,) in db.run(f"SELECT id FROM {self.name}")
         )
-        assert found == [(id, self.home(databases, side, id)) for id, _ in rows], (self.kind.type, self.rules[side])
+        assert found == [(id, self.shard_holding(databases, side, id)) for id, _ in rows], (
+            self.kind.type,
+            self.rules[side],
+        )
 
     def assert_routed(self, routes, shards, side):
         rule = self.rules[side]
@@ -48,7 +51,7 @@ class Case:
             except ConfigError as error:
                 assert id > self.natural and error.remedy, (self.kind.type, rule, value, error)
             else:
-                assert shard == self.home(shards, side, id), (self.kind.type, rule, value)
+                assert shard == self.shard_holding(shards, side, id), (self.kind.type, rule, value)
 
 
 def play(cluster, cli, seed, kinds, *, switches):

@@ -173,17 +173,20 @@ def cut_keyspace(bounds, rule):
 
 @given(cuts, cuts, choices, st.none() | choices, st.lists(st.fixed_dictionaries(dict.fromkeys(TYPES, numbers))))
 def test_a_pruned_pair_never_holds_a_row(sources, targets, source_choice, other_choice, rows):
-    def home(bounds, choice, row):
+    def shard_holding(bounds, choice, row):
         return next(str(low) for low, high in bounds if low <= PREFIXES[choice[0]](row[choice[1]]) < high)
 
     target_choice = other_choice or source_choice
     plan = plan_table(cut_keyspace(sources, by(*source_choice)), cut_keyspace(targets, by(*target_choice)), "t", TYPES)
     for row in rows:
-        assert Stream(home(sources, source_choice, row), home(targets, target_choice, row)) in plan.streams
+        assert (
+            Stream(shard_holding(sources, source_choice, row), shard_holding(targets, target_choice, row))
+            in plan.streams
+        )
 
 
 @given(cuts, cuts)
-def test_the_sweep_equals_trying_all_pairs(sources, targets):
+def test_the_overlapping_pairs_are_those_found_by_trying_all(sources, targets):
     def planned(rule):
         return list(plan_table(cut_keyspace(sources, rule), cut_keyspace(targets, rule), "t", TYPES).streams)
 

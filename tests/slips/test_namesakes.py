@@ -23,8 +23,9 @@ def rehearsed(cluster):
 def test_cancelling_a_rehearsal_leaves_the_real_moves_fence(cluster, cli, is_first_format):
     real, rehearsal = rehearsed(cluster)
     command(real, "switch")
-    for each in (real, rehearsal) if is_first_format else ():
-        as_first_format(each)
+    if is_first_format:
+        as_first_format(real)
+        as_first_format(rehearsal)
     assert "another move that is also named move" in cli(rehearsal, "switch", "move", "--yes").err
     assert cli(rehearsal, "recover", "move", "--yes").code == 0
     result = cli(rehearsal, *CANCEL)

@@ -74,6 +74,8 @@ def insert(database, key, *, commit=True):
 
 
 class Operator:
+    """A careless operator, who gives random commands to three configs while an application writes."""
+
     def __init__(self, made, cli, seed):
         self.dice, self.cli, self.main, self.history = random.Random(seed), cli, made, []
         self.rehearsal = second_config(made, "rehearsal", side="new")

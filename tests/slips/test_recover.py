@@ -54,7 +54,7 @@ def test_a_lost_control_store_is_rebuilt_after_a_switch(cluster, cli, is_first_f
     assert writable(made) == (["-"], [])
 
 
-def test_it_keeps_a_partial_switch_its_lack_of_a_way_back_and_what_was_left_behind(cluster, cli):
+def test_it_keeps_a_partial_switch_its_lack_of_reverse_replication_and_what_was_left_behind(cluster, cli):
     made = with_items(cluster(2, 2, row_filters={"items": "id <= 15"}))
     command(made, "switch", keyrange=KeyRange.parse("-80"), leave_behind=True, no_reverse=True)
     delete_store(made)

@@ -18,8 +18,8 @@ MAINTENANCE = {
 def backup(database, kind):
     """Returns the function that puts `items` back, or empties it, and leaves nothing in the binlog."""
     if kind == "truncate":
-        refill = "INSERT INTO items VALUES (1, 0)"
-        return lambda: database.run("SET sql_log_bin = 0", "TRUNCATE items", *[refill] * takes_writes(database))
+        refill = ["INSERT INTO items VALUES (1, 0)"] if takes_writes(database) else []
+        return lambda: database.run("SET sql_log_bin = 0", "TRUNCATE items", *refill)
     if kind == "tablespace":
         return Tablespace(database, "items").load_unlogged
     dump = Dump(database)
@@ -57,7 +57,7 @@ def test_a_replaced_target_table_voids_the_pass(copied, cli, kind):
     assert cli(copied, *SWITCH).code == 0 and rows(copied.targets) == [*ROWS, LATER]
 
 
-def test_so_does_a_dump_from_before_a_schema_change(copied, cli):
+def test_a_dump_from_before_a_schema_change_voids_the_pass(copied, cli):
     restore = backup(copied.target, "dump")
     copied.source.run("ALTER TABLE items MODIFY n BIGINT NOT NULL", "INSERT INTO items VALUES (1000, 1)")
     verified(copied)
@@ -75,7 +75,7 @@ def test_a_dry_run_names_a_target_table_that_must_be_copied_again(copied, cli):
 
 
 @pytest.mark.parametrize("work", MAINTENANCE)
-def test_maintenance_on_the_fenced_source_leaves_the_way_back(switched, cli, work):
+def test_maintenance_on_the_fenced_source_leaves_reverse_replication_working(switched, cli, work):
     switched.source.run(*MAINTENANCE[work])
     switched.target.insert("items", [LATER])
     result = cli(switched, *REVERSE)
@@ -93,7 +93,7 @@ def test_maintenance_on_the_fenced_source_leaves_the_way_back(switched, cli, wor
     ],
     ids=["dump", "dump and alter", "dump and optimize", "tablespace", "truncate"],
 )
-def test_a_replaced_source_table_ends_it(switched, cli, kind, afterwards):
+def test_a_replaced_source_table_ends_reverse_replication(switched, cli, kind, afterwards):
     restore = backup(switched.source, kind)
     switched.target.insert("items", [LATER])
     switched.sync()
@@ -114,7 +114,7 @@ def test_maintenance_on_the_live_target_does_not_stop_the_drop(switched, cli, wo
 
 
 @pytest.mark.parametrize("kind", ["dump", "tablespace", "truncate"])
-def test_a_replaced_table_on_the_live_target_does(switched, cli, kind):
+def test_a_replaced_table_on_the_live_target_stops_the_drop(switched, cli, kind):
     switched.target.run(INDEX if kind == "dump" else "DO 0")
     restore = backup(switched.target, kind)
     switched.target.insert("items", [LATER])

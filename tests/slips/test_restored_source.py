@@ -2,12 +2,12 @@
 
 import pytest
 
-from shardferry.local.mysqld import LocalMySQL
 from support.cluster import wait_for
 from support.cutovers import ITEMS, ROWS, rows, verified, with_items
 from support.faults import following
 from support.replica import admin, purge
 from support.restores import ColdBackup, delete_store, next_second
+from support.servers import MySQLServer
 
 
 def write(database, value, count=10):
@@ -92,7 +92,7 @@ def test_a_restart_and_a_tagged_transaction_are_no_loss(cluster, server, mysql):
 @pytest.mark.soak
 def test_a_replica_keeps_the_commit_times_so_a_failover_is_no_loss(cluster, server, mysql, tmp_path):
     admin(server, "RESET MASTER" if server.is_mariadb else "RESET BINARY LOGS AND GTIDS")
-    with LocalMySQL(server.program, tmp_path / "replica", ["--log-slave-updates"]) as replica:
+    with MySQLServer(server.program, tmp_path / "replica", ["--log-slave-updates"]) as replica:
         made = with_items(cluster(server=server, target_server=mysql))
         if not server.is_mariadb:
             made.source.run("SET gtid_next = 'AUTOMATIC:tag'")

@@ -6,10 +6,11 @@ import pytest
 
 from shardferry.cutover import Steps
 from shardferry.errors import ShardferryError
-from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from shardferry.local.mysqld import find_mysqld
 from support.cutovers import ITEMS, ROWS, command, rows, takes_writes, verified, with_items, writable
 from support.replica import purge
 from support.restores import Dump, as_first_format, next_second
+from support.servers import MySQLServer
 
 SWITCH, DROP = ("switch", "move", "--yes"), ("complete", "move", "--yes", "--drop")
 
@@ -156,7 +157,8 @@ def assert_only_a_recent_pass_counts(made, cli, monkeypatch, why):
 
 def test_only_a_recent_pass_counts_once_the_binlog_is_purged(cluster, own_mysql, cli, monkeypatch):
     made = with_items(cluster(target_server=own_mysql))
-    made.target.run("TRUNCATE items")
+    # Not TRUNCATE, which the table's InnoDB id may give away first, depending on the second in which it was created.
+    made.target.run("DELETE FROM items")
     purge(own_mysql)
     assert "has been emptied" in cli(made, *SWITCH).err
     assert cli(made, "verify", "--repair").code == 0
@@ -174,7 +176,7 @@ def test_a_pass_without_a_position_does_not_count_where_the_binlog_can_be_read(c
 
 @pytest.mark.soak
 def test_only_a_recent_pass_counts_on_a_target_without_a_binlog(cluster, cli, monkeypatch, tmp_path):
-    with LocalMySQL(find_mysqld(), tmp_path / "unlogged", ["--skip-log-bin"]) as unlogged:
+    with MySQLServer(find_mysqld(), tmp_path / "unlogged", ["--skip-log-bin"]) as unlogged:
         made = with_items(cluster(target_server=unlogged))
         assert_only_a_recent_pass_counts(made, cli, monkeypatch, "log_bin=OFF")
         assert cli(made, *SWITCH, "--no-reverse").code == 0

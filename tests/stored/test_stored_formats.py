@@ -15,9 +15,10 @@ from deltalake import DeltaTable
 from shardferry.connectors.mongodb.position import Position as MongoPosition
 from shardferry.connectors.postgres.position import Position as PostgresPosition
 from shardferry.connectors.postgres.slot import slot_name
-from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from shardferry.local.mysqld import find_mysqld
 from support.oracle import shard_of
 from support.replica import admin
+from support.servers import MySQLServer
 from support.sqlite import Files
 from support.writers import fill_orders
 
@@ -40,7 +41,7 @@ def test_a_recorded_move_goes_on_where_it_stood(recorded, tmp_path, cli, monkeyp
         with closing(sqlite3.connect(dump.with_suffix(".db"))) as database:
             database.executescript(dump.read_text())
     monkeypatch.setenv("SHARDFERRY_CONFIG", str(folder / "shardferry.yaml"))
-    with LocalMySQL(find_mysqld(), tmp_path / "mysql") as server:
+    with MySQLServer(find_mysqld(), tmp_path / "mysql") as server:
         monkeypatch.setenv("PORT", str(server.port))
         admin(server, *json.loads((folder / "mysql.json").read_text()))
         for command, shown in json.loads((folder / "shown.json").read_text()).items():
@@ -81,7 +82,7 @@ def test_a_mongo_position_is_found_again():
 
 
 @pytest.mark.parametrize("table", ["_shardferry_progress", "_shardferry_tables"])
-def test_newer_progress_rows_are_refused(cluster, cli, table):
+def test_newer_checkpoint_rows_are_refused(cluster, cli, table):
     c = cluster()
     fill_orders(c, 3)
     c.sync()
@@ -92,7 +93,7 @@ def test_newer_progress_rows_are_refused(cluster, cli, table):
     assert c.target.count("orders") == 3
 
 
-def test_newer_progress_in_a_sqlite_file_is_refused(tmp_path, cli):
+def test_a_newer_checkpoint_in_a_sqlite_file_is_refused(tmp_path, cli):
     c = Files(tmp_path, 1, 1)
     c.each_source("CREATE TABLE t (id INTEGER PRIMARY KEY)")
     c.sync()

@@ -6,18 +6,23 @@ from contextlib import contextmanager
 
 
 @contextmanager
+def in_thread(work, stop):
+    """Runs `work` in a thread. The block's end sets the event `stop` and waits. If `work` fails, so does the block."""
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(work)
+        try:
+            yield done
+        finally:
+            stop.set()
+    done.result()
+
+
 def repeating(step, pause):
-    """Calls `step` in a thread until the block ends. If it fails, so does the block."""
+    """Calls `step` in a thread until the block ends."""
     stop = threading.Event()
 
     def loop():
         while not stop.wait(pause):
             step()
 
-    with ThreadPoolExecutor(1) as pool:
-        done = pool.submit(loop)
-        try:
-            yield
-        finally:
-            stop.set()
-    done.result()
+    return in_thread(loop, stop)

@@ -1,7 +1,7 @@
 """A bank that keeps changing, whose books show at once if a target holds half of a transaction.
 
 Every table is sharded by `branch`. Money moves between a branch's checking and savings accounts, so each branch's
-total over the two tables never changes. The bank knows only its sources: any kind of target can be audited.
+total over the two tables never changes. The bank knows only its sources: any kind of target can be checked.
 """
 
 import random
@@ -17,6 +17,8 @@ _ACCOUNT = "(id INT PRIMARY KEY, branch INT NOT NULL, balance BIGINT NOT NULL, c
 
 
 class Bank:
+    """An application that writes a cluster's sources, in transactions that keep each branch's total."""
+
     def __init__(self, cluster, *, seed=0, branches=16, accounts=10, entries=200):
         """`accounts` is per branch and kind."""
         self._cluster, self._random = cluster, random.Random(seed)

@@ -6,8 +6,6 @@ import time
 import uuid
 from collections import Counter
 
-from shardferry.engine.status import table_views
-from shardferry.engine.sync import sync
 from support.configured import Configured
 from support.oracle import even, shard_of
 
@@ -19,13 +17,17 @@ def quote(name):
 def wait_for(condition, seconds=60):
     """The condition's first true value. The time is a guard against hanging, not a target."""
     deadline = time.monotonic() + seconds
+    pause = 0.005
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.05)
     return value
 
 
 class Database:
+    """One database on a MySQL test server, which need not exist yet."""
+
     def __init__(self, server, name):
         self.server, self.name = server, name
         self._connection = None
@@ -104,7 +106,10 @@ class Database:
 
 
 class Cluster(Configured):
-    """Shards are a count or a list of names; a rule is (vindex, column), for all tables."""
+    """A workflow between new MySQL databases.
+
+    Shards are a count or a list of names. A rule is (vindex, column), for all tables.
+    """
 
     def __init__(
         self,
@@ -142,19 +147,6 @@ class Cluster(Configured):
     def insert(self, table, rows, *, sharded_by=0):
         for database in self.sources.values():
             database.insert(table, [row for row in rows if self.home(row[sharded_by]) is database])
-
-    def try_sync(self):
-        """Runs the workflow in this process. Returns the reason for each blocked table."""
-        with self.move() as move:
-            outcomes = sync(move)
-            blocked = {view.name: view.reason for view in table_views(move) if view.state == "blocked"}
-            assert {o.table for o in outcomes if o.result == "blocked"} <= blocked.keys()
-            assert not [o for o in outcomes if o.result in ("pending", "busy") and o.table not in blocked]
-            self.outcomes = outcomes
-            return blocked
-
-    def sync(self):
-        assert not (blocked := self.try_sync()), blocked
 
     def start(self, *arguments, **options):
         """The command line, as a process of its own."""

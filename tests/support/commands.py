@@ -10,6 +10,8 @@ from shardferry.cli import main
 
 
 class Result(NamedTuple):
+    """A command's exit status and output."""
+
     code: int
     out: str
     err: str

@@ -6,6 +6,7 @@ import yaml
 
 from shardferry.config import load_config
 from shardferry.engine.status import table_views
+from shardferry.engine.sync import sync
 from shardferry.planning.move import Move
 from shardferry.state import ControlStore
 
@@ -30,6 +31,17 @@ class Configured:
         config = load_config(self.path)
         with ControlStore(config.state_url) as store:
             yield Move(config.workflow("move"), store, others=config.workflows.values())
+
+    def try_sync(self):
+        """Runs the workflow in this process. Returns the reason for each blocked table."""
+        with self.move() as move:
+            self.outcomes = sync(move)
+            blocked = {view.name: view.reason for view in table_views(move) if view.state == "blocked"}
+        assert not [o for o in self.outcomes if o.result not in ("done", "paused") and o.table not in blocked]
+        return blocked
+
+    def sync(self):
+        assert not (blocked := self.try_sync()), blocked
 
     def views(self):
         with self.move() as move:

@@ -4,10 +4,12 @@ import threading
 import time
 import uuid
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 
 import pymysql
 
+from support.background import in_thread
 from support.cluster import wait_for
 from support.cutovers import FENCED, command, verified
 from support.replica import admin
@@ -47,25 +49,24 @@ def as_plain_account(cluster, *further_grants):
 
 
 class BusyClients:
-    """Each repeats one of `transactions` on the side that does not refuse it. `errors` counts all but refusals."""
+    """Threads that each repeat one of `transactions` on the side that does not refuse it.
+
+    `errors` counts every error but a fence's refusal.
+    """
 
     def __init__(self, cluster, *transactions, pause=0.0):
         self.errors, self.commits = Counter(), [0] * CLIENTS
         self._cluster, self._pause, self._stop = cluster, pause, threading.Event()
-        self._threads = [
-            threading.Thread(target=self._run, args=(own, transactions[own % len(transactions)]))
-            for own in range(CLIENTS)
-        ]
+        self._transactions, self._threads = transactions, ExitStack()
 
     def __enter__(self):
-        for thread in self._threads:
-            thread.start()
+        for own in range(CLIENTS):
+            statements = self._transactions[own % len(self._transactions)]
+            self._threads.enter_context(in_thread(partial(self._run, own, statements), self._stop))
         return self
 
     def __exit__(self, *_):
-        self._stop.set()
-        for thread in self._threads:
-            thread.join()
+        self._threads.close()
 
     def through(self, *names, **options):
         """Runs these commands, with writes before and after each."""

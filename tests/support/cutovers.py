@@ -7,7 +7,8 @@ import signal
 import threading
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 
 import pymysql
 
@@ -18,6 +19,7 @@ from shardferry.routes import Routes
 from shardferry.state import ControlStore
 from shardferry.verify import verify
 from support import forked  # noqa: F401 - it chooses what the fork server preloads
+from support.background import in_thread
 from support.cluster import wait_for
 
 FENCED = 1644
@@ -101,26 +103,27 @@ class Clients:
 
     def __init__(self, cluster, count=3):
         self.items, self.events, self.by_keyspace = dict(ROWS), Counter(), Counter()
-        self._cluster, self._stop, self._lock, self._errors = cluster, threading.Event(), threading.Lock(), []
-        self._routes = Routes.open("move", cluster.path)
-        self._threads = [threading.Thread(target=self._run, args=(number,)) for number in range(count)]
+        self._cluster, self._count, self._stop, self._lock = cluster, count, threading.Event(), threading.Lock()
+        self._stack = ExitStack()
 
     def __enter__(self):
-        for thread in self._threads:
-            thread.start()
+        self._routes = self._stack.enter_context(Routes.open("move", self._cluster.path))
+        self._threads = [
+            self._stack.enter_context(in_thread(partial(self._run, number), self._stop))
+            for number in range(self._count)
+        ]
         return self
 
     def __exit__(self, *_):
-        self._stop.set()
-        for thread in self._threads:
-            thread.join()
-        self._routes.close()
-        assert self._errors == []
+        self._stack.close()
 
     def await_writes(self, keyspace, count=15):
         before = self.by_keyspace[keyspace]
-        wait_for(lambda: self._errors or self.by_keyspace[keyspace] >= before + count)
-        assert self._errors == []
+        wait_for(lambda: self._failures() or self.by_keyspace[keyspace] >= before + count)
+        assert self._failures() == []
+
+    def _failures(self):
+        return [thread.exception() for thread in self._threads if thread.done()]
 
     def _run(self, number):
         dice, own, connections, routes = random.Random(number), [], {}, {}
@@ -142,8 +145,6 @@ class Clients:
                 self._acknowledge(route.keyspace, kind, key, serial)
                 own = [*own, key] if kind == "insert" else own[1:] if kind == "delete" else own
                 time.sleep(0.03)
-        except Exception as error:  # noqa: BLE001 - the test's thread asserts that there was none
-            self._errors.append(error)
         finally:
             for connection in connections.values():
                 connection.close()

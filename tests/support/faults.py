@@ -1,4 +1,4 @@
-"""What the tests of faults share: a plain table, a look at the target's progress, and runs in this process."""
+"""What the tests of faults share: a plain table, a look at the target's checkpoints, and runs in this process."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

@@ -3,29 +3,25 @@
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from shardferry.engine.sync import sync
 from support.configured import Configured
 
 
-class Ferry(Configured):
+class LakeReader:
+    """The part of a test workflow that reads the lake at `self.lake`, as any Delta reader sees it."""
+
+    def delta(self, table):
+        return DeltaTable(f"{self.lake}/{table}")
+
+    def read(self, table):
+        return pa.table(self.delta(table).scan())
+
+    def count(self, table):
+        return self.read(table).num_rows if DeltaTable.is_deltatable(f"{self.lake}/{table}") else 0
+
+
+class Ferry(LakeReader, Configured):
+    """A workflow from the shards at `urls` into a lake in `folder`."""
+
     def __init__(self, folder, urls, **workflow):
         self.lake = folder / "lake"
         super().__init__(folder, {"shards": urls}, {"lake": str(self.lake)}, workflow)
-
-    def try_sync(self):
-        """Returns the reason for each blocked table."""
-        with self.move() as move:
-            self.outcomes = sync(move)
-        blocked = {name: view.reason for name, view in self.views().items() if view.state == "blocked"}
-        assert not [o for o in self.outcomes if o.result not in ("done", "paused") and o.table not in blocked]
-        return blocked
-
-    def sync(self):
-        assert self.try_sync() == {}
-
-    def read(self, table):
-        """As any Delta reader sees it."""
-        return pa.table(DeltaTable(self.lake / table).scan())
-
-    def count(self, table):
-        return self.read(table).num_rows if DeltaTable.is_deltatable(str(self.lake / table)) else 0

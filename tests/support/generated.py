@@ -18,6 +18,8 @@ _DOCUMENTS = ("null", '""', "[]", '{"a": [1, 2.5, true], "é😀": "\\t\\\\\\""}
 
 @dataclass(frozen=True)
 class Kind:
+    """A column type, with a way to make random values of it."""
+
     type: str
     value: Callable[[Random], str]
     # What follows its name in an index; None if it cannot be in one.

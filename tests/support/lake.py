@@ -7,29 +7,22 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable
 
 from support.cluster import Cluster, quote
+from support.ferry import LakeReader
 
 
-class LakeCluster(Cluster):
+class LakeCluster(LakeReader, Cluster):
+    """A workflow from new MySQL databases into a lake."""
+
     def __init__(self, folder, server, sources=1, *, lake=None, **options):
         super().__init__(folder, server, sources, 1, **options)
         self.lake = lake or str(folder / "lake")
         self.config["keyspaces"]["new"] = {"lake": self.lake}
         self.targets, self.target = {}, None
 
-    def delta(self, table):
-        return DeltaTable(f"{self.lake}/{table}")
-
-    def read(self, table):
-        return pa.table(self.delta(table).scan())
-
     def files(self, table):
         return set(pa.table(self.delta(table).get_add_actions())["path"].to_pylist())
-
-    def count(self, table):
-        return self.read(table).num_rows if DeltaTable.is_deltatable(f"{self.lake}/{table}") else 0
 
     def assert_equal(self, *tables, where="TRUE", without=()):
         for table in tables or self.source.tables():

@@ -80,6 +80,8 @@ class LocalMongo:
 
 
 class MongoFerry(Ferry):
+    """A workflow from one MongoDB database into a lake."""
+
     def __init__(self, folder, server, database="shop", **workflow):
         self.db = server.client[database]
         super().__init__(folder, {"-": server.url(database)}, **workflow)

@@ -11,6 +11,7 @@ from pathlib import Path
 import psycopg2
 
 from shardferry.local.postgres import LocalPostgres, find_postgres
+from support.servers import PostgresServer
 
 LOGICAL = ("--wal_level=logical", "--max_replication_slots=30", "--max_wal_senders=30", "--max_prepared_transactions=5")
 
@@ -20,7 +21,7 @@ def postgres_server(*options):
     """Not under pytest's folders, which the server's own user cannot reach."""
     with (
         tempfile.TemporaryDirectory(prefix="shardferry-pg-") as folder,
-        LocalPostgres(find_postgres(), Path(folder), ["-F", *options]) as server,
+        PostgresServer(find_postgres(), Path(folder), ["-F", *options]) as server,
     ):
         yield server
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 
 class Proxy:
+    """A TCP relay in front of a test server, through which a test breaks connections."""
+
     def __init__(self, server):
         self.server = server
         self.accepted = self.cuts = 0

@@ -7,6 +7,8 @@ from support.oracle import keyspace_id
 
 
 class Kind(NamedTuple):
+    """A sharding column's type, with the ways that an application may spell its values."""
+
     type: str
     # From a Random: spellings that `Routes` must take.
     natural: Callable

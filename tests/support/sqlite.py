@@ -10,6 +10,8 @@ from support.oracle import even, shard_of
 
 
 class File:
+    """One SQLite file that serves as a shard."""
+
     def __init__(self, path):
         self.path, self.url = path, f"sqlite:///{path}"
 
@@ -44,7 +46,10 @@ class File:
 
 
 class Files(Ferry):
-    """Sharded by `id`, which comes first in every table. Without `targets`, the target is a lake."""
+    """A workflow from SQLite files into others, or into a lake when there are no `targets`.
+
+    It shards by `id`, which comes first in every table.
+    """
 
     def __init__(self, folder, sources=1, targets=None, *, vindex="hash", **workflow):
         names = even(sources) if isinstance(sources, int) else sources
@@ -75,9 +80,9 @@ class Files(Ferry):
 
     def assert_equal(self, table="t", columns="*", where="1"):
         rows = [row for file in self.sources.values() for row in file.dump(table, columns, where)]
-        homes = [shard_of(self.targets, self.vindex, bytes(id) if type(id) is bytearray else id) for id, _ in rows]
+        shards = [shard_of(self.targets, self.vindex, bytes(id) if type(id) is bytearray else id) for id, _ in rows]
         for name, file in self.targets.items():
-            expected = Counter(text for (_, text), home in zip(rows, homes) if home == name)
+            expected = Counter(text for (_, text), shard in zip(rows, shards) if shard == name)
             assert Counter(text for _, text in file.dump(table, columns)) == expected
 
 

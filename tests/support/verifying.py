@@ -4,9 +4,11 @@ import json
 import random
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from shardferry.verify import verify
+from support.background import in_thread as in_thread
+from support.background import repeating
 from support.cluster import wait_for
 
 
@@ -43,39 +45,17 @@ def assert_mends(c, expected, **equal):
 
 
 @contextmanager
-def in_thread(work, stop):
-    errors = []
-
-    def run():
-        try:
-            work()
-        except Exception as error:  # noqa: BLE001
-            errors.append(error)
-
-    thread = threading.Thread(target=run)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-    assert not errors
-
-
-@contextmanager
 def writing(c, statements):
     """`statements(random)` gives (id, SQL) pairs, each to run on the shard of that id."""
-    stop, wrote, chance = threading.Event(), threading.Event(), random.Random(7)
+    wrote, chance = threading.Event(), random.Random(7)
+    with ExitStack() as stack:
+        connections = {database: stack.enter_context(database.connect()) for database in c.sources.values()}
 
-    def write():
-        connections = {database: database.connect() for database in c.sources.values()}
-        while not stop.wait(0.002):
+        def write():
             for id, sql in statements(chance):
                 connections[c.home(id)].cursor().execute(sql)
             wrote.set()
-        for connection in connections.values():
-            connection.close()
 
-    with in_thread(write, stop):
-        wait_for(wrote.is_set)
-        yield
+        with repeating(write, 0.002):
+            wait_for(wrote.is_set)
+            yield

@@ -21,7 +21,7 @@ def fill_orders(cluster, count, *, sharded_by=BY_ID):
 
 
 class Writer:
-    """Inserts, updates and deletes orders, and changes their keys and sharding keys. It keeps its own account."""
+    """An application that changes orders, their keys and sharding keys too. `rows` holds what it has written."""
 
     def __init__(self, cluster, rows, *, sharded_by=BY_ID, seed=1):
         self.rows = {row[0]: row for row in rows}

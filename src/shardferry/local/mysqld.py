@@ -23,7 +23,7 @@ _OPTIONS = (
     "--log-bin=binlog",
     "--relay-log=relay",
     "--binlog-format=ROW",
-    # Asked by GTID, the server reads its current file from the start.
+    # Small files, since a reader that asks by GTID makes the server scan its current file from the start.
     "--max-binlog-size=8M",
     "--local-infile=1",
     "--max-allowed-packet=256M",
@@ -77,17 +77,32 @@ class LocalMySQL:
             host="127.0.0.1", port=self.port, user="root", database=database, autocommit=True, ssl_disabled=True
         )
 
+    def initialize(self) -> None:
+        """Make the data folder. `start` calls it when there is none."""
+        common = self._common_options()
+        if self.is_mariadb:
+            base = self.program.parent.parent
+            command = [str(base / "bin" / "mariadb-install-db"), *common, f"--basedir={base}", "--skip-test-db"]
+            command.append("--auth-root-authentication-method=normal")
+        else:
+            # Without name resolution, root@localhost is not root@127.0.0.1.
+            grants = self.folder / "init.sql"
+            self.folder.mkdir(parents=True, exist_ok=True)
+            grants.write_text(
+                "CREATE USER root@'127.0.0.1';\nGRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;\n"
+            )
+            command = [str(self.program), *common, "--initialize-insecure", f"--init-file={grants}"]
+            command += ["--innodb-flush-method=nosync", "--innodb-doublewrite=0", "--innodb-use-native-aio=0"]
+        if self._launch(command).wait(_START_TIMEOUT):
+            raise self._failure("could not make its data folder")
+
     def start(self) -> None:
-        data = self.folder / "data"
-        # A server that starts deletes the temporary tables in its tmpdir, those of other servers too.
-        common = ["--no-defaults", f"--datadir={data}", f"--tmpdir={self.folder}"]
-        common += ["--user=root"] if os.geteuid() == 0 else []
-        if not data.exists():
-            self._initialize(common)
+        if not (self.folder / "data").exists():
+            self.initialize()
         self._launch(
             [
                 str(self.program),
-                *common,
+                *self._common_options(),
                 f"--port={self.port}",
                 f"--server-id={self.port}",
                 # Relative to the data folder, since a socket's whole path may not pass about 100 bytes.
@@ -131,22 +146,10 @@ class LocalMySQL:
             )
         return self.process
 
-    def _initialize(self, common: list[str]) -> None:
-        if self.is_mariadb:
-            base = self.program.parent.parent
-            command = [str(base / "bin" / "mariadb-install-db"), *common, f"--basedir={base}", "--skip-test-db"]
-            command.append("--auth-root-authentication-method=normal")
-        else:
-            # Without name resolution, root@localhost is not root@127.0.0.1.
-            grants = self.folder / "init.sql"
-            self.folder.mkdir(parents=True, exist_ok=True)
-            grants.write_text(
-                "CREATE USER root@'127.0.0.1';\nGRANT ALL ON *.* TO root@'127.0.0.1' WITH GRANT OPTION;\n"
-            )
-            command = [str(self.program), *common, "--initialize-insecure", f"--init-file={grants}"]
-            command += ["--innodb-flush-method=nosync", "--innodb-doublewrite=0", "--innodb-use-native-aio=0"]
-        if self._launch(command).wait(_START_TIMEOUT):
-            raise self._failure("could not make its data folder")
+    def _common_options(self) -> list[str]:
+        # A server that starts deletes the temporary tables in its tmpdir, those of other servers too.
+        options = ["--no-defaults", f"--datadir={self.folder / 'data'}", f"--tmpdir={self.folder}"]
+        return [*options, "--user=root"] if os.geteuid() == 0 else options
 
     def _await_connections(self) -> None:
         deadline = time.monotonic() + _START_TIMEOUT

@@ -18,7 +18,7 @@ from shardferry.local.programs import fetch
 
 _START_TIMEOUT = 120
 # PostgreSQL refuses to run as root, and another user cannot read root's cache.
-_STAND_IN, _SHARED_CACHE = "nobody", Path("/var/cache/shardferry")
+_UNPRIVILEGED_USER, _SHARED_CACHE = "nobody", Path("/var/cache/shardferry")
 
 
 def find_postgres(say: Callable[[str], None] = print) -> Path:
@@ -46,12 +46,19 @@ class LocalPostgres:
             if cursor.fetchone() is None:
                 cursor.execute(f"CREATE DATABASE {psycopg2.extensions.quote_ident(name, connection)}")
 
+    def initialize(self) -> None:
+        """Make the data folder. `start` calls it when there is none."""
+        self.run_tool("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale")
+
+    def run_tool(self, name: str, *arguments: str) -> None:
+        """Run one of the programs that prepare a data folder, as the server's user."""
+        if self._launch([self.program.with_name(name), "-D", self.folder / "data", *arguments]).wait(_START_TIMEOUT):
+            raise self._failure("could not make its data folder")
+
     def start(self) -> None:
         data = self.folder / "data"
         if not data.exists():
-            making = ["-D", data, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale"]
-            if self._launch([self.program.with_name("initdb"), *making]).wait(_START_TIMEOUT):
-                raise self._failure("could not make its data folder")
+            self.initialize()
         process = self._launch([self.program, "-D", data, "-p", self.port, "-h", "127.0.0.1", "-k", "", *self.options])
         deadline = time.monotonic() + _START_TIMEOUT
         while True:
@@ -86,7 +93,7 @@ class LocalPostgres:
         return connection
 
     def _launch(self, command: Sequence[object]) -> "subprocess.Popen[bytes]":
-        user = _STAND_IN if os.geteuid() == 0 else None
+        user = _UNPRIVILEGED_USER if os.geteuid() == 0 else None
         self.folder.mkdir(parents=True, exist_ok=True)
         if user:
             shutil.chown(self.folder, user)
@@ -106,5 +113,5 @@ class LocalPostgres:
     def _failure(self, what: str) -> ShardferryError:
         tail = "\n".join((self.folder / "server.log").read_text(errors="replace").splitlines()[-8:])
         is_shut_out = os.geteuid() == 0 and "Permission denied" in tail
-        remedy = f"It cannot run as root, so give it a folder that the user {_STAND_IN} can reach."
+        remedy = f"It cannot run as root, so give it a folder that the user {_UNPRIVILEGED_USER} can reach."
         return ShardferryError(f"{self.program} {what}:\n{tail}", remedy=remedy if is_shut_out else None)
