@@ -9,13 +9,14 @@ from random import Random
 import pymysql
 import pytest
 
-from shardferry.connectors.mysql.binlog.collector import Collector, Subject
+from shardferry.connectors.mysql.binlog.collector import Collector, DdlCollector, Subject
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.reader import Reader
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.packets import packet_blocks
 from shardferry.connectors.mysql.results import decode_rows
 from shardferry.connectors.mysql.source.source import MySQLSource
+from shardferry.connectors.mysql.wire import CODECS
 from shardferry.connectors.source import TableChanges
 from shardferry.errors import ServerError
 
@@ -115,7 +116,7 @@ def test_a_damaged_binlog_raises_our_error(c, connection):
     def read(data):
         changes = TableChanges("")
         subject = Subject(table, applied, False, 1000, changes)
-        collector = Collector([subject], folds_names=False, has_indirect_writes=lambda _: False)
+        collector = Collector([subject], fold=str, has_indirect_writes=lambda _: False)
         Reader(binlog, start, collector).feed((data, bounds), end, may_stop_early=False)
         collector.flush()
         return changes
@@ -138,3 +139,30 @@ def test_a_damaged_binlog_raises_our_error(c, connection):
         except ServerError:
             refused += 1
     assert refused > 50
+
+
+@pytest.mark.parametrize(
+    ("charset", "codec", "name"),
+    [
+        ("utf8mb4", "utf8", "表é"),
+        ("binary", "utf8", "表é"),
+        ("latin1", "cp1252", "é€"),
+        ("koi8r", "koi8_r", "заказы"),
+        # The second byte of each of these characters is a backslash in ASCII.
+        ("sjis", "sjis", "表ソ"),
+        ("gbk", "gbk", "誠"),
+    ],
+)
+def test_ddl_is_read_in_the_character_set_of_its_client(c, connection, charset, codec, name):
+    c.source.run(f"CREATE TABLE `{name}` (id int PRIMARY KEY)")
+    binlog = Binlog(connection)
+    start, ddl = binlog.end(), DdlCollector(binlog.executed(), fold=str)
+    with closing(Connection(c.shard.reader)) as client:
+        client.execute(f"SET NAMES {charset}")
+        client.execute(f"TRUNCATE TABLE `{name}`".encode(codec))
+    Reader(binlog, start, ddl).read_to(binlog.end(), may_stop_early=False)
+    assert [statement.text for _, statement in ddl.on(c.source.name, name)] == [f"TRUNCATE TABLE `{name}`"]
+
+
+def test_python_has_every_codec_that_ddl_is_read_with():
+    assert {b"a".decode(codec) for codec in CODECS.values()} == {"a"}

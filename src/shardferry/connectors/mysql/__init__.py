@@ -1,7 +1,17 @@
-"""MySQL and MariaDB, as a source and as a target. The modules here are shared by both roles."""
+"""The connector for MySQL and MariaDB.
+
+`CONNECTOR` is all that the rest of shardferry knows of this package. `connectors/base.py` explains each field, and
+`connectors/registry.py` lists the connectors. Each side is imported on first use, so that reading a config stays quick.
+
+    source/   reads a shard: chunks for the copy, and the changed rows for the catch-up
+    binlog/   finds the changed keys for `source/`
+    target/   writes a shard: tables, rows and checkpoints
+    fence/    stops the application's writes during a cutover
+
+The modules beside this one are shared by those four.
+"""
 
 from shardferry.connectors.base import Connector, Fencing, SourceSide, TargetSide
-from shardferry.connectors.marks import Mark
 from shardferry.model.capabilities import Capabilities
 
 
@@ -11,7 +21,13 @@ def _source() -> SourceSide:
     from shardferry.connectors.mysql.source.source import MySQLSource
     from shardferry.connectors.mysql.source.verify_reader import MySQLSourceVerifyReader
 
-    return SourceSide(MySQLSource, MySQLSourceVerifyReader, MySQLConversion, preflight_source, key_remedy)
+    return SourceSide(
+        open=MySQLSource,
+        open_verify_reader=MySQLSourceVerifyReader,
+        conversion=MySQLConversion,
+        preflight=preflight_source,
+        key_remedy=key_remedy,
+    )
 
 
 def _target() -> TargetSide:
@@ -19,29 +35,25 @@ def _target() -> TargetSide:
     from shardferry.connectors.mysql.fence.record import peek
     from shardferry.connectors.mysql.source.write_history import MySQLWriteHistory
     from shardferry.connectors.mysql.target.preflight import preflight_existing_tables, preflight_target
-    from shardferry.connectors.mysql.target.reverse import ReverseTarget
     from shardferry.connectors.mysql.target.structure import user_made_types
     from shardferry.connectors.mysql.target.target import MySQLTarget, marks_on
     from shardferry.connectors.mysql.target.verify_reader import MySQLTargetVerifyReader
 
+    # A MySQL target keeps its checkpoints beside its rows, so it has no use for the control store.
     return TargetSide(
-        lambda workflow, source, shard, _: (
-            ReverseTarget(workflow, source, shard, None)
-            if workflow.is_reverse
-            else MySQLTarget(workflow, source, shard, Mark.of(workflow))
-        ),
-        lambda workflow, shard, _: MySQLTargetVerifyReader(workflow.name, shard.writer, workflow.lease_seconds),
-        preflight_target,
-        lambda workflow, shard, _: marks_on(workflow, shard),
-        fencing=Fencing(open_fence, lambda workflow, shard: peek(shard.writer, workflow.name), MySQLWriteHistory),
+        open=lambda workflow, source, shard, _store: MySQLTarget(workflow, source, shard),
+        open_verify_reader=lambda workflow, shard, _store: MySQLTargetVerifyReader(workflow, shard),
+        preflight=preflight_target,
         preflight_existing_tables=preflight_existing_tables,
-        declared_types=lambda shard: user_made_types(shard.writer),
+        read_marks=lambda workflow, shard, _store: marks_on(workflow, shard),
+        declared_types=user_made_types,
+        fencing=Fencing(open=open_fence, peek=peek, open_write_history=MySQLWriteHistory),
     )
 
 
 CONNECTOR = Connector(
     Capabilities("mysql", "MySQL", has_replicas=True, targets=("mysql", "lake"), streams=True, cuts_over=True),
-    ("mysql", "mariadb"),
+    schemes=("mysql", "mariadb"),
     source=_source,
     target=_target,
 )

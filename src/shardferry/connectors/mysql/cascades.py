@@ -21,7 +21,7 @@ def cascading_writes(connection: Connection, tables: Collection[str]) -> dict[st
     found: dict[str, set[Write]] = {}
     for table in tables:
         found[table] = set()
-        effects = [Write(connection.endpoint.database, table, action) for action in ("update", "delete")]
+        effects = [Write(connection.database, table, action) for action in ("update", "delete")]
         while effects:
             effect = effects.pop()
             causes = causes_in(effect.database)[effect.table, effect.action] - found[table]

@@ -1,13 +1,13 @@
 """Ask a server what its tables look like."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
-from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, NO_SUCH_TABLE, Connection
+from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, NO_SUCH_TABLE, Connection, ignoring
 from shardferry.connectors.mysql.definition import Definition, foreign_key, parse_definition, without_counter
-from shardferry.connectors.mysql.enum_labels import sharpen
+from shardferry.connectors.mysql.enum_labels import restore_labels
 from shardferry.connectors.mysql.generated_keys import GENERATED_KEY, KeyRule, as_shown, hiding_generated_keys
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.errors import ServerError
 from shardferry.model.schema import Column, Table
 
 
@@ -23,14 +23,19 @@ def show_create(
 
 
 def _show_create(connection: Connection, database: str, name: str) -> tuple[str, int | None] | None:
-    try:
+    with ignoring(NO_SUCH_TABLE, NO_SUCH_DATABASE):
         [row] = connection.query(f"SHOW CREATE TABLE {quote(database)}.{quote(name)}")
-    except ServerError as error:
-        if error.code in (NO_SUCH_TABLE, NO_SUCH_DATABASE):
-            return None
-        raise
-    is_view = len(row) > 2
-    return None if is_view else without_counter(row[1])
+        is_view = len(row) > 2
+        return None if is_view else without_counter(row[1])
+    return None
+
+
+def table_names(connection: Connection, among: Collection[str] | None = None) -> set[str]:
+    """The tables of the connection's database, in the server's spelling. `among` narrows the search."""
+    sql = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE()"
+    if among is None:
+        return set(connection.column(sql))
+    return set(connection.column(f"{sql} AND TABLE_NAME IN %s", [*among])) if among else set()
 
 
 def columns_by_table(
@@ -68,7 +73,7 @@ def describe(connection: Connection, database: str, name: str, shows_key: KeyRul
     columns = found.get(name) or found.get(name.lower())
     if shown is None or not columns:
         return None
-    text, columns = sharpen(connection, database, name, shown[0], columns)
+    text, columns = restore_labels(connection, database, name, shown[0], columns)
     definition = parse_definition(text)
     return Table(
         name=name,

@@ -1,20 +1,23 @@
 """A connection with the session settings that keep values exact, and with driver errors turned into ours."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import pyarrow as pa
 import pymysql
 from pymysql.constants import CLIENT
+from tenacity import retry_if_exception
 
 from shardferry.connectors.mysql import tls, wire
-from shardferry.connectors.mysql.packets import Block
+from shardferry.connectors.mysql.packets import Block, packet_blocks
+from shardferry.connectors.mysql.results import decode_rows
 from shardferry.errors import ServerError, TransientError
 from shardferry.model.schema import ServerLoad
 from shardferry.model.workflow import Endpoint
 
+DATABASE_DENIED = 1044
 NO_SUCH_DATABASE = 1049
 DUPLICATE_KEY = 1062
 TABLE_DENIED = 1142
@@ -22,6 +25,10 @@ NO_SUCH_TABLE = 1146
 LOCK_WAIT_TIMEOUT = 1205
 DEADLOCK = 1213
 MISSING_PRIVILEGE = 1227
+# The account lacks a privilege on a database, a table, a column, or the server.
+DENIED = (DATABASE_DENIED, TABLE_DENIED, 1143, MISSING_PRIVILEGE)
+# `select_within` ran out of time, on MySQL and on MariaDB.
+STATEMENT_TIMEOUTS = (3024, 1969)
 LOCK_WAIT_SECONDS = 60
 SHOW_GENERATED_KEYS = "show_gipk_in_create_table_and_information_schema"
 
@@ -38,7 +45,7 @@ _GRANT = "Run `shardferry check` for the privileges to grant."
 _HUNG_UP = (2006, 2013)
 _REMEDIES = {
     **dict.fromkeys((1040, 1203, 1226), "Raise that limit on the server, or lower the workflow's parallelism."),
-    1044: _GRANT,
+    DATABASE_DENIED: _GRANT,
     1045: "Check the user and password in the shard's URL; and its ssl_cert, if the account needs a certificate.",
     NO_SUCH_DATABASE: "Check the database name in the shard's URL.",
     1114: "Make room on the server's disk.",
@@ -71,7 +78,7 @@ class Connection:
     """One session, in autocommit. `query` returns text; `select` returns Arrow, with each value's own bytes."""
 
     def __init__(self, endpoint: Endpoint, *, use_database: bool = True) -> None:
-        self.endpoint = endpoint
+        self.endpoint, self.database = endpoint, endpoint.database
         self.timeout = float(endpoint.options.get("read_timeout", 120))
         connect_timeout = float(endpoint.options.get("connect_timeout", 10))
         self._in_use = threading.RLock()
@@ -84,8 +91,6 @@ class Connection:
             password=(endpoint.password or "").encode(),
             database=endpoint.database if use_database else None,
             charset="utf8mb4",
-            use_unicode=False,
-            conv={},
             autocommit=True,
             # The flag without PyMySQL's `local_infile`: only `load` answers a request for a file, and never from disk.
             client_flag=CLIENT.LOCAL_FILES | CLIENT.FOUND_ROWS,
@@ -96,10 +101,9 @@ class Connection:
             defer_connect=True,
             **tls.arguments(endpoint),
         )
-        self._driver.encoders = pymysql.converters.encoders
         # A frozen server's kernel still accepts connections, so the greeting counts as connecting.
         try:
-            with self.patience(connect_timeout), self._talking():
+            with self.waiting_up_to(connect_timeout), self._talking():
                 self._driver.connect()
         except ServerError as error:
             # Under TLS 1.3 a server that refuses our certificate may just hang up, as one that is stopping does.
@@ -132,18 +136,28 @@ class Connection:
         rows = self.query(sql, *arguments)
         return rows[0][0] if rows else None
 
+    def column(self, sql: str, *arguments: object) -> list[Any]:
+        return [row[0] for row in self.query(sql, *arguments)]
+
+    def select_within(self, seconds: float) -> str:
+        """The start of a SELECT that fails after this long. The server's lock timeouts count only whole seconds."""
+        if self.is_mariadb:
+            return f"SET STATEMENT max_statement_time = {seconds:.3f} FOR SELECT"
+        return f"SELECT /*+ MAX_EXECUTION_TIME({seconds * 1000:.0f}) */"
+
     def select(self, sql: str, names: Sequence[str]) -> Iterator[pa.Table]:
         """The result in batches of a few megabytes. Leaving it unfinished closes the connection."""
         with self._talking():
-            yield from wire.select(self._driver, encode(sql), names)
+            for block in packet_blocks(wire.select(self._driver, encode(sql))):
+                yield decode_rows(block, names)
 
     def load(self, sql: str, data: memoryview) -> tuple[int, int]:
         with self._talking():
             return wire.load(self._driver, encode(sql), data)
 
-    def command(self, code: int, payload: bytes) -> Iterator[Block]:
+    def command(self, code: int, payload: bytes) -> Generator[Block, None, None]:
         with self._talking():
-            yield from wire.command(self._driver, code, payload)
+            yield from packet_blocks(wire.command(self._driver, code, payload))
 
     @contextmanager
     def transaction(self, begin: str = "BEGIN") -> Iterator[None]:
@@ -157,7 +171,21 @@ class Connection:
         self.execute("COMMIT")
 
     @contextmanager
-    def patience(self, seconds: float) -> Iterator[None]:
+    def setting(self, name: str, value: object, *, afterwards: object) -> Iterator[None]:
+        """Give a session variable this value until the block ends."""
+        self.execute(f"SET {name} = {value}")
+        try:
+            yield
+        finally:
+            if self.is_open:
+                self.execute(f"SET {name} = {afterwards}")
+
+    def at_time(self, clock: float) -> AbstractContextManager[None]:
+        """Have NOW() give this Unix time until the block ends."""
+        return self.setting("timestamp", f"{clock:.6f}", afterwards="DEFAULT")
+
+    @contextmanager
+    def waiting_up_to(self, seconds: float) -> Iterator[None]:
         """Wait this long for each answer, in place of the usual time-out."""
         wire.set_timeout(self._driver, seconds)
         try:
@@ -223,12 +251,29 @@ class Connection:
     def _translate(self, error: Exception) -> ServerError:
         numbered = isinstance(error, pymysql.MySQLError) and len(error.args) == 2
         code, message = error.args if numbered else (0, str(error))
-        refusal = tls.remedy_for(getattr(error, "original_exception", None) or error.__context__ or error)
+        refusal = tls.remedy_for(wire.cause_of(error))
         passing = not refusal and (code == 0 or code in _TRANSIENT)
         text = f"{self.endpoint}: {message or 'the connection is closed'}" + (f" (error {code})" if code else "")
         ours = (TransientError if passing else ServerError)(text, remedy=refusal or _REMEDIES.get(code))
         ours.code, ours.endpoint = code, self.endpoint
         return ours
+
+
+class ignoring:
+    """A `contextlib.suppress` for the server errors that have one of these codes."""
+
+    def __init__(self, *codes: int) -> None:
+        self._codes = codes
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
+        return isinstance(error, ServerError) and error.code in self._codes
+
+
+def retry_if_code(code: int) -> retry_if_exception:
+    return retry_if_exception(lambda error: isinstance(error, TransientError) and error.code == code)
 
 
 def encode(sql: str) -> bytes:

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from shardferry.connectors.mysql.lexer import Token, closing, outer_words, split_commas, tokens_of
-from shardferry.model.schema import ForeignKey
+from shardferry.model.schema import ForeignKey, Table
 
 PartKind = Literal["column", "primary", "unique", "index", "foreign", "check"]
 _AFTER_DEFAULT = ("ON", "COMMENT", "INVISIBLE", "CHECK", "AUTO_INCREMENT", "SRID", "COLUMN_FORMAT", "STORAGE")
@@ -113,6 +113,12 @@ def _part(tokens: list[Token], text: str) -> Part:
     if first == "CONSTRAINT":
         return Part("foreign" if tokens[2].word == "FOREIGN" else "check", name, text)
     return Part("unique" if first == "UNIQUE" else "index", name, text)
+
+
+def key_index(table: Table) -> Part | None:
+    """The index on the table's key, unless the optimizer may not use it."""
+    indexes = parse_definition(table.definition).of_kind("primary", "unique")
+    return next((p for p in indexes if p.mentions == table.key and not {"INVISIBLE", "IGNORED"} & {*p.words}), None)
 
 
 def foreign_key(part: Part) -> ForeignKey:

@@ -8,26 +8,25 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.connection import DATABASE_DENIED, Connection
 from shardferry.connectors.mysql.definition import Part, parse_definition
 from shardferry.connectors.mysql.lexer import Token, quote
 from shardferry.errors import ServerError, TableError
 from shardferry.model.schema import OWN_PREFIX, Column
 
-_BLURRED = re.compile("[?\U00010000-\U0010ffff]")
+_SHOWN_AS_QUESTION_MARK = re.compile("[?\U00010000-\U0010ffff]")
 _NARROW_CHARSETS = ("ascii", "latin1", "utf8mb3")
-_ACCESS_DENIED = 1044
 
 
-def blur(definition: str) -> str:
+def as_in_catalog(definition: str) -> str:
     """Equal for a definition as the server shows it and as `sharpen` returns it."""
-    return _BLURRED.sub("?", definition)
+    return _SHOWN_AS_QUESTION_MARK.sub("?", definition)
 
 
-def sharpen(
+def restore_labels(
     connection: Connection, database: str, table: str, definition: str, columns: Sequence[Column]
 ) -> tuple[str, tuple[Column, ...]]:
-    sharp = []
+    restored = []
     for column in columns:
         if column.kind in ("enum", "set", "char", "varchar") and column.charset not in _NARROW_CHARSETS:
             part = parse_definition(definition).column(column.name)
@@ -35,8 +34,8 @@ def sharpen(
                 text = _filled(part, doubtful, _probe(connection, database, table, column, list(doubtful)), table)
                 definition = definition.replace(f"\n  {part.text}", f"\n  {text}", 1)
                 column = replace(column, type=text[part.tokens[1].start : part.bracket(0)[-1].end + 1])
-        sharp.append(column)
-    return definition, tuple(sharp)
+        restored.append(column)
+    return definition, tuple(restored)
 
 
 def _doubtful(part: Part, column: Column, *, mariadb: bool) -> dict[str, Token]:
@@ -61,7 +60,7 @@ def _probe(connection: Connection, database: str, table: str, column: Column, va
                 f" SELECT {name} FROM {quote(database)}.{quote(table)} LIMIT 0"
             )
         except ServerError as error:
-            if error.code != _ACCESS_DENIED:
+            if error.code != DATABASE_DENIED:
                 raise
             raise TableError(
                 f"column {column.name} has a `?` in its definition, which may stand for an emoji",
@@ -70,8 +69,7 @@ def _probe(connection: Connection, database: str, table: str, column: Column, va
             ) from error
         rows = ", ".join(f"({number}, {value})" for number, value in enumerate(values))
         side.execute(f"INSERT INTO {scratch} ({OWN_PREFIX}n, {name}) VALUES {rows}")
-        found = side.query(f"SELECT CONVERT({name} USING utf8mb4) FROM {scratch} ORDER BY {OWN_PREFIX}n")
-    return [row[0] for row in found]
+        return side.column(f"SELECT CONVERT({name} USING utf8mb4) FROM {scratch} ORDER BY {OWN_PREFIX}n")
 
 
 def _filled(part: Part, doubtful: dict[str, Token], truths: list[str | None], table: str) -> str:
@@ -79,7 +77,7 @@ def _filled(part: Part, doubtful: dict[str, Token], truths: list[str | None], ta
     text = list(part.text)
     for token, truth in zip(doubtful.values(), truths, strict=True):
         places = [at for at in range(token.start, token.end) if text[at] == "?"]
-        characters = _BLURRED.findall(truth or "")
+        characters = _SHOWN_AS_QUESTION_MARK.findall(truth or "")
         if len(places) != len(characters):
             raise TableError(
                 f"the server cannot show the definition of column {part.name} exactly",

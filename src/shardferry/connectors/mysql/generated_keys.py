@@ -5,8 +5,8 @@ when it is left out of a table's description, and so is neither copied nor used 
 """
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from shardferry.connectors.mysql.connection import (
     MISSING_PRIVILEGE,
@@ -14,9 +14,9 @@ from shardferry.connectors.mysql.connection import (
     SHOW_GENERATED_KEYS,
     TABLE_DENIED,
     Connection,
+    ignoring,
 )
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.errors import ServerError
 from shardferry.model.schema import OWN_PREFIX
 
 GENERATED_KEY = "my_row_id"
@@ -41,15 +41,9 @@ def as_copied(connection: Connection, database: str, table: str) -> bool:
     return _server_shows_keys(connection) if was_copied is None else was_copied
 
 
-@contextmanager
-def hiding_generated_keys(connection: Connection) -> Iterator[None]:
+def hiding_generated_keys(connection: Connection) -> AbstractContextManager[None]:
     """The server then decides which keys are generated ones, and how a table reads without its own."""
-    connection.execute(f"SET SESSION {SHOW_GENERATED_KEYS} = 0")
-    try:
-        yield
-    finally:
-        if connection.is_open:
-            connection.execute(f"SET SESSION {SHOW_GENERATED_KEYS} = 1")
+    return connection.setting(SHOW_GENERATED_KEYS, 0, afterwards=1)
 
 
 def stop_generating_keys(connection: Connection) -> bool:
@@ -60,13 +54,10 @@ def stop_generating_keys(connection: Connection) -> bool:
     settings = dict(connection.query("SHOW SESSION VARIABLES WHERE Variable_name IN %s", (GENERATE_KEYS, REQUIRE_KEYS)))
     if settings.get(GENERATE_KEYS) != "ON" or settings.get(REQUIRE_KEYS) == "ON":
         return True
-    try:
+    with ignoring(MISSING_PRIVILEGE):
         connection.execute(f"SET SESSION {GENERATE_KEYS} = 0")
-    except ServerError as error:
-        if error.code != MISSING_PRIVILEGE:
-            raise
-        return False
-    return True
+        return True
+    return False
 
 
 def _server_shows_keys(connection: Connection) -> bool:
@@ -83,11 +74,8 @@ def _was_copied(connection: Connection, database: str, table: str) -> bool | Non
     """Whether the column came from a source. None unless the table is the target of a move."""
     if _setting(connection) is None:
         return None
-    try:
-        sql = f"SELECT record FROM {quote(database).replace('%', '%%')}.{OWN_PREFIX}tables WHERE table_name = %s"
-        record = connection.value(sql, table)
-    except ServerError as error:
-        if error.code not in (NO_SUCH_TABLE, TABLE_DENIED):
-            raise
-        return None
-    return None if record is None else f"column:{GENERATED_KEY}" in json.loads(record)["parts"]
+    sql = f"SELECT record FROM {quote(database).replace('%', '%%')}.{OWN_PREFIX}tables WHERE table_name = %s"
+    with ignoring(NO_SUCH_TABLE, TABLE_DENIED):
+        if (record := connection.value(sql, table)) is not None:
+            return f"column:{GENERATED_KEY}" in json.loads(record)["parts"]
+    return None

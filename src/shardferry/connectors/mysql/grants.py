@@ -17,7 +17,7 @@ _SYNONYMS = {"BINLOG MONITOR": "REPLICATION CLIENT", "REPLICATION REPLICA": "REP
 
 class Grants:
     def __init__(self, connection: Connection, settings: Settings) -> None:
-        self._database = connection.endpoint.database
+        self._database = connection.database
         user, _, host = connection.value("SELECT CURRENT_USER()").rpartition("@")
         self._account = f"{quote(user)}@{quote(host)}"
         self._global: set[str] = set()

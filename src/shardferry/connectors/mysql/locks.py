@@ -9,12 +9,16 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple, TypeVar
 
+from tenacity import retry, stop_after_delay, wait_fixed
+
 from shardferry.connectors.mysql.connection import (
     LOCK_WAIT_SECONDS,
     LOCK_WAIT_TIMEOUT,
     NO_SUCH_DATABASE,
     NO_SUCH_TABLE,
+    STATEMENT_TIMEOUTS,
     Connection,
+    retry_if_code,
 )
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.errors import ServerError, TableLocked, TransientError
@@ -25,7 +29,6 @@ _MOMENT_SECONDS = 0.2
 _GRACE_SECONDS = 2.0
 # For a table that was locked a moment ago, and most likely still is.
 _GLANCE_SECONDS = 0.01
-_STATEMENT_TIMEOUTS = (3024, 1969)
 _T = TypeVar("_T")
 
 
@@ -52,16 +55,12 @@ class Locks:
 
     def take(self, lock: Lock, needed_by: str, seconds: float = _MOMENT_SECONDS) -> bool:
         """Until the transaction ends. Returns False if there is no such table. May raise Busy."""
-        # lock_wait_timeout counts whole seconds.
-        if self._connection.is_mariadb:
-            select = f"SET STATEMENT max_statement_time = {seconds:.3f} FOR SELECT"
-        else:
-            select = f"SELECT /*+ MAX_EXECUTION_TIME({seconds * 1000:.0f}) */"
+        select = self._connection.select_within(seconds)
         mode = " FOR UPDATE" if lock.for_writing else ""
         try:
             self._connection.query(f"{select} 1 FROM {quote(lock.schema)}.{quote(lock.table)} LIMIT 0{mode}")
         except ServerError as error:
-            if error.code in (*_STATEMENT_TIMEOUTS, LOCK_WAIT_TIMEOUT):
+            if error.code in (*STATEMENT_TIMEOUTS, LOCK_WAIT_TIMEOUT):
                 raise Busy(lock, needed_by) from None
             if error.code not in (NO_SUCH_TABLE, NO_SUCH_DATABASE):
                 raise
@@ -116,26 +115,18 @@ class Locks:
         return f"another session has locked {lock.table} on {self._connection.endpoint}"
 
 
+@retry(
+    retry=retry_if_code(LOCK_WAIT_TIMEOUT),
+    wait=wait_fixed(_GRACE_SECONDS),
+    stop=stop_after_delay(LOCK_WAIT_SECONDS),
+    reraise=True,
+)
 def query_with_short_waits(connection: Connection, sql: str) -> None:
-    """Outside a transaction, so that each attempt lets go of the tables that it has locked."""
-    deadline = time.monotonic() + LOCK_WAIT_SECONDS
-    while True:
-        try:
-            with short_lock_waits(connection):
-                connection.query(sql)
-            return
-        except TransientError as error:
-            if error.code != LOCK_WAIT_TIMEOUT or time.monotonic() > deadline:
-                raise
-        time.sleep(_GRACE_SECONDS)
+    """Call it outside a transaction, so that each attempt lets go of the tables that it has locked."""
+    with short_lock_waits(connection):
+        connection.query(sql)
 
 
-@contextmanager
-def short_lock_waits(connection: Connection) -> Iterator[None]:
+def short_lock_waits(connection: Connection) -> AbstractContextManager[None]:
     """For a statement that may read tables which we cannot name. A longer wait for one is a TransientError."""
-    connection.execute("SET lock_wait_timeout = 1")
-    try:
-        yield
-    finally:
-        if connection.is_open:
-            connection.execute(f"SET lock_wait_timeout = {LOCK_WAIT_SECONDS}")
+    return connection.setting("lock_wait_timeout", 1, afterwards=LOCK_WAIT_SECONDS)

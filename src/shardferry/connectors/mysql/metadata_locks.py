@@ -3,13 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.connection import DENIED, Connection, ignoring
 from shardferry.connectors.mysql.grants import Grants
 from shardferry.connectors.mysql.settings import Settings
-from shardferry.errors import ServerError
 
 _TABLES = ("performance_schema.metadata_locks", "performance_schema.threads")
-DENIED = (1044, 1142, 1143, 1227)
 _FROM = (
     " FROM performance_schema.metadata_locks l JOIN performance_schema.threads t ON t.THREAD_ID = l.OWNER_THREAD_ID"
     " WHERE l.OBJECT_TYPE = 'TABLE'"
@@ -32,13 +30,10 @@ class MetadataLock:
 
 
 def may_read_locks(connection: Connection) -> bool:
-    try:
+    with ignoring(*DENIED):
         connection.query(f"SELECT 1{_FROM} LIMIT 0")
-    except ServerError as error:
-        if error.code not in DENIED:
-            raise
-        return False
-    return True
+        return True
+    return False
 
 
 def shows_locks(connection: Connection) -> bool:
@@ -77,11 +72,10 @@ def read_locks(connection: Connection, tables: Collection[str]) -> set[MetadataL
 
 def foreign_keys(connection: Connection) -> list[tuple[str, str]]:
     """Child and parent, for each foreign key between two different tables of the database."""
-    database = connection.endpoint.database
     rows = connection.query(
         "SELECT TABLE_NAME, REFERENCED_TABLE_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS"
         " WHERE CONSTRAINT_SCHEMA = %s AND UNIQUE_CONSTRAINT_SCHEMA = %s",
-        database,
-        database,
+        connection.database,
+        connection.database,
     )
     return sorted({(child, parent) for child, parent in rows if child != parent})

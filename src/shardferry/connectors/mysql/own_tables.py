@@ -1,11 +1,12 @@
 """The tables that shardferry keeps in a MySQL database, and how its own writes are told from others in the binlog."""
 
-from shardferry.connectors.mysql.connection import DEADLOCK, NO_SUCH_TABLE, Connection
-from shardferry.errors import ServerError, TransientError
+from tenacity import Retrying, stop_after_attempt
+
+from shardferry.connectors.mysql.connection import DEADLOCK, NO_SUCH_TABLE, Connection, ignoring, retry_if_code
 from shardferry.model.schema import OWN_PREFIX
 
 # Every transaction in which we write rows also updates a row of this table.
-PROGRESS = f"{OWN_PREFIX}progress"
+CHECKPOINTS = f"{OWN_PREFIX}progress"
 ALTERS = f"{OWN_PREFIX}alters"
 # Every ALTER that we run on a copied table begins with this.
 OUR_DDL = "/* shardferry */ "
@@ -13,15 +14,8 @@ OUR_DDL = "/* shardferry */ "
 
 def ensure_table(connection: Connection, name: str, statement: str) -> None:
     """Even a CREATE that does nothing is logged, and waits for locks, so look first."""
-    try:
+    with ignoring(NO_SUCH_TABLE):
         connection.query(f"SELECT 1 FROM {name} LIMIT 0")
-    except ServerError as error:
-        if error.code != NO_SUCH_TABLE:
-            raise
-        try:
-            connection.execute(statement)
-        except TransientError as clash:
-            if clash.code != DEADLOCK:
-                raise
-            # Two CREATEs of one table can deadlock. The server tries again itself only if we hold no named lock.
-            connection.execute(statement)
+        return
+    # Two CREATEs of one table can deadlock. The server tries again itself only if we hold no named lock.
+    Retrying(retry=retry_if_code(DEADLOCK), stop=stop_after_attempt(2), reraise=True)(connection.execute, statement)

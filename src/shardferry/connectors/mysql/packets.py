@@ -9,6 +9,7 @@ import numpy as np
 import pymysql
 from pymysql.constants import CR
 
+from shardferry.connectors.mysql.wire import raise_error_packet
 from shardferry.errors import ServerError
 
 _FULL_PACKET = 0xFFFFFF
@@ -49,7 +50,7 @@ def packet_blocks(file: Any) -> Iterator[Block]:
             if len(bounds) > 2:
                 yield buffer, bounds[:-1]
             if failed:
-                pymysql.err.raise_mysql_exception(payload.ljust(4))
+                raise_error_packet(payload)
             return
         if at >= _BLOCK_BYTES or is_long:
             rest = buffer[at:]

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 
-from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.connection import DATABASE_DENIED, TABLE_DENIED, Connection
 from shardferry.connectors.mysql.grants import Grants
 from shardferry.connectors.mysql.metadata_locks import foreign_keys, remedy_to_show_locks, shows_locks
 from shardferry.connectors.mysql.replication import ReplicationProbe
-from shardferry.connectors.mysql.settings import Settings
+from shardferry.connectors.mysql.settings import BINLOG_SETTINGS, Settings
 from shardferry.errors import ServerError, ShardferryError
 from shardferry.model.findings import Finding, Level, PreflightResult
 from shardferry.model.workflow import Endpoint
@@ -17,7 +17,6 @@ TO_WRITE = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "DROP", "ALTER", "
 TO_STREAM = ("REPLICATION SLAVE", "REPLICATION CLIENT")
 _WEEK_HOURS = 168
 _LEAST_RETENTION_HOURS = 24
-_DENIED = (1044, 1142)
 _WRONG_LOGIN = 1045
 
 
@@ -48,11 +47,11 @@ class Server:
 
     def version(self) -> Iterator[Finding]:
         version = self.settings.values["version"]
-        if not self.settings.is_mariadb and int(version.split(".")[0]) < 8:
+        if not self.settings.is_mariadb and self.settings.version < (8, 0):
             yield Finding("error", f"{self.endpoint} is MySQL {version}", "Upgrade it to 8.0 or later.")
 
     def binlog(self, level: Level, why: str) -> Iterator[Finding]:
-        for name, value in ("log_bin", "ON"), ("binlog_format", "ROW"), ("gtid_mode", "ON"):
+        for name, value in BINLOG_SETTINGS.items():
             yield from self.require(name, value, level, why)
 
     def replicated_changes(self, level: Level, why: str, *, is_replica: bool) -> Iterator[Finding]:
@@ -67,7 +66,7 @@ class Server:
                 sql = "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'"
                 hours = float(self.connection.value(sql) or 0)
             except ServerError as error:
-                if error.code not in _DENIED:
+                if error.code not in (DATABASE_DENIED, TABLE_DENIED):
                     raise
                 cause = f"{self.endpoint} may not read how long binlogs are kept, and by default RDS keeps none"
                 yield Finding("warning", cause, remedy)
@@ -101,7 +100,7 @@ class Server:
             yield Finding("warning", cause, remedy_to_show_locks(self.connection))
 
 
-def examine(endpoint: Endpoint, checks: Callable[[Server], Iterable[Finding]]) -> PreflightResult:
+def run_checks(endpoint: Endpoint, checks: Callable[[Server], Iterable[Finding]]) -> PreflightResult:
     """An error that ends the examination is its last finding."""
     findings: list[Finding] = []
     identities = set()

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from shardferry.connectors.mysql.connection import MISSING_PRIVILEGE, Connection
+from shardferry.connectors.mysql.connection import MISSING_PRIVILEGE, Connection, ignoring
 from shardferry.connectors.mysql.settings import Settings
-from shardferry.errors import ServerError, TableError
+from shardferry.errors import TableError
 
 _SETTINGS = ("log_slave_updates", "log_replica_updates", "version", "basedir", "datadir", "aurora_version")
 
@@ -58,19 +58,15 @@ class ReplicationProbe:
         """Stopped ones too. Where the account may not ask, their changes are noticed once they are applied."""
         if not self._may_list_channels:
             return False
-        try:
+        with ignoring(MISSING_PRIVILEGE):
             return bool(self.connection.query(self._list_channels()))
-        except ServerError as error:
-            if error.code != MISSING_PRIVILEGE:
-                raise
-            self._may_list_channels = False
-            return False
+        self._may_list_channels = False
+        return False
 
     def _list_channels(self) -> str:
         if self.connection.is_mariadb:
             return "SHOW ALL SLAVES STATUS"
-        version = tuple(map(int, self._settings.values["version"].split(".")[:2]))
-        return "SHOW SLAVE STATUS" if version < (8, 1) else "SHOW REPLICA STATUS"
+        return "SHOW SLAVE STATUS" if self._settings.version < (8, 1) else "SHOW REPLICA STATUS"
 
     def _refusal(self, what: str) -> TableError:
         return TableError(

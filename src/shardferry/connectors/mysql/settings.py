@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from shardferry.connectors.mysql.connection import Connection
 
+# What a server must have for its binlog to show every changed row. MariaDB has no gtid_mode, and needs none.
+BINLOG_SETTINGS = {"log_bin": "ON", "binlog_format": "ROW", "gtid_mode": "ON"}
 _READ_AT_START = ("log_bin", "log_replica_updates", "log_slave_updates")
 _GTID_STEPS = (
     "SET PERSIST enforce_gtid_consistency = ON; SET GLOBAL gtid_mode = OFF_PERMISSIVE;"
@@ -23,6 +25,10 @@ class Settings:
     def of(cls, connection: Connection) -> "Settings":
         return cls(dict(connection.query("SHOW GLOBAL VARIABLES")))
 
+    @property
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, self.values["version"].split(".")[:2]))
+
     def identity(self, database: str) -> str:
         """MariaDB has no server_uuid, and MySQL servers that were cloned from one disk share theirs."""
         names = "server_uuid", "hostname", "port", "datadir", "server_id"
@@ -41,9 +47,10 @@ class Settings:
             )
         # What follows `--` can be pasted into a client with the statement.
         notes = ["Put the same in my.cnf."] if self.is_mariadb else []
-        notes += ["Then reconnect the application: open sessions keep the old format."] * (name == "binlog_format")
+        if name == "binlog_format":
+            notes.append("Then reconnect the application: open sessions keep the old format.")
         statement = f"SET {'GLOBAL' if self.is_mariadb else 'PERSIST'} {name} = {value};"
-        return " ".join(["Run:", statement, *(["--", *notes] if notes else [])])
+        return f"Run: {statement} -- {' '.join(notes)}" if notes else f"Run: {statement}"
 
     def _rds_remedy(self, name: str, value: object) -> str:
         group = "DB cluster parameter group" if self.is_aurora else "DB parameter group"

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from shardferry.connectors.mysql.enum_labels import blur
-from shardferry.connectors.mysql.values import TEXT_KINDS, labels
+from shardferry.connectors.mysql.enum_labels import as_in_catalog
+from shardferry.connectors.mysql.values import TEXT_KINDS, WIDE_CHARSETS, labels, sizes
 from shardferry.errors import ConfigError
 from shardferry.model.schema import INTEGER_KINDS, Column
 
@@ -19,7 +19,6 @@ Value = int | str | bytes
 _NUMBER = r"([-+]?)(?=\.?\d)0*(\d*)(?:\.(\d*))?"
 _DATE_TIME = r"(\d{4})-(\d\d?)-(\d\d?)(?:[ T](\d\d?):(\d\d?)(?::(\d\d?)(?:\.(\d+))?)?)?(Z|[-+]\d\d:\d\d)?"
 _TIME = r"(-?)(\d{1,3}):(\d\d?)(?::(\d\d?)(?:\.(\d+))?)?"
-_WIDE_CHARSETS = ("ucs2", "utf16", "utf16le", "utf32")
 # The digits that MySQL prints back as they were written.
 _EXACT_DIGITS = {"float": 6, "double": 15}
 
@@ -50,7 +49,7 @@ def _parsed(column: Column, value: Value, pattern: str, remedy: str) -> tuple[st
 
 def _sizes(column: Column) -> tuple[int, int]:
     """The numbers in the type's brackets, with 0 for each that is absent."""
-    first, second, *_ = [*map(int, re.findall(r"\d+", column.type)), 0, 0]
+    first, second, *_ = [*sizes(column), 0, 0]
     return first, second
 
 
@@ -66,18 +65,18 @@ def _fixed_point(column: Column, value: Value) -> str:
     digits, scale = _sizes(column)
     width = digits - scale if column.type.endswith("zerofill") else 0
     is_negative = sign == "-" and bool((whole + decimals).strip("0"))
-    return "-" * is_negative + whole.zfill(max(width, 1)) + _fraction(column, decimals, scale)
+    return ("-" if is_negative else "") + whole.zfill(max(width, 1)) + _fraction(column, decimals, scale)
 
 
 def _floating_point(column: Column, value: Value) -> str:
     if column.type not in (column.kind, f"{column.kind} unsigned"):
         raise _refusal(column, "The server rounds or pads such values: shard the table by another column.")
-    most = _EXACT_DIGITS[column.kind]
-    remedy = f"Give a number of at most {most} digits, and at least 0.0001 from zero: others print in several ways."
+    limit = _EXACT_DIGITS[column.kind]
+    remedy = f"Give a number of at most {limit} digits, and at least 0.0001 from zero: others print in several ways."
     sign, whole, decimals = _parsed(column, value, _NUMBER, remedy)
     decimals = decimals.rstrip("0")
     text = (whole or "0") + (f".{decimals}" if decimals else "")
-    if len((whole + decimals).lstrip("0")) > most or Decimal(text) < Decimal("0.0001"):
+    if len((whole + decimals).lstrip("0")) > limit or Decimal(text) < Decimal("0.0001"):
         raise _refusal(column, remedy)
     return sign.strip("+") + text
 
@@ -125,7 +124,7 @@ def _characters(column: Column, value: Value) -> str:
     remedy = f"Give a str, and not bytes in {column.charset}."
     # Bytes may be meant in the column's character set, and it is their UTF-8 that is hashed.
     is_other = isinstance(value, bytes) and not (column.charset or "utf8").startswith("utf8")
-    if is_other and (column.charset in _WIDE_CHARSETS or not _bytes(value).isascii()):
+    if is_other and (column.charset in WIDE_CHARSETS or not _bytes(value).isascii()):
         raise _refusal(column, remedy)
     try:
         return _bytes(value).decode()
@@ -146,7 +145,7 @@ def _binary(column: Column, value: Value) -> bytes:
 
 def _members(column: Column, value: Value) -> str:
     """An int is an ENUM's position or a SET's bits, as in SQL. The catalog shows some characters of a label as `?`."""
-    known, remedy = [*map(blur, labels(column))], "Give labels exactly as the column's definition spells them."
+    known, remedy = [*map(as_in_catalog, labels(column))], "Give labels exactly as the column's definition spells them."
     if isinstance(value, int):
         is_enum = column.kind == "enum"
         given = [label for i, label in enumerate(known) if (value == i + 1 if is_enum else value >> i & 1)]
@@ -157,10 +156,10 @@ def _members(column: Column, value: Value) -> str:
     if not text:
         return ""
     given = [text] if column.kind == "enum" else [*dict.fromkeys(text.split(","))]
-    shown = [*map(blur, given)]
+    shown = [*map(as_in_catalog, given)]
     if not {*shown} <= {*known} or (len(given) > 1 and any(known.count(label) > 1 for label in shown)):
         raise _refusal(column, remedy)
-    return ",".join(sorted(given, key=lambda label: known.index(blur(label))))
+    return ",".join(sorted(given, key=lambda label: known.index(as_in_catalog(label))))
 
 
 def _uuid(column: Column, value: Value) -> str:

@@ -9,18 +9,15 @@ A dump or a tablespace is often restored with the binlog off. What each operatio
 """
 
 import re
-from collections.abc import Collection, Mapping
-from typing import Literal, NamedTuple, TypeVar
+from collections.abc import Collection
+from typing import Literal, NamedTuple
 
-from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection
-from shardferry.connectors.mysql.metadata_locks import DENIED
+from shardferry.connectors.mysql.connection import DENIED, NO_SUCH_TABLE, Connection, ignoring
 from shardferry.connectors.mysql.own_tables import ALTERS
-from shardferry.errors import ServerError
 from shardferry.model.schema import OWN_PREFIX
 
 # "unclear": it was altered, rebuilt or restored, and nothing shows which.
 Fate = Literal["same", "altered", "restored", "data replaced", "unclear"]
-_Value = TypeVar("_Value")
 
 
 class Identity(NamedTuple):
@@ -57,8 +54,7 @@ def identities(connection: Connection, tables: Collection[str]) -> dict[str, Ide
 def creation_times(connection: Connection, tables: Collection[str]) -> dict[str, str]:
     """When each table was created or last altered, as `server id/time`: each replica has times of its own."""
     sql = "SELECT TABLE_NAME, CONCAT(@@server_id, '/', CREATE_TIME) FROM information_schema.TABLES"
-    rows = connection.query(f"{sql} WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME IN %s", [*tables]) if tables else ()
-    return _as_asked(dict(rows), tables)
+    return _by_name(connection, f"{sql} WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME IN %s", tables)
 
 
 def is_same_server(created: str, other: str) -> bool:
@@ -72,19 +68,16 @@ def fence_times(connection: Connection, tables: Collection[str]) -> dict[str, st
         " WHERE EVENT_OBJECT_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE IN %s AND LOCATE(%s, TRIGGER_NAME) = 1"
         " GROUP BY EVENT_OBJECT_TABLE"
     )
-    return _as_asked(dict(connection.query(sql, [*tables], OWN_PREFIX) if tables else ()), tables)
+    return _by_name(connection, sql, tables, OWN_PREFIX)
 
 
 def is_our_alter(connection: Connection, table: str, created: str) -> bool:
     """Whether it was an ALTER of ours that gave the table this creation time."""
-    try:
-        found = connection.query(f"SELECT created FROM {ALTERS} WHERE table_name = %s", table)
-    except ServerError as error:
-        if error.code != NO_SUCH_TABLE:
-            raise
-        return False
-    # Another stream may have altered it once more since `created` was read.
-    return any(ours is None or ours >= created for (ours,) in found)
+    with ignoring(NO_SUCH_TABLE):
+        found = connection.column(f"SELECT created FROM {ALTERS} WHERE table_name = %s", table)
+        # Another stream may have altered it once more since `created` was read.
+        return any(ours is None or ours >= created for ours in found)
+    return False
 
 
 def _innodb_ids(connection: Connection, tables: Collection[str]) -> dict[str, str]:
@@ -92,20 +85,18 @@ def _innodb_ids(connection: Connection, tables: Collection[str]) -> dict[str, st
     database = connection.value("SELECT DATABASE()")
     paths = {f"{_file_name(database)}/{_file_name(table)}": table for table in tables}
     view = "INNODB_SYS_TABLES" if connection.is_mariadb else "INNODB_TABLES"
-    try:
-        sql = f"SELECT NAME, TABLE_ID FROM information_schema.{view} WHERE NAME IN %s"
-        found = dict(connection.query(sql, [*paths]) if paths else ())
-    except ServerError as error:
-        if error.code not in DENIED:
-            raise
-        return {}
-    return {paths[path]: number for path, number in _as_asked(found, paths).items()}
+    sql = f"SELECT NAME, TABLE_ID FROM information_schema.{view} WHERE NAME IN %s"
+    with ignoring(*DENIED):
+        return {paths[path]: number for path, number in _by_name(connection, sql, paths).items()}
+    return {}
 
 
 def _file_name(name: str) -> str:
     return re.sub(r"[^0-9A-Za-z_]", lambda match: f"@{ord(match[0]):04x}", name)
 
 
-def _as_asked(found: Mapping[str, _Value], names: Collection[str]) -> dict[str, _Value]:
-    """A server that folds the case of names answers in its own spelling."""
+def _by_name(connection: Connection, sql: str, names: Collection[str], *arguments: object) -> dict[str, str]:
+    """Run a query for names and values, whose first argument is `names`."""
+    found = dict(connection.query(sql, [*names], *arguments)) if names else {}
+    # A server that folds the case of names answers in its own spelling.
     return {name: value for name in names if (value := found.get(name) or found.get(name.lower()))}

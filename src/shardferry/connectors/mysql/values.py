@@ -18,6 +18,8 @@ from shardferry.model.schema import INTEGER_KINDS, Column, values_of
 
 NUMBERED_KINDS = ("enum", "set", "bit")
 TEXT_KINDS = ("char", "varchar", "tinytext", "text", "mediumtext", "longtext")
+# In these, even ASCII takes more than one byte a character.
+WIDE_CHARSETS = ("ucs2", "utf16", "utf16le", "utf32")
 _QUOTED_KINDS = ("date", "datetime", "timestamp", "time", "uuid", "inet4", "inet6")
 _NUMBER = re.compile(rb"-?\d+(\.\d+)?(e[-+]?\d+)?")
 _PLAIN = re.compile(rb"[-\w:. ]+")
@@ -121,14 +123,14 @@ def _ordered(column: Column) -> str:
     return expression(column) if _is_wide_set(column) else quote(column.name)
 
 
-def _batches(terms: list[str], most: int) -> Iterator[list[str]]:
-    size = max(1, min(most, _LIST_BYTES // max(map(len, terms), default=1)))
+def _batches(terms: list[str], limit: int) -> Iterator[list[str]]:
+    size = max(1, min(limit, _LIST_BYTES // max(map(len, terms), default=1)))
     return (terms[start : start + size] for start in range(0, len(terms), size))
 
 
 def cursor_at(key: Sequence[Column], rows: pa.Table, descending: Collection[str] = ()) -> str:
     """A cursor on the last of these rows. It remembers their order, which an ALTER of the index must not change."""
-    return json.dumps(["-" * (c.name in descending) + rows[c.field][-1].as_py().hex() for c in key])
+    return json.dumps([("-" if c.name in descending else "") + rows[c.field][-1].as_py().hex() for c in key])
 
 
 def descending_in(key: Sequence[Column], cursor: str) -> frozenset[str]:
@@ -164,7 +166,7 @@ def _beyond(key: Sequence[Column], cursor: str, *, forwards: bool) -> str:
 
 
 def order_by(key: Sequence[Column], descending: Collection[str] = ()) -> str:
-    return "ORDER BY " + ", ".join(_ordered(column) + " DESC" * (column.name in descending) for column in key)
+    return "ORDER BY " + ", ".join(f"{_ordered(c)} DESC" if c.name in descending else _ordered(c) for c in key)
 
 
 def widens(old: Column, new: Column) -> bool:
@@ -181,14 +183,15 @@ def widens(old: Column, new: Column) -> bool:
     if old.kind == new.kind and old.kind in ("enum", "set"):
         return labels(new)[: len(labels(old))] == labels(old)
     if old.kind == new.kind == "decimal":
-        (digits, scale), (new_digits, new_scale) = (map(int, re.findall(r"\d+", c.type)) for c in (old, new))
+        (digits, scale), (new_digits, new_scale) = sizes(old), sizes(new)
         return scale == new_scale and digits <= new_digits and ("unsigned" in old.type or "unsigned" not in new.type)
     if old.kind == new.kind and old.kind in ("varchar", "varbinary"):
-        return _length(old) <= _length(new)
+        return sizes(old)[0] <= sizes(new)[0]
     # A VARCHAR counts characters, of up to 4 bytes, where TEXT counts bytes.
-    most = _length(old) * 4 if old.kind in ("varchar", "varbinary") else _LONG_TYPE_BYTES.get(old.kind)
-    return most is not None and most <= _LONG_TYPE_BYTES.get(new.kind, -1)
+    limit = sizes(old)[0] * 4 if old.kind in ("varchar", "varbinary") else _LONG_TYPE_BYTES.get(old.kind)
+    return limit is not None and limit <= _LONG_TYPE_BYTES.get(new.kind, -1)
 
 
-def _length(column: Column) -> int:
-    return int(re.findall(r"\d+", column.type)[0])
+def sizes(column: Column) -> list[int]:
+    """The numbers in the brackets of the column's type."""
+    return [int(number) for number in re.findall(r"\d+", column.type)]

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardferry.connectors.mysql import values
 from shardferry.connectors.mysql.connection import Connection
-from shardferry.connectors.mysql.definition import Part, parse_definition
+from shardferry.connectors.mysql.definition import key_index
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.results import REST
 from shardferry.connectors.verify import PACKED, Page, View, seen, tolerated
@@ -21,7 +21,7 @@ _WHOLE_BYTES = 256
 _PRINTED_EXACTLY = (*INTEGER_KINDS, "decimal", "date", "datetime", "time", "year", "uuid", "inet4", "inet6")
 
 
-def witness(column: Column) -> str:
+def checksum(column: Column) -> str:
     """An expression whose bytes differ whenever the stored values do, and agree across the types that widen it."""
     name = quote(column.name)
     if column.kind in _PRINTED_EXACTLY:
@@ -44,7 +44,7 @@ def _abridged(value: str) -> str:
     return f"IF(LENGTH({value}) > {_WHOLE_BYTES}, CONCAT({start}, {digest}), CAST({value} AS BINARY))"
 
 
-def _quick_witness(column: Column) -> str:
+def _packed_checksum(column: Column) -> str:
     """Like `witness`, for a value that is never shown: it costs the server less, and may be several values."""
     name = quote(column.name)
     # Any character set but the connection's own could be converted on the way, if a session setting were lost.
@@ -55,15 +55,15 @@ def _quick_witness(column: Column) -> str:
         return f"CAST({name} AS UNSIGNED), {raw}"
     if column.kind == "json":
         return f"SHA2(CONVERT({name} USING utf8mb4), 256)"
-    return f"SHA2({name}, 256)" if column.kind.endswith(("text", "blob")) else witness(column)
+    return f"SHA2({name}, 256)" if column.kind.endswith(("text", "blob")) else checksum(column)
 
 
 def expressions(view: View, *, packed: bool = False) -> dict[str, str]:
     """By field. Packed, they tell which rows differ and not in what, and take far less work to decode."""
     found = {column.field: values.expression(column) for column in view.placing}
     if packed and view.compared:
-        return found | {PACKED: ", ".join(map(_quick_witness, view.compared))}
-    found |= {seen(column): witness(column) for column in view.compared}
+        return found | {PACKED: ", ".join(map(_packed_checksum, view.compared))}
+    found |= {seen(column): checksum(column) for column in view.compared}
     for column in view.compared if view.is_thorough else ():
         if column.kind == "json":
             # JSON is copied as text. What the server's parser makes of that text is the whole of the exception.
@@ -83,7 +83,7 @@ class TableReader:
 
     def page(self, source: Table, after: str | None, up_to: str | None, limit: int) -> Page:
         """In the order of the source's index, which every shard must follow."""
-        key, theirs, ours = source.key_columns, _key_index(source), _key_index(self._table)
+        key, theirs, ours = source.key_columns, key_index(source), key_index(self._table)
         known = after or up_to
         descending = values.descending_in(key, known) if known else theirs.descending if theirs else frozenset()
         bounds = [values.after(key, after)] if after else []
@@ -117,11 +117,6 @@ class TableReader:
         batches = list(self._connection.select(sql, distinct))
         rows = pa.concat_tables(batches) if batches else rows_of(distinct, [])
         return pa.table({field: rows[name] for field, name in names.items()})
-
-
-def _key_index(table: Table) -> Part | None:
-    indexes = parse_definition(table.definition).of_kind("primary", "unique")
-    return next((p for p in indexes if p.mentions == table.key and not {"INVISIBLE", "IGNORED"} & {*p.words}), None)
 
 
 def _without_repeats(batches: Sequence[pa.Table], key: Sequence[str]) -> list[pa.Table]:

@@ -1,37 +1,47 @@
-"""The parts of the MySQL protocol that must be faster than PyMySQL. Its private API is used here and nowhere else."""
+"""Every use of PyMySQL's internals, most of them for the parts of the protocol that must be faster than PyMySQL.
+
+Check each of them before widening the pin on PyMySQL.
+"""
 
 import socket
 import ssl
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import pyarrow as pa
 import pymysql
 from pymysql.constants import COMMAND
 from pymysql.protocol import OKPacketWrapper
-
-from shardferry.connectors.mysql.packets import Block, packet_blocks
-from shardferry.connectors.mysql.results import decode_rows
 
 _WRITE_BYTES = 1 << 20
 _UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _UNVERIFIED.check_hostname = False
 _UNVERIFIED.verify_mode = ssl.CERT_NONE
+# Python's codec for each collation id whose character set it has one for.
+CODECS: dict[int, str] = {
+    number: charset.encoding
+    for number, charset in pymysql.charset._charsets._by_id.items()  # type: ignore[attr-defined]
+    if charset.name not in ("binary", "armscii8", "dec8", "eucjpms", "geostd8", "hp8", "keybcs2", "macce", "swe7")
+}
 
 
 class Driver(pymysql.Connection):
+    """A PyMySQL connection that escapes arguments as usual, and leaves the values of results as bytes."""
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(conv={}, use_unicode=False, **arguments)
+        self.encoders = pymysql.converters.encoders
+
     def _create_ssl_ctx(self, sslp: Any) -> ssl.SSLContext:
         # For TLS that verifies nothing, PyMySQL would still load the system's authorities: 20 ms a connection.
         return sslp if isinstance(sslp, ssl.SSLContext) else _UNVERIFIED
 
 
-def select(connection: Any, sql: bytes, names: Sequence[str]) -> Iterator[pa.Table]:
+def select(connection: Any, sql: bytes) -> Any:
+    """Send a query and skip its column definitions. Returns the socket's file, at the first row."""
     connection._execute_command(COMMAND.COM_QUERY, sql)
     for _ in range(connection._read_packet().read_length_encoded_integer() + 1):
         connection._read_packet()
-    for block in packet_blocks(connection._rfile):
-        yield decode_rows(block, names)
+    return connection._rfile
 
 
 def load(connection: Any, sql: bytes, data: memoryview) -> tuple[int, int]:
@@ -47,10 +57,19 @@ def load(connection: Any, sql: bytes, data: memoryview) -> tuple[int, int]:
     return done.affected_rows, done.warning_count
 
 
-def command(connection: Any, code: int, payload: bytes) -> Iterator[Block]:
-    """Send a command that the server answers with a run of packets, as it does a binlog dump."""
+def command(connection: Any, code: int, payload: bytes) -> Any:
+    """Send a command that is answered with a run of packets, as a binlog dump is. Returns the socket's file."""
     connection._execute_command(code, payload)
-    return packet_blocks(connection._rfile)
+    return connection._rfile
+
+
+def raise_error_packet(payload: bytes) -> None:
+    pymysql.err.raise_mysql_exception(payload.ljust(4))
+
+
+def cause_of(error: Exception) -> BaseException:
+    """The socket's or TLS error behind a driver's error, or else the error itself."""
+    return getattr(error, "original_exception", None) or error.__context__ or error
 
 
 def set_timeout(connection: Any, seconds: float) -> None:

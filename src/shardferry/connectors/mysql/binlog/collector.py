@@ -8,7 +8,7 @@ from typing import Any
 from shardferry.connectors.mysql.binlog import events
 from shardferry.connectors.mysql.binlog.gtids import Gtid
 from shardferry.connectors.mysql.binlog.images import Encoding, read_encodings
-from shardferry.connectors.mysql.binlog.statements import Name, Statement
+from shardferry.connectors.mysql.binlog.statements import Fold, Name, Statement, includes
 from shardferry.connectors.mysql.binlog.watcher import Watcher
 from shardferry.connectors.mysql.source.watches import from_notes
 from shardferry.connectors.source import TableChanges
@@ -20,6 +20,8 @@ _MAX_MAPS = 20_000
 # Over all tables. It bounds the keys held in memory, and the size of one target transaction.
 _MAX_KEYS = 200_000
 RESNAPSHOT = "run `shardferry tables resnapshot` for the table"
+# What a table map event comes to: the watchers of its table, and how each column is logged.
+_Mapped = tuple[list[Watcher], tuple[Encoding, ...]]
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,10 @@ class Subject:
 
 
 class Collector:
-    def __init__(
-        self, subjects: Sequence[Subject], *, folds_names: bool, has_indirect_writes: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, subjects: Sequence[Subject], *, fold: Fold, has_indirect_writes: Callable[[str], bool]) -> None:
         """`has_indirect_writes` tells whether a write in a schema can reach other tables, as by a trigger."""
         self._subjects, self._room = subjects, _MAX_KEYS
-        self._fold: Callable[[str], str] = str.lower if folds_names else str
-        self._has_indirect_writes = has_indirect_writes
+        self._fold, self._has_indirect_writes = fold, has_indirect_writes
         self._watchers: dict[tuple[str, str], list[Watcher]] = defaultdict(list)
         spool = Spool()
         for subject in subjects:
@@ -48,8 +47,8 @@ class Collector:
                 if watch.until is None or watch.until not in subject.applied:
                     watcher = Watcher(watch, subject.table, subject.applied, subject.limit, subject.changes, spool)
                     self._watchers[self._fold(watch.schema), self._fold(watch.table)].append(watcher)
-        self._maps: dict[bytes, tuple[list[Watcher], tuple[Encoding, ...]] | None] = {}
-        self._by_id: dict[bytes, tuple[list[Watcher], tuple[Encoding, ...]] | None] = {}
+        self._maps: dict[bytes, _Mapped | None] = {}
+        self._by_id: dict[bytes, _Mapped | None] = {}
 
     def is_full(self) -> bool:
         return self._room <= 0
@@ -66,7 +65,7 @@ class Collector:
             self._maps[body] = self._read_map(body)
         self._by_id[body[:6]] = self._maps[body]
 
-    def _read_map(self, body: bytes) -> tuple[list[Watcher], tuple[Encoding, ...]] | None:
+    def _read_map(self, body: bytes) -> _Mapped | None:
         schema, name, end = events.mapped_table(body)
         watchers = self._watchers.get((self._fold(schema), self._fold(name)))
         try:
@@ -126,27 +125,21 @@ class Collector:
                 subject.changes.error = TableError(f"the binlog holds {what}", remedy=f"To go on, {RESNAPSHOT}.")
 
     def _watching(self, names: Sequence[Name], gtid: Gtid) -> Iterator[Watcher]:
-        folded = {(self._fold(schema), table and self._fold(table)) for schema, table in names}
+        is_named = includes(names, self._fold)
         for name, watchers in self._watchers.items():
-            if name in folded or (name[0], None) in folded:
+            if is_named(*name):
                 yield from (watcher for watcher in watchers if gtid not in watcher.applied)
 
 
 class DdlCollector:
     """Collects the schema changes, and nothing else."""
 
-    def __init__(self, applied: Any, *, folds_names: bool) -> None:
-        self._applied = applied
-        self._fold: Callable[[str], str] = str.lower if folds_names else str
+    def __init__(self, applied: Any, *, fold: Fold) -> None:
+        self._applied, self._fold = applied, fold
         self._found: list[tuple[Gtid, Statement]] = []
 
     def on(self, schema: str, table: str) -> list[tuple[Gtid, Statement]]:
-        names = {(self._fold(schema), self._fold(table)), (self._fold(schema), None)}
-        return [
-            (gtid, statement)
-            for gtid, statement in self._found
-            if any((self._fold(s), t and self._fold(t)) in names for s, t in statement.tables)
-        ]
+        return [(gtid, ddl) for gtid, ddl in self._found if includes(ddl.tables, self._fold)(schema, table)]
 
     def statement(self, gtid: Gtid, statement: Statement) -> None:
         if statement.kind in ("alter", "replace") and gtid not in self._applied:

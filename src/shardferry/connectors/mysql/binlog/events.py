@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import zstandard
-from pymysql.charset import charset_by_id
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
+from shardferry.connectors.mysql.wire import CODECS
 from shardferry.errors import ServerError
 
 HEADER_BYTES = 19
@@ -47,11 +47,9 @@ class GtidEvent(NamedTuple):
 def packed_integer(data: bytes, at: int) -> tuple[int, int]:
     """A length-encoded integer, and where it ends."""
     width = {252: 2, 253: 3, 254: 8}.get(data[at])
-    return (
-        (data[at], at + 1)
-        if width is None
-        else (int.from_bytes(data[at + 1 : at + 1 + width], "little"), at + 1 + width)
-    )
+    if width is None:
+        return data[at], at + 1
+    return int.from_bytes(data[at + 1 : at + 1 + width], "little"), at + 1 + width
 
 
 @lru_cache(maxsize=256)
@@ -124,30 +122,20 @@ def query(data: bytes, body: int, end: int, kind: int) -> tuple[str, str, bool]:
     database_length, status_length = struct.unpack_from("<BxxH", data, body + 8)
     at = body + (26 if kind == LOAD_QUERY else 13)
     database = at + status_length
-    mode, encoding = 0, "utf8"
+    mode = collation = 0
     # The server writes these first, in this order: flags, SQL mode, catalog, auto-increment, character sets.
     while at < database and data[at] in (0, 1, 6, 3, 4):
         if data[at] == 1:
             mode = int.from_bytes(data[at + 1 : at + 9], "little")
         elif data[at] == 4:
-            encoding = _encoding(int.from_bytes(data[at + 1 : at + 3], "little"))
+            collation = int.from_bytes(data[at + 1 : at + 3], "little")
         at += data[at + 1] + 2 if data[at] == 6 else {0: 5, 1: 9, 3: 5, 4: 7}[data[at]]
     text = data[database + database_length + 1 : end]
     if kind == MARIADB_COMPRESSED_QUERY:
         text = inflate(text)
     name = data[database : database + database_length].decode(errors="replace")
-    return name, text.decode(encoding, errors="replace"), not mode & _NO_BACKSLASH_ESCAPES
-
-
-@lru_cache(maxsize=64)
-def _encoding(collation: int) -> str:
-    try:
-        name = charset_by_id(collation).encoding
-        b"a".decode(name)
-    except LookupError:
-        # `binary`, or a collation newer than the driver's list: all of those are UTF-8.
-        return "utf8"
-    return str(name)
+    # The event names the client's collation. `binary`, and those that are newer than PyMySQL's list, are UTF-8.
+    return name, text.decode(CODECS.get(collation, "utf8"), errors="replace"), not mode & _NO_BACKSLASH_ESCAPES
 
 
 def inflate(data: bytes) -> bytes:

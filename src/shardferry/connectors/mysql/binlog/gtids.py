@@ -4,7 +4,7 @@ import re
 import struct
 from bisect import bisect_right
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 # Where a transaction began (a server's UUID and tag, or a MariaDB domain), its number, and MariaDB's server id.
 Gtid = tuple[str, int, int]
@@ -123,11 +123,6 @@ class DomainSet:
     def last_beyond(self, other: Self) -> list[Gtid]:
         """The last transaction of each domain that has some which `other` lacks."""
         return [gtid for gtid in self.last.values() if gtid not in other]
-
-
-def parse_gtids(text: str, *, mariadb: bool) -> Any:
-    """A set of the server's kind. Sets of the two kinds never meet, which a type cannot say briefly."""
-    return DomainSet.parse(text) if mariadb else GtidSet.parse(text)
 
 
 def _merged(spans: _Ranges) -> _Ranges:

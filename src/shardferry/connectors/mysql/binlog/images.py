@@ -67,9 +67,9 @@ def _encoding(code: int, meta: bytes) -> tuple[Encoding, int]:
         return Encoding(code, width, precision=meta[0], scale=meta[1]), 2
     if code == STRING:
         # ENUM and SET hide here. A CHAR of over 255 bytes keeps the high bits of its length in the first byte.
-        return Encoding(meta[0], meta[1]) if meta[0] in (ENUM, SET) else Encoding(
-            code, prefix=1 if meta[0] == STRING else 2
-        ), 2
+        if meta[0] in (ENUM, SET):
+            return Encoding(meta[0], meta[1]), 2
+        return Encoding(code, prefix=1 if meta[0] == STRING else 2), 2
     raise TableError(
         f"the binlog holds a column of unknown type {code}", remedy="Ignore the table, or use `mode: snapshot`."
     )
@@ -104,25 +104,25 @@ def _image(encodings: Sequence[Encoding], present: list[int], wanted: Sequence[i
     width = (len(present) + 7) // 8
     nulls = "b[p]" if width == 1 else f"int.from_bytes(b[p:p + {width}], 'little')"
     lines = [f"nulls = {nulls} & {(1 << len(present)) - 1}", "if not nulls:"]
-    owed = width
+    offset = width
     for index in present:
-        steps, owed = _value(encodings[index], index if index in wanted else None, owed)
+        steps, offset = _value(encodings[index], index if index in wanted else None, offset)
         lines += [f" {step}" for step in steps]
-    lines += [f" p += {owed}", "else:", f" p += {width}"]
+    lines += [f" p += {offset}", "else:", f" p += {width}"]
     for bit, index in enumerate(present):
-        steps, owed = _value(encodings[index], index if index in wanted else None, 0)
+        steps, offset = _value(encodings[index], index if index in wanted else None, 0)
         lines += [f" v{index} = None"] if index in wanted else []
-        lines.append(f" if not nulls & {1 << bit}: " + "; ".join([*steps, f"p += {owed}"]))
+        lines.append(f" if not nulls & {1 << bit}: " + "; ".join([*steps, f"p += {offset}"]))
     return lines
 
 
-def _value(encoding: Encoding, keep: int | None, owed: int) -> tuple[list[str], int]:
+def _value(encoding: Encoding, keep: int | None, offset: int) -> tuple[list[str], int]:
     """The steps for a value that starts `owed` bytes past p, and how far past p the next one then starts."""
     if not encoding.prefix:
-        end = owed + encoding.width
-        return [] if keep is None else [f"v{keep} = b[p + {owed}:p + {end}]"], end
-    start = owed + encoding.prefix
-    length = " + ".join(f"b[p + {owed + i}]" + (f" * {256**i}" if i else "") for i in range(encoding.prefix))
+        end = offset + encoding.width
+        return [] if keep is None else [f"v{keep} = b[p + {offset}:p + {end}]"], end
+    start = offset + encoding.prefix
+    length = " + ".join(f"b[p + {offset + i}]" + (f" * {256**i}" if i else "") for i in range(encoding.prefix))
     if keep is None:
         return [f"p += {start} + {length}"], 0
     return [f"q = p + {start}", f"p = q + {length}", f"v{keep} = b[q:p]"], 0

@@ -64,9 +64,8 @@ def _decimal(raw: bytes, whole: int, scale: int) -> bytes:
         width = DECIMAL_DIGIT_BYTES[digits]
         text += f"{int.from_bytes(data[at : at + width], 'big'):0{digits}}"
         at += width
-    return (
-        ("-" if negative else "") + (text[:whole].lstrip("0") or "0") + (f".{text[whole:]}" if scale else "")
-    ).encode()
+    sign, decimals = "-" if negative else "", f".{text[whole:]}" if scale else ""
+    return f"{sign}{text[:whole].lstrip('0') or 0}{decimals}".encode()
 
 
 def _fraction(value: int, scale: int) -> bytes:

@@ -2,24 +2,23 @@
 
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 from typing import Any
 
-from shardferry.connectors.mysql.binlog.gtids import DomainSet, parse_gtids
+from shardferry.connectors.mysql.binlog.gtids import DomainSet, GtidSet
 from shardferry.connectors.mysql.binlog.position import Place
+from shardferry.connectors.mysql.binlog.statements import Fold
 from shardferry.connectors.mysql.connection import MISSING_PRIVILEGE, Connection
 from shardferry.connectors.mysql.packets import Block
+from shardferry.connectors.mysql.settings import BINLOG_SETTINGS
 from shardferry.errors import ServerError, TableError, TransientError
 
 CANNOT_READ_BINLOG = 1236
 _COM_BINLOG_DUMP, _COM_BINLOG_DUMP_GTID = 0x12, 0x1E
 _NON_BLOCKING, _THROUGH_GTID = 1, 4
 _XA_WAIT_SECONDS = 60
-_SETTINGS = (
-    *("log_bin", "binlog_format", "gtid_mode"),
-    *("server_uuid", "server_id", "lower_case_table_names", "version"),
-)
+_SETTINGS = (*BINLOG_SETTINGS, "server_uuid", "server_id", "lower_case_table_names", "version")
 
 
 class Binlog:
@@ -30,14 +29,14 @@ class Binlog:
         # MariaDB has no identity that a rebuilt server would not share, so its places are never trusted.
         self.server = self._settings.get("server_uuid", "")
         self.server_id = int(self._settings["server_id"])
-        self.folds_names = self._settings["lower_case_table_names"] != "0"
+        # Gives a table's name in the form in which this server compares names.
+        self.fold: Fold = str if self._settings["lower_case_table_names"] == "0" else str.lower
         version = tuple(map(int, self._settings["version"].split(".")[:2]))
         self._status = "SHOW MASTER STATUS" if self.is_mariadb or version < (8, 2) else "SHOW BINARY LOG STATUS"
 
     def check_settings(self) -> None:
         """Refuse a server whose binlog would not show every change to our database."""
-        wanted = {"log_bin": "ON", "binlog_format": "ROW", "gtid_mode": "ON"}
-        for name, value in wanted.items():
+        for name, value in BINLOG_SETTINGS.items():
             if self._settings.get(name, value) != value:
                 raise ServerError(
                     f"{self.connection.endpoint} has {name}={self._settings[name]}",
@@ -47,7 +46,7 @@ class Binlog:
 
     def check_filters(self) -> None:
         _, _, only, ignored, *_ = self.connection.query(self._status)[0]
-        database = self.connection.endpoint.database
+        database = self.connection.database
         if (only and database not in only.split(",")) or (not only and database in ignored.split(",")):
             raise ServerError(
                 f"{self.connection.endpoint} leaves this database out of its binlog",
@@ -55,7 +54,8 @@ class Binlog:
             )
 
     def parse(self, text: str) -> Any:
-        return parse_gtids(text, mariadb=self.is_mariadb)
+        """A set of the server's kind. Sets of the two kinds never meet, which a type cannot say briefly."""
+        return DomainSet.parse(text) if self.is_mariadb else GtidSet.parse(text)
 
     def executed(self) -> Any:
         """MySQL: transactions that every later read will see. MariaDB: those logged, visible or not."""
@@ -120,7 +120,7 @@ class Binlog:
             waiting &= set(self.connection.query("XA RECOVER"))
         return True
 
-    def dump(self, start: Any) -> Iterator[Block]:
+    def dump(self, start: Any) -> Generator[Block, None, None]:
         """The events from a Place, or those outside a set of GTIDs, to the present end of the log."""
         with closing(Connection(self.connection.endpoint, use_database=False)) as connection:
             connection.execute("SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE'")
@@ -130,10 +130,8 @@ class Binlog:
                 connection.execute("SET @mariadb_slave_capability = 4")
             # Server id 0 makes us a plain reader, which never displaces a replica or another of our readers.
             if isinstance(start, Place):
-                code, request = (
-                    _COM_BINLOG_DUMP,
-                    struct.pack("<IHI", start.offset, _NON_BLOCKING, 0) + start.file.encode(),
-                )
+                code = _COM_BINLOG_DUMP
+                request = struct.pack("<IHI", start.offset, _NON_BLOCKING, 0) + start.file.encode()
             elif isinstance(start, DomainSet):
                 connection.execute("SET @slave_connect_state = %s, @slave_gtid_strict_mode = 0", str(start))
                 code, request = _COM_BINLOG_DUMP, struct.pack("<IHI", 4, _NON_BLOCKING, 0)
@@ -141,9 +139,4 @@ class Binlog:
                 gtids = start.encode()
                 header = struct.pack("<HIIQI", _NON_BLOCKING | _THROUGH_GTID, 0, 0, 4, len(gtids))
                 code, request = _COM_BINLOG_DUMP_GTID, header + gtids
-            with closing(connection.command(code, request)) as blocks:  # type: ignore[type-var]
-                yield from blocks
-
-
-def stalled(place: Place) -> TransientError:
-    return TransientError(f"the source did not send its binlog up to {place.file}:{place.offset}")
+            yield from connection.command(code, request)

@@ -1,14 +1,14 @@
 """Find, in the events that a Reader passes on, the changes to some tables that shardferry did not make."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from shardferry.connectors.mysql.binlog import events
 from shardferry.connectors.mysql.binlog.gtids import Gtid
-from shardferry.connectors.mysql.binlog.statements import Statement
+from shardferry.connectors.mysql.binlog.statements import Fold, Statement, includes
 from shardferry.connectors.mysql.cascades import Write
-from shardferry.connectors.mysql.own_tables import OUR_DDL, PROGRESS
+from shardferry.connectors.mysql.own_tables import CHECKPOINTS, OUR_DDL
 
 _DISCARDING = (["DROP", "PARTITION"], ["TRUNCATE", "PARTITION"], ["DISCARD", "TABLESPACE"], ["DISCARD", "PARTITION"])
 
@@ -22,16 +22,15 @@ class OtherWriters:
         seen: Mapping[str, Any],
         cascades: Mapping[str, Collection[Write]],
         *,
-        folds_names: bool,
+        fold: Fold,
         only_losses: bool,
     ) -> None:
         """`seen` has, for each table, the transactions that do not count.
 
         `cascades` has, for each table, the writes to other tables that can change its rows, which InnoDB does not log.
         """
-        self._fold: Callable[[str], str] = str.lower if folds_names else str
-        self._database, self._seen, self._only_losses = self._fold(database), seen, only_losses
-        self._names = {self._fold(name): name for name in (*seen, PROGRESS)}
+        self._fold, self._database, self._seen, self._only_losses = fold, fold(database), seen, only_losses
+        self._names = {self._fold(name): name for name in (*seen, CHECKPOINTS)}
         self._reached: dict[Write, set[str]] = defaultdict(set)
         for table, writes in cascades.items():
             for write in writes:
@@ -58,7 +57,7 @@ class OtherWriters:
             self._begin(gtid)
         schema, name = self._names_by_id.get(data[body : body + 6], ("", ""))
         table, action = self._names.get(name) if schema == self._database else None, events.ROW_EVENTS[kind][0]
-        if table == PROGRESS:
+        if table == CHECKPOINTS:
             self._is_ours |= action == "update"
         elif table is not None and not self._only_losses:
             self._written.add(table)
@@ -72,11 +71,7 @@ class OtherWriters:
         )
         if statement.text.startswith(OUR_DDL) or (self._only_losses and not loses_rows):
             return
-        names = {(self._fold(schema), name and self._fold(name)) for schema, name in statement.tables}
-
-        def is_named(database: str, table: str) -> bool:
-            return (database, table) in names or (database, None) in names
-
+        is_named = includes(statement.tables, self._fold)
         tables = [table for folded, table in self._names.items() if is_named(self._database, folded)]
         # The text of a write may hold users' data.
         self._note(gtid, tables, f"ran {statement}" if is_ddl else "may have written it with a statement")

@@ -1,9 +1,11 @@
 """The saved place of a table in its source's history."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
+
+from shardferry.model.stored import from_stored, stored, to_stored
 
 
 class Place(NamedTuple):
@@ -18,6 +20,7 @@ class Place(NamedTuple):
         return cls(int(file.rpartition(".")[2]), offset, file)
 
 
+@stored("gtids server file offset blind_to_xa replicated")
 @dataclass(frozen=True)
 class Position:
     # The transactions that have been applied. This alone is the truth, and holds on any replica.
@@ -33,9 +36,9 @@ class Position:
     replicated: str = ""
 
     def __str__(self) -> str:
-        return json.dumps({name: value for name, value in asdict(self).items() if value or name != "replicated"})
+        return json.dumps({name: value for name, value in to_stored(self).items() if value or name != "replicated"})
 
 
 @lru_cache(maxsize=64)
 def parse_position(text: str) -> Position:
-    return Position(**json.loads(text))
+    return from_stored(Position, json.loads(text))

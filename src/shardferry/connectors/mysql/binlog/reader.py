@@ -12,11 +12,11 @@ import zstandard
 from shardferry.connectors.mysql.binlog import events
 from shardferry.connectors.mysql.binlog.events import HEADER_BYTES, QUERY, ROW_EVENTS, SOUND, TABLE_MAP, XID
 from shardferry.connectors.mysql.binlog.gtids import DomainSet, Gtid, GtidSet
-from shardferry.connectors.mysql.binlog.log import Binlog, stalled
+from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.position import Place
 from shardferry.connectors.mysql.binlog.statements import Statement, parse_statement
 from shardferry.connectors.mysql.packets import Block
-from shardferry.errors import ServerError
+from shardferry.errors import ServerError, TransientError
 
 _STALL_SECONDS = 30
 _STANDALONE = 1
@@ -87,7 +87,7 @@ class Reader:
             self._inside = False
             # Before the format event, only a rotation is sent, and it has the checksum that we asked for.
             self._checksum = 0
-            with closing(self._binlog.dump(self.place if self._offset > 4 else self._start)) as blocks:  # type: ignore[type-var]
+            with closing(self._binlog.dump(self.place if self._offset > 4 else self._start)) as blocks:
                 for block in blocks:
                     if not self.feed(block, end, may_stop_early=may_stop_early):
                         return self.place >= end
@@ -95,7 +95,7 @@ class Reader:
             if self.place > before:
                 deadline = time.monotonic() + _STALL_SECONDS
             elif time.monotonic() > deadline:
-                raise stalled(end)
+                raise TransientError(f"the source did not send its binlog up to {end.file}:{end.offset}")
             else:
                 time.sleep(0.02)
         return True
@@ -110,11 +110,8 @@ class Reader:
             first = min(self._prepared.values(), key=lambda prepared: prepared.place, default=None)
             return (self._read, self.place) if first is None else (first.before, first.place)
         held = [*self._prepared.values(), *(p for outcome, p in self._late_outcomes if outcome not in visible)]
-        withheld = GtidSet()
-        for prepared in held:
-            withheld.add(prepared.gtid)
         places = [self.place, *(p.place for p in held), *(place for gtid, place in self._late if gtid not in visible)]
-        return (self._read & visible) - withheld, min(places)
+        return (self._read & visible).without(p.gtid for p in held), min(places)
 
     def feed(self, block: Block, end: Place, *, may_stop_early: bool) -> bool:
         """Returns False once it needs no more."""

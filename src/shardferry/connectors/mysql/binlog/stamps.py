@@ -6,7 +6,8 @@ A saved horizon is a GTID set, then a space and the stamp of the last transactio
 import json
 import struct
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator
 from contextlib import closing
 from itertools import pairwise, takewhile
 from typing import Any, NamedTuple, Self
@@ -15,7 +16,7 @@ from shardferry.connectors.mysql.binlog import events
 from shardferry.connectors.mysql.binlog.gtids import Gtid
 from shardferry.connectors.mysql.binlog.log import CANNOT_READ_BINLOG, Binlog
 from shardferry.connectors.mysql.binlog.position import Place
-from shardferry.errors import ServerError
+from shardferry.connectors.mysql.connection import ignoring
 
 # With more of the log than this to read, it is quicker to have the server skip to the last transaction.
 _MAX_SCAN_BYTES = 32 << 20
@@ -72,10 +73,9 @@ class Stamps:
         if known != end:
             is_near = known is not None and known.file == end.file and 0 < end.offset - known.offset < _MAX_SCAN_BYTES
             start = known if is_near else self._binlog.all_but_the_last()
-            found = None
-            for found in self._gtid_events(start) if start is not None else ():  # noqa: B007 - only the last counts
-                pass
-            self._last, self._end = Stamp.of(found, self._binlog.server) if found else self._last, end
+            if start is not None and (last := deque(self._gtid_events(start), maxlen=1)):
+                self._last = Stamp.of(last[0], self._binlog.server)
+            self._end = end
         return self._last
 
     def note(self, event: events.GtidEvent | None, end: Place) -> Stamp | None:
@@ -98,16 +98,12 @@ class Stamps:
         executed = binlog.executed()
         if stamp.gtid not in executed or stamp.gtid in binlog.purged():
             return True
-        try:
-            with closing(self._gtid_events(executed.without([stamp.gtid]))) as found:  # type: ignore[type-var]
-                stamps = (Stamp.of(event, binlog.server) for event in found)
-                same = next((s for s in stamps if s.gtid[0] == stamp.gtid[0] and s.gtid[1] >= stamp.gtid[1]), None)
-        except ServerError as error:
-            if error.code != CANNOT_READ_BINLOG:
-                raise
-            # MariaDB refuses a position that its log does not hold.
-            return stamp.gtid in binlog.purged()
-        return same is not None and same[:2] == stamp[:2]
+        with ignoring(CANNOT_READ_BINLOG), closing(self._gtid_events(executed.without([stamp.gtid]))) as found:
+            stamps = (Stamp.of(event, binlog.server) for event in found)
+            same = next((s for s in stamps if s.gtid[0] == stamp.gtid[0] and s.gtid[1] >= stamp.gtid[1]), None)
+            return same is not None and same[:2] == stamp[:2]
+        # MariaDB refuses a position that its log does not hold.
+        return stamp.gtid in binlog.purged()
 
     def _is_at_its_place(self, stamp: Stamp) -> bool:
         if stamp in self._read_ahead and time.monotonic() < self._read_ahead_until:
@@ -115,22 +111,18 @@ class Stamps:
         place, end = Place.at(stamp.file, stamp.offset), self._binlog.end()
         if place >= end:
             return False
-        try:
-            with closing(self._gtid_events(place)) as found:  # type: ignore[type-var]
-                stamps = (Stamp.of(event, stamp.server) for event in found)
-                limit = stamp.offset + _READ_AHEAD_BYTES
-                self._read_ahead = {*takewhile(lambda each: each.file == stamp.file and each.offset < limit, stamps)}
-        except ServerError as error:
-            # The file has been purged, or now holds other events.
-            if error.code != CANNOT_READ_BINLOG:
-                raise
-            return False
-        self._read_ahead_until = time.monotonic() + _READ_AHEAD_SECONDS
-        return stamp in self._read_ahead
+        with ignoring(CANNOT_READ_BINLOG), closing(self._gtid_events(place)) as found:
+            stamps = (Stamp.of(event, stamp.server) for event in found)
+            limit = stamp.offset + _READ_AHEAD_BYTES
+            self._read_ahead = {*takewhile(lambda each: each.file == stamp.file and each.offset < limit, stamps)}
+            self._read_ahead_until = time.monotonic() + _READ_AHEAD_SECONDS
+            return stamp in self._read_ahead
+        # The file has been purged, or now holds other events.
+        return False
 
-    def _gtid_events(self, start: Any) -> Iterator[events.GtidEvent]:
+    def _gtid_events(self, start: Any) -> Generator[events.GtidEvent, None, None]:
         file = ""
-        with closing(self._binlog.dump(start)) as blocks:  # type: ignore[type-var]
+        with closing(self._binlog.dump(start)) as blocks:
             for block, bounds in blocks:
                 data = bytes(block)
                 for packet, stop in pairwise(bounds):

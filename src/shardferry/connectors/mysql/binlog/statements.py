@@ -1,6 +1,6 @@
 """Tell which tables a logged statement touches, and how."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,6 +8,8 @@ from shardferry.connectors.mysql.lexer import Token, outer_words, split_commas, 
 
 # A database and a table; without a table, all of the database's.
 Name = tuple[str, str | None]
+# `str.lower` on a server that ignores the case of table names, and `str` on any other.
+Fold = Callable[[str], str]
 
 _WRITES_ONE_TABLE = ("INSERT", "REPLACE", "LOAD")
 _WRITES_UNKNOWN_TABLES = ("SELECT", "DO", "CALL", "SET", "EXECUTE", "HANDLER", "(")
@@ -32,6 +34,12 @@ class Statement:
     def __str__(self) -> str:
         text = " ".join(self.text.split())
         return text if len(text) <= 300 else f"{text[:300]}..."
+
+
+def includes(names: Iterable[Name], fold: Fold) -> Callable[[str, str], bool]:
+    """A test of whether a database's table is among these names."""
+    folded = {(fold(database), table and fold(table)) for database, table in names}
+    return lambda database, table: (fold(database), fold(table)) in folded or (fold(database), None) in folded
 
 
 def parse_statement(text: str, database: str, *, backslash_escapes: bool = True) -> Statement:
@@ -62,9 +70,8 @@ def parse_statement(text: str, database: str, *, backslash_escapes: bool = True)
         starts = [0, *(index for index, word in enumerate(words) if word in (",", "TO"))]
         return Statement(text, "replace", tuple(name_after(index)[0] for index in starts))
     if verb in _WRITES_ONE_TABLE:
-        return Statement(
-            text, "write", (name_after(words.index("INTO") if verb == "LOAD" and "INTO" in words else 0)[0],)
-        )
+        table, _ = name_after(words.index("INTO") if verb == "LOAD" and "INTO" in words else 0)
+        return Statement(text, "write", (table,))
     if verb in ("UPDATE", "DELETE", "WITH"):
         # Which of the joined tables are written is not worth telling apart.
         stop = next((i for i, word in enumerate(words) if word in ("SET", "WHERE")), len(words))

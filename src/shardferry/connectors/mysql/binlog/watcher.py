@@ -169,10 +169,8 @@ class Watcher:
 
     def _suspect(self, values: RowBuffer | None) -> None:
         self.changes.changed = True
-        if (
-            self._is_cascade
-            and (found := Suspects(self._columns, values, self._watch.sets_null)) not in self.changes.suspects
-        ):
+        found = Suspects(self._columns, values, self._watch.sets_null)
+        if self._is_cascade and found not in self.changes.suspects:
             self.changes.suspects.append(found)
 
 

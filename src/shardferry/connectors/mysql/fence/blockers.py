@@ -6,17 +6,10 @@ from collections.abc import Collection
 from functools import cached_property
 
 from shardferry.connectors.lock_waits import POLL_SECONDS
-from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.connection import DENIED, Connection, ignoring
 from shardferry.connectors.mysql.grants import Grants
-from shardferry.connectors.mysql.metadata_locks import (
-    DENIED,
-    MetadataLock,
-    read_locks,
-    remedy_to_show_locks,
-    shows_locks,
-)
+from shardferry.connectors.mysql.metadata_locks import MetadataLock, read_locks, remedy_to_show_locks, shows_locks
 from shardferry.connectors.mysql.settings import Settings
-from shardferry.errors import ServerError
 
 _log = logging.getLogger(__name__)
 _MAX_NAMED = 5
@@ -67,7 +60,7 @@ class Blockers:
 
     def _open_transactions(self) -> dict[int, tuple[str, int]] | None:
         """Account and age by connection, oldest first. None without the PROCESS privilege."""
-        try:
+        with ignoring(*DENIED):
             rows = self._connection.query(
                 "SELECT p.ID, CONCAT(p.USER, '@', SUBSTRING_INDEX(p.HOST, ':', 1)),"
                 # InnoDB shows its times in the system's zone, whatever the session's.
@@ -75,11 +68,8 @@ class Blockers:
                 " FROM information_schema.INNODB_TRX x"
                 " JOIN information_schema.PROCESSLIST p ON p.ID = x.trx_mysql_thread_id ORDER BY age DESC, p.ID"
             )
-        except ServerError as error:
-            if error.code not in DENIED:
-                raise
-            return None
-        return {int(number): (account, max(0, int(age))) for number, account, age in rows}
+            return {int(number): (account, max(0, int(age))) for number, account, age in rows}
+        return None
 
     def _how_to_name(self) -> str:
         if self._connection.is_mariadb:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from shardferry.connectors.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, Connection
+from shardferry.connectors.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, Connection, ignoring
 from shardferry.connectors.mysql.fence.watched import WatchedStatement, id_of
 from shardferry.connectors.mysql.target.schema_changes import DDL_SECONDS
 from shardferry.errors import ServerError
@@ -98,14 +98,13 @@ class Runner:
 
     def _run_unless_locked(self, sql: str) -> bool:
         try:
-            with self.connection.patience(DDL_SECONDS):
+            with ignoring(LOCK_WAIT_TIMEOUT, DEADLOCK), self.connection.waiting_up_to(DDL_SECONDS):
                 self.connection.execute(sql)
-        except ServerError as error:
-            if error.code not in (LOCK_WAIT_TIMEOUT, DEADLOCK):
-                self._restore_limits()
-                raise
-            return False
-        return True
+                return True
+        except ServerError:
+            self._restore_limits()
+            raise
+        return False
 
     def _limit_waits(self, seconds: int) -> None:
         self.connection.execute("SET lock_wait_timeout = %s, innodb_lock_wait_timeout = %s", seconds, seconds)

@@ -13,7 +13,7 @@ from shardferry.connectors.fence import FenceState, FilledTable, Trigger
 from shardferry.connectors.lock_waits import LONGEST_TRY_SECONDS, Backoff
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.mysql import catalog
-from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, Connection
+from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, Connection, ignoring
 from shardferry.connectors.mysql.fence import flag, record, user_triggers
 from shardferry.connectors.mysql.fence.blockers import Blockers
 from shardferry.connectors.mysql.fence.flag import FENCE
@@ -21,7 +21,7 @@ from shardferry.connectors.mysql.fence.gates import NEEDS_SUPER
 from shardferry.connectors.mysql.fence.live_ddl import LiveDDL
 from shardferry.connectors.mysql.fence.lock import lock_row
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.own_tables import ALTERS, OUR_DDL, PROGRESS, ensure_table
+from shardferry.connectors.mysql.own_tables import ALTERS, CHECKPOINTS, OUR_DDL, ensure_table
 from shardferry.connectors.mysql.target import records, restores
 from shardferry.connectors.mysql.target.checkpoints import read_marks
 from shardferry.connectors.mysql.target.lease import Lease
@@ -66,7 +66,7 @@ class MySQLFence:
         wanted, present = flag.wanted_triggers(self._stream, tables), self._own_triggers()
         self.drop_triggers([name for name, _ in present - wanted.keys()], deadline)
         for name, table in sorted(wanted.keys() - present):
-            self._ddl(wanted[name, table], f"table {table}", deadline)
+            self._ddl(wanted[name, table], table, deadline)
 
     def hold(self, refusal: str | None, deadline: float) -> None:
         backoff = Backoff(deadline)
@@ -116,8 +116,7 @@ class MySQLFence:
         record.write_record(self._connection, self._stream, mark, target, cutover)
 
     def unguarded(self, tables: Collection[str]) -> list[str]:
-        missing = flag.wanted_triggers(self._stream, tables).keys() - self._own_triggers()
-        return sorted({table for _, table in missing})
+        return sorted(flag.unguarded(self._connection, self._stream, tables))
 
     def rivals(self, tables: Collection[str]) -> list[tuple[str, str]]:
         if not self.existing([FENCE]):
@@ -126,22 +125,22 @@ class MySQLFence:
         return sorted(
             {
                 (stream.removesuffix(REVERSE_SUFFIX), table)
-                for (stream,) in self._connection.query(sql, self._stream)
+                for stream in self._connection.column(sql, self._stream)
                 for name, table, *_ in user_triggers.all_triggers(self._connection)
                 if table in tables and name.startswith(flag.trigger_prefix(stream))
             }
         )
 
     def evict_writers(self) -> None:
-        if not self.existing([PROGRESS]):
+        if not self.existing([CHECKPOINTS]):
             return
-        sql = f"SELECT DISTINCT token FROM {PROGRESS} WHERE workflow = %s AND token IS NOT NULL"
+        sql = f"SELECT DISTINCT token FROM {CHECKPOINTS} WHERE workflow = %s AND token IS NOT NULL"
         self._connection.execute("SET innodb_lock_wait_timeout = DEFAULT")
-        tokens = [token for (token,) in self._connection.query(sql, self._stream)]
+        tokens = self._connection.column(sql, self._stream)
         for token in tokens:
             self._lease.end_writer(token)
         if tokens:
-            sql = f"UPDATE {PROGRESS} SET token = NULL WHERE workflow = %s AND token IN %s"
+            sql = f"UPDATE {CHECKPOINTS} SET token = NULL WHERE workflow = %s AND token IN %s"
             self._connection.execute(sql, self._stream, tokens)
 
     def triggers(self, tables: Collection[str]) -> list[Trigger]:
@@ -150,12 +149,14 @@ class MySQLFence:
     def create_triggers(self, triggers: Sequence[Trigger], deadline: float) -> None:
         for trigger in triggers:
             with user_triggers.session_of(self._connection, trigger):
-                self._ddl(trigger.statement, f"table {trigger.table}", deadline, in_pause=True)
+                self._ddl(trigger.statement, trigger.table, deadline, in_pause=True)
 
     def drop_triggers(self, names: Collection[str], deadline: float) -> None:
-        for name, table, *_ in user_triggers.all_triggers(self._connection) if names else ():
+        if not names:
+            return
+        for name, table, *_ in user_triggers.all_triggers(self._connection):
             if name in names:
-                self._ddl(f"DROP TRIGGER IF EXISTS {quote(name)}", f"table {table}", deadline)
+                self._ddl(f"DROP TRIGGER IF EXISTS {quote(name)}", table, deadline)
 
     def account(self) -> str:
         return str(self._connection.value("SELECT CURRENT_USER()"))
@@ -163,28 +164,27 @@ class MySQLFence:
     def counters(self, tables: Collection[str]) -> dict[str, int]:
         sql = "SELECT TABLE_NAME FROM information_schema.COLUMNS"
         sql += " WHERE TABLE_SCHEMA = DATABASE() AND EXTRA LIKE '%auto_increment%'"
-        return {name: self._counter(name) for (name,) in self._connection.query(sql) if name in tables}
+        return {name: self._counter(name) for name in self._connection.column(sql) if name in tables}
 
     def raise_counter(self, table: str, next_id: int, deadline: float) -> None:
         if self._counter(table) < next_id:
             with restores.altering(self._connection, table):
                 sql = f"{OUR_DDL}ALTER TABLE {quote(table)} AUTO_INCREMENT = {next_id:d}"
-                self._ddl(sql, f"table {table}", deadline, in_pause=True)
+                self._ddl(sql, table, deadline, in_pause=True)
 
     def id_series(self) -> tuple[int, int]:
         [row] = self._connection.query("SELECT @@global.auto_increment_increment, @@global.auto_increment_offset")
         return int(row[0]), int(row[1])
 
     def existing(self, tables: Collection[str]) -> set[str]:
-        sql = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE()"
-        return {name for (name,) in self._connection.query(sql) if name in tables}
+        return catalog.table_names(self._connection).intersection(tables)
 
     def dependants(self, tables: Collection[str]) -> list[tuple[str, str]]:
         rows = self._connection.query(
             "SELECT CONSTRAINT_SCHEMA, TABLE_NAME, REFERENCED_TABLE_NAME"
             " FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE UNIQUE_CONSTRAINT_SCHEMA = DATABASE()"
         )
-        here = self._connection.endpoint.database
+        here = self._connection.database
         return [
             (child if schema == here else f"{schema}.{child}", parent)
             for schema, child, parent in rows
@@ -207,32 +207,27 @@ class MySQLFence:
         # A condition may end in a comment.
         wanted = " AND ".join(f"({condition}\n)" for condition in conditions)
         sql = f"SELECT COUNT(*) FROM {quote(table)} AS {quote(alias)} WHERE ({wanted}) IS NOT TRUE"
-        self._connection.execute(f"SET timestamp = {clock:.6f}")
-        try:
-            with self._connection.patience(DDL_SECONDS):
-                return int(self._connection.value(sql))
-        finally:
-            if self._connection.is_open:
-                self._connection.execute("SET timestamp = DEFAULT")
+        with self._connection.at_time(clock), self._connection.waiting_up_to(DDL_SECONDS):
+            return int(self._connection.value(sql))
 
     def rename(self, table: str, name: str, deadline: float) -> None:
-        self._ddl(f"RENAME TABLE {quote(table)} TO {quote(name)}", f"table {table}", deadline)
+        self._ddl(f"RENAME TABLE {quote(table)} TO {quote(name)}", table, deadline)
 
     def drop(self, table: str, deadline: float) -> None:
-        self._ddl(f"DROP TABLE IF EXISTS {quote(table)}", f"table {table}", deadline)
+        self._ddl(f"DROP TABLE IF EXISTS {quote(table)}", table, deadline)
 
     def empty(self, table: str, deadline: float) -> None:
-        self._ddl(f"TRUNCATE TABLE {quote(table)}", f"table {table}", deadline)
+        self._ddl(f"TRUNCATE TABLE {quote(table)}", table, deadline)
 
     def drop_marker(self, table: str, deadline: float) -> None:
         record = records.read_record(self._connection, table) if self.existing([records.TABLES]) else None
-        columns = catalog.columns_by_table(self._connection, self._connection.endpoint.database, table).get(table, ())
+        columns = catalog.columns_by_table(self._connection, self._connection.database, table).get(table, ())
         if record and f"column:{MARKER}" not in record.parts and any(column.name == MARKER for column in columns):
-            self._ddl(f"ALTER TABLE {quote(table)} DROP COLUMN {quote(MARKER)}", f"table {table}", deadline)
+            self._ddl(f"ALTER TABLE {quote(table)} DROP COLUMN {quote(MARKER)}", table, deadline)
 
     def remove(self, deadline: float) -> None:
         self.drop_triggers([name for name, _ in self._own_triggers()], deadline)
-        owners = {FENCE: "stream", record.CUTOVER: "stream", PROGRESS: "workflow", records.TABLES: "workflow"}
+        owners = {FENCE: "stream", record.CUTOVER: "stream", CHECKPOINTS: "workflow", records.TABLES: "workflow"}
         present = self.existing(owners)
         # The fence goes before the record of whose it is, so that a removal that is cut short can go on.
         for table in (table for table in owners if table in present):
@@ -240,11 +235,13 @@ class MySQLFence:
             # Other workflows may share it.
             if not self._connection.query(f"SELECT 1 FROM {table} LIMIT 1"):
                 self.drop(table, deadline)
-        if self.existing([ALTERS, PROGRESS]) == {ALTERS}:
+        if self.existing([ALTERS, CHECKPOINTS]) == {ALTERS}:
             self.drop(ALTERS, deadline)
 
     def forget_tables(self, tables: Collection[str]) -> None:
-        for ours in sorted(self.existing([PROGRESS, records.TABLES])) if tables else ():
+        if not tables:
+            return
+        for ours in sorted(self.existing([CHECKPOINTS, records.TABLES])):
             sql = f"DELETE FROM {ours} WHERE workflow = %s AND table_name IN %s"
             self._connection.execute(sql, self._stream, [*tables])
 
@@ -258,12 +255,11 @@ class MySQLFence:
         return {(n, table) for n, table, *_ in user_triggers.all_triggers(self._connection) if n.startswith(prefix)}
 
     def _counter(self, table: str) -> int:
-        shown = catalog.show_create(self._connection, self._connection.endpoint.database, table)
+        shown = catalog.show_create(self._connection, self._connection.database, table)
         return (shown and shown[1]) or 1
 
-    def _ddl(self, sql: str, what: str, deadline: float, *, in_pause: bool = False) -> None:
-        """`what` is "table NAME". `in_pause` says that the application's writes are waiting for this statement."""
-        table = what.removeprefix("table ")
+    def _ddl(self, sql: str, table: str, deadline: float, *, in_pause: bool = False) -> None:
+        """`in_pause` says that the application's writes are waiting for this statement."""
         try:
             if in_pause:
                 self._live_ddl.run_in_pause(sql, table, deadline)
@@ -281,9 +277,6 @@ def _fitted(refusal: str | None) -> str | None:
 
 def open_fence(workflow: Workflow, shard: Shard) -> MySQLFence | None:
     """None if the shard's database does not exist."""
-    try:
+    with ignoring(NO_SUCH_DATABASE):
         return MySQLFence(workflow.name, shard.writer, workflow.lease_seconds)
-    except ServerError as error:
-        if error.code != NO_SUCH_DATABASE:
-            raise
-        return None
+    return None

@@ -7,9 +7,10 @@ transaction sees the row as it is now, however old its snapshot.
 import hashlib
 from collections.abc import Collection
 
-from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection
+from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection, ignoring
+from shardferry.connectors.mysql.fence.user_triggers import all_triggers
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.errors import ServerError, TableError
+from shardferry.errors import TableError
 from shardferry.model.schema import OWN_PREFIX
 
 FENCE = f"{OWN_PREFIX}fence"
@@ -30,13 +31,10 @@ def announce_stream(connection: Connection, stream: str) -> None:
 
 def is_closed(connection: Connection, stream: str) -> bool | None:
     """None where there is no fence."""
-    try:
-        rows = connection.query(f"SELECT refusal FROM {FENCE} WHERE stream = %s", stream)
-    except ServerError as error:
-        if error.code != NO_SUCH_TABLE:
-            raise
-        return None
-    return rows[0][0] is not None if rows else None
+    with ignoring(NO_SUCH_TABLE):
+        if refusals := connection.column(f"SELECT refusal FROM {FENCE} WHERE stream = %s", stream):
+            return refusals[0] is not None
+    return None
 
 
 def require_stream_may_write(connection: Connection, stream: str) -> None:
@@ -68,6 +66,12 @@ END"""
             name = f"{trigger_prefix(stream)}{_digest(table)}_{event.lower()}"
             wanted[name, table] = f"CREATE TRIGGER {name} BEFORE {event} ON {quote(table)} FOR EACH ROW {body}"
     return wanted
+
+
+def unguarded(connection: Connection, stream: str, tables: Collection[str]) -> set[str]:
+    """Those of the tables that lack one of the fence's triggers."""
+    present = {(name, table) for name, table, *_ in all_triggers(connection)}
+    return {table for _, table in wanted_triggers(stream, tables).keys() - present}
 
 
 def _digest(name: str) -> str:

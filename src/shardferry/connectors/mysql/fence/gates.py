@@ -14,10 +14,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from shardferry.connectors.lock_waits import LONGEST_TRY_SECONDS
-from shardferry.connectors.mysql.connection import LOCK_WAIT_TIMEOUT, NO_SUCH_TABLE, Connection
+from shardferry.connectors.mysql.connection import DENIED, LOCK_WAIT_TIMEOUT, NO_SUCH_TABLE, Connection, ignoring
 from shardferry.connectors.mysql.fence.watched import WatchedStatement, id_of
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.metadata_locks import DENIED
 from shardferry.errors import ServerError
 from shardferry.model.schema import OWN_PREFIX
 
@@ -51,13 +50,10 @@ class Gate:
         # The server then ends the anchor of a frozen command, which would keep the table from all DDL.
         self._anchor.execute("SET wait_timeout = %s", lease_seconds + LONGEST_TRY_SECONDS)
         self._anchor.execute("BEGIN")
-        try:
+        with ignoring(NO_SUCH_TABLE, LOCK_WAIT_TIMEOUT, *DENIED):
             self._anchor.query(f"SELECT 1 FROM {quote(table)} LIMIT 0 FOR UPDATE")
-        except ServerError as error:
-            if error.code not in (NO_SUCH_TABLE, LOCK_WAIT_TIMEOUT, *DENIED):
-                raise
-            return False
-        return True
+            return True
+        return False
 
     def shut(self) -> None:
         assert self._table is not None
@@ -73,12 +69,9 @@ class Gate:
         if request is None:
             return
         request.end_wait()
-        try:
+        # An account that may create no trigger goes without gates. It may still rename and drop.
+        with ignoring(*_NO_TRIGGER_TO_FOLLOW, NEEDS_SUPER, *DENIED):
             request.succeeded()
-        except ServerError as error:
-            # An account that may create no trigger goes without gates. It may still rename and drop.
-            if error.code not in (*_NO_TRIGGER_TO_FOLLOW, NEEDS_SUPER, *DENIED):
-                raise
 
     def release(self) -> None:
         self.withdraw()

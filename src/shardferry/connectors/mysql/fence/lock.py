@@ -2,12 +2,12 @@
 
 import time
 
-from shardferry.connectors.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, Connection
+from shardferry.connectors.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, STATEMENT_TIMEOUTS, Connection
 from shardferry.connectors.mysql.fence.flag import FENCE
 from shardferry.errors import ServerError
 
-# MySQL's and MariaDB's statement time limits, and MySQL's NOWAIT.
-_NOT_LOCKED = (LOCK_WAIT_TIMEOUT, DEADLOCK, 3024, 1969, 3572)
+_NOWAIT_REFUSED = 3572
+_NOT_LOCKED = (LOCK_WAIT_TIMEOUT, DEADLOCK, _NOWAIT_REFUSED, *STATEMENT_TIMEOUTS)
 
 
 def lock_row(connection: Connection, stream: str, seconds: float) -> bool:
@@ -29,10 +29,5 @@ def lock_row(connection: Connection, stream: str, seconds: float) -> bool:
 
 
 def _select(connection: Connection, seconds: float) -> str:
-    """It is limited as a statement, since innodb_lock_wait_timeout counts in whole seconds."""
     rest = f"1 FROM {FENCE} WHERE stream = %s FOR UPDATE"
-    if seconds < 0.001:
-        return f"SELECT {rest} NOWAIT"
-    if connection.is_mariadb:
-        return f"SET STATEMENT max_statement_time = {seconds:.3f} FOR SELECT {rest}"
-    return f"SELECT /*+ MAX_EXECUTION_TIME({round(seconds * 1000)}) */ {rest}"
+    return f"SELECT {rest} NOWAIT" if seconds < 0.001 else f"{connection.select_within(seconds)} {rest}"

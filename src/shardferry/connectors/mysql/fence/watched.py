@@ -6,9 +6,8 @@ MySQL's own lock_wait_timeout counts in whole seconds, and is at least 1.
 import threading
 from concurrent.futures import Future, wait
 
-from shardferry.connectors.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, Connection
+from shardferry.connectors.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, Connection, ignoring
 from shardferry.connectors.mysql.target.schema_changes import DDL_SECONDS
-from shardferry.errors import ServerError
 
 _INTERRUPTED = 1317
 _KILL_AGAIN_SECONDS = 0.05
@@ -42,17 +41,14 @@ class WatchedStatement:
 
     def succeeded(self) -> bool:
         """False if it did not get a lock. It raises any other error."""
-        try:
+        with ignoring(LOCK_WAIT_TIMEOUT, DEADLOCK, _INTERRUPTED):
             self._outcome.result()
-        except ServerError as error:
-            if error.code not in (LOCK_WAIT_TIMEOUT, DEADLOCK, _INTERRUPTED):
-                raise
-            return False
-        return True
+            return True
+        return False
 
     def _run(self, connection: Connection, sql: str) -> None:
         try:
-            with connection.patience(DDL_SECONDS):
+            with connection.waiting_up_to(DDL_SECONDS):
                 connection.execute(sql)
         except Exception as error:  # noqa: BLE001 - `succeeded` raises it in the thread that asks
             self._outcome.set_exception(error)

@@ -33,7 +33,7 @@ def bracket(
     binlog: Binlog,
     stamps: Stamps,
     requests: Sequence[Request],
-    holds_layout: Callable[[Table], bool],
+    lock_if_unchanged: Callable[[Table], bool],
     has_indirect_writes: Callable[[str], bool],
 ) -> Iterator[Changes]:
     """`holds_layout` locks a table's metadata until the snapshot ends, and tells whether it is as described."""
@@ -52,7 +52,7 @@ def bracket(
         yield Changes(results, reached_present=False)
         return
 
-    collector = Collector(subjects, folds_names=binlog.folds_names, has_indirect_writes=cache(has_indirect_writes))
+    collector = Collector(subjects, fold=binlog.fold, has_indirect_writes=cache(has_indirect_writes))
     reader, complete = _read_backlog(binlog, list(positions.values()), collector)
     if not complete:
         gained, _ = reader.applied(binlog.executed())
@@ -67,7 +67,7 @@ def bracket(
             for index, subject in enumerate(subjects):
                 if subject.changes.changed and subject.changes.is_usable and index not in locked:
                     locked.add(index)
-                    subject.changes.altered = not holds_layout(subject.table)
+                    subject.changes.altered = not lock_if_unchanged(subject.table)
             if not complete or not all(result.is_usable for result in results):
                 break
             reader.read_to(binlog.end(), may_stop_early=False)

@@ -1,14 +1,13 @@
 """MySQL's values as Arrow types. The table in docs/lake.md gives the mapping."""
 
 import datetime
-import re
 from collections.abc import Collection
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.connectors.mysql.definition import parse_definition
-from shardferry.connectors.mysql.values import labels
+from shardferry.connectors.mysql.values import labels, sizes
 from shardferry.model.schema import INTEGER_KINDS, Column, Table
 
 _MAX_DIGITS = 38
@@ -33,7 +32,6 @@ _PLAIN = {
 }
 _DATES = ("date", "datetime", "timestamp")
 _TIME = r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>\d+):(?P<seconds>\d+)\.?(?P<fraction>\d*)$"
-_ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "Z": "\x1a"}
 
 
 class MySQLConversion:
@@ -52,9 +50,9 @@ class MySQLConversion:
         if column.kind in _INTEGERS:
             return _INTEGERS[column.kind][not column.signed]
         if column.kind == "bit":
-            return _UNSIGNED_64 if _sizes(column) == [64] else pa.int64()
+            return _UNSIGNED_64 if sizes(column) == [64] else pa.int64()
         if column.kind == "decimal":
-            return pa.decimal128(*_sizes(column)) if _sizes(column)[0] <= _MAX_DIGITS else pa.string()
+            return pa.decimal128(*sizes(column)) if sizes(column)[0] <= _MAX_DIGITS else pa.string()
         return _PLAIN.get(column.kind, pa.string() if column.charset else pa.binary())
 
     def to_arrow(self, column: Column, values: pa.Array) -> pa.Array:
@@ -72,7 +70,7 @@ class MySQLConversion:
 
     def from_arrow(self, column: Column, values: pa.Array) -> pa.Array:
         if column.kind in ("datetime", "timestamp"):
-            digits = sum(_sizes(column))
+            digits = sum(sizes(column))
             values = pc.utf8_slice_codeunits(
                 values.cast(pa.timestamp("us")).cast(pa.string()), 0, 20 + digits if digits else 19
             )
@@ -101,19 +99,12 @@ class MySQLConversion:
             is_string = column.kind.endswith(("char", "text", "blob", "varbinary", "set"))
             value = b"0" if is_number and self.arrow_type(column) != pa.string() else b"" if is_string else None
         elif default[0].kind == "string" and column.kind != "binary":
-            text = re.sub(
-                r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), default[0].value, flags=re.DOTALL
-            )
-            value = text.encode(errors="surrogateescape")
+            value = default[0].unescaped.encode(errors="surrogateescape")
         elif default[0].word == "B":
             value = b"%d" % int(default[1].value, 2)
         else:
             value = None
         return None if value is None else self.to_arrow(column, pa.array([value], pa.large_binary()))[0]
-
-
-def _sizes(column: Column) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", column.type)]
 
 
 def _text(values: pa.Array) -> pa.Array:
@@ -165,5 +156,5 @@ def _spell(column: Column, value: object) -> str:
         return str(sum(1 << members.index(member) for member in value.split(",") if member in members))
     if isinstance(value, int):
         seconds, fraction = divmod(abs(value), 1_000_000)
-        return f"{'-' * (value < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:06}"
+        return f"{'-' if value < 0 else ''}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:06}"
     return repr(value) if isinstance(value, float) else format(value, "f")

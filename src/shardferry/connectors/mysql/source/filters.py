@@ -6,46 +6,18 @@ from shardferry.errors import TableError
 
 _MAX_CHARACTERS = 100_000
 # These need no brackets.
-_CLOCK_WORDS = frozenset(
-    [
-        "CURRENT_DATE",
-        "CURRENT_TIME",
-        "CURRENT_TIMESTAMP",
-        "LOCALTIME",
-        "LOCALTIMESTAMP",
-        "UTC_DATE",
-        "UTC_TIME",
-        "UTC_TIMESTAMP",
-    ]
+_CLOCK_WORDS = (
+    *("CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"),
+    *("UTC_DATE", "UTC_TIME", "UTC_TIMESTAMP"),
 )
 _UNSTABLE_FUNCTIONS = {
-    "time": frozenset(["NOW", "SYSDATE", "CURDATE", "CURTIME"]),
-    "chance": frozenset(["RAND", "UUID", "UUID_SHORT", "RANDOM_BYTES", "SYS_GUID"]),
-    "the server's state": frozenset(
-        [
-            "CONNECTION_ID",
-            "USER",
-            "CURRENT_USER",
-            "SESSION_USER",
-            "SYSTEM_USER",
-            "CURRENT_ROLE",
-            "DATABASE",
-            "SCHEMA",
-            "VERSION",
-            "FOUND_ROWS",
-            "ROW_COUNT",
-            "LAST_INSERT_ID",
-            "SLEEP",
-            "BENCHMARK",
-            "GET_LOCK",
-            "RELEASE_LOCK",
-            "IS_FREE_LOCK",
-            "IS_USED_LOCK",
-            "LOAD_FILE",
-            "NEXTVAL",
-            "LASTVAL",
-            "ROWNUM",
-        ]
+    "time": ("NOW", "SYSDATE", "CURDATE", "CURTIME"),
+    "chance": ("RAND", "UUID", "UUID_SHORT", "RANDOM_BYTES", "SYS_GUID"),
+    "the server's state": (
+        *("CONNECTION_ID", "USER", "CURRENT_USER", "SESSION_USER", "SYSTEM_USER", "CURRENT_ROLE"),
+        *("DATABASE", "SCHEMA", "VERSION", "SLEEP", "BENCHMARK", "LOAD_FILE"),
+        *("FOUND_ROWS", "ROW_COUNT", "LAST_INSERT_ID", "NEXTVAL", "LASTVAL", "ROWNUM"),
+        *("GET_LOCK", "RELEASE_LOCK", "IS_FREE_LOCK", "IS_USED_LOCK"),
     ),
 }
 _OTHER_KIND = "Use initial_snapshot_filters, which may, or write a condition on the row's own columns."

@@ -4,8 +4,6 @@ MySQL's generated primary key comes first. MariaDB's come last: the period of a 
 for each long unique key. The columns behind functional and FULLTEXT indexes are not logged.
 """
 
-from collections.abc import Iterator
-
 from shardferry.connectors.mysql.binlog.images import TIMESTAMP
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.definition import parse_definition
@@ -22,16 +20,15 @@ def is_versioned(table: Table) -> bool:
 
 def trailing_types(table: Table, *, mariadb: bool) -> tuple[int, ...]:
     """The binlog's type of each hidden column that follows the table's own."""
-    return tuple(_mariadb_types(table)) if mariadb else ()
-
-
-def _mariadb_types(table: Table) -> Iterator[int]:
-    definition = parse_definition(table.definition)
+    if not mariadb:
+        return ()
+    definition, types = parse_definition(table.definition), []
     if is_versioned(table) and not any("ROW START" in " ".join(part.words) for part in definition.of_kind("column")):
-        yield from (TIMESTAMP, TIMESTAMP)
+        types += [TIMESTAMP, TIMESTAMP]
     # The MEMORY engine has hash indexes of its own.
     if "MEMORY" not in _option_words(table):
-        yield from (BIGINT for part in definition.of_kind("unique") if "HASH" in part.words)
+        types += [BIGINT for part in definition.of_kind("unique") if "HASH" in part.words]
+    return tuple(types)
 
 
 def _option_words(table: Table) -> list[str]:
@@ -44,4 +41,4 @@ def tables_with_hidden_columns(connection: Connection, schema: str) -> set[str]:
         rest = "TABLES WHERE TABLE_SCHEMA = %s AND TABLE_TYPE = 'SYSTEM VERSIONED'"
     else:
         rest = f"COLUMNS WHERE TABLE_SCHEMA = %s AND ORDINAL_POSITION = 1 AND COLUMN_NAME = '{GENERATED_KEY}'"
-    return {name for (name,) in connection.query(f"SELECT TABLE_NAME FROM information_schema.{rest}", schema)}
+    return set(connection.column(f"SELECT TABLE_NAME FROM information_schema.{rest}", schema))

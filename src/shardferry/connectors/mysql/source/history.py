@@ -6,7 +6,7 @@ from typing import Any
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
 from shardferry.connectors.mysql.binlog.statements import Statement
-from shardferry.connectors.mysql.source.schema_diff import Lineage
+from shardferry.connectors.mysql.source.schema_diff import SchemaDiff
 from shardferry.connectors.mysql.source.watches import Epoch, Watch, from_notes, to_notes
 from shardferry.connectors.mysql.values import widens
 from shardferry.model.schema import Alteration, Table
@@ -21,10 +21,10 @@ def carry_over(old: Table, new: Table, applied: Any, logged: Logged) -> tuple[Ta
     """`new` with watches that reach back to `applied`; or as it is, if the alteration needs a new copy."""
     own, *cascades = from_notes(old.notes)
     fresh_own, *fresh_cascades = from_notes(new.notes)
-    epochs, lineage, statements = _extend(own, applied, logged)
-    alteration = lineage.compare(old, new, statements)
+    epochs, diff, statements = _extend(own, applied, logged)
+    alteration = diff.compare(old, new, statements)
     # A watch without columns decodes no rows, so hidden columns cannot mislead it.
-    is_known = _is_traced(epochs) and (not own.columns or lineage.ends_as(fresh_own.names))
+    is_known = _is_traced(epochs) and (not own.columns or diff.ends_as(fresh_own.names))
     if not is_known or not alteration.keeps_values:
         return new, replace(alteration, keeps_values=False)
     watches: list[Watch | None] = [_with_history(fresh_own, epochs)]
@@ -37,9 +37,9 @@ def carry_over(old: Table, new: Table, applied: Any, logged: Logged) -> tuple[Ta
             watches.append(None if logged(fresh.schema, fresh.table) else fresh)
         else:
             earlier.remove(match)
-            epochs, lineage, _ = _extend(match, applied, logged)
+            epochs, diff, _ = _extend(match, applied, logged)
             watches.append(
-                _with_history(fresh, epochs) if _is_traced(epochs) and _ends_as(lineage, match, fresh) else None
+                _with_history(fresh, epochs) if _is_traced(epochs) and _ends_as(diff, match, fresh) else None
             )
     watches += [_retire(watch, new, own, logged) for watch in earlier]
     if None in watches:
@@ -52,8 +52,8 @@ def trace_keys(old: Table, new: Table, applied: Any, logged: Logged) -> Table | 
 
     None if the old keys no longer name rows.
     """
-    epochs, lineage, statements = _extend(from_notes(old.notes)[0], applied, logged)
-    renamed = lineage.compare(old, new, statements).renamed
+    epochs, diff, statements = _extend(from_notes(old.notes)[0], applied, logged)
+    renamed = diff.compare(old, new, statements).renamed
     if not old.key or tuple(renamed.get(name, name) for name in old.key) != new.key:
         return None
     if not all(widens(a, b) and a.signed == b.signed for a, b in zip(old.key_columns, new.key_columns)):
@@ -61,20 +61,20 @@ def trace_keys(old: Table, new: Table, applied: Any, logged: Logged) -> Table | 
     return replace(new, notes=to_notes([_with_history(from_notes(new.notes)[0], epochs)]))
 
 
-def _extend(watch: Watch, applied: Any, logged: Logged) -> tuple[list[Epoch], Lineage, list[Statement]]:
+def _extend(watch: Watch, applied: Any, logged: Logged) -> tuple[list[Epoch], SchemaDiff, list[Statement]]:
     """The watch's epochs, less those behind the position and plus one for each new statement."""
     epochs = list(watch.epochs)
     while len(epochs) > 1 and epochs[1].since in applied:
         del epochs[0]
-    lineage, statements = Lineage(watch.names), []
+    diff, statements = SchemaDiff(watch.names), []
     for gtid, statement in logged(watch.schema, watch.table):
         if all(epoch.since != gtid for epoch in epochs):
             statements.append(statement)
-            lineage.apply(statement)
-            ordinals = lineage.locate([column.name for column in watch.columns]) if watch.columns else []
-            width = _UNKNOWN_WIDTH if ordinals is None else len(lineage.names)
+            diff.apply(statement)
+            ordinals = diff.locate([column.name for column in watch.columns]) if watch.columns else []
+            width = _UNKNOWN_WIDTH if ordinals is None else len(diff.names)
             epochs.append(Epoch(gtid, width, tuple(ordinals or ()), (None,) * len(watch.columns)))
-    return epochs, lineage, statements
+    return epochs, diff, statements
 
 
 def _is_traced(epochs: list[Epoch]) -> bool:
@@ -92,12 +92,12 @@ def _same_cascade(old: Watch, new: Watch) -> bool:
     ) and len(old.columns) == len(new.columns)
 
 
-def _ends_as(lineage: Lineage, old: Watch, new: Watch) -> bool:
+def _ends_as(diff: SchemaDiff, old: Watch, new: Watch) -> bool:
     if not new.columns:
         return True
-    same_names = lineage.ends_as(new.names)
+    same_names = diff.ends_as(new.names)
     same_values = all((a.signed, a.charset) == (b.signed, b.charset) for a, b in zip(old.columns, new.columns))
-    return same_names and same_values and lineage.locate([c.name for c in old.columns]) == [*new.epochs[0].ordinals]
+    return same_names and same_values and diff.locate([c.name for c in old.columns]) == [*new.epochs[0].ordinals]
 
 
 def _retire(watch: Watch, table: Table, own: Watch, logged: Logged) -> Watch | None:

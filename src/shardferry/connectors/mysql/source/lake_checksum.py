@@ -11,7 +11,7 @@ _DATE_FORMATS = {"date": "%Y-%m-%d", "datetime": "%Y-%m-%d %H:%i:%s.%f"}
 _TEXT_KINDS = ("json", "enum", "set")
 
 
-def lake_witness(column: Column) -> str:
+def lake_checksum(column: Column) -> str:
     name, kind = quote(column.name), column.kind
     if kind in (*INTEGER_KINDS, "year", "bit"):
         return name if column.signed else f"CAST({name} AS UNSIGNED)"
@@ -39,6 +39,6 @@ def as_spelled(column: Column, values: pa.Array) -> pa.Array:
             values.cast(pa.large_string())
         except pa.ArrowInvalid:
             # The stated rule for what is not UTF-8, such as a surrogate half.
-            mended = [None if v is None else v.decode(errors="replace").encode() for v in values.to_pylist()]
-            return pa.array(mended, pa.large_binary())
+            replaced = [None if v is None else v.decode(errors="replace").encode() for v in values.to_pylist()]
+            return pa.array(replaced, pa.large_binary())
     return values

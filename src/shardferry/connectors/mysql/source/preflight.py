@@ -5,13 +5,12 @@ from dataclasses import replace
 
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.preflight import TO_STREAM, TO_WRITE, Server, examine
+from shardferry.connectors.mysql.preflight import TO_STREAM, TO_WRITE, Server, run_checks
 from shardferry.model.findings import Finding, PreflightResult
 from shardferry.model.workflow import Shard, Workflow
 
 
 def preflight_source(workflow: Workflow, shard: Shard) -> PreflightResult:
-    assert shard.primary is not None
     streams = workflow.mode == "stream"
     may_switch = streams and workflow.target.kind == workflow.source.kind
 
@@ -22,10 +21,10 @@ def preflight_source(workflow: Workflow, shard: Shard) -> PreflightResult:
         if may_switch and shard.replica is None:
             yield from server.cutover(TO_WRITE[1:], ())
 
-    reader = examine(shard.reader, as_reader)
+    reader = run_checks(shard.reader, as_reader)
     if not (may_switch and shard.replica):
         return reader
-    primary = examine(shard.primary, lambda server: server.cutover(TO_WRITE, TO_STREAM))
+    primary = run_checks(shard.writer, lambda server: server.cutover(TO_WRITE, TO_STREAM))
     # Until the switch, nothing asks the primary of a shard that has a replica.
     warnings = (replace(finding, level="warning") for finding in primary.findings)
     return replace(reader, findings=(*reader.findings, *warnings), identities=reader.identities | primary.identities)

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from shardferry.connectors.mysql import values
 from shardferry.connectors.mysql.connection import Connection
-from shardferry.connectors.mysql.definition import Part, parse_definition
+from shardferry.connectors.mysql.definition import key_index
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.source.filters import bracketed
 from shardferry.connectors.source import Chunk, Selection
@@ -39,7 +39,7 @@ def read_chunk(
             rows.append(batch)
         return Chunk(rows, None, rows.rows, is_last=True)
     bounds = [] if cursor is None else [values.after(key, cursor)]
-    index = _key_index(selection)
+    index = key_index(selection.table)
     # Stale statistics can make the optimizer sort the rest of the table for every chunk, and so does any order
     # but the index's own.
     hint = f" FORCE INDEX ({quote(index.name)})" if index else ""
@@ -65,13 +65,3 @@ def read_chunk(
 
 def _where(conditions: Sequence[str]) -> str:
     return f" WHERE {' AND '.join(conditions)}" if conditions else ""
-
-
-def _key_index(selection: Selection) -> Part | None:
-    indexes = parse_definition(selection.table.definition).of_kind("primary", "unique")
-    usable = (
-        part
-        for part in indexes
-        if part.mentions == selection.table.key and not {"INVISIBLE", "IGNORED"} & {*part.words}
-    )
-    return next(usable, None)

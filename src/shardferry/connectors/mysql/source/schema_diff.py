@@ -36,7 +36,7 @@ class _Slot:
     added_as: Sequence[Token] = ()
 
 
-class Lineage:
+class SchemaDiff:
     def __init__(self, names: Sequence[str]) -> None:
         self._slots = [_Slot(name, name) for name in names]
         self.order_is_known = True

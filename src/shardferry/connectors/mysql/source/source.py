@@ -15,8 +15,8 @@ from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.position import Position, parse_position
 from shardferry.connectors.mysql.binlog.stamps import Stamps, format_watermark, parse_watermark
 from shardferry.connectors.mysql.binlog.unlogged import unlogged_error
-from shardferry.connectors.mysql.connection import TABLE_DENIED, Connection
-from shardferry.connectors.mysql.enum_labels import blur
+from shardferry.connectors.mysql.connection import TABLE_DENIED, Connection, ignoring
+from shardferry.connectors.mysql.enum_labels import as_in_catalog
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.locks import Lock, Locks, query_with_short_waits, short_lock_waits
 from shardferry.connectors.mysql.replication import ReplicationProbe
@@ -95,7 +95,7 @@ class MySQLSource:
         where = filters.bracketed(condition)
         if lasting:
             sql = "SELECT UPPER(ROUTINE_NAME) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %s"
-            filters.check_lasting(condition, {row[0] for row in self._connection.query(sql, self._database)})
+            filters.check_lasting(condition, set(self._connection.column(sql, self._database)))
         try:
             query_with_short_waits(self._connection, f"SELECT 1 FROM {quote(name)} WHERE {where} LIMIT 0")
         except TransientError:
@@ -146,13 +146,8 @@ class MySQLSource:
         with self.instant(selection.table):
             if not initial_filter:
                 return reads.read_chunk(self._connection, selection, cursor, limit, ())
-            self._connection.execute(f"SET timestamp = {clock:.6f}")
-            try:
-                with short_lock_waits(self._connection):
-                    return reads.read_chunk(self._connection, selection, cursor, limit, initial_filter)
-            finally:
-                if self._connection.is_open:
-                    self._connection.execute("SET timestamp = DEFAULT")
+            with self._connection.at_time(clock), short_lock_waits(self._connection):
+                return reads.read_chunk(self._connection, selection, cursor, limit, initial_filter)
 
     @contextmanager
     def changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
@@ -185,7 +180,7 @@ class MySQLSource:
                 marked = {text: str(replace(at, replicated=replication.mark)) for text, at in positions.items()}
                 asked = [replace(request, position=marked[request.position]) for request in requests]
                 changes = stack.enter_context(
-                    bracket.bracket(binlog, self._stamps, asked, self._holds_layout, self._has_indirect_writes)
+                    bracket.bracket(binlog, self._stamps, asked, self._lock_if_unchanged, self._has_indirect_writes)
                 )
             for request, change in zip(requests, changes.tables):
                 # The caller is about to describe these tables, and would keep all the others waiting for one.
@@ -201,7 +196,7 @@ class MySQLSource:
     def _instant(self, table: Table) -> Iterator[None]:
         # The snapshot opens at the first read of a row: after the lock, so no DDL can come between them.
         with self._connection.transaction():
-            if not self._holds_layout(table):
+            if not self._lock_if_unchanged(table):
                 raise SchemaChanged
             yield
 
@@ -220,7 +215,7 @@ class MySQLSource:
         applied = self._binlog.parse(saved.gtids)
         if not applied.covers(self._binlog.purged()):
             raise bracket.gap()
-        ddl = DdlCollector(applied, folds_names=self._binlog.folds_names)
+        ddl = DdlCollector(applied, fold=self._binlog.fold)
         bracket.read_from(self._binlog, [saved], end, ddl)
         new, alteration = carry_over(table, start.table, applied, ddl.on)
         if alteration.keeps_values:
@@ -260,19 +255,15 @@ class MySQLSource:
             return self._locks.take(Lock(self._database, name), name)
 
     def _lock_watched(self, needed_by: str, schema: str, name: str) -> None:
-        with blaming(needed_by):
-            try:
-                self._locks.take(Lock(schema, name), needed_by)
-            except ServerError as error:
-                # Any privilege on a cascade's parent lets us describe it, and only SELECT lets us lock it.
-                if error.code != TABLE_DENIED:
-                    raise
+        # Any privilege on a cascade's parent lets us describe it, and only SELECT lets us lock it.
+        with blaming(needed_by), ignoring(TABLE_DENIED):
+            self._locks.take(Lock(schema, name), needed_by)
 
-    def _holds_layout(self, table: Table) -> bool:
+    def _lock_if_unchanged(self, table: Table) -> bool:
         if not self._lock(table.name):
             return False
         shown = catalog.show_create(self._connection, self._database, table.name, self._shows_key)
-        return shown is not None and blur(shown[0]) == blur(table.definition)
+        return shown is not None and as_in_catalog(shown[0]) == as_in_catalog(table.definition)
 
     def _has_indirect_writes(self, schema: str) -> bool:
         sql = (
@@ -289,6 +280,6 @@ def _left_out(name: str, kind: str) -> tuple[str | None, bool]:
         return "it is a view" if kind == "VIEW" else f"it is of type {kind.lower()}", False
     if name.startswith(OWN_PREFIX):
         return "it is one of shardferry's own tables", False
-    return (
-        ("it is the helper table of an online schema change", True) if _HELPER_TABLE.fullmatch(name) else (None, False)
-    )
+    if _HELPER_TABLE.fullmatch(name):
+        return "it is the helper table of an online schema change", True
+    return None, False

@@ -1,7 +1,7 @@
 """A MySQL source as a verification reads it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardferry.connectors.mysql.locks import short_lock_waits
 from shardferry.connectors.mysql.source.conversion import MySQLConversion
 from shardferry.connectors.mysql.source.filters import bracketed
-from shardferry.connectors.mysql.source.lake_checksum import as_spelled, lake_witness
+from shardferry.connectors.mysql.source.lake_checksum import as_spelled, lake_checksum
 from shardferry.connectors.mysql.source.source import MySQLSource
 from shardferry.connectors.mysql.verify_reads import TableReader, expressions
 from shardferry.connectors.verify import WANTED, Page, View, seen
@@ -32,16 +32,13 @@ class MySQLSourceVerifyReader(MySQLSource):
         if view.lake_shard is None:
             fields = expressions(view, packed=packed)
         else:
-            fields = expressions(replace(view, compared=())) | {seen(c): lake_witness(c) for c in view.compared}
-        if view.initial_filter:
-            fields[WANTED] = f"({' AND '.join(map(bracketed, view.initial_filter))}) IS TRUE"
-            self._connection.execute(f"SET timestamp = {view.clock:.6f}")
-        try:
-            with short_lock_waits(self._connection) if view.initial_filter else nullcontext():
-                yield TableReader(self._connection, view.table, fields, [*map(bracketed, view.row_filter)])
-        finally:
-            if view.initial_filter and self._connection.is_open:
-                self._connection.execute("SET timestamp = DEFAULT")
+            fields = expressions(replace(view, compared=())) | {seen(c): lake_checksum(c) for c in view.compared}
+        with ExitStack() as stack:
+            if view.initial_filter:
+                fields[WANTED] = f"({' AND '.join(map(bracketed, view.initial_filter))}) IS TRUE"
+                stack.enter_context(self._connection.at_time(view.clock))
+                stack.enter_context(short_lock_waits(self._connection))
+            yield TableReader(self._connection, view.table, fields, [*map(bracketed, view.row_filter)])
 
 
 def _finished(view: View, rows: pa.Table) -> pa.Table:

@@ -5,15 +5,16 @@ Watches are stored in the table's `notes`, since the binlog names no columns and
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
 from shardferry.connectors.mysql.definition import parse_definition
 from shardferry.connectors.mysql.source.hidden_columns import is_versioned, trailing_types
-from shardferry.connectors.mysql.values import labels
-from shardferry.model.schema import INTEGER_KINDS, Column, ForeignKey, Table, with_tuples
+from shardferry.connectors.mysql.values import WIDE_CHARSETS, labels
+from shardferry.model.schema import INTEGER_KINDS, Column, ForeignKey, Table
+from shardferry.model.stored import from_stored, stored, to_stored
 
 Describe = Callable[[str, str], Table | None]
 
@@ -31,6 +32,7 @@ class Epoch(NamedTuple):
     trailing: tuple[int, ...] | None = None
 
 
+@stored("schema table names columns epochs actions child_columns sets_null until is_versioned")
 @dataclass(frozen=True)
 class Watch:
     schema: str
@@ -121,7 +123,7 @@ def _updating_ancestors(
 
 
 def _actions(updates: bool, deletes: bool) -> tuple[str, ...]:
-    return ("update",) * updates + ("delete",) * deletes
+    return tuple(action for action, cascades in (("update", updates), ("delete", deletes)) if cascades)
 
 
 def _watch(
@@ -148,20 +150,15 @@ def _default(table: Table, column: Column) -> str | None:
     if column.kind == "enum":
         return str(labels(column).index(text) + 1) if text in labels(column) else None
     if column.kind in ("char", "varchar"):
-        is_plain = text.isascii() and text.isalnum() and column.charset not in ("ucs2", "utf16", "utf16le", "utf32")
+        is_plain = text.isascii() and text.isalnum() and column.charset not in WIDE_CHARSETS
         return text if is_plain else None
     return text if column.kind in (*INTEGER_KINDS, "decimal", "year", "date", "time", "datetime", "timestamp") else None
 
 
 def to_notes(watches: list[Watch]) -> str:
-    return json.dumps([asdict(watch) for watch in watches])
+    return json.dumps([to_stored(watch) for watch in watches])
 
 
 @lru_cache(maxsize=4096)
 def from_notes(notes: str) -> tuple[Watch, ...]:
-    watches = []
-    for data in json.loads(notes):
-        columns = tuple(Column(**column) for column in data["columns"])
-        epochs = tuple(Epoch._make(tuple(v) if isinstance(v, list) else v for v in Epoch(*e)) for e in data["epochs"])
-        watches.append(Watch(**with_tuples(data, columns=columns, epochs=epochs)))
-    return tuple(watches)
+    return tuple(from_stored(Watch, data) for data in json.loads(notes))

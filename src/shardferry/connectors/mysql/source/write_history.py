@@ -14,7 +14,7 @@ from shardferry.connectors.mysql.binlog.reader import Reader
 from shardferry.connectors.mysql.binlog.stamps import Stamps, format_watermark, parse_watermark
 from shardferry.connectors.mysql.cascades import cascading_writes
 from shardferry.connectors.mysql.connection import Connection
-from shardferry.connectors.mysql.own_tables import PROGRESS
+from shardferry.connectors.mysql.own_tables import CHECKPOINTS
 from shardferry.connectors.mysql.replication import ReplicationProbe
 from shardferry.connectors.mysql.source.lost_history import check_history
 from shardferry.connectors.mysql.table_identity import (
@@ -36,18 +36,17 @@ class _Bookmark(NamedTuple):
     # None if the binlog could not be read.
     high_watermark: str | None
     # When the progress table was created. Loading a dump changes this, also with the binlog off.
-    progress_created: str
+    checkpoints_created: str
     tables: dict[str, Identity]
 
     @property
     def creation_times(self) -> dict[str, str]:
-        return {PROGRESS: self.progress_created} | {name: each.created for name, each in self.tables.items()}
+        return {CHECKPOINTS: self.checkpoints_created} | {name: each.created for name, each in self.tables.items()}
 
 
 class MySQLWriteHistory:
     def __init__(self, shard: Shard) -> None:
-        assert shard.primary is not None
-        self._connection = Connection(shard.primary)
+        self._connection = Connection(shard.writer)
         self.unreadable: str | None = None
         self._changes: dict[str, str] = {}
         self._unknown: set[str] = set()
@@ -74,18 +73,15 @@ class MySQLWriteHistory:
     def bookmark(self, tables: Collection[str], *, is_ending: bool = False) -> str:
         high_watermark, found = self._high_watermark(), identities(self._connection, tables)
         if is_ending:
-            return json.dumps(
-                _Bookmark(high_watermark, "", {name: each._replace(fence=None) for name, each in found.items()})
-            )
-        return json.dumps(
-            _Bookmark(high_watermark, creation_times(self._connection, [PROGRESS]).get(PROGRESS, ""), found)
-        )
+            unfenced = {name: each._replace(fence=None) for name, each in found.items()}
+            return json.dumps(_Bookmark(high_watermark, "", unfenced))
+        return json.dumps(_Bookmark(high_watermark, self._checkpoints_created(), found))
 
     def renewed(self, bookmark: str) -> str:
         high_watermark, tables = self._high_watermark(), _parse(bookmark).tables
-        times = creation_times(self._connection, [PROGRESS, *tables])
+        times = creation_times(self._connection, [CHECKPOINTS, *tables])
         found = {name: each._replace(created=times.get(name, "")) for name, each in tables.items()}
-        return json.dumps(_Bookmark(high_watermark, times.get(PROGRESS, ""), found))
+        return json.dumps(_Bookmark(high_watermark, times.get(CHECKPOINTS, ""), found))
 
     def narrowed(self, bookmark: str, table: str) -> str:
         mark = _parse(bookmark)
@@ -112,11 +108,7 @@ class MySQLWriteHistory:
         with self._unless_unreadable(watermarks):
             # Even with nothing to read, so that `unreadable` can say why there are no bookmarks.
             purged = self._binlog.purged()
-            lost = {
-                high_watermark
-                for high_watermark in set[str]().union(*watermarks.values())
-                if self._has_lost(high_watermark)
-            }
+            lost = set(filter(self._has_lost, set[str]().union(*watermarks.values())))
             applied: dict[str, Any] = {}
             for table, texts in watermarks.items():
                 gtids: Any = reduce(and_, (self._binlog.parse(parse_watermark(text)[0]) for text in texts))
@@ -128,9 +120,9 @@ class MySQLWriteHistory:
                     self._unknown.add(table)
                     self.unreadable = "the part that is needed has been purged"
             if applied:
-                database, folds = self._connection.endpoint.database, self._binlog.folds_names
+                database, fold = self._connection.database, self._binlog.fold
                 cascades = {} if only_losses else cascading_writes(self._connection, applied)
-                listener = OtherWriters(database, applied, cascades, folds_names=folds, only_losses=only_losses)
+                listener = OtherWriters(database, applied, cascades, fold=fold, only_losses=only_losses)
                 self._watched = {*applied}
                 self._reading = Reader(self._binlog, reduce(and_, applied.values()), listener), listener
 
@@ -168,10 +160,13 @@ class MySQLWriteHistory:
         if only_losses:
             return
         self._unaltered = {table: found for table, found in before.items() if found}
-        created = creation_times(self._connection, [PROGRESS]).get(PROGRESS, "")
+        created = self._checkpoints_created()
         for table, found in marks.items():
-            if any(m.progress_created != created and is_same_server(m.progress_created, created) for m in found):
+            if any(m.checkpoints_created != created and is_same_server(m.checkpoints_created, created) for m in found):
                 self._replaced[table] = "the target was restored from a dump, or its checkpoints' table was rebuilt"
+
+    def _checkpoints_created(self) -> str:
+        return creation_times(self._connection, [CHECKPOINTS]).get(CHECKPOINTS, "")
 
     def _has_lost(self, high_watermark: str) -> bool:
         try:
@@ -194,5 +189,5 @@ class MySQLWriteHistory:
 
 @lru_cache(maxsize=16)
 def _parse(text: str | None) -> _Bookmark:
-    high_watermark, progress_created, tables = (None, "", {}) if text is None else json.loads(text)
-    return _Bookmark(high_watermark, progress_created, {name: Identity(*each) for name, each in tables.items()})
+    high_watermark, checkpoints_created, tables = (None, "", {}) if text is None else json.loads(text)
+    return _Bookmark(high_watermark, checkpoints_created, {name: Identity(*each) for name, each in tables.items()})

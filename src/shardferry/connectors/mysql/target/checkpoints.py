@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from shardferry.connectors.damage import Damage
 from shardferry.connectors.marks import Mark, taken_by_namesake
-from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection
-from shardferry.connectors.mysql.own_tables import PROGRESS, ensure_table
+from shardferry.connectors.mysql import catalog
+from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection, ignoring
+from shardferry.connectors.mysql.own_tables import CHECKPOINTS, ensure_table
 from shardferry.connectors.mysql.target import restores
 from shardferry.connectors.mysql.target.lease import Lease
 from shardferry.errors import LeaseError, ServerError, TableError
@@ -19,7 +20,7 @@ from shardferry.model.stored import from_stored, to_stored
 
 FORMAT = 2
 # A row without a phase is a claim on a table whose copy has not begun.
-_CREATE = f"""CREATE TABLE IF NOT EXISTS {PROGRESS} (
+_CREATE = f"""CREATE TABLE IF NOT EXISTS {CHECKPOINTS} (
   workflow VARBINARY(255) NOT NULL,
   source_shard VARBINARY(255) NOT NULL,
   table_name VARBINARY(255) NOT NULL,
@@ -72,40 +73,42 @@ class CheckpointTable:
         self._written: dict[str, _Row] = {}
         # The tables that were last seen to have been replaced without their checkpoints.
         self.damaged: dict[str, Damage] = {}
-        ensure_table(connection, PROGRESS, _CREATE)
+        ensure_table(connection, CHECKPOINTS, _CREATE)
         self._require_same_shard(workflow)
 
     def read(self) -> dict[str, Checkpoint]:
         self.damaged = {}
-        return self._checkpoint(self._rows(None))
+        return self._usable(self._rows(None))
 
     def _rows(self, tables: Collection[str] | None) -> dict[str, _Row]:
         """Progress whose table has been dropped from the target describes nothing, and is left out."""
         only, names = ("", ()) if tables is None else (" AND table_name IN %s", ([*tables],))
         rows = self._connection.query(
-            f"SELECT table_name, format, phase, position, horizon, state, layout FROM {PROGRESS}"
+            f"SELECT table_name, format, phase, position, horizon, state, layout FROM {CHECKPOINTS}"
             f" WHERE {_OURS} AND phase IS NOT NULL{only}",
             *self._stream,
             *names,
         )
-        present = self._present(tables)
+        present = catalog.table_names(self._connection, tables)
         found = {}
-        for name, version, phase, position, high_watermark, state, layout in rows:
+        for name, version, phase, position, high_watermark, state, schema in rows:
             check_format(int(version))
             if name in present or name.lower() in present:
                 values = json.loads(state)
                 mark, created = values.pop("mark", None), values.pop("created", None)
-                checkpoint = from_stored(
-                    Checkpoint,
-                    values
-                    | {"phase": phase, "table": _layout(layout), "position": position, "horizon": high_watermark},
-                )
+                values |= {
+                    "phase": phase,
+                    "table": parse_table(schema),
+                    "position": position,
+                    "horizon": high_watermark,
+                }
+                checkpoint = from_stored(Checkpoint, values)
                 found[name] = _Row(checkpoint, state, mark and Mark(*mark), created and restores.Created(*created))
         return found
 
-    def _checkpoint(self, rows: Mapping[str, _Row]) -> dict[str, Checkpoint]:
+    def _usable(self, rows: Mapping[str, _Row]) -> dict[str, Checkpoint]:
         """Without another move's tables, and without those that have been replaced, which are noted as damaged."""
-        rows = {name: row for name, row in rows.items() if not self._is_namesakes(row)}
+        rows = {name: row for name, row in rows.items() if not self._is_another_moves(row)}
         watched = {name: row.created for name, row in rows.items() if row.created and self._mark}
         replaced = restores.compare(self._connection, watched)[1] if watched else set()
         self.damaged = {name: damage for name, damage in self.damaged.items() if name not in rows}
@@ -113,10 +116,10 @@ class CheckpointTable:
         return {name: row.checkpoint for name, row in rows.items() if name not in replaced}
 
     def require_own(self, table: str) -> None:
-        if table in self._saved and self._is_namesakes(self._saved[table]):
+        if table in self._saved and self._is_another_moves(self._saved[table]):
             raise taken_by_namesake(self._stream[0], table)
 
-    def _is_namesakes(self, row: _Row) -> bool:
+    def _is_another_moves(self, row: _Row) -> bool:
         return bool(self._mark and row.mark and not self._mark.is_same_move(row.mark))
 
     def claim(self, tables: Collection[str]) -> dict[str, Checkpoint | None]:
@@ -127,7 +130,7 @@ class CheckpointTable:
             rows = [(*self._stream, table, FORMAT, self._lease.token) for table in new]
             columns = "workflow, source_shard, table_name, format, token"
             self._connection.execute(
-                f"INSERT IGNORE INTO {PROGRESS} ({columns}) VALUES {','.join(['%s'] * len(rows))}", *rows
+                f"INSERT IGNORE INTO {CHECKPOINTS} ({columns}) VALUES {','.join(['%s'] * len(rows))}", *rows
             )
         by_token = defaultdict(list)
         for table, token in tokens.items():
@@ -138,29 +141,29 @@ class CheckpointTable:
                     continue
                 self._lease.end_writer(token)
             self._connection.execute(
-                f"UPDATE {PROGRESS} SET token = %s WHERE {_OURS} AND table_name IN %s AND token <=> %s",
+                f"UPDATE {CHECKPOINTS} SET token = %s WHERE {_OURS} AND table_name IN %s AND token <=> %s",
                 *(self._lease.token, *self._stream, names, token),
             )
         ours = [table for table, token in self._tokens(tables).items() if token == self._lease.token]
         stored = self._rows(ours) if ours else {}
         self._saved = {table: saved for table, saved in self._saved.items() if table not in ours} | stored
-        found = self._checkpoint(stored)
+        found = self._usable(stored)
         return {table: found.get(table) for table in ours}
 
     def release(self, tables: Collection[str]) -> None:
         if tables:
-            sql = f"UPDATE {PROGRESS} SET token = NULL WHERE {_OURS} AND table_name IN %s AND token = %s"
+            sql = f"UPDATE {CHECKPOINTS} SET token = NULL WHERE {_OURS} AND table_name IN %s AND token = %s"
             self._connection.execute(sql, *self._stream, [*tables], self._lease.token)
 
-    def write(self, connection: Connection, checkpoint: Mapping[str, Checkpoint], written: Collection[str]) -> None:
+    def write(self, connection: Connection, checkpoints: Mapping[str, Checkpoint], written: Collection[str]) -> None:
         """In the rows' transaction: it proves the claims, and locks them until the rows have committed too.
 
         `written` names the tables whose rows change in it.
         """
         self._lease.check()
-        created = self._unreplaced(connection, checkpoint)
+        created = self._unreplaced(connection, checkpoints)
         only_moved = defaultdict(list)
-        for table, new in checkpoint.items():
+        for table, new in checkpoints.items():
             self.require_own(table)
             saved = self._saved.get(table)
             state = {name: getattr(new, name) for name in _STATE} | {"mark": self._mark, "created": created.get(table)}
@@ -198,9 +201,9 @@ class CheckpointTable:
             del self._saved[table]
             self.damaged.pop(table, None)
 
-    def _unreplaced(self, connection: Connection, checkpoint: Mapping[str, Checkpoint]) -> dict[str, restores.Created]:
-        saved = {name: self._saved.get(name) for name in checkpoint}
-        begun = [name for name, row in saved.items() if row and row.checkpoint.clock != checkpoint[name].clock]
+    def _unreplaced(self, connection: Connection, checkpoints: Mapping[str, Checkpoint]) -> dict[str, restores.Created]:
+        saved = {name: self._saved.get(name) for name in checkpoints}
+        begun = [name for name, row in saved.items() if row and row.checkpoint.clock != checkpoints[name].clock]
         created, replaced = restores.compare(
             connection, {name: row and row.created for name, row in saved.items()}, begun
         )
@@ -216,10 +219,10 @@ class CheckpointTable:
 
     def _require_same_shard(self, workflow: str) -> None:
         """Two shards whose URLs were swapped would each find progress to go on from, and take the other's rows."""
-        sql = f"SELECT table_name, target_shard FROM {PROGRESS}"
+        sql = f"SELECT table_name, target_shard FROM {CHECKPOINTS}"
         sql += " WHERE workflow = %s AND target_shard <> %s AND phase IS NOT NULL"
         others = dict(self._connection.query(sql, workflow, self._target))
-        present = self._present(others) if others else set()
+        present = catalog.table_names(self._connection, others)
         for table, shard in others.items():
             if table in present or table.lower() in present:
                 raise ServerError(
@@ -227,27 +230,19 @@ class CheckpointTable:
                     remedy="Restore the shards' URLs in the config, or give this shard an empty database.",
                 )
 
-    def _present(self, tables: Collection[str] | None) -> set[str]:
-        only, names = ("", ()) if tables is None else (" AND TABLE_NAME IN %s", ([*tables],))
-        sql = f"SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE(){only}"
-        return {row[0] for row in self._connection.query(sql, *names)}
-
     def _update(
         self, connection: Connection, tables: list[str], changes: Mapping[str, object], found: Mapping[str, object]
     ) -> None:
         """`found` has the values that the rows must still hold."""
         assignments = ", ".join(f"{column} = %s" for column in changes)
-        sql = f"UPDATE {PROGRESS} SET {assignments} WHERE {_OURS} AND table_name IN %s AND token = %s"
+        sql = f"UPDATE {CHECKPOINTS} SET {assignments} WHERE {_OURS} AND table_name IN %s AND token = %s"
         sql += "".join(f" AND {column} <=> %s" for column in found)
-        try:
+        count = 0
+        # A dump that is being loaded may have dropped the checkpoint table, and not yet created it again.
+        with ignoring(NO_SUCH_TABLE):
             count = connection.execute(
                 sql, *changes.values(), *self._stream, tables, self._lease.token, *found.values()
             )
-        except ServerError as error:
-            # A dump that is being loaded has dropped the progress table, and has yet to create it again.
-            if error.code != NO_SUCH_TABLE:
-                raise
-            count = 0
         if count != len(tables):
             raise LeaseError(
                 "another run has taken over, or the target was restored, so this one wrote nothing",
@@ -255,56 +250,53 @@ class CheckpointTable:
             )
 
     def _tokens(self, tables: Collection[str]) -> dict[str, str | None]:
-        sql = f"SELECT table_name, token FROM {PROGRESS} WHERE {_OURS} AND table_name IN %s"
+        sql = f"SELECT table_name, token FROM {CHECKPOINTS} WHERE {_OURS} AND table_name IN %s"
         return dict(self._connection.query(sql, *self._stream, [*tables]))
 
 
 def sign_transaction(connection: Connection, workflow: str, source: str, table: str) -> None:
     """Have the binlog show this transaction as ours. An UPDATE that changes nothing would not be logged."""
     for _ in ("there", "and back"):
-        sql = f"UPDATE {PROGRESS} SET format = -format WHERE {_OURS} AND table_name = %s"
+        sql = f"UPDATE {CHECKPOINTS} SET format = -format WHERE {_OURS} AND table_name = %s"
         connection.execute(sql, workflow, source, table)
 
 
 def read_marks(connection: Connection, workflow: str) -> dict[str, set[Mark | None]]:
     """By table, the marks that the streams of a workflow of this name have left."""
     found: dict[str, set[Mark | None]] = defaultdict(set)
-    sql = f"SELECT table_name, state FROM {PROGRESS} WHERE workflow = %s AND phase IS NOT NULL"
-    try:
-        rows = connection.query(sql, workflow)
-    except ServerError as error:
-        if error.code != NO_SUCH_TABLE:
-            raise
-        return {}
-    for table, text in rows:
-        mark = json.loads(text).get("mark")
-        found[table].add(mark and Mark(*mark))
+    sql = f"SELECT table_name, state FROM {CHECKPOINTS} WHERE workflow = %s AND phase IS NOT NULL"
+    with ignoring(NO_SUCH_TABLE):
+        for table, text in connection.query(sql, workflow):
+            mark = json.loads(text).get("mark")
+            found[table].add(mark and Mark(*mark))
     return dict(found)
 
 
 def phases(connection: Connection, workflow: str, tables: Collection[str]) -> dict[str, dict[str, str]]:
     """For each table, the phase of every source that has begun to copy it."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
-    sql = f"SELECT table_name, source_shard, phase FROM {PROGRESS}"
+    sql = f"SELECT table_name, source_shard, phase FROM {CHECKPOINTS}"
     sql += " WHERE workflow = %s AND table_name IN %s AND phase IS NOT NULL"
-    for table, source, phase in connection.query(sql, workflow, [*tables]) if tables else ():
-        found[table][source] = phase
+    if tables:
+        for table, source, phase in connection.query(sql, workflow, [*tables]):
+            found[table][source] = phase
     return found
 
 
 def watermark_of(connection: Connection, table: str, source: str | None) -> str | None:
-    sql = f"SELECT horizon FROM {PROGRESS} WHERE table_name = %s AND source_shard = %s AND phase IS NOT NULL"
+    sql = f"SELECT horizon FROM {CHECKPOINTS} WHERE table_name = %s AND source_shard = %s AND phase IS NOT NULL"
     high_watermark: str | None = connection.value(sql, table, source)
     return high_watermark
 
 
 def forget(connection: Connection, table: str, own_token: str) -> None:
     """The table's rows are gone: void every stream's progress, and shut out those that are writing."""
-    sql = f"UPDATE {PROGRESS} SET phase = NULL, token = IF(token = %s, token, NULL)"
+    sql = f"UPDATE {CHECKPOINTS} SET phase = NULL, token = IF(token = %s, token, NULL)"
     sql += " WHERE table_name = %s AND phase IS NOT NULL"
     connection.execute(sql, own_token, table)
 
 
 @lru_cache(maxsize=4096)
-def _layout(text: str) -> Table:
+def parse_table(text: str) -> Table:
+    """The table's schema, from the column `layout`."""
     return from_stored(Table, json.loads(text))

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.connectors.mysql import values
+from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.definition import Part
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.target.checkpoints import watermark_of
@@ -22,13 +23,20 @@ _ATTEMPTS = 4
 _DERIVED_ROWS = 200
 
 
-def apply(loader: Loader, stream: StreamRows, write: Write, arbiter: Arbiter) -> None:
-    if write.remove_all:
-        stream.remove_all()
-    for keys in write.remove:
-        stream.remove(keys)
-    for rows in write.add:
-        add(loader, stream, rows, arbiter)
+class RowWriter:
+    """The writer of one stream's rows, inside a transaction that the caller has opened on this connection."""
+
+    def __init__(self, connection: Connection, source: str) -> None:
+        self._connection, self._source, self._loader = connection, source, Loader(connection)
+
+    def write(self, write: Write, arbiter: Arbiter) -> None:
+        stream = StreamRows(self._connection, write.source or self._source, write.destination)
+        if write.remove_all:
+            stream.remove_all()
+        for keys in write.remove:
+            stream.remove(keys)
+        for rows in write.add:
+            add(self._loader, stream, rows, arbiter)
 
 
 def add(loader: Loader, stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
@@ -49,11 +57,7 @@ def add(loader: Loader, stream: StreamRows, rows: pa.Table, arbiter: Arbiter) ->
             stream.remove(rows)
         else:
             _clear_way(stream, rows, arbiter)
-    raise refused(detail)
-
-
-def refused(detail: str) -> TableError:
-    return TableError(
+    raise TableError(
         f"the target refuses some rows: {detail}",
         remedy="Change the rows on the source, or drop the constraint that only the target has.",
     )
@@ -68,9 +72,10 @@ def _clear_way(stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
         columns = table.select(index.mentions)
         for condition in _same_values(index, columns, rows, mariadb=stream.connection.is_mariadb):
             found = stream.select([*stream.key, *columns], f"WHERE {condition} FOR UPDATE")
-            owners = stream.owners(found) if found else []
+            if not found:
+                continue
+            owners = stream.owners(found)
             for owner in dict.fromkeys(owners):
-                assert found is not None
                 theirs = found.filter(pa.array([other == owner for other in owners]))
                 high_watermark = watermark_of(stream.connection, table.name, owner)
                 arbiter(Collision(stream.destination, columns, theirs, owner, high_watermark))
@@ -103,9 +108,6 @@ def _same_values(index: Part, columns: Sequence[Column], rows: pa.Table, *, mari
 def _named_literal(column: Column, value: bytes | None, *, mariadb: bool) -> str:
     if value is None:
         return f"NULL AS {quote(column.name)}"
-    collate = (
-        f" COLLATE {collation_on(column.collation, mariadb=mariadb)}"
-        if column.kind in values.TEXT_KINDS and column.charset
-        else ""
-    )
+    has_collation = column.kind in values.TEXT_KINDS and column.charset
+    collate = f" COLLATE {collation_on(column.collation, mariadb=mariadb)}" if has_collation else ""
     return f"{values.literal(column)(value)}{collate} AS {quote(column.name)}"

@@ -4,7 +4,13 @@ import logging
 from dataclasses import replace
 
 from shardferry.connectors.mysql import catalog
-from shardferry.connectors.mysql.connection import DUPLICATE_KEY, LOCK_WAIT_TIMEOUT, Connection
+from shardferry.connectors.mysql.connection import (
+    DUPLICATE_KEY,
+    LOCK_WAIT_SECONDS,
+    LOCK_WAIT_TIMEOUT,
+    Connection,
+    ignoring,
+)
 from shardferry.connectors.mysql.target import checkpoints
 from shardferry.connectors.mysql.target.records import Record, read_record, read_records, structure_lock, write_record
 from shardferry.connectors.mysql.target.schema_changes import (
@@ -15,6 +21,7 @@ from shardferry.connectors.mysql.target.schema_changes import (
     current_definition,
 )
 from shardferry.errors import ServerError, TableError
+from shardferry.model.checkpoint import Phase
 
 _log = logging.getLogger(__name__)
 _EXISTING_KEYS = (
@@ -29,41 +36,41 @@ def due(connection: Connection, workflow: str) -> dict[str, list[str]]:
     parents = {parent for record in records.values() for parent, _ in record.foreign_keys.values()}
     known = read_records(connection, "table_name IN %s", [*parents]) | records if parents else records
     phases = checkpoints.phases(connection, workflow, known)
-    filled = {name for name, record in known.items() if all(phases[name].get(s) == "live" for s in record.sources)}
+    filled = {name for name, record in known.items() if all(phases[name].get(s) == Phase.LIVE for s in record.sources)}
     existing = set(connection.query(_EXISTING_KEYS)) if parents else set()
 
     def keys_due(name: str, record: Record) -> list[str]:
         return [
             text
             for key, (parent, text) in record.foreign_keys.items()
-            if (name, key) not in existing and parent in filled and not known[parent].debt
+            if (name, key) not in existing and parent in filled and not known[parent].deferred
         ]
 
-    owed = {name: keys_due(name, record) for name, record in records.items() if name in filled}
-    return {name: keys for name, keys in owed.items() if keys or records[name].debt}
+    missing = {name: keys_due(name, record) for name, record in records.items() if name in filled}
+    return {name: keys for name, keys in missing.items() if keys or records[name].deferred}
 
 
-def settle(connection: Connection, workflow: str, table: str) -> None:
+def add_missing(connection: Connection, workflow: str, table: str) -> None:
     with structure_lock(connection, table, DDL_SECONDS):
         record = read_record(connection, table)
         if record is None:
             return
         phases = checkpoints.phases(connection, workflow, [table])[table]
-        if record.debt and all(phases.get(source) == "live" for source in record.sources):
-            _pay(connection, table, record)
-            write_record(connection, table, replace(record, debt={}))
+        if record.deferred and all(phases.get(source) == Phase.LIVE for source in record.sources):
+            _add_indexes(connection, table, record)
+            write_record(connection, table, replace(record, deferred={}))
         if record.foreign_keys and (keys := due(connection, workflow).get(table)):
             alter(connection, table, ", ".join(f"ADD {text}" for text in keys))
 
 
-def _pay(connection: Connection, table: str, record: Record) -> None:
+def _add_indexes(connection: Connection, table: str, record: Record) -> None:
     have = {part.label for part in current_definition(connection, table).parts}
-    owed = [clause for label, clause in record.debt.items() if label not in have and label != PARTITIONING]
+    missing = [clause for label, clause in record.deferred.items() if label not in have and label != PARTITIONING]
     # One pass over the table builds all the ordinary indexes. InnoDB takes the other kinds one at a time.
-    alone = [clause for clause in owed if clause.startswith(("ADD FULLTEXT", "ADD SPATIAL"))]
-    together = [clause for clause in owed if clause not in alone]
+    alone = [clause for clause in missing if clause.startswith(("ADD FULLTEXT", "ADD SPATIAL"))]
+    together = [clause for clause in missing if clause not in alone]
     together += [f"DROP INDEX {STAND_IN_KEY}"] if f"index:{STAND_IN_KEY}" in have else []
-    for clauses in filter(None, [", ".join(together), *alone, record.debt.get(PARTITIONING)]):
+    for clauses in filter(None, [", ".join(together), *alone, record.deferred.get(PARTITIONING)]):
         try:
             alter(connection, table, clauses)
         except ServerError as error:
@@ -76,17 +83,11 @@ def _pay(connection: Connection, table: str, record: Record) -> None:
 
 
 def raise_counter(connection: Connection, table: str, next_id: int) -> None:
-    shown = catalog.show_create(connection, connection.endpoint.database, table)
+    shown = catalog.show_create(connection, connection.database, table)
     if shown is None or (shown[1] or 1) >= next_id:
         return
     # The target's readers queue behind a waiting ALTER, so it must not wait long. The next run tries again.
-    connection.execute("SET lock_wait_timeout = 2")
-    try:
+    with connection.setting("lock_wait_timeout", 2, afterwards=LOCK_WAIT_SECONDS), ignoring(LOCK_WAIT_TIMEOUT):
         alter(connection, table, f"AUTO_INCREMENT = {next_id:d}")
-    except ServerError as error:
-        if error.code != LOCK_WAIT_TIMEOUT:
-            raise
-        _log.warning("The AUTO_INCREMENT counter of %s stays below %d for now: the table is in use", table, next_id)
-    finally:
-        if connection.is_open:
-            connection.execute("SET lock_wait_timeout = 60")
+        return
+    _log.warning("The AUTO_INCREMENT counter of %s stays below %d for now: the table is in use", table, next_id)

@@ -10,7 +10,7 @@ import time
 import uuid
 from contextlib import suppress
 
-from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.connection import Connection, ignoring
 from shardferry.connectors.target import MAX_LOADERS
 from shardferry.errors import ServerError, TransientError
 
@@ -24,12 +24,12 @@ class Lease:
     def __init__(self, writer: Connection, seconds: int) -> None:
         self.token = uuid.uuid4().hex
         self._writer = writer
-        self._keeper = Connection(writer.endpoint, use_database=False)
+        self._holder = Connection(writer.endpoint, use_database=False)
         self._ended = threading.Event()
         self._failure: ServerError | None = None
         self._seconds = seconds
         self._writers: list[Connection] = []
-        self._enrol(self._keeper, "lease")
+        self._enrol(self._holder, "lease")
         self.add_writer(writer)
         self._pinger = threading.Thread(target=self._ping, args=(seconds / 4,), name="lease", daemon=True)
         self._pinger.start()
@@ -58,28 +58,25 @@ class Lease:
         while (number := self._writer.value(any_writer, *(_lock(role, token) for role in _WRITERS))) is not None:
             if time.monotonic() > deadline:
                 raise self._fault(f"connection {number} of an earlier run has not yet ended on the target")
-            try:
+            # Another account's connection cannot be killed, but it too ends after `wait_timeout`.
+            with ignoring(_NO_SUCH_CONNECTION, _NOT_OUR_CONNECTION):
                 self._writer.execute(f"KILL CONNECTION {int(number)}")
-            except ServerError as error:
-                # Another account's connection cannot be killed, but it too ends after `wait_timeout`.
-                if error.code not in (_NO_SUCH_CONNECTION, _NOT_OUR_CONNECTION):
-                    raise
             time.sleep(0.05)
 
     def close(self) -> None:
         self._ended.set()
         self._pinger.join(_GOODBYE_SECONDS)
         if self._pinger.is_alive():
-            self._keeper.interrupt()
+            self._holder.interrupt()
             self._interrupt_writers()
             self._pinger.join()
         for writer in self._writers:
             writer.close()
         # Closing frees the lock a moment later, when our own next shift may already have found it held. If the
         # server cannot be told, the lease lapses by itself.
-        with suppress(TransientError), self._keeper.patience(_GOODBYE_SECONDS):
-            self._keeper.query("SELECT RELEASE_ALL_LOCKS()")
-        self._keeper.close()
+        with suppress(TransientError), self._holder.waiting_up_to(_GOODBYE_SECONDS):
+            self._holder.query("SELECT RELEASE_ALL_LOCKS()")
+        self._holder.close()
 
     def _fault(self, cause: str) -> TransientError:
         error = TransientError(cause)
@@ -89,7 +86,7 @@ class Lease:
     def _ping(self, interval: float) -> None:
         while not self._ended.wait(interval):
             try:
-                for connection in (self._keeper, *self._writers):
+                for connection in (self._holder, *self._writers):
                     connection.ping_if_idle()
             except ServerError as error:
                 # This is also the time-out of an ALTER that may rightly take hours.

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardferry.connectors.mysql.connection import DUPLICATE_KEY, Connection, encode
+from shardferry.connectors.mysql.connection import DUPLICATE_KEY, Connection, encode, ignoring
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.target.shape import MARKER
 from shardferry.connectors.mysql.values import NUMBERED_KINDS
@@ -38,36 +38,33 @@ class Loader:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._may_load = connection.value("SELECT @@global.local_infile") in ("1", "ON")
-        self._most_rows: dict[str, int] = {}
+        self._max_rows: dict[str, int] = {}
 
     def load(self, table: str, columns: Sequence[Column], rows: pa.Table, marker: str | None) -> None:
         """Call it inside a transaction."""
         mark = None if marker is None else f"X'{marker.encode().hex()}'"
         while rows.num_rows:
-            part = rows[: self._most_rows.get(table)]
+            part = rows[: self._max_rows.get(table)]
             self._connection.execute("SAVEPOINT before_part")
             try:
                 self._load(table, columns, part, mark)
             except _TooManyWarnings:
                 self._connection.execute("ROLLBACK TO SAVEPOINT before_part")
-                self._most_rows[table] = max(1, part.num_rows // 4)
+                self._max_rows[table] = max(1, part.num_rows // 4)
             else:
                 rows = rows[part.num_rows :]
 
     def _load(self, table: str, columns: Sequence[Column], rows: pa.Table, mark: str | None) -> None:
         if self._may_load:
-            try:
+            with ignoring(*_LOCAL_FORBIDDEN):
                 result = self._connection.load(_load_statement(table, columns, mark), _lines(columns, rows))
-            except ServerError as error:
-                if error.code not in _LOCAL_FORBIDDEN:
-                    raise
-                self._may_load = False
-            else:
-                return self._check(result, columns, rows)
-        return self._insert(table, columns, rows, mark)
+                self._check(result, columns, rows)
+                return
+            self._may_load = False
+        self._insert(table, columns, rows, mark)
 
     def _insert(self, table: str, columns: Sequence[Column], rows: pa.Table, mark: str | None) -> None:
-        names = [quote(column.name) for column in columns] + [quote(MARKER)] * (mark is not None)
+        names = [quote(column.name) for column in columns] + ([quote(MARKER)] if mark else [])
         head = encode(f"INSERT INTO {quote(table)} ({', '.join(names)}) VALUES ")
         values = [_literals(column, rows[column.field].combine_chunks()) for column in columns]
         tuples = _join("", "(", _join(",", *values, *([mark] if mark else [])), "),")
@@ -120,17 +117,15 @@ def _is_harmless(code: int, message: str, columns: Sequence[Column]) -> bool:
 def _load_statement(table: str, columns: Sequence[Column], mark: str | None) -> str:
     fields, assignments = [], [] if mark is None else [f"{quote(MARKER)} = {mark}"]
     for index, column in enumerate(columns):
-        conversion = (
-            "CAST({} AS UNSIGNED)"
-            if column.kind in NUMBERED_KINDS
-            else "CONVERT({} USING utf8mb4)" * (column.kind in _PARSED_KINDS)
-        )
-        fields.append(f"@v{index}" if conversion else quote(column.name))
-        assignments += [f"{quote(column.name)} = {conversion.format(f'@v{index}')}"] if conversion else []
+        name, variable = quote(column.name), f"@v{index}"
+        fields.append(variable if column.kind in (*NUMBERED_KINDS, *_PARSED_KINDS) else name)
+        if column.kind in NUMBERED_KINDS:
+            assignments.append(f"{name} = CAST({variable} AS UNSIGNED)")
+        elif column.kind in _PARSED_KINDS:
+            assignments.append(f"{name} = CONVERT({variable} USING utf8mb4)")
     sql = f"LOAD DATA LOCAL INFILE 'shardferry' INTO TABLE {quote(table)} CHARACTER SET binary"
-    sql += (
-        f" FIELDS TERMINATED BY X'{ord(_FIELD_END):x}' LINES TERMINATED BY X'{ord(_LINE_END):x}' ({', '.join(fields)})"
-    )
+    sql += f" FIELDS TERMINATED BY X'{ord(_FIELD_END):x}' LINES TERMINATED BY X'{ord(_LINE_END):x}'"
+    sql += f" ({', '.join(fields)})"
     return f"{sql} SET {', '.join(assignments)}" if assignments else sql
 
 

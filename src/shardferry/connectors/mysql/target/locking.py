@@ -23,7 +23,7 @@ def locked_transaction(
         with connection.transaction():
             for name in names:
                 with blaming(name, remedy):
-                    locks.take(Lock(connection.endpoint.database, name, for_writing=True), name)
+                    locks.take(Lock(connection.database, name, for_writing=True), name)
             yield
 
     return locks.retrying(begin, names)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from shardferry.connectors.mysql import catalog
 from shardferry.connectors.mysql.generated_keys import GENERATE_KEYS, GENERATED_KEY, stop_generating_keys
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.preflight import TO_STREAM, TO_WRITE, Server, examine
+from shardferry.connectors.mysql.preflight import TO_STREAM, TO_WRITE, Server, run_checks
 from shardferry.connectors.mysql.target.records import TABLES, read_records
 from shardferry.connectors.mysql.target.shape import shape_of
 from shardferry.connectors.mysql.target.structure import unfit
@@ -16,7 +16,6 @@ from shardferry.model.workflow import Shard, Workflow
 
 
 def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) -> PreflightResult:
-    assert shard.primary is not None
     existing_tables: list[str] = []
 
     def checks(server: Server) -> Iterator[Finding]:
@@ -39,12 +38,11 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
         if server.has_database() and not server.grants.lacks_here(["SELECT"]):
             yield from _taken(server, workflow.name, tables, existing_tables)
 
-    found = examine(shard.primary, checks)
+    found = run_checks(shard.writer, checks)
     return replace(found, existing_tables=tuple(existing_tables))
 
 
 def preflight_existing_tables(shard: Shard, destinations: Sequence[Destination]) -> list[Finding]:
-    assert shard.primary is not None
 
     def checks(server: Server) -> Iterator[Finding]:
         connection, database = server.connection, server.endpoint.database
@@ -57,14 +55,14 @@ def preflight_existing_tables(shard: Shard, destinations: Sequence[Destination])
                 remedy = "Alter it to match the source, or drop it there to have it created."
                 yield Finding("error", f"the table that is on the target {problem}", remedy, table=name)
 
-    return list(examine(shard.primary, checks).findings)
+    return list(run_checks(shard.writer, checks).findings)
 
 
 def _taken(server: Server, workflow: str, tables: Collection[str], existing_tables: list[str]) -> Iterator[Finding]:
     """The user's empty tables are no fault, and are added to `ready_made`."""
     connection = server.connection
     connection.execute(f"USE {quote(server.endpoint.database)}")
-    present = {name for (name,) in connection.query("SHOW TABLES")}
+    present = set(connection.column("SHOW TABLES"))
     records = read_records(connection) if TABLES in present else {}
     for name in sorted(present & set(tables)):
         owner = records[name].workflow if name in records else None

@@ -4,12 +4,13 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
-from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection, ignoring
 from shardferry.connectors.mysql.target.checkpoints import FORMAT, check_format
 from shardferry.errors import TableError
 from shardferry.model.schema import OWN_PREFIX
+from shardferry.model.stored import from_stored, stored, to_stored
 
 TABLES = f"{OWN_PREFIX}tables"
 CREATE = f"""CREATE TABLE IF NOT EXISTS {TABLES} (
@@ -21,6 +22,10 @@ CREATE = f"""CREATE TABLE IF NOT EXISTS {TABLES} (
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4"""
 
 
+@stored(
+    "workflow placement sources parts options partitioning foreign_keys origins user_made has_key declared_types",
+    deferred="debt",
+)
 @dataclass(frozen=True)
 class Record:
     workflow: str
@@ -31,7 +36,7 @@ class Record:
     options: str
     partitioning: str
     # Clauses of ALTER TABLE to run once the rows are in, by label.
-    debt: dict[str, str] = field(default_factory=dict)
+    deferred: dict[str, str] = field(default_factory=dict)
     # Foreign key name to its parent and its text. They come last, when the parent has its indexes.
     foreign_keys: dict[str, list[str]] = field(default_factory=dict)
     # How each column that DDL has brought in got its values.
@@ -44,11 +49,10 @@ class Record:
 
 def read_records(connection: Connection, condition: str = "TRUE", *arguments: object) -> dict[str, Record]:
     records = {}
-    for name, version, text in connection.query(
-        f"SELECT table_name, format, record FROM {TABLES} WHERE {condition}", *arguments
-    ):
+    sql = f"SELECT table_name, format, record FROM {TABLES} WHERE {condition}"
+    for name, version, text in connection.query(sql, *arguments):
         check_format(int(version))
-        records[name] = Record(**json.loads(text))
+        records[name] = from_stored(Record, json.loads(text))
     return records
 
 
@@ -56,7 +60,9 @@ def read_declared_types(connection: Connection) -> dict[str, dict[str, str]]:
     """That part of every record, which is far less to read than the whole."""
     # Not by the server's JSON functions, which refuse the lone surrogates that stand for bytes outside UTF-8.
     is_plain = """INSTR(record, '"declared_types": {}')"""
-    rows = connection.query(f"SELECT table_name, format, IF({is_plain}, '{{}}', record) FROM {TABLES}")
+    rows = []
+    with ignoring(NO_SUCH_TABLE):
+        rows = connection.query(f"SELECT table_name, format, IF({is_plain}, '{{}}', record) FROM {TABLES}")
     check_format(max((int(version) for _, version, _ in rows), default=FORMAT))
     return {name: json.loads(text).get("declared_types", {}) for name, _, text in rows}
 
@@ -66,15 +72,21 @@ def read_record(connection: Connection, table: str) -> Record | None:
 
 
 def write_record(connection: Connection, table: str, record: Record) -> None:
-    values = (table, FORMAT, record.workflow, bool(record.debt or record.foreign_keys), json.dumps(asdict(record)))
+    values = (
+        table,
+        FORMAT,
+        record.workflow,
+        bool(record.deferred or record.foreign_keys),
+        json.dumps(to_stored(record)),
+    )
     connection.execute(f"REPLACE INTO {TABLES} (table_name, format, workflow, may_owe, record) VALUES %s", values)
 
 
 @contextmanager
 def structure_lock(connection: Connection, table: str, seconds: int) -> Iterator[None]:
     """DDL is outside transactions, so streams take turns with a table's structure by a named lock."""
-    name = "shardferry:table:" + hashlib.sha256(f"{connection.endpoint.database}\0{table}".encode()).hexdigest()[:32]
-    with connection.patience(seconds + connection.timeout):
+    name = "shardferry:table:" + hashlib.sha256(f"{connection.database}\0{table}".encode()).hexdigest()[:32]
+    with connection.waiting_up_to(seconds + connection.timeout):
         if connection.value("SELECT GET_LOCK(%s, %s)", name, seconds) != "1":
             raise TableError(
                 "another run is altering the table on the target", remedy="It goes on when that ends.", table=table

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from shardferry.connectors.mysql import catalog
 from shardferry.connectors.mysql.connection import Connection
-from shardferry.connectors.mysql.own_tables import ALTERS, PROGRESS, ensure_table
+from shardferry.connectors.mysql.own_tables import ALTERS, CHECKPOINTS, ensure_table
 from shardferry.connectors.mysql.table_identity import Identity, creation_times, fence_times, is_our_alter
 
 # The server also gives a table a new CREATE_TIME at each ALTER. This table has the time that our last one gave it,
@@ -26,7 +26,7 @@ _CREATE = f"""CREATE TABLE IF NOT EXISTS {ALTERS} (
 class Created(NamedTuple):
     """Stored in the checkpoint as a list."""
 
-    progress_table: str
+    checkpoint_table: str
     table: str
     # A digest of the table's definition.
     definition: str
@@ -38,10 +38,10 @@ def compare(
     connection: Connection, saved: Mapping[str, Created | None], copies_begun: Collection[str] = ()
 ) -> tuple[dict[str, Created], set[str]]:
     """What to save for these tables now, and which of them have been replaced since `saved`."""
-    times = creation_times(connection, [PROGRESS, *saved])
+    times = creation_times(connection, [CHECKPOINTS, *saved])
     now, replaced = {}, set()
     for name, old in saved.items():
-        pair = times.get(PROGRESS, ""), times.get(name, "")
+        pair = times.get(CHECKPOINTS, ""), times.get(name, "")
         if old and old[:2] == pair:
             now[name] = old
             continue
@@ -68,10 +68,10 @@ def _is_replaced(old: Created, new: Created) -> bool:
     fate = Identity(old.table, old.fence).fate(Identity(new.table, new.fence))
     if fate == "unclear":
         # Another definition is taken for an ALTER. If it was a restore, `verify` finds the rows that it took.
-        return (old.progress_table, old.definition) == (new.progress_table, new.definition)
+        return (old.checkpoint_table, old.definition) == (new.checkpoint_table, new.definition)
     return fate == "restored"
 
 
 def _definition(connection: Connection, table: str) -> str:
-    shown = catalog.show_create(connection, connection.endpoint.database, table)
+    shown = catalog.show_create(connection, connection.database, table)
     return hashlib.sha256((shown[0] if shown else "").encode(errors="surrogateescape")).hexdigest()[:16]

@@ -4,25 +4,26 @@ It is never created, altered or copied anew, and nothing that stayed behind is g
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
 import pyarrow as pa
 
 from shardferry.connectors.mysql import catalog, values
+from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.definition import parse_definition
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.target.target import MySQLTarget
+from shardferry.connectors.mysql.target.collisions import RowWriter
 from shardferry.connectors.target import Arbiter, Collision, Destination, Write
 from shardferry.errors import TableError, blaming
 from shardferry.model.row_buffer import RowBuffer
-from shardferry.model.schema import Alteration, Column, Table, rows_of, show_row, values_of
+from shardferry.model.schema import INTEGER_KINDS, Alteration, Column, Table, rows_of, show_row, values_of
 
 _Key = tuple[bytes | None, ...]
 # What MySQL itself puts in a NOT NULL column that has no default, when it is not strict.
 _ZEROS = {
-    **dict.fromkeys(("tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "float", "double"), b"0"),
+    **dict.fromkeys((*INTEGER_KINDS, "decimal", "float", "double"), b"0"),
     **dict.fromkeys(("datetime", "timestamp"), b"0000-00-00 00:00:00"),
     **{"bit": b"0", "set": b"0", "enum": b"1", "year": b"0000", "date": b"0000-00-00", "time": b"0", "json": b"null"},
 }
@@ -30,8 +31,16 @@ _VALUES_AT_ONCE = 2000
 _CHANGE_ONE = "If this does not pass by itself, change one of the two rows."
 
 
-class ReverseTarget(MySQLTarget):
-    _remedy = "Mend the table on the source. Do not drop it on either side: the way back copies nothing anew."
+@dataclass(frozen=True)
+class ReverseTables:
+    """The user's own tables on the move's source, as reverse replication writes them."""
+
+    connection: Connection
+    rows: RowWriter
+    # The shard that this stream reads, which is one of the move's targets.
+    source: str
+    # For a table that the server refuses to write.
+    remedy = "Mend the table on the source. Do not drop it on either side: the way back copies nothing anew."
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         name = destination.table.name
@@ -52,9 +61,9 @@ class ReverseTarget(MySQLTarget):
                 )
         return True
 
-    def _write(self, write: Write, arbiter: Arbiter) -> None:
+    def write(self, write: Write, arbiter: Arbiter) -> None:
         destination, table = write.destination, write.destination.table
-        with blaming(table.name, self._remedy):
+        with blaming(table.name, self.remedy):
             own = self._own_table(table.name)
             moved = {column.name.lower() for column in table.columns} - destination.excluded
             stayed = tuple(c for c in own.columns if c.name.lower() not in moved and not c.generated)
@@ -64,15 +73,16 @@ class ReverseTarget(MySQLTarget):
             if stayed:
                 write = self._keeping(write, own, stayed)
         try:
-            super()._write(write, partial(_arbitrate, arbiter, stayed))
+            with blaming(table.name, self.remedy):
+                self.rows.write(write, partial(_arbitrate, arbiter, stayed))
         except TableError as error:
             # What is shared with the forward streams names the sides as the stream sees them.
-            if error.remedy and error.remedy not in (self._remedy, _CHANGE_ONE):
+            if error.remedy and error.remedy not in (self.remedy, _CHANGE_ONE):
                 error.remedy += " The sides are swapped here: `target` is the move's source, and `source` its target."
             raise
 
     def _own_table(self, name: str) -> Table:
-        table = catalog.describe(self._connection, self._connection.endpoint.database, name)
+        table = catalog.describe(self.connection, self.connection.database, name)
         if table is None:
             raise TableError("it is gone from the source", remedy="End the move with `shardferry complete`.")
         return table
@@ -109,7 +119,7 @@ class ReverseTarget(MySQLTarget):
 
         def read(keys: pa.Table) -> dict[_Key, _Key]:
             conditions = values.matching(key, keys)
-            batches = [b for where in conditions for b in self._connection.select(f"{sql}{where} FOR UPDATE", fields)]
+            batches = [b for where in conditions for b in self.connection.select(f"{sql}{where} FOR UPDATE", fields)]
             return {row[:width]: row[width:] for batch in batches for row in values_of(batch, fields)}
 
         held, wanted = read(rows), set(values_of(rows, table.key))
@@ -126,15 +136,15 @@ class ReverseTarget(MySQLTarget):
         columns, name = destination.owners.columns, quote(destination.table.name)
         fields = values.fields(columns)
         terms = ", ".join(f"CAST({values.expression(column)} AS BINARY)" for column in columns)
-        for batch in RowBuffer().extend(self._connection.select(f"SELECT DISTINCT {terms} FROM {name}", fields)):
+        for batch in RowBuffer().extend(self.connection.select(f"SELECT DISTINCT {terms} FROM {name}", fields)):
             ours = [
                 "(" + ", ".join(f"X'{(value or b'').hex()}'" for value in row) + ")"
                 for row, owner in zip(values_of(batch, fields), destination.owners.of(batch))
-                if owner == self._source
+                if owner == self.source
             ]
             for start in range(0, len(ours), _VALUES_AT_ONCE):
                 listed = ", ".join(ours[start : start + _VALUES_AT_ONCE])
-                self._connection.execute(f"DELETE FROM {name} WHERE ({terms}) IN ({listed})")
+                self.connection.execute(f"DELETE FROM {name} WHERE ({terms}) IN ({listed})")
 
 
 def _beside(rows: pa.Table, columns: Sequence[Column], added: Sequence[_Key]) -> pa.Table:

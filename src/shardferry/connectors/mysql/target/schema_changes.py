@@ -6,7 +6,7 @@ the user has added.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from shardferry.connectors.mysql import catalog
 from shardferry.connectors.mysql.connection import DUPLICATE_KEY, Connection
@@ -18,7 +18,7 @@ from shardferry.connectors.mysql.target.restores import altering
 from shardferry.connectors.mysql.target.shape import Shape
 from shardferry.connectors.target import Destination
 from shardferry.errors import ServerError, TransientError
-from shardferry.model.schema import OWN_PREFIX, Alteration
+from shardferry.model.schema import OWN_PREFIX, Alteration, Table
 
 # An ALTER takes as long as it takes. The lease notices a server that has gone.
 DDL_SECONDS = 30 * 86400
@@ -27,18 +27,18 @@ PARTITIONING = "partitioning"
 
 
 def alter(connection: Connection, table: str, clauses: str) -> None:
-    with altering(connection, table), connection.patience(DDL_SECONDS):
+    with altering(connection, table), connection.waiting_up_to(DDL_SECONDS):
         connection.execute(f"{OUR_DDL}ALTER TABLE {quote(table)} {clauses}")
 
 
 def current_definition(connection: Connection, table: str) -> Definition:
-    shown = catalog.show_create(connection, connection.endpoint.database, table)
+    shown = catalog.show_create(connection, connection.database, table)
     if shown is None:
         raise ServerError(f"table {table} is gone from {connection.endpoint}")
     return parse_definition(shown[0])
 
 
-def reshape(
+def follow_schema(
     connection: Connection, destination: Destination, shape: Shape, record: Record, alteration: Alteration
 ) -> bool:
     """Returns whether the columns that the alteration brought in got the values that it gave them on the source."""
@@ -78,21 +78,22 @@ def reshape(
                 connection, child, [k for k, (parent, _) in other.foreign_keys.items() if parent == name]
             )
 
-    debt = {label: clause for label, clause in record.debt.items() if label in shape.parts or label == PARTITIONING}
-    debt = {
-        label: f"ADD {shape.parts[label].text}" if label in shape.parts else clause for label, clause in debt.items()
+    deferred = {
+        label: f"ADD {shape.parts[label].text}" if label in shape.parts else clause
+        for label, clause in record.deferred.items()
+        if label in shape.parts or label == PARTITIONING
     }
     if shape.partitioning != record.partitioning and not record.user_made and definition.partitioning:
         # The old scheme may name a column that is about to go, or refuse rows that the source now takes.
-        debt |= _leave_partitioning(connection, name, record.partitioning, shape.partitioning)
+        deferred |= _leave_partitioning(connection, name, record.partitioning, shape.partitioning)
     elif shape.partitioning != record.partitioning and not record.user_made:
-        debt[PARTITIONING] = shape.partitioning
-    plan = _Plan(destination, shape, record, have, changed, dropped)
-    debt |= plan.run(connection, may_lose_values=not alteration.keeps_values)
+        deferred[PARTITIONING] = shape.partitioning
+    plan = _Plan(destination.table, shape, record, have, changed, dropped)
+    deferred |= plan.run(connection, may_lose_values=not alteration.keeps_values)
     parts = {label: part.text for label, part in shape.parts.items()}
-    debt = {label: clause for label, clause in debt.items() if clause}
+    deferred = {label: clause for label, clause in deferred.items() if clause}
     done = replace(record, parts=parts, options=shape.options, partitioning=shape.partitioning)
-    done = replace(done, debt=debt, foreign_keys=foreign_keys, origins=origins)
+    done = replace(done, deferred=deferred, foreign_keys=foreign_keys, origins=origins)
     if done != record or changed or dropped or renames:
         write_record(connection, name, done)
 
@@ -105,30 +106,27 @@ def reshape(
     return is_complete and all(origins.get(label) == origin for label, origin in expected.items() if label in parts)
 
 
+@dataclass(frozen=True)
 class _Plan:
     """One ALTER TABLE, and the cruder ones to fall back on when stale rows stand in its way."""
 
-    def __init__(
-        self,
-        destination: Destination,
-        shape: Shape,
-        record: Record,
-        have: Mapping[str, Part],
-        changed: set[str],
-        dropped: set[str],
-    ) -> None:
-        self._table, self._shape, self._record = destination.table, shape, record
-        self._have, self._changed, self._dropped = have, changed, dropped
+    table: Table
+    shape: Shape
+    record: Record
+    # The parts that the target's table has now, by label, and the labels of those to change and to drop.
+    have: Mapping[str, Part]
+    changed: set[str]
+    dropped: set[str]
 
     def run(self, connection: Connection, *, may_lose_values: bool) -> dict[str, str]:
         """Returns what is left for later."""
         loose_keys = blank_columns = False
         while True:
-            clauses, debt = self._clauses(loose_keys=loose_keys, blank_columns=blank_columns)
+            clauses, deferred = self._clauses(loose_keys=loose_keys, blank_columns=blank_columns)
             try:
                 if clauses:
-                    alter(connection, self._table.name, ", ".join(clauses))
-                return debt
+                    alter(connection, self.table.name, ", ".join(clauses))
+                return deferred
             except TransientError:
                 raise
             except ServerError as error:
@@ -141,54 +139,51 @@ class _Plan:
                     raise
 
     def _clauses(self, *, loose_keys: bool, blank_columns: bool) -> tuple[list[str], dict[str, str]]:
-        shape, have = self._shape, self._have
-        clauses = [_drop(have[label]) for label in sorted(self._dropped)]
+        shape, have = self.shape, self.have
+        clauses = [_drop(have[label]) for label in sorted(self.dropped)]
         blanked = {
             part.label
             for part in shape.columns
-            if blank_columns and part.label in self._changed & have.keys() and part.name not in self._table.key
+            if blank_columns and part.label in self.changed & have.keys() and part.name not in self.table.key
         }
         clauses += self._column_clauses(blanked)
-        debt = {}
+        deferred = {}
         for label, part in shape.parts.items():
             is_loose = loose_keys and part.kind in ("primary", "unique")
-            is_rebuilt = label in self._changed and (label not in have or have[label].text != part.text)
+            is_rebuilt = label in self.changed and (label not in have or have[label].text != part.text)
             if part.kind == "column" or not (is_rebuilt or is_loose or blanked & {*map(_label, part.mentions)}):
                 continue
             clauses += [_drop(have[label])] if label in have else []
             if label in shape.needed and not is_loose:
                 clauses.append(f"ADD {part.text}")
             else:
-                debt[label] = f"ADD {part.text}"
-        if loose_keys and self._table.key:
-            key = next(
-                part
-                for label, part in shape.parts.items()
-                if label in shape.needed and part.mentions == self._table.key
-            )
+                deferred[label] = f"ADD {part.text}"
+        if loose_keys and self.table.key:
+            needed = (part for label, part in shape.parts.items() if label in shape.needed)
+            key = next(part for part in needed if part.mentions == self.table.key)
             clauses += [f"DROP INDEX {STAND_IN_KEY}"] if f"index:{STAND_IN_KEY}" in have else []
             clauses.append(f"ADD INDEX {STAND_IN_KEY} ({key.text[key.bracket(0)[0].start : key.bracket(0)[-1].end]})")
-        if shape.options != self._record.options and not self._record.user_made:
+        if shape.options != self.record.options and not self.record.user_made:
             clauses.append(shape.options)
-        return clauses, debt
+        return clauses, deferred
 
     def _column_clauses(self, blanked: set[str]) -> list[str]:
-        clauses = [_drop(self._have[label]) for label in sorted(blanked)]
-        order = [label for label in self._have if label in self._shape.parts and label not in blanked]
-        columns, is_ours = self._shape.columns, not self._record.user_made
+        clauses = [_drop(self.have[label]) for label in sorted(blanked)]
+        order = [label for label in self.have if label in self.shape.parts and label not in blanked]
+        columns, is_ours = self.shape.columns, not self.record.user_made
         for index, part in enumerate(columns):
             place = (f" AFTER {quote(columns[index - 1].name)}" if index else " FIRST") if is_ours else ""
             if part.label not in order:
-                clauses += [f"ADD COLUMN {part.text}{place}"] if is_ours or part.label in self._changed else []
+                clauses += [f"ADD COLUMN {part.text}{place}"] if is_ours or part.label in self.changed else []
                 order.insert(index, part.label)
                 continue
-            old_name = quote(self._have[part.label].name)
+            old_name = quote(self.have[part.label].name)
             if is_ours and order[index] != part.label:
                 clauses.append(f"CHANGE COLUMN {old_name} {part.text}{place}")
                 order.insert(index, order.pop(order.index(part.label)))
-            elif part.label in self._changed:
+            elif part.label in self.changed:
                 clauses.append(f"CHANGE COLUMN {old_name} {part.text}")
-            elif self._have[part.label].name.lower() != part.name.lower():
+            elif self.have[part.label].name.lower() != part.name.lower():
                 clauses.append(f"RENAME COLUMN {old_name} TO {quote(part.name)}")
         return clauses
 
@@ -217,11 +212,9 @@ def _renamed(parts: Mapping[str, str], renames: Mapping[str, str]) -> dict[str, 
 
 def _drop_foreign_keys(connection: Connection, table: str, names: list[str]) -> None:
     """They would forbid the change. They come back with the table's other debts."""
-    shown = catalog.show_create(connection, connection.endpoint.database, table) if names else None
-    present = (
-        [part.name for part in parse_definition(shown[0]).of_kind("foreign") if part.name in names] if shown else []
-    )
-    if present:
+    shown = catalog.show_create(connection, connection.database, table) if names else None
+    keys = parse_definition(shown[0]).of_kind("foreign") if shown else []
+    if present := [part.name for part in keys if part.name in names]:
         alter(connection, table, ", ".join(f"DROP FOREIGN KEY {quote(name)}" for name in present))
 
 

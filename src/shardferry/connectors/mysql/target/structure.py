@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from shardferry.connectors.mysql import catalog
-from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, NO_SUCH_TABLE, Connection
+from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, Connection, ignoring
 from shardferry.connectors.mysql.generated_keys import stop_generating_keys
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.target import checkpoints
@@ -17,13 +17,13 @@ from shardferry.connectors.mysql.target.records import (
     structure_lock,
     write_record,
 )
-from shardferry.connectors.mysql.target.schema_changes import alter, reshape
+from shardferry.connectors.mysql.target.schema_changes import alter, follow_schema
 from shardferry.connectors.mysql.target.shape import MARKER, MARKER_PART, Shape, is_marked, shape_of
 from shardferry.connectors.mysql.values import widens
 from shardferry.connectors.target import Destination
-from shardferry.errors import ServerError, TableError
+from shardferry.errors import TableError
 from shardferry.model.schema import OWN_PREFIX, Alteration, Table
-from shardferry.model.workflow import Endpoint
+from shardferry.model.workflow import Shard
 
 _LOCK_SECONDS = 30
 _START_OVER = "Drop the table on the target to copy it anew"
@@ -46,7 +46,7 @@ def prepare(
     )
     with structure_lock(connection, name, _LOCK_SECONDS):
         record = read_record(connection, name)
-        existing = catalog.describe(connection, connection.endpoint.database, name)
+        existing = catalog.describe(connection, connection.database, name)
         if existing is None:
             checkpoints.forget(connection, name, token)
             _create(connection, destination, shape, fresh)
@@ -62,7 +62,7 @@ def prepare(
         if record is not None and record.workflow == workflow and record.has_key != fresh.has_key:
             record = _follow_key(connection, destination, existing, record)
         if record is not None and (record.workflow, record.placement) == (workflow, destination.placement):
-            return reshape(connection, destination, shape, record, alteration)
+            return follow_schema(connection, destination, shape, record, alteration)
         if record is not None and has_begun:
             if record.workflow != workflow:
                 raise TableError(
@@ -74,7 +74,7 @@ def prepare(
                 remedy=f"Restore the config. Or: {_START_OVER.lower()}.",
             )
         # An empty table of ours that never got its indexes still owes them.
-        _adopt(connection, destination, existing, replace(fresh, debt=record.debt) if record else fresh)
+        _adopt(connection, destination, existing, replace(fresh, deferred=record.deferred) if record else fresh)
         return False
 
 
@@ -107,8 +107,10 @@ def _create(connection: Connection, destination: Destination, shape: Shape, reco
     if is_marked(destination):
         lines.insert(len(shape.columns), MARKER_PART.text)
     # The debt is recorded first: a table without its record would pass for the user's, and never get its indexes.
-    debt = {label: f"ADD {part.text}" for label, part in later.items()}
-    write_record(connection, destination.table.name, replace(record, debt=debt, foreign_keys=shape.foreign_keys))
+    deferred = {label: f"ADD {part.text}" for label, part in later.items()}
+    write_record(
+        connection, destination.table.name, replace(record, deferred=deferred, foreign_keys=shape.foreign_keys)
+    )
     body = ",\n".join(lines)
     connection.execute(
         f"CREATE TABLE {quote(destination.table.name)} (\n{body}\n) ENGINE=InnoDB {shape.options} {shape.partitioning}"
@@ -141,7 +143,9 @@ def unfit(connection: Connection, destination: Destination, existing: Table, par
             return f"has no column {column.name}"
         # A NULL that does not fit is reported by the load.
         if not widens(column, replace(other, nullable=True)):
-            kinds = [" ".join(filter(None, [c.type, c.charset, "generated" * c.generated])) for c in (other, column)]
+            kinds = [
+                " ".join(filter(None, [c.type, c.charset, "generated" if c.generated else ""])) for c in (other, column)
+            ]
             return f"has {column.name} as {kinds[0]}, which cannot hold every {kinds[1]} unchanged"
         if column.name in source.key and other.collation != collation_on(
             column.collation, mariadb=connection.is_mariadb
@@ -153,32 +157,21 @@ def unfit(connection: Connection, destination: Destination, existing: Table, par
     if connection.value("SELECT ENGINE " + where.format("TABLES", "TABLE", "TABLE_NAME"), existing.name) != "InnoDB":
         return "is not InnoDB, so its rows could not commit with their progress"
     sql = "SELECT TRIGGER_NAME " + where.format("TRIGGERS", "TRIGGER", "EVENT_OBJECT_TABLE")
-    triggers = [row[0] for row in connection.query(sql, existing.name) if not row[0].startswith(OWN_PREFIX)]
+    triggers = [name for name in connection.column(sql, existing.name) if not name.startswith(OWN_PREFIX)]
     return f"has trigger {triggers[0]}, which would fire for every copied row" if triggers else None
 
 
-def user_made_types(endpoint: Endpoint) -> dict[str, dict[str, str]]:
-    try:
-        connection = Connection(endpoint)
-    except ServerError as error:
-        if error.code == NO_SUCH_DATABASE:
-            return {}
-        raise
-    with closing(connection):
-        # Names first: a table of ours is recorded before it exists.
-        sql = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE()"
-        names = {name for (name,) in connection.query(sql)}
-        try:
-            ours = read_declared_types(connection)
-        except ServerError as error:
-            if error.code != NO_SUCH_TABLE:
-                raise
-            ours = {}
+def user_made_types(shard: Shard) -> dict[str, dict[str, str]]:
+    """By table, the column types that the user chose: for a table that we have not yet taken on, all of them."""
+    with ignoring(NO_SUCH_DATABASE), closing(Connection(shard.writer)) as connection:
+        # Read the names before the records, since a table of ours is recorded before it is created.
+        names, ours = catalog.table_names(connection), read_declared_types(connection)
         found = {name: ours[name] for name in names & ours.keys()}
-        sql = "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE FROM information_schema.COLUMNS"
-        sql += " WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME IN %s"
-        others = names - ours.keys()
-        for table, column, kind in connection.query(sql, sorted(others)) if others else ():
-            if table in others:  # IN may ignore case.
-                found.setdefault(table, {})[column] = kind
-    return found
+        if others := names - ours.keys():
+            sql = "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE FROM information_schema.COLUMNS"
+            sql += " WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME IN %s"
+            for table, column, kind in connection.query(sql, sorted(others)):
+                if table in others:  # IN may ignore case.
+                    found.setdefault(table, {})[column] = kind
+        return found
+    return {}

@@ -2,44 +2,82 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from queue import SimpleQueue
 
 import pyarrow as pa
+from tenacity import Retrying, stop_after_attempt
 
 from shardferry.connectors.damage import Damage
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.mysql import values
-from shardferry.connectors.mysql.connection import DEADLOCK, LOCK_WAIT_TIMEOUT, NO_SUCH_DATABASE, Connection
+from shardferry.connectors.mysql.connection import (
+    DEADLOCK,
+    LOCK_WAIT_TIMEOUT,
+    NO_SUCH_DATABASE,
+    Connection,
+    ignoring,
+    retry_if_code,
+)
 from shardferry.connectors.mysql.fence import flag
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.locks import Locks
 from shardferry.connectors.mysql.own_tables import ensure_table
 from shardferry.connectors.mysql.target import collisions, deferred_indexes, records, structure
 from shardferry.connectors.mysql.target.checkpoints import CheckpointTable, read_marks
+from shardferry.connectors.mysql.target.collisions import RowWriter
 from shardferry.connectors.mysql.target.lease import Lease
 from shardferry.connectors.mysql.target.loading import Loader
 from shardferry.connectors.mysql.target.locking import locked_transaction
+from shardferry.connectors.mysql.target.reverse import ReverseTables
 from shardferry.connectors.mysql.target.rows import StreamRows
 from shardferry.connectors.target import Arbiter, Collision, Destination, Write
-from shardferry.errors import ServerError, TableError, TransientError, blaming
+from shardferry.errors import TableError, TransientError, blaming
 from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.schema import Alteration, Column, ServerLoad, rows_of
 from shardferry.model.workflow import Endpoint, Shard, Workflow
 
-_DEADLOCK_ATTEMPTS = 5
+_COMMIT_ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class CopiedTables:
+    """The tables of a forward stream, which shardferry creates, alters and may copy anew. Compare ReverseTables."""
+
+    connection: Connection
+    rows: RowWriter
+    workflow: str
+    lease: Lease
+    checkpoints: CheckpointTable
+    # For a table that the server refuses to write.
+    remedy = "Mend the table on the target, or drop it there to copy it anew."
+
+    def prepare(self, destination: Destination, alteration: Alteration) -> bool:
+        self.lease.check()
+        name = destination.table.name
+        self.checkpoints.require_own(name)
+        with blaming(name, self.remedy):
+            flag.require_stream_may_write(self.connection, self.workflow)
+            keeps_values = structure.prepare(self.connection, self.workflow, self.lease.token, destination, alteration)
+        self.checkpoints.forget_if_void(name)
+        return keeps_values
+
+    def write(self, write: Write, arbiter: Arbiter) -> None:
+        with blaming(write.destination.table.name, self.remedy):
+            self.rows.write(write, arbiter)
 
 
 class MySQLTarget:
-    pace = 0.0
-    # For a table that the server refuses to write.
-    _remedy = "Mend the table on the target, or drop it there to copy it anew."
+    """The target's end of one stream: its connections, its lease and its checkpoints."""
 
-    def __init__(self, workflow: Workflow, source: str, shard: Shard, mark: Mark | None) -> None:
-        assert shard.primary is not None
+    pace = 0.0
+
+    def __init__(self, workflow: Workflow, source: str, shard: Shard) -> None:
         self._workflow, self._source, self._replica = workflow.name, source, shard.replica
-        self._connection = connection = _connect(shard.primary)
-        _prepare_to_write(connection, workflow.name)
-        self._loader = Loader(connection)
+        mark = None if workflow.is_reverse else Mark.of(workflow)
+        self._connection = connection = _connect(shard.writer)
+        prepare_to_write(connection, workflow.name)
+        rows = RowWriter(connection, source)
         self._locks = Locks(connection)
         self._idle_loaders: SimpleQueue[tuple[Connection, Loader]] = SimpleQueue()
         self.loaders = 0
@@ -50,6 +88,11 @@ class MySQLTarget:
         except BaseException:
             self._lease.close()
             raise
+        self._tables = (
+            ReverseTables(connection, rows, source)
+            if workflow.is_reverse
+            else CopiedTables(connection, rows, workflow.name, self._lease, self._checkpoint_table)
+        )
 
     def checkpoints(self) -> dict[str, Checkpoint]:
         return self._checkpoint_table.read()
@@ -64,34 +107,22 @@ class MySQLTarget:
         self._checkpoint_table.release(tables)
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
-        self._lease.check()
-        name, token = destination.table.name, self._lease.token
-        self._checkpoint_table.require_own(name)
-        with blaming(name, self._remedy):
-            flag.require_stream_may_write(self._connection, self._workflow)
-            keeps_values = structure.prepare(self._connection, self._workflow, token, destination, alteration)
-        self._checkpoint_table.forget_if_void(name)
-        return keeps_values
+        return self._tables.prepare(destination, alteration)
 
-    def commit(self, writes: Iterable[Write], checkpoint: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
+    def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
         written = {write.destination.table.name for write in writes}
-        assert written <= checkpoint.keys(), "only saving progress proves a claim"
-        for attempts_left in reversed(range(_DEADLOCK_ATTEMPTS)):
-            try:
-                with locked_transaction(self._connection, self._locks, writes, self._remedy):
-                    self._checkpoint_table.write(self._connection, checkpoint, written)
-                    for write in writes:
-                        self._write(write, arbiter)
-                break
-            except TransientError as error:
-                if error.code != DEADLOCK or not attempts_left:
-                    raise
-        self._checkpoint_table.committed(checkpoint)
+        assert written <= checkpoints.keys(), "only saving a checkpoint proves a claim"
+        for attempt in Retrying(retry=retry_if_code(DEADLOCK), stop=stop_after_attempt(_COMMIT_ATTEMPTS), reraise=True):
+            with attempt, locked_transaction(self._connection, self._locks, writes, self._tables.remedy):
+                self._checkpoint_table.write(self._connection, checkpoints, written)
+                for write in writes:
+                    self._tables.write(write, arbiter)
+        self._checkpoint_table.committed(checkpoints)
 
     def add_loader(self) -> None:
         connection = Connection(self._connection.endpoint)
         try:
-            _prepare_to_write(connection, self._workflow)
+            prepare_to_write(connection, self._workflow)
             # A later chunk that holds a lock waits for this one to commit, and the server cannot see that deadlock.
             connection.execute("SET innodb_lock_wait_timeout = 2, lock_wait_timeout = 2")
             loader = Loader(connection)
@@ -102,18 +133,18 @@ class MySQLTarget:
         self._idle_loaders.put((connection, loader))
         self.loaders += 1
 
-    def commit_in_order(self, write: Write, checkpoint: Checkpoint, await_turn: Callable[[], bool]) -> bool:
+    def commit_in_order(self, write: Write, checkpoint: Checkpoint, may_commit: Callable[[], bool]) -> bool:
         name, (connection, loader) = checkpoint.table.name, self._idle_loaders.get()
         try:
             with connection.transaction():
                 stream = StreamRows(connection, self._source, write.destination)
-                with blaming(name, self._remedy):
+                with blaming(name, self._tables.remedy):
                     for rows in write.add:
-                        collisions.add(loader, stream, rows, _stand_back)
-                if not await_turn():
-                    raise _StandBack
+                        collisions.add(loader, stream, rows, _give_up)
+                if not may_commit():
+                    raise _GiveUp
                 self._checkpoint_table.write(connection, {name: checkpoint}, [name])
-        except (_StandBack, TableError):
+        except (_GiveUp, TableError):
             return False  # The ordinary way meets the same obstacle, and settles or reports it.
         except TransientError as error:
             if error.code not in (DEADLOCK, LOCK_WAIT_TIMEOUT):
@@ -124,43 +155,37 @@ class MySQLTarget:
         self._checkpoint_table.committed([name])
         return True
 
-    def _write(self, write: Write, arbiter: Arbiter) -> None:
-        stream = StreamRows(self._connection, write.source or self._source, write.destination)
-        with blaming(write.destination.table.name, self._remedy):
-            collisions.apply(self._loader, stream, write, arbiter)
-
     def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
         stream = self._rows(destination)
         key, where = stream.key, "" if cursor is None else f"WHERE {values.after(stream.key, cursor)} "
-        with blaming(destination.table.name, self._remedy):
+        with blaming(destination.table.name, self._tables.remedy):
             page = stream.select(key, f"{where}{values.order_by(key)} LIMIT {limit:d}")
         if page is None:
             return rows_of(values.fields(key), []), None
-        return stream.own(page).select(values.fields(key)), values.cursor_at(
-            key, page
-        ) if page.num_rows == limit else None
+        cursor = values.cursor_at(key, page) if page.num_rows == limit else None
+        return stream.own(page).select(values.fields(key)), cursor
 
     def keys_matching(
         self, destination: Destination, columns: Sequence[Column], values: pa.Table
     ) -> Iterator[pa.Table]:
-        with blaming(destination.table.name, self._remedy):
+        with blaming(destination.table.name, self._tables.remedy):
             yield from self._rows(destination).keys_matching(columns, values)
 
     def distinct(self, destination: Destination, columns: Sequence[Column]) -> Iterator[pa.Table]:
         present = " AND ".join(f"{quote(column.name)} IS NOT NULL" for column in columns)
         sql = f"SELECT DISTINCT {values.select_list(columns)} FROM {quote(destination.table.name)} WHERE {present}"
-        with blaming(destination.table.name, self._remedy):
+        with blaming(destination.table.name, self._tables.remedy):
             yield from self._connection.select(sql, values.fields(columns))
 
     def unfinished(self) -> set[str]:
         return set(deferred_indexes.due(self._connection, self._workflow))
 
     def finish(self, table: str) -> None:
-        with blaming(table, self._remedy):
-            deferred_indexes.settle(self._connection, self._workflow, table)
+        with blaming(table, self._tables.remedy):
+            deferred_indexes.add_missing(self._connection, self._workflow, table)
 
     def raise_counter(self, table: str, next_id: int) -> None:
-        with blaming(table, self._remedy):
+        with blaming(table, self._tables.remedy):
             deferred_indexes.raise_counter(self._connection, table, next_id)
 
     def tally(self, table: str) -> None:
@@ -181,25 +206,20 @@ class MySQLTarget:
 
 
 def marks_on(workflow: Workflow, shard: Shard) -> dict[str, set[Mark | None]]:
-    assert shard.primary is not None
-    try:
-        with closing(Connection(shard.primary)) as connection:
-            return read_marks(connection, workflow.name)
-    except ServerError as error:
-        if error.code != NO_SUCH_DATABASE:
-            raise
-        return {}
+    with ignoring(NO_SUCH_DATABASE), closing(Connection(shard.writer)) as connection:
+        return read_marks(connection, workflow.name)
+    return {}
 
 
-class _StandBack(Exception):
+class _GiveUp(Exception):
     pass
 
 
-def _stand_back(_: Collision) -> None:
-    raise _StandBack
+def _give_up(_: Collision) -> None:
+    raise _GiveUp
 
 
-def _prepare_to_write(connection: Connection, workflow: str) -> None:
+def prepare_to_write(connection: Connection, workflow: str) -> None:
     # Gap locks would make the streams of a merge deadlock. With foreign key checks on, writing a parent
     # again would delete its children.
     connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
@@ -208,11 +228,8 @@ def _prepare_to_write(connection: Connection, workflow: str) -> None:
 
 
 def _connect(endpoint: Endpoint) -> Connection:
-    try:
+    with ignoring(NO_SUCH_DATABASE):
         return Connection(endpoint)
-    except ServerError as error:
-        if error.code != NO_SUCH_DATABASE:
-            raise
     with closing(Connection(endpoint, use_database=False)) as connection:
         connection.execute(f"CREATE DATABASE IF NOT EXISTS {quote(endpoint.database)} CHARACTER SET utf8mb4")
     return Connection(endpoint)

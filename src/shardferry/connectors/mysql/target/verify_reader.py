@@ -8,24 +8,22 @@ import pyarrow as pa
 
 from shardferry.connectors.mysql import catalog, values
 from shardferry.connectors.mysql.connection import Connection
-from shardferry.connectors.mysql.fence import flag
 from shardferry.connectors.mysql.generated_keys import as_copied
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.own_tables import PROGRESS
-from shardferry.connectors.mysql.target import collisions
-from shardferry.connectors.mysql.target.checkpoints import sign_transaction
-from shardferry.connectors.mysql.target.loading import Loader
+from shardferry.connectors.mysql.own_tables import CHECKPOINTS
+from shardferry.connectors.mysql.target.checkpoints import parse_table, sign_transaction
+from shardferry.connectors.mysql.target.collisions import RowWriter
 from shardferry.connectors.mysql.target.records import read_record
 from shardferry.connectors.mysql.target.rows import StreamRows
 from shardferry.connectors.mysql.target.shape import MARKER, is_marked, shape_of
+from shardferry.connectors.mysql.target.target import prepare_to_write
 from shardferry.connectors.mysql.verify_reads import TableReader, expressions
 from shardferry.connectors.target import Arbiter, Destination, Write
 from shardferry.connectors.verify import OWNER, Page, View
 from shardferry.errors import ServerError, TableError
-from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.checkpoint import Checkpoint, Phase
 from shardferry.model.schema import Column, Table
-from shardferry.model.stored import from_stored
-from shardferry.model.workflow import Endpoint
+from shardferry.model.workflow import Shard, Workflow
 
 _THE_ROW = "workflow = %s AND source_shard = %s AND table_name = %s"
 
@@ -34,15 +32,15 @@ class MySQLTargetVerifyReader:
     # The stream's own writer waits for each batch.
     repair_keys = 2000
 
-    def __init__(self, workflow: str, primary: Endpoint, lease_seconds: int) -> None:
-        self._workflow, self._lease_seconds = workflow, lease_seconds
-        self._connection = Connection(primary)
+    def __init__(self, workflow: Workflow, shard: Shard) -> None:
+        self._workflow, self._lease_seconds = workflow.name, workflow.lease_seconds
+        self._connection = Connection(shard.writer)
         self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         self._tables: dict[str, Table] = {}
 
     def comparable(self, destination: Destination) -> tuple[Column, ...]:
         connection, name = self._connection, destination.table.name
-        ours = catalog.describe(connection, connection.endpoint.database, name, as_copied)
+        ours = catalog.describe(connection, connection.database, name, as_copied)
         if ours is None:
             raise TableError("the target no longer has the table", remedy="Run the workflow to copy it anew.")
         self._tables = {name: ours}
@@ -70,12 +68,14 @@ class MySQLTargetVerifyReader:
         # older, but then its position is too, and it comes back to those keys.
         row = self._workflow, source, checkpoint.table.name
         with self._writing() as connection:
-            found = connection.query(f"SELECT phase, state, layout FROM {PROGRESS} WHERE {_THE_ROW} FOR UPDATE", *row)
+            found = connection.query(
+                f"SELECT phase, state, layout FROM {CHECKPOINTS} WHERE {_THE_ROW} FOR UPDATE", *row
+            )
             if not any(
-                phase == "live"
+                phase == Phase.LIVE
                 and json.loads(state)["clock"] == checkpoint.clock
-                and from_stored(Table, json.loads(layout)) == checkpoint.table
-                for phase, state, layout in found
+                and parse_table(schema) == checkpoint.table
+                for phase, state, schema in found
             ):
                 raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
             yield _RepairWriter(connection, row)
@@ -103,30 +103,27 @@ class MySQLTargetVerifyReader:
     @contextmanager
     def _writing(self) -> Iterator[Connection]:
         with closing(Connection(self._connection.endpoint)) as connection:
-            connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            prepare_to_write(connection, self._workflow)
             # A frozen repair must not hold up the stream for longer than a frozen writer would.
-            connection.execute("SET foreign_key_checks = 0, unique_checks = 1, wait_timeout = %s", self._lease_seconds)
-            flag.announce_stream(connection, self._workflow)
+            connection.execute("SET wait_timeout = %s", self._lease_seconds)
             with connection.transaction():
                 yield connection
 
 
 class _RepairWriter:
     def __init__(self, connection: Connection, row: tuple[str, str, str]) -> None:
-        self._connection, self._row, self._loader = connection, row, Loader(connection)
+        self._connection, self._row, self._rows = connection, row, RowWriter(connection, row[1])
 
-    def commit(self, writes: Iterable[Write], checkpoint: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
-        _, source, table = self._row
+    def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
         self._connection.execute("SAVEPOINT before_repair")
         try:
             for write in writes:
-                stream = StreamRows(self._connection, write.source or source, write.destination)
-                collisions.apply(self._loader, stream, write, arbiter)
+                self._rows.write(write, arbiter)
         except ServerError:
             raise  # It ends the whole transaction, which a deadlock has done already.
         except Exception:
             self._connection.execute("ROLLBACK TO SAVEPOINT before_repair")
             raise
-        sql = f"UPDATE {PROGRESS} SET horizon = %s WHERE {_THE_ROW}"
-        self._connection.execute(sql, checkpoint[table].high_watermark, *self._row)
+        sql = f"UPDATE {CHECKPOINTS} SET horizon = %s WHERE {_THE_ROW}"
+        self._connection.execute(sql, checkpoints[self._row[2]].high_watermark, *self._row)
         sign_transaction(self._connection, *self._row)
