@@ -19,11 +19,11 @@ def framed(payloads, first=1):
 class Socket:
     """Gives its bytes in pieces. A real one would hang where this one fails."""
 
-    def __init__(self, data, random, most):
-        self._data, self._at, self._random, self._most = data, 0, random, most
+    def __init__(self, data, random, max_bytes):
+        self._data, self._at, self._random, self._max_bytes = data, 0, random, max_bytes
 
     def read1(self, limit):
-        return self.read(min(limit, self._random.randint(1, self._most)))
+        return self.read(min(limit, self._random.randint(1, self._max_bytes)))
 
     def read(self, size):
         assert self._at < len(self._data), "it waits for more after the last packet"
@@ -31,8 +31,8 @@ class Socket:
         return self._data[self._at - size : self._at]
 
 
-def read_into(found, data, random, most):
-    for buffer, bounds in packets.packet_blocks(Socket(data, random, most)):
+def read_into(found, data, random, max_bytes):
+    for buffer, bounds in packets.packet_blocks(Socket(data, random, max_bytes)):
         found += [bytes(buffer[start + 4 : end]) for start, end in pairwise(bounds)]
     return found
 
@@ -60,12 +60,12 @@ def some_long(random, number):
 
 
 @pytest.mark.parametrize("row", [text, empty_values, noise, captured_packets, some_long])
-@pytest.mark.parametrize("most", [300, 16384, 1 << 20])
-def test_every_packet_comes_back_however_the_bytes_arrive(row, most, monkeypatch):
+@pytest.mark.parametrize("max_bytes", [300, 16384, 1 << 20])
+def test_every_packet_comes_back_however_the_bytes_arrive(row, max_bytes, monkeypatch):
     monkeypatch.setattr(packets, "_BLOCK_BYTES", 150_000)
-    random = Random(most)
+    random = Random(max_bytes)
     rows = [row(random, number) for number in range(4000)]
-    assert read_into([], framed([*rows, EOF]), random, most) == rows
+    assert read_into([], framed([*rows, EOF]), random, max_bytes) == rows
 
 
 @pytest.mark.parametrize("row", [text, noise])
@@ -80,11 +80,11 @@ def test_an_error_ends_the_wait_after_the_rows_before_it(row, message, count):
 
 
 @pytest.mark.parametrize("count", [0, 2000])
-@pytest.mark.parametrize("most", [3, 1 << 20])
-def test_a_whole_result_counts_though_the_server_hangs_up_after_it(count, most):
+@pytest.mark.parametrize("max_bytes", [3, 1 << 20])
+def test_a_whole_result_counts_though_the_server_hangs_up_after_it(count, max_bytes):
     random = Random(count)
     rows = [text(random, number) for number in range(count)]
-    assert read_into([], framed([*rows, EOF, b"\xff\xbf\x0f#HY000wait_timeout"]), random, most) == rows
+    assert read_into([], framed([*rows, EOF, b"\xff\xbf\x0f#HY000wait_timeout"]), random, max_bytes) == rows
 
 
 def test_ordinary_rows_need_no_step_each():

@@ -1,6 +1,6 @@
-"""How long a cutover may queue for a lock, and how long it then stays away.
+"""How long a cutover may queue for a lock, and how long it then pauses.
 
-The application queues behind a request that waits. So each try is short, and is followed by a far longer pause.
+The application's queries queue behind our waiting request. So each try is short, and is followed by a far longer pause.
 """
 
 import time
@@ -15,7 +15,7 @@ POLL_SECONDS = 0.05
 
 
 class Backoff:
-    """The tries at one lock, until a deadline in `time.monotonic()`."""
+    """The lengths of the tries at one lock and of the pauses between them, up to a `time.monotonic()` deadline."""
 
     def __init__(self, deadline: float, *, waits_per_try: int = 1) -> None:
         self._deadline, self._waits_per_try = deadline, waits_per_try
@@ -29,11 +29,11 @@ class Backoff:
         return max(_SHORTEST_TRY_SECONDS, min(self._seconds, affordable))
 
     def lengthen(self) -> None:
-        """After a try that ran out of time, so that a table with longer transactions gets its turn too."""
+        """Call it after a try has timed out, so that a table with longer transactions can be locked too."""
         self._seconds = min(2 * self._seconds, LONGEST_TRY_SECONDS)
 
     def pause(self, stalled_seconds: float, is_free: Callable[[], bool]) -> bool:
-        """Stay away after a try that kept others waiting for this long. Returns whether there is time for another.
+        """Sleep after a try that kept others waiting for this long. Returns whether there is time for another.
 
         The pause ends early once `is_free`, which must keep nobody waiting. If the next try fails all the same, the
         rest of this pause is added to the next, which is then served in full.
@@ -43,7 +43,7 @@ class Backoff:
         self._pause_until = max(now, self._pause_until) + stalled_seconds * _PAUSE_FACTOR
         while (left := min(self._pause_until, self._deadline) - time.monotonic()) > 0:
             time.sleep(min(left, POLL_SECONDS))
-            # Asked in any case, so that a pause ends with an error as soon as its connection is closed.
+            # Call `is_free` even in a pause that must run in full: it raises as soon as its connection is closed.
             if is_free() and may_end_early:
                 break
         return time.monotonic() < self._deadline

@@ -9,6 +9,8 @@ from shardferry.connectors.mysql.connection import Connection
 
 
 class Write(NamedTuple):
+    """An UPDATE or a DELETE of one table's rows."""
+
     database: str
     table: str
     # "update" or "delete".

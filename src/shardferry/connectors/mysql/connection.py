@@ -186,7 +186,7 @@ class Connection:
 
     @contextmanager
     def waiting_up_to(self, seconds: float) -> Iterator[None]:
-        """Wait this long for each answer, in place of the usual time-out."""
+        """Wait this long for each answer, in place of the usual timeout, until the block ends."""
         wire.set_timeout(self._driver, seconds)
         try:
             yield
@@ -194,7 +194,7 @@ class Connection:
             wire.set_timeout(self._driver, self.timeout)
 
     def ping_if_idle(self) -> None:
-        """Safe from another thread."""
+        """Keep the connection from timing out, unless it is in use. Safe from another thread."""
         if self._in_use.acquire(blocking=False):
             try:
                 with self._talking():

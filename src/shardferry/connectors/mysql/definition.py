@@ -31,12 +31,12 @@ class Part:
 
     @property
     def label(self) -> str:
-        """Tells it from the table's other parts. A unique index and a plain one cannot share a name."""
+        """Its kind and name, unique in the table. A unique index and a plain one cannot share a name."""
         return f"{'index' if self.kind == 'unique' else self.kind}:{self.name.lower()}"
 
     @cached_property
     def mentions(self) -> tuple[str, ...]:
-        """The columns of this table that it is built from."""
+        """The columns of this table that the part is built from."""
         tokens = self.bracket(0) if self.kind == "foreign" else self.tokens[1 if self.kind == "primary" else 0 :]
         names = [token.value for token in tokens if token.kind == "name"]
         return tuple(dict.fromkeys(names if self.kind in ("foreign", "primary") else names[1:]))
@@ -63,12 +63,15 @@ class Part:
         return self.default[: next((at for at, word in enumerate(words) if word in _AFTER_DEFAULT), len(words))]
 
     def bracket(self, number: int) -> list[Token]:
+        """The tokens inside the part's nth outer pair of brackets, counted from 0."""
         opening = [index for index, word in enumerate(self.words) if word == "("][number]
         return self.tokens[opening + 1 : closing(self.tokens, opening)]
 
 
 @dataclass(frozen=True)
 class Definition:
+    """A table's definition: the lines inside its brackets, and what follows them."""
+
     parts: tuple[Part, ...]
     options: str
     partitioning: str

@@ -19,7 +19,7 @@ _NARROW_CHARSETS = ("ascii", "latin1", "utf8mb3")
 
 
 def as_in_catalog(definition: str) -> str:
-    """Equal for a definition as the server shows it and as `sharpen` returns it."""
+    """The text with `?` for each character that the catalog cannot show. It undoes `restore_labels`."""
     return _SHOWN_AS_QUESTION_MARK.sub("?", definition)
 
 
@@ -49,10 +49,10 @@ def _doubtful(part: Part, column: Column, *, mariadb: bool) -> dict[str, Token]:
 
 
 def _probe(connection: Connection, database: str, table: str, column: Column, values: list[str]) -> list[str | None]:
-    """Only a row can show the real text. The caller's session may be read-only, so this takes one of its own."""
+    """Read the real text from rows of a temporary table, in a new session, since the caller's may be read-only."""
     scratch, name = f"{quote(database)}.{OWN_PREFIX}labels", quote(column.name)
     with closing(Connection(connection.endpoint)) as side:
-        # An ALTER that waits for the caller's lock would hold this up, and so the caller too.
+        # This session would queue behind an ALTER that waits for the caller's lock, while the caller waits for us.
         side.execute("SET lock_wait_timeout = 1")
         try:
             side.execute(
@@ -73,7 +73,7 @@ def _probe(connection: Connection, database: str, table: str, column: Column, va
 
 
 def _filled(part: Part, doubtful: dict[str, Token], truths: list[str | None], table: str) -> str:
-    """One character takes the place of one `?`, so every token stays where it was."""
+    """The part's text with the real character in place of each `?`, so that every token stays where it was."""
     text = list(part.text)
     for token, truth in zip(doubtful.values(), truths, strict=True):
         places = [at for at in range(token.start, token.end) if text[at] == "?"]

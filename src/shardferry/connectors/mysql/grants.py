@@ -16,6 +16,8 @@ _SYNONYMS = {"BINLOG MONITOR": "REPLICATION CLIENT", "REPLICATION REPLICA": "REP
 
 
 class Grants:
+    """The privileges of one account, and the GRANT statements that would add to them."""
+
     def __init__(self, connection: Connection, settings: Settings) -> None:
         self._database = connection.database
         user, _, host = connection.value("SELECT CURRENT_USER()").rpartition("@")
@@ -37,7 +39,7 @@ class Grants:
         return [name for name in privileges if not {name, "ALL PRIVILEGES"} & self._global]
 
     def lacks_here(self, privileges: Iterable[str]) -> list[str]:
-        """Of those on the whole database."""
+        """Those of the privileges that the account does not have on the whole database."""
         in_force = [self._here[pattern] for pattern in self._in_force(self._here)] or [set()]
         return [
             name
@@ -47,13 +49,13 @@ class Grants:
         ]
 
     def statement(self, privileges: Iterable[str], *, here: bool) -> str:
-        """One that takes effect, and takes nothing away."""
+        """A GRANT of these privileges that no existing grant overrides, and that overrides none."""
         if not here:
             return f"GRANT {', '.join(privileges)} ON *.* TO {self._account};"
         patterns = self._in_force(self._here) or [self._database]
         escaped = re.sub(r"[\\%_]", r"\\\g<0>", self._database)
         if patterns not in ([self._database], [escaped]) and self._in_force({*self._here, escaped}) == [escaped]:
-            # Narrower than the pattern, whose privileges it hides and so must repeat.
+            # A grant on the exact name overrides the one on the pattern, so it must repeat that one's privileges.
             inherited = sorted(set().union(*(self._here[pattern] for pattern in patterns)))
             privileges = ["ALL PRIVILEGES"] if "ALL PRIVILEGES" in inherited else [*privileges, *inherited]
             patterns = [escaped]
@@ -61,11 +63,11 @@ class Grants:
         return " ".join(f"GRANT {listed} ON {quote(pattern)}.* TO {self._account};" for pattern in patterns)
 
     def statement_to_read(self, tables: Iterable[str]) -> str:
-        """For tables of the server's own, given with their database."""
+        """The GRANTs to read these system tables, each given as `database.table`."""
         return " ".join(f"GRANT SELECT ON {table} TO {self._account};" for table in tables)
 
     def _in_force(self, patterns: Collection[str]) -> list[str]:
-        """Grants on several patterns do not add up: the server uses one. Where several are given, it may be any."""
+        """The patterns whose grant the server may use. It uses only one: grants on several patterns do not add up."""
         if self._uses_roles:
             plain = [pattern for pattern in patterns if not {"%", "_"} & set(pattern)]
             return plain or sorted(patterns)[:1]

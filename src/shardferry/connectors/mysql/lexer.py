@@ -10,7 +10,7 @@ _ESCAPES = {"0": "\0", "n": "\n", "r": "\r", "Z": "\x1a"}
 
 
 class Token(NamedTuple):
-    """`name` is a backticked identifier. `versioned` opens a `/*! */` comment, whose content is code."""
+    """A piece of SQL, and where it stands. A `name` is in backticks, and `versioned` opens a `/*! */` comment."""
 
     kind: Kind
     text: str

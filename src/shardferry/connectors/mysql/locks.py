@@ -23,30 +23,32 @@ from shardferry.connectors.mysql.connection import (
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.errors import ServerError, TableLocked, TransientError
 
-# While other tables are held.
+# How long to wait for a table while other tables are held.
 _MOMENT_SECONDS = 0.2
-# A lock that ends within this time splits no transaction, since all the tables wait for it together.
+# How long all the tables wait together for a locked one. If it is free by then, no source transaction is split.
 _GRACE_SECONDS = 2.0
-# For a table that was locked a moment ago, and most likely still is.
+# How long to wait for a table that was locked a moment ago, and most likely still is.
 _GLANCE_SECONDS = 0.01
 _T = TypeVar("_T")
 
 
 class Lock(NamedTuple):
+    """A table's metadata lock, as a reader or a writer takes it."""
+
     schema: str
     table: str
     for_writing: bool = False
 
 
 class Busy(Exception):
-    """Another session has this lock. Not a failure: the caller rolls back, and then waits for it."""
+    """The signal that another session has a lock. The caller rolls back, and then waits for it."""
 
     def __init__(self, lock: Lock, needed_by: str) -> None:
         self.lock, self.needed_by = lock, needed_by
 
 
 class Locks:
-    """For one connection."""
+    """One connection's way to take metadata locks, with a memory of those that it gave up waiting for."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -54,7 +56,7 @@ class Locks:
         self._awaited: dict[str, Lock] = {}
 
     def take(self, lock: Lock, needed_by: str, seconds: float = _MOMENT_SECONDS) -> bool:
-        """Until the transaction ends. Returns False if there is no such table. May raise Busy."""
+        """Hold the lock until the transaction ends. Returns False if there is no such table. May raise Busy."""
         select = self._connection.select_within(seconds)
         mode = " FOR UPDATE" if lock.for_writing else ""
         try:
@@ -68,7 +70,7 @@ class Locks:
         return True
 
     def still_locked(self, table: str) -> TableLocked | None:
-        """For a table that has given up waiting before. Call it outside a transaction."""
+        """The error for a table whose last wait failed, if that lock is still taken. Call it outside a transaction."""
         if (lock := self._awaited.get(table)) and not self._becomes_free(lock, _GLANCE_SECONDS):
             return TableLocked(self._cause(lock), table=table)
         self._awaited.pop(table, None)
@@ -128,5 +130,5 @@ def query_with_short_waits(connection: Connection, sql: str) -> None:
 
 
 def short_lock_waits(connection: Connection) -> AbstractContextManager[None]:
-    """For a statement that may read tables which we cannot name. A longer wait for one is a TransientError."""
+    """Limit lock waits to 1 s, for a statement that may read tables which we cannot lock first by name."""
     return connection.setting("lock_wait_timeout", 1, afterwards=LOCK_WAIT_SECONDS)

@@ -17,11 +17,13 @@ _WRITES = ("SHARED_WRITE", "SHARED_WRITE_LOW_PRIO")
 
 @dataclass(frozen=True)
 class MetadataLock:
+    """A lock that a connection holds or awaits, as performance_schema shows it."""
+
     connection_id: int
     table: str
     is_write: bool
     is_granted: bool
-    # Tells it from the same lock in the connection's next transaction.
+    # Tells this lock from the same one in the connection's next transaction.
     instance: str
     account: str = field(compare=False)
     is_idle: bool = field(compare=False)
@@ -42,7 +44,7 @@ def shows_locks(connection: Connection) -> bool:
 
 
 def remedy_to_show_locks(connection: Connection) -> str:
-    """For where `shows_locks` is false."""
+    """What the operator must do to make `shows_locks` true."""
     steps = []
     if may_read_locks(connection) or connection.value("SELECT @@performance_schema") != "1":
         steps.append(

@@ -5,7 +5,7 @@ from tenacity import Retrying, stop_after_attempt
 from shardferry.connectors.mysql.connection import DEADLOCK, NO_SUCH_TABLE, Connection, ignoring, retry_if_code
 from shardferry.model.schema import OWN_PREFIX
 
-# Every transaction in which we write rows also updates a row of this table.
+# The checkpoint table. Every transaction in which we write rows also updates one of its rows.
 CHECKPOINTS = f"{OWN_PREFIX}progress"
 ALTERS = f"{OWN_PREFIX}alters"
 # Every ALTER that we run on a copied table begins with this.

@@ -20,7 +20,7 @@ _BLOCK_BYTES = 4 << 20
 _MAX_PACKET_BYTES = (1 << 30) + _FULL_PACKET
 # A server's own messages stop at 512 bytes. A proxy's may be longer.
 _MAX_ERROR_BYTES = 64 << 10
-# With fewer bytes or longer packets, a Python step for each packet costs less than a search of every byte.
+# `_leap` searches every byte. With fewer bytes or longer packets than these, `_walk` alone costs less.
 _LEAP_BYTES, _SHORT_PACKET = 64 << 10, 512
 _header = struct.Struct("<I").unpack_from
 
@@ -76,7 +76,7 @@ def _may_be_over(buffer: bytearray) -> bool:
     at = end = len(buffer)
     if b"\xfe" in buffer[-8:]:
         return True
-    # Text has no 0xFF, so in most results it turns up only as a packet's number.
+    # Text has no 0xFF, so in most results it appears only as a packet's number.
     for _ in range(8):
         if (at := buffer.rfind(0xFF, max(4, end - _MAX_ERROR_BYTES), at)) < 0:
             return False
@@ -131,7 +131,7 @@ def _read(file: Any, exactly: int | None = None) -> bytes:
 
 
 def _join_long_packet(file: Any, start: bytearray) -> bytearray:
-    """`start` is less than the packet's first part, and no read here passes the packet's end."""
+    """Read the rest of a packet that comes in 16 MB parts, and no further. `start` is less than its first part."""
     joined, length = start, _FULL_PACKET
     joined += _read(file, _FULL_PACKET + 4 - len(start))
     while length == _FULL_PACKET:

@@ -21,7 +21,7 @@ _WRONG_LOGIN = 1045
 
 
 class Server:
-    """One endpoint under examination. It only reads."""
+    """One endpoint under preflight, with its settings, its grants and the checks on them. It only reads."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection, self.endpoint = connection, connection.endpoint
@@ -33,7 +33,7 @@ class Server:
         return bool(self.connection.query(sql, self.endpoint.database))
 
     def require(self, name: str, value: str, level: Level, why: str) -> Iterator[Finding]:
-        """A setting that this kind of server lacks is no fault."""
+        """Report a setting that has another value. One that this kind of server lacks is no fault."""
         if (found := self.settings.values.get(name, value)) != value:
             yield Finding(level, f"{self.endpoint} has {name}={found}, {why}", self.settings.remedy(name, value))
 
@@ -86,7 +86,7 @@ class Server:
             yield Finding("warning", cause, remedy)
 
     def cutover(self, here: Sequence[str], anywhere: Sequence[str]) -> Iterator[Finding]:
-        """What the fence and the way back need of a primary."""
+        """What the fence and reverse replication need of a primary."""
         why = "which `switch` needs"
         yield from self.require_privileges(here, anywhere, "warning", why)
         if self.settings.values["log_bin"] == "ON" and self.grants.lacks_globally(["SUPER"]):
@@ -101,7 +101,7 @@ class Server:
 
 
 def run_checks(endpoint: Endpoint, checks: Callable[[Server], Iterable[Finding]]) -> PreflightResult:
-    """An error that ends the examination is its last finding."""
+    """Connect, and run the checks. An error that ends them becomes the last finding."""
     findings: list[Finding] = []
     identities = set()
     try:

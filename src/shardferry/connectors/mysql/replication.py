@@ -11,9 +11,9 @@ _SETTINGS = ("log_slave_updates", "log_replica_updates", "version", "basedir", "
 
 @dataclass(frozen=True)
 class Replication:
-    """What a server's replication is doing at one moment."""
+    """The state of a server's replication at one moment."""
 
-    # Set if changes can arrive unlogged: it says how.
+    # The error to report if replicated changes can arrive without being logged.
     refusal: TableError | None = None
     is_applying: bool = False
     # On a MariaDB that does not log replicated changes: its server id and `gtid_slave_pos`, to save in a position.
@@ -21,12 +21,14 @@ class Replication:
 
 
 class ReplicationProbe:
+    """The queries that tell whether a server applies replicated changes without logging them."""
+
     def __init__(self, connection: Connection, *, is_replica: bool) -> None:
-        """`is_replica` is the config's word for it, which can only add to what the server says."""
+        """`is_replica` says that the config names it as a replica. If not, the server may still say that it is one."""
         self.connection, self._is_replica = connection, is_replica
         self._settings = Settings(dict(connection.query("SHOW GLOBAL VARIABLES WHERE Variable_name IN %s", _SETTINGS)))
         self.setting = "log_replica_updates" if "log_replica_updates" in self._settings.values else "log_slave_updates"
-        # It changes only with a restart, which ends the connection.
+        # This setting changes only with a restart, which also ends the connection.
         self.logs_updates = self._settings.values[self.setting] == "ON"
         self._may_list_channels = True
 
@@ -55,7 +57,7 @@ class ReplicationProbe:
         return any(int(count) for _, count in self.connection.query("SHOW GLOBAL STATUS LIKE 'Slaves\\_running'"))
 
     def _has_channels(self) -> bool:
-        """Stopped ones too. Where the account may not ask, their changes are noticed once they are applied."""
+        """Whether any channel is set up, even stopped. If we may not ask, its changes are noticed once applied."""
         if not self._may_list_channels:
             return False
         with ignoring(MISSING_PRIVILEGE):

@@ -11,7 +11,7 @@ from shardferry.connectors.mysql.packets import Block
 from shardferry.errors import ServerError
 
 _NULL = 251
-# As the last of a result's names, it takes all the remaining values of a row, each still behind its length.
+# A last column of this name gets all the remaining values of each row undecoded, with their length prefixes.
 REST = "\0rest"
 
 

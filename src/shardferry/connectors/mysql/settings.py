@@ -14,6 +14,8 @@ _GTID_STEPS = (
 
 
 class Settings:
+    """A server's global variables, by name."""
+
     def __init__(self, values: Mapping[str, str]) -> None:
         self.values = values
         self.is_mariadb = "mariadb" in values["version"].lower()
@@ -30,7 +32,7 @@ class Settings:
         return tuple(map(int, self.values["version"].split(".")[:2]))
 
     def identity(self, database: str) -> str:
-        """MariaDB has no server_uuid, and MySQL servers that were cloned from one disk share theirs."""
+        """An id for this database on this server. Not just server_uuid: clones share it, and MariaDB has none."""
         names = "server_uuid", "hostname", "port", "datadir", "server_id"
         folded = database if self.values["lower_case_table_names"] == "0" else database.lower()
         return "/".join([*(self.values.get(name, "") for name in names), folded])

@@ -54,7 +54,7 @@ def _sizes(column: Column) -> tuple[int, int]:
 
 
 def _fraction(column: Column, digits: str, scale: int) -> str:
-    # An INSERT would round it, and a WHERE would not.
+    # An INSERT would round away further decimals, and a WHERE would not.
     if len(digits := digits.rstrip("0")) > scale:
         raise _refusal(column, f"Give a value with at most {scale} decimals.")
     return f".{digits.ljust(scale, '0')}" if scale else ""

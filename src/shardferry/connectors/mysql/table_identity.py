@@ -1,4 +1,4 @@
-"""Tell from the server's metadata whether a table is still the one that it was. This needs no binlog.
+"""Tell from the server's metadata whether a table has been altered or replaced. This needs no binlog.
 
 A dump or a tablespace is often restored with the binlog off. What each operation changes:
 
@@ -21,11 +21,11 @@ Fate = Literal["same", "altered", "restored", "data replaced", "unclear"]
 
 
 class Identity(NamedTuple):
-    """Stored as a JSON list."""
+    """The metadata that tells one incarnation of a table from the next. Stored as a JSON list, in this order."""
 
     # As `creation_times` gives it.
     created: str
-    # When it got its fence triggers, if it has any.
+    # When the table got its fence triggers, if it has any.
     fence: str | None = None
     innodb_id: str | None = None
 
@@ -40,7 +40,7 @@ class Identity(NamedTuple):
 
 
 def identities(connection: Connection, tables: Collection[str]) -> dict[str, Identity]:
-    """Of those that exist. It can take seconds on a server with very many tables, so it is not for the write pause."""
+    """Of the tables that exist. With very many tables it can take seconds, so never call it while writes are paused."""
     created, fences = creation_times(connection, tables), fence_times(connection, tables)
     second = connection.value("SELECT CONCAT(@@server_id, '/', NOW())")
     ids, after = _innodb_ids(connection, tables), creation_times(connection, tables)
@@ -58,7 +58,7 @@ def creation_times(connection: Connection, tables: Collection[str]) -> dict[str,
 
 
 def is_same_server(created: str, other: str) -> bool:
-    """After a failover the times are another server's, and say nothing."""
+    """Whether two creation times come from one server. Those from before and after a failover cannot be compared."""
     return created.partition("/")[0] == other.partition("/")[0]
 
 
@@ -81,7 +81,7 @@ def is_our_alter(connection: Connection, table: str, created: str) -> bool:
 
 
 def _innodb_ids(connection: Connection, tables: Collection[str]) -> dict[str, str]:
-    """They need the PROCESS privilege. A partitioned table has none, nor has one whose name is not ASCII."""
+    """InnoDB's table ids, given the PROCESS privilege. None is found for a partitioned table or a non-ASCII name."""
     database = connection.value("SELECT DATABASE()")
     paths = {f"{_file_name(database)}/{_file_name(table)}": table for table in tables}
     view = "INNODB_SYS_TABLES" if connection.is_mariadb else "INNODB_TABLES"

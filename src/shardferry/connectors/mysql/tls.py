@@ -31,7 +31,7 @@ def arguments(endpoint: Endpoint) -> dict[str, Any]:
 
 
 def remedy_for(error: BaseException) -> str | None:
-    """None unless one side refused the other's certificate, which no retry mends."""
+    """None unless one side refused the other's certificate, which no retry can fix."""
     if isinstance(error, ssl.SSLCertVerificationError):
         if error.verify_code in _OTHER_HOST:
             return "Connect by a name that the server's certificate has, or set ssl_mode=verify_ca."

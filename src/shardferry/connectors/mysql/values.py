@@ -97,9 +97,9 @@ def matching(columns: Sequence[Column], rows: pa.Table) -> Iterator[str]:
 
 
 def _literals(column: Column, values: pa.ChunkedArray) -> list[str]:
-    """Integers come in order, so that each statement keeps to a few pages, and rows are loaded in order too."""
+    """The values as SQL literals. Integers are sorted, so that a statement touches few pages and rows load in order."""
     if column.kind in INTEGER_KINDS:
-        # Values that do not fit go the slow way, which spells them or says why not.
+        # If a value does not fit, `literal` below spells each one, or raises for one that is no number.
         with suppress(pa.ArrowInvalid):
             numbers = values.cast(pa.large_string()).cast(pa.int64() if column.signed else pa.uint64())
             return [*map(str, np.sort(numbers.to_numpy()).tolist())]

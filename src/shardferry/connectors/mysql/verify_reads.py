@@ -45,7 +45,7 @@ def _abridged(value: str) -> str:
 
 
 def _packed_checksum(column: Column) -> str:
-    """Like `witness`, for a value that is never shown: it costs the server less, and may be several values."""
+    """Like `checksum`, for a value that is never shown: it costs the server less, and may be several values."""
     name = quote(column.name)
     # Any character set but the connection's own could be converted on the way, if a session setting were lost.
     raw = name if column.charset in (None, "utf8mb4") else f"CAST({name} AS BINARY)"
@@ -59,14 +59,14 @@ def _packed_checksum(column: Column) -> str:
 
 
 def expressions(view: View, *, packed: bool = False) -> dict[str, str]:
-    """By field. Packed, they tell which rows differ and not in what, and take far less work to decode."""
+    """The SQL to select, by field. `packed` is far cheaper to decode, and shows which rows differ but not where."""
     found = {column.field: values.expression(column) for column in view.placing}
     if packed and view.compared:
         return found | {PACKED: ", ".join(map(_packed_checksum, view.compared))}
     found |= {seen(column): checksum(column) for column in view.compared}
     for column in view.compared if view.is_thorough else ():
         if column.kind == "json":
-            # JSON is copied as text. What the server's parser makes of that text is the whole of the exception.
+            # JSON is copied as text. The only difference allowed is what parsing that text again makes.
             parsed = f"JSON_EXTRACT(CONVERT({quote(column.name)} USING utf8mb4), '$')"
             text = f"CONVERT({parsed} USING utf8mb4)"
             found[tolerated(column)] = _abridged(text)
@@ -74,7 +74,7 @@ def expressions(view: View, *, packed: bool = False) -> dict[str, str]:
 
 
 class TableReader:
-    """`table` is the table as this server has it, and `conditions` hold for every row that is returned."""
+    """A reader of one table, which is given as this server has it. Each row returned meets the `conditions`."""
 
     def __init__(
         self, connection: Connection, table: Table, fields: Mapping[str, str], conditions: Sequence[str] = ()
@@ -82,7 +82,7 @@ class TableReader:
         self._connection, self._table, self._fields, self._conditions = connection, table, fields, conditions
 
     def page(self, source: Table, after: str | None, up_to: str | None, limit: int) -> Page:
-        """In the order of the source's index, which every shard must follow."""
+        """The next rows in the order of the source's index, which every shard must follow."""
         key, theirs, ours = source.key_columns, key_index(source), key_index(self._table)
         known = after or up_to
         descending = values.descending_in(key, known) if known else theirs.descending if theirs else frozenset()
@@ -120,7 +120,7 @@ class TableReader:
 
 
 def _without_repeats(batches: Sequence[pa.Table], key: Sequence[str]) -> list[pa.Table]:
-    """Two spellings of one key, asked for in different statements, find the same row twice."""
+    """Drop rows found twice, as they are when two spellings of one key are asked for in different statements."""
     known: set[tuple[bytes | None, ...]] = set()
     kept = []
     for rows in batches:

@@ -36,6 +36,8 @@ class Subject:
 
 
 class Collector:
+    """A Listener that passes each row event to the Watchers of its table, until the batch is full."""
+
     def __init__(self, subjects: Sequence[Subject], *, fold: Fold, has_indirect_writes: Callable[[str], bool]) -> None:
         """`has_indirect_writes` tells whether a write in a schema can reach other tables, as by a trigger."""
         self._subjects, self._room = subjects, _MAX_KEYS
@@ -132,7 +134,7 @@ class Collector:
 
 
 class DdlCollector:
-    """Collects the schema changes, and nothing else."""
+    """A Listener that collects schema changes, and nothing else."""
 
     def __init__(self, applied: Any, *, fold: Fold) -> None:
         self._applied, self._fold = applied, fold

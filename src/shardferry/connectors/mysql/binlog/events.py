@@ -1,4 +1,4 @@
-"""The layout of binlog events, other than their rows."""
+"""The format of binlog events, other than their rows."""
 
 import struct
 import uuid
@@ -29,7 +29,7 @@ HARMLESS = frozenset({3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 41, 160, 161,
 IGNORABLE_FLAG = 0x80
 _NO_BACKSLASH_ESCAPES = 1 << 20
 _MAX_EVENT_BYTES = 1 << 30
-# The CRC-32 of any bytes followed by their own.
+# The CRC-32 of an undamaged event: that of any bytes which end in their own CRC-32.
 SOUND = 0x2144DF1C
 # In a GTID event, this bit of the commit time says that another server's, the original one, follows.
 _HAS_ORIGINAL_TIME = 1 << 55
@@ -58,7 +58,7 @@ def origin_name(raw: bytes) -> str:
 
 
 def gtid_of(data: bytes, at: int) -> Gtid:
-    """Of the event at `at`, which is one of NUMBERED_GTID_EVENTS."""
+    """The GTID of the event at `at`, which is one of NUMBERED_GTID_EVENTS."""
     kind, body = data[at + 4], at + HEADER_BYTES
     if kind == GTID:
         origin, number = _gtid_fields(data, body + 1)

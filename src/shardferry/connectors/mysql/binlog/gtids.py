@@ -12,7 +12,7 @@ _Ranges = list[tuple[int, int]]
 
 
 class GtidSet:
-    """MySQL's: for each origin, sorted and disjoint ranges that include both ends. It may have gaps."""
+    """A MySQL GTID set: for each origin, sorted and disjoint ranges that include both ends. It may have gaps."""
 
     def __init__(self, ranges: dict[str, _Ranges] | None = None) -> None:
         self.ranges = {origin: spans for origin, spans in (ranges or {}).items() if spans}
@@ -87,7 +87,7 @@ class GtidSet:
 
 
 class DomainSet:
-    """MariaDB's: the last transaction of each domain, which stands for all before it."""
+    """A MariaDB GTID position: the last transaction of each domain, which stands for all before it."""
 
     def __init__(self, last: dict[str, Gtid] | None = None) -> None:
         self.last = last or {}
@@ -116,7 +116,7 @@ class DomainSet:
         return all(gtid in self for gtid in other.last.values())
 
     def without(self, gtids: Iterable[Gtid]) -> Self:
-        """It also lacks what follows each of them in its domain."""
+        """The set without these transactions, and so also without those that follow them in their domains."""
         last = self.last | {domain: (domain, number - 1, server) for domain, number, server in gtids}
         return type(self)({domain: gtid for domain, gtid in last.items() if gtid[1]})
 

@@ -1,6 +1,6 @@
 """Pick a few columns out of row events, and step over the rest.
 
-A loop over columns would cost microseconds a row. So each table layout gets a function written for it, in which
+A loop over columns would cost microseconds a row. So each table schema gets a function written for it, in which
 a run of fixed-width columns is one addition. Only integers go into that function's source.
 """
 
@@ -27,7 +27,7 @@ Decoder = Callable[[bytes, int, int, Callable[[Any], None]], int]
 
 
 class Encoding(NamedTuple):
-    """How one column is logged: in `width` bytes, or behind a length of `prefix` bytes."""
+    """The form in which one column is logged: in `width` bytes, or behind a length of `prefix` bytes."""
 
     type: int
     width: int = 0
@@ -117,7 +117,7 @@ def _image(encodings: Sequence[Encoding], present: list[int], wanted: Sequence[i
 
 
 def _value(encoding: Encoding, keep: int | None, offset: int) -> tuple[list[str], int]:
-    """The steps for a value that starts `owed` bytes past p, and how far past p the next one then starts."""
+    """The steps for a value that starts `offset` bytes past p, and how far past p the next one then starts."""
     if not encoding.prefix:
         end = offset + encoding.width
         return [] if keep is None else [f"v{keep} = b[p + {offset}:p + {end}]"], end

@@ -16,7 +16,7 @@ from shardferry.model.schema import Column
 
 
 def convert_all(column: Column, encoding: Encoding, raw: Collection[bytes]) -> pa.Array:
-    """Most keys are integers, which need no Python work for each value."""
+    """Convert many values of one column. Most keys are integers, which need no Python work for each value."""
     if encoding.type in images.INTEGERS and encoding.width != 3:
         numbers = np.frombuffer(b"".join(raw), f"<{'i' if column.signed else 'u'}{encoding.width}")
         return pa.array(numbers).cast(pa.large_string()).cast(pa.large_binary())

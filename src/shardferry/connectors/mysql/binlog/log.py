@@ -22,11 +22,13 @@ _SETTINGS = (*BINLOG_SETTINGS, "server_uuid", "server_id", "lower_case_table_nam
 
 
 class Binlog:
+    """One server's binary log: its settings, its GTID sets and its events."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.is_mariadb = connection.is_mariadb
         self._settings = dict(connection.query("SHOW GLOBAL VARIABLES WHERE Variable_name IN %s", _SETTINGS))
-        # MariaDB has no identity that a rebuilt server would not share, so its places are never trusted.
+        # MariaDB has no identity that a rebuilt server would not share, so a file and offset on it are never trusted.
         self.server = self._settings.get("server_uuid", "")
         self.server_id = int(self._settings["server_id"])
         # Gives a table's name in the form in which this server compares names.

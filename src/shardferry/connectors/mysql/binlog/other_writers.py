@@ -14,7 +14,7 @@ _DISCARDING = (["DROP", "PARTITION"], ["TRUNCATE", "PARTITION"], ["DISCARD", "TA
 
 
 class OtherWriters:
-    """A Listener. A transaction is ours if it also updates the progress table."""
+    """A Listener for changes that are not ours. Our transactions are those that update the checkpoint table."""
 
     def __init__(
         self,

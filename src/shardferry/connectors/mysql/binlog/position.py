@@ -23,10 +23,12 @@ class Place(NamedTuple):
 @stored("gtids server file offset blind_to_xa replicated")
 @dataclass(frozen=True)
 class Position:
+    """The point in the binlog from which a table's catch-up goes on. Its `str` is the stored form."""
+
     # The transactions that have been applied. This alone is the truth, and holds on any replica.
     gtids: str
-    # A short cut: on this server, nothing before this place is missing from `gtids`. Asked by GTID, a server
-    # reads its current file from the start, which can be a gigabyte.
+    # A shortcut: on the server with this UUID, `gtids` has every transaction before this file and offset. Asked by
+    # GTID, a server reads its current file from the start, which can be a gigabyte.
     server: str = ""
     file: str = ""
     offset: int = 0

@@ -29,7 +29,7 @@ _size_and_end = struct.Struct("<II").unpack_from
 
 
 class Listener(Protocol):
-    """Is told of each event that matters, with the transaction that holds it."""
+    """The receiver of each event that matters, with the transaction that holds it."""
 
     def table_map(self, body: bytes) -> None: ...
 
@@ -45,6 +45,8 @@ class Listener(Protocol):
 
 
 class _Prepared(NamedTuple):
+    """An XA transaction that has been prepared, and where it starts in the binlog."""
+
     gtid: Gtid
     place: Place
     # For MariaDB, whose sets have no gaps: what had been read before it.
@@ -52,6 +54,8 @@ class _Prepared(NamedTuple):
 
 
 class Reader:
+    """A walk through the binlog, which passes events to a Listener and notes the transactions that it has read."""
+
     def __init__(self, binlog: Binlog, start: Any, listener: Listener) -> None:
         """`start` is a Place, or the set of GTIDs to leave out."""
         self._binlog, self._start, self._listener = binlog, start, listener
@@ -114,7 +118,7 @@ class Reader:
         return (self._read & visible).without(p.gtid for p in held), min(places)
 
     def feed(self, block: Block, end: Place, *, may_stop_early: bool) -> bool:
-        """Returns False once it needs no more."""
+        """Read one block of events. Returns False on reaching `end`, or on stopping early."""
         data, bounds = bytes(block[0]), block[1]
         try:
             for packet, stop in pairwise(bounds):
@@ -171,12 +175,7 @@ class Reader:
             self._listener.table_map(data[body:end])
         elif kind == XID:
             self._end()
-        elif (
-            kind == QUERY
-            and data.endswith(b"\0BEGIN", body, end)
-            and not self._began
-            and _text_starts(data, body) == end - 5
-        ):
+        elif kind == QUERY and not self._began and _is_begin(data, body, end):
             self._began = True
         elif kind in _QUERY_EVENTS:
             self._query(*events.query(data, body, end, kind))
@@ -224,5 +223,8 @@ class Reader:
                 self._end()
 
 
-def _text_starts(data: bytes, body: int) -> int:
-    return body + 14 + data[body + 8] + data[body + 11] + (data[body + 12] << 8)
+def _is_begin(data: bytes, body: int, end: int) -> bool:
+    """Whether a query event is a plain BEGIN. One comes with every transaction, so it is not worth decoding."""
+    if not data.endswith(b"\0BEGIN", body, end):
+        return False
+    return body + 14 + data[body + 8] + data[body + 11] + (data[body + 12] << 8) == end - len("BEGIN")

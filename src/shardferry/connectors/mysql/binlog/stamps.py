@@ -1,6 +1,6 @@
 """Identify a transaction beyond its GTID, which a restored server gives to another.
 
-A saved horizon is a GTID set, then a space and the stamp of the last transaction in the log, if there was one.
+A saved high watermark is a GTID set, then a space and the stamp of the last transaction in the log, if there was one.
 """
 
 import json
@@ -27,12 +27,12 @@ _READ_AHEAD_SECONDS = 2
 
 
 class Stamp(NamedTuple):
-    """Stored as a JSON list."""
+    """A transaction's GTID and commit time. Stored as a JSON list, in this order."""
 
     gtid: Gtid
     # When it first committed, which its replicas keep. MySQL gives microseconds, and MariaDB seconds.
     committed_at: int
-    # A short cut: where the transaction starts in the binlog of the server with this UUID.
+    # A shortcut: where the transaction starts in the binlog of the server with this UUID.
     server: str
     file: str
     offset: int
@@ -57,7 +57,7 @@ def parse_watermark(high_watermark: str) -> tuple[str, Stamp | None]:
 
 
 class Stamps:
-    """Finds the stamps of one server's transactions, and remembers how far it has looked."""
+    """A finder of the stamps of one server's transactions, which remembers how far it has looked."""
 
     def __init__(self, binlog: Binlog) -> None:
         self._binlog = binlog
@@ -91,7 +91,7 @@ class Stamps:
             self._last, self._end = stamp, end
 
     def is_unchanged(self, stamp: Stamp) -> bool:
-        """Whether this GTID still names the transaction that it did. One that has been purged cannot be told."""
+        """Whether the stamp's GTID still names the same transaction. True if it is purged, as nothing can tell."""
         binlog = self._binlog
         if stamp.server and stamp.server == binlog.server and self._is_at_its_place(stamp):
             return True

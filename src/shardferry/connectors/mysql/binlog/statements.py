@@ -21,9 +21,10 @@ _MODIFIERS = (
 
 @dataclass(frozen=True)
 class Statement:
-    """`alter` changes a definition, by `clauses`. `replace` puts other rows, or none, behind a name.
+    """A logged statement, and its `kind` of effect on `tables`.
 
-    `write` changes rows of `tables` without logging them, and `call` may do so to any table.
+    `alter` changes a definition, by `clauses`. `replace` puts other rows, or none, behind a name. `write` changes rows
+    without logging them, and `call` may do so to any table.
     """
 
     text: str

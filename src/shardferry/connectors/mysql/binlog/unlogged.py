@@ -24,7 +24,7 @@ def unlogged_error(probe: ReplicationProbe, now: Replication, position: Position
 
 
 def _missed_on_mysql(probe: ReplicationProbe, now: Replication, position: Position) -> bool:
-    """Once the server is no replica any more, the gap is reported as any other."""
+    """On a server that is no longer a replica, the check for purged binlogs reports the gap instead."""
     if now.refusal is None:
         return False
     purged = GtidSet.parse(probe.connection.value("SELECT @@global.gtid_purged"))

@@ -25,6 +25,8 @@ _Image = tuple[Any, ...]
 
 
 class Watcher:
+    """The reader of one Watch's row events during one batch. What it finds goes into `changes`."""
+
     def __init__(
         self, watch: Watch, table: Table, applied: Any, room: int, changes: TableChanges, spool: Spool
     ) -> None:

@@ -16,6 +16,8 @@ _MAX_NAMED = 5
 
 
 class Blockers:
+    """A view of the sessions that hold the locks which a cutover needs."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._warned: set[object] = set()
@@ -26,7 +28,7 @@ class Blockers:
         return shows_locks(self._connection)
 
     def holders(self, tables: Collection[str]) -> set[MetadataLock]:
-        """Needs `are_visible`."""
+        """The locks granted on these tables. Call it only if `are_visible`."""
         return {lock for lock in read_locks(self._connection, tables) if lock.is_granted}
 
     def report(self, problem: str, tables: Collection[str]) -> str:

@@ -1,7 +1,7 @@
 """Tries at DDL on a server that does not show its metadata locks. `live_ddl.py` explains gates.
 
 Nothing tells when the writers in flight have ended, or whether one is caught. So each gate gives them a moment, and
-three plans take turns until one works:
+three plans are tried in rotation until one works:
 
 1. Shut the neighbours' gates, parents first. This works if transactions write a neighbour before the table.
 2. The same, in the opposite order.
@@ -25,10 +25,12 @@ _ALL_DRAINS_SHARE = 0.4
 
 
 class BlindTries:
+    """The Tries for a server that does not show its metadata locks."""
+
     def __init__(self, runner: Runner, gates: Gates) -> None:
         self._runner, self._gates = runner, gates
         self._is_mariadb = runner.connection.is_mariadb
-        # By table. It selects the plan, so one that has worked is used again.
+        # Failed tries by table. The count selects the plan, so a plan that has worked is used again.
         self._failures: Counter[str] = Counter()
         self._has_warned = False
 
@@ -49,7 +51,7 @@ class BlindTries:
         return failure
 
     def is_unused(self, change: Change) -> bool:
-        # It cannot be known. The query ends a pause with an error once the fence is closed.
+        # This server cannot tell. The query only raises once the fence is closed, which ends the pause.
         self._runner.watcher.execute("DO 0")
         return False
 

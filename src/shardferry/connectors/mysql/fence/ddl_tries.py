@@ -19,6 +19,8 @@ _SLOW_WATCH_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Change:
+    """A DDL statement to run on one table before a deadline."""
+
     sql: str
     table: str
     # The tables that foreign keys join to it.
@@ -29,7 +31,7 @@ class Change:
 
     @property
     def tables(self) -> tuple[str, ...]:
-        """In the order in which a transaction most likely writes them."""
+        """The table and its neighbours, in the order in which a transaction most likely writes them."""
         return (*self.parents, self.table, *self.children)
 
     @property
@@ -39,6 +41,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Failure:
+    """A try that did not get its locks."""
+
     # How long the try kept the application waiting.
     stalled_seconds: float
     # A transaction in its way was waiting at a gate, so a longer try would not have helped.
@@ -46,6 +50,8 @@ class Failure:
 
 
 class Tries(Protocol):
+    """A strategy for running DDL on a table that is in use."""
+
     def attempt(self, change: Change, seconds: float) -> Failure | None:
         """Run the statement, and keep the application waiting for about this long at most. None if it has run."""
 
@@ -54,6 +60,8 @@ class Tries(Protocol):
 
 
 class Runner:
+    """A connection that runs DDL, and a second one that ends the statement if it waits too long."""
+
     def __init__(self, connection: Connection, watcher: Connection) -> None:
         """`connection` has a lock_wait_timeout of 1, and is left so."""
         self.connection, self.watcher = connection, watcher
@@ -62,7 +70,7 @@ class Runner:
     def queue(
         self, sql: str, seconds: float, on_waiting: Callable[[WatchedStatement], None] | None = None
     ) -> Failure | None:
-        """Let it wait for locks for this long in all. `on_waiting` is called again and again while it does."""
+        """Run the statement, letting it wait this long in all for locks. `on_waiting` is polled while it waits."""
         # The server's own limit ends the wait if this process dies or freezes.
         # At 1 s it is set already, but MariaDB's DDL also waits for InnoDB's table locks.
         sets_limits = seconds > 1 or self.connection.is_mariadb
@@ -78,7 +86,7 @@ class Runner:
                 on_waiting(statement)
             before, looked = looked, time.monotonic()
             waited += looked - before if is_waiting else 0
-            # An ALTER that has rebuilt its table waits once more at the end. That work is not thrown away lightly.
+            # An ALTER that has rebuilt its table waits once more at the end. It may then wait a tenth of its run.
             if is_waiting and waited >= max(seconds, (looked - began - waited) / 10):
                 statement.end_wait()
         has_run = statement.succeeded()
@@ -88,7 +96,7 @@ class Runner:
         return None if has_run else Failure(waited)
 
     def poll(self, sql: str, seconds: float) -> bool:
-        """Run it at a moment when its locks are free, which never queues. Only MariaDB can. Returns whether it ran."""
+        """Try the statement without queuing until its locks are free, as only MariaDB can. Returns whether it ran."""
         until = time.monotonic() + seconds
         self._limit_waits(0)
         while not (has_run := self._run_unless_locked(sql)) and time.monotonic() < until:

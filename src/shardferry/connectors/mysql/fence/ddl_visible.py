@@ -21,6 +21,8 @@ _MAX_CAUGHT_SECONDS = 2.0
 
 
 class VisibleTries:
+    """The Tries for a server that shows its metadata locks."""
+
     def __init__(self, runner: Runner, gates: Gates, blockers: Blockers) -> None:
         self._runner, self._gates, self._blockers = runner, gates, blockers
         # By table: the order in which to shut the gates, and the stalls of the tries that caught a transaction.
@@ -52,7 +54,7 @@ class VisibleTries:
         return not self._blockers.holders(change.tables)
 
     def _outwait(self, holders: set[MetadataLock], change: Change, seconds: float) -> None:
-        """Until these have let go no try can succeed, so wait for them outside the queue, where it harms nobody."""
+        """Wait for these locks to be released, without queuing: no try can succeed before, and this stalls nobody."""
         report_at, cause = time.monotonic() + seconds, None
         while holders and (holders := holders & self._blockers.holders([change.table])):
             if cause and time.monotonic() >= change.deadline:
@@ -62,7 +64,7 @@ class VisibleTries:
             time.sleep(POLL_SECONDS if cause else WATCH_SECONDS)
 
     def _note_caught(self, change: Change, failure: Failure) -> None:
-        """Some transactions are caught in any order. A deadlock loses no row, so it must not prevent the cutover."""
+        """Go on without gates if every order catches transactions. A deadlock loses no row, so it must not stop us."""
         stalls = self._caught.setdefault(change.table, [])
         stalls.append(failure.stalled_seconds)
         allowed = min((change.deadline - time.monotonic()) * _CAUGHT_SHARE, _MAX_CAUGHT_SECONDS)
@@ -77,6 +79,8 @@ class VisibleTries:
 
 
 class _GatedTry:
+    """One try that shuts the gates in order, waits for the transactions in flight, and runs the statement."""
+
     def __init__(
         self, runner: Runner, change: Change, gates: dict[str, Gate], own_ids: Collection[int], seconds: float
     ) -> None:
@@ -122,7 +126,7 @@ class _GatedTry:
             if lock.connection_id == statement.connection_id and not lock.is_granted and lock.table in self._shut:
                 gate = self._gates[lock.table]
                 gate.withdraw()
-                # As late as can be: whoever holds the table and waits to write it would be the deadlock's victim.
+                # Look once more just before opening: a holder that waits to write would be a deadlock's victim.
                 locks = {each for each in self._look() if each.connection_id != statement.connection_id}
                 if self._notice_caught({each for each in locks if each.table == lock.table and each.is_granted}, locks):
                     statement.end_wait()

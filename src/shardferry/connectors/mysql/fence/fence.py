@@ -19,7 +19,6 @@ from shardferry.connectors.mysql.fence.blockers import Blockers
 from shardferry.connectors.mysql.fence.flag import FENCE
 from shardferry.connectors.mysql.fence.gates import NEEDS_SUPER
 from shardferry.connectors.mysql.fence.live_ddl import LiveDDL
-from shardferry.connectors.mysql.fence.lock import lock_row
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.own_tables import ALTERS, CHECKPOINTS, OUR_DDL, ensure_table
 from shardferry.connectors.mysql.target import records, restores
@@ -36,6 +35,8 @@ _LOCK_SECONDS = LONGEST_TRY_SECONDS + 1
 
 
 class MySQLFence:
+    """One shard's write fence, held under the cutover's named lock."""
+
     def __init__(self, stream: str, primary: Endpoint, lease_seconds: int) -> None:
         """`stream` names the workflow that writes this shard while it is fenced."""
         self._stream, self._tick = stream, f"{stream} tick"
@@ -81,14 +82,15 @@ class MySQLFence:
                 raise TimeoutError(cause)
 
     def try_hold(self, refusal: str | None, seconds: float) -> bool:
-        if not lock_row(self._connection, self._stream, seconds):
+        if not flag.lock_row(self._connection, self._stream, seconds):
             return False
         sql = f"UPDATE {FENCE} SET refusal = %s WHERE stream = %s"
         found = self._connection.execute(sql, _fitted(refusal), self._stream)
         if not found:
             raise ServerError(f"the fence's row is gone from {FENCE}", remedy="Run the command again.")
         if refusal:
-            # A writer frees its locks just before its GTID is shown. One that commits after it is shown after it.
+            # A writer frees its locks just before its GTID is shown. GTIDs are shown in commit order, so once this
+            # commit of ours returns, every earlier writer's GTID is shown too.
             self._ticker.execute(f"UPDATE {FENCE} SET ticks = ticks + 1 WHERE stream = %s", self._tick)
         return True
 
@@ -96,7 +98,7 @@ class MySQLFence:
         return self._blockers.report("a transaction that wrote, or tried to write, a moved table is open", [FENCE])
 
     def _has_no_writers(self) -> bool:
-        is_free = lock_row(self._connection, self._stream, 0)
+        is_free = flag.lock_row(self._connection, self._stream, 0)
         self.let_go()
         return is_free
 
@@ -229,7 +231,7 @@ class MySQLFence:
         self.drop_triggers([name for name, _ in self._own_triggers()], deadline)
         owners = {FENCE: "stream", record.CUTOVER: "stream", CHECKPOINTS: "workflow", records.TABLES: "workflow"}
         present = self.existing(owners)
-        # The fence goes before the record of whose it is, so that a removal that is cut short can go on.
+        # Remove the fence before the record of its owner, so that an interrupted removal can be resumed.
         for table in (table for table in owners if table in present):
             self._connection.execute(f"DELETE FROM {table} WHERE {owners[table]} IN %s", [self._stream, self._tick])
             # Other workflows may share it.

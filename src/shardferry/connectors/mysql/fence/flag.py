@@ -5,12 +5,20 @@ transaction sees the row as it is now, however old its snapshot.
 """
 
 import hashlib
+import time
 from collections.abc import Collection
 
-from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection, ignoring
+from shardferry.connectors.mysql.connection import (
+    DEADLOCK,
+    LOCK_WAIT_TIMEOUT,
+    NO_SUCH_TABLE,
+    STATEMENT_TIMEOUTS,
+    Connection,
+    ignoring,
+)
 from shardferry.connectors.mysql.fence.user_triggers import all_triggers
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.errors import TableError
+from shardferry.errors import ServerError, TableError
 from shardferry.model.schema import OWN_PREFIX
 
 FENCE = f"{OWN_PREFIX}fence"
@@ -22,15 +30,17 @@ CREATE = f"""CREATE TABLE IF NOT EXISTS {FENCE} (
   ticks BIGINT NOT NULL DEFAULT 0
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4"""
 _TAKES_WRITES = "this shard takes the writes of applications now, so its stream may not write"
+_NOWAIT_REFUSED = 3572
+_NOT_LOCKED = (LOCK_WAIT_TIMEOUT, DEADLOCK, _NOWAIT_REFUSED, *STATEMENT_TIMEOUTS)
 
 
 def announce_stream(connection: Connection, stream: str) -> None:
-    """Have the fence of this workflow know the session as its stream. To any other fence it is an application."""
+    """Mark the session as this workflow's stream. The fence of any other workflow takes it for an application."""
     connection.execute("SET @shardferry_stream = %s", stream)
 
 
 def is_closed(connection: Connection, stream: str) -> bool | None:
-    """None where there is no fence."""
+    """Whether the fence refuses the application's writes. None where there is no fence."""
     with ignoring(NO_SUCH_TABLE):
         if refusals := connection.column(f"SELECT refusal FROM {FENCE} WHERE stream = %s", stream):
             return refusals[0] is not None
@@ -38,9 +48,32 @@ def is_closed(connection: Connection, stream: str) -> bool | None:
 
 
 def require_stream_may_write(connection: Connection, stream: str) -> None:
-    """For a change of structure, which no trigger sees."""
+    """Raise if the shard takes the application's writes. Call it before DDL, which the triggers cannot refuse."""
     if is_closed(connection, stream) is False:
         raise TableError(_TAKES_WRITES)
+
+
+def lock_row(connection: Connection, stream: str, seconds: float) -> bool:
+    """Begin a transaction that holds the row, if it can be had this soon. With 0 seconds, it never queues."""
+    until = time.monotonic() + seconds
+    while True:
+        connection.execute("BEGIN")
+        try:
+            connection.query(_locking_select(connection, until - time.monotonic()), stream)
+        except ServerError as error:
+            if error.code not in _NOT_LOCKED:
+                raise
+            connection.execute("ROLLBACK")
+            # Writers that contend for a row can deadlock with us. Having changed nothing, we are the victim.
+            if error.code != DEADLOCK or time.monotonic() >= until:
+                return False
+        else:
+            return True
+
+
+def _locking_select(connection: Connection, seconds: float) -> str:
+    rest = f"1 FROM {FENCE} WHERE stream = %s FOR UPDATE"
+    return f"SELECT {rest} NOWAIT" if seconds < 0.001 else f"{connection.select_within(seconds)} {rest}"
 
 
 def trigger_prefix(stream: str) -> str:
@@ -48,7 +81,7 @@ def trigger_prefix(stream: str) -> str:
 
 
 def wanted_triggers(stream: str, tables: Collection[str]) -> dict[tuple[str, str], str]:
-    """The statements that create them, by name and table."""
+    """The CREATE TRIGGER statements of the fence, by trigger name and table."""
     ours = f"X'{stream.encode().hex()}'"
     body = f"""BEGIN
   DECLARE why VARCHAR({MAX_CHARACTERS}) CHARACTER SET utf8mb4;

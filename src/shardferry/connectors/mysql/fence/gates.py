@@ -25,12 +25,14 @@ _TOO_MANY_CONNECTIONS = (1040, 1203, 1226)
 # The error that a gate's statement ends with if it does get its lock, on MySQL and on MariaDB.
 _NO_TRIGGER_TO_FOLLOW = (3011, 4031)
 NEEDS_SUPER = 1419
-# For one statement. A table with more neighbours has gates at those that were last seen to matter.
+# The limit for one statement. A table with more neighbours has gates at those that were last seen to matter.
 MAX_GATES = 12
 _POLL_SECONDS = 0.0005
 
 
 class Gate:
+    """A pair of connections that can keep the new writers of one table waiting."""
+
     def __init__(self, watcher: Connection) -> None:
         self._watcher = watcher
         self._table: str | None = None
@@ -45,7 +47,7 @@ class Gate:
             stack.pop_all()
 
     def anchor(self, table: str, lease_seconds: int) -> bool:
-        """It keeps nobody waiting yet. False if the table is gone, or is locked against all writers anyway."""
+        """Take the table's write lock, which stalls nobody. False if it is gone, or locked against all writers."""
         self._table = table
         # The server then ends the anchor of a frozen command, which would keep the table from all DDL.
         self._anchor.execute("SET wait_timeout = %s", lease_seconds + LONGEST_TRY_SECONDS)
@@ -124,7 +126,7 @@ class Gates:
                 if error.code not in _TOO_MANY_CONNECTIONS:
                     raise
                 _log.warning("%s, so the application may see deadlocks (error 1213) during this command", error.cause)
-                # Give all back: the application and the rest of the command need them more.
+                # Close all the gates' connections: the application and the rest of the command need them more.
                 self._is_server_full = True
                 self.close()
                 self._gates = []

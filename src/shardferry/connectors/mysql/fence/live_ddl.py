@@ -25,6 +25,8 @@ from shardferry.connectors.mysql.metadata_locks import foreign_keys
 
 
 class LiveDDL:
+    """A runner of DDL that tries again, with pauses, until the statement has its locks or the deadline passes."""
+
     def __init__(self, connection: Connection, watcher: Connection, blockers: Blockers, lease_seconds: int) -> None:
         """Statements run on `connection`. `watcher` is of the same account, and is otherwise idle meanwhile."""
         self._watcher, self._blockers = watcher, blockers
@@ -46,7 +48,7 @@ class LiveDDL:
                 raise TimeoutError(cause)
 
     def run_in_pause(self, sql: str, table: str, deadline: float) -> None:
-        """While the application's writes wait for this statement, backing off would only keep them waiting longer."""
+        """Try with no back-off, for when writes are paused: backing off would only keep them waiting longer."""
         while self._runner.queue(sql, min(max(deadline - time.monotonic(), FIRST_TRY_SECONDS), LONGEST_TRY_SECONDS)):
             if time.monotonic() >= deadline:
                 cause = self._blockers.report(f"an open transaction is using table {table}", [table])

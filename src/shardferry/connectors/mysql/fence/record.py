@@ -1,4 +1,4 @@
-"""Whose a fence is, and the cutover record as its move last wrote it here. `shardferry recover` reads it."""
+"""The move that owns a fence, and the cutover record that it last wrote here. `shardferry recover` reads it."""
 
 import json
 from contextlib import closing
@@ -15,7 +15,7 @@ from shardferry.model.schema import OWN_PREFIX
 from shardferry.model.workflow import Shard, Workflow
 from shardferry.state.cutovers import Cutover
 
-# `status` and `routes` ask, and must answer while a shard is down.
+# Short timeouts, since `status` and `routes` call `peek`, and must answer while a shard is down.
 _BRIEF = {"connect_timeout": "2", "read_timeout": "10"}
 CUTOVER = f"{OWN_PREFIX}cutover"
 _CREATE = f"""CREATE TABLE IF NOT EXISTS {CUTOVER} (

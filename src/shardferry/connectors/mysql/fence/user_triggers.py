@@ -33,7 +33,7 @@ def user_triggers(connection: Connection, tables: Collection[str]) -> list[Trigg
 
 @contextmanager
 def session_of(connection: Connection, trigger: Trigger) -> Iterator[None]:
-    """A trigger keeps the SQL mode and character set of the session that creates it."""
+    """Use the SQL mode and character set that the trigger was created under, since it keeps those of its session."""
     [before] = connection.query("SELECT @@sql_mode, @@character_set_client, @@collation_connection")
     connection.execute(_SETTINGS, *trigger.session)
     try:

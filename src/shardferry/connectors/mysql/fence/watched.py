@@ -18,8 +18,10 @@ def id_of(connection: Connection) -> int:
 
 
 class WatchedStatement:
+    """A statement that runs in a thread of its own, while `watcher` can see and end its wait for a lock."""
+
     def __init__(self, connection: Connection, connection_id: int, sql: str, watcher: Connection) -> None:
-        """Starts it. Both connections are of one account, which may see and end its own statements."""
+        """Start the statement. Both connections are of one account, which may see and end its own statements."""
         self.connection_id, self._watcher = connection_id, watcher
         self._outcome: Future[None] = Future()
         threading.Thread(target=self._run, args=(connection, sql), name="watched statement", daemon=True).start()
@@ -40,7 +42,7 @@ class WatchedStatement:
             self.has_ended(_KILL_AGAIN_SECONDS)
 
     def succeeded(self) -> bool:
-        """False if it did not get a lock. It raises any other error."""
+        """Wait for the statement. False if it did not get a lock; any other error is raised."""
         with ignoring(LOCK_WAIT_TIMEOUT, DEADLOCK, _INTERRUPTED):
             self._outcome.result()
             return True

@@ -23,7 +23,7 @@ from shardferry.connectors.source import Changes, GapError, Request, TableChange
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.model.schema import Table
 
-# A scan that took longer than this has left a new stretch behind it, better read before the snapshot opens.
+# If reading the backlog took longer than this, read what was logged meanwhile too, before opening the snapshot.
 _LONG_SCAN_SECONDS = 1.0
 _RESCANS = 3
 
@@ -36,7 +36,7 @@ def bracket(
     lock_if_unchanged: Callable[[Table], bool],
     has_indirect_writes: Callable[[str], bool],
 ) -> Iterator[Changes]:
-    """`holds_layout` locks a table's metadata until the snapshot ends, and tells whether it is as described."""
+    """`lock_if_unchanged` locks a table's metadata until the snapshot ends, and tells whether it is as described."""
     positions = {request.position: parse_position(request.position) for request in requests}
     applied = {text: binlog.parse(position.gtids) for text, position in positions.items()}
     subjects = [

@@ -35,6 +35,8 @@ _TIME = r"^(?P<sign>-?)(?P<hours>\d+):(?P<minutes>\d+):(?P<seconds>\d+)\.?(?P<fr
 
 
 class MySQLConversion:
+    """The mapping between MySQL's own forms of values and Arrow types."""
+
     def columns(self, table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
         absent, definition, kept = {*excluded}, parse_definition(table.definition), []
         for column in table.columns:

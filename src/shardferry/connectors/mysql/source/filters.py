@@ -1,11 +1,11 @@
-"""Make sure that a user's filter is one expression, and that a lasting one depends on its row alone."""
+"""Make sure that a user's filter is one expression, and that one of `row_filters` depends on its row alone."""
 
 from shardferry.connectors.filters import refusal, require_one_expression
 from shardferry.connectors.mysql.lexer import Token, scan
 from shardferry.errors import TableError
 
 _MAX_CHARACTERS = 100_000
-# These need no brackets.
+# These functions are called without brackets.
 _CLOCK_WORDS = (
     *("CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"),
     *("UTC_DATE", "UTC_TIME", "UTC_TIMESTAMP"),
@@ -34,7 +34,7 @@ def bracketed(condition: str) -> str:
 
 
 def check_lasting(condition: str, stored_functions: set[str]) -> None:
-    """A row is tested only when it changes, so nothing else may change the answer."""
+    """Refuse a filter that depends on anything but its row, since a row is tested again only when it changes."""
     tokens = _tokens(condition)
     words = [token.word for token in tokens]
     for at, token in enumerate(tokens):

@@ -33,7 +33,7 @@ def carry_over(old: Table, new: Table, applied: Any, logged: Logged) -> tuple[Ta
     for fresh in fresh_cascades:
         match = next((w for w in earlier if _same_cascade(w, fresh)), None)
         if match is None:
-            # The parent's layout at the position is known only if it has not changed since.
+            # The parent's schema at the position is known only if it has not changed since.
             watches.append(None if logged(fresh.schema, fresh.table) else fresh)
         else:
             earlier.remove(match)
@@ -101,7 +101,7 @@ def _ends_as(diff: SchemaDiff, old: Watch, new: Watch) -> bool:
 
 
 def _retire(watch: Watch, table: Table, own: Watch, logged: Logged) -> Watch | None:
-    """A cascade that is gone may still have changed rows before it went."""
+    """Keep watching a dropped foreign key up to the DDL that dropped it. None if only a new copy is safe."""
     ours = logged(own.schema, own.table)
     has_columns = {*watch.child_columns} <= {column.name for column in table.columns}
     if not has_columns or logged(watch.schema, watch.table) or not (watch.until or ours):

@@ -31,14 +31,14 @@ def lake_checksum(column: Column) -> str:
 
 
 def as_spelled(column: Column, values: pa.Array) -> pa.Array:
-    """The server's answer to `lake_witness`, as `spelled` gives the lake's value."""
+    """The server's answer to `lake_checksum`, as `spelled` gives the lake's value."""
     if column.kind in ("float", "double"):
         return spelled(values.cast(pa.large_string()).cast(pa.float64()))
     if column.charset or column.kind in _TEXT_KINDS:
         try:
             values.cast(pa.large_string())
         except pa.ArrowInvalid:
-            # The stated rule for what is not UTF-8, such as a surrogate half.
+            # As docs/lake.md says, U+FFFD takes the place of what is not UTF-8, such as a surrogate half.
             replaced = [None if v is None else v.decode(errors="replace").encode() for v in values.to_pylist()]
             return pa.array(replaced, pa.large_binary())
     return values

@@ -10,7 +10,7 @@ from shardferry.errors import TableError
 
 
 def check_history(binlog: Binlog, stamps: Stamps, high_watermark: str, wait_seconds: float) -> None:
-    """Transactions that began elsewhere may yet arrive, as on a replica that is behind. The server's own cannot."""
+    """Raise if the server lacks transactions of the high watermark. Wait for those that replication may yet bring."""
     gtids, stamp = parse_watermark(high_watermark)
     seen, deadline, endpoint = binlog.parse(gtids), time.monotonic() + wait_seconds, binlog.connection.endpoint
     is_same_kind = str(seen) == gtids

@@ -13,12 +13,14 @@ from shardferry.model.schema import Table
 
 
 class OldWatches:
+    """A test for the watches under which an earlier release may have missed changes."""
+
     def __init__(self, connection: Connection) -> None:
         self._is_mariadb = connection.is_mariadb
         self._with_hidden_columns = cache(partial(tables_with_hidden_columns, connection))
 
     def why_misread(self, table: Table) -> str | None:
-        """It reads on from "copying again, since"."""
+        """Why the table needs a new copy, worded to follow "copying again, since"; or None."""
         for watch in from_notes(table.notes):
             if self._could_misread(watch) and watch.table in self._with_hidden_columns(watch.schema):
                 what = "system versioning" if self._is_mariadb else f"hidden key {GENERATED_KEY}"

@@ -26,8 +26,10 @@ _KEEPS_PARTITION_ROWS = ("ADD", "REORGANIZE", "COALESCE", "REBUILD", "OPTIMIZE",
 
 @dataclass(eq=False)
 class _Slot:
+    """One column of the table, as the statements so far have left it."""
+
     name: str
-    # Its name in the old layout; None for a new column.
+    # Its name in the old schema; None for a new column.
     origin: str | None
     # The type that each MODIFY or CHANGE gave it.
     restatements: tuple[str, ...] = ()
@@ -37,6 +39,8 @@ class _Slot:
 
 
 class SchemaDiff:
+    """The combined effect of a series of DDL statements on one table's columns."""
+
     def __init__(self, names: Sequence[str]) -> None:
         self._slots = [_Slot(name, name) for name in names]
         self.order_is_known = True
@@ -138,7 +142,7 @@ class SchemaDiff:
         old_names = {column.name.lower() for column in old.columns}
         # Where a name passes to another column, a target could not tell whether it had already followed.
         reused = any(s.name.lower() in old_names and s.name.lower() != (s.origin or "").lower() for s in self._slots)
-        # A generated key that the old layout hides is no column of the copy.
+        # A generated key that the old schema hides is no column of the copy.
         shown = [slot for slot in self._slots if slot.origin is None or slot.origin.lower() in old_names]
         moved = {slot.origin: slot.name for slot in shown if slot.origin and slot.origin != slot.name}
         if (

@@ -47,6 +47,8 @@ _HISTORY_WAIT_SECONDS = 3.0
 
 
 class MySQLSource:
+    """One shard as a source, read over one read-only connection."""
+
     def __init__(self, shard: Shard, workflow: Workflow | None = None) -> None:
         self._shows_key = generated_keys.as_copied if workflow and workflow.is_reverse else generated_keys.as_shown
         self._is_replica = shard.replica is not None
@@ -105,7 +107,7 @@ class MySQLSource:
 
     def start(self, name: str, *, streaming: bool) -> Start | None:
         with self._locks.retrying(lambda: self._starting(name, streaming=streaming)) as start:
-            pass  # The locks go before the wait for XA transactions.
+            pass  # Release the locks before waiting for XA transactions.
         return start and self._after_prepared(start)
 
     @contextmanager
@@ -114,7 +116,7 @@ class MySQLSource:
             yield self._start(name, streaming=streaming)
 
     def _start(self, name: str, *, streaming: bool) -> Start | None:
-        """In a transaction, whose locks keep the layouts and the position in step. May raise Busy."""
+        """In a transaction, whose locks keep the schemas and the position in step. May raise Busy."""
         table = self.describe(name) if self._lock(name) else None
         if table is None:
             return None
@@ -127,9 +129,8 @@ class MySQLSource:
         describe = cache(partial(self._describe_as_logged, name))
         logged = replace(describe(self._database, name) or table, key=table.key)
         notes = to_notes(watches_for(self._database, logged, describe, mariadb=self._connection.is_mariadb))
-        return Start(
-            replace(table, notes=notes), str(Position(str(binlog.visible()), replicated=replication.mark)), clock
-        )
+        position = Position(str(binlog.visible()), replicated=replication.mark)
+        return Start(replace(table, notes=notes), str(position), clock)
 
     def _describe_as_logged(self, needed_by: str, schema: str, name: str) -> Table | None:
         self._lock_watched(needed_by, schema, name)
@@ -183,7 +184,7 @@ class MySQLSource:
                     bracket.bracket(binlog, self._stamps, asked, self._lock_if_unchanged, self._has_indirect_writes)
                 )
             for request, change in zip(requests, changes.tables):
-                # The caller is about to describe these tables, and would keep all the others waiting for one.
+                # The caller is about to describe this table. Lock it now, so that a wait for it holds up no other.
                 if request.may_put_off and not change.error and not change.is_usable:
                     for watch in from_notes(request.table.notes):
                         self._lock_watched(request.table.name, watch.schema, watch.table)

@@ -16,7 +16,7 @@ from shardferry.connectors.verify import WANTED, Page, View, seen
 
 
 class MySQLSourceVerifyReader(MySQLSource):
-    """On the source's own connection, so that its reads share the snapshot that `changes` opens."""
+    """A source that also reads for a verification, in the snapshot that `changes` opens."""
 
     def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
         with self._reader(view, packed=True) as reader:

@@ -1,13 +1,15 @@
 """Which row events matter to a table: its own, and those of the tables whose changes cascade into it.
 
-Watches are stored in the table's `notes`, since the binlog names no columns and old events need the old layout.
+Watches are stored in the table's `notes`, since the binlog names no columns and old events need the old schema.
 """
 
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import GetPydanticSchema, TypeAdapter
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
 from shardferry.connectors.mysql.definition import parse_definition
@@ -20,9 +22,11 @@ Describe = Callable[[str, str], Table | None]
 
 
 class Epoch(NamedTuple):
-    """The watched table's layout from one DDL transaction on. The first epoch has no `since`."""
+    """The watched table's columns from one DDL transaction on. Stored as a JSON list, in this order."""
 
+    # None in the first epoch.
     since: Gtid | None
+    # How many columns the table has, and which of them are watched.
     width: int
     ordinals: tuple[int, ...]
     # Each watched column's constant default, where one is known.
@@ -32,15 +36,21 @@ class Epoch(NamedTuple):
     trailing: tuple[int, ...] | None = None
 
 
+# A schema of its own, or else the names that `@stored` pins for Watch would be applied to Epoch's fields too.
+_StoredEpoch = Annotated[Epoch, GetPydanticSchema(lambda *_: TypeAdapter(Epoch).core_schema)]
+
+
 @stored("schema table names columns epochs actions child_columns sets_null until is_versioned")
 @dataclass(frozen=True)
 class Watch:
+    """A table whose row events matter to a copied table, and the columns to read from them."""
+
     schema: str
     table: str
     # All of the watched table's columns, as of the last epoch. A generated key is among them even when hidden.
     names: tuple[str, ...]
     columns: tuple[Column, ...]
-    epochs: tuple[Epoch, ...]
+    epochs: tuple[_StoredEpoch, ...]
     actions: tuple[str, ...] = ("insert", "update", "delete")
     # For a cascade, the columns of our table that hold the watched values. With no watched columns, the
     # values cannot be known, and an event only says that our table must be searched for orphans.
@@ -53,7 +63,7 @@ class Watch:
 
 
 def watches_for(schema: str, table: Table, describe: Describe, *, mariadb: bool) -> list[Watch]:
-    """The first one watches the table itself. `table` and `describe` must show generated keys."""
+    """The table's watches, first that on the table itself. `table` and `describe` must show generated keys."""
     missing: dict[tuple[str, str], None] = {}
     described = {(schema, table.name): table}
 
@@ -66,7 +76,7 @@ def watches_for(schema: str, table: Table, describe: Describe, *, mariadb: bool)
 
     watches = [_watch(schema, table, table.key), *_cascades(schema, table, noting_missing)]
     watches = [_with_hidden_columns(watch, described[watch.schema, watch.table], mariadb=mariadb) for watch in watches]
-    # A parent that is yet to be created, as during a restore, has no layout. Its first row asks for a new copy.
+    # A parent that is yet to be created, as during a restore, has no schema. Its first row asks for a new copy.
     unknown = (Epoch(None, 0, (), ()),)
     return watches + [Watch(s, name, (), (), unknown, child_columns=(table.columns[0].name,)) for s, name in missing]
 

@@ -31,11 +31,11 @@ _REPLACED = {"restored": "it was restored", "data replaced": "it was truncated, 
 
 
 class _Bookmark(NamedTuple):
-    """Stored as a JSON list."""
+    """A point in a shard's history. Stored as a JSON list, in this order."""
 
     # None if the binlog could not be read.
     high_watermark: str | None
-    # When the progress table was created. Loading a dump changes this, also with the binlog off.
+    # When the checkpoint table was created. Loading a dump changes this, also with the binlog off.
     checkpoints_created: str
     tables: dict[str, Identity]
 
@@ -45,6 +45,8 @@ class _Bookmark(NamedTuple):
 
 
 class MySQLWriteHistory:
+    """A record of who has changed a shard's tables, read from its binlog and its tables' metadata."""
+
     def __init__(self, shard: Shard) -> None:
         self._connection = Connection(shard.writer)
         self.unreadable: str | None = None
@@ -177,7 +179,7 @@ class MySQLWriteHistory:
 
     @contextmanager
     def _unless_unreadable(self, tables: Collection[str]) -> Iterator[None]:
-        """A target need not keep a binlog, nor let us read it."""
+        """Note these tables as unknown if the binlog cannot be read: a target need not keep one, nor let us read it."""
         try:
             yield
         except TransientError:

@@ -1,4 +1,4 @@
-"""The progress rows of one stream, in the target database, and the claims on them."""
+"""The checkpoint rows of one stream, in the target database, and the claims on them."""
 
 import json
 from collections import defaultdict
@@ -81,7 +81,7 @@ class CheckpointTable:
         return self._usable(self._rows(None))
 
     def _rows(self, tables: Collection[str] | None) -> dict[str, _Row]:
-        """Progress whose table has been dropped from the target describes nothing, and is left out."""
+        """The stored checkpoints, except those of tables that have been dropped from the target."""
         only, names = ("", ()) if tables is None else (" AND table_name IN %s", ([*tables],))
         rows = self._connection.query(
             f"SELECT table_name, format, phase, position, horizon, state, layout FROM {CHECKPOINTS}"
@@ -96,18 +96,13 @@ class CheckpointTable:
             if name in present or name.lower() in present:
                 values = json.loads(state)
                 mark, created = values.pop("mark", None), values.pop("created", None)
-                values |= {
-                    "phase": phase,
-                    "table": parse_table(schema),
-                    "position": position,
-                    "horizon": high_watermark,
-                }
+                values.update(phase=phase, table=parse_table(schema), position=position, horizon=high_watermark)
                 checkpoint = from_stored(Checkpoint, values)
                 found[name] = _Row(checkpoint, state, mark and Mark(*mark), created and restores.Created(*created))
         return found
 
     def _usable(self, rows: Mapping[str, _Row]) -> dict[str, Checkpoint]:
-        """Without another move's tables, and without those that have been replaced, which are noted as damaged."""
+        """The checkpoints, except another move's and those of replaced tables, which are noted in `damaged`."""
         rows = {name: row for name, row in rows.items() if not self._is_another_moves(row)}
         watched = {name: row.created for name, row in rows.items() if row.created and self._mark}
         replaced = restores.compare(self._connection, watched)[1] if watched else set()
@@ -156,7 +151,7 @@ class CheckpointTable:
             self._connection.execute(sql, *self._stream, [*tables], self._lease.token)
 
     def write(self, connection: Connection, checkpoints: Mapping[str, Checkpoint], written: Collection[str]) -> None:
-        """In the rows' transaction: it proves the claims, and locks them until the rows have committed too.
+        """Save checkpoints in the rows' transaction. That proves the claims, and locks them until the commit.
 
         `written` names the tables whose rows change in it.
         """
@@ -218,7 +213,7 @@ class CheckpointTable:
         return created
 
     def _require_same_shard(self, workflow: str) -> None:
-        """Two shards whose URLs were swapped would each find progress to go on from, and take the other's rows."""
+        """Refuse shards whose URLs were swapped: each would resume from the other's checkpoints, and mix their rows."""
         sql = f"SELECT table_name, target_shard FROM {CHECKPOINTS}"
         sql += " WHERE workflow = %s AND target_shard <> %s AND phase IS NOT NULL"
         others = dict(self._connection.query(sql, workflow, self._target))
@@ -256,8 +251,8 @@ class CheckpointTable:
 
 def sign_transaction(connection: Connection, workflow: str, source: str, table: str) -> None:
     """Have the binlog show this transaction as ours. An UPDATE that changes nothing would not be logged."""
-    for _ in ("there", "and back"):
-        sql = f"UPDATE {CHECKPOINTS} SET format = -format WHERE {_OURS} AND table_name = %s"
+    sql = f"UPDATE {CHECKPOINTS} SET format = -format WHERE {_OURS} AND table_name = %s"
+    for _ in range(2):  # The second one undoes the first.
         connection.execute(sql, workflow, source, table)
 
 
@@ -290,7 +285,7 @@ def watermark_of(connection: Connection, table: str, source: str | None) -> str 
 
 
 def forget(connection: Connection, table: str, own_token: str) -> None:
-    """The table's rows are gone: void every stream's progress, and shut out those that are writing."""
+    """The table's rows are gone: void every stream's checkpoint, and shut out those that are writing."""
     sql = f"UPDATE {CHECKPOINTS} SET phase = NULL, token = IF(token = %s, token, NULL)"
     sql += " WHERE table_name = %s AND phase IS NOT NULL"
     connection.execute(sql, own_token, table)

@@ -40,7 +40,7 @@ class RowWriter:
 
 
 def add(loader: Loader, stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
-    """Never REPLACE: it would hide a collision, and delete whichever row holds any of the unique values."""
+    """Load the rows. Never by REPLACE, which would silently delete any row that holds one of their unique values."""
     table, connection = stream.destination.table, stream.connection
     columns = [column for column in table.columns if not column.generated and column.field in rows.column_names]
     for attempt in range(_ATTEMPTS):

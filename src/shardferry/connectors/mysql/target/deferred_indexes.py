@@ -31,7 +31,7 @@ _EXISTING_KEYS = (
 
 
 def due(connection: Connection, workflow: str) -> dict[str, list[str]]:
-    """The tables that owe something which can be added now, each with the text of its foreign keys that are due."""
+    """The tables with deferred indexes or foreign keys that can be added now, each with the text of those keys."""
     records = read_records(connection, "may_owe AND workflow = %s", workflow)
     parents = {parent for record in records.values() for parent, _ in record.foreign_keys.values()}
     known = read_records(connection, "table_name IN %s", [*parents]) | records if parents else records

@@ -26,7 +26,7 @@ def column_on(part: Part, *, mariadb: bool) -> Part:
 
 
 def _for_mariadb(part: Part) -> Part:
-    """It passes over MySQL's versioned comments, and lets a column be invisible only if it can be left out."""
+    """MariaDB skips MySQL's versioned comments, and lets a column be invisible only if an INSERT can omit it."""
     may_hide = {"DEFAULT", "AUTO_INCREMENT", "GENERATED"} & {*part.words}
     return replace(part, text=part.text.replace("/*!80023 INVISIBLE */", "INVISIBLE")) if may_hide else part
 

@@ -21,6 +21,8 @@ _WRITERS = ("writer", *(f"loader{number}" for number in range(MAX_LOADERS)))
 
 
 class Lease:
+    """The proof that a writer is alive. Its `token` is what the writer puts in the checkpoint rows that it claims."""
+
     def __init__(self, writer: Connection, seconds: int) -> None:
         self.token = uuid.uuid4().hex
         self._writer = writer
@@ -35,7 +37,7 @@ class Lease:
         self._pinger.start()
 
     def add_writer(self, connection: Connection) -> None:
-        """Keep it alive, close it with the lease, and let a successor find and end it."""
+        """Keep the connection alive, close it with the lease, and let the next owner find and end it."""
         self._enrol(connection, _WRITERS[len(self._writers)])
         self._writers.append(connection)
 
@@ -72,7 +74,7 @@ class Lease:
             self._pinger.join()
         for writer in self._writers:
             writer.close()
-        # Closing frees the lock a moment later, when our own next shift may already have found it held. If the
+        # Closing frees the lock a moment later, when our own next shard session may already have found it held. If the
         # server cannot be told, the lease lapses by itself.
         with suppress(TransientError), self._holder.waiting_up_to(_GOODBYE_SECONDS):
             self._holder.query("SELECT RELEASE_ALL_LOCKS()")
@@ -89,7 +91,7 @@ class Lease:
                 for connection in (self._holder, *self._writers):
                     connection.ping_if_idle()
             except ServerError as error:
-                # This is also the time-out of an ALTER that may rightly take hours.
+                # Interrupting the writers also ends a wait for an ALTER, which may take hours and has no timeout.
                 self._failure = error
                 self._interrupt_writers()
                 return

@@ -27,14 +27,16 @@ _CONVERSION_WARNINGS = (_OUT_OF_RANGE, 1265, 1292, 1365, 1366, 1406, 1411, 3156,
 
 
 class Duplicates(Exception):
-    """Some rows did not go in, and others may have. The caller must roll the load back."""
+    """A load in which some rows did not go in, and others may have. The caller must roll it back."""
 
 
 class _TooManyWarnings(Exception):
-    """The server kept only the first ones, and raising max_error_count takes a privilege."""
+    """A load with more warnings than the server keeps. Raising max_error_count would take a privilege."""
 
 
 class Loader:
+    """A bulk loader on one connection. It uses LOAD DATA LOCAL, or INSERT where the server forbids that."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._may_load = connection.value("SELECT @@global.local_infile") in ("1", "ON")

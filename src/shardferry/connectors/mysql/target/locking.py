@@ -12,7 +12,7 @@ from shardferry.errors import blaming
 def locked_transaction(
     connection: Connection, locks: Locks, writes: Iterable[Write], remedy: str
 ) -> AbstractContextManager[None]:
-    """Raises TableLocked for a write that may be put off. Any other is the only one, and waits as usual."""
+    """Raises TableLocked for a write that may be put off. Any other write is alone in its commit, and just waits."""
     names = [write.destination.table.name for write in writes if write.may_put_off]
     for name in names:
         if locked := locks.still_locked(name):

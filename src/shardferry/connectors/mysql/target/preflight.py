@@ -59,7 +59,7 @@ def preflight_existing_tables(shard: Shard, destinations: Sequence[Destination])
 
 
 def _taken(server: Server, workflow: str, tables: Collection[str], existing_tables: list[str]) -> Iterator[Finding]:
-    """The user's empty tables are no fault, and are added to `ready_made`."""
+    """Report the tables that hold someone else's rows, and add the user's empty ones to `existing_tables`."""
     connection = server.connection
     connection.execute(f"USE {quote(server.endpoint.database)}")
     present = set(connection.column("SHOW TABLES"))

@@ -28,6 +28,8 @@ CREATE = f"""CREATE TABLE IF NOT EXISTS {TABLES} (
 )
 @dataclass(frozen=True)
 class Record:
+    """What we know about one target table. It is stored as JSON in the column `record`."""
+
     workflow: str
     placement: str
     sources: list[str]
@@ -57,8 +59,8 @@ def read_records(connection: Connection, condition: str = "TRUE", *arguments: ob
 
 
 def read_declared_types(connection: Connection) -> dict[str, dict[str, str]]:
-    """That part of every record, which is far less to read than the whole."""
-    # Not by the server's JSON functions, which refuse the lone surrogates that stand for bytes outside UTF-8.
+    """`declared_types` by table. Most records have none, and are then not fetched."""
+    # The server's JSON functions would refuse the lone surrogates that stand for bytes outside UTF-8.
     is_plain = """INSTR(record, '"declared_types": {}')"""
     rows = []
     with ignoring(NO_SUCH_TABLE):
@@ -84,7 +86,7 @@ def write_record(connection: Connection, table: str, record: Record) -> None:
 
 @contextmanager
 def structure_lock(connection: Connection, table: str, seconds: int) -> Iterator[None]:
-    """DDL is outside transactions, so streams take turns with a table's structure by a named lock."""
+    """Hold the named lock under which one stream at a time alters a table. No transaction can cover DDL."""
     name = "shardferry:table:" + hashlib.sha256(f"{connection.database}\0{table}".encode()).hexdigest()[:32]
     with connection.waiting_up_to(seconds + connection.timeout):
         if connection.value("SELECT GET_LOCK(%s, %s)", name, seconds) != "1":

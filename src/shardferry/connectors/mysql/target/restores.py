@@ -2,7 +2,7 @@
 
 A dump is loaded one table at a time, and often with the binlog off. A stream that runs meanwhile can go on from the
 restored checkpoint, and then have its rows overwritten by the restored table. So each checkpoint remembers when its
-table and the progress table were created. If both are new, they were restored together and still agree.
+table and the checkpoint table were created. If both are new, they were restored together and still agree.
 """
 
 import hashlib
@@ -24,7 +24,7 @@ _CREATE = f"""CREATE TABLE IF NOT EXISTS {ALTERS} (
 
 
 class Created(NamedTuple):
-    """Stored in the checkpoint as a list."""
+    """The creation times that a checkpoint remembers. Stored as a JSON list, in this order."""
 
     checkpoint_table: str
     table: str
@@ -53,7 +53,7 @@ def compare(
 
 @contextmanager
 def altering(connection: Connection, table: str) -> Iterator[None]:
-    """Around each of our own ALTERs, so that it is not taken for a restore."""
+    """Note an ALTER of ours that runs in this block, so that it is not taken for a restore."""
     ensure_table(connection, ALTERS, _CREATE)
     save = f"REPLACE INTO {ALTERS} (table_name, created) VALUES (%s, %s)"
     connection.execute(save, table, None)

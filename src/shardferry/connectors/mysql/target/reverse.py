@@ -76,7 +76,7 @@ class ReverseTables:
             with blaming(table.name, self.remedy):
                 self.rows.write(write, partial(_arbitrate, arbiter, stayed))
         except TableError as error:
-            # What is shared with the forward streams names the sides as the stream sees them.
+            # Remedies that forward streams share say "source" and "target" of the stream, not of the move.
             if error.remedy and error.remedy not in (self.remedy, _CHANGE_ONE):
                 error.remedy += " The sides are swapped here: `target` is the move's source, and `source` its target."
             raise
@@ -131,7 +131,7 @@ class ReverseTables:
         return held
 
     def _remove_own_rows(self, destination: Destination) -> None:
-        """Of a table with no key. Its sharding columns tell whose a row is, and are compared as bytes."""
+        """Delete this stream's rows from a table with no key. The sharding columns, compared as bytes, tell which."""
         assert destination.owners is not None
         columns, name = destination.owners.columns, quote(destination.table.name)
         fields = values.fields(columns)

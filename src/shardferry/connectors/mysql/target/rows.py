@@ -16,6 +16,8 @@ _MARKER_COLUMN = Column(MARKER, "varbinary(255)")
 
 
 class StreamRows:
+    """The rows of a target table that came from one source shard."""
+
     def __init__(self, connection: Connection, source: str, destination: Destination) -> None:
         self.connection, self.source, self.destination = connection, source, destination
         self.key = destination.table.key_columns

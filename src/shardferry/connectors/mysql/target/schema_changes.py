@@ -63,7 +63,7 @@ def follow_schema(
     origins = record.origins | {_label(new): f"renamed from {old}" for old, new in renames.items()}
     blank = [part for part in shape.columns if part.label in changed and part.label not in have]
     origins |= {part.label: part.text for part in blank}
-    # Whatever this touches is of unknown state until it has finished.
+    # Record the affected parts as unknown until the ALTER has finished, in case of a crash.
     unsure = {**record.parts, **dict.fromkeys([*changed, *map(_label, renames.values())], "")}
     if changed or dropped or renames:
         write_record(connection, name, replace(record, parts=unsure, origins=origins))
@@ -119,7 +119,7 @@ class _Plan:
     dropped: set[str]
 
     def run(self, connection: Connection, *, may_lose_values: bool) -> dict[str, str]:
-        """Returns what is left for later."""
+        """Alter the table. Returns the clauses that are deferred until the rows are in, by label."""
         loose_keys = blank_columns = False
         while True:
             clauses, deferred = self._clauses(loose_keys=loose_keys, blank_columns=blank_columns)
@@ -211,7 +211,7 @@ def _renamed(parts: Mapping[str, str], renames: Mapping[str, str]) -> dict[str, 
 
 
 def _drop_foreign_keys(connection: Connection, table: str, names: list[str]) -> None:
-    """They would forbid the change. They come back with the table's other debts."""
+    """Drop foreign keys that would forbid a change. They are added again after the deferred indexes."""
     shown = catalog.show_create(connection, connection.database, table) if names else None
     keys = parse_definition(shown[0]).of_kind("foreign") if shown else []
     if present := [part.name for part in keys if part.name in names]:

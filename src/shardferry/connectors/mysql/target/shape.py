@@ -11,13 +11,16 @@ from shardferry.model.schema import Column
 
 MARKER = "_source_shard"
 MARKER_PART = Part("column", MARKER, f"{quote(MARKER)} VARBINARY(255) NOT NULL DEFAULT '' INVISIBLE")
-# The rest name files of the source's host, or belong to another engine.
+# The table options that are copied. The others name files on the source's host, or belong to another engine.
 _OPTIONS = ("CHARSET", "COLLATE", "COMMENT", "STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES")
 _INNODB_OPTIONS = ("ROW_FORMAT", "KEY_BLOCK_SIZE", "ENCRYPTION", "COMPRESSION")
+_STORAGE_CLAUSES = re.compile(r" ENGINE = \w+| (DATA DIRECTORY = '[^']*'|TABLESPACE = `[^`]*`)")
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The definition that a table should have on the target."""
+
     # By label, columns first. Foreign keys are kept apart.
     parts: dict[str, Part]
     # The labels of the indexes that must exist while rows are loaded.
@@ -55,14 +58,11 @@ def shape_of(destination: Destination, *, mariadb: bool) -> Shape:
         for key, part in zip(table.foreign_keys, definition.of_kind("foreign"))
         if key.name in destination.local_foreign_keys and not _is_built_from(part, absent)
     }
-    partitioning = re.sub(
-        r" ENGINE = \w+| (DATA DIRECTORY = '[^']*'|TABLESPACE = `[^`]*`)", "", definition.partitioning
-    )
+    partitioning = _STORAGE_CLAUSES.sub("", definition.partitioning)
     if any(token.kind == "name" and token.value.lower() in absent for token in tokens_of(partitioning.split("\n")[0])):
         partitioning = ""
-    return Shape(
-        parts, _needed(parts, table.key), foreign_keys, _options(definition.options, mariadb=mariadb), partitioning
-    )
+    options = _options(definition.options, mariadb=mariadb)
+    return Shape(parts, _needed(parts, table.key), foreign_keys, options, partitioning)
 
 
 def _is_built_from(part: Part, columns: set[str]) -> bool:
@@ -96,7 +96,7 @@ def _needed(parts: dict[str, Part], key: tuple[str, ...]) -> frozenset[str]:
 
 
 def _options(text: str, *, mariadb: bool) -> str:
-    """Always InnoDB: rows and their progress must commit together."""
+    """The options to copy. The engine is always InnoDB, since rows and their checkpoint must commit together."""
     tokens = tokens_of(text)
     given = {tokens[at - 1].word: tokens[at + 1].text for at, token in enumerate(tokens) if token.word == "="}
     if "COLLATE" in given:

@@ -51,7 +51,7 @@ def prepare(
             checkpoints.forget(connection, name, token)
             _create(connection, destination, shape, fresh)
             return False
-        # Rows first: another stream may save its progress and then a chunk at any moment.
+        # Look for rows before checkpoints: another stream may save a checkpoint and then a chunk at any moment.
         has_rows = bool(connection.query(f"SELECT 1 FROM {quote(name)} LIMIT 1"))
         has_begun = record is not None and bool(checkpoints.phases(connection, record.workflow, [name]))
         if has_rows and not has_begun:
@@ -73,7 +73,7 @@ def prepare(
                 f"its rows on the target came {record.placement}, and would now come {destination.placement}",
                 remedy=f"Restore the config. Or: {_START_OVER.lower()}.",
             )
-        # An empty table of ours that never got its indexes still owes them.
+        # An empty table of ours that never got its deferred indexes still needs them.
         _adopt(connection, destination, existing, replace(fresh, deferred=record.deferred) if record else fresh)
         return False
 
@@ -85,7 +85,7 @@ def _follow_key(connection: Connection, destination: Destination, existing: Tabl
         return record
     if is_marked(destination) and shorter != longer:
         _add_marker(connection, existing)
-        # No source would ever replace these, and each is about to send all of its rows.
+        # No source would ever replace the unmarked rows, and each is about to send all of its rows.
         connection.execute(f"DELETE FROM {quote(existing.name)} WHERE {quote(MARKER)} = ''")
     record = replace(record, placement=destination.placement, has_key=bool(destination.table.key))
     write_record(connection, existing.name, record)
@@ -106,7 +106,7 @@ def _create(connection: Connection, destination: Destination, shape: Shape, reco
     lines = [part.text for label, part in shape.parts.items() if label not in later]
     if is_marked(destination):
         lines.insert(len(shape.columns), MARKER_PART.text)
-    # The debt is recorded first: a table without its record would pass for the user's, and never get its indexes.
+    # Write the record first: a table without one would pass for the user's, and never get its deferred indexes.
     deferred = {label: f"ADD {part.text}" for label, part in later.items()}
     write_record(
         connection, destination.table.name, replace(record, deferred=deferred, foreign_keys=shape.foreign_keys)

@@ -145,7 +145,7 @@ class MySQLTarget:
                     raise _GiveUp
                 self._checkpoint_table.write(connection, {name: checkpoint}, [name])
         except (_GiveUp, TableError):
-            return False  # The ordinary way meets the same obstacle, and settles or reports it.
+            return False  # `commit` will meet the same obstacle, and resolve or report it.
         except TransientError as error:
             if error.code not in (DEADLOCK, LOCK_WAIT_TIMEOUT):
                 raise
@@ -212,7 +212,7 @@ def marks_on(workflow: Workflow, shard: Shard) -> dict[str, set[Mark | None]]:
 
 
 class _GiveUp(Exception):
-    pass
+    """The signal to roll back a parallel load, and leave its chunk to an ordinary commit."""
 
 
 def _give_up(_: Collision) -> None:

@@ -29,6 +29,8 @@ _THE_ROW = "workflow = %s AND source_shard = %s AND table_name = %s"
 
 
 class MySQLTargetVerifyReader:
+    """One target shard as a verification reads it. Each repair writes over a connection of its own."""
+
     # The stream's own writer waits for each batch.
     repair_keys = 2000
 
@@ -63,19 +65,17 @@ class MySQLTargetVerifyReader:
 
     @contextmanager
     def repairing(self, source: str, checkpoint: Checkpoint) -> Iterator["_RepairWriter"]:
-        # Every commit of the stream begins by updating its progress row, so that row's lock orders us with it.
+        # Every commit of the stream begins by updating its checkpoint row, so that row's lock orders us with it.
         # What it wrote before the lock is no newer than what we read under it. What it writes afterwards may be
         # older, but then its position is too, and it comes back to those keys.
         row = self._workflow, source, checkpoint.table.name
         with self._writing() as connection:
-            found = connection.query(
-                f"SELECT phase, state, layout FROM {CHECKPOINTS} WHERE {_THE_ROW} FOR UPDATE", *row
-            )
+            sql = f"SELECT phase, state, layout FROM {CHECKPOINTS} WHERE {_THE_ROW} FOR UPDATE"
             if not any(
                 phase == Phase.LIVE
                 and json.loads(state)["clock"] == checkpoint.clock
                 and parse_table(schema) == checkpoint.table
-                for phase, state, schema in found
+                for phase, state, schema in connection.query(sql, *row)
             ):
                 raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
             yield _RepairWriter(connection, row)
@@ -111,6 +111,8 @@ class MySQLTargetVerifyReader:
 
 
 class _RepairWriter:
+    """The writer of repaired rows, in a transaction that holds the lock on the table's checkpoint row."""
+
     def __init__(self, connection: Connection, row: tuple[str, str, str]) -> None:
         self._connection, self._row, self._rows = connection, row, RowWriter(connection, row[1])
 
@@ -120,7 +122,7 @@ class _RepairWriter:
             for write in writes:
                 self._rows.write(write, arbiter)
         except ServerError:
-            raise  # It ends the whole transaction, which a deadlock has done already.
+            raise  # This ends the whole transaction. After a deadlock, the savepoint is gone anyway.
         except Exception:
             self._connection.execute("ROLLBACK TO SAVEPOINT before_repair")
             raise
