@@ -13,6 +13,7 @@ from shardferry.assets.layout import TableGroup, partitions_def, streams_in_run
 from shardferry.assets.metadata import Metadata, markdown
 from shardferry.assets.names import Names
 from shardferry.engine.status import pending_work
+from shardferry.model.flow import Scope
 from shardferry.verify import Verdict, verify
 
 CHECK = "verify"
@@ -42,7 +43,7 @@ def verify_checks(names: Names, group: TableGroup) -> dg.AssetChecksDefinition:
         chosen = {tables[key.asset_key] for key in context.selected_asset_check_keys}
         streams, repair = streams_in_run(op, group.streams), op.op_config["repair"]
         with open_step(op, names) as step:
-            verdicts = step.run(lambda: verify(step.move, tables=chosen, streams=streams, repair=repair))
+            verdicts = step.run(lambda: verify(step.engine, Scope(chosen, streams), repair=repair))
             yield from evaluations(step, verdicts)
 
     return check

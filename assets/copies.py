@@ -1,47 +1,20 @@
-"""Finish copies, and turn them into materializations."""
+"""Turn finished copies into materializations."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 
 import dagster as dg
 
 from shardferry.assets.execution import Step, summary
 from shardferry.assets.metadata import Metadata, snapshot_metadata
 from shardferry.connectors.registry import target_side
-from shardferry.engine.reporting import Outcome
-from shardferry.engine.runner import snapshot
+from shardferry.engine.report import Outcome
 from shardferry.engine.status import pending_work
-from shardferry.planning.discovery import discover
-from shardferry.planning.move import Move
-from shardferry.planning.streams import Stream
-
-_WAIT_SECONDS = 1.0
-
-
-def finish_copies(move: Move, tables: Collection[str], streams: Collection[Stream] | None) -> list[Outcome]:
-    """It waits for what another run is writing, and takes over if that run dies."""
-    outcomes = snapshot(move, tables=tables, streams=streams)
-    while (busy := [o for o in outcomes if o.result == "busy"]) and not move.stop.wait(_WAIT_SECONDS):
-        outcomes = merged(outcomes, snapshot(move, tables={o.table for o in busy}, streams={o.stream for o in busy}))
-    if any(outcome.result == "blocked" for outcome in outcomes):
-        discover(move)  # A table may have been dropped meanwhile, which is no failure.
-    return outcomes
-
-
-def merged(earlier: Iterable[Outcome], later: Iterable[Outcome]) -> list[Outcome]:
-    """The later results, with the figures of both."""
-    outcomes = {(o.table, o.stream): o for o in earlier}
-    for new in later:
-        if old := outcomes.get((new.table, new.stream)):
-            new = replace(new, rows=old.rows + new.rows, bytes=old.bytes + new.bytes, seconds=old.seconds + new.seconds)
-        outcomes[new.table, new.stream] = new
-    return list(outcomes.values())
 
 
 def finished_partitions(step: Step, outcomes: Iterable[Outcome]) -> dict[str, dict[str, Metadata]]:
     """The metadata of each copy that is done, visible to readers and not paused, by table and partition key."""
     move, catalog = step.move, step.move.catalog()
-    done = {(o.table, o.stream): o for o in outcomes if o.result == "done" and o.table in catalog.planned}
+    done = {(o.table, o.stream): o for o in outcomes if o.is_done and o.table in catalog.planned}
     if not done:
         return {}
     hidden = target_side(move.workflow.target.kind).unpublished(move.workflow, move.store, {table for table, _ in done})

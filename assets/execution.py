@@ -5,7 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -16,8 +16,10 @@ from shardferry.assets.dagster_private import instance_id
 from shardferry.assets.layout import StepContext
 from shardferry.assets.names import Names
 from shardferry.assets.shared_store import distributed_runner, require_launchers_store, require_shared_store
-from shardferry.engine.reporting import Outcome
+from shardferry.engine.report import Outcome
+from shardferry.engine.run import Engine, Until
 from shardferry.errors import ConfigError, ServerError, ShardferryError, SpanError
+from shardferry.model.flow import Scope
 from shardferry.planning.catalog import Entry
 from shardferry.planning.move import Move
 from shardferry.resources import ConnectionsResource
@@ -49,24 +51,37 @@ class Step:
     """A running Dagster op, with its workflow open."""
 
     names: Names
-    move: Move
+    engine: Engine
     sensor_state: SensorState
     log: logging.Logger
     instance: dg.DagsterInstance
 
+    @property
+    def move(self) -> Move:
+        return self.engine.move
+
     def run(self, work: Callable[[], _Result]) -> _Result:
         """The work gets a thread, since Dagster ends a run by raising in this one, at any point."""
-        copying: dict[tuple[str, str, str], StreamStatus] = {}
-        self.move.observer = lambda status: copying.__setitem__((status.table, status.source, status.target), status)
-        with ThreadPoolExecutor(1, "engine") as pool:
+        with ThreadPoolExecutor(1, "step") as pool:
             try:
-                future = pool.submit(work)
-                while not wait([future], _PROGRESS_SECONDS).done:
-                    self._log_progress(copying.copy().values())
+                return pool.submit(work).result()
             except BaseException:
-                self.move.stop.set()
+                self.engine.stop.set()
                 raise
-        return future.result()
+
+    def drive(self, scope: Scope, until: Until) -> list[Outcome]:
+        """Run the engine, and log now and then how far its copies have come."""
+        statuses: dict[tuple[str, str, str], StreamStatus] = {}
+        outcomes, logged_at = [], time.monotonic()
+        for event in self.engine.run(scope, until=until):
+            if isinstance(event, Outcome):
+                outcomes.append(event)
+                continue
+            statuses[event.table, event.source, event.target] = event
+            if time.monotonic() - logged_at > _PROGRESS_SECONDS:
+                logged_at = time.monotonic()
+                self._log_progress(statuses.values())
+        return outcomes
 
     def conclude(self, outcomes: Iterable[Outcome]) -> None:
         """Say what was skipped, and fail if anything is blocked. Call it once the successes are recorded."""
@@ -74,12 +89,14 @@ class Step:
         unplanned = blocked_lines(e for e in catalog.entries.values() if not e.spec)
         troubles: dict[tuple[str, str, str], list[str]] = defaultdict(list)
         for outcome in outcomes:
-            if outcome.result != "done" and outcome.table in catalog.planned:
+            if not outcome.is_done and outcome.table in catalog.planned:
                 reason = outcome.reason or "its snapshot has not finished"
-                troubles[outcome.result, outcome.table, reason].append(outcome.stream.key)
+                troubles["blocked" if outcome.state == "blocked" else "skipped", outcome.table, reason].append(
+                    outcome.stream.key
+                )
         blocked, skipped = list[str](), list[str]()
-        for (result, table, reason), keys in troubles.items():
-            lines, verb = (blocked, "blocked") if result == "blocked" else (skipped, "skipped")
+        for (verb, table, reason), keys in troubles.items():
+            lines = blocked if verb == "blocked" else skipped
             lines.append(f"{table} is {verb} on {listed_streams(keys)}: {reason}")
         if skipped:
             self.log.info(summary(skipped))
@@ -108,7 +125,7 @@ def open_step(context: StepContext, names: Names) -> Iterator[Step]:
             require_launchers_store(move.store, context.run, names)
             sensor_state = sensor_state_of(move, names, context.instance)
             with _heartbeat(sensor_state, context.run.run_id, context.log):
-                yield Step(names, move, sensor_state, context.log, context.instance)
+                yield Step(names, Engine(move), sensor_state, context.log, context.instance)
     except ShardferryError as error:
         raise dg.Failure(str(error), allow_retries=not isinstance(error, ConfigError | SpanError)) from None
     finally:

@@ -12,8 +12,8 @@ import dagster as dg
 
 from shardferry.assets.names import short_hash
 from shardferry.engine.status import StreamView
+from shardferry.model.flow import Stream
 from shardferry.planning.catalog import Catalog
-from shardferry.planning.streams import Stream
 from shardferry.state.sensor_state import Partition
 
 StepContext = dg.AssetExecutionContext | dg.OpExecutionContext

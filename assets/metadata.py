@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardferry.config import Workflow
 from shardferry.connectors.registry import conversion_for
-from shardferry.engine.reporting import Outcome
+from shardferry.engine.report import Outcome
 from shardferry.engine.status import StreamView
 from shardferry.planning.catalog import Catalog, TableSpec
 
@@ -82,7 +82,7 @@ def change_metadata(view: StreamView) -> Metadata:
 
 def stream_metadata(outcomes: Sequence[Outcome], views: Sequence[StreamView], seconds: float) -> Metadata:
     """For one stream. The figures are this run's, and the position and lag those of the table furthest behind."""
-    rows, done = sum(o.rows for o in outcomes), {o.table for o in outcomes if o.result == "done"}
+    rows, done = sum(o.rows for o in outcomes), {o.table for o in outcomes if o.is_done}
     [(usual, _)] = Counter(view.settings for view in views).most_common(1)
     metadata: Metadata = {
         "rows": rows,
@@ -94,7 +94,7 @@ def stream_metadata(outcomes: Sequence[Outcome], views: Sequence[StreamView], se
     }
     exceptions: dict[str, dict[str, Any]] = {
         "other_span_settings": {view.table: view.settings.to_json() for view in views if view.settings != usual},
-        "skipped_tables": {o.table: o.reason or o.result for o in outcomes if o.result != "done"},
+        "skipped_tables": {o.table: o.reason or "pending" for o in outcomes if not o.is_done},
     }
     return metadata | {name: dg.MetadataValue.json(tables) for name, tables in exceptions.items() if tables}
 

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from shardferry.assets.copies import finish_copies, finished_partitions, note_reported
+from shardferry.assets.copies import finished_partitions, note_reported
 from shardferry.assets.execution import Step, blocked_lines, open_step, summary
 from shardferry.assets.filters import apply_filters, filter_schema
 from shardferry.assets.layout import TableGroup, partitions_def, streams_in_run
 from shardferry.assets.metadata import kinds_of, table_description, table_metadata
 from shardferry.assets.names import Names
 from shardferry.assets.results import Event, record
-from shardferry.engine.reporting import Outcome
+from shardferry.engine.report import Outcome
+from shardferry.engine.run import Copied
+from shardferry.model.flow import Scope
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
 from shardferry.resources.lake import TABLE_LABEL
@@ -43,7 +45,7 @@ def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup) -> dg.Ass
                 if changed := apply_filters(move, catalog.workflow, run_config):
                     step.log.info(f"The filters have changed for: {', '.join(changed)}.")
                 move.note_launch()
-                return finish_copies(move, tables, streams)
+                return step.drive(Scope(tables, streams), Copied())
 
             outcomes = step.run(work)
             finished = finished_partitions(step, outcomes)

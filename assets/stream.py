@@ -7,19 +7,19 @@ from collections.abc import Iterator, Sequence
 import dagster as dg
 
 from shardferry.assets.changes import change_events, unreported_changes
-from shardferry.assets.copies import materializations, merged
-from shardferry.assets.execution import open_step
+from shardferry.assets.copies import materializations
+from shardferry.assets.execution import Step, open_step
 from shardferry.assets.layout import AssetLayout, partitions_def, streams_in_run
 from shardferry.assets.metadata import Metadata, kinds_of, markdown, stream_metadata
 from shardferry.assets.names import Names
 from shardferry.assets.results import Event, record
-from shardferry.engine.reporting import Outcome
-from shardferry.engine.runner import catch_up, snapshot
+from shardferry.engine.report import Outcome, merged
+from shardferry.engine.run import CaughtUp, Copied
 from shardferry.engine.status import StreamView, pending_work
+from shardferry.model.flow import Scope, Stream
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
-from shardferry.planning.streams import Stream
 
 # Dagster looks up each direct dependency of a run's asset, which takes 20 s for 1,000 tables.
 _MAX_DIRECT_DEPS = 36
@@ -67,7 +67,7 @@ def stream_assets(names: Names, catalog: Catalog, layout: AssetLayout) -> list[d
         streams, began = streams_in_run(context, layout.streams), time.monotonic()
         max_age = _SCHEDULED_LOOK_SECONDS if "dagster/schedule_name" in context.run.tags else 0
         with open_step(context, names) as step:
-            outcomes, copies = step.run(lambda: _catch_up(step.move, layout, streams, max_age))
+            outcomes, copies = step.run(lambda: _catch_up(step, layout, streams, max_age))
             yield from materializations(step, copies)
             mine = {outcome.stream for outcome in outcomes}
             views = [view for view in pending_work(step.move, include_live=True) if view.stream in mine]
@@ -80,15 +80,16 @@ def stream_assets(names: Names, catalog: Catalog, layout: AssetLayout) -> list[d
 
 
 def _catch_up(
-    move: Move, layout: AssetLayout, asked: Sequence[Stream], max_age: float
+    step: Step, layout: AssetLayout, asked: Sequence[Stream], max_age: float
 ) -> tuple[list[Outcome], list[Outcome]]:
     """All outcomes, and those of the copies made on the way."""
+    move = step.move
     catalog = discover(move, max_age=max_age)
     catalog.check()
     move.note_launch()
     streams = {*asked, *_adopted(catalog, layout, asked)}
-    outcomes, copies = catch_up(move, streams=streams, carry_counters=True), []
-    pending = {(o.table, o.stream) for o in outcomes if o.result == "pending"}
+    outcomes, copies = step.drive(Scope(streams=streams), CaughtUp(carry_counters=True)), []
+    pending = {(o.table, o.stream) for o in outcomes if o.has_work_left}
     quick = defaultdict(set)
     for view in pending_work(move) if pending else ():
         if (view.table, view.stream) in pending and is_quick_recopy(catalog, view):
@@ -96,8 +97,8 @@ def _catch_up(
     if quick and max_age:
         discover(move)  # A look tries each filter on the source, and no copy may begin under an untried one.
     for where in {frozenset(each) for each in quick.values()}:
-        copies += snapshot(move, tables={table for table in quick if quick[table] == where}, streams=where)
-    if any(outcome.result == "blocked" for outcome in outcomes + copies):
+        copies += step.drive(Scope({table for table in quick if quick[table] == where}, where), Copied(waits=False))
+    if any(outcome.state == "blocked" for outcome in outcomes + copies):
         discover(move)  # A table may have been dropped meanwhile, which is no failure.
     return merged(outcomes, copies), copies
 
@@ -124,5 +125,6 @@ def _finished_partitions(
     return {
         stream.key: stream_metadata(by_stream[stream], shown[stream], seconds)
         for stream in streams
-        if {o.result for o in by_stream[stream]} & {"done", "blocked"} == {"done"} and shown[stream]
+        if shown[stream] and any(o.is_done for o in by_stream[stream])
+        if not any(o.state == "blocked" for o in by_stream[stream])
     }

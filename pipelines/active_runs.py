@@ -11,8 +11,8 @@ import dagster as dg
 from shardferry.assets.dagster_private import Backfill, unfinished_backfills
 from shardferry.assets.layout import AssetLayout, keys_of
 from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG, WORKFLOW_TAG, Names
+from shardferry.model.flow import Stream
 from shardferry.pipelines.jobs import op_name
-from shardferry.planning.streams import Stream
 from shardferry.state.sensor_state import SensorState
 
 # How long a run may be silent before its host counts as dead. A queued run has no host yet.

@@ -6,15 +6,16 @@ from typing import Any
 
 import dagster as dg
 
-from shardferry.assets.copies import finish_copies, materializations
+from shardferry.assets.copies import materializations
 from shardferry.assets.dagster_private import AssetJob
 from shardferry.assets.execution import Step, open_step
 from shardferry.assets.names import Names
-from shardferry.engine.reporting import Outcome
+from shardferry.engine.report import Outcome
+from shardferry.engine.run import Copied
 from shardferry.errors import ConfigError
+from shardferry.model.flow import Scope, Stream
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
-from shardferry.planning.streams import Stream
 from shardferry.planning.table_selection import find_tables, resnapshot_tables
 
 OpConfig = Mapping[str, Any]
@@ -112,11 +113,11 @@ def asked_partitions(
 def _copy(step: Step, config: OpConfig) -> list[Outcome]:
     tables = asked_partitions(step, discover(step.move), config["partitions"])
     step.move.note_launch()
-    return [outcome for where, group in tables.items() for outcome in finish_copies(step.move, group, where)]
+    return [outcome for where, group in tables.items() for outcome in step.drive(Scope(group, where), Copied())]
 
 
 def _refresh(step: Step, _: OpConfig) -> list[Outcome]:
     catalog = discover(step.move)
     catalog.check()
     step.move.note_launch()
-    return finish_copies(step.move, resnapshot_tables(step.move, ["*"]), None) if catalog.planned else []
+    return step.drive(Scope(resnapshot_tables(step.move, ["*"])), Copied()) if catalog.planned else []

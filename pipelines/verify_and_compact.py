@@ -8,6 +8,7 @@ import dagster as dg
 from shardferry.assets.checks import REPAIR, evaluations
 from shardferry.assets.execution import Step, listed_streams, summary
 from shardferry.assets.names import Names
+from shardferry.model.flow import Scope
 from shardferry.pipelines.jobs import JobEvent, OpConfig, asked_partitions, event_job, plain_job
 from shardferry.planning.discovery import discover
 from shardferry.verify import Verdict, verify
@@ -25,11 +26,11 @@ def compact_job(names: Names) -> dg.JobDefinition:
 
 
 def _verdicts(step: Step, config: OpConfig) -> list[Verdict]:
-    move, repair = step.move, config["repair"]
+    engine, repair = step.engine, config["repair"]
     if not config["partitions"]:
-        return verify(move, repair=repair)
-    asked = asked_partitions(step, discover(move), config["partitions"]).items()
-    return [v for where, tables in asked for v in verify(move, tables=tables, streams=where, repair=repair)]
+        return verify(engine, repair=repair)
+    asked = asked_partitions(step, discover(step.move), config["partitions"]).items()
+    return [v for where, tables in asked for v in verify(engine, Scope(tables, where), repair=repair)]
 
 
 def _verify(step: Step, config: OpConfig) -> Iterator[JobEvent]:

@@ -21,12 +21,12 @@ from shardferry.assets.execution import sensor_state_of
 from shardferry.assets.names import Names
 from shardferry.config import load_config
 from shardferry.local.mysqld import free_port
+from shardferry.model.flow import Stream
 from shardferry.model.schema import Column
 from shardferry.pipelines import build_definitions
 from shardferry.pipelines.dev_server import dev_server, own_home
 from shardferry.planning.catalog import build_catalog
 from shardferry.planning.move import Move
-from shardferry.planning.streams import Stream
 from shardferry.state import ControlStore, TableFacts
 
 _OLD, _NEW = ["many_old0", "many_old1"], ["many_new0", "many_new1", "many_new2", "many_new3"]

@@ -273,9 +273,9 @@ def test_a_keyrange_switches_a_part_and_the_routes_follow(cluster):
     assert rows(made.sources, "lands") == [(1,), (1,), (2,), (2,)]
 
 
-def test_a_follower_that_commands_keep_evicting_does_not_take_its_target_for_broken(cluster, monkeypatch, caplog):
-    monkeypatch.setattr("shardferry.engine.streaming._IDLE_SAVE_SECONDS", 0.2)
-    monkeypatch.setattr("shardferry.engine.streaming._CLAIM_SECONDS", 0.2)
+def test_a_follower_that_commands_keep_evicting_does_not_take_its_target_for_broken(cluster, tune, caplog):
+    tune(idle_save_seconds=0.2)
+    tune(claim_seconds=0.2)
     made, tokens = with_items(cluster()), {None}
 
     def await_new_claim():

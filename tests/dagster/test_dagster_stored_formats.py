@@ -4,7 +4,7 @@ from sqlalchemy import select
 
 from shardferry.assets.layout import AssetLayout, TableGroup
 from shardferry.database import reading
-from shardferry.planning.streams import Stream
+from shardferry.model.flow import Stream
 from shardferry.state import ControlStore, tables
 from shardferry.state.sensor_state import Launch, Reload, SensorState
 

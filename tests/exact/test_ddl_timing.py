@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shardferry.connectors.mysql.target.target import MySQLTarget
-from shardferry.engine.sync import sync
 from shardferry.planning.span_settings import set_spans
 from shardferry.sharding import KeyRange
 from support.cluster import wait_for
+from support.engine import sync
 from support.generated_ddl import assert_followed
 
 
@@ -35,10 +35,10 @@ MID_COPY = {
 def copy_part_way(c, table):
     """Stops a run as soon as it has committed some of the table's rows."""
     c.workflow |= {"tables": {"include": [table]}, "spans": [{"chunk_bytes": 100, "max_rows_per_second": 20}]}
-    with c.move() as move, ThreadPoolExecutor(1) as pool:
-        run = pool.submit(sync, move)
+    with c.engine() as engine, ThreadPoolExecutor(1) as pool:
+        run = pool.submit(sync, engine)
         wait_for(lambda: run.done() or c.target.count(table))
-        move.stop.set()
+        engine.stop.set()
         run.result()
     del c.workflow["tables"], c.workflow["spans"]
     assert 0 < c.target.count(table) < 300

@@ -4,7 +4,7 @@ import pytest
 
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.target.target import MySQLTarget
-from shardferry.engine import runner
+from shardferry.engine.run import CaughtUp
 from support.bank import Bank
 from support.faults import SMALL_CHUNKS, catch_up, fill, results
 from support.replica import admin
@@ -87,9 +87,8 @@ def test_a_catch_up_ends_although_the_source_outruns_it_and_says_that_it_is_behi
         cluster.source.run(*(f"UPDATE t SET v = UUID() WHERE id % 2 = {half}" for half in (0, 1)))
 
     write_more_than_a_batch()
-    with cluster.move() as move:
-        move.observer = write_more_than_a_batch
-        assert results(runner.catch_up(move)) == {"done"}
+    with cluster.engine(write_more_than_a_batch) as engine:
+        assert results(engine.outcomes(until=CaughtUp())) == {"done"}
     assert cluster.views()["t"].streams[0].status.behind
     cluster.sync()
     cluster.assert_equal()

@@ -7,10 +7,10 @@ from contextlib import closing, contextmanager
 import pytest
 
 from shardferry.connectors.registry import open_target
-from shardferry.engine import runner
 from shardferry.errors import LeaseError, TransientError
 from shardferry.planning.discovery import discover
 from support.cluster import wait_for
+from support.engine import result, snapshot
 from support.faults import SMALL_CHUNKS, at_row, await_equal, catch_up, fill, progress, results, sync_watching
 from support.forked import Worker
 from support.freezing import freeze
@@ -71,12 +71,12 @@ def test_a_second_run_writes_nothing_while_the_first_has_the_stream(cluster):
 
     def second_run():
         before = cluster.target.count("t")
-        with cluster.move() as move:
-            seen.extend([results(runner.snapshot(move)), cluster.target.count("t") - before])
+        with cluster.engine() as engine:
+            seen.extend([results(snapshot(engine)), cluster.target.count("t") - before])
 
     outcomes = sync_watching(cluster, at_row(100, second_run))
     assert seen == [{"busy"}, 0]
-    assert [(outcome.result, outcome.rows) for outcome in outcomes] == [("done", 300)]
+    assert [(result(outcome), outcome.rows) for outcome in outcomes] == [("done", 300)]
 
 
 def test_runs_that_start_together_write_each_row_once(cluster):

@@ -24,8 +24,8 @@ class Merge:
 
 
 @pytest.fixture(params=["by range", "by hand"])
-def merge(request, cluster, monkeypatch):
-    monkeypatch.setattr("shardferry.engine.apply._CONTEST_WAITS", (0.01, 0.01))
+def merge(request, cluster, tune):
+    tune(duplicate_key_waits=(0.01, 0.01))
     if request.param == "by range":
         return Merge(cluster(2, 1, source_rule=("hash", "owner")), by_range=True)
     return Merge(cluster(["eu", "us"], 1, source_rule=None), by_range=False)

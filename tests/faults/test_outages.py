@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import pymysql
 import pytest
 
-from shardferry.engine import runner
 from shardferry.errors import TransientError
 from shardferry.planning.discovery import discover
 from support.cluster import wait_for
+from support.engine import result, snapshot
 from support.faults import SMALL_CHUNKS, at_row, await_equal, fill, following, results, sync_watching
 from support.oracle import shard_of
 from support.replica import admin
@@ -58,8 +58,8 @@ def test_a_crash_of_a_server_that_is_source_of_one_move_and_target_of_another(cl
 
 
 @pytest.mark.parametrize("side", ["old", "new"])
-def test_connections_cut_at_random_bytes(cluster, proxied, monkeypatch, side):
-    monkeypatch.setattr("shardferry.engine.retry._LONGEST_WAIT_SECONDS", 0.01)
+def test_connections_cut_at_random_bytes(cluster, proxied, tune, side):
+    tune(longest_retry_seconds=0.01)
     cluster, chance = fill(cluster(spans=[{"chunk_bytes": 4000}]), 6000), random.Random(5)
     proxy = proxied(cluster, side)
     with cluster.move() as move:
@@ -83,12 +83,11 @@ def test_connections_cut_at_random_bytes(cluster, proxied, monkeypatch, side):
 def test_every_wait_for_a_silent_server_ends(cluster, proxied, side):
     cluster = fill(cluster(spans=SMALL_CHUNKS, retry_seconds=0), 300)
     proxy = proxied(cluster, side, options="read_timeout=2&connect_timeout=1")
-    with cluster.move() as move:
-        discover(move)
+    with cluster.engine(lambda status: freeze(engine, status)) as engine:
+        discover(engine.move)
         freeze = at_row(50, proxy.freeze)
-        move.observer = lambda status: freeze(move, status)
-        [outcome] = runner.snapshot(move)
-    assert outcome.result == "blocked" and "timed out" in outcome.reason and str(proxy.port) in outcome.reason
+        [outcome] = snapshot(engine)
+    assert result(outcome) == "blocked" and "timed out" in outcome.reason and str(proxy.port) in outcome.reason
     proxy.up()
     cluster.workflow["retry_seconds"] = 20
     cluster.sync()
@@ -126,15 +125,15 @@ def test_a_target_that_goes_down_in_a_snapshot_holds_up_no_other(cluster, proxie
     cluster = fill(cluster(1, 2, spans=SMALL_CHUNKS, retry_seconds=0.2), 400)
     proxy = proxied(cluster, "new", "-80")
     outcomes = sync_watching(cluster, at_row(100, proxy.down))
-    assert {o.stream.target: o.result for o in outcomes} == {"-80": "blocked", "80-": "done"}
+    assert {o.stream.target: result(o) for o in outcomes} == {"-80": "blocked", "80-": "done"}
     assert cluster.targets["80-"].count("t") == on_shard(cluster, "80-")
     proxy.up()
     cluster.sync()
     cluster.assert_equal()
 
 
-def test_a_follower_goes_on_without_a_target_and_says_so(cluster, proxied, monkeypatch):
-    monkeypatch.setattr("shardferry.engine.session._RECONNECT_SECONDS", 0.5)
+def test_a_follower_goes_on_without_a_target_and_says_so(cluster, proxied, tune):
+    tune(reconnect_seconds=0.5)
     cluster = fill(cluster(1, 2))
     proxy = proxied(cluster, "new", "-80")
     cluster.sync()
@@ -179,7 +178,7 @@ def test_a_full_target_loses_nothing_and_holds_up_no_other(cluster, spare, when)
         cluster.insert("t", [(number, "x" * 2000) for number in range(start, start + 500)])
     with full(cramped):
         assert "is full" in cluster.try_sync()["t"]
-        assert {o.stream.target: o.result for o in cluster.outcomes} == {"-80": "blocked", "80-": "done"}
+        assert {o.stream.target: result(o) for o in cluster.outcomes} == {"-80": "blocked", "80-": "done"}
         assert roomy.count("t") == on_shard(cluster, "80-")
     cluster.sync()
     cluster.assert_equal()

@@ -81,9 +81,9 @@ def test_an_idle_stream_advances_and_so_survives_a_purge(cluster, spare):
 
 
 @pytest.mark.parametrize("catches_up", [True, False])
-def test_a_snapshot_outlives_the_binlogs_only_by_catching_itself_up(cluster, spare, monkeypatch, catches_up):
+def test_a_snapshot_outlives_the_binlogs_only_by_catching_itself_up(cluster, spare, tune, catches_up):
     if catches_up:
-        monkeypatch.setattr("shardferry.engine.snapshot.CATCH_UP_SECONDS", 0.1)
+        tune(catch_up_seconds=0.1)
     cluster = cluster(500, spans=[{"chunk_bytes": 1200}])
     files, chunks = [], {0}
 

@@ -2,9 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardferry.engine.runner import catch_up, snapshot
 from shardferry.planning.discovery import discover
 from support.cluster import wait_for
+from support.engine import catch_up, result, snapshot
 from support.replica import admin, await_replica, replicate
 from support.writers import fill_orders
 
@@ -28,16 +28,16 @@ def test_work_backs_off_while_a_replica_is_behind(cluster, mysql, spare, side, s
             cursor.execute("SHOW REPLICA STATUS")
             return dict(zip((column[0] for column in cursor.description), cursor.fetchone()))["Seconds_Behind_Source"]
 
-    with ThreadPoolExecutor() as pool, c.move() as move:
+    with ThreadPoolExecutor() as pool, c.engine() as engine:
         try:
             wait_for(lambda: (lag() or 0) > 1)
-            discover(move)
-            outcomes = pool.submit(step, move)
+            discover(engine.move)
+            outcomes = pool.submit(step, engine)
             wait_for(lambda: "s behind, over max_replica_lag_seconds" in c.views()["orders"].reason)
             assert c.target.count("orders") < 11
             admin(spare, "STOP REPLICA", "CHANGE REPLICATION SOURCE TO SOURCE_DELAY = 0", "START REPLICA")
-            assert [outcome.result for outcome in outcomes.result(60)] == ["done"]
+            assert [result(outcome) for outcome in outcomes.result(60)] == ["done"]
         finally:
-            move.stop.set()
+            engine.stop.set()
             admin(spare, "STOP REPLICA", "RESET REPLICA ALL")
     c.assert_equal()

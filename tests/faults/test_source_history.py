@@ -8,6 +8,7 @@ import pytest
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
 from shardferry.planning.table_selection import resnapshot_tables
 from support.cluster import Database, wait_for
+from support.engine import result
 from support.faults import SMALL_CHUNKS, at_row, await_equal, catch_up, fill, following, results, sync_watching
 from support.replica import admin, await_replica, replicate
 
@@ -91,9 +92,9 @@ def test_a_snapshot_goes_on_after_a_failover_unless_it_has_read_what_was_lost(
     steps = [at_row(50, write), at_row(300, lambda: proxy.lead_to(replica))]
     [outcome] = sync_watching(cluster, lambda *news: [step(*news) for step in steps])
     if is_behind:
-        assert outcome.result == "blocked" and "lacks transactions" in outcome.reason
+        assert result(outcome) == "blocked" and "lacks transactions" in outcome.reason
     else:
-        assert outcome.result == "done"
+        assert result(outcome) == "done"
         cluster.assert_equal()
 
 

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from shardferry.engine import retry
 from shardferry.errors import TransientError
 from support.cluster import wait_for
 from support.faults import at_row, await_equal, fill, following, sync_watching
@@ -14,8 +13,8 @@ from support.proxy import Proxy
 
 
 @pytest.fixture
-def store(postgres_port, postgres_url, monkeypatch):
-    monkeypatch.setattr(retry, "_LONGEST_WAIT_SECONDS", 0.2)
+def store(postgres_port, postgres_url, tune):
+    tune(longest_retry_seconds=0.2)
     with closing(Proxy(SimpleNamespace(port=postgres_port))) as proxy:
         proxy.state = postgres_url.replace(f":{postgres_port}/", f":{proxy.port}/")
         yield proxy
@@ -62,8 +61,8 @@ def test_a_follower_outlasts_it_though_a_copy_gives_up(cluster, store, cli):
         await_equal(c)
 
 
-def test_a_run_outlasts_it(cluster, store, cli, monkeypatch):
-    monkeypatch.setattr("shardferry.engine.sync.CATCH_UP_SECONDS", 0.1)
+def test_a_run_outlasts_it(cluster, store, cli, tune):
+    tune(catch_up_seconds=0.1)
     c = kept_in(store, fill(cluster(spans=[{"max_rows_per_second": 50}]), 2000))
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(c.sync)

@@ -56,9 +56,9 @@ def test_a_reader_sees_no_half_transfer_under_two_followers(bank):
         await_equal(cluster)
 
 
-def test_a_second_follower_takes_no_table_of_a_stream_that_is_followed(cluster, monkeypatch):
-    monkeypatch.setattr("shardferry.engine.streaming._CLAIM_SECONDS", 0.1)
-    monkeypatch.setattr("shardferry.engine.streaming._IDLE_SAVE_SECONDS", 1)
+def test_a_second_follower_takes_no_table_of_a_stream_that_is_followed(cluster, tune):
+    tune(claim_seconds=0.1)
+    tune(idle_save_seconds=1)
     cluster = fill(cluster())
     cluster.source.run("CREATE TABLE u (id INT PRIMARY KEY)")
     cluster.sync()

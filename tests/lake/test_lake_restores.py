@@ -10,9 +10,9 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from shardferry.connectors.delta.maintenance import remove_tables, rows_at_risk
-from shardferry.engine.sync import follow, sync
 from shardferry.planning.table_selection import resnapshot_tables
 from support.cluster import wait_for
+from support.engine import follow, sync
 from support.lake import commits
 from support.verifying import in_thread
 from support.writers import fill_orders
@@ -22,10 +22,10 @@ VECTOR = "^Bg9^0rr910000000000iXQKl0rr91000f55c8Xg0@@D72lkbi5=-{L"
 
 
 @pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
+def short_waits(monkeypatch, tune):
     monkeypatch.setattr("shardferry.connectors.delta.target.LakeTarget.pace", 0.1)
-    monkeypatch.setattr("shardferry.engine.streaming._IDLE_SAVE_SECONDS", 0.3)
-    monkeypatch.setattr("shardferry.engine.sync._LOOK_SECONDS", 0.3, raising=False)
+    tune(idle_save_seconds=0.3)
+    tune(recheck_seconds=0.3)
 
 
 class Backup:
@@ -121,7 +121,7 @@ def assert_no_hole(c):
 
 @contextmanager
 def following(c):
-    with c.move() as move, in_thread(lambda: follow(move), move.stop):
+    with c.engine() as engine, in_thread(lambda: follow(engine), engine.stop):
         yield
 
 
@@ -210,9 +210,8 @@ def test_a_control_store_that_is_put_back_during_a_refresh_loses_no_staged_file(
         if status.state == "copying" and status.rows > 120 and len(backups) == 1:
             backups.append(backups[0].control_store())
 
-    with c.move() as move:
-        move.observer = observe
-        sync(move)
+    with c.engine(observe) as engine:
+        sync(engine)
     assert len(backups) == 2
     c.assert_equal()
 

@@ -11,11 +11,11 @@ from deltalake import DeltaTable, write_deltalake
 from shardferry.connectors.delta.files import storage_errors
 from shardferry.connectors.delta.maintenance import remove_tables
 from shardferry.engine.compaction import compact
-from shardferry.engine.runner import catch_up, snapshot
 from shardferry.errors import TransientError
+from shardferry.model.flow import Stream
 from shardferry.planning.discovery import discover
-from shardferry.planning.streams import Stream
 from shardferry.planning.table_selection import resnapshot_tables
+from support.engine import catch_up, snapshot
 from support.lake import commits
 from support.writers import Writer, fill_orders
 
@@ -158,9 +158,9 @@ def test_a_refresh_in_snapshot_mode_shows_all_shards_at_once(lake):
     c.each_source("UPDATE orders SET total = 1")
     c.sync()
     c.each_source("UPDATE orders SET total = 2", "DELETE FROM orders WHERE id > 500")
-    with c.move() as move:
-        resnapshot_tables(move, ["orders"])
-        snapshot(move, streams=[Stream("-80", "-")])
+    with c.engine() as engine:
+        resnapshot_tables(engine.move, ["orders"])
+        snapshot(engine, streams=[Stream("-80", "-")])
         c.workflow["lake_retention_hours"] = 0
     with c.move() as move:
         compact(move)
@@ -178,10 +178,9 @@ def test_a_re_copy_is_published_whole_and_resumes(lake):
     c.source.run("UPDATE orders SET total = IF(id <= 100, 1, 2)")
     c.sync()
     c.workflow["row_filters"] = {"orders": "total = 2"}
-    with c.move() as move:
-        discover(move)
-        move.observer = lambda status: status.rows > 300 and move.stop.set()
-        snapshot(move)
+    with c.engine(lambda status: status.rows > 300 and engine.stop.set()) as engine:
+        discover(engine.move)
+        snapshot(engine)
     assert c.views()["orders"].state == "copying"
     c.source.run("UPDATE orders SET status = 'late' WHERE id IN (101, 1500)", "DELETE FROM orders WHERE id = 102")
     assert totals_seen_during(c, c.sync) <= {(100, frozenset({1})), (1399, frozenset({2}))}
@@ -277,10 +276,10 @@ def test_a_writer_that_wakes_after_a_takeover_is_shut_out(lake, monkeypatch):
         return real_commit(*arguments, **options)
 
     monkeypatch.setattr(DeltaTable, "create_write_transaction", commit_after_a_sleep)
-    with c.move() as stale, ThreadPoolExecutor() as pool:
+    with c.engine() as stale, ThreadPoolExecutor() as pool:
         outcome = pool.submit(catch_up, stale)
         assert frozen.wait(60)
-        with stale.store.engine.begin() as connection:
+        with stale.move.store.engine.begin() as connection:
             connection.exec_driver_sql("UPDATE lake_leases SET expires_at = 0")
         c.source.run("UPDATE orders SET total = 1 WHERE id = 1", "DELETE FROM orders WHERE id = 50")
         c.sync()

@@ -8,9 +8,9 @@ import pytest
 from shardferry.connectors.mongodb.source import MongoSource
 from shardferry.connectors.registry import open_source
 from shardferry.connectors.source import HistoryLost
-from shardferry.engine.sync import follow
 from shardferry.errors import TableError, TransientError
 from support.cluster import wait_for
+from support.engine import follow
 from support.mongo import LocalMongo, MongoFerry, back_up
 from support.verifying import in_thread
 
@@ -90,7 +90,7 @@ def test_a_lost_write_that_only_the_snapshot_saw(c):
 def test_a_follower_goes_on_after_a_crash_and_blocks_after_a_restore(c):
     c.sync()
     copies = c.copies("items")
-    with c.move() as move, in_thread(lambda: follow(move), move.stop):
+    with c.engine() as engine, in_thread(lambda: follow(engine), engine.stop):
         restore = back_up(c.server, cold=False)
         c.db.items.delete_one({"_id": 1})
         wait_for(lambda: c.count("items") == 4)

@@ -3,12 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardferry.engine.runner import snapshot
 from shardferry.errors import ConfigError
 from shardferry.planning.discovery import discover
 from shardferry.planning.table_selection import override_filters, reset_filters
 from support.cluster import wait_for
 from support.counters import reset_statements, rows_read, statements
+from support.engine import snapshot
 from support.writers import Writer, fill_orders
 
 SMALL_CHUNKS = [{"chunk_bytes": 1000}]
@@ -103,10 +103,9 @@ def test_an_initial_filter_thins_the_first_copy_only(cluster):
 
 
 def copy_until(c, is_far_enough):
-    with c.move() as move:
-        discover(move)
-        move.observer = lambda status: is_far_enough(status) and move.stop.set()
-        snapshot(move)
+    with c.engine(lambda status: is_far_enough(status) and engine.stop.set()) as engine:
+        discover(engine.move)
+        snapshot(engine)
 
 
 def test_now_is_fixed_at_the_start_of_the_copy_across_resumes(cluster):

@@ -2,11 +2,11 @@
 
 import pytest
 
-from shardferry.engine.runner import snapshot
+from shardferry.model.flow import Stream
 from shardferry.planning.discovery import discover
-from shardferry.planning.streams import Stream
 from support.cluster import wait_for
 from support.counters import reset_statements, rows_read, statements
+from support.engine import snapshot
 from support.oracle import shard_of
 from support.writers import BY_CUSTOMER, BY_ID, ORDERS, Writer, fill_orders
 
@@ -83,12 +83,12 @@ def test_a_source_is_read_once_for_all_its_targets_and_bulk_loaded(cluster):
 def test_secondary_indexes_come_once_every_source_has_finished(cluster):
     c = cluster(2, 1)
     fill_orders(c, 200)
-    with c.move() as move:
-        discover(move)
-        snapshot(move, streams=[Stream("-80", "-")])
+    with c.engine() as engine:
+        discover(engine.move)
+        snapshot(engine, streams=[Stream("-80", "-")])
         assert c.target.count("orders") == c.source.count("orders")
         assert "by_customer" not in c.target.definition("orders")
-        snapshot(move, streams=[Stream("80-", "-")])
+        snapshot(engine, streams=[Stream("80-", "-")])
     assert "KEY `by_customer` (`customer`)" in c.target.definition("orders")
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from shardferry.engine.runner import snapshot
-from shardferry.planning.streams import Stream
+from shardferry.model.flow import Stream
 from shardferry.planning.table_selection import resnapshot_tables
+from support.engine import snapshot
 from support.sqlite import Files
 
 COLUMNS = "id, seat, is_old"
@@ -46,10 +46,12 @@ def ask_for_refresh(c):
 
 
 def copy_shard(c, shard, stop_at=None):
-    with c.move() as move:
-        if stop_at:
-            move.observer = lambda status: status.state == "copying" and status.rows >= stop_at and move.stop.set()
-        snapshot(move, streams=[Stream(shard, "-")])
+    def observe(status):
+        if stop_at and status.state == "copying" and status.rows >= stop_at:
+            engine.stop.set()
+
+    with c.engine(observe) as engine:
+        snapshot(engine, streams=[Stream(shard, "-")])
 
 
 def test_a_row_that_the_initial_filter_no_longer_passes_stays(merge):
@@ -86,8 +88,8 @@ def test_every_value_moves_to_the_next_row(merge):
     assert_merged(c)
 
 
-def test_two_living_rows_with_one_value_block_and_both_stay(merge, monkeypatch):
-    monkeypatch.setattr("shardferry.engine.apply._CONTEST_WAITS", (0,))
+def test_two_living_rows_with_one_value_block_and_both_stay(merge, tune):
+    tune(duplicate_key_waits=(0,))
     c = merge([(1, 10, 0)], [(2, 20, 0), (3, 30, 0)], initial_snapshot_filters={"t": "is_old = 0"})
     fill(c, [(1, 30, 1)], [(2, 10, 0), (3, 30, 0)])
     ask_for_refresh(c)

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardferry.engine.runner import catch_up, snapshot
 from shardferry.planning.discovery import discover
 from shardferry.planning.span_settings import reconcile
 from support.cluster import wait_for
 from support.counters import reset_statements, statements
+from support.engine import catch_up, result, snapshot
 from support.oracle import shard_of
 from support.writers import Writer, fill_orders
 
@@ -77,12 +77,14 @@ def test_a_rate_counts_the_rows_inside_its_span_over_all_workers(cluster):
     rows = fill_orders(c, 2400)
     inside = sum(shard_of(["-70", "70-90", "90-"], "hash", row[0]) == "70-90" for row in rows)
     charged = []
-    with c.move() as move:
-        discover(move)
-        take = move.store.budget.take
-        move.store.budget.take = lambda span, n, rate: (wait := take(span, n, rate), wait or charged.append(n))[0]
+    with c.engine() as engine:
+        discover(engine.move)
+        take = engine.move.store.budget.take
+        engine.move.store.budget.take = lambda span, n, rate: (wait := take(span, n, rate), wait or charged.append(n))[
+            0
+        ]
         began = time.monotonic()
-        snapshot(move)
+        snapshot(engine)
     assert sum(charged) == inside
     assert time.monotonic() - began >= (inside - max(charged)) / 100
     c.assert_equal()
@@ -110,10 +112,9 @@ def test_priority_and_chunk_bytes_govern_the_snapshot(cluster):
         c.source.run(f"CREATE TABLE {name} (id INT PRIMARY KEY)")
         c.source.insert(name, [(i,) for i in range(100, 900)])
     seen = []
-    with c.move() as move:
-        discover(move)
-        move.observer = lambda status: seen.append((status.table, status.rows))
-        snapshot(move)
+    with c.engine(lambda status: seen.append((status.table, status.rows))) as engine:
+        discover(engine.move)
+        snapshot(engine)
     assert list(dict.fromkeys(table for table, _ in seen)) == ["c", "b", "a"]
     chunks = {name: len({rows for table, rows in seen if table == name and rows}) for name in "ab"}
     assert chunks["b"] == 1
@@ -132,18 +133,18 @@ def test_work_backs_off_while_too_many_threads_run(cluster, step):
         with c.source.connect() as connection:
             connection.cursor().execute(f"DO GET_LOCK('{c.source.name}', 120)")
 
-    with ThreadPoolExecutor(11) as pool, c.move() as move:
-        discover(move)
+    with ThreadPoolExecutor(11) as pool, c.engine() as engine:
+        discover(engine.move)
         try:
             for _ in range(10):
                 pool.submit(queue_for_lock)
             wait_for(lambda: int(c.source.run("SHOW STATUS LIKE 'Threads_running'")[0][1]) > 10)
-            outcomes = pool.submit(step, move)
+            outcomes = pool.submit(step, engine)
             wait_for(lambda: "over max_threads_running" in c.views()["orders"].reason)
             assert c.target.count("orders") < 11
         finally:
             c.source.run(f"DO RELEASE_LOCK('{c.source.name}')")
-        assert [outcome.result for outcome in outcomes.result()] == ["done"]
+        assert [result(outcome) for outcome in outcomes.result()] == ["done"]
     c.assert_equal()
 
 

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardferry.engine.sync import follow
 from support.cluster import wait_for
+from support.engine import follow
 from support.verifying import in_thread
 
 # Our sessions that hold a lock on `free` while they wait for another.
@@ -43,7 +43,7 @@ def begin(c, hold):
 def test_a_follower_goes_on_with_the_other_tables(c, hold):
     application = begin(c, hold)
     copies = c.copies("public.locked")
-    with c.move() as move, in_thread(lambda: follow(move), move.stop):
+    with c.engine() as engine, in_thread(lambda: follow(engine), engine.stop):
         try:
             for n in range(3):
                 c.run(f"ALTER TABLE free ALTER n SET DEFAULT {n}", f"UPDATE free SET n = {n}")

@@ -11,8 +11,8 @@ import pytest
 from shardferry.connectors.postgres.position import Visibility
 from shardferry.connectors.registry import open_source
 from shardferry.connectors.source import Request
-from shardferry.engine.sync import follow
 from support.cluster import wait_for
+from support.engine import follow
 from support.forked import Worker
 from support.postgres import LOGICAL
 from support.verifying import in_thread, run_verify
@@ -267,7 +267,7 @@ def test_a_follower_beside_new_tables_a_verification_and_a_restart(c):
     def has_caught_up(table):
         return c.count(f"public.{table}") and [*sorted(c.lake_rows(table)[1])] == c.run(f"TABLE {table} ORDER BY 1")
 
-    with c.move() as move, in_thread(lambda: follow(move), move.stop):
+    with c.engine() as engine, in_thread(lambda: follow(engine), engine.stop):
         with in_thread(write, stop):
             c.items("later")
             wait_for(lambda: has_caught_up("later"))

@@ -7,8 +7,8 @@ import pytest
 from shardferry.connectors.postgres.source import PostgresSource
 from shardferry.connectors.registry import open_source
 from shardferry.connectors.source import HistoryLost
-from shardferry.engine.sync import follow
 from support.cluster import wait_for
+from support.engine import follow
 from support.postgres import LOGICAL, PostgresDatabase, back_up, crash
 from support.verifying import in_thread
 
@@ -78,7 +78,7 @@ def test_a_restore_that_nothing_watched_blocks_until_a_resnapshot(c, cli, cold):
 def test_a_follower_goes_on_after_a_crash_and_blocks_after_a_restore(c):
     c.sync()
     copies = c.copies("public.items")
-    with c.move() as move, in_thread(lambda: follow(move), move.stop):
+    with c.engine() as engine, in_thread(lambda: follow(engine), engine.stop):
         restore = backed_up(c, cold=False)
         c.run("UPDATE items SET note = 'lost'")
         wait_for(lambda: has_caught_up(c))

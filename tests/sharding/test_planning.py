@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from shardferry.config import Keyspace, Shard
 from shardferry.connectors import mysql
 from shardferry.errors import TableError
+from shardferry.model.flow import Stream
 from shardferry.patterns import PatternMap, TablePattern
-from shardferry.planning.streams import Stream, plan_table, union_streams
+from shardferry.planning.streams import plan_table, union_streams
 from shardferry.sharding import KeyRange, Reference, Refusal, Sharded, Sharding, build_vindex, even_ranges
 
 TYPES = {"id": "bigint", "customer_id": "bigint"}

@@ -6,7 +6,6 @@ import time
 import pytest
 
 from shardferry.connectors.mysql.connection import Connection
-from shardferry.engine import parallel_loader, runner
 from shardferry.errors import ConfigError
 from shardferry.verify import verify
 from support.cluster import wait_for
@@ -44,8 +43,8 @@ def test_every_kind_of_work_stays_within_the_bound(cluster, most_open, caplog):
     assert most_open() <= 16
     assert "With max_connections at 35" in caplog.text
     c.target.run("UPDATE t SET v = 'wrong' LIMIT 3")
-    with c.move() as move:
-        assert sum(verdict.repaired for verdict in verify(move, repair=True)) == 3
+    with c.engine() as engine:
+        assert sum(verdict.repaired for verdict in verify(engine, repair=True)) == 3
     assert most_open() <= 16
     c.assert_equal()
 
@@ -63,14 +62,14 @@ def test_a_bound_below_one_source_shards_need_is_refused(cluster, caplog):
     c.sync()
     assert "With max_connections at 22, both go on" in caplog.text
     c.assert_equal()
-    with c.move() as move, pytest.raises(ConfigError, match="a verification takes 22 connections"):
-        verify(move)
+    with c.engine() as engine, pytest.raises(ConfigError, match="a verification takes 22 connections"):
+        verify(engine)
 
 
 @pytest.mark.parametrize(("workflow", "expected"), [({}, 7), ({"max_connections": 12}, 5), ({"parallelism": 1}, 3)])
-def test_extra_loads_use_only_what_is_spare(cluster, most_open, monkeypatch, workflow, expected):
+def test_extra_loads_use_only_what_is_spare(cluster, most_open, tune, workflow, expected):
     """A reader, a writer and its lease; then the loaders; and a moment's binlog reader."""
-    monkeypatch.setattr(parallel_loader, "_FEWEST_BYTES", 0)
+    tune(parallel_chunk_bytes=0)
     c = fill(cluster(**workflow))
     c.sync()
     c.assert_equal()
@@ -88,8 +87,8 @@ def test_connections_do_not_grow_with_tables(cluster, most_open):
     assert most_open() <= 2 * 4
 
 
-def test_large_tables_are_copied_side_by_side_and_get_their_foreign_keys(cluster, monkeypatch):
-    monkeypatch.setattr(runner, "_LARGE_BYTES", 0)
+def test_large_tables_are_copied_side_by_side_and_get_their_foreign_keys(cluster, tune):
+    tune(large_table_bytes=0)
     c = cluster(mode="snapshot")
     c.source.run(
         "CREATE TABLE parent (id INT PRIMARY KEY)",

@@ -5,12 +5,11 @@ import time
 import pytest
 
 from shardferry.connectors.delta.rewrite import Rewrite
-from shardferry.planning import capacity
 from support.faults import fill
 
 
 @pytest.mark.parametrize(("parallelism", "copies", "merges"), [(4, 2, 1), (1, 1, 1)])
-def test_shards_take_turns(lake, monkeypatch, parallelism, copies, merges):
+def test_few_shards_are_written_at_once(lake, monkeypatch, tune, parallelism, copies, merges):
     inside, counts, add = set(), [], Rewrite._add
 
     def counting(self, rows):
@@ -21,7 +20,7 @@ def test_shards_take_turns(lake, monkeypatch, parallelism, copies, merges):
         inside.remove(self)
 
     monkeypatch.setattr(Rewrite, "_add", counting)
-    monkeypatch.setattr(capacity, "_LARGE_MERGE_BYTES", 1)
+    tune(large_batch_bytes=1)
     c = fill(lake(4, parallelism=parallelism))
     c.sync()
     assert max(counts) <= copies

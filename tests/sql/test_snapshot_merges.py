@@ -6,8 +6,8 @@ from support.sqlite import Files
 
 
 @pytest.mark.parametrize("is_refresh", [False, True])
-def test_resolving_a_collision_on_the_shard_that_has_finished_loses_no_row(tmp_path, monkeypatch, is_refresh):
-    monkeypatch.setattr("shardferry.engine.apply._CONTEST_WAITS", (0,))
+def test_resolving_a_collision_on_the_shard_that_has_finished_loses_no_row(tmp_path, tune, is_refresh):
+    tune(duplicate_key_waits=(0,))
     c = Files(tmp_path, ["eu", "us"], 1)
     c.each_source("CREATE TABLE t (id INTEGER PRIMARY KEY, email TEXT UNIQUE)")
     if is_refresh:

@@ -167,8 +167,8 @@ def test_a_refresh_applies_filters_and_moves_rows_between_shards(tmp_path):
 
 
 @pytest.mark.parametrize("clause", ["", "ON CONFLICT REPLACE", "ON CONFLICT IGNORE"])
-def test_a_merge_blocks_on_two_living_rows_with_one_key(tmp_path, monkeypatch, clause):
-    monkeypatch.setattr("shardferry.engine.apply._CONTEST_WAITS", (0,))
+def test_a_merge_blocks_on_two_living_rows_with_one_key(tmp_path, tune, clause):
+    tune(duplicate_key_waits=(0,))
     c = Files(tmp_path, ["eu", "us"], 1)
     c.each_source(f"CREATE TABLE t (id INTEGER PRIMARY KEY {clause}, note TEXT)")
     c.sources["eu"].insert("t", items([1, 2]))

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from shardferry.connectors.sqlite.removal import remove_tables, rows_at_risk
-from shardferry.engine.sync import follow, sync
 from support.cluster import wait_for
+from support.engine import follow, result, sync
 from support.sqlite import File, Files
 from support.verifying import in_thread, run_verify
 
@@ -115,10 +115,9 @@ def test_a_file_that_is_replaced_during_a_copy(tmp_path, journal, how):
         if status.rows > 60 and len(steps) == 1:
             steps.append(replace_file(c.target, backup, how))
 
-    with c.move() as move:
-        move.observer = observe
-        outcomes = sync(move)
-    assert len(steps) == 2 and [outcome.result for outcome in outcomes] == ["done"]
+    with c.engine(observe) as engine:
+        outcomes = sync(engine)
+    assert len(steps) == 2 and [result(outcome) for outcome in outcomes] == ["done"]
     c.assert_equal()
 
 
@@ -133,13 +132,13 @@ def replace_file(file, backup, how):
         backup.rename(file.path)
 
 
-def test_a_follower_notices_that_a_finished_copy_was_put_back(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardferry.engine.sync._LOOK_SECONDS", 0.1, raising=False)
+def test_a_follower_notices_that_a_finished_copy_was_put_back(tmp_path, tune):
+    tune(recheck_seconds=0.1)
     c = copied(tmp_path)
     shutil.copy(c.target.path, tmp_path / "backup.db")
     c.insert("t", [(9, "later")])
     c.refresh()
-    with c.move() as move, in_thread(lambda: follow(move), move.stop):
+    with c.engine() as engine, in_thread(lambda: follow(engine), engine.stop):
         (tmp_path / "backup.db").rename(c.target.path)
         wait_for(lambda: len(c.target.dump("t")) == 6)
 

@@ -14,7 +14,7 @@ from contextlib import closing
 from pathlib import Path
 
 from shardferry.config import load_config
-from shardferry.engine.sync import sync
+from shardferry.engine.run import Engine, Synced
 from shardferry.local.mysqld import LocalMySQL, find_mysqld
 from shardferry.planning.move import Move
 from shardferry.state import ControlStore
@@ -95,8 +95,8 @@ def record(server, folder):
     config = load_config(folder / "shardferry.yaml")
     with ControlStore(config.state_url) as store:
         move = Move(config.workflow("move"), store)
-        move.observer = lambda status: status.table == "events" and status.rows and move.stop.set()
-        sync(move)
+        engine = Engine(move, observer=lambda status: status.table == "events" and status.rows and engine.stop.set())
+        engine.outcomes(until=Synced())
     cli("spans", "unset", "move", "events", "max_rows_per_second")
 
     shown = {name: json.loads(cli(*name.split(), "--json")) for name in ("status", "spans list", "routes")}

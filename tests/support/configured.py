@@ -5,10 +5,11 @@ from contextlib import contextmanager
 import yaml
 
 from shardferry.config import load_config
+from shardferry.engine.run import Engine
 from shardferry.engine.status import table_views
-from shardferry.engine.sync import sync
 from shardferry.planning.move import Move
 from shardferry.state import ControlStore
+from support.engine import result, sync, tuning
 
 
 class Configured:
@@ -32,12 +33,18 @@ class Configured:
         with ControlStore(config.state_url) as store:
             yield Move(config.workflow("move"), store, others=config.workflows.values())
 
+    @contextmanager
+    def engine(self, observer=None, clock=None):
+        """`observer` gets each status in the thread that has just recorded it, so it can act between two chunks."""
+        with self.move() as move:
+            yield Engine(move, tuning=tuning(), clock=clock, observer=observer)
+
     def try_sync(self):
         """Runs the workflow in this process. Returns the reason for each blocked table."""
-        with self.move() as move:
-            self.outcomes = sync(move)
-            blocked = {view.name: view.reason for view in table_views(move) if view.state == "blocked"}
-        assert not [o for o in self.outcomes if o.result not in ("done", "paused") and o.table not in blocked]
+        with self.engine() as engine:
+            self.outcomes = sync(engine)
+            blocked = {view.name: view.reason for view in table_views(engine.move) if view.state == "blocked"}
+        assert not [o for o in self.outcomes if result(o) not in ("done", "paused") and o.table not in blocked]
         return blocked
 
     def sync(self):

@@ -29,8 +29,8 @@ ROWS = [(i, 0) for i in range(1, 41)]
 
 def verified(cluster):
     cluster.sync()
-    with cluster.move() as move:
-        verify(move)
+    with cluster.engine() as engine:
+        verify(engine)
     return cluster
 
 

@@ -4,9 +4,10 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from shardferry.engine import runner, sync
 from shardferry.planning.discovery import discover
+from support import engine as runs
 from support.cluster import wait_for
+from support.engine import result
 
 # Chunks, and batches of a catch-up, of a few dozen rows.
 SMALL_CHUNKS = [{"chunk_bytes": 1000}]
@@ -28,23 +29,22 @@ def progress(database):
 
 def catch_up(cluster, source=None):
     """One catch-up of every stream, or of those from one source shard. Returns the results."""
-    with cluster.move() as move:
-        streams = [stream for stream in discover(move).streams if source in (None, stream.source)]
-        return {outcome.result for outcome in runner.catch_up(move, streams=streams)}
+    with cluster.engine() as engine:
+        streams = [stream for stream in discover(engine.move).streams if source in (None, stream.source)]
+        return {result(outcome) for outcome in runs.catch_up(engine, streams=streams)}
 
 
 def sync_watching(cluster, observer):
-    """`observer` gets the move and each status, in the thread that has just recorded it."""
-    with cluster.move() as move:
-        move.observer = lambda status: observer(move, status)
-        return sync.sync(move)
+    """`observer` gets the engine and each status, in the thread that has just recorded it."""
+    with cluster.engine(lambda status: observer(engine, status)) as engine:
+        return runs.sync(engine)
 
 
 def at_row(rows, action):
     """An observer that acts once, when a copy has come this far."""
     actions = [action]
 
-    def observe(move, status):
+    def observe(engine, status):
         if status.state == "copying" and status.scanned >= rows and actions:
             actions.pop()()
 
@@ -52,18 +52,18 @@ def at_row(rows, action):
 
 
 def results(outcomes):
-    return {outcome.result for outcome in outcomes}
+    return {result(outcome) for outcome in outcomes}
 
 
 @contextmanager
-def following(cluster):
-    with cluster.move() as move, ThreadPoolExecutor(1) as pool:
-        future = pool.submit(sync.follow, move)
+def following(cluster, clock=None):
+    with cluster.engine(clock=clock) as engine, ThreadPoolExecutor(1) as pool:
+        future = pool.submit(runs.follow, engine)
         try:
-            yield
+            yield engine
             assert not future.done(), future.result()
         finally:
-            move.stop.set()
+            engine.stop.set()
             future.result()
 
 

@@ -6,14 +6,15 @@ import signal
 import threading
 
 from shardferry.config import load_config
-from shardferry.engine import sync
+from shardferry.engine.run import Engine, Stopped, Synced
 from shardferry.planning.move import Move
 from shardferry.state import ControlStore
+from support.engine import tuning
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
-        *("shardferry.engine.sync", "shardferry.state.migrations", "sqlalchemy.dialects.sqlite"),
+        *("shardferry.engine.run", "shardferry.state.migrations", "sqlalchemy.dialects.sqlite"),
         *("pandas", "pyarrow.acero", "pytest"),
     ]
 )
@@ -69,4 +70,5 @@ def _work(config_path, follow, pipe, environment):
             pipe.send(status)
 
     with ControlStore(config.state_url) as store:
-        (sync.follow if follow else sync.sync)(Move(config.workflow("move"), store, observer=pipe and tell))
+        engine = Engine(Move(config.workflow("move"), store), tuning=tuning(), observer=pipe and tell)
+        engine.outcomes(until=Stopped() if follow else Synced())

@@ -6,15 +6,16 @@ import threading
 from collections import Counter
 from contextlib import ExitStack, contextmanager
 
+from shardferry.model.flow import Scope
 from shardferry.verify import verify
 from support.background import in_thread as in_thread
 from support.background import repeating
 from support.cluster import wait_for
 
 
-def run_verify(c, *, passes=None, **options):
-    with c.move() as move:
-        verdicts = verify(move, **options)
+def run_verify(c, *, passes=None, tables=None, streams=None, **options):
+    with c.engine() as engine:
+        verdicts = verify(engine, Scope(tables, streams), **options)
     assert verdicts
     assert passes is None or all(verdict.passed for verdict in verdicts) == passes, verdicts
     return verdicts

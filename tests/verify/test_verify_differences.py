@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from shardferry.model.flow import Scope
 from shardferry.verify import unverified, verify
 from support.oracle import shard_of
 from support.scenarios import SCENARIOS, read_scenario
@@ -248,10 +249,10 @@ def test_only_a_pass_of_the_present_copy_counts(cluster):
             return {stream.target: reason for _, stream, reason in unverified(move)}
 
     assert lacking() == dict.fromkeys(c.targets, "it has not been verified")
-    with c.move() as move:
-        first, second = move.catalog().streams
-        assert [verdict.stream for verdict in verify(move, streams=[first])] == [first]
-        assert unverified(move, [first]) == []
+    with c.engine() as engine:
+        first, second = engine.move.catalog().streams
+        assert [verdict.stream for verdict in verify(engine, Scope(streams=[first]))] == [first]
+        assert unverified(engine.move, [first]) == []
     assert lacking().keys() == {second.target}
     c.target.run("DELETE FROM items LIMIT 2")
     run_verify(c, passes=False)

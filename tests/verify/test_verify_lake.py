@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from shardferry.engine.sync import follow
 from shardferry.verify import unverified, verify
 from support.cluster import wait_for
+from support.engine import follow
 from support.generated import LENIENT, RandomTable, charsets_of, kinds
 from support.lake import lake  # noqa: F401
 from support.verifying import assert_mends, found, in_thread, run_verify, writing
@@ -103,7 +103,7 @@ def test_rows_in_flight_and_a_repair_beside_a_follower(lake):
         assert found(run_verify(c, passes=True)) == []
     c.source.run("SET sql_log_bin = 0", "DELETE FROM items WHERE id = 20", "SET sql_log_bin = 1")
     c.source.run("INSERT INTO items VALUES (31, 0, '')")
-    with c.move() as move, in_thread(lambda: follow(move), move.stop):
+    with c.engine() as engine, in_thread(lambda: follow(engine), engine.stop):
         wait_for(lambda: c.count("items") == 31)
         assert found(run_verify(c, repair=True, passes=True)) == [("extra", "20")]
         c.source.run("INSERT INTO items VALUES (32, 0, '')")
@@ -111,15 +111,15 @@ def test_rows_in_flight_and_a_repair_beside_a_follower(lake):
     c.assert_equal()
 
 
-def test_it_goes_on_after_a_stop_and_still_finds_extra_rows_behind_it(lake, monkeypatch):
-    monkeypatch.setattr("shardferry.verify.checking._CHECKPOINT_SECONDS", 0)
+def test_it_goes_on_after_a_stop_and_still_finds_extra_rows_behind_it(lake, tune):
+    tune(verify_save_seconds=0)
     c = lake()
     items(c, 1500)
     c.source.run(
         "SET sql_log_bin = 0", "DELETE FROM items WHERE id = 2", "UPDATE items SET n = 1 WHERE id IN (3, 1400)"
     )
-    with c.move() as move:
-        [verdict] = verify(move, observer=lambda _: move.stop.set())
+    with c.engine() as engine:
+        [verdict] = verify(engine, observer=lambda _: engine.stop.set())
     assert "stopped" in verdict.error
     [verdict] = run_verify(c, passes=False)
     assert (verdict.resumed, verdict.rows) == (True, 1499)

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 import pytest
 
 from shardferry.cutover import switch
-from shardferry.engine.sync import follow
 from shardferry.planning.span_settings import set_spans, unset_spans
 from shardferry.sharding import KeyRange
 from shardferry.verify import unverified, verify
 from support.cluster import wait_for
+from support.engine import follow
 from support.verifying import found, in_thread, run_verify, writing
 
 ITEMS = "CREATE TABLE items (id BIGINT PRIMARY KEY, n INT, flag BOOL, name VARCHAR(20))"
@@ -26,7 +26,7 @@ def following(c, wanted=True):
     if not wanted:
         yield
         return
-    with c.move() as move, in_thread(lambda: follow(move), move.stop):
+    with c.engine() as engine, in_thread(lambda: follow(engine), engine.stop):
         unclaimed = "SELECT COUNT(*) FROM _shardferry_progress WHERE token IS NULL"
         for target in c.targets.values():
             held = "SELECT MIN(IS_USED_LOCK(CONCAT('shardferry:lease:', token)) IS NOT NULL) FROM _shardferry_progress"
@@ -126,18 +126,18 @@ def test_it_keeps_to_a_rate_and_stops_at_a_pause(cluster):
     c.insert("items", [(i, 0, 0, "") for i in range(41, 2000)])
     c.target.insert("items", [(i, 0, 0, "") for i in range(41, 2000)])
     steps = []
-    with c.move() as move:
+    with c.engine() as engine:
 
         def observe(verdict):
             steps.append(verdict.rows)
             if len(steps) == 2:
-                set_spans(move, "items", KeyRange(), {"paused": True})
+                set_spans(engine.move, "items", KeyRange(), {"paused": True})
 
-        [verdict] = verify(move, observer=observe)
+        [verdict] = verify(engine, observer=observe)
         assert steps[:2] == [50, 100] and steps[-1] < 1999
         assert "paused by span" in verdict.error
-        assert "paused by span" in verify(move)[0].error
-        assert unverified(move) == [], "a pause says nothing against the earlier pass"
+        assert "paused by span" in verify(engine)[0].error
+        assert unverified(engine.move) == [], "a pause says nothing against the earlier pass"
 
 
 def test_a_shard_that_fails_hides_no_other(cluster):

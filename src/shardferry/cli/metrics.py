@@ -6,7 +6,8 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from shardferry.connectors.source import RetainedLog
-from shardferry.engine.status import State, TableView
+from shardferry.engine.lifecycle import State
+from shardferry.engine.status import TableView
 from shardferry.planning.move import Move
 
 

@@ -4,9 +4,8 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 
 from rich.console import Console
 from rich.progress import (
@@ -21,6 +20,8 @@ from rich.progress import (
 
 from shardferry.cli.logs import logs_json
 from shardferry.cli.output import plural, printable
+from shardferry.engine.report import Outcome
+from shardferry.engine.run import Event
 from shardferry.planning.move import Move
 from shardferry.state import StreamStatus
 
@@ -36,16 +37,15 @@ def display(*more: ProgressColumn) -> Progress:
 
 
 @contextmanager
-def progress_bars(moves: Sequence[Move]) -> Iterator[None]:
+def progress_bars() -> Iterator["Bars"]:
     rows, note = TextColumn("{task.fields[rows]:,} rows"), TextColumn("{task.fields[note]}", markup=False)
     with display(rows, TimeRemainingColumn(), note) as progress:
-        bars = _Bars(progress)
-        for move in moves:
-            move.observer = partial(bars.observe, move)
-        yield
+        yield Bars(progress)
 
 
-class _Bars:
+class Bars:
+    """The display of the engines' events. Each workflow's thread calls `show`."""
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._lock = threading.Lock()
@@ -53,7 +53,18 @@ class _Bars:
         self._tasks: dict[str, TaskID] = {}
         self._printed_at = time.monotonic()
 
-    def observe(self, move: Move, status: StreamStatus) -> None:
+    def show(self, move: Move, events: Generator[Event, None, None]) -> list[Outcome]:
+        """Returns the run's outcomes."""
+        outcomes = []
+        with closing(events):
+            for event in events:
+                if isinstance(event, Outcome):
+                    outcomes.append(event)
+                else:
+                    self._update(move, event)
+        return outcomes
+
+    def _update(self, move: Move, status: StreamStatus) -> None:
         title = printable(f"{move.name}/{status.table}")
         fields = {"workflow": move.name, "table": status.table}
         with self._lock:

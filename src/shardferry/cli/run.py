@@ -20,7 +20,8 @@ from shardferry.errors import ShardferryError
 from shardferry.startup import tune_process
 
 if TYPE_CHECKING:
-    from shardferry.engine.reporting import Outcome
+    from shardferry.engine.report import Outcome
+    from shardferry.engine.run import Engine
     from shardferry.planning.move import Move
 
 _log = logging.getLogger(__name__)
@@ -46,30 +47,36 @@ def run(
 def _run(config: Path | None, workflow: str | None, *, follow: bool) -> bool | None:
     """Returns whether anything failed; or None if a follower ended to take up a changed config."""
     from shardferry.cli.progress import progress_bars
-    from shardferry.engine import sync
+    from shardferry.engine.run import Engine, Stopped, Synced
 
     began = time.monotonic()
     with open_moves(config, workflow) as moves:
         for move in moves if workflow else ():
             move.reopen()
-        with stopping_on_signals(moves) as asked, progress_bars(moves), ThreadPoolExecutor(len(moves) or 1) as pool:
-            futures = [pool.submit(sync.follow if follow else sync.sync, move) for move in moves]
-            for future in futures if follow else ():
-                future.add_done_callback(lambda _: _stop(moves))
-            has_changed = follow and _await_new_config(config, workflow, moves)
+        engines, until = [Engine(move) for move in moves], Stopped() if follow else Synced()
+        with (
+            stopping_on_signals(engines) as asked,
+            progress_bars() as bars,
+            ThreadPoolExecutor(len(moves) or 1) as pool,
+        ):
+            futures = [pool.submit(bars.show, engine.move, engine.run(until=until)) for engine in engines]
+            if follow:
+                for future in futures:
+                    future.add_done_callback(lambda _: _stop(engines))
+            has_changed = follow and _await_new_config(config, workflow, engines)
         failed = [
             _summarize(move, f.result(), time.monotonic() - began, follow=follow) for move, f in zip(moves, futures)
         ]
     return None if has_changed and not asked.is_set() else any(failed)
 
 
-def _await_new_config(path: Path | None, workflow: str | None, moves: Sequence["Move"]) -> bool:
-    """Stops the moves and returns True at other workflows, or a new control store. False if they stop first."""
+def _await_new_config(path: Path | None, workflow: str | None, engines: Sequence["Engine"]) -> bool:
+    """Stop the engines and return True once the workflows or the control store change. False if they stop first."""
     from shardferry.config import load_config
     from shardferry.planning.move import Move
 
-    said = None
-    while moves and not moves[0].stop.wait(_RELOAD_SECONDS):
+    moves, said = [engine.move for engine in engines], None
+    while engines and not engines[0].stop.wait(_RELOAD_SECONDS):
         try:
             loaded = load_config(path)
             wanted = list(loaded.workflows.values()) if workflow is None else [loaded.workflow(workflow)]
@@ -82,7 +89,7 @@ def _await_new_config(path: Path | None, workflow: str | None, moves: Sequence["
             if said != (said := str(error)):
                 _log.warning("Going on with the earlier config: %s", error)
         else:
-            _stop(moves)
+            _stop(engines)
             return True
     return False
 
@@ -107,7 +114,7 @@ def stop(workflow: OneWorkflow, config: ConfigPath = None) -> None:
 
 
 @contextmanager
-def stopping_on_signals(moves: Sequence["Move"]) -> Iterator[threading.Event]:
+def stopping_on_signals(engines: Sequence["Engine"]) -> Iterator[threading.Event]:
     """The first SIGINT or SIGTERM lets the chunks in hand commit. The second ends the process, which is safe too."""
 
     asked = threading.Event()
@@ -116,7 +123,7 @@ def stopping_on_signals(moves: Sequence["Move"]) -> Iterator[threading.Event]:
         asked.set()
         for number in before:
             signal.signal(number, signal.SIG_DFL)
-        _stop(moves)
+        _stop(engines)
 
     before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
@@ -126,9 +133,9 @@ def stopping_on_signals(moves: Sequence["Move"]) -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _stop(moves: Sequence["Move"]) -> None:
-    for move in moves:
-        move.stop.set()
+def _stop(engines: Sequence["Engine"]) -> None:
+    for engine in engines:
+        engine.stop.set()
 
 
 def _summarize(move: "Move", outcomes: Sequence["Outcome"], seconds: float, *, follow: bool) -> bool:
@@ -148,9 +155,9 @@ def _summarize(move: "Move", outcomes: Sequence["Outcome"], seconds: float, *, f
         if entry.blocked or entry.facts.dropped:
             troubles["blocked" if entry.blocked else "not replicated", name, entry.blocked or entry.reason] = []
     for outcome in outcomes:
-        is_expected = outcome.result == "done" or (follow and outcome.result in ("pending", "busy"))
+        is_expected = outcome.is_done or (follow and (outcome.has_work_left or outcome.is_claimed_elsewhere))
         if not is_expected and outcome.table in catalog.runnable:
-            result: str = outcome.result if outcome.result in ("blocked", "paused") else "unfinished"
+            result: str = outcome.state if outcome.state in ("blocked", "paused") else "unfinished"
             troubles[result, outcome.table, outcome.reason or "the run was stopped"].append(outcome.stream.key)
     for (result, table, reason), streams in troubles.items():
         where = f" on {', '.join(streams) if len(streams) <= 4 else plural(len(streams), 'stream')}" if streams else ""

@@ -17,8 +17,8 @@ from shardferry.cli.run import stopping_on_signals
 from shardferry.startup import tune_process
 
 if TYPE_CHECKING:
+    from shardferry.model.flow import Stream
     from shardferry.planning.move import Move
-    from shardferry.planning.streams import Stream
     from shardferry.verify import Verdict
 
 _COUNTS = ("rows", "missing", "extra", "changed", "misplaced", "left_out", "hot", "repaired")
@@ -36,13 +36,14 @@ def verify(
     """Compare source and target, row by row, while the source takes writes."""
     tune_process()
     from shardferry import verify as verification
+    from shardferry.engine.run import Engine
 
     reports = {}
-    with open_moves(config, workflow) as moves, stopping_on_signals(moves):
-        for move in moves:
-            began = time.monotonic()
+    with open_moves(config, workflow) as moves, stopping_on_signals(engines := [*map(Engine, moves)]):
+        for engine in engines:
+            move, began = engine.move, time.monotonic()
             with _progress(move) as observer:
-                verdicts = verification.verify(move, repair=repair, observer=observer)
+                verdicts = verification.verify(engine, repair=repair, observer=observer)
             reports[move.name] = _report(verdicts)
             if not as_json:
                 _print(move.name, verdicts, time.monotonic() - began, repair=repair)

@@ -17,11 +17,11 @@ from shardferry.cutover.source_drift import changed_while_fenced
 from shardferry.cutover.steps import Steps, listed, refuse
 from shardferry.engine.status import TableView
 from shardferry.errors import ConfigError, ServerError, ShardferryError, TableError, TransientError
+from shardferry.model.flow import Stream
 from shardferry.model.schema import Table
 from shardferry.model.workflow import Keyspace, Workflow
 from shardferry.planning.catalog import Catalog, reason_of
 from shardferry.planning.reverse import reversed_catalog
-from shardferry.planning.streams import Stream
 from shardferry.sharding import Sharded
 from shardferry.state import ControlStore
 from shardferry.state.cutovers import Cutover, Handover

@@ -76,7 +76,7 @@ class Command:
 
     def peek_targets(self) -> Mapping[str, FenceState]:
         """The fences of the target shards that answer, read without locking them."""
-        return survey(self.sides.workflow, self.record.now, self._move.capacity)[0].targets
+        return survey(self.sides.workflow, self.record.now, self._move.connections)[0].targets
 
     def publish_routes(self) -> None:
         record_routes(self._move.catalog(), self._move.store)

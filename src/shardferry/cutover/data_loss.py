@@ -13,10 +13,10 @@ from shardferry.cutover.missing_rows import count_missing
 from shardferry.cutover.shard_reads import open_history, open_primary, read_checkpoints, read_damage
 from shardferry.cutover.steps import listed
 from shardferry.errors import ServerError, TableError, TransientError
+from shardferry.model.flow import Stream
 from shardferry.model.workflow import Keyspace, Workflow
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.reverse import reversed_workflow
-from shardferry.planning.streams import Stream
 from shardferry.sharding import Reference
 from shardferry.state import Choice, ControlStore
 from shardferry.state.blocks import load_blocks

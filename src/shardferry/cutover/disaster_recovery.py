@@ -9,7 +9,7 @@ from functools import partial
 from shardferry.connectors.fence import Fence, retired_name
 from shardferry.cutover.checks import target_only_now
 from shardferry.cutover.command import Command, running
-from shardferry.cutover.drain import Drain, Driven
+from shardferry.cutover.drain import Drain, cutover_engine
 from shardferry.cutover.fence_conflicts import Resolution, resolve
 from shardferry.cutover.interrupted import end_interrupted, lift
 from shardferry.cutover.lost_move_id import adopt_move_id
@@ -223,23 +223,23 @@ class _Rebuild:
                 remedy="Restore that other shard to a time after the switch, and run the command again.",
             )
         with ExitStack() as stack:
-            back, legs = Driven(move, reversed_catalog(catalog, self._known)), {}
+            back, drains = cutover_engine(move.store, reversed_catalog(catalog, self._known)), {}
 
             def catch_up() -> None:
                 for fence in self._sides.source.fences(group.sources).values():
                     fence.evict_writers()
                 for name in resolution.to_drain:
-                    legs[name] = leg = stack.enter_context(closing(Drain(back, name)))
-                    if not leg.claim():
+                    drains[name] = drain = stack.enter_context(closing(Drain(back, name)))
+                    if not drain.claim():
                         raise ShardferryError("another run keeps claiming the tables", remedy="Stop it, and try again.")
-                    leg.approach()
+                    drain.approach()
 
             if resolution.to_drain:
                 take(f"catch the source up with {ShardSet(target, resolution.to_drain)}", catch_up)
             if taking:
                 self._close(target, taking)
             for name in resolution.to_drain:
-                take(f"drain the reverse streams of {name}", partial(lambda shard: legs[shard].drain(), name))
+                take(f"drain the reverse streams of {name}", partial(lambda shard: drains[shard].drain(), name))
         if triggers := self._known.handover and self._known.handover.triggers:
             what = f"drop the triggers {listed(triggers)} that an unfinished switch may have created on the target"
             self._take(what, target.present(group.targets), lambda fence, by: fence.drop_triggers(triggers, by))

@@ -25,7 +25,7 @@ from shardferry.cutover.checks import (
 from shardferry.cutover.command import Command, running
 from shardferry.cutover.data_loss import left_behind
 from shardferry.cutover.downstream import reader_warnings, readers
-from shardferry.cutover.drain import Drain, Driven
+from shardferry.cutover.drain import Drain, cutover_engine
 from shardferry.cutover.interrupted import end_interrupted, finish
 from shardferry.cutover.shard_groups import decided, plan_handover
 from shardferry.cutover.sides import ShardSet
@@ -133,19 +133,22 @@ class _HandoverRun:
         self._old, self._new = command.sides.old_and_new(handover)
         self._catalog, self._tables = catalog, tuple(catalog.planned)
         moved = replace(self._record.now, tables=self._tables, target_only=plan.target_only)
-        forward, back = Driven(move, catalog), Driven(move, reversed_catalog(catalog, moved))
+        forward, back = (
+            cutover_engine(move.store, catalog),
+            cutover_engine(move.store, reversed_catalog(catalog, moved)),
+        )
         self._ending, self._beginning = (forward, back) if self._is_switch else (back, forward)
         self._draining: dict[str, Drain] = {}
         self._starting: dict[str, Drain] = {}
         self._bookmarks: dict[str, str] = {}
         self._fenced_at: dict[str, str] = {}
-        self._legs = ExitStack()
+        self._drains = ExitStack()
         self._deadline = self._pause_began = 0.0
 
     def run(self) -> None:
         self._deadline = time.monotonic() + self._command.timeout
         # The sides close first, which waits for their threads, so that no drain is closed while it is in use.
-        with self._legs, closing(self._sides):
+        with self._drains, closing(self._sides):
             try:
                 self._prepare()
                 self._hand_over()
@@ -200,7 +203,7 @@ class _HandoverRun:
             self._record.change("record which columns only the target has, now that it has caught up", target_only=now)
             others = [warning for warning in self._steps.warnings if warning not in not_carried_back(before)]
             self._steps.warnings[:] = others + not_carried_back(now)
-            self._beginning = Driven(self._move, reversed_catalog(self._catalog, self._record.now))
+            self._beginning = cutover_engine(self._move.store, reversed_catalog(self._catalog, self._record.now))
             self._take_streams()
 
     def _hand_over(self) -> None:
@@ -211,7 +214,7 @@ class _HandoverRun:
         if names := self._record.now.handover and self._record.now.handover.triggers:
             take(f"create the triggers {listed(names)} on {new}", self._create_triggers)
         if not self._one_way:
-            begin = partial(Drain.begin, require_ours=self._require_ours, is_way_back=self._is_switch)
+            begin = partial(Drain.begin, require_ours=self._require_ours)
             take(f"start the streams from {new} to {old}", partial(self._on_drains, self._starting, begin))
         take("look for changes to the target that were not ours", self._check_drift)
         take(f"make the fence on {old} lasting", self._make_fence_lasting)
@@ -264,9 +267,9 @@ class _HandoverRun:
             self._on_new_side(lambda fence: fence.evict_writers())
             self._on_old_side(lambda fence: fence.evict_writers())
             for shard in self._old.names:
-                self._draining[shard] = self._legs.enter_context(closing(Drain(self._ending, shard)))
+                self._draining[shard] = self._drains.enter_context(closing(Drain(self._ending, shard)))
             for shard in () if self._one_way else self._new.names:
-                self._starting[shard] = self._legs.enter_context(closing(Drain(self._beginning, shard)))
+                self._starting[shard] = self._drains.enter_context(closing(Drain(self._beginning, shard)))
             if all(drain.claim() for drain in [*self._draining.values(), *self._starting.values()]):
                 return
             if time.monotonic() > self._deadline:

@@ -8,8 +8,8 @@ from shardferry.connectors.registry import fencing, open_source, open_target
 from shardferry.connectors.source import Source
 from shardferry.connectors.write_history import WriteHistory
 from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.flow import Stream
 from shardferry.model.workflow import Shard, Workflow
-from shardferry.planning.streams import Stream
 from shardferry.state import ControlStore
 
 

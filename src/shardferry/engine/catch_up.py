@@ -1,14 +1,11 @@
-"""Bring claimed tables to the source's present: learn which keys changed, read those rows again, and commit."""
+"""Apply the source's changes in batches: learn from its log which keys changed, read those rows again, and commit."""
 
-import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
 from shardferry.connectors.source import Changes, GapError, Request, TableChanges
-from shardferry.connectors.target import Write
 from shardferry.engine.apply import Commit, Committer
 from shardferry.engine.cascades import suspect_keys
 from shardferry.engine.schema_changes import begin_copy, follow_ddl
@@ -21,280 +18,270 @@ from shardferry.model.schema import Table
 from shardferry.planning.catalog import TableSpec
 from shardferry.planning.routing import Route
 
-# With more changes arriving than a batch holds, the present is never reached. So aim at a fixed goal, and allow
-# a few batches beyond it for one that ends on a consistent instant.
+# If changes arrive faster than batches apply them, the end of the log is never reached. So aim at a fixed goal, and
+# allow a few batches beyond it for one that does reach the end, and so leaves no transaction half applied.
 _BATCHES_PAST_GOAL = 3
-_MAX_SETBACKS = 20
+_MAX_SCHEMA_CHANGES = 20
+# Guesses at the row size of a table that was copied empty. The first sizes a batch. The second decides whether a
+# batch is large: too high costs a wait, and too low costs memory.
 _ASSUMED_ROW_BYTES = 100
-# A batch known to be smaller takes no turn, so one shard's backlog adds no lag to a quiet one.
-_LARGE_BATCH_BYTES = 1 << 20
-# For a table of which no row has been seen. Too high costs a wait, and too low costs memory.
 _UNSEEN_ROW_BYTES = 16 << 10
 _LOCKED_RETRY_SECONDS = 1.0
 _LOCKED_TIMEOUT_SECONDS = 60.0
 
+# By table, the streams on which a session has claimed it.
+Claimed = dict[str, tuple[TableSpec, list[StreamWriter]]]
+
 
 @dataclass
-class _Track:
-    """The lanes on which a table stands at the same place, and so can share one read."""
+class _Part:
+    """One table's part in a batch, for the streams that stand at the same log position and so share one read."""
 
     route: Route
     position: str
-    lanes: list[StreamWriter]
+    writers: list[StreamWriter]
     keys: RowBuffer = field(default_factory=RowBuffer)
+    # None while there is nothing to write.
     rows: dict[StreamWriter, RowBuffer] | None = None
 
     @property
     def row_bytes(self) -> float:
-        progress = self.lanes[0].progress[self.route.name]
-        return progress.bytes / progress.rows if progress.rows else _ASSUMED_ROW_BYTES
+        checkpoint = self.writers[0].checkpoints[self.route.name]
+        return checkpoint.bytes / checkpoint.rows if checkpoint.rows else _ASSUMED_ROW_BYTES
 
-    def bytes_to_read(self, change: TableChanges, last_read: float | None) -> float:
-        """An estimate from the copy and the last batch. A table without a key is read whole."""
-        progress = self.lanes[0].progress[self.route.name]
-        is_seen = progress.rows or last_read is not None
+    def bytes_to_read(self, change: TableChanges, last_read: float | None, large: int) -> float:
+        """An estimate from the copy and the last batch. A table without a key is read whole, and may be `large`."""
+        checkpoint = self.writers[0].checkpoints[self.route.name]
+        is_known = checkpoint.rows or last_read is not None
         if self.route.table.key:
-            return change.keys.rows * (max(self.row_bytes, last_read or 0) if is_seen else _UNSEEN_ROW_BYTES)
-        return change.changed * ((last_read or progress.bytes) if is_seen else _LARGE_BATCH_BYTES)
+            return change.keys.rows * (max(self.row_bytes, last_read or 0) if is_known else _UNSEEN_ROW_BYTES)
+        if not change.changed:
+            return 0
+        return (last_read or checkpoint.bytes) if is_known else large
 
 
-class CatchUp:
-    """Catches up the tables given, on the lanes that hold them. A table that has to leave is concluded and dropped."""
+class ChangeApplier:
+    """One catch-up of some claimed tables. A table that is paused, blocked or must be copied again drops out of it."""
 
-    def __init__(
-        self, shift: ShardSession, throttler: Throttler, work: Mapping[str, tuple[TableSpec, Sequence[StreamWriter]]]
-    ) -> None:
-        self._shift, self._throttler = shift, throttler
-        self._work = {name: (spec, list(lanes)) for name, (spec, lanes) in work.items()}
-        self._committer = Committer(shift)
-        self._setbacks: Counter[str] = Counter()
+    def __init__(self, session: ShardSession, throttler: Throttler, claimed: Claimed) -> None:
+        self._session, self._throttler, self._runtime, self._report = (
+            session,
+            throttler,
+            session.runtime,
+            session.report,
+        )
+        self._claimed = {name: (spec, list(writers)) for name, (spec, writers) in claimed.items()}
+        self._committer = Committer(session)
+        self._schema_changes: Counter[str] = Counter()
         self._expects_large = False
-        # The tables that this pass leaves out, since another session has locked them; and the last such lock.
-        self._put_off: set[str] = set()
+        # The tables that are skipped for now since another database session has locked them, and the last such lock.
+        self._locked: set[str] = set()
         self._lock: TableLocked | None = None
-        # The tables that changed, in rows or in definition.
+        # The tables whose rows changed.
         self.changed: set[str] = set()
-        self.altered = False
+        self.has_seen_ddl = False
 
-    def run(
+    def catch_up(
         self, goal: str, *, save_idle: bool = True, expects_backlog: bool = False, awaits_locks: bool = True
     ) -> None:
-        """Without `save_idle`, a table with no changes moves on in memory only: it has missed nothing.
+        """Apply batches until the tables have reached the watermark `goal`.
 
-        With `expects_backlog`, even the first read of the log waits for a turn. The others go on without a
-        table that another session has locked; with `awaits_locks`, this returns only once that has caught up too.
+        Without `save_idle`, the position of a table with no changes advances in memory only, which loses nothing.
+        With `expects_backlog`, even the first read of the log waits for the batch limiter. A locked table holds up
+        no other; with `awaits_locks`, this returns only once it has caught up too.
         """
-        self._expects_large, deadline = expects_backlog, None
+        self._expects_large, deadline, now = expects_backlog, None, self._runtime.clock.now
         while True:
-            now = time.monotonic()
-            self._put_off = {n for n, until in self._shift.locked_until.items() if until > now and not awaits_locks}
-            self._pass(goal, save_idle=save_idle)
-            if not awaits_locks or not self._put_off or self._shift.move.stop.wait(_LOCKED_RETRY_SECONDS):
+            self._locked = {n for n, until in self._session.locked_until.items() if not awaits_locks and until > now()}
+            self._apply_batches(goal, save_idle=save_idle)
+            if not awaits_locks or not self._locked or self._runtime.sleep(_LOCKED_RETRY_SECONDS):
                 return
-            deadline = deadline or time.monotonic() + _LOCKED_TIMEOUT_SECONDS
-            if self._lock and time.monotonic() > deadline:
+            deadline = deadline or now() + _LOCKED_TIMEOUT_SECONDS
+            if self._lock and now() > deadline:
                 raise TransientError(self._lock.cause, remedy="End that session's lock.", table=self._lock.table)
-
-    def _pass(self, goal: str, *, save_idle: bool) -> None:
-        past_goal, stop, turns = 0, self._shift.move.stop, self._throttler.turns
-        while (tracks := self._tracks()) and not stop.is_set():
-            if all(self._shift.source.has_reached(track.position, goal) for track in tracks):
-                past_goal += 1
-            if self._expects_large and not turns.take(self._throttler, stop):
-                return
-            try:
-                if self._batch(tracks, save_idle=save_idle, is_last=past_goal > _BATCHES_PAST_GOAL):
-                    return
-            except TableError as error:
-                if error.table not in self._work:
-                    raise
-                self._block(error.table, self._work[error.table][1], error)
-            finally:
-                turns.give_back(self._throttler)
 
     def follow_ddl(self) -> None:
         """For a caller that has found the tables' definitions changed."""
-        for track in self._tracks():
-            self._mend(track, TableChanges(track.position, altered=True))
+        for part in self._parts():
+            self._handle_unusable(part, TableChanges(part.position, altered=True))
 
-    def _tracks(self) -> list[_Track]:
-        tracks = []
-        for name, (spec, lanes) in list(self._work.items()):
-            if name in self._put_off:
-                continue
-            lanes[:] = self._throttler.unpaused(spec, [lane for lane in lanes if name in lane.progress])
-            if not lanes or not self._throttler.await_calm(spec, lanes):
-                # Stopped, or paused or outdated a moment ago: whoever looks next will say which.
-                del self._work[name]
-                continue
-            places: dict[tuple[Table, str], list[StreamWriter]] = defaultdict(list)
-            for lane in lanes:
-                places[lane.progress[name].table, lane.progress[name].position or ""].append(lane)
-            tracks += [
-                _Track(self._shift.route(spec, table), position, group) for (table, position), group in places.items()
-            ]
-        return sorted(tracks, key=lambda track: -self._throttler.settings(track.route.spec, track.lanes).priority)
+    def _apply_batches(self, goal: str, *, save_idle: bool) -> None:
+        past_goal, stop, limiter = 0, self._runtime.stop, self._throttler.limiter
+        while (parts := self._parts()) and not stop.is_set():
+            if all(self._session.source.has_reached(part.position, goal) for part in parts):
+                past_goal += 1
+            if self._expects_large and not limiter.acquire(self._throttler, stop):
+                return
+            try:
+                if self._apply_batch(parts, save_idle=save_idle, is_last=past_goal > _BATCHES_PAST_GOAL):
+                    return
+            except TableError as error:
+                if error.table not in self._claimed:
+                    raise
+                self._block(error.table, self._claimed[error.table][1], error)
+            finally:
+                limiter.release(self._throttler)
 
-    def _batch(self, tracks: list[_Track], *, save_idle: bool, is_last: bool) -> bool:
+    def _parts(self) -> list[_Part]:
+        parts = []
+        for name, (spec, writers) in list(self._claimed.items()):
+            if name in self._locked:
+                continue
+            writers[:] = self._throttler.unpaused(spec, [writer for writer in writers if name in writer.checkpoints])
+            if not writers or not self._throttler.await_low_load(spec, writers):
+                # The run was stopped, or the table was just paused or changed. The caller reports which.
+                del self._claimed[name]
+                continue
+            groups: dict[tuple[Table, str], list[StreamWriter]] = defaultdict(list)
+            for writer in writers:
+                groups[writer.checkpoints[name].table, writer.checkpoints[name].position or ""].append(writer)
+            parts += [_Part(self._session.route(spec, table), at, group) for (table, at), group in groups.items()]
+        return sorted(parts, key=lambda part: -self._throttler.settings(part.route.spec, part.writers).priority)
+
+    def _apply_batch(self, parts: list[_Part], *, save_idle: bool, is_last: bool) -> bool:
         """Returns whether the catch-up is over."""
-        source, began, spool = self._shift.source, time.time(), Spool()
-        requests = [Request(t.route.table, t.position, self._limit(t), may_put_off=True) for t in tracks]
-        with source.changes(requests) as changes:
-            usable = all(change.is_usable for change in changes.tables)
-            if usable and not self._may_read(tracks, changes.tables):
+        began, spool, row_limit = self._runtime.clock.wall_time(), Spool(), self._throttler.row_limit
+        requests = [
+            Request(p.route.table, p.position, row_limit(p.route.spec, p.writers, p.row_bytes), may_put_off=True)
+            for p in parts
+        ]
+        with self._session.source.changes(requests) as changes:
+            is_usable = all(change.is_usable for change in changes.tables)
+            if is_usable and not self._may_read(parts, changes.tables):
                 return False
-            reads = [self._read(track, change, spool) for track, change in zip(tracks, changes.tables) if usable]
-        # The snapshot is closed before any waiting: a user's ALTER queues behind it, and their queries behind that.
-        if not usable:
-            for track, change in zip(tracks, changes.tables):
-                self._mend(track, change)
+            reads = [self._reread(part, change, spool) for part, change in zip(parts, changes.tables) if is_usable]
+        # The source's snapshot is closed before any waiting: a user's ALTER would queue behind it, and the
+        # application's queries behind the ALTER.
+        if not is_usable:
+            for part, change in zip(parts, changes.tables):
+                self._handle_unusable(part, change)
             return False
-        for track, rows in zip(tracks, reads):
+        for part, rows in zip(parts, reads):
             if rows is not None:
                 if rows.rows:
-                    self._shift.bytes_read[track.route.name] = rows.bytes / (rows.rows if track.route.table.key else 1)
-                buffers = track.route.split(rows, [lane.name for lane in track.lanes], spool)
-                track.rows = {lane: buffers[lane.name] for lane in track.lanes}
-                if not self._throttler.await_budget(track.route, track.rows, track.keys.rows):
+                    self._session.bytes_read[part.route.name] = rows.bytes / (rows.rows if part.route.table.key else 1)
+                buffers = part.route.split(rows, [writer.name for writer in part.writers], spool)
+                part.rows = {writer: buffers[writer.name] for writer in part.writers}
+                if not self._throttler.await_rate(part.route, part.rows, part.keys.rows):
                     return False
         is_over = changes.reached_present or is_last
-        commits, idle = self._commits(tracks, changes, is_over=is_over, save_idle=save_idle)
+        commits, checkpoints = self._commits(parts, changes, is_over=is_over, save_idle=save_idle)
+        flows = [(part, writer) for part in parts for writer in part.writers]
         if not changes.reached_present:
-            # Said before it is so, since a crash may follow the commit.
-            for track in tracks:
-                for lane in track.lanes:
-                    if lane.progress[track.route.name].phase == "live":
-                        self._shift.report.update(track.route.name, lane.name, behind=True)
-            self._shift.report.save(now=True)
-        with self._shift.move.capacity.merging(sum(rows.bytes for rows in reads if rows is not None)):
-            committed, refused = self._committer.commit(commits)
+            # Mark the tables as behind before committing, so that status is right if we crash just after.
+            for part, writer in flows:
+                if writer.checkpoints[part.route.name].phase == Phase.LIVE:
+                    self._report.update(part.route.name, writer.name, behind=True)
+            self._report.save(now=True)
+        committed, refused = self._committer.commit(commits)
         status = {"behind": False, "caught_up_at": began} if changes.reached_present else {"behind": True}
-        for track in tracks:
-            for lane in track.lanes:
-                if lane in committed or lane not in commits:
-                    progress = idle.get((lane, track.route.name)) or commits[lane].progress[track.route.name]
-                    self._record(track, lane, progress, status)
-        for lane, error in refused:
-            self._block(error.table or "", [lane], error)
-        self._shift.report.save()
+        for part, writer in flows:
+            if writer in committed or writer not in commits:
+                self._record(part, writer, checkpoints[writer, part.route.name], status)
+        for writer, error in refused:
+            self._block(error.table or "", [writer], error)
+        self._report.save()
         return is_over and len(committed) == len(commits)
 
-    def _may_read(self, tracks: list[_Track], changes: list[TableChanges]) -> bool:
-        """A large batch needs a turn. With none free it is dropped, so that its wait is outside the snapshot."""
-        throttler, last_read = self._throttler, self._shift.bytes_read
-        size = sum(track.bytes_to_read(c, last_read.get(track.route.name)) for track, c in zip(tracks, changes))
-        self._expects_large = size >= _LARGE_BATCH_BYTES
+    def _may_read(self, parts: list[_Part], changes: list[TableChanges]) -> bool:
+        """A large batch needs a slot in the limiter. If none is free it is dropped, to wait outside the snapshot."""
+        large, last_read = self._runtime.tuning.large_batch_bytes, self._session.bytes_read
+        size = sum(part.bytes_to_read(c, last_read.get(part.route.name), large) for part, c in zip(parts, changes))
+        self._expects_large = size >= large
         if self._expects_large:
-            return throttler.turns.take_if_free(throttler)
-        throttler.turns.give_back(throttler)
+            return self._throttler.limiter.try_acquire(self._throttler)
+        self._throttler.limiter.release(self._throttler)
         return True
 
-    def _limit(self, track: _Track) -> int:
-        return self._throttler.row_limit(track.route.spec, track.lanes, track.row_bytes)
-
-    def _read(self, track: _Track, change: TableChanges, spool: Spool) -> RowBuffer | None:
+    def _reread(self, part: _Part, change: TableChanges, spool: Spool) -> RowBuffer | None:
         """The changed rows as they are now, or None if there is nothing to write."""
-        source, route = self._shift.source, track.route
+        route = part.route
         if not change.changed:
             return None
         with blaming(route.name):
-            if not route.table.key:
-                rows = RowBuffer(spool).extend(source.read_all(route.selection))
-                self._shift.check_keyless_size(route.table, rows.bytes)
-                return rows
-            track.keys = keys = change.keys
-            keys.append(self._committer.stale_keys(route))
-            for suspects in change.suspects:
-                keys.extend(suspect_keys(source, route, track.lanes, suspects))
-            key = route.table.key_columns
-            rows = RowBuffer(spool).extend(
-                found for batch in keys for found in source.read_matching(route.selection, key, batch)
-            )
-            return rows if keys.rows else None
+            if route.table.key:
+                part.keys = change.keys
+                for suspects in change.suspects:
+                    part.keys.extend(suspect_keys(self._session.source, route, part.writers, suspects))
+            rows = self._committer.reread(route, part.keys, spool)
+            self._session.check_keyless_size(route.table, rows.bytes)
+            return rows if part.keys.rows or not route.table.key else None
 
     def _commits(
-        self, tracks: list[_Track], changes: Changes, *, is_over: bool, save_idle: bool
+        self, parts: list[_Part], changes: Changes, *, is_over: bool, save_idle: bool
     ) -> tuple[dict[StreamWriter, Commit], dict[tuple[StreamWriter, str], Checkpoint]]:
-        """One transaction per lane for all its tables, so that a target never shows half of a source transaction."""
-        # A stamp can cost the source a write, so a poll that saves nothing takes none.
-        high_watermark = cache(lambda: changes.high_watermark or self._shift.source.stamped_watermark())
+        """One transaction on each stream for all its tables, so that a target never shows half of a source's.
+
+        Also returns every table's new checkpoint, whether it is saved or advances in memory only.
+        """
+        # Stamping a watermark can cost the source a write, so a batch that saves nothing takes none.
+        watermark = cache(lambda: changes.high_watermark or self._session.source.stamped_watermark())
         commits: dict[StreamWriter, Commit] = defaultdict(Commit)
-        idle = {}
-        for track, change in zip(tracks, changes.tables):
-            route, name = track.route, track.route.name
-            for lane in track.lanes:
-                old = lane.progress[name]
-                phase = Phase.LIVE if old.phase == Phase.CATCHING_UP and is_over else old.phase
-                new = replace(old, position=change.position, phase=phase)
-                if track.rows is None and phase == old.phase and not save_idle:
-                    idle[lane, name] = new
-                    continue
-                commits[lane].progress[name], commits[lane].routes[name] = (
-                    replace(new, high_watermark=high_watermark()),
-                    route,
-                )
-                if track.rows is not None:
-                    destination, rows = route.destination(lane.name), track.rows[lane]
-                    write = Write(destination, track.keys, rows, remove_all=not route.table.key, may_put_off=True)
-                    commits[lane].writes.append(write)
-        return commits, idle
+        checkpoints = {}
+        for part, change in zip(parts, changes.tables):
+            for writer in part.writers:
+                old = writer.checkpoints[part.route.name]
+                new = old.after_changes(change.position, is_caught_up=is_over)
+                if part.rows is not None or new.phase != old.phase or save_idle:
+                    new = replace(new, high_watermark=watermark())
+                    commits[writer].save(part.route, new)
+                if part.rows is not None:
+                    commits[writer].replace_rows(part.route, writer, part.keys, part.rows[writer], may_put_off=True)
+                checkpoints[writer, part.route.name] = new
+        return commits, checkpoints
 
-    def _record(self, track: _Track, lane: StreamWriter, progress: Checkpoint, status: Mapping[str, object]) -> None:
-        name = track.route.name
-        if track.rows is not None:
+    def _record(self, part: _Part, writer: StreamWriter, checkpoint: Checkpoint, status: Mapping[str, object]) -> None:
+        name = part.route.name
+        if part.rows is not None:
             self.changed.add(name)
-            rows = track.rows[lane]
-            self._shift.report.count(
-                name, lane.name, rows=rows.rows, bytes=rows.bytes, keys=track.keys.rows or rows.rows
-            )
-            status = {**status, "changed_at": time.time()}
-        self._shift.record(lane, progress, **({**status, "note": None} if progress.phase == "live" else {}))
+            rows = part.rows[writer]
+            self._report.count(name, writer.name, rows=rows.rows, bytes=rows.bytes, keys=part.keys.rows or rows.rows)
+            status = {**status, "changed_at": self._runtime.clock.wall_time()}
+        self._session.record(writer, checkpoint, **(status if checkpoint.phase == Phase.LIVE else {}))
 
-    def _mend(self, track: _Track, change: TableChanges) -> None:
+    def _handle_unusable(self, part: _Part, change: TableChanges) -> None:
+        """Where a table's changed keys could not be read: follow its DDL, begin a new copy, or block it."""
+        spec, name = part.route.spec, part.route.name
         if change.is_usable:
             return
-        spec, name = track.route.spec, track.route.name
         if isinstance(change.error, TableLocked):
-            self._block(name, track.lanes, change.error)
+            self._block(name, part.writers, change.error)
             return
-        self._setbacks[name] += 1
-        self.altered = True
-        with self._blocking(track):
+        self._schema_changes[name] += 1
+        self.has_seen_ddl = True
+        copies = {writer: writer.checkpoints[name].clock for writer in part.writers}
+        try:
+            self._adapt(spec, part.writers, change)
+        except TableError as error:
+            self._block(name, part.writers, error)
+        else:
+            # Streams that have begun a new copy drop out of this catch-up.
+            writers = self._claimed[name][1]
+            writers[:] = [w for w in writers if w not in copies or w.checkpoints[name].clock == copies[w]]
+
+    def _adapt(self, spec: TableSpec, writers: Sequence[StreamWriter], change: TableChanges) -> None:
+        try:
             if change.error:
                 raise change.error
-            if self._setbacks[name] > _MAX_SETBACKS:
+            if self._schema_changes[spec.name] > _MAX_SCHEMA_CHANGES:
                 raise TableError("its definition keeps changing", remedy="The next run tries again.")
             if change.altered:
-                follow_ddl(self._shift, spec, track.lanes)
+                follow_ddl(self._session, spec, writers)
             else:
-                begin_copy(self._shift, spec, track.lanes, f"copying again, since {change.needs_copy}")
+                begin_copy(self._session, spec, writers, f"copying again, since {change.needs_copy}")
+        except GapError as gap:
+            if self._session.workflow.on_gap != "recopy":
+                raise
+            begin_copy(self._session, spec, writers, f"copying again, since {gap.cause}")
 
-    @contextmanager
-    def _blocking(self, track: _Track) -> Iterator[None]:
-        """Afterwards, lanes that are blocked or have begun a new copy are no longer ours to catch up."""
-        spec, name = track.route.spec, track.route.name
-        clocks = {lane: lane.progress[name].clock for lane in track.lanes}
-        try:
-            try:
-                yield
-            except GapError as gap:
-                if self._shift.workflow.on_gap != "recopy":
-                    raise
-                begin_copy(self._shift, spec, track.lanes, f"copying again, since {gap.cause}")
-        except TableError as error:
-            self._block(name, track.lanes, error)
-        else:
-            lanes = self._work[name][1]
-            lanes[:] = [lane for lane in lanes if lane not in clocks or lane.progress[name].clock == clocks[lane]]
-
-    def _block(self, name: str, lanes: Sequence[StreamWriter], error: TableError) -> None:
+    def _block(self, name: str, writers: Sequence[StreamWriter], error: TableError) -> None:
         if isinstance(error, TableLocked):
-            self._put_off.add(name)
-            self._lock, self._shift.locked_until[name] = error, time.monotonic() + _LOCKED_RETRY_SECONDS
-            for lane in lanes:
-                self._shift.report.update(name, lane.name, behind=True, note=f"waiting, since {error.cause}")
-            self._shift.report.save(now=True)
+            self._locked.add(name)
+            self._lock, self._session.locked_until[name] = error, self._runtime.clock.now() + _LOCKED_RETRY_SECONDS
+            for writer in writers:
+                self._report.update(name, writer.name, behind=True, note=f"waiting, since {error.cause}")
+            self._report.save(now=True)
             return
-        self._shift.block(name, lanes, error)
-        remaining = self._work[name][1]
-        remaining[:] = [lane for lane in remaining if name in lane.progress]
+        self._session.block(name, writers, error)
+        remaining = self._claimed[name][1]
+        remaining[:] = [writer for writer in remaining if name in writer.checkpoints]

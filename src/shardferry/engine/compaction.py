@@ -1,4 +1,4 @@
-"""Compact and vacuum a workflow's lake."""
+"""Compact and vacuum a workflow's target tables, where its connector needs that."""
 
 from collections.abc import Collection
 
@@ -9,7 +9,7 @@ from shardferry.planning.table_selection import find_tables
 
 
 def compact(move: Move, patterns: Collection[str] = ()) -> dict[str, Compaction]:
-    """Every replicated table, or those that match. A workflow into MySQL has nothing to do."""
+    """Every replicated table, or those that match. Other kinds of target have nothing to do."""
     if (compact_table := target_side(move.workflow.target.kind).compact) is None:
         return {}
     catalog = move.catalog()

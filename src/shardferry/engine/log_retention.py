@@ -1,4 +1,4 @@
-"""Tell a source that holds its log for us how much of it is still needed."""
+"""Log retention: tell a source that keeps its log for us, as a PostgreSQL slot does, how much is still needed."""
 
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import cast
@@ -11,7 +11,7 @@ from shardferry.planning.move import Move
 
 
 def retaining(source: Source) -> AbstractContextManager[None]:
-    """Around the taking and saving of a new position, which no other run can know of in between."""
+    """Keep other runs from releasing the log between the reading of a new position and its saving."""
     return source.retaining() if isinstance(source, LogRetention) else nullcontext()
 
 

@@ -5,7 +5,6 @@ the chunk before it, so a crash leaves what it would have left had they gone one
 """
 
 import logging
-import time
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,24 +20,26 @@ from shardferry.planning.routing import Route
 from shardferry.spans import SpanConfig
 
 _log = logging.getLogger(__name__)
-# A smaller chunk is not worth a connection, and several chunks of larger rows would take too much memory.
-_FEWEST_BYTES = 512 << 10
+# Several chunks of larger rows would take too much memory.
 _MAX_ROW_BYTES = 4 << 20
-_SETBACK_SECONDS = 60.0
+# For how long a stream loads one chunk at a time, after a parallel load has failed.
+_SERIAL_SECONDS = 60.0
 
 
 class _Load(NamedTuple):
+    """One chunk on its way into one target."""
+
     has_committed: Future[bool]
-    progress: Checkpoint
+    checkpoint: Checkpoint
     rows: RowBuffer
 
 
-class Overlap:
-    """When its block ends, nothing is in flight, and the lanes' progress is what has been committed."""
+class ParallelLoader:
+    """The chunks of one table that are in flight. When its block ends, each has committed or rolled back."""
 
-    def __init__(self, shift: ShardSession, route: Route) -> None:
-        self._shift, self._route = shift, route
-        self._pool = ThreadPoolExecutor(shift.workflow.parallelism, "load")
+    def __init__(self, session: ShardSession, route: Route) -> None:
+        self._session, self._route, self._runtime = session, route, session.runtime
+        self._pool = ThreadPoolExecutor(session.workflow.parallelism, "load")
         self._chunks: deque[dict[StreamWriter, _Load]] = deque()
 
     def __enter__(self) -> Self:
@@ -46,59 +47,58 @@ class Overlap:
 
     def __exit__(self, *_: object) -> None:
         with self._pool:
-            self.settle(leaving=0)
+            self.await_commits(leaving=0)
 
     def width(self, settings: SpanConfig, rows: Mapping[StreamWriter, RowBuffer]) -> int:
-        """How many chunks like this one may be in flight. 1 is for the ordinary way, which settles collisions."""
+        """How many chunks like this one may be in flight. With 1 the caller commits it, and can resolve collisions."""
         size, count = sum(buffer.bytes for buffer in rows.values()), sum(buffer.rows for buffer in rows.values())
-        is_sizable = bool(self._chunks) or size >= _FEWEST_BYTES
+        is_worthwhile = bool(self._chunks) or size >= self._runtime.tuning.parallel_chunk_bytes
         limits = settings.max_rows_per_second, settings.max_replica_lag_seconds, settings.max_threads_running
-        if not is_sizable or size > count * _MAX_ROW_BYTES or any(limit is not None for limit in limits):
+        if not is_worthwhile or size > count * _MAX_ROW_BYTES or any(limit is not None for limit in limits):
             return 1
-        wanted = min(self._shift.move.capacity.loads_per_stream, MAX_LOADERS)
-        return min(self._loaders(lane, wanted) for lane in rows) if wanted > 1 else 1
+        wanted = min(self._runtime.move.connections.loads_per_stream, MAX_LOADERS)
+        return min(self._connect(writer, wanted) for writer in rows) if wanted > 1 else 1
 
-    def reached(self, lane: StreamWriter) -> Checkpoint:
-        """Where the lane will stand once all that is in flight has committed."""
-        return self._chunks[-1][lane].progress if self._chunks else lane.progress[self._route.name]
+    def last_checkpoint(self, writer: StreamWriter) -> Checkpoint:
+        """Where the stream will stand once all that is in flight has committed."""
+        return self._chunks[-1][writer].checkpoint if self._chunks else writer.checkpoints[self._route.name]
 
-    def start(self, rows: Mapping[StreamWriter, RowBuffer], progress: Mapping[StreamWriter, Checkpoint]) -> None:
+    def start(self, rows: Mapping[StreamWriter, RowBuffer], checkpoints: Mapping[StreamWriter, Checkpoint]) -> None:
         loads = {}
-        for lane, buffer in rows.items():
-            assert isinstance(lane.target, ParallelLoading)
-            turn = partial(_has_committed, self._chunks[-1][lane].has_committed if self._chunks else None)
-            write = Write(self._route.destination(lane.name), add=buffer)
-            future = self._pool.submit(lane.target.commit_in_order, write, progress[lane], turn)
-            loads[lane] = _Load(future, progress[lane], buffer)
+        for writer, buffer in rows.items():
+            assert isinstance(writer.target, ParallelLoading)
+            await_previous = partial(_has_committed, self._chunks[-1][writer].has_committed if self._chunks else None)
+            write = Write(self._route.destination(writer.name), add=buffer)
+            future = self._pool.submit(writer.target.commit_in_order, write, checkpoints[writer], await_previous)
+            loads[writer] = _Load(future, checkpoints[writer], buffer)
         self._chunks.append(loads)
 
-    def settle(self, *, leaving: int) -> bool:
-        """Wait for all but the newest chunks. Returns False if a lane fell short, so that it must be read again."""
-        shift, name, is_whole = self._shift, self._route.name, True
+    def await_commits(self, *, leaving: int) -> bool:
+        """Wait for all but the newest chunks. Returns False if one was rolled back, and must be read again."""
+        report, all_committed = self._session.report, True
         while len(self._chunks) > leaving:
-            for lane, load in self._chunks.popleft().items():
+            for writer, load in self._chunks.popleft().items():
                 if load.has_committed.result():
-                    shift.record(lane, load.progress)
-                    shift.report.count(name, lane.name, rows=load.rows.rows, bytes=load.rows.bytes)
+                    self._session.record(writer, load.checkpoint)
+                    report.count(self._route.name, writer.name, rows=load.rows.rows, bytes=load.rows.bytes)
                 else:
-                    lane.overlaps_from, is_whole = time.monotonic() + _SETBACK_SECONDS, False
-            shift.report.save()
-        return is_whole
+                    writer.serial_until, all_committed = self._runtime.clock.now() + _SERIAL_SECONDS, False
+            report.save()
+        return all_committed
 
-    def _loaders(self, lane: StreamWriter, wanted: int) -> int:
-        target, route = lane.target, self._route
-        # In a re-copy or a merge, other rows may be in the way, and only the ordinary way can ask whose they are.
-        is_plain = not lane.progress[route.name].is_recopy and len(route.spec.plan.sources_of(lane.name)) == 1
-        if not (isinstance(target, ParallelLoading) and route.table.key and is_plain):
-            return 1
-        if time.monotonic() < lane.overlaps_from:
+    def _connect(self, writer: StreamWriter, wanted: int) -> int:
+        """Open up to `wanted` loader connections to the target. Returns how many chunks it can take at once."""
+        target, route, now = writer.target, self._route, self._runtime.clock.now
+        # In a re-copy or a merge, rows can collide, and only a serial commit can ask the sources about them.
+        may_collide = writer.checkpoints[route.name].is_recopy or len(route.spec.plan.sources_of(writer.name)) > 1
+        if not isinstance(target, ParallelLoading) or not route.table.key or may_collide or now() < writer.serial_until:
             return 1
         try:
-            while target.loaders < wanted and self._shift.take_spare_connection():
+            while target.loaders < wanted and self._session.take_spare_connection():
                 target.add_loader()
         except ServerError as error:
-            _log.warning("%s. Going on with one connection.", str(error.at(shard=lane.name)).rstrip("."))
-            lane.overlaps_from = time.monotonic() + _SETBACK_SECONDS
+            _log.warning("%s. Going on with one connection.", str(error.at(shard=writer.name)).rstrip("."))
+            writer.serial_until = now() + _SERIAL_SECONDS
             return 1
         return max(1, min(wanted, target.loaders))
 

@@ -1,12 +1,14 @@
-"""Take each table of a source shard from wherever it stands to live: copied, caught up and indexed."""
+"""Carry out each table's actions on one source shard until it is live: copied, caught up and indexed."""
 
-import time
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from shardferry.connectors.source import SchemaChanged
-from shardferry.engine.catch_up import CatchUp
-from shardferry.engine.copy import copy_rows, sweep_rows
+from shardferry.engine import lifecycle
+from shardferry.engine.catch_up import ChangeApplier
+from shardferry.engine.copy import copy_chunks, delete_stale_rows
+from shardferry.engine.lifecycle import CLAIMED_ELSEWHERE, UP_TO_DATE, Action, is_copied, next_action
 from shardferry.engine.schema_changes import begin_copy, carry_counter
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.engine.throttle import Throttler
@@ -14,157 +16,149 @@ from shardferry.errors import TableError
 from shardferry.model.checkpoint import Checkpoint, Phase
 from shardferry.planning.catalog import TableSpec
 
-# A long copy catches its own table up this often, so that it outlives the source's binlog retention.
-CATCH_UP_SECONDS = 120.0
 _MAX_RESTARTS = 10
 
 
-def snapshot_shard(shift: ShardSession, tables: Collection[str] | None) -> None:
-    throttler, move = Throttler(shift), shift.move
-    specs = [spec for name, spec in move.catalog().runnable.items() if tables is None or name in tables]
-    lanes = {spec.name: shift.lanes(spec) for spec in specs}
-    found = {lane: lane.target.checkpoints() for lane in shift.open_lanes}
-    # Finished work costs no claim and no write.
-    todo = [spec for spec in specs if not all(is_live(found[lane].get(spec.name), spec) for lane in lanes[spec.name])]
+def snapshot_shard(session: ShardSession) -> None:
+    """Finish the copies of the tables in the session's scope, one table at a time, by priority."""
+    throttler, report, stop, now = Throttler(session), session.report, session.runtime.stop, session.runtime.clock.now
+    specs = [spec for name, spec in session.catalog(fresh=True).runnable.items() if session.scope.has_table(name)]
+    writers = {spec.name: session.writers_of(spec) for spec in specs}
+    saved = {writer: writer.target.checkpoints() for writer in session.writers.values()}
+    # A flow that is already copied costs no claim and no write, and is left to the catch-up.
+    uncopied: dict[str, list[StreamWriter]] = {}
     for spec in specs:
-        for lane in lanes[spec.name]:
-            if is_live(progress := found[lane].get(spec.name), spec):
-                assert progress is not None
-                _note_live(shift, lane, progress)
-    sort_at = 0.0
-    while todo and not move.stop.is_set():
-        if time.monotonic() >= sort_at:
-            todo.sort(key=lambda spec: -throttler.settings(spec, lanes[spec.name]).priority)
-            # Priorities may change meanwhile, but sorting thousands of tables before each one would take longest.
-            sort_at = time.monotonic() + len(todo) / 200
-        spec = todo.pop(0)
-        name, began = spec.name, time.monotonic()
-        # Lanes that are live stay with the catch-up, however long the others take.
-        copying = [lane for lane in lanes[name] if not is_live(found[lane].get(name), spec)]
-        _copy_table(shift, throttler, name, copying)
-        for lane in copying:
-            shift.report.count(name, lane.name, seconds=time.monotonic() - began)
-            if shift.report.result(name, lane.name) == "done" and not move.stop.is_set():
-                _finish(shift, lane, name)
-        shift.report.save(now=not todo)
-    # Indexes owed from before a crash; and foreign keys, which wait for their parents.
-    for lane in shift.open_lanes:
-        for _ in ("indexes", "foreign keys"):
-            for name in sorted(lane.target.unfinished() & lanes.keys()):
-                if shift.report.result(name, lane.name) == "done" and not move.stop.is_set():
-                    _finish(shift, lane, name)
+        for writer in writers[spec.name]:
+            if is_copied(spec.flow(writer.stream), saved[writer].get(spec.name)):
+                _report_copied(session, writer, saved[writer][spec.name])
+            else:
+                uncopied.setdefault(spec.name, []).append(writer)
+    todo, sort_at = [spec for spec in specs if spec.name in uncopied], -math.inf
+    while todo and not stop.is_set():
+        if now() >= sort_at:
+            todo.sort(key=lambda spec: -throttler.settings(spec, writers[spec.name]).priority)
+            # Priorities may change meanwhile, but sorting thousands of tables before each copy would take longest.
+            sort_at = now() + len(todo) / 200
+        name, began = todo.pop(0).name, now()
+        _copy_table(session, throttler, name, uncopied[name])
+        for writer in uncopied[name]:
+            report.count(name, writer.name, seconds=now() - began)
+            _build_indexes(session, writer, name)
+        report.save(now=not todo)
+    # The first pass builds indexes that a crash left unbuilt. The second adds the foreign keys that waited for them.
+    for writer in session.writers.values():
+        for _ in range(2):
+            for name in sorted(writer.target.unfinished() & writers.keys()):
+                _build_indexes(session, writer, name)
 
 
-def is_live(progress: Checkpoint | None, spec: TableSpec) -> bool:
-    return (
-        progress is not None
-        and progress.phase == "live"
-        and (progress.fingerprint, progress.generation) == spec.version
-    )
+def _report_copied(session: ShardSession, writer: StreamWriter, checkpoint: Checkpoint) -> None:
+    """The control store may not know of the copy, if the run that made it died just after its last commit."""
+    name = checkpoint.table.name
+    status = session.report.status(name, writer.name)
+    if status.state != "live" or status.copy_began_at != checkpoint.clock:
+        session.record(writer, checkpoint, state="live", note=None)
+        if name not in writer.claimed:
+            del writer.checkpoints[name]
+    session.report.conclude(name, writer.name, UP_TO_DATE)
 
 
-def _note_live(shift: ShardSession, lane: StreamWriter, progress: Checkpoint) -> None:
-    name = progress.table.name
-    status = shift.report.status(name, lane.name)
-    if status.state != "live" or status.copy_began_at != progress.clock:
-        shift.record(lane, progress, state="live", note=None)
-        if name not in lane.claimed:
-            del lane.progress[name]
-    shift.report.conclude(name, lane.name, "done")
-
-
-def _finish(shift: ShardSession, lane: StreamWriter, name: str) -> None:
-    """Needs no claim, so the catch-up can have the table while its indexes are built."""
-    shift.report.update(name, lane.name, state="indexing")
-    shift.report.save()
-    try:
-        lane.target.finish(name)
-    except TableError as error:
-        shift.block(name, [lane], error)
-    else:
-        shift.report.update(name, lane.name, state="live")
-
-
-def _copy_table(shift: ShardSession, throttler: Throttler, name: str, lanes: Sequence[StreamWriter]) -> None:
-    move, report = shift.move, shift.report
-    if (spec := move.catalog(fresh=False).runnable.get(name)) is None:
+def _build_indexes(session: ShardSession, writer: StreamWriter, name: str) -> None:
+    """For a finished copy. It needs no claim, so that a catch-up can write the table meanwhile."""
+    report = session.report
+    if not report.outcome(name, writer.name).is_done or session.runtime.stop.is_set():
         return
-    for lane in throttler.unpaused(spec, lanes):
-        report.conclude(
-            name, lane.name, *(("pending", None) if lane.claim([name]) else ("busy", "another run is writing it"))
-        )
-    clocks, deadline = set(), time.monotonic() + CATCH_UP_SECONDS
-    while not move.stop.is_set() and (spec := move.catalog(fresh=False).runnable.get(name)):
-        held = [lane for lane in lanes if name in lane.claimed]
-        going = throttler.unpaused(spec, [lane for lane in held if not is_live(lane.progress.get(name), spec)])
-        if not going:
+    report.update(name, writer.name, state=lifecycle.BuildIndexes.state)
+    report.save()
+    try:
+        writer.target.finish(name)
+    except TableError as error:
+        session.block(name, [writer], error)
+    else:
+        report.update(name, writer.name, state=UP_TO_DATE.state)
+
+
+def _copy_table(session: ShardSession, throttler: Throttler, name: str, writers: Sequence[StreamWriter]) -> None:
+    """Claim the table, and take the steps that the lifecycle names until each stream has it or has given it up."""
+    runtime, report = session.runtime, session.report
+    if (spec := session.catalog().runnable.get(name)) is None:
+        return
+    for writer in throttler.unpaused(spec, writers):
+        report.conclude(name, writer.name, lifecycle.CopyChunk() if writer.claim([name]) else CLAIMED_ELSEWHERE)
+    copies: set[float] = set()
+    catch_up_due = runtime.clock.now() + runtime.tuning.catch_up_seconds
+    while not runtime.stop.is_set() and (spec := session.catalog().runnable.get(name)):
+        active = throttler.unpaused(spec, [w for w in writers if name in w.claimed and not w.has_copied(spec)])
+        if not active:
             break
-        clocks |= {lane.progress[name].clock for lane in going if name in lane.progress}
-        group = _next_group(spec, going)
+        copies |= {writer.checkpoints[name].clock for writer in active if name in writer.checkpoints}
+        group = _next_group(spec, active)
+        flow = spec.flow(group[0].stream, catch_up_due=catch_up_due)
+        action = next_action(flow, group[0].checkpoints.get(name), runtime.clock.now())
         try:
-            if len(clocks) > _MAX_RESTARTS + len(lanes):
-                raise TableError(
-                    f"its copy has had to start over {_MAX_RESTARTS} times: {report.status(name, group[0].name).note}"
-                )
-            if _step(shift, throttler, spec, group, going, deadline):
-                deadline = time.monotonic() + CATCH_UP_SECONDS
+            if len(copies) > _MAX_RESTARTS + len(writers):
+                note = report.status(name, group[0].name).note
+                raise TableError(f"its copy has had to start over {_MAX_RESTARTS} times: {note}")
+            _carry_out(action, session, throttler, spec, group, active, catch_up_due)
+            if isinstance(action, lifecycle.CatchUp):
+                catch_up_due = runtime.clock.now() + runtime.tuning.catch_up_seconds
         except TableError as error:
-            shift.block(name, group, error)
-    finished = [lane for lane in lanes if spec and name in lane.claimed and is_live(lane.progress.get(name), spec)]
-    if finished:
-        carry_counter(shift, name, finished)
-    for lane in finished:
-        report.conclude(name, lane.name, "done")
-    for lane in lanes:
-        lane.release([name])
+            session.block(name, group, error)
+    if finished := [writer for writer in writers if spec and name in writer.claimed and writer.has_copied(spec)]:
+        carry_counter(session.source, name, finished)
+    for writer in finished:
+        report.conclude(name, writer.name, UP_TO_DATE)
+    for writer in writers:
+        writer.release([name])
 
 
-def _next_group(spec: TableSpec, lanes: Sequence[StreamWriter]) -> list[StreamWriter]:
-    """The lanes that can take their next step together: first those that have to begin, last those that join."""
+def _next_group(spec: TableSpec, writers: Sequence[StreamWriter]) -> list[StreamWriter]:
+    """The streams that stand at the same place, and so can share one read of the source.
 
-    def place(lane: StreamWriter) -> Checkpoint | None:
-        progress = lane.progress.get(spec.name)
-        if progress is None or (progress.fingerprint, progress.generation) != spec.version:
+    Those that have yet to begin go first, and those that only need to catch up go last.
+    """
+
+    def place(writer: StreamWriter) -> Checkpoint | None:
+        checkpoint = writer.checkpoints.get(spec.name)
+        if checkpoint is None or isinstance(next_action(spec.flow(writer.stream), checkpoint), lifecycle.BeginCopy):
             return None
-        return replace(progress, rows=0, bytes=0, scanned=0, high_watermark=None)
+        return replace(checkpoint, rows=0, bytes=0, scanned=0, high_watermark=None)
 
-    places = {lane: place(lane) for lane in lanes}
-    first = min(places.values(), key=lambda p: -1 if p is None else p.phase == Phase.CATCHING_UP)
-    return [lane for lane in lanes if places[lane] == first]
+    places = {writer: place(writer) for writer in writers}
+    first = min(places.values(), key=lambda at: (at is not None, at is not None and at.phase == Phase.CATCHING_UP))
+    return [writer for writer in writers if places[writer] == first]
 
 
-def _step(
-    shift: ShardSession,
+def _carry_out(
+    action: Action,
+    session: ShardSession,
     throttler: Throttler,
     spec: TableSpec,
     group: list[StreamWriter],
-    going: list[StreamWriter],
-    deadline: float,
-) -> bool:
-    """Returns whether it was a catch-up."""
-    name = spec.name
-    for old in (lane.progress[name] for lane in group if name in lane.progress):
-        # Only the user can say that another server's rows are to replace those on the target.
-        if old.generation >= spec.generation and shift.workflow.mode == "stream":
-            shift.check_history(old)
-    progress = group[0].progress.get(name)
-    if progress is None or (progress.fingerprint, progress.generation) != spec.version:
-        asked = progress is not None and progress.generation != spec.generation
-        why = "copying again, as asked" if asked else "copying again, since its filters or other settings have changed"
-        begin_copy(shift, spec, group, why if progress else None)
-        return False
-    if progress.phase == Phase.CATCHING_UP or (progress.position and time.monotonic() > deadline):
-        CatchUp(shift, throttler, {name: (spec, going)}).run(shift.source.high_watermark())
-        return True
-    route, deadline = shift.route(spec, progress.table), deadline if progress.position else float("inf")
+    active: list[StreamWriter],
+    catch_up_due: float,
+) -> None:
+    """A copy's step is for the `group` alone. Changes are applied on all the `active` streams together."""
+    for old in filter(None, (writer.checkpoints.get(spec.name) for writer in group)):
+        # If the source was restored, only the user's request for a new copy may replace the target's rows.
+        if old.generation >= spec.generation and session.workflow.mode == "stream":
+            session.check_history(old)
+    if isinstance(action, lifecycle.BeginCopy):
+        begin_copy(session, spec, group, action.reason)
+        return
+    changes = ChangeApplier(session, throttler, {spec.name: (spec, active)})
+    if isinstance(action, lifecycle.CatchUp):
+        changes.catch_up(session.source.high_watermark())
+        return
+    checkpoint = group[0].checkpoints[spec.name]
+    route, deadline = session.route(spec, checkpoint.table), catch_up_due if checkpoint.position else math.inf
     try:
-        if progress.phase == Phase.COPYING:
-            copy_rows(shift, throttler, route, group, deadline)
+        if isinstance(action, lifecycle.CopyChunk):
+            copy_chunks(session, throttler, route, group, deadline)
         else:
-            sweep_rows(shift, throttler, route, group[0], deadline)
+            delete_stale_rows(session, throttler, route, group[0], deadline)
     except SchemaChanged:
-        if progress.position is None:
-            begin_copy(shift, spec, group, "copying again, since its definition changed")
+        if checkpoint.position is None:
+            begin_copy(session, spec, group, "copying again, since its definition changed")
         else:
-            CatchUp(shift, throttler, {name: (spec, going)}).follow_ddl()
-    return False
+            changes.follow_ddl()

@@ -1,33 +1,35 @@
-"""How a workflow stands, from the control store alone."""
+"""How a workflow stands, from the control store alone. Each flow shows the state of its next action."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import NamedTuple, get_args
 
-from shardferry.engine.reverse import idle_reason, is_changing_hands
+from shardferry.engine.lifecycle import BeginCopy, State, next_action
+from shardferry.engine.reverse import reverse_reason, switched_flow
+from shardferry.model.checkpoint import Phase
+from shardferry.model.flow import Flow, Stream
 from shardferry.model.workflow import REVERSE_SUFFIX
 from shardferry.planning.catalog import Entry, TableSpec
 from shardferry.planning.move import Move
-from shardferry.planning.span_settings import pause_reason, spans_by_table, spans_touching, strictest
-from shardferry.planning.streams import Stream
+from shardferry.planning.span_settings import TableSpans, pause_reason, spans_by_table, spans_touching, strictest
 from shardferry.spans import SpanConfig
 from shardferry.state import StreamStatus
 
-State = Literal["blocked", "paused", "copying", "waiting", "indexing", "live", "switched", "not replicated"]
 # A table shows the first of these that any of its streams is in.
-_URGENCY: Sequence[State] = ("blocked", "paused", "copying", "waiting", "indexing", "live", "switched")
+_BY_URGENCY = get_args(State)
 
 
 @dataclass(frozen=True)
 class StreamView:
+    """One table on one stream, as `status` and Dagster show it."""
+
     table: str
     stream: Stream
     state: State
     reason: str | None
     status: StreamStatus
     settings: SpanConfig
-    # Whether a snapshot has anything to do here, under the filters now in force.
+    # Whether a copy or indexes remain to be done, under the filters now in force.
     is_pending: bool
 
     @property
@@ -36,7 +38,7 @@ class StreamView:
 
     @property
     def percent(self) -> float:
-        """Of the copy. The source's row count is an estimate, so an unfinished copy stops at 99."""
+        """How much is copied. The source's row count is an estimate, so an unfinished copy stops at 99."""
         status = self.status
         if not self.is_pending or status.state == "indexing":
             return 100.0
@@ -50,6 +52,8 @@ class StreamView:
 
 @dataclass(frozen=True)
 class TableView:
+    """One source table, over all its streams."""
+
     name: str
     entry: Entry
     state: State
@@ -61,65 +65,78 @@ class TableView:
         return sum(stream.percent for stream in self.streams) / len(self.streams) if self.streams else None
 
 
+class _Reported(NamedTuple):
+    """What a stored status says of the target's checkpoint."""
+
+    phase: Phase
+    version: tuple[str, int]
+    position: str | None
+
+
 def table_views(move: Move) -> list[TableView]:
     """Every source table, by name."""
     catalog, spans = move.catalog(), spans_by_table(move)
+    cutover = catalog.cutover
     statuses = {(status.table, status.source, status.target): status for status in move.store.statuses(move.name)}
-
-    returning: dict[tuple[str, str], list[StreamStatus]] = {}
-    for back in move.store.statuses(move.name + REVERSE_SUFFIX) if catalog.cutover.returning_targets else ():
-        if back.source in catalog.cutover.returning_targets:
-            returning.setdefault((back.table, back.source), []).append(back)
-
-    def idle_view(spec: TableSpec, stream: Stream, status: StreamStatus) -> StreamView:
-        """It shows the lag and the error of the reverse stream that runs in its place."""
-        is_held = is_changing_hands(catalog.cutover, stream)
-        state: State = "paused" if is_held else "switched"
-        reason = idle_reason(move.name, catalog.cutover, stream)
-        status = replace(status, caught_up_at=None, behind=False)
-        if backs := returning.get((spec.name, stream.target)):
-            back = min(backs, key=lambda b: (b.error is None, b.target != stream.source))
-            status = replace(status, position=back.position, caught_up_at=back.caught_up_at, behind=back.behind)
-            if back.error:
-                state, reason = "blocked", f"on the way back: {back.error}"
-        return StreamView(spec.name, stream, state, reason, status, SpanConfig(paused=is_held), False)
+    # By table and switched target shard, the statuses of its reverse streams.
+    reverse: dict[tuple[str, str], list[StreamStatus]] = {}
+    if cutover.returning_targets:
+        for back in move.store.statuses(move.name + REVERSE_SUFFIX):
+            if back.source in cutover.returning_targets:
+                reverse.setdefault((back.table, back.source), []).append(back)
 
     def stream_view(entry: Entry, spec: TableSpec, stream: Stream) -> StreamView:
         key = spec.name, stream.source, stream.target
         status = statuses.get(key) or StreamStatus(*key)
         if stream.source in spec.idle:
-            return idle_view(spec, stream, status)
-        touching = spans_touching(catalog, spans, spec, stream)
-        is_outdated = status.state != "waiting" and (status.fingerprint, status.generation) != spec.version
-        state: State = status.state
-        reason = status.note or ("working off a backlog; it may show part of a transaction" if status.behind else None)
-        if is_outdated:
-            state, reason = "waiting", "it is to be copied again"
-        if paused := pause_reason(touching):
-            state, reason = "paused", paused
-        if error := entry.blocked or (status.error if status.error_version == str(spec.version) else None):
-            state, reason = "blocked", error
-        return StreamView(
-            spec.name, stream, state, reason, status, strictest(touching), is_outdated or status.state != "live"
-        )
+            flow = switched_flow(move.name, cutover, spec, stream)
+            return _switched_view(flow, status, reverse.get((spec.name, stream.target), []))
+        error = entry.blocked or (status.error if status.error_version == str(spec.version) else None)
+        return _forward_view(spec.flow(stream), status, spans_touching(catalog, spans, spec, stream), error)
 
     views = []
     for name, entry in catalog.entries.items():
         if entry.spec is None:
-            views.append(
-                TableView(name, entry, "blocked" if entry.chosen else "not replicated", entry.blocked or entry.reason)
-            )
+            state: State = "blocked" if entry.chosen else "not replicated"
+            views.append(TableView(name, entry, state, entry.blocked or entry.reason))
             continue
         streams = tuple(stream_view(entry, entry.spec, stream) for stream in entry.spec.plan.streams)
-        worst = min(streams, key=lambda view: (_URGENCY.index(view.state), view.reason is None))
+        worst = min(streams, key=lambda view: (_BY_URGENCY.index(view.state), view.reason is None))
         is_under_way = worst.state == "waiting" and any(not view.is_pending for view in streams)
-        views.append(
-            TableView(name, entry, "copying" if is_under_way else worst.state, worst.reason or entry.reason, streams)
-        )
+        state = "copying" if is_under_way else worst.state
+        views.append(TableView(name, entry, state, worst.reason or entry.reason, streams))
     return views
 
 
 def pending_work(move: Move, *, include_live: bool = False) -> list[StreamView]:
-    """The tables and streams on which a snapshot has work to do, failed ones included."""
+    """The flows that have a copy or indexes left to do, failed ones included."""
     views = (view for table in table_views(move) if not table.entry.blocked for view in table.streams)
     return [view for view in views if view.is_pending or include_live]
+
+
+def _forward_view(flow: Flow, status: StreamStatus, spans: TableSpans, error: str | None) -> StreamView:
+    saved = None
+    if status.state != "waiting":
+        phase = Phase.COPYING if status.state == "copying" else Phase.LIVE
+        saved = _Reported(phase, (status.fingerprint, status.generation), status.position)
+    if status.state == "indexing":
+        flow = replace(flow, lacks_indexes=True)
+    action = work = next_action(flow, saved)
+    reason = status.note or ("working off a backlog; it may show part of a transaction" if status.behind else None)
+    if saved and isinstance(work, BeginCopy):
+        reason = "it is to be copied again"
+    if (paused := pause_reason(spans)) or error:
+        action = next_action(replace(flow, paused=paused, blocked=error), saved)
+        reason = action.reason
+    return StreamView(flow.table, flow.stream, action.state, reason, status, strictest(spans), work.state != "live")
+
+
+def _switched_view(flow: Flow, status: StreamStatus, reverse: list[StreamStatus]) -> StreamView:
+    """It shows the lag and the error of the reverse stream that runs in its place."""
+    status = replace(status, caught_up_at=None, behind=False)
+    if reverse:
+        back = min(reverse, key=lambda each: (each.error is None, each.target != flow.stream.source))
+        status = replace(status, position=back.position, caught_up_at=back.caught_up_at, behind=back.behind)
+        flow = replace(flow, blocked=reverse_reason(back.error))
+    action, settings = next_action(flow, None), SpanConfig(paused=flow.paused is not None)
+    return StreamView(flow.table, flow.stream, action.state, action.reason, status, settings, False)

@@ -1,156 +1,149 @@
-"""The catch-up of a source shard's live tables: once, or until stopped."""
+"""CDC on one source shard: claim its copied tables, and catch them up once or until stopped."""
 
 import logging
-import time
+import math
 from collections import defaultdict
-from collections.abc import Collection
+from dataclasses import replace
 
-from shardferry.engine.catch_up import CatchUp
+from shardferry.engine.catch_up import ChangeApplier, Claimed
+from shardferry.engine.lifecycle import CLAIMED_ELSEWHERE, UP_TO_DATE, BuildIndexes, is_copied, next_action
 from shardferry.engine.log_retention import acknowledge
+from shardferry.engine.report import Outcome
 from shardferry.engine.schema_changes import carry_counter
-from shardferry.engine.session import ShardSession, StreamWriter, can_follow_all
-from shardferry.engine.snapshot import is_live
+from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.engine.throttle import Throttler
 from shardferry.errors import TableError
+from shardferry.model.checkpoint import Phase
 from shardferry.model.schema import OWN_PREFIX
 from shardferry.planning.catalog import TableSpec
+from shardferry.planning.connection_budget import can_follow_all
 
 _log = logging.getLogger(__name__)
-_POLL_SECONDS = 0.1
-_CLAIM_SECONDS = 2.0
-# Saving a position is itself a transaction, and the source may share the target's server: done at every poll,
-# it would keep an idle stream busy for ever.
-_IDLE_SAVE_SECONDS = 5.0
-_BLOCKED_RETRY_SECONDS = 10.0
-# A table left alone for so long may have much of the log to read.
-_BACKLOG_SECONDS = 10.0
-# Claimed like a table. Two followers that shared out a stream's tables would commit them apart for good, and so
-# show halves of transactions.
-_TURN = f"{OWN_PREFIX}stream"
-
-_Work = dict[str, tuple[TableSpec, list[StreamWriter]]]
+# A name that a follower claims like a table, so that each stream has only one. Two followers that shared out a
+# stream's tables would commit them separately for good, and the target would show halves of transactions.
+_FOLLOWER_CLAIM = f"{OWN_PREFIX}stream"
 
 
-def catch_up_shard(shift: ShardSession, tables: Collection[str] | None, goal: str, *, carry_counters: bool) -> None:
-    throttler = Throttler(shift)
-    work = _claim(shift, throttler, tables, goal)
-    catch_up = CatchUp(shift, throttler, work)
-    catch_up.run(goal)
-    for name in catch_up.changed if carry_counters else ():
-        carry_counter(shift, name, [lane for lane in work[name][1] if name in lane.progress])
-    _conclude(shift, throttler, work)
+def catch_up_shard(session: ShardSession, goal: str, *, carry_counters: bool) -> None:
+    throttler = Throttler(session)
+    claimed = _claim(session, throttler, goal)
+    applier = ChangeApplier(session, throttler, claimed)
+    applier.catch_up(goal)
+    if carry_counters:
+        for name in applier.changed:
+            carry_counter(session.source, name, [writer for writer in claimed[name][1] if name in writer.checkpoints])
+    _conclude(session, throttler, claimed)
 
 
-def follow_shard(shift: ShardSession) -> None:
-    """Until stopped, or its streams change. Where shards must take turns with the connections, for one batch."""
-    throttler, stop = Throttler(shift), shift.move.stop
-    catalog = shift.move.catalog()
-    streams, may_stay = catalog.streams, can_follow_all(catalog)
-    claimed_at = saved_at = retried_at = -float("inf")
-    work: _Work = {}
-    shown: dict[str, float] = {}
-    while not stop.is_set():
-        now, goal, expects_backlog = time.monotonic(), shift.source.high_watermark(), False
-        if now - claimed_at > _CLAIM_SECONDS:
-            retry = now - retried_at > _BLOCKED_RETRY_SECONDS
-            if shift.move.catalog().streams != streams:
+def reach_watermark(session: ShardSession, throttler: Throttler, watermark: str) -> list[Outcome]:
+    """Catch up the tables that the session has already claimed, with no other query. Writers may be waiting."""
+    claimed = {name: (spec, session.writers_of(spec)) for name, spec in session.catalog().planned.items()}
+    ChangeApplier(session, throttler, claimed).catch_up(watermark)
+    return session.report.outcomes()
+
+
+def follow_shard(session: ShardSession) -> None:
+    """Until stopped, or the workflow's streams change. Where shards must share too few connections, for one batch."""
+    runtime, tuning, report, throttler = session.runtime, session.runtime.tuning, session.report, Throttler(session)
+    catalog = session.catalog(fresh=True)
+    keeps_connections = can_follow_all(catalog)
+    claimed_at = saved_at = retried_at = -math.inf
+    claimed: Claimed = {}
+    reported: dict[str, float] = {}
+    while not runtime.stop.is_set():
+        now, goal, expects_backlog = runtime.clock.now(), session.source.high_watermark(), False
+        if now - claimed_at > tuning.claim_seconds:
+            if session.catalog(fresh=True).streams != catalog.streams:
                 return
-            shift.report.reload()
-            tried = _claimed(shift) | shift.report.blocked()
-            work = _claim(shift, throttler, None, goal, retry_blocked=retry, needs_turn=True)
-            caught_up = (shift.report.status(*key).caught_up_at or 0 for key in _claimed(shift) - tried)
-            expects_backlog = any(time.time() - at > _BACKLOG_SECONDS for at in caught_up)
-            for target, (error, failed_at) in shift.unreachable.items():
-                if shown.get(target) != failed_at:
-                    shown[target] = failed_at
-                    _log.warning("%s. The other targets go on.", str(error.at(workflow=shift.move.name)).rstrip("."))
-                    shift.report.show_fault(target, error)
+            report.reload()
+            retry = now - retried_at > tuning.blocked_retry_seconds
+            before = _claimed_flows(session) | report.blocked()
+            claimed = _claim(session, throttler, goal, retry_blocked=retry, as_follower=True)
+            caught_up = (report.status(*flow).caught_up_at or 0 for flow in _claimed_flows(session) - before)
+            expects_backlog = any(runtime.clock.wall_time() - at > tuning.backlog_seconds for at in caught_up)
+            for target, (error, failed_at) in session.unreachable.items():
+                if reported.get(target) != failed_at:
+                    reported[target] = failed_at
+                    _log.warning("%s. The other targets go on.", str(error.at(workflow=runtime.move.name)).rstrip("."))
+                    report.show_fault(target, error)
             claimed_at, retried_at = now, now if retry else retried_at
-        save_idle = now - saved_at > _IDLE_SAVE_SECONDS
-        catch_up = CatchUp(shift, throttler, work)
-        catch_up.run(goal, save_idle=save_idle, expects_backlog=expects_backlog, awaits_locks=False)
-        if save_idle or catch_up.altered:
-            _conclude(shift, throttler, work)
+        save_idle = now - saved_at > tuning.idle_save_seconds
+        applier = ChangeApplier(session, throttler, claimed)
+        applier.catch_up(goal, save_idle=save_idle, expects_backlog=expects_backlog, awaits_locks=False)
+        if save_idle or applier.has_seen_ddl:
+            _conclude(session, throttler, claimed)
             saved_at = now if save_idle else saved_at
-        shift.report.save(now=not may_stay)
-        if not may_stay:
+        report.save(now=not keeps_connections)
+        if not keeps_connections:
             return
-        stop.wait(max(lane.target.pace for lane in shift.open_lanes) if catch_up.changed else _POLL_SECONDS)
+        runtime.sleep(max(w.target.pace for w in session.writers.values()) if applier.changed else tuning.poll_seconds)
 
 
-def _claimed(shift: ShardSession) -> set[tuple[str, str]]:
-    return {(name, lane.name) for lane in shift.open_lanes for name in lane.claimed}
+def _claimed_flows(session: ShardSession) -> set[tuple[str, str]]:
+    return {(name, writer.name) for writer in session.writers.values() for name in writer.claimed}
 
 
 def _claim(
-    shift: ShardSession,
-    throttler: Throttler,
-    tables: Collection[str] | None,
-    goal: str,
-    *,
-    retry_blocked: bool = True,
-    needs_turn: bool = False,
-) -> _Work:
-    """Hold every live table that is not paused, and no other."""
-    report = shift.report
-    specs = {name: spec for name, spec in shift.move.catalog().runnable.items() if tables is None or name in tables}
+    session: ShardSession, throttler: Throttler, goal: str, *, retry_blocked: bool = True, as_follower: bool = False
+) -> Claimed:
+    """Hold a claim on every copied table that is not paused, and on no other."""
+    specs = {name: s for name, s in session.catalog(fresh=True).runnable.items() if session.scope.has_table(name)}
     wanted: dict[StreamWriter, set[str]] = defaultdict(set)
     for name, spec in specs.items():
-        for lane in throttler.unpaused(spec, shift.lanes(spec)):
-            if retry_blocked or report.result(name, lane.name) != "blocked":
-                wanted[lane].add(name)
-    work: _Work = {}
-    for lane in shift.open_lanes:
-        lane.release({n for n in lane.claimed if n not in wanted[lane] or not is_live(lane.progress.get(n), specs[n])})
-        if missing := wanted[lane] - lane.claimed:
-            _claim_on(shift, lane, {name: specs[name] for name in missing}, goal, needs_turn=needs_turn)
-        for name in lane.claimed:
-            work.setdefault(name, (specs[name], []))[1].append(lane)
-    return work
+        for writer in throttler.unpaused(spec, session.writers_of(spec)):
+            if retry_blocked or session.report.outcome(name, writer.name).state != "blocked":
+                wanted[writer].add(name)
+    claimed: Claimed = {}
+    for writer in session.writers.values():
+        writer.release({n for n in writer.claimed if n not in wanted[writer] or not writer.has_copied(specs[n])})
+        if missing := wanted[writer] - writer.claimed:
+            _claim_on(session, writer, {name: specs[name] for name in missing}, goal, as_follower=as_follower)
+        for name in writer.claimed:
+            claimed.setdefault(name, (specs[name], []))[1].append(writer)
+    return claimed
 
 
 def _claim_on(
-    shift: ShardSession, lane: StreamWriter, specs: dict[str, TableSpec], goal: str, *, needs_turn: bool
+    session: ShardSession, writer: StreamWriter, specs: dict[str, TableSpec], goal: str, *, as_follower: bool
 ) -> None:
-    report, found = shift.report, lane.target.checkpoints()
-    live = [name for name, spec in specs.items() if is_live(found.get(name), spec)]
-    won = lane.claim(live) if live and (not needs_turn or lane.target.claim([_TURN])) else set()
-    refusals: dict[str | None, TableError] = {}
-    # In the order of their copies, so that a source can check their history in one pass over its log.
-    for name, spec in sorted(specs.items(), key=lambda item: found[item[0]].clock if item[0] in found else 0):
-        progress = lane.progress.get(name) if name in won else found.get(name)
-        if progress is None or not is_live(progress, spec):
-            report.conclude(name, lane.name, "pending", "its snapshot has not finished")
-            if report.status(name, lane.name).state in ("live", "indexing") and (
-                progress is None or progress.phase != "live"
-            ):
-                report.update(name, lane.name, state="copying" if progress else "waiting")
-            lane.release([name])
+    report, saved = session.report, writer.target.checkpoints()
+    copied = [name for name, spec in specs.items() if is_copied(spec.flow(writer.stream), saved.get(name))]
+    won = writer.claim(copied) if copied and (not as_follower or writer.target.claim([_FOLLOWER_CLAIM])) else set()
+    history_errors: dict[str | None, TableError] = {}
+    # In the order of their copies, so that the source can check their history in one pass over its log.
+    for name in sorted(specs, key=lambda name: saved[name].clock if name in saved else 0):
+        flow, checkpoint = specs[name].flow(writer.stream), (writer.checkpoints if name in won else saved).get(name)
+        action = next_action(flow, checkpoint)
+        if checkpoint is None or not is_copied(flow, checkpoint):
+            report.conclude(name, writer.name, replace(action, reason="its snapshot has not finished"))
+            is_status_stale = report.status(name, writer.name).state in ("live", "indexing")
+            if is_status_stale and (checkpoint is None or checkpoint.phase != Phase.LIVE):
+                report.update(name, writer.name, state="copying" if checkpoint else "waiting")
+            writer.release([name])
         elif name not in won:
-            is_there = shift.source.has_reached(progress.position or "", goal)
-            report.conclude(name, lane.name, *(("done", None) if is_there else ("busy", "another run is writing it")))
+            is_there = session.source.has_reached(checkpoint.position or "", goal)
+            report.conclude(name, writer.name, UP_TO_DATE if is_there else CLAIMED_ELSEWHERE)
         else:
-            report.conclude(name, lane.name, "pending")
+            report.conclude(name, writer.name, action)
             try:
-                if progress.high_watermark not in refusals:
-                    shift.check_history(progress)
+                if checkpoint.high_watermark not in history_errors:
+                    session.check_history(checkpoint)
             except TableError as error:
-                refusals[progress.high_watermark] = error
-            if progress.high_watermark in refusals:
-                shift.block(name, [lane], refusals[progress.high_watermark])
+                history_errors[checkpoint.high_watermark] = error
+            if checkpoint.high_watermark in history_errors:
+                session.block(name, [writer], history_errors[checkpoint.high_watermark])
 
 
-def _conclude(shift: ShardSession, throttler: Throttler, work: _Work) -> None:
-    report = shift.report
-    acknowledge(shift.move, shift.name, shift.source)
-    unfinished = {lane: lane.target.unfinished() for lane in shift.open_lanes if lane.claimed}
-    for name, (spec, lanes) in work.items():
-        for lane in throttler.unpaused(spec, [lane for lane in lanes if name in lane.claimed]):
-            if not is_live(lane.progress.get(name), spec):
-                lane.release([name])
-            elif name in unfinished[lane]:
-                report.update(name, lane.name, state="indexing")
-                report.conclude(name, lane.name, "pending", "it has indexes or constraints to add")
-            elif throttler.may_go_on(spec, [lane]):
-                report.update(name, lane.name, state="live")
-                report.conclude(name, lane.name, "done")
+def _conclude(session: ShardSession, throttler: Throttler, claimed: Claimed) -> None:
+    """After a catch-up: let the source release its log, and report what each table is left with."""
+    acknowledge(session.runtime.move, session.name, session.source)
+    unindexed = {writer: writer.target.unfinished() for writer in session.writers.values() if writer.claimed}
+    for name, (spec, writers) in claimed.items():
+        for writer in throttler.unpaused(spec, [writer for writer in writers if name in writer.claimed]):
+            flow = spec.flow(writer.stream, lacks_indexes=name in unindexed[writer])
+            action = next_action(flow, writer.checkpoints.get(name))
+            if not writer.has_copied(spec):
+                writer.release([name])  # A schema change has begun a new copy, which a copy pass will make.
+            elif isinstance(action, BuildIndexes) or throttler.may_go_on(spec, [writer]):
+                session.report.update(name, writer.name, state=action.state)
+                session.report.conclude(name, writer.name, action if isinstance(action, BuildIndexes) else UP_TO_DATE)

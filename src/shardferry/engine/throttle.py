@@ -1,9 +1,12 @@
-"""Hold a shift to its span settings, which any process may change at any time."""
+"""Hold a shard session to its span settings, which any process may change at any time."""
 
 import logging
-import time
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
+from shardferry.engine.lifecycle import next_action
+from shardferry.engine.limiter import BatchLimiter
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.schema import ServerLoad
@@ -13,126 +16,126 @@ from shardferry.planning.span_settings import TableSpans, pause_reason, spans_by
 from shardferry.spans import SpanConfig
 
 _log = logging.getLogger(__name__)
-_POLL_SECONDS = 0.5
 _WARN_SECONDS = 60.0
-# Under a rate, a chunk is this many seconds' worth of rows, so that the flow is even.
+# Under a rate limit, a chunk is this many seconds' worth of rows, so that they flow evenly.
 _CHUNK_SECONDS = 0.5
 
 
 class Throttler:
-    def __init__(self, shift: ShardSession) -> None:
-        self._shift, self._move = shift, shift.move
+    """The pauses, chunk sizes, rate limits and back-off of one session, and its place in the batch limiter."""
+
+    def __init__(
+        self,
+        session: ShardSession,
+        read_spans: Callable[[], Mapping[str, TableSpans]] | None = None,
+        limiter: BatchLimiter | None = None,
+    ) -> None:
+        """By default, with the control store's spans and the limiter that the workflow's workers share."""
+        self._session, self._runtime, self._report = session, session.runtime, session.report
+        self._now, self._poll_seconds = self._runtime.clock.now, self._runtime.tuning.throttle_seconds
+        self._read_spans = read_spans or partial(spans_by_table, self._runtime.move)
+        self.limiter = limiter or self._runtime.limiter
         self._spans: Mapping[str, TableSpans] = {}
-        self._touching: dict[tuple[str, str], TableSpans] = {}
-        self._read_at = self._strain_read_at = self._warned_at = -float("inf")
-        self._strains: dict[str, ServerLoad] = {}
-        # Held under this governor's name.
-        self.turns = shift.move.capacity.large_batches
+        self._spans_by_flow: dict[tuple[str, str], TableSpans] = {}
+        self._loads: dict[str, ServerLoad] = {}
+        self._spans_read_at = self._loads_read_at = self._warned_at = -math.inf
 
-    def spans(self, spec: TableSpec, lane: StreamWriter) -> TableSpans:
-        if time.monotonic() - self._read_at > _POLL_SECONDS + len(self._spans) / 1000:
-            if (spans := spans_by_table(self._move)) != self._spans:
-                self._spans, self._touching = spans, {}
-            self._read_at = time.monotonic()
-        key = spec.name, lane.name
-        if key not in self._touching:
-            self._touching[key] = spans_touching(self._move.catalog(fresh=False), self._spans, spec, lane.stream)
-        return self._touching[key]
+    def spans(self, spec: TableSpec, writer: StreamWriter) -> TableSpans:
+        if self._now() - self._spans_read_at > self._poll_seconds + len(self._spans) / 1000:
+            if (spans := self._read_spans()) != self._spans:
+                self._spans, self._spans_by_flow = spans, {}
+            self._spans_read_at = self._now()
+        key = spec.name, writer.name
+        if key not in self._spans_by_flow:
+            self._spans_by_flow[key] = spans_touching(self._session.catalog(), self._spans, spec, writer.stream)
+        return self._spans_by_flow[key]
 
-    def settings(self, spec: TableSpec, lanes: Sequence[StreamWriter]) -> SpanConfig:
-        return strictest([span for lane in lanes for span in self.spans(spec, lane)])
+    def settings(self, spec: TableSpec, writers: Sequence[StreamWriter]) -> SpanConfig:
+        return strictest([span for writer in writers for span in self.spans(spec, writer)])
 
-    def row_limit(self, spec: TableSpec, lanes: Sequence[StreamWriter], row_bytes: float) -> int:
-        settings = self.settings(spec, lanes)
-        by_rate = (settings.max_rows_per_second or float("inf")) * _CHUNK_SECONDS
+    def row_limit(self, spec: TableSpec, writers: Sequence[StreamWriter], row_bytes: float) -> int:
+        settings = self.settings(spec, writers)
+        by_rate = (settings.max_rows_per_second or math.inf) * _CHUNK_SECONDS
         return max(1, int(min(by_rate, settings.chunk_bytes / max(row_bytes, 1))))
 
-    def unpaused(self, spec: TableSpec, lanes: Sequence[StreamWriter]) -> list[StreamWriter]:
-        """Lets go of the table on the lanes where it is paused, and returns the rest."""
-        going = []
-        for lane in lanes:
-            if reason := pause_reason(self.spans(spec, lane)):
-                self._shift.report.conclude(spec.name, lane.name, "paused", reason)
-                lane.release([spec.name])
+    def unpaused(self, spec: TableSpec, writers: Sequence[StreamWriter]) -> list[StreamWriter]:
+        """Releases the table on the streams where it is paused, and returns the other streams' writers."""
+        active = []
+        for writer in writers:
+            if reason := pause_reason(self.spans(spec, writer)):
+                action = next_action(spec.flow(writer.stream, paused=reason), writer.checkpoints.get(spec.name))
+                self._report.conclude(spec.name, writer.name, action)
+                writer.release([spec.name])
             else:
-                going.append(lane)
-        return going
+                active.append(writer)
+        return active
 
-    def may_go_on(self, spec: TableSpec, lanes: Sequence[StreamWriter]) -> bool:
-        """False once the work in hand has been stopped, paused, removed or outdated."""
-        current = self._move.catalog(fresh=False).runnable.get(spec.name)
+    def may_go_on(self, spec: TableSpec, writers: Sequence[StreamWriter]) -> bool:
+        """False once the run is stopped, or the table is paused, removed, or to be copied under another version."""
+        current = self._session.catalog().runnable.get(spec.name)
         is_current = current is not None and current.version == spec.version
-        return is_current and not self._move.stop.is_set() and not self.settings(spec, lanes).paused
+        return is_current and not self._runtime.stop.is_set() and not self.settings(spec, writers).paused
 
-    def await_calm(self, spec: TableSpec, lanes: Sequence[StreamWriter]) -> bool:
-        """Back off while a server is under strain. Returns `may_go_on`."""
-        report, notes = (
-            self._shift.report,
-            {lane: self._shift.report.status(spec.name, lane.name).note for lane in lanes},
-        )
-        while (going := self.may_go_on(spec, lanes)) and (server_load := self.server_load(spec, lanes)):
-            if time.monotonic() - self._warned_at > _WARN_SECONDS:
-                self._warned_at = time.monotonic()
-                _log.warning("%s is backing off: %s", spec.name, server_load)
-            for lane in lanes:
-                report.update(spec.name, lane.name, note=f"backing off: {server_load}")
-            report.save(now=True)
-            self._move.stop.wait(_POLL_SECONDS)
-        for lane, note in notes.items():
-            report.update(spec.name, lane.name, note=note)
-        return going
+    def await_low_load(self, spec: TableSpec, writers: Sequence[StreamWriter]) -> bool:
+        """Back off while a server is over its limit of running threads or replica lag. Returns `may_go_on`."""
+        notes = {writer.name: self._report.status(spec.name, writer.name).note for writer in writers}
+        while (may_go_on := self.may_go_on(spec, writers)) and (overload := self._overload(spec, writers)):
+            if self._now() - self._warned_at > _WARN_SECONDS:
+                self._warned_at = self._now()
+                _log.warning("%s is backing off: %s", spec.name, overload)
+            for target in notes:
+                self._report.update(spec.name, target, note=f"backing off: {overload}")
+            self._report.save(now=True)
+            self._runtime.sleep(self._poll_seconds)
+        for target, note in notes.items():
+            self._report.update(spec.name, target, note=note)
+        return may_go_on
 
-    def await_budget(self, route: Route, rows: Mapping[StreamWriter, RowBuffer], keys: int = 0) -> bool:
-        """Wait until every span's rate allows these rows. Returns `may_go_on`.
+    def await_rate(self, route: Route, rows: Mapping[StreamWriter, RowBuffer], keys: int = 0) -> bool:
+        """Wait until every span's rate limit allows these rows. Returns `may_go_on`.
 
         `keys` counts changed keys. Those whose rows are gone have no keyspace id, and are charged to every span.
         """
-        spec, lanes = route.spec, list(rows)
+        spec, writers, budget = route.spec, list(rows), self._runtime.move.store.budget
         deleted = max(0, keys - sum(buffer.rows for buffer in rows.values()))
-        paid = set()
-        while self.may_go_on(spec, lanes):
-            spans = {
-                entry.span: (keyrange, entry.config) for lane in lanes for keyrange, entry in self.spans(spec, lane)
-            }
+        charged = set()
+        while self.may_go_on(spec, writers):
+            spans = {entry.span: (ids, entry.config) for writer in writers for ids, entry in self.spans(spec, writer)}
             wait = 0.0
             for span, (keyrange, config) in spans.items():
-                if config.max_rows_per_second and span not in paid:
+                if config.max_rows_per_second and span not in charged:
                     count = deleted + sum(route.count_inside(buffer, keyrange) for buffer in rows.values())
-                    if count and (owed := self._move.store.budget.take(span, count, config.max_rows_per_second)):
-                        wait = max(wait, owed)
+                    if count and (needed := budget.take(span, count, config.max_rows_per_second)):
+                        wait = max(wait, needed)
                     else:
-                        paid.add(span)
+                        charged.add(span)
             if not wait:
                 return True
-            # One span's rate must not slow the other shards.
-            self.turns.give_back(self)
-            self._shift.report.save()
-            self._move.stop.wait(min(wait, _POLL_SECONDS))
+            # Free the limiter's slot while waiting, so that one span's rate does not slow the other shards.
+            self.limiter.release(self)
+            self._report.save()
+            self._runtime.sleep(min(wait, self._poll_seconds))
         return False
 
-    def server_load(self, spec: TableSpec, lanes: Sequence[StreamWriter]) -> str | None:
-        settings = self.settings(spec, lanes)
-        most_lag, most_threads = settings.max_replica_lag_seconds, settings.max_threads_running
-        if most_lag is None and most_threads is None:
+    def _overload(self, spec: TableSpec, writers: Sequence[StreamWriter]) -> str | None:
+        settings = self.settings(spec, writers)
+        max_lag, max_threads = settings.max_replica_lag_seconds, settings.max_threads_running
+        if max_lag is None and max_threads is None:
             return None
-        if time.monotonic() - self._strain_read_at > _POLL_SECONDS:
-            self._strains, self._strain_read_at = {}, time.monotonic()
-        for name, lane in [(f"source {self._shift.name}", None), *((f"target {lane.name}", lane) for lane in lanes)]:
-            if name not in self._strains:
-                self._strains[name] = lane.target.server_load() if lane else self._source_strain()
-            server_load = self._strains[name]
-            if most_threads is not None and server_load.threads_running > most_threads:
-                return f"{name} has {server_load.threads_running} threads running, over max_threads_running"
-            if most_lag is not None and (server_load.replica_lag or 0) > most_lag:
-                behind = (
-                    "has stopped"
-                    if server_load.replica_lag == float("inf")
-                    else f"is {server_load.replica_lag:.0f} s behind"
-                )
+        if self._now() - self._loads_read_at > self._poll_seconds:
+            self._loads, self._loads_read_at = {}, self._now()
+        servers = {f"source {self._session.name}": self._source_load}
+        servers |= {f"target {writer.name}": writer.target.server_load for writer in writers}
+        for name, read_load in servers.items():
+            load = self._loads[name] = self._loads.get(name) or read_load()
+            if max_threads is not None and load.threads_running > max_threads:
+                return f"{name} has {load.threads_running} threads running, over max_threads_running"
+            if max_lag is not None and (load.replica_lag or 0) > max_lag:
+                behind = "has stopped" if load.replica_lag == math.inf else f"is {load.replica_lag:.0f} s behind"
                 return f"the replica of {name} {behind}, over max_replica_lag_seconds"
         return None
 
-    def _source_strain(self) -> ServerLoad:
-        # The shift's own connection may be reading ahead.
-        with self._shift.peer(self._shift.name) as source:
+    def _source_load(self) -> ServerLoad:
+        # On a second connection, since the session's own may be reading the next chunk.
+        with self._session.peer(self._session.name) as source:
             return source.server_load()

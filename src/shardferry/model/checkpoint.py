@@ -1,7 +1,8 @@
 """How far one table has been replicated on one stream."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Self
 
 from shardferry.model.schema import Table
 from shardferry.model.stored import stored
@@ -48,3 +49,14 @@ class Checkpoint:
     @property
     def version(self) -> tuple[str, int]:
         return self.fingerprint, self.generation
+
+    def at_end_of_pass(self) -> Self:
+        """The checkpoint to commit with the last chunk of the source's rows, or of the target's."""
+        if self.phase == Phase.COPYING and self.is_recopy and self.table.key:
+            return replace(self, cursor=None, phase=Phase.DELETING_STALE)
+        return replace(self, cursor=None, phase=Phase.LIVE if self.position is None else Phase.CATCHING_UP)
+
+    def after_changes(self, position: str, *, is_caught_up: bool) -> Self:
+        """The checkpoint to commit with the changes up to this log position."""
+        is_live = is_caught_up and self.phase == Phase.CATCHING_UP
+        return replace(self, position=position, phase=Phase.LIVE if is_live else self.phase)

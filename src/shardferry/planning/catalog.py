@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import get_args
+from typing import Any, get_args
 
 from shardferry.errors import ConfigError, ShardferryError, TableError
+from shardferry.model.flow import Flow, Scope, Stream
 from shardferry.model.workflow import Filter, Workflow
 from shardferry.patterns import PatternMap, TablePattern, split_name
-from shardferry.planning.streams import Stream, TablePlan, plan_table, union_streams
+from shardferry.planning.streams import TablePlan, plan_table, union_streams
 from shardferry.sharding import Sharded
 from shardferry.state import Choice, FilterKind, FilterOverride, TableFacts
 from shardferry.state.blocks import EVERY_TABLE, FENCE_KINDS, Block
@@ -23,6 +24,8 @@ FILTER_KINDS: tuple[FilterKind, ...] = get_args(FilterKind)
 
 @dataclass(frozen=True)
 class FilterInForce:
+    """A table's row filter or initial filter, after any override."""
+
     # A row must meet all of them.
     conditions: tuple[str, ...] = ()
     # `config`, or `run config` for an override that a Dagster run has stored.
@@ -47,7 +50,7 @@ class TableSpec:
     fingerprint: str
     # The source shards whose streams carry nothing for now, because of a cutover.
     idle: frozenset[str] = frozenset()
-    # On a way back: whether the forward streams left rows behind.
+    # In reverse replication: whether a filter kept some rows on the old source, which must not be deleted as stale.
     left_rows: bool = False
 
     @property
@@ -60,9 +63,21 @@ class TableSpec:
         filters = zip(FILTER_KINDS, (self.row_filter, self.initial_filter))
         return [(kind, condition) for kind, in_force in filters for condition in in_force.conditions]
 
+    def flow(self, stream: Stream, **circumstances: Any) -> Flow:
+        """The table on one stream. The keywords are Flow's other fields."""
+        return Flow(self.name, stream, self.version, **circumstances)
+
+    def targets_in(self, scope: Scope, source: str) -> list[str]:
+        """The target shards that the table's rows now go to from this source shard, within a scope."""
+        if source in self.idle or not scope.has_table(self.name):
+            return []
+        return [target for target in self.plan.targets_of(source) if scope.has_stream(Stream(source, target))]
+
 
 @dataclass(frozen=True)
 class Entry:
+    """One source table: what is known of it, and whether it is replicated."""
+
     facts: TableFacts
     chosen: bool
     # Why it is chosen, or why not.
@@ -74,10 +89,12 @@ class Entry:
 
 @dataclass(frozen=True)
 class Catalog:
+    """A workflow's source tables, each with its plan and filters."""
+
     workflow: Workflow
     # Every source table, by name.
     entries: Mapping[str, Entry]
-    # Exact names in the config that match no table. Nothing is copied until they are mended.
+    # Exact names in the config that match no table. Nothing is copied until they are corrected.
     mistakes: tuple[ConfigError, ...] = ()
     cutover: Cutover = field(default_factory=Cutover)
     # How the fences on the servers disagree with `cutover`, if they do. Every table is then blocked.
@@ -95,6 +112,12 @@ class Catalog:
     def streams(self) -> tuple[Stream, ...]:
         groups = (spec.plan.streams for spec in self.planned.values())
         return union_streams(self.workflow.source, self.workflow.target, groups)
+
+    def sources_in(self, scope: Scope) -> list[str]:
+        """The source shards that have a flow in the scope."""
+        # Most tables share one tuple of streams, which need be looked at only once.
+        groups = {id(s.plan.streams): s.plan.streams for name, s in self.planned.items() if scope.has_table(name)}
+        return [*dict.fromkeys(s.source for group in groups.values() for s in group if scope.has_stream(s))]
 
     def check(self) -> None:
         if self.mistakes:
@@ -192,7 +215,7 @@ def _choose(workflow: Workflow, facts: TableFacts, choice: Choice) -> tuple[bool
     if facts.dropped:
         return False, "it was dropped on the source; the target keeps its data"
     included = first(workflow.include)
-    # A helper table is known only by its name, which a real table can have too.
+    # A schema-change tool's helper table is known only by its name, which a real table can have too.
     is_asked_for = choice.wanted or any(_names(p, facts.name, workflow) for p in workflow.include)
     if facts.left_out and not (is_asked_for and facts.is_doubtful):
         return False, facts.left_out

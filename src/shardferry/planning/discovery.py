@@ -12,8 +12,8 @@ from shardferry.connectors.source import Listing
 from shardferry.errors import TableError
 from shardferry.model.schema import differences
 from shardferry.model.workflow import Keyspace, Shard, Workflow
-from shardferry.planning.capacity import Capacity
 from shardferry.planning.catalog import Catalog, build_catalog, conditions_for, named_exactly, reason_of
+from shardferry.planning.connection_budget import ConnectionBudget
 from shardferry.planning.fence_survey import check_fences
 from shardferry.planning.move import Move
 from shardferry.planning.routing_rules import record_routes
@@ -37,7 +37,7 @@ def discover(move: Move, *, max_age: float = 0) -> Catalog:
     if discovered_at is None or not 0 <= time.time() - discovered_at < max_age:
         check_fences(move)
         if len(load_cutover(store, move.name).sources) < len(workflow.source.shards):
-            _record_source_tables(workflow, store, move.capacity)
+            _record_source_tables(workflow, store, move.connections)
         else:
             # Every source shard is switched and may be gone, so record only the time of this discovery.
             store.save_facts(move.name, (), ())
@@ -49,18 +49,20 @@ def discover(move: Move, *, max_age: float = 0) -> Catalog:
 
 def list_facts(move: Move, keyspace: Keyspace) -> dict[str, TableFacts]:
     """The tables of the source or the target keyspace. Every shard must answer, and nothing is recorded."""
-    listings, errors = ask_shards(keyspace, partial(_list_tables, move.workflow), move.capacity, move.name, _LISTING)
+    listings, errors = ask_shards(keyspace, partial(_list_tables, move.workflow), move.connections, move.name, _LISTING)
     if errors:
         raise errors[0]
     return _all_facts(listings)
 
 
-def _record_source_tables(workflow: Workflow, store: ControlStore, capacity: Capacity) -> None:
-    listings, errors = ask_shards(workflow.source, partial(_list_tables, workflow), capacity, workflow.name, _LISTING)
+def _record_source_tables(workflow: Workflow, store: ControlStore, connections: ConnectionBudget) -> None:
+    listings, errors = ask_shards(
+        workflow.source, partial(_list_tables, workflow), connections, workflow.name, _LISTING
+    )
     if not listings:
         raise errors[0]
     declared_types = target_side(workflow.target.kind).declared_types
-    declared, target_errors = ask_shards(workflow.target, declared_types, capacity, workflow.name, _LISTING)
+    declared, target_errors = ask_shards(workflow.target, declared_types, connections, workflow.name, _LISTING)
     for error in errors + target_errors:
         _log.warning("%s", error)
     known = store.facts(workflow.name)
@@ -83,7 +85,7 @@ def _record_source_tables(workflow: Workflow, store: ControlStore, capacity: Cap
         kept |= {name for _, p in named_exactly(workflow) for name in gone if p.matches(name, workflow.source.schemas)}
         facts |= {name: replace(known[name], dropped=True) for name in gone & kept}
     catalog = build_catalog(workflow, facts, store.choices(workflow.name), store.filter_overrides(workflow.name))
-    facts |= _try_filters(catalog, workflow.source.shard(next(iter(listings))), capacity)
+    facts |= _try_filters(catalog, workflow.source.shard(next(iter(listings))), connections)
     changed = [found for name, found in facts.items() if known.get(name) != found]
     store.save_facts(workflow.name, changed, known.keys() - facts.keys())
 
@@ -117,13 +119,13 @@ def _facts(name: str, listings: Mapping[str, Mapping[str, Listing]]) -> TableFac
     )
 
 
-def _try_filters(catalog: Catalog, shard: Shard, capacity: Capacity) -> dict[str, TableFacts]:
+def _try_filters(catalog: Catalog, shard: Shard, connections: ConnectionBudget) -> dict[str, TableFacts]:
     """The facts of each filtered table, with the conditions that the source refuses."""
     filtered = [spec for spec in catalog.runnable.values() if spec.conditions]
     if not filtered:
         return {}
     tried = {}
-    with capacity.holding(1, "trying filters"), closing(open_source(shard, catalog.workflow)) as source:
+    with connections.holding(1, "trying filters"), closing(open_source(shard, catalog.workflow)) as source:
         for spec in filtered:
             refused = {}
             for kind, condition in spec.conditions:

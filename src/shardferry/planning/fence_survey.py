@@ -11,7 +11,7 @@ from shardferry.connectors.registry import fencing
 from shardferry.errors import ServerError
 from shardferry.model.schema import OWN_PREFIX
 from shardferry.model.workflow import Workflow
-from shardferry.planning.capacity import Capacity
+from shardferry.planning.connection_budget import ConnectionBudget
 from shardferry.planning.move import Move
 from shardferry.planning.reverse import reversed_workflow
 from shardferry.planning.shard_queries import ask_shards
@@ -130,12 +130,12 @@ class Survey:
         return None
 
 
-def survey(workflow: Workflow, cutover: Cutover, capacity: Capacity) -> tuple[Survey, list[ServerError]]:
+def survey(workflow: Workflow, cutover: Cutover, connections: ConnectionBudget) -> tuple[Survey, list[ServerError]]:
     """Read the fences without locking them. Shards that do not answer are left out, and their errors returned."""
 
     def ask(writer: Workflow) -> tuple[dict[str, FenceState], list[ServerError]]:
         peek = partial(fencing(workflow.target.kind).peek, writer)
-        return ask_shards(writer.target, peek, capacity, workflow.name, "looking at a fence")
+        return ask_shards(writer.target, peek, connections, workflow.name, "looking at a fence")
 
     targets, errors = ask(workflow)
     # Until a cutover has left a trace, skip the source: a shard that is read on a replica must not need its primary.
@@ -152,7 +152,7 @@ def check_fences(move: Move) -> list[ServerError]:
     cutover = load_cutover(move.store, move.name)
     if not move.workflow.target.capabilities.cuts_over or cutover.is_completed:
         return []
-    found, errors = survey(move.identified(), cutover, move.capacity)
+    found, errors = survey(move.identified(), cutover, move.connections)
     block = found.disagreement(cutover, copied_tables(move.store, move.name) if found.moved_tables() else ())
     # If the record changed meanwhile, a cutover command is changing the fences, and the comparison means nothing.
     is_unchanged = load_cutover(move.store, move.name).serial == cutover.serial

@@ -1,65 +1,61 @@
-"""A workflow together with its control store: the handle that every operation takes."""
+"""A workflow together with its control store: what a command opens, and gives to the engine or a cutover."""
 
 import threading
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from shardferry.clock import Clock
 from shardferry.model.workflow import Workflow
-from shardferry.planning.capacity import Capacity
 from shardferry.planning.catalog import Catalog, build_catalog
+from shardferry.planning.connection_budget import ConnectionBudget
 from shardferry.planning.move_id import identify
+from shardferry.planning.reverse import reversed_catalog, reversed_workflow
 from shardferry.planning.zerofill import block_misplaced
-from shardferry.state import ControlStore, StreamStatus
+from shardferry.state import ControlStore
 from shardferry.state.blocks import load_blocks
 from shardferry.state.cutovers import Cutover, forget_statuses, load_cutover, save_cutover
 
-# How soon a running worker notices that tables or filters were changed elsewhere.
+# How soon a running worker notices that another process has changed the tables or filters.
 POLL_SECONDS = 1.0
+
+# Its argument says whether the catalog must be fresh.
+CatalogSource = Callable[[bool], Catalog]
 
 
 class Move:
-    """Safe to share between threads. Setting `stop` ends its work after the chunk in hand."""
+    """One workflow, its control store and its connection budget. Safe to share between threads."""
 
     def __init__(
         self,
         workflow: Workflow,
         store: ControlStore,
         *,
-        observer: Callable[[StreamStatus], None] | None = None,
         others: Iterable[Workflow] = (),
+        catalogs: CatalogSource | None = None,
     ) -> None:
-        """`others` are the config's workflows. A cutover names those that read the tables which it fences."""
+        """`others` are the config's workflows: a cutover names those that read the tables which it fences."""
         self.workflow, self.store, self.name = workflow, store, workflow.name
         self.others = tuple(other for other in others if other.name != workflow.name)
-        # Called from worker threads, with each new status.
-        self.observer = observer
-        self.stop = threading.Event()
-        self.capacity = Capacity(workflow)
-        self._lock = threading.Lock()
-        self._catalog: Catalog | None = None
-        self._version: tuple[int, bool] | None = None
-        self._checked_at = 0.0
+        self.connections = ConnectionBudget(workflow)
+        self._catalogs = catalogs or StoredCatalog(workflow, store, Clock())
 
     def catalog(self, *, fresh: bool = True) -> Catalog:
-        """The tables as of the last discovery. It asks no source or target."""
-        with self._lock:
-            if self._catalog is None or fresh or time.monotonic() - self._checked_at > POLL_SECONDS:
-                state = self.store.workflow(self.name)
-                version = state.revision, state.discovered_at is not None
-                if self._catalog is None or version != self._version:
-                    stored = (
-                        self.store.facts(self.name),
-                        self.store.choices(self.name),
-                        self.store.filter_overrides(self.name),
-                    )
-                    cutover, blocks = load_cutover(self.store, self.name), load_blocks(self.store, self.name)
-                    catalog = build_catalog(
-                        self.workflow, *stored, discovered=version[1], cutover=cutover, blocks=blocks
-                    )
-                    self._catalog = block_misplaced(catalog, self.store)
-                self._version, self._checked_at = version, time.monotonic()
-            return self._catalog
+        """The tables as of the last discovery. It asks no source or target. Unless `fresh`, it may be a second old."""
+        return self._catalogs(fresh)
+
+    def reversed(self) -> "Move":
+        """The move from the target back to the source, whose catalog follows this one's."""
+        derived: list[Catalog] = []
+        lock = threading.Lock()
+
+        def catalogs(fresh: bool) -> Catalog:
+            forward = self.catalog(fresh=fresh)
+            with lock:
+                if not derived or derived[0] is not forward:
+                    derived[:] = forward, reversed_catalog(forward, forward.cutover)
+                return derived[1]
+
+        return Move(reversed_workflow(self.workflow), self.store, catalogs=catalogs)
 
     def identified(self) -> Workflow:
         """The workflow with its move id, for whatever marks, drops or releases something on a server."""
@@ -86,3 +82,30 @@ class Move:
         """A first launch starts the workflow. One that was stopped stays so."""
         if self.store.workflow(self.name).started is None:
             self.set_started(True)
+
+
+class StoredCatalog:
+    """A cache of the catalog that the control store describes, rebuilt whenever the workflow's revision changes."""
+
+    def __init__(self, workflow: Workflow, store: ControlStore, clock: Clock) -> None:
+        self._workflow, self._store, self._clock = workflow, store, clock
+        self._lock = threading.Lock()
+        self._catalog: Catalog | None = None
+        self._revision: tuple[int, bool] | None = None
+        self._checked_at = 0.0
+
+    def __call__(self, fresh: bool) -> Catalog:
+        store, name = self._store, self._workflow.name
+        with self._lock:
+            if self._catalog is None or fresh or self._clock.now() - self._checked_at > POLL_SECONDS:
+                state = store.workflow(name)
+                revision = state.revision, state.discovered_at is not None
+                if self._catalog is None or revision != self._revision:
+                    stored = store.facts(name), store.choices(name), store.filter_overrides(name)
+                    cutover, blocks = load_cutover(store, name), load_blocks(store, name)
+                    built = build_catalog(
+                        self._workflow, *stored, discovered=revision[1], cutover=cutover, blocks=blocks
+                    )
+                    self._catalog = block_misplaced(built, store)
+                self._revision, self._checked_at = revision, self._clock.now()
+            return self._catalog

@@ -1,4 +1,4 @@
-"""One table as it leaves one source shard: which columns are read, and which target each row goes to."""
+"""Route rows: compute their keyspace ids, and split them among the target shards."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -19,6 +19,8 @@ from shardferry.sharding.zerofill import KEEP_ZEROS
 
 
 class Route:
+    """One table as it leaves one source shard: the columns to read, and the target of each row."""
+
     def __init__(self, catalog: Catalog, spec: TableSpec, table: Table, source: str) -> None:
         self.spec, self.table, self.source, self.name = spec, table, source, table.name
         self._catalog = catalog
@@ -27,10 +29,10 @@ class Route:
         self._targets = plan.targets_of(source)
         self._merges = any(len(plan.sources_of(target)) > 1 for target in self._targets)
         # Rows of a table with no key cannot be picked out one by one, so the target marks them instead.
-        # A way back may add no column, and sorts them out by their sharding columns.
+        # Reverse replication may add no column to the user's table, and tells them apart by their sharding columns.
         may_mark = not table.key and not catalog.workflow.is_reverse
         self._conversion = conversion_for(catalog.workflow)
-        # A lake keeps each source's rows apart by itself.
+        # A target of another kind stores each source's rows apart by itself.
         self._owned_by_range = isinstance(plan.source_rule, Sharded) and not may_mark and self._conversion is None
         self._source_has_zerofill = isinstance(plan.source_rule, Sharded) and bool(plan.source_rule.zerofill)
 
@@ -67,8 +69,8 @@ class Route:
         origins = ", ".join(f"{name} ({self._workflow.source.shard(name).reader.database})" for name in sources)
         placement = f"from {origins} to {target}"
         if owners and isinstance(rule, Sharded):
-            # Or one stream's new copy would delete rows that another stream brought under the other hashing.
-            placement += f", told apart by {rule.vindex}" + f" without {KEEP_ZEROS}" * rule.drops_zeros
+            # The hashing is part of the placement: under another, one stream's re-copy would delete another's rows.
+            placement += f", told apart by {rule.vindex}" + (f" without {KEEP_ZEROS}" if rule.drops_zeros else "")
         local = frozenset(key.name for key in self.table.foreign_keys if self._is_local(key))
         return Destination(
             self.table,
@@ -92,7 +94,7 @@ class Route:
         for rows in batches:
             # With ZEROFILL, `Routes` takes a copy as evidence of how the source's rows are placed.
             if not self._plan.aligned and ((self._merges and self._owned_by_range) or self._source_has_zerofill):
-                self._require_at_home(rows, self._ids(self._plan.source_rule, rows))
+                self._require_on_own_shard(rows, self._ids(self._plan.source_rule, rows))
             if not isinstance(rule, Sharded):
                 for buffer in buffers.values():
                     buffer.append(rows)
@@ -103,11 +105,14 @@ class Route:
                     rows, pc.is_null(ids), rule, f"cannot be mapped by {rule}", "Correct the row on the source."
                 )
             if self._plan.aligned:
-                self._require_at_home(rows, ids)
+                self._require_on_own_shard(rows, ids)
             for target, buffer in buffers.items():
                 mask = (self._workflow.target.shard(target).keyrange or KeyRange()).mask(ids)
                 buffer.append(rows if mask.false_count == 0 else rows.filter(mask))
         return buffers
+
+    def rows_for(self, target: str, batches: Iterable[pa.Table], spool: Spool | None = None) -> RowBuffer:
+        return self.split(batches, [target], spool)[target]
 
     def count_inside(self, rows: RowBuffer, keyrange: KeyRange) -> int:
         """How many of the rows a span holds. Where no vindex gives them ids, it holds all."""
@@ -116,7 +121,7 @@ class Route:
             return rows.rows
         return sum(keyrange.mask(self._ids(rule, batch)).true_count for batch in rows)
 
-    def _require_at_home(self, rows: pa.Table, ids: pa.Array) -> None:
+    def _require_on_own_shard(self, rows: pa.Table, ids: pa.Array) -> None:
         """Pruning and ownership both count on every row lying where the source's own rule puts it."""
         mask = (self._workflow.source.shard(self.source).keyrange or KeyRange()).mask(ids)
         if mask.false_count:

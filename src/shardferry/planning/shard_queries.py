@@ -6,19 +6,19 @@ from typing import TypeVar
 
 from shardferry.errors import ServerError
 from shardferry.model.workflow import Keyspace, Shard
-from shardferry.planning.capacity import Capacity
+from shardferry.planning.connection_budget import ConnectionBudget
 
 _Answer = TypeVar("_Answer")
 MAX_PARALLEL_SHARDS = 8
 
 
 def ask_shards(
-    keyspace: Keyspace, question: Callable[[Shard], _Answer], capacity: Capacity, workflow: str, work: str
+    keyspace: Keyspace, question: Callable[[Shard], _Answer], connections: ConnectionBudget, workflow: str, work: str
 ) -> tuple[dict[str, _Answer], list[ServerError]]:
     """The answers by shard, and the errors of the shards that gave none. `work` names the question in warnings."""
 
     def ask(shard: Shard) -> _Answer:
-        with capacity.holding(1, work):
+        with connections.holding(1, work):
             return question(shard)
 
     answers, errors = {}, []

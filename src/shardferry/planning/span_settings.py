@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from shardferry.errors import SpanError
+from shardferry.model.flow import Stream
 from shardferry.model.workflow import SpanRule
 from shardferry.planning.catalog import Catalog, TableSpec
 from shardferry.planning.move import Move
-from shardferry.planning.streams import Stream
 from shardferry.sharding import KeyRange, Sharded
 from shardferry.spans import Span, SpanConfig, SpanEntry
 from shardferry.spans.inherit import Override, set_override, unset_override, wanted_entries

@@ -6,23 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from shardferry.errors import TableError
+from shardferry.model.flow import Stream
 from shardferry.model.workflow import Keyspace, Layout
 from shardferry.sharding import Reference, Rule, Sharded
 from shardferry.suggestions import did_you_mean
 
-_Pairing = Callable[[Layout, Layout], Iterator["Stream"]]
-
-
-@dataclass(frozen=True)
-class Stream:
-    """A pair of a source shard and a target shard, by name, that can carry rows."""
-
-    source: str
-    target: str
-
-    @property
-    def key(self) -> str:
-        return f"{self.source}_to_{self.target}"
+_Pairing = Callable[[Layout, Layout], Iterator[Stream]]
 
 
 class _Streams(tuple[Stream, ...]):

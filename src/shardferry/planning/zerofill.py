@@ -7,8 +7,8 @@ switched is copied again. A switched table cannot be, so it is blocked until the
 from dataclasses import replace
 
 from shardferry.errors import TableError
+from shardferry.model.flow import Stream
 from shardferry.planning.catalog import Catalog, Entry, TableSpec, reason_of
-from shardferry.planning.streams import Stream
 from shardferry.sharding import Sharded
 from shardferry.sharding.zerofill import KEEP_ZEROS
 from shardferry.state import ControlStore, StreamStatus

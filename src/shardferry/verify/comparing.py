@@ -17,6 +17,8 @@ Key = tuple[bytes | None, ...]
 
 @dataclass(frozen=True)
 class Difference:
+    """One row that is not on the target as it should be."""
+
     kind: Kind
     key: Key
     # Column name, the source's value and the target's.
@@ -24,12 +26,14 @@ class Difference:
 
     @property
     def marks(self) -> Sequence[Hashable]:
-        """What would look the same next time, if this is no passing state."""
+        """What will look the same at the next comparison, if the difference is real and not a row in flight."""
         return self.values or [self.kind]
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The differences among some rows, and the count of those that an initial filter rightly left out."""
+
     differences: list[Difference]
     left_out: int = 0
 

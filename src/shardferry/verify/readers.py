@@ -14,18 +14,18 @@ import pyarrow.compute as pc
 from shardferry.connectors.damage import checkpoints_to_verify
 from shardferry.connectors.registry import fencing, source_side, target_side
 from shardferry.connectors.verify import OWNER, SourceVerifyReader, TargetVerifyReader, View
-from shardferry.engine.reporting import Report
+from shardferry.engine.report import Report
+from shardferry.engine.run import Engine
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.engine.throttle import Throttler
 from shardferry.errors import ShardferryError
 from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.flow import Scope, Stream
 from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.workflow import Workflow
-from shardferry.planning.capacity import shift_connections
 from shardferry.planning.catalog import TableSpec
-from shardferry.planning.move import Move
+from shardferry.planning.connection_budget import session_connections
 from shardferry.planning.span_settings import pause_reason
-from shardferry.planning.streams import Stream
 from shardferry.sharding import KeyRange, Rule, Sharded
 from shardferry.verify.comparing import Comparison, compare
 
@@ -36,35 +36,32 @@ class Interrupted(ShardferryError):
     """The verification was stopped or paused, which says nothing about the copy."""
 
 
-class _Unsaved(Report):
-    """A stream's status belongs to its writer, which may be running now."""
-
-    def save(self, *, now: bool = False) -> None:
-        pass
-
-
-def crew_connections(workflow: Workflow, streams: Collection[Stream]) -> int:
-    """A shift and a reader for each source, a reader for each target, and one to repair with."""
+def reader_connections(workflow: Workflow, streams: Collection[Stream]) -> int:
+    """A session and a reader for each source, a reader for each target, and one to repair with."""
     targets = Counter(stream.source for stream in streams)
     readers = len(targets) + len({stream.target for stream in streams})
-    return sum(shift_connections(workflow, count) for count in targets.values()) + readers + 1
+    return sum(session_connections(workflow, count) for count in targets.values()) + readers + 1
 
 
 class Readers:
-    """It claims nothing. Its connections last until `closing` ends."""
+    """The connections that verify a group of streams. They claim nothing, and last until `closing` ends."""
 
-    def __init__(self, move: Move, streams: Collection[Stream], closing: ExitStack) -> None:
-        self.move, workflow = move, move.identified()
-        self.shifts: dict[str, ShardSession] = {}
+    def __init__(self, engine: Engine, streams: Collection[Stream], closing: ExitStack) -> None:
+        self.engine, move, runtime = engine, engine.move, engine.runtime
+        workflow = self.workflow = move.identified()
+        self.sessions: dict[str, ShardSession] = {}
         self.sources: dict[str, SourceVerifyReader] = {}
         self.targets: dict[str, TargetVerifyReader] = {}
         for name in dict.fromkeys(stream.source for stream in streams):
-            self.shifts[name] = closing.enter_context(ShardSession(move, name, streams, _Unsaved(move, name), set()))
+            # Statuses are not saved: a stream's status belongs to its writer, which may be running now.
+            report = Report(runtime, name, sink=lambda _: None)
+            self.sessions[name] = closing.enter_context(ShardSession(runtime, name, Scope(streams=streams), report))
             self.sources[name] = source_side(workflow.source.kind).open_verify_reader(
                 workflow.source.shard(name), workflow
             )
             closing.callback(self.sources[name].close)
-        # By target that can be switched to, and by table, a moment in its history before any row is read.
+        # By target shard and table, a bookmark in the target's log from before any row is read. `switch` looks
+        # for other writers' changes since.
         self.bookmarks: dict[tuple[str, str], str] = {}
         tables = [*move.catalog().planned]
         for name in dict.fromkeys(stream.target for stream in streams):
@@ -78,34 +75,34 @@ class Readers:
                 workflow, workflow.target.shard(name), move.store
             )
             closing.callback(self.targets[name].close)
-        self.throttlers = {name: Throttler(shift) for name, shift in self.shifts.items()}
+        self.throttlers = {name: Throttler(session) for name, session in self.sessions.items()}
         self.pool = closing.enter_context(ThreadPoolExecutor(_READS_AT_ONCE, "verify-read"))
-        self._progress: dict[Stream, dict[str, Checkpoint]] = {}
+        self._checkpoints: dict[Stream, dict[str, Checkpoint]] = {}
 
-    def lane(self, spec: TableSpec, stream: Stream) -> StreamWriter:
-        shift = self.shifts[stream.source]
-        for lane in shift.lanes(spec):
-            if lane.stream == stream:
-                return lane
-        raise shift.unreachable[stream.target][0]
+    def writer(self, spec: TableSpec, stream: Stream) -> StreamWriter:
+        session = self.sessions[stream.source]
+        for writer in session.writers_of(spec):
+            if writer.stream == stream:
+                return writer
+        raise session.unreachable[stream.target][0]
 
-    def progress(self, spec: TableSpec, stream: Stream, *, fresh: bool) -> Checkpoint | None:
-        if fresh or stream not in self._progress:
-            self._progress[stream] = checkpoints_to_verify(self.lane(spec, stream).target)
-        return self._progress[stream].get(spec.name)
+    def checkpoint(self, spec: TableSpec, stream: Stream, *, fresh: bool) -> Checkpoint | None:
+        if fresh or stream not in self._checkpoints:
+            self._checkpoints[stream] = checkpoints_to_verify(self.writer(spec, stream).target)
+        return self._checkpoints[stream].get(spec.name)
 
 
-class Subject:
-    """One table, on streams that all have it in the same layout."""
+class TableCheck:
+    """The verification of one table, on streams that all have it with the same schema."""
 
-    def __init__(self, crew: Readers, spec: TableSpec, progress: Mapping[Stream, Checkpoint]) -> None:
-        self.crew, self.spec, self.progress, self.streams = crew, spec, progress, list(progress)
-        self.routes = {s.source: crew.shifts[s.source].route(spec, p.table) for s, p in progress.items()}
-        self.destinations = {s.target: self.routes[s.source].destination(s.target) for s in progress}
-        comparable = [crew.targets[name].comparable(each) for name, each in self.destinations.items()]
+    def __init__(self, readers: Readers, spec: TableSpec, checkpoint: Mapping[Stream, Checkpoint]) -> None:
+        self.readers, self.spec, self.checkpoint, self.streams = readers, spec, checkpoint, list(checkpoint)
+        self.routes = {s.source: readers.sessions[s.source].route(spec, p.table) for s, p in checkpoint.items()}
+        self.destinations = {s.target: self.routes[s.source].destination(s.target) for s in checkpoint}
+        comparable = [readers.targets[name].comparable(each) for name, each in self.destinations.items()]
         route = self.routes[self.streams[0].source]
         compared = tuple(column for column in comparable[0] if all(column in each for each in comparable))
-        is_apart = crew.move.workflow.target.capabilities.separates_sources
+        is_apart = readers.workflow.target.capabilities.separates_sources
         self.view = View(route.table, route.placing, compared, lake_shard=route.source if is_apart else None)
 
     def source_view(self, stream: Stream) -> View:
@@ -113,10 +110,10 @@ class Subject:
         initial = self.spec.initial_filter.conditions
         return replace(
             self.view,
-            table=self.progress[stream].table,
+            table=self.checkpoint[stream].table,
             row_filter=self.spec.row_filter.conditions,
             initial_filter=initial,
-            clock=self.progress[stream].clock if initial else 0.0,
+            clock=self.checkpoint[stream].clock if initial else 0.0,
         )
 
     def target_view(self, target: str) -> View:
@@ -124,19 +121,19 @@ class Subject:
         return replace(self.view, is_marked=len(destination.sources) > 1 and destination.owners is None)
 
     def expected(self, rows: pa.Table, streams: Sequence[Stream]) -> dict[Stream, pa.Table]:
-        """Share out rows of one source."""
+        """Split rows of one source shard among its streams."""
         buffers = self.routes[streams[0].source].split([rows] if rows.num_rows else [], [s.target for s in streams])
         return {stream: next(iter(buffers[stream.target]), rows[:0]) for stream in streams}
 
     def found(self, rows: pa.Table, streams: Sequence[Stream]) -> dict[Stream, pa.Table]:
-        """Share out rows of one target. Those that no source owns fall to its first, so that they count once."""
+        """Split rows of one target by source shard. Those that no source owns go to the first, and so count once."""
         first, *others = self.destinations[streams[0].target].sources
         if not others or not rows.num_rows:
             return dict.fromkeys(streams, rows)
         if OWNER in rows.column_names:
             masks = {name: pc.equal(rows[OWNER].combine_chunks(), name.encode()).fill_null(False) for name in others}
         else:
-            ids, keyspace = self._ids(self.spec.plan.source_rule, rows), self.crew.move.workflow.source
+            ids, keyspace = self._ids(self.spec.plan.source_rule, rows), self.readers.workflow.source
             masks = {name: (keyspace.shard(name).keyrange or KeyRange()).mask(ids) for name in others}
         masks[first] = pc.invert(reduce(pc.or_, masks.values()))
         return {stream: rows.filter(masks[stream.source]) for stream in streams}
@@ -152,30 +149,37 @@ class Subject:
         return Comparison(ours.differences + others.differences, ours.left_out)
 
     def row_limit(self, row_bytes: float) -> int:
-        throttlers = self.crew.throttlers
-        return min(throttlers[source].row_limit(self.spec, lanes, row_bytes) for source, lanes in self._lanes().items())
+        throttlers = self.readers.throttlers
+        return min(
+            throttlers[source].row_limit(self.spec, writers, row_bytes) for source, writers in self._writers().items()
+        )
 
-    def await_turn(self, rows: Mapping[Stream, pa.Table], others: Mapping[Stream, int]) -> None:
+    def throttle(self, rows: Mapping[Stream, pa.Table], others: Mapping[Stream, int]) -> None:
         """Wait until the spans allow these source rows, and as many others. Raises Interrupted if they never will."""
-        for source, lanes in self._lanes().items():
-            throttler = self.crew.throttlers[source]
-            buffers = {lane: RowBuffer().extend([rows[lane.stream]] if lane.stream in rows else []) for lane in lanes}
-            count = sum(buffer.rows + others.get(lane.stream, 0) for lane, buffer in buffers.items())
+        for source, writers in self._writers().items():
+            throttler = self.readers.throttlers[source]
+            buffers = {
+                writer: RowBuffer().extend([rows[writer.stream]] if writer.stream in rows else []) for writer in writers
+            }
+            count = sum(buffer.rows + others.get(writer.stream, 0) for writer, buffer in buffers.items())
             if not (
-                throttler.await_calm(self.spec, lanes) and throttler.await_budget(self.routes[source], buffers, count)
+                throttler.await_low_load(self.spec, writers)
+                and throttler.await_rate(self.routes[source], buffers, count)
             ):
-                paused = (pause_reason(throttler.spans(self.spec, lane)) for lane in lanes)
-                why = "stopped" if self.crew.move.stop.is_set() else "outdated by a change to the table's settings"
+                paused = (pause_reason(throttler.spans(self.spec, writer)) for writer in writers)
+                why = "stopped" if self.readers.engine.stop.is_set() else "outdated by a change to the table's settings"
                 raise Interrupted(f"the verification was {next(filter(None, paused), why)}", remedy="Run it again.")
 
-    def _lanes(self) -> dict[str, list[StreamWriter]]:
-        return {name: [self.crew.lane(self.spec, s) for s in self.streams if s.source == name] for name in self.routes}
+    def _writers(self) -> dict[str, list[StreamWriter]]:
+        return {
+            name: [self.readers.writer(self.spec, s) for s in self.streams if s.source == name] for name in self.routes
+        }
 
     def _strays(self, target: str, rows: pa.Table) -> pa.Array:
         rule = self.spec.plan.target_rule
         if not isinstance(rule, Sharded) or not rows.num_rows:
             return pa.repeat(False, rows.num_rows)
-        keyrange = self.crew.move.workflow.target.shard(target).keyrange or KeyRange()
+        keyrange = self.readers.workflow.target.shard(target).keyrange or KeyRange()
         return pc.invert(keyrange.mask(self._ids(rule, rows)))
 
     def _ids(self, rule: Rule | None, rows: pa.Table) -> pa.Array:

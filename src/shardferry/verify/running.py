@@ -1,57 +1,56 @@
-"""Share the tables and streams out among crews, and start a crew again after a fault that may pass."""
+"""Verify groups of streams side by side, and reconnect a group after a fault that may pass."""
 
-import logging
-import time
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from filelock import FileLock, Timeout
 
+from shardferry.engine.run import Engine
 from shardferry.errors import ConfigError, LeaseError, ServerError, TableError, TransientError
+from shardferry.model.flow import EVERYTHING, Scope, Stream
 from shardferry.model.workflow import Workflow
-from shardferry.planning.capacity import most_workers, shift_connections
 from shardferry.planning.catalog import TableSpec, reason_of
+from shardferry.planning.connection_budget import max_workers, session_connections
 from shardferry.planning.discovery import discover
-from shardferry.planning.move import Move
-from shardferry.planning.streams import Stream
 from shardferry.state.verifications import local_folder
 from shardferry.suggestions import did_you_mean
 from shardferry.verify.checking import Options, check_table
-from shardferry.verify.readers import Interrupted, Readers, crew_connections
+from shardferry.verify.readers import Interrupted, Readers, reader_connections
 from shardferry.verify.tally import file_name, using_files
 from shardferry.verify.verdicts import Verdict, chosen_streams
 
-_log = logging.getLogger(__name__)
-_DISCOVER_SECONDS = 5.0
-_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.1, 10.0
-
 
 def verify(
-    move: Move,
+    engine: Engine,
+    scope: Scope = EVERYTHING,
     *,
-    tables: Collection[str] | None = None,
-    streams: Collection[Stream] | None = None,
     repair: bool = False,
     observer: Callable[[Verdict], None] | None = None,
 ) -> list[Verdict]:
-    """Compare the chosen tables, or some, on every stream or on some, and store the results.
+    """Compare the scope's tables on source and target, and store the results.
 
     A failure is a verdict and not an exception, so that it hides no success. Where rows differ, their stream is
     caught up, unless another run is doing that. `observer` is called from worker threads, with the figures so far.
     """
-    catalog = discover(move, max_age=_DISCOVER_SECONDS)
+    move = engine.move
+    catalog = discover(move, max_age=engine.runtime.tuning.discover_seconds)
     catalog.check()
-    for name in tables or ():
+    for name in scope.tables or ():
         if name not in catalog.entries:
             remedy = did_you_mean(name, catalog.entries) or "See `shardferry tables list`."
             raise ConfigError(f"the source has no table {name}", remedy=remedy, workflow=move.name)
     verdicts: dict[tuple[str, Stream], Verdict] = {}
     ready: dict[str, list[Stream]] = defaultdict(list)
-    for name, stream, view in chosen_streams(move, tables, streams):
+    for name, stream, view in chosen_streams(move, scope):
         is_switched = not isinstance(view, str) and stream.source in catalog.planned[name].idle
-        if is_switched and streams is None and any(s.source not in catalog.planned[name].idle for s in catalog.streams):
+        if (
+            is_switched
+            and scope.streams is None
+            and any(s.source not in catalog.planned[name].idle for s in catalog.streams)
+        ):
             continue  # The rest of the keyspace is still to be switched, and must be able to pass.
         if isinstance(view, str):
             obstacle: str | None = view
@@ -61,22 +60,22 @@ def verify(
         if obstacle is None:
             ready[name].append(stream)
     work: dict[tuple[Stream, ...], list[TableSpec]] = defaultdict(list)
-    # Settling a difference catches its stream up, so there must always be room for that.
-    kept_free = shift_connections(move.workflow, 1)
+    # Rechecking a difference catches its stream up, so connections must be kept free for that.
+    kept_free = session_connections(move.workflow, 1)
     room = move.workflow.max_connections - kept_free
     for name, found in ready.items():
         for group in _groups(move.workflow, found, room):
             work[group].append(catalog.planned[name])
     options = Options(local_folder(move.store) / "verify" / file_name(move.name), repair, observer or (lambda _: None))
     widest = max((len({stream.source for stream in group}) for group in work), default=1)
-    needed = max((crew_connections(move.workflow, group) for group in work), default=1)
-    move.capacity.require(needed + kept_free, "a verification")
-    with ThreadPoolExecutor(min(most_workers(move.workflow) // widest, room // needed), "verify") as pool:
-        futures = [pool.submit(_verify_group, move, group, specs, options) for group, specs in work.items()]
+    needed = max((reader_connections(move.workflow, group) for group in work), default=1)
+    move.connections.require(needed + kept_free, "a verification")
+    with ThreadPoolExecutor(min(max_workers(move.workflow) // widest, room // needed), "verify") as pool:
+        futures = [pool.submit(_verify_group, engine, group, specs, options) for group, specs in work.items()]
         try:
             verdicts |= {(v.table, v.stream): v for future in futures for v in future.result()}
         except BaseException:
-            move.stop.set()
+            engine.stop.set()
             raise
     return list(verdicts.values())
 
@@ -89,11 +88,11 @@ def _groups(workflow: Workflow, streams: Sequence[Stream], connections: int) -> 
 
     def fit_together(sources: list[str]) -> bool:
         theirs = [Stream(source, target) for source in sources for target in targets[source]]
-        return len(sources) <= most_workers(workflow) and crew_connections(workflow, theirs) <= connections
+        return len(sources) <= max_workers(workflow) and reader_connections(workflow, theirs) <= connections
 
     groups: list[list[str]] = []
     for source, its in targets.items():
-        # A lake keeps each source's rows apart, so nothing is gained by reading them together.
+        # Where the target stores each source's rows apart, nothing is gained by reading them together.
         shares_target = groups and not workflow.target.capabilities.separates_sources and its & targets[groups[-1][-1]]
         if shares_target and fit_together([*groups[-1], source]):
             groups[-1].append(source)
@@ -102,34 +101,36 @@ def _groups(workflow: Workflow, streams: Sequence[Stream], connections: int) -> 
     return (tuple(stream for stream in streams if stream.source in group) for group in groups)
 
 
-def _verify_group(move: Move, streams: Sequence[Stream], specs: Sequence[TableSpec], options: Options) -> list[Verdict]:
+def _verify_group(
+    engine: Engine, streams: Sequence[Stream], specs: Sequence[TableSpec], options: Options
+) -> list[Verdict]:
+    move, retry = engine.move, engine.runtime.retry_policy()
     verdicts: list[Verdict] = []
-    todo = list(specs)
-    has_connected, failing_since, wait = False, None, _FIRST_WAIT_SECONDS
-    while todo:
-        began = time.monotonic()
-        try:
-            with ExitStack() as closing:
-                _take_turn(move, streams, options, closing)
-                closing.enter_context(move.capacity.holding(crew_connections(move.workflow, streams), "a verification"))
-                crew, has_connected = Readers(move, streams, closing), True
-                while todo:
-                    verdicts += check_table(crew, todo[0], streams, options)
-                    del todo[0]
-        except (ServerError, LeaseError, TableError, Interrupted) as error:
-            now = time.monotonic()
-            if failing_since is None or now - began > max(move.workflow.retry_seconds, _LONGEST_WAIT_SECONDS):
-                failing_since, wait = now, _FIRST_WAIT_SECONDS
-            may_pass = isinstance(error, TransientError | LeaseError) and has_connected and not move.stop.is_set()
-            if not may_pass or now - failing_since >= move.workflow.retry_seconds:
-                return verdicts + [Verdict(s.name, stream, error=reason_of(error)) for s in todo for stream in streams]
-            _log.warning("%s. Trying again in %.1f s.", str(error.at(workflow=move.name)).rstrip("."), wait)
-            move.stop.wait(wait)
-            wait = min(wait * 2, _LONGEST_WAIT_SECONDS)
+    todo, has_connected = list(specs), False
+
+    def may_pass(error: BaseException) -> bool:
+        return has_connected and isinstance(error, TransientError | LeaseError)
+
+    def attempt() -> None:
+        nonlocal has_connected
+        with ExitStack() as closing:
+            _lock_files(engine.stop, streams, options, closing)
+            closing.enter_context(
+                move.connections.holding(reader_connections(move.workflow, streams), "a verification")
+            )
+            readers, has_connected = Readers(engine, streams, closing), True
+            while todo:
+                verdicts.extend(check_table(readers, todo[0], streams, options))
+                del todo[0]
+
+    try:
+        retry.call(attempt, may_pass, is_long_work=True)
+    except (ServerError, LeaseError, TableError, Interrupted) as error:
+        verdicts += [Verdict(spec.name, stream, error=reason_of(error)) for spec in todo for stream in streams]
     return verdicts
 
 
-def _take_turn(move: Move, streams: Sequence[Stream], options: Options, closing: ExitStack) -> None:
+def _lock_files(stop: threading.Event, streams: Sequence[Stream], options: Options, closing: ExitStack) -> None:
     """Two verifications of a stream would write the same files. The locks are taken in one order everywhere."""
     with using_files(options.folder):
         options.folder.mkdir(parents=True, exist_ok=True)
@@ -139,5 +140,5 @@ def _take_turn(move: Move, streams: Sequence[Stream], options: Options, closing:
                 try:
                     closing.enter_context(lock.acquire(timeout=0.5))
                 except Timeout:
-                    if move.stop.is_set():
+                    if stop.is_set():
                         raise Interrupted("the verification was stopped while it waited for another") from None

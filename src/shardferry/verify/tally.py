@@ -8,14 +8,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from shardferry.errors import TableError
 from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.flow import Stream
 from shardferry.model.schema import rows_of, show_row
-from shardferry.planning.streams import Stream
 from shardferry.state.verifications import Part
 from shardferry.verify.comparing import Difference, Key
 from shardferry.verify.verdicts import KINDS, Sample, Verdict
@@ -46,41 +46,47 @@ def using_files(folder: Path) -> Iterator[None]:
 
 
 class Tally:
+    """The findings so far for one table on one stream."""
+
     def __init__(
         self,
         folder: Path,
         stream: Stream,
-        progress: Checkpoint,
-        checkpoint: Mapping[str, Any] | None,
+        checkpoint: Checkpoint,
+        resume_point: Mapping[str, Any] | None,
         bookmark: str | None,
     ) -> None:
-        """It goes on from the checkpoint, if that is a recent one of the same copy and layout.
+        """It goes on from `resume_point`, if that is a recent one of the same copy and table schema.
 
         `bookmark` is a moment in the target's history before any row is read. `switch` looks for changes since.
         """
         self._bookmark = bookmark
-        self.verdict = Verdict(progress.table.name, stream)
+        self.verdict = Verdict(checkpoint.table.name, stream)
         self.cursor: str | None = None
-        self._path = folder / file_name(progress.table.name) / f"{file_name(stream.key)}.jsonl"
-        self._copy = [progress.fingerprint, progress.generation, progress.clock]
-        self._layout = hashlib.sha256(progress.table.definition.encode(errors="surrogateescape")).hexdigest()
+        self._path = folder / file_name(checkpoint.table.name) / f"{file_name(stream.key)}.jsonl"
+        self._copy = [checkpoint.fingerprint, checkpoint.generation, checkpoint.clock]
+        self._schema_digest = hashlib.sha256(checkpoint.table.definition.encode(errors="surrogateescape")).hexdigest()
         self._began_at, self._size = time.time(), 0
         with using_files(folder):
-            if checkpoint and self._can_resume(checkpoint):
-                self.cursor, self._began_at, self._size = (checkpoint[k] for k in ("cursor", "began_at", "size"))
-                self._bookmark = checkpoint.get("bookmark")
-                samples = tuple(Sample(s["kind"], s["key"], tuple(s["columns"])) for s in checkpoint["samples"])
-                self.verdict = replace(self.verdict, **checkpoint["counts"], samples=samples, resumed=True)
+            if resume_point and self._can_resume(resume_point):
+                self.cursor, self._began_at, self._size = (resume_point[k] for k in ("cursor", "began_at", "size"))
+                self._bookmark = resume_point.get("bookmark")
+                samples = tuple(Sample(s["kind"], s["key"], tuple(s["columns"])) for s in resume_point["samples"])
+                self.verdict = replace(self.verdict, **resume_point["counts"], samples=samples, resumed=True)
             if self._size:
                 os.truncate(self._path, self._size)
                 self.verdict = replace(self.verdict, keys_file=self._path)
             else:
                 self._path.unlink(missing_ok=True)
 
-    def _can_resume(self, checkpoint: Mapping[str, Any]) -> bool:
-        is_recent = 0 <= time.time() - checkpoint["began_at"] < _RESUME_SECONDS
-        has_keys = checkpoint["size"] <= (self._path.stat().st_size if self._path.exists() else 0)
-        return is_recent and has_keys and (checkpoint["copy"], checkpoint["layout"]) == (self._copy, self._layout)
+    def _can_resume(self, resume_point: Mapping[str, Any]) -> bool:
+        is_recent = 0 <= time.time() - resume_point["began_at"] < _RESUME_SECONDS
+        has_keys = resume_point["size"] <= (self._path.stat().st_size if self._path.exists() else 0)
+        return (
+            is_recent
+            and has_keys
+            and (resume_point["copy"], resume_point["layout"]) == (self._copy, self._schema_digest)
+        )
 
     def count(self, **counts: int) -> None:
         changes: dict[str, Any] = {name: getattr(self.verdict, name) + count for name, count in counts.items()}
@@ -112,19 +118,19 @@ class Tally:
                 for line in file:
                     yield tuple(map(_unspell, json.loads(line)["key"].values()))
 
-    def checkpoint(self) -> dict[Part, Any]:
-        """To store while it is under way. A difference outdates an earlier pass at once."""
-        checkpoint = {
+    def resume_point(self) -> dict[Part, Any]:
+        """What to store during the scan. As soon as it has a difference, it replaces an earlier passing result."""
+        resume_point = {
             "copy": self._copy,
-            "layout": self._layout,
+            "layout": self._schema_digest,
             "cursor": self.cursor,
             "began_at": self._began_at,
             "bookmark": self._bookmark,
             "size": self._size,
             "counts": {name: getattr(self.verdict, name) for name in _COUNTS},
-            "samples": [asdict(sample) for sample in self.verdict.samples],
+            "samples": [{"kind": s.kind, "key": s.key, "columns": s.columns} for s in self.verdict.samples],
         }
-        return {"checkpoint": checkpoint, **(self.result() if self.verdict.differences else {})}
+        return {"checkpoint": resume_point, **(self.result() if self.verdict.differences else {})}
 
     def result(self) -> dict[Part, Any]:
         result = {"copy": self._copy, "failure": self.verdict.failure, "at": time.time()}

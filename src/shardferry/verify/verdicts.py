@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from shardferry.engine.status import StreamView, table_views
+from shardferry.model.flow import Scope, Stream
 from shardferry.planning.move import Move
-from shardferry.planning.streams import Stream
 from shardferry.state.verifications import read_verifications
 
 Kind = Literal["missing", "extra", "changed", "misplaced"]
@@ -16,6 +16,8 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 @dataclass(frozen=True)
 class Sample:
+    """One differing row, to show to the user."""
+
     kind: Kind
     # As in `id=7, code='A'`. For a table with no key, the whole row.
     key: str
@@ -28,7 +30,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Verdict:
-    """One table on one stream. The counts are of what was found, before any repair."""
+    """The result of verifying one table on one stream. The counts are of what was found, before any repair."""
 
     table: str
     stream: Stream
@@ -40,9 +42,9 @@ class Verdict:
     misplaced: int = 0
     # Absent from the target, and not matching the initial filter.
     left_out: int = 0
-    # Never at rest, so that only the columns which stood still could be compared.
+    # Rows that changed so often that only their unchanging columns could be compared.
     hot: int = 0
-    # Differences that were mended, and then seen to be gone.
+    # Differences that were repaired, and then seen to be gone.
     repaired: int = 0
     samples: tuple[Sample, ...] = ()
     # Every differing key, if there is any.
@@ -71,7 +73,7 @@ def unverified(move: Move, streams: Collection[Stream] | None = None) -> list[tu
     """Table, stream and reason, wherever the present copy has no passing verification. It asks only the store."""
     results = read_verifications(move.store, move.name, "result")
     lacking = []
-    for table, stream, view in chosen_streams(move, None, streams):
+    for table, stream, view in chosen_streams(move, Scope(streams=streams)):
         result = results.get((table, stream.source, stream.target))
         if isinstance(view, str):
             lacking.append((table, stream, view))
@@ -86,28 +88,26 @@ def unverified(move: Move, streams: Collection[Stream] | None = None) -> list[tu
     return lacking
 
 
-def chosen_streams(
-    move: Move, tables: Collection[str] | None, streams: Collection[Stream] | None
-) -> Iterator[tuple[str, Stream, StreamView | str]]:
+def chosen_streams(move: Move, scope: Scope) -> Iterator[tuple[str, Stream, StreamView | str]]:
     """Each with its view if it has a whole copy, or else with the reason why there is nothing to verify."""
-    workflow, wanted = move.workflow, None if streams is None else set(streams)
+    workflow = move.workflow
     for table in table_views(move):
-        if not table.entry.chosen or (tables is not None and table.name not in tables):
+        if not table.entry.chosen or not scope.has_table(table.name):
             continue
         if not table.streams:
             # It cannot be planned, and so has no streams of its own. It must not pass for that.
             anywhere = Stream(workflow.source.shards[0].name, workflow.target.shards[0].name)
-            for stream in (move.catalog().streams or [anywhere]) if streams is None else streams:
+            for stream in (move.catalog().streams or [anywhere]) if scope.streams is None else scope.streams:
                 yield table.name, stream, f"it is blocked: {table.reason}"
         for view in table.streams:
-            if wanted is not None and view.stream not in wanted:
+            if not scope.has_stream(view.stream):
                 continue
             # Copied, and then damaged on the target: its rows can still be compared, but must not let a switch pass.
-            is_set_back = view.status.state == "waiting" and bool(view.status.copy_began_at)
-            is_set_back = is_set_back and not workflow.target.capabilities.cuts_over
+            is_damaged = view.status.state == "waiting" and bool(view.status.copy_began_at)
+            is_damaged = is_damaged and not workflow.target.capabilities.cuts_over
             if table.entry.blocked:
                 yield table.name, view.stream, f"it is blocked: {table.entry.blocked}"
-            elif view.is_pending and view.percent < 100 and not is_set_back:
+            elif view.is_pending and view.percent < 100 and not is_damaged:
                 yield table.name, view.stream, "its copy has not finished. Run the workflow first."
             elif (spec := table.entry.spec) and (view.status.fingerprint, view.status.generation) != spec.version:
                 yield table.name, view.stream, "it is to be copied again. Run the workflow first."

@@ -6,35 +6,29 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from shardferry.clock import Clock
 from shardferry.cutover import Steps
-from shardferry.engine import catch_up, streaming
 from shardferry.engine.apply import Committer
-from shardferry.planning import turns
+from shardferry.engine.limiter import BatchLimiter
 from support.cluster import wait_for
 from support.cutovers import command, verified
 from support.faults import await_equal, fill, following
 
 
 @pytest.fixture(autouse=True)
-def ten_rows_are_a_large_batch(monkeypatch):
-    monkeypatch.setattr(catch_up, "_LARGE_BATCH_BYTES", 150)
-    monkeypatch.setattr(turns, "_LAPSE_SECONDS", 3600)
-    monkeypatch.setattr(streaming, "_BACKLOG_SECONDS", 3600)
+def ten_rows_are_a_large_batch(tune):
+    tune(large_batch_bytes=150)
+    tune(batch_slot_seconds=3600)
+    tune(backlog_seconds=3600)
 
 
-@pytest.fixture
-def waiters(monkeypatch):
-    waiting, take = set(), turns.Turns.take
+class SkippingClock(Clock):
+    """The real clock, which a test can set forward."""
 
-    def noting(self, holder, stop):
-        waiting.add(holder)
-        try:
-            return take(self, holder, stop)
-        finally:
-            waiting.remove(holder)
+    skipped = 0.0
 
-    monkeypatch.setattr(turns.Turns, "take", noting)
-    return waiting
+    def now(self):
+        return super().now() + self.skipped
 
 
 @contextmanager
@@ -49,7 +43,7 @@ def stuck_in_a_large_batch(source, target):
 
 
 @pytest.mark.parametrize("copied", ["with rows", "empty", "empty, with no key"])
-def test_backlogs_take_turns_at_the_start_and_later(cluster, monkeypatch, copied):
+def test_backlogs_are_limited_at_the_start_and_later(cluster, monkeypatch, tune, copied):
     inside, counts, commit = set(), [], Committer.commit
 
     def counting(self, commits):
@@ -60,8 +54,8 @@ def test_backlogs_take_turns_at_the_start_and_later(cluster, monkeypatch, copied
             inside.remove(self)
         return commit(self, commits)
 
-    monkeypatch.setattr(catch_up, "_LARGE_BATCH_BYTES", 20_000)
-    monkeypatch.setattr(streaming, "_BACKLOG_SECONDS", 0)
+    tune(large_batch_bytes=20_000)
+    tune(backlog_seconds=0)
     c, rows = cluster(4, 4, parallelism=2), [(number, "x" * 2000) for number in range(200)]
     c.each_source(f"CREATE TABLE t (id INT {'' if 'no key' in copied else 'PRIMARY KEY'}, v TEXT)")
     c.insert("t", rows if copied == "with rows" else [])
@@ -76,39 +70,40 @@ def test_backlogs_take_turns_at_the_start_and_later(cluster, monkeypatch, copied
     assert len(counts) >= 8 and max(counts) <= 2
 
 
-def test_a_stuck_backlog_holds_up_no_small_batch_and_other_backlogs_only_for_a_while(cluster, monkeypatch, waiters):
+def test_a_stuck_backlog_holds_up_no_small_batch_and_other_backlogs_only_for_a_while(cluster):
     c = fill(cluster(2, 2, parallelism=1))
     c.sync()
     (low, high), (new_low, new_high) = c.sources.values(), c.targets.values()
     arrived = "SELECT COUNT(*) FROM t WHERE v = '{}'".format
     c.each_source("UPDATE t SET v = 'begun'")
-    with following(c):
+    clock = SkippingClock()
+    with following(c, clock) as engine:
         await_equal(c)
         with stuck_in_a_large_batch(low, new_low):
             high.run("UPDATE t SET v = 'small' LIMIT 1")
             wait_for(lambda: new_high.value(arrived("small")))
             high.run("UPDATE t SET v = 'large'")
-            wait_for(lambda: waiters)
+            wait_for(lambda: engine.runtime.limiter.waiting)
             # It waits outside its snapshot, or this would queue behind it.
             high.run("SET lock_wait_timeout = 5", "ALTER TABLE t COMMENT 'altered'")
             assert new_high.value(arrived("large")) == 0
-            monkeypatch.setattr(turns, "_LAPSE_SECONDS", 0)
+            clock.skipped = 3600
             wait_for(lambda: new_high.value(arrived("large")) == high.count("t"))
             assert new_low.value(arrived("stuck")) == 0
         await_equal(c)
 
 
 @pytest.mark.parametrize("cause", ["a blocked table", "too few connections"])
-def test_claiming_tables_again_and_again_makes_no_small_batch_wait(cluster, monkeypatch, cause):
+def test_claiming_tables_again_and_again_makes_no_small_batch_wait(cluster, tune, cause):
     c = fill(cluster(2, 2, parallelism=1, max_connections=10 if cause == "too few connections" else 256))
     c.each_source("CREATE TABLE other (id INT PRIMARY KEY)")
     c.sync()
     (low, high), (new_low, new_high) = c.sources.values(), c.targets.values()
     if cause == "a blocked table":
         high.run("SET binlog_format = STATEMENT", "INSERT INTO other VALUES (4)", "SET binlog_format = ROW")
-        monkeypatch.setattr(streaming, "_BACKLOG_SECONDS", 0)
-    monkeypatch.setattr(streaming, "_CLAIM_SECONDS", 0)
-    monkeypatch.setattr(streaming, "_BLOCKED_RETRY_SECONDS", 0)
+        tune(backlog_seconds=0)
+    tune(claim_seconds=0)
+    tune(blocked_retry_seconds=0)
 
     def write_one_row(value):
         high.run(f"UPDATE t SET v = '{value}' LIMIT 1")
@@ -134,8 +129,11 @@ def test_a_batch_that_waits_for_its_rate_holds_up_no_other_shard(cluster, cli):
         assert not new_low.value("SELECT MAX(v = 'third') FROM t")
 
 
-def test_no_shard_waits_for_a_turn_in_the_write_pause(cluster, monkeypatch):
-    c = verified(fill(cluster(2, 2, parallelism=1)))
+def test_no_shard_waits_for_the_batch_limiter_in_the_write_pause(cluster, monkeypatch):
+    c = cluster(2, 2, parallelism=1)
+    c.each_source("CREATE TABLE t (id INT PRIMARY KEY, v MEDIUMTEXT)")
+    c.insert("t", [(number, "x" * 100_000) for number in range(60)])  # Over a megabyte on each shard.
+    verified(c)
     both, commit, met = threading.Barrier(2), Committer.commit, []
 
     def meeting(self, commits):
@@ -153,17 +151,17 @@ def test_no_shard_waits_for_a_turn_in_the_write_pause(cluster, monkeypatch):
     c.assert_equal()
 
 
-def test_turns_go_in_order_and_a_stop_ends_the_wait():
-    few, stop, got = turns.Turns(1), threading.Event(), {}
-    assert few.take_if_free("first") and few.take_if_free("first")
+def test_slots_go_in_order_and_a_stop_ends_the_wait():
+    few, stop, got = BatchLimiter(1, 3600, Clock()), threading.Event(), {}
+    assert few.try_acquire("first") and few.try_acquire("first")
     threads = [
-        threading.Thread(target=lambda n=name: got.update({n: few.take(n, stop)})) for name in ("second", "third")
+        threading.Thread(target=lambda n=name: got.update({n: few.acquire(n, stop)})) for name in ("second", "third")
     ]
     for count, thread in enumerate(threads, 1):
         thread.start()
-        wait_for(lambda count=count: len(few._queue) == count)
-    few.give_back("first")
-    assert not few.take_if_free("first")
+        wait_for(lambda count=count: len(few.waiting) == count)
+    few.release("first")
+    assert not few.try_acquire("first")
     wait_for(lambda: got)
     stop.set()
     for thread in threads:

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardferry.engine import parallel_loader
 from support.cluster import wait_for
 from support.faults import at_row, progress, results, sync_watching
 from support.freezing import freeze
@@ -14,8 +13,8 @@ ROWS = 3000
 
 
 @pytest.fixture
-def small_chunks_overlap(monkeypatch):
-    monkeypatch.setattr(parallel_loader, "_FEWEST_BYTES", 0)
+def small_chunks_overlap(tune):
+    tune(parallel_chunk_bytes=0)
 
 
 def filled(cluster, *shards, width=20, chunk_bytes=4000, **workflow):
@@ -83,8 +82,8 @@ def test_a_refused_chunk_blocks_the_table_and_undoes_the_later_ones(cluster):
 
 
 @pytest.mark.usefixtures("small_chunks_overlap")
-def test_a_split_overlaps_on_each_target_and_catches_up_in_mid_copy(cluster, monkeypatch):
-    monkeypatch.setattr("shardferry.engine.snapshot.CATCH_UP_SECONDS", 0.05)
+def test_a_split_overlaps_on_each_target_and_catches_up_in_mid_copy(cluster, tune):
+    tune(catch_up_seconds=0.05)
     c = filled(cluster, 1, 2, parallelism=6)
     change = "UPDATE t SET v = 'changed' WHERE id % 50 = 0", "DELETE FROM t WHERE id % 70 = 0"
     assert results(sync_watching(c, at_row(10, lambda: c.source.run(*change)))) == {"done"}

@@ -13,12 +13,13 @@ from dataclasses import dataclass, field, replace
 from shardferry.connectors.source import Request, SchemaChanged
 from shardferry.connectors.verify import View
 from shardferry.engine.log_retention import retaining
-from shardferry.engine.runner import catch_up
+from shardferry.engine.run import CaughtUp
 from shardferry.errors import TableError
+from shardferry.model.checkpoint import Phase
+from shardferry.model.flow import Scope, Stream
 from shardferry.model.schema import rows_of, values_of
-from shardferry.planning.streams import Stream
 from shardferry.verify.comparing import Difference, Key
-from shardferry.verify.readers import Subject
+from shardferry.verify.readers import TableCheck
 
 # A column that flips at random shows the same two values this often in a row about once in 4**11 times.
 _STUCK_ROUNDS = 12
@@ -27,11 +28,13 @@ _MAX_CHANGED_KEYS = 50_000
 _POLL_SECONDS = 0.05
 _CATCH_UP_SECONDS = 1.0
 # A follower saves the position of an idle table only every few seconds.
-_LEAST_PATIENCE_SECONDS = 30.0
+_MIN_STALL_SECONDS = 30.0
 
 
 @dataclass
-class Settled:
+class Rechecked:
+    """The differences that proved real, and the count of rows that changed too often to compare whole."""
+
     differences: list[Difference] = field(default_factory=list)
     hot: int = 0
     # These two are of the first look.
@@ -41,6 +44,8 @@ class Settled:
 
 @dataclass(frozen=True)
 class _Look:
+    """One comparison of the suspect rows, with the keys that the stream has yet to apply."""
+
     differences: dict[Key, list[Difference]]
     rows: int
     left_out: int
@@ -49,18 +54,18 @@ class _Look:
     position: str | None
 
 
-def settle(subject: Subject, stream: Stream, keys: Collection[Key] | None) -> Settled:
-    """The real differences among these keys, or in the whole of a table that has none. May raise LayoutChanged."""
-    move, source = subject.crew.move, subject.crew.sources[stream.source]
-    driver, settled = _Driver(subject, stream), Settled()
+def recheck(check: TableCheck, stream: Stream, keys: Collection[Key] | None) -> Rechecked:
+    """The real differences among these keys, or in the whole of a table that has none. May raise SchemaChanged."""
+    runtime, source = check.readers.engine.runtime, check.readers.sources[stream.source]
+    mover, rechecked = _StreamMover(check, stream), Rechecked()
     streaks: dict[Key, Counter[Hashable]] = defaultdict(Counter)
     pending, goal, rounds = None if keys is None else set(keys), None, 0
     while True:
-        driver.drive()
+        mover.drive()
         with retaining(source):
-            look = _look(subject, stream, None if keys is None else pending)
+            look = _look(check, stream, None if keys is None else pending)
         if goal is None:
-            settled.rows, settled.left_out = look.rows, look.left_out
+            rechecked.rows, rechecked.left_out = look.rows, look.left_out
         pending = {key for key in look.differences if pending is None or key in pending}
         real = set() if look.moving is None else pending.difference(look.moving)
         # A round counts once the stream has passed all that the last one saw.
@@ -75,25 +80,25 @@ def settle(subject: Subject, stream: Stream, keys: Collection[Key] | None) -> Se
                     look.differences[key] = [_stuck(each, streaks[key]) for each in look.differences[key]]
                 elif longest == 1 and rounds >= _FEWEST_ROUNDS:
                     pending.remove(key)
-                    settled.hot += 1
-        settled.differences += [d for key, found in look.differences.items() if key in real for d in found]
+                    rechecked.hot += 1
+        rechecked.differences += [d for key, found in look.differences.items() if key in real for d in found]
         pending -= real
         if not pending:
-            return settled
-        driver.require_life(look.position)
-        subject.await_turn({}, {})
-        move.stop.wait(_POLL_SECONDS)
+            return rechecked
+        mover.require_movement(look.position)
+        check.throttle({}, {})
+        runtime.sleep(_POLL_SECONDS)
 
 
 def _stuck(difference: Difference, streaks: Counter[Hashable]) -> Difference:
     return replace(difference, values=tuple(each for each in difference.values if streaks[each] >= _STUCK_ROUNDS))
 
 
-class _Driver:
-    """Keeps a stream moving, unless another run does."""
+class _StreamMover:
+    """The catch-ups that keep a stream moving during a recheck, unless another run is writing it."""
 
-    def __init__(self, subject: Subject, stream: Stream) -> None:
-        self._move, self._table, self._stream = subject.crew.move, subject.spec.name, stream
+    def __init__(self, check: TableCheck, stream: Stream) -> None:
+        self._engine, self._table, self._stream = check.readers.engine, check.spec.name, stream
         self._not_before, self._moved_at = 0.0, time.monotonic()
         self._position: str | None = None
         self._blocked: str | None = None
@@ -102,34 +107,39 @@ class _Driver:
         if time.monotonic() < self._not_before:
             return
         # All tables, or the target would show a part of a transaction.
-        for outcome in catch_up(self._move, streams=[self._stream]):
+        for outcome in self._engine.outcomes(Scope(streams=[self._stream]), until=CaughtUp()):
             if outcome.table == self._table:
-                self._blocked = outcome.reason if outcome.result == "blocked" else None
-                self._not_before = time.monotonic() + _CATCH_UP_SECONDS * (outcome.result == "busy")
+                self._blocked = outcome.reason if outcome.state == "blocked" else None
+                self._not_before = time.monotonic() + (_CATCH_UP_SECONDS if outcome.is_claimed_elsewhere else 0)
 
-    def require_life(self, position: str | None) -> None:
+    def require_movement(self, position: str | None) -> None:
         if self._blocked:
             raise TableError(f"rows are in flight, and the stream is blocked: {self._blocked}")
         if position != self._position:
             self._position, self._moved_at = position, time.monotonic()
-        patience = max(_LEAST_PATIENCE_SECONDS, self._move.workflow.retry_seconds, self._move.workflow.lease_seconds)
-        if time.monotonic() - self._moved_at > patience:
+        workflow = self._engine.move.workflow
+        timeout = max(_MIN_STALL_SECONDS, workflow.retry_seconds, workflow.lease_seconds)
+        if time.monotonic() - self._moved_at > timeout:
             raise TableError(
-                f"rows are in flight, and the run that writes the table has not moved for {patience:.0f} s",
+                f"rows are in flight, and the run that writes the table has not moved for {timeout:.0f} s",
                 remedy="See `shardferry status`, and verify again once it moves.",
             )
 
 
-def _look(subject: Subject, stream: Stream, wanted: Collection[Key] | None) -> _Look:
+def _look(check: TableCheck, stream: Stream, wanted: Collection[Key] | None) -> _Look:
     """The order matters: the position, then the target's rows, then the source's with all changes up to them."""
-    crew, began = subject.crew, subject.progress[stream]
-    source, target = crew.sources[stream.source], crew.targets[stream.target]
-    progress = crew.progress(subject.spec, stream, fresh=True)
-    if progress is None or (progress.phase, progress.clock, progress.table) != ("live", began.clock, began.table):
+    readers, began = check.readers, check.checkpoint[stream]
+    source, target = readers.sources[stream.source], readers.targets[stream.target]
+    checkpoint = readers.checkpoint(check.spec, stream, fresh=True)
+    if checkpoint is None or (checkpoint.phase, checkpoint.clock, checkpoint.table) != (
+        Phase.LIVE,
+        began.clock,
+        began.table,
+    ):
         raise SchemaChanged
-    table = progress.table
+    table = checkpoint.table
     ours, theirs = (
-        replace(view, is_thorough=True) for view in (subject.source_view(stream), subject.target_view(stream.target))
+        replace(view, is_thorough=True) for view in (check.source_view(stream), check.target_view(stream.target))
     )
     keys = None if wanted is None else rows_of(table.key, wanted)
     moving: set[Key] | None = set()
@@ -138,11 +148,11 @@ def _look(subject: Subject, stream: Stream, wanted: Collection[Key] | None) -> _
         pass
     with target.instant():
         found = target.lookup(theirs, keys)
-        if progress.position is None:
+        if checkpoint.position is None:
             with source.instant(table):
                 expected = source.lookup(ours, keys)
         else:
-            with source.changes([Request(table, progress.position, _MAX_CHANGED_KEYS)]) as changes:
+            with source.changes([Request(table, checkpoint.position, _MAX_CHANGED_KEYS)]) as changes:
                 [change] = changes.tables
                 if change.error:
                     raise change.error
@@ -160,9 +170,9 @@ def _look(subject: Subject, stream: Stream, wanted: Collection[Key] | None) -> _
                         for reader in (source, target)
                         for key in values_of(reader.lookup(only_keys, batch), table.key)
                     }
-    expected = subject.expected(expected, [stream])[stream]
-    comparison = subject.compare(stream, expected, subject.found(found, [stream])[stream])
+    expected = check.expected(expected, [stream])[stream]
+    comparison = check.compare(stream, expected, check.found(found, [stream])[stream])
     differences = defaultdict(list)
     for difference in comparison.differences:
         differences[difference.key].append(difference)
-    return _Look(differences, expected.num_rows, comparison.left_out, moving, progress.position)
+    return _Look(differences, expected.num_rows, comparison.left_out, moving, checkpoint.position)

@@ -1,0 +1,105 @@
+"""`run --follow`: one CDC worker for each source shard, and beside them a loop that copies tables as they need it."""
+
+import logging
+import math
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+
+from shardferry.engine.passes import copy_pass
+from shardferry.engine.report import Outcome, merged
+from shardferry.engine.retry import backoff_seconds
+from shardferry.engine.reverse import reverse_reason, reverse_runtime
+from shardferry.engine.runtime import Runtime
+from shardferry.engine.status import pending_work
+from shardferry.engine.streaming import follow_shard
+from shardferry.engine.sync import launch
+from shardferry.engine.workers import ShardWorker
+from shardferry.errors import TransientError
+from shardferry.model.flow import EVERYTHING, Scope
+from shardferry.planning.connection_budget import can_follow_all, connections_by_source
+from shardferry.planning.discovery import discover
+
+_log = logging.getLogger(__name__)
+# The back-off of a table whose copy is blocked.
+_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 2.0, 300.0
+
+
+def follow(runtime: Runtime) -> list[Outcome]:
+    """Returns once the run is stopped, or a worker has met a fault that cannot pass."""
+    move = runtime.move
+    launch(move, runtime.retry_policy(math.inf))
+    sources = move.workflow.source.shards if move.workflow.mode == "stream" else ()
+    if sources and not can_follow_all(move.catalog()):
+        needed = connections_by_source(move.catalog()).values()
+        _log.warning(
+            "%s: its source shards take turns, which adds lag. With max_connections at %d, all are followed at once.",
+            move.name,
+            sum(needed) + max(needed),
+        )
+    with ThreadPoolExecutor(len(sources) + 2, "follow") as pool:
+        futures = [pool.submit(_copy_as_needed, runtime)]
+        futures += [pool.submit(_follow_source, runtime, shard.name) for shard in sources]
+        futures.append(pool.submit(_follow_switched_targets, runtime))
+        try:
+            wait(futures, return_when="FIRST_COMPLETED")
+        finally:
+            runtime.stop.set()
+    return merged(*(future.result() for future in futures))
+
+
+def _follow_source(runtime: Runtime, source: str) -> list[Outcome]:
+    return ShardWorker(runtime, source, EVERYTHING, follow_shard, follows=True).run()
+
+
+def _follow_switched_targets(forward: Runtime) -> list[Outcome]:
+    """Start reverse replication from each target shard as soon as it is switched to."""
+    reverse, move, retry = reverse_runtime(forward), forward.move, forward.retry_policy(math.inf)
+    workers: dict[str, Future[list[Outcome]]] = {}
+    with ThreadPoolExecutor(len(move.workflow.target.shards), "reverse") as pool:
+        try:
+            while not forward.sleep(2 * forward.tuning.poll_seconds) and not any(w.done() for w in workers.values()):
+                for shard in retry.call(lambda: move.catalog(fresh=False)).cutover.returning_targets - workers.keys():
+                    workers[shard] = pool.submit(_follow_source, reverse, shard)
+        finally:
+            forward.stop.set()
+    return [
+        replace(o, stream=o.stream.reversed(), action=replace(o.action, reason=reverse_reason(o.reason)))
+        for worker in workers.values()
+        for o in worker.result()
+    ]
+
+
+def _copy_as_needed(runtime: Runtime) -> list[Outcome]:
+    """Copy the tables that are new or need a new copy. One that is blocked is retried ever less often."""
+    move, now, tuning = runtime.move, runtime.clock.now, runtime.tuning
+    outcomes: list[Outcome] = []
+    # By table and version, so that a changed filter or a resnapshot is tried at once.
+    failures: Counter[tuple[str, tuple[str, int]]] = Counter()
+    not_before: dict[tuple[str, tuple[str, int]], float] = {}
+    # With no CDC worker, nothing else would notice that a finished copy is no longer on the target.
+    recheck_at = math.inf if move.workflow.mode == "stream" else -math.inf
+    while not runtime.stop.is_set():
+        try:
+            began = now()
+            planned = discover(move, max_age=tuning.discover_seconds).planned
+            due = {
+                view.table
+                for view in pending_work(move, include_live=began >= recheck_at)
+                if not view.paused and view.table in planned
+                if not_before.get((view.table, planned[view.table].version), -math.inf) < now()
+            }
+            copied = copy_pass(runtime, Scope(due)) if due else []
+            if began >= recheck_at:
+                # Spend at most a tenth of the time on it.
+                recheck_at = now() + min(_LONGEST_WAIT_SECONDS, max(tuning.recheck_seconds, 10 * (now() - began)))
+        except TransientError as error:
+            _log.warning("%s", error)
+            copied = []
+        outcomes = merged(outcomes, copied)
+        for key in {(o.table, planned[o.table].version) for o in copied if o.state == "blocked" and o.table in planned}:
+            failures[key] += 1
+            pause = backoff_seconds(failures[key], first=_FIRST_WAIT_SECONDS, longest=_LONGEST_WAIT_SECONDS)
+            not_before[key] = now() + pause
+        runtime.sleep(2 * tuning.wait_seconds)
+    return outcomes
