@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from functools import partial
 
 import dagster as dg
 
@@ -10,6 +11,7 @@ from shardferry.assets.layout import AssetLayout, partition_of
 from shardferry.assets.names import Names
 from shardferry.assets.shared_store import require_lasting_store, store_tags
 from shardferry.assets.stream import is_quick_recopy
+from shardferry.engine.retry import backoff_seconds
 from shardferry.engine.status import StreamView, pending_work
 from shardferry.errors import ServerError
 from shardferry.pipelines.active_runs import ActiveRuns, find_active_runs
@@ -29,7 +31,7 @@ _TICK_SECONDS = 5
 _DISCOVERY_SECONDS, _IDLE_DISCOVERY_SECONDS = 8.0, 30.0
 # Listing takes time on every shard, so with many tables it is done less often.
 _DISCOVERY_SECONDS_PER_TABLE = 0.025
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60.0, 1800.0
+_retry_seconds = partial(backoff_seconds, first=60.0, longest=1800.0)
 _Views = list[StreamView]
 
 
@@ -104,16 +106,12 @@ def _due(catalog: Catalog, sensor_state: SensorState, views: _Views, idle: _View
     due, waiting, now = [], {}, time.time()
     for view in (view for view in idle if view.is_pending):
         launch = None if partition_of(view) in obsolete else launches.get(partition_of(view))
-        if launch is None or (left := launch.at + _back_off(launch.attempts) - now) <= 0:
+        if launch is None or (left := launch.at + _retry_seconds(launch.attempts) - now) <= 0:
             due.append(view)
         else:
             why = view.reason or "its run did not finish it"
             waiting[view.table] = f"{view.table} is tried again in {left:.0f} s, after attempt {launch.attempts}: {why}"
     return due, list(waiting.values())
-
-
-def _back_off(attempts: int) -> float:
-    return min(_FIRST_RETRY_SECONDS * 2.0 ** min(attempts - 1, 20), _LONGEST_RETRY_SECONDS)
 
 
 def _split(due: _Views, graph: GraphState, layout: AssetLayout) -> tuple[_Views, _Views]:
