@@ -95,7 +95,7 @@ def _catch_up(
         if (view.table, view.stream) in pending and is_quick_recopy(catalog, view):
             quick[view.table].add(view.stream)
     if quick and max_age:
-        discover(move)  # A look tries each filter on the source, and no copy may begin under an untried one.
+        discover(move)  # Discovery tries each filter on the source, which must happen before a copy uses it.
     for where in {frozenset(each) for each in quick.values()}:
         copies += step.drive(Scope({table for table in quick if quick[table] == where}, where), Copied(waits=False))
     if any(outcome.state == "blocked" for outcome in outcomes + copies):

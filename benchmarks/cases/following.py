@@ -16,7 +16,7 @@ from benchmarks.tables import NARROW
 
 _SHARDS = 16
 _TRANSACTION_ROWS = 5_000
-_POLL_SECONDS, _PATIENCE_SECONDS = 1.0, 3600.0
+_POLL_SECONDS, _TIMEOUT_SECONDS = 1.0, 3600.0
 _OLD = [f"old{number}" for number in range(_SHARDS)]
 
 
@@ -71,7 +71,7 @@ def _follow(sheet: Sheet, name: str, config: Path, has_caught_up: Callable[[], b
     with subprocess.Popen(shardferry("run", config, "--follow"), stdout=subprocess.DEVNULL) as follower:
         try:
             while not has_caught_up():
-                if follower.poll() is not None or time.monotonic() - began > _PATIENCE_SECONDS:
+                if follower.poll() is not None or time.monotonic() - began > _TIMEOUT_SECONDS:
                     raise WrongResult(f"the follower {name} did not catch up")
                 time.sleep(_POLL_SECONDS)
             sheet.record(f"{name}, s", time.monotonic() - began)

@@ -31,7 +31,7 @@ from shardferry.state import ControlStore, TableFacts
 
 _OLD, _NEW = ["many_old0", "many_old1"], ["many_new0", "many_new1", "many_new2", "many_new3"]
 _ROWS = range(1, 41)
-_PATIENCE_SECONDS = 1800
+_TIMEOUT_SECONDS = 1800
 _LOAD = """
 from shardferry.pipelines.definitions import defs
 repository = defs.get_repository_def()
@@ -172,10 +172,10 @@ def _dagster(rig: Rig, path: Path) -> Iterator[dg.DagsterInstance]:
 
 
 def _await(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not condition():
         if time.monotonic() > deadline:
-            raise WrongResult(f"Dagster had not finished after {_PATIENCE_SECONDS} s")
+            raise WrongResult(f"Dagster had not finished after {_TIMEOUT_SECONDS} s")
         time.sleep(0.5)
 
 
@@ -198,8 +198,8 @@ def _at_rest(rig: Rig, sheet: Sheet, path: Path, tables: int) -> None:
     quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
     with dg.DagsterInstance.from_config(str(own_home(config))) as instance, ControlStore(config.state_url) as store:
         # As if Dagster had made the copies. Otherwise the sensor would first spend many ticks on recording them.
-        journal = sensor_state_of(Move(config.workflow("move"), store), Names("move"), instance)
-        journal.save_reported(
+        sensor_state = sensor_state_of(Move(config.workflow("move"), store), Names("move"), instance)
+        sensor_state.save_reported(
             {(s.table, Stream(s.source, s.target).key): s.copy_began_at for s in store.statuses("move")}
         )
         for _ in range(rig.runs):

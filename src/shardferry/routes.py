@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from shardferry.config import Endpoint, Keyspace, Workflow, did_you_mean, load_config
-from shardferry.connectors.mysql.spelling import stored_text
+from shardferry.connectors.registry import fencing
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.model.schema import Column, rows_of
 from shardferry.planning.catalog import build_catalog
@@ -103,6 +103,7 @@ class Routes:
             raise self._refusal(table, "no key picks one of its shards", "Use `all` to list them.")
         if len(key) != len(rule.columns) or not all(isinstance(v, int | str | bytes) for v in key):
             raise self._refusal(table, f"it is sharded by {rule}", "Give one int, str or bytes for each column.")
+        stored_text = fencing(self._workflow.target.kind).stored_text
         try:
             stored = [stored_text(column, value) for column, value in zip(columns, key)]
         except ConfigError as error:

@@ -26,7 +26,7 @@ def test_launches_and_reloads_keep_their_stored_names(tmp_path):
         state.save_launches(launches)
         state.save_reload(reload)
         with reading(store.engine) as connection:
-            stored = {(row.kind, row.name): row.value for row in connection.execute(select(tables.journal))}
+            stored = {(row.kind, row.name): row.value for row in connection.execute(select(tables.sensor_state))}
         assert stored == {
             ("launch", '["orders", "-_to_-"]'): {"version": "7", "attempts": 2, "at": 1.5},
             ("reload", ""): {"digest": "abc", "at": 2.0, "problem": None},

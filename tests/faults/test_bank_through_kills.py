@@ -49,7 +49,7 @@ def play(cluster, seed, kills):
             kill_copies(kills // 6)
     cluster.sync()
     cluster.assert_equal()
-    assert [bank.audit(target) for target in cluster.targets.values()] == [{}] * len(cluster.targets)
+    assert [bank.discrepancies(target) for target in cluster.targets.values()] == [{}] * len(cluster.targets)
     return landed + Counter(transactions=bank.transactions)
 
 
@@ -67,7 +67,7 @@ def test_no_row_is_wrong_after_a_few_kills(cluster, sources, targets):
 @pytest.mark.soak
 @MOVES
 def test_no_row_is_wrong_after_two_hundred_kills(cluster, sources, targets):
-    """In rounds that are each checked, since a later copy would mend what an earlier kill had lost."""
+    """In rounds that are each checked, since a later copy would repair what an earlier kill had lost."""
     landed = sum((play(make(cluster, sources, targets), seed, kills=20) for seed in range(10)), Counter())
     print(f"{sources} -> {targets}: {dict(landed)}")
     assert landed["snapshot"] + landed["catch-up"] >= 200

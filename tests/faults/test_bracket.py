@@ -48,7 +48,7 @@ def test_a_transfer_beside_the_snapshot_arrives_whole_and_is_not_lost(cluster, s
         assert catch_up(cluster) == {"done"}
     finally:
         admin(spare, "SET GLOBAL transaction_isolation = DEFAULT")
-    assert bank.audit(cluster.target) == {}
+    assert bank.discrepancies(cluster.target) == {}
     assert cluster.target.run("SELECT card, balance FROM checking WHERE id = 0") == [(99, balance)]
     assert catch_up(cluster) == {"done"}
     cluster.assert_equal()

@@ -128,8 +128,8 @@ def test_taking_over_ends_the_old_writer_whose_lease_is_gone(cluster):
     with open_end(cluster) as old, open_end(cluster) as new:
         held = old.claim(["t"])
         assert held and new.claim(["t"]) == {}
-        keeper = "SELECT IS_USED_LOCK(CONCAT('shardferry:lease:', token)) FROM _shardferry_progress"
-        admin(cluster.target.server, f"KILL {cluster.target.value(keeper)}")
+        holder = "SELECT IS_USED_LOCK(CONCAT('shardferry:lease:', token)) FROM _shardferry_progress"
+        admin(cluster.target.server, f"KILL {cluster.target.value(holder)}")
         assert wait_for(lambda: new.claim(["t"])) == held
         with pytest.raises(TransientError):
             old.commit([], held, None)

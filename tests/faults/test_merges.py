@@ -67,7 +67,7 @@ def test_a_truncate_on_one_source_removes_only_its_rows(merge):
 
 
 @pytest.mark.parametrize("when", ["snapshot", "catch-up"])
-def test_one_key_on_two_sources_blocks_the_table_until_it_is_mended(merge, when):
+def test_one_key_on_two_sources_blocks_the_table_until_it_is_corrected(merge, when):
     merge.cluster.each_source("CREATE TABLE fine (id INT PRIMARY KEY, owner INT NOT NULL)")
     if when == "catch-up":
         merge.cluster.sync()

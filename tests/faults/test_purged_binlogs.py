@@ -33,7 +33,7 @@ def test_a_gap_stops_the_table_until_a_new_copy_is_asked_for(cluster, spare):
     cluster.assert_equal()
 
 
-def test_a_new_copy_mends_a_gap_and_never_empties_the_table(cluster, spare):
+def test_a_new_copy_closes_a_gap_and_never_empties_the_table(cluster, spare):
     cluster, counts = cluster(on_gap="recopy", spans=SMALL_CHUNKS), []
     cluster.sync()
     cluster.source.run(*CHANGES)
@@ -43,7 +43,7 @@ def test_a_new_copy_mends_a_gap_and_never_empties_the_table(cluster, spare):
     cluster.assert_equal()
 
 
-def test_a_follower_mends_a_gap_too(cluster, spare):
+def test_a_follower_closes_a_gap_too(cluster, spare):
     cluster = cluster(on_gap="recopy")
     cluster.sync()
     cluster.source.run(*CHANGES)

@@ -12,13 +12,13 @@ from support.cluster import wait_for
 from support.faults import SMALL_CHUNKS, await_equal, catch_up, fill, following, sync_watching
 
 
-def audit_until(bank, cluster, is_enough):
+def check_until(bank, cluster, is_enough):
     """Fails at the first half of a transaction that a reader sees."""
 
     def look():
         for _ in range(10):
             for target in cluster.targets.values():
-                assert bank.audit(target) == {}
+                assert bank.discrepancies(target) == {}
         return is_enough()
 
     wait_for(look)
@@ -36,7 +36,7 @@ def test_a_reader_sees_no_half_transfer_during_catch_ups(bank):
     bank, cluster = bank
     with bank.trading(pause=0.001), ThreadPoolExecutor(1) as pool:
         runs = pool.submit(lambda: [catch_up(cluster) for _ in range(3)])
-        audit_until(bank, cluster, runs.done)
+        check_until(bank, cluster, runs.done)
     assert runs.result() == [{"done"}] * 3
     cluster.sync()
     cluster.assert_equal()
@@ -52,7 +52,7 @@ def test_a_reader_sees_no_half_transfer_under_two_followers(bank):
 
     with following(cluster), following(cluster):
         with bank.trading(pause=0.001):
-            audit_until(bank, cluster, has_seen_many_states)
+            check_until(bank, cluster, has_seen_many_states)
         await_equal(cluster)
 
 
@@ -87,12 +87,12 @@ def test_status_says_so_whenever_a_backlog_shows_half_a_transfer(cluster):
     told = []
 
     def look(move, status):
-        if bank.audit(cluster.target):
+        if bank.discrepancies(cluster.target):
             told.append(cluster.views()["checking"].streams[0].reason)
 
     sync_watching(cluster, look)
     assert told and all("part of a transaction" in (reason or "") for reason in told)
-    assert bank.audit(cluster.target) == {}
+    assert bank.discrepancies(cluster.target) == {}
     assert not [stream for view in cluster.views().values() for stream in view.streams if stream.status.behind]
     cluster.assert_equal()
 
@@ -109,9 +109,9 @@ def test_unique_values_trade_rows_across_batches_and_during_a_new_copy(cluster, 
         order = chance.sample(range(rows), rows)
         values = dict(source.run("SELECT id, v FROM t"))
         source.run(f"UPDATE t SET v = NULL WHERE id = {order[0]}")
-        for taker, giver in pairwise(order):
-            source.run(f"UPDATE t SET v = NULL WHERE id = {giver}")
-            source.run(f"UPDATE t SET v = '{values[giver].swapcase()}' WHERE id = {taker}")
+        for receiver, donor in pairwise(order):
+            source.run(f"UPDATE t SET v = NULL WHERE id = {donor}")
+            source.run(f"UPDATE t SET v = '{values[donor].swapcase()}' WHERE id = {receiver}")
         source.run(f"UPDATE t SET v = '{values[order[0]]}' WHERE id = {order[-1]}")
 
     cluster.sync()

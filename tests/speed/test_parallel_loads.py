@@ -13,7 +13,7 @@ ROWS = 3000
 
 
 @pytest.fixture
-def small_chunks_overlap(tune):
+def small_chunks_load_in_parallel(tune):
     tune(parallel_chunk_bytes=0)
 
 
@@ -45,7 +45,7 @@ def uncommitted(c):
         return cursor.fetchone()[0]
 
 
-@pytest.mark.usefixtures("small_chunks_overlap")
+@pytest.mark.usefixtures("small_chunks_load_in_parallel")
 def test_later_chunks_load_but_do_not_commit_while_one_is_held_up(cluster):
     c = filled(cluster)
     with c.target.server.connect() as blocker, ThreadPoolExecutor(1) as pool:
@@ -63,8 +63,8 @@ def test_later_chunks_load_but_do_not_commit_while_one_is_held_up(cluster):
     c.assert_equal()
 
 
-@pytest.mark.usefixtures("small_chunks_overlap")
-def test_a_unique_value_that_moves_to_a_later_chunk_is_settled(cluster):
+@pytest.mark.usefixtures("small_chunks_load_in_parallel")
+def test_a_unique_value_that_moves_to_a_later_chunk_is_resolved(cluster):
     c = filled(cluster)
     make_target(c)
     moves = "UPDATE t SET u = -1 WHERE id = 5", "UPDATE t SET u = 5 WHERE id = 2500"
@@ -73,7 +73,7 @@ def test_a_unique_value_that_moves_to_a_later_chunk_is_settled(cluster):
     c.assert_equal()
 
 
-@pytest.mark.usefixtures("small_chunks_overlap")
+@pytest.mark.usefixtures("small_chunks_load_in_parallel")
 def test_a_refused_chunk_blocks_the_table_and_undoes_the_later_ones(cluster):
     c = filled(cluster)
     make_target(c, "v TEXT, CHECK (id <> 1500)")
@@ -81,8 +81,8 @@ def test_a_refused_chunk_blocks_the_table_and_undoes_the_later_ones(cluster):
     assert 1000 < assert_prefix(c) <= 1500
 
 
-@pytest.mark.usefixtures("small_chunks_overlap")
-def test_a_split_overlaps_on_each_target_and_catches_up_in_mid_copy(cluster, tune):
+@pytest.mark.usefixtures("small_chunks_load_in_parallel")
+def test_a_split_loads_in_parallel_on_each_target_and_catches_up_in_mid_copy(cluster, tune):
     tune(catch_up_seconds=0.05)
     c = filled(cluster, 1, 2, parallelism=6)
     change = "UPDATE t SET v = 'changed' WHERE id % 50 = 0", "DELETE FROM t WHERE id % 70 = 0"

@@ -10,7 +10,7 @@ from shardferry.errors import LeaseError
 from support.cluster import wait_for
 from support.forked import Worker
 from support.sqlite import Files
-from support.verifying import assert_mends, found, run_verify
+from support.verifying import assert_repairs, found, run_verify
 
 ITEMS = "CREATE TABLE t (id INTEGER PRIMARY KEY, note TEXT)"
 VALUES = (
@@ -178,7 +178,7 @@ def test_a_merge_blocks_on_two_living_rows_with_one_key(tmp_path, tune, clause):
     c.refresh()  # Either source may have been the one to finish.
     assert c.target.ask("SELECT id, _source_shard FROM t") == [(1, "eu"), (2, "eu"), (3, "us"), (4, "us")]
     c.target.run("INSERT INTO t VALUES (9, 'stray', NULL)")
-    assert_mends(c, [("extra", "9")], columns="id, note")
+    assert_repairs(c, [("extra", "9")], columns="id, note")
 
 
 def test_a_merge_keeps_equal_rows_of_a_table_with_no_key(tmp_path):
@@ -202,7 +202,7 @@ def test_verify_sees_a_value_change_its_class(tmp_path):
     for file in c.targets.values():
         file.run("UPDATE t SET v = CASE id WHEN 1 THEN 1.0 WHEN 2 THEN 2 WHEN 3 THEN x'33' WHEN 4 THEN '' ELSE v END")
         file.run("DELETE FROM t WHERE id = 5; REPLACE INTO t VALUES (6, 6)")
-    assert_mends(c, [*(("changed", id, "v") for id in "1234"), ("missing", "5"), ("misplaced", "6")])
+    assert_repairs(c, [*(("changed", id, "v") for id in "1234"), ("missing", "5"), ("misplaced", "6")])
 
 
 def test_a_refresh_follows_a_new_definition_and_keeps_the_users_index(tmp_path):

@@ -59,7 +59,7 @@ class Bank:
         expected = 2 * self._accounts * _OPENING
         return {branch: total - expected for branch, total in totals.items() if total != expected}
 
-    def audit(self, database):
+    def discrepancies(self, database):
         """`unbalanced` for a MySQL target. One statement reads one instant."""
         return self.unbalanced(
             database.run("SELECT branch, balance FROM checking UNION ALL SELECT branch, balance FROM savings")

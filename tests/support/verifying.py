@@ -34,7 +34,7 @@ def found(verdicts):
     return sorted(differences, key=str)
 
 
-def assert_mends(c, expected, **equal):
+def assert_repairs(c, expected, **equal):
     """Just these differences are found, are left alone without `repair`, and are gone with it."""
     for repair in (False, True):
         verdicts = run_verify(c, repair=repair, passes=repair)

@@ -9,7 +9,7 @@ from shardferry.model.flow import Scope
 from shardferry.verify import unverified, verify
 from support.oracle import shard_of
 from support.scenarios import SCENARIOS, read_scenario
-from support.verifying import assert_mends, found, run_verify
+from support.verifying import assert_repairs, found, run_verify
 
 ITEMS = "CREATE TABLE items (id BIGINT PRIMARY KEY, name VARCHAR(20), UNIQUE KEY (name))"
 
@@ -37,7 +37,7 @@ def test_each_kind_is_found_and_repaired(cluster, sources, targets, options):
     holder(c, 2).run("UPDATE items SET name = 'N2' WHERE id = 2")
     holder(c, 900).run("INSERT INTO items VALUES (900, 'n900')")
     next(t for t in c.targets.values() if t is not holder(c, 3)).run("INSERT INTO items VALUES (3, 'n3')")
-    assert_mends(c, [("missing", "1"), ("changed", "2", "name"), ("extra", "900"), ("misplaced", "3")])
+    assert_repairs(c, [("missing", "1"), ("changed", "2", "name"), ("extra", "900"), ("misplaced", "3")])
 
 
 def test_values_that_sql_or_a_plain_read_would_call_equal(cluster):
@@ -69,7 +69,7 @@ def test_values_that_sql_or_a_plain_read_would_call_equal(cluster):
     for id, (name, plant) in enumerate(plants.items()):
         # An UPDATE to an equal value may be skipped.
         c.target.run(*(f"UPDATE t SET `{name}` = {value} WHERE id = {id}" for value in ("NULL", plant[2])))
-    assert_mends(c, [("changed", str(id), name) for id, name in enumerate(plants)])
+    assert_repairs(c, [("changed", str(id), name) for id, name in enumerate(plants)])
 
 
 def test_a_key_in_another_case_or_with_a_trailing_space(cluster):
@@ -81,7 +81,7 @@ def test_a_key_in_another_case_or_with_a_trailing_space(cluster):
     c.sync()
     c.target.run("UPDATE t SET a = 'A' WHERE v = 1", "UPDATE t SET a = 'c ' WHERE v = 3")
     expected = [("missing", "a"), ("extra", "A"), ("missing", "c"), ("extra", "c ")]
-    assert_mends(c, [(kind, a, "0xff") for kind, a in expected])
+    assert_repairs(c, [(kind, a, "0xff") for kind, a in expected])
 
 
 def test_an_enum_with_other_labels_and_a_generated_column_with_another_formula(cluster):
@@ -171,7 +171,7 @@ def test_rows_that_no_source_owns_or_that_carry_the_wrong_mark(cluster):
         "UPDATE items SET _source_shard = '' WHERE id = 3",
     )
     remarked = [(kind, id) for kind in ("missing", "extra") for id in "23"]
-    assert_mends(c, [("missing", "6"), ("extra", "99"), *remarked])
+    assert_repairs(c, [("missing", "6"), ("extra", "99"), *remarked])
 
 
 def test_reference_tables(cluster):
@@ -181,7 +181,7 @@ def test_reference_tables(cluster):
     c.each_source(ITEMS, "INSERT INTO items VALUES (1, 'a'), (2, 'b')")
     c.sync()
     c.targets["80-"].run("UPDATE items SET name = 'x' WHERE id = 2")
-    assert_mends(c, [("changed", "2", "name")], reference=True)
+    assert_repairs(c, [("changed", "2", "name")], reference=True)
 
 
 def test_a_table_with_no_key_counts_its_duplicates(cluster):
@@ -190,7 +190,7 @@ def test_a_table_with_no_key_counts_its_duplicates(cluster):
     c.insert("t", [(1, "a"), (1, "a"), (4, None), (4, "")])
     c.sync()
     c.target.run("DELETE FROM t WHERE id = 1 LIMIT 1", "UPDATE t SET v = '' WHERE id = 4", "INSERT t VALUES (7, 'z')")
-    assert_mends(c, [("missing", "1", "a"), ("missing", "4", None), ("extra", "4", ""), ("extra", "7", "z")])
+    assert_repairs(c, [("missing", "1", "a"), ("missing", "4", None), ("extra", "4", ""), ("extra", "7", "z")])
 
 
 def test_a_wider_table_that_the_user_made(cluster):
@@ -217,7 +217,9 @@ def test_many_differences_over_many_chunks_on_shards_of_uneven_density(cluster):
     c.target.run(f"INSERT INTO items VALUES {','.join(f'({i}, NULL)' for i in extra)}")
     for target in c.targets.values():
         target.run("DELETE FROM items WHERE id BETWEEN 6000 AND 6999")
-    verdicts = assert_mends(c, [*(("extra", str(i)) for i in extra), *(("missing", str(i)) for i in range(6000, 7000))])
+    verdicts = assert_repairs(
+        c, [*(("extra", str(i)) for i in extra), *(("missing", str(i)) for i in range(6000, 7000))]
+    )
     assert sum(verdict.rows for verdict in verdicts) == 3030
     assert max(max(Counter(s.kind for s in verdict.samples).values(), default=0) for verdict in verdicts) == 5
 

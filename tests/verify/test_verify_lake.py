@@ -11,7 +11,7 @@ from support.cluster import wait_for
 from support.engine import follow
 from support.generated import LENIENT, RandomTable, charsets_of, kinds
 from support.lake import lake  # noqa: F401
-from support.verifying import assert_mends, found, in_thread, run_verify, writing
+from support.verifying import assert_repairs, found, in_thread, run_verify, writing
 
 # ruff: noqa: F811
 ITEMS = "CREATE TABLE items (id BIGINT PRIMARY KEY, n INT, name VARCHAR(20))"
@@ -40,7 +40,7 @@ def test_each_kind_is_found_and_repaired(lake, mode):
     c.sources["us"].run("SET sql_log_bin = 0", "UPDATE items SET name = 'N2' WHERE id = 2")
     append(c, (900, 0, "x", "us"), (50, 0, "n50", "eu"), (0, 0, "n0", "nowhere"), (901, 0, "x", "nowhere"))
     extra = [("extra", id) for id in ("900", "50", "0", "901")]
-    assert_mends(c, [("missing", "0"), ("changed", "2", "name"), *extra])
+    assert_repairs(c, [("missing", "0"), ("changed", "2", "name"), *extra])
     with c.move() as move:
         assert unverified(move) == []
 
@@ -50,7 +50,7 @@ def test_a_row_that_another_delta_writer_changed(lake):
     items(c, 5)
     c.delta("items").delete("id = 1")
     c.delta("items").update({"name": "'N2'"}, predicate="id = 2")
-    assert_mends(c, [("missing", "1"), ("changed", "2", "name")])
+    assert_repairs(c, [("missing", "1"), ("changed", "2", "name")])
 
 
 def test_the_least_change_of_each_type(lake):
@@ -78,7 +78,7 @@ def test_the_least_change_of_each_type(lake):
     c.source.run("SET sql_log_bin = 0")
     for id, (name, plant) in enumerate(plants.items()):
         c.source.run(*(f"UPDATE t SET {name} = {value} WHERE id = {id}" for value in ("NULL", plant[2])))
-    assert_mends(c, [("changed", str(id), name) for id, name in enumerate(plants)])
+    assert_repairs(c, [("changed", str(id), name) for id, name in enumerate(plants)])
 
 
 def test_filters_excluded_columns_and_a_table_with_no_key(lake):

@@ -15,7 +15,7 @@ import typer
 
 from shardferry.cli.logs import LogFormat
 from shardferry.cli.options import AnyWorkflow, ConfigPath, OneWorkflow, open_move, open_moves
-from shardferry.cli.output import duration, plural, size
+from shardferry.cli.output import duration, listed_streams, plural, size
 from shardferry.errors import ShardferryError
 from shardferry.startup import tune_process
 
@@ -160,7 +160,7 @@ def _summarize(move: "Move", outcomes: Sequence["Outcome"], seconds: float, *, f
             result: str = outcome.state if outcome.state in ("blocked", "paused") else "unfinished"
             troubles[result, outcome.table, outcome.reason or "the run was stopped"].append(outcome.stream.key)
     for (result, table, reason), streams in troubles.items():
-        where = f" on {', '.join(streams) if len(streams) <= 4 else plural(len(streams), 'stream')}" if streams else ""
+        where = f" on {listed_streams(streams)}" if streams else ""
         level = logging.ERROR if result in ("blocked", "unfinished") else logging.INFO
         fields = {"workflow": move.name, "table": table, "state": result}
         _log.log(level, "%s: %s is %s%s: %s", move.name, table, result, where, reason, extra={"fields": fields})

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from shardferry.connectors.conversion import Conversion
 from shardferry.connectors.fence import Fence, FenceState
 from shardferry.connectors.marks import Mark
@@ -12,8 +14,12 @@ from shardferry.connectors.verify import SourceVerifyReader, TargetVerifyReader
 from shardferry.connectors.write_history import WriteHistory
 from shardferry.model.capabilities import Capabilities
 from shardferry.model.findings import Finding, PreflightResult
+from shardferry.model.schema import Column
 from shardferry.model.workflow import Shard, Workflow
 from shardferry.state import ControlStore
+
+# Reads a table by its name, and optionally some columns, a SQL condition, and some source shards.
+Scan = Callable[[Workflow, str, Sequence[str] | None, str | None, Collection[str] | None], pa.RecordBatchReader]
 
 
 @dataclass(frozen=True)
@@ -31,13 +37,15 @@ class SourceSide:
 
 @dataclass(frozen=True)
 class Fencing:
-    """How to stop an application's writes, for a kind with the capability `cuts_over`."""
+    """How to move an application's writes, for a kind with the capability `cuts_over`."""
 
     # The fence of a shard that this workflow's streams write, or None if its database does not exist.
     open: Callable[[Workflow, Shard], Fence | None]
     # The state of that fence, read without its lock.
     peek: Callable[[Workflow, Shard], FenceState]
     open_write_history: Callable[[Shard], WriteHistory]
+    # An application's value for a sharding column, as the text that is hashed. Raises ConfigError if it does not fit.
+    stored_text: Callable[[Column, int | str | bytes], bytes]
 
 
 @dataclass(frozen=True)
@@ -71,6 +79,8 @@ class TargetSide:
     declared_types: Callable[[Shard], dict[str, dict[str, str]]] = lambda _: {}
     # The tables and source shards whose finished copies readers cannot see yet.
     unpublished: Callable[[Workflow, ControlStore, Collection[str]], set[tuple[str, str]]] = lambda *_: set()
+    # For a kind with the capability `feeds_assets`.
+    scan: Scan | None = None
     # For a kind with the capability `needs_compaction`.
     compact: Callable[[Workflow, ControlStore, str], Compaction] | None = None
     # For a target of sources that retain their logs. By table, every position that a source shard's streams

@@ -1,4 +1,4 @@
-"""What a workflow needs from a target that notices when its rows are no longer those that a checkpoint describes."""
+"""What the engine needs from a target that notices when its rows are no longer those that a checkpoint describes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from shardferry.model.checkpoint import Checkpoint
 
 @dataclass(frozen=True)
 class Damage:
+    """A sign that a target table no longer has the rows that its checkpoint describes, as after a restore."""
+
     # A clause that can follow "since".
     cause: str
     # The checkpoint that no longer holds, if there is one to verify and repair the rows by.
@@ -19,8 +21,10 @@ class Damage:
 
 @runtime_checkable
 class NoticesDamage(Protocol):
+    """A target that can tell when one of its tables has been restored or changed by others."""
+
     def damaged(self) -> dict[str, Damage]:
-        """By table, as last seen. `progress` and `claim` give such a table no checkpoint."""
+        """By table, as last seen. `checkpoints` and `claim` give such a table no checkpoint."""
 
 
 def damaged_tables(target: Target) -> dict[str, Damage]:

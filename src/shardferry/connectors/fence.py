@@ -69,7 +69,7 @@ class Fence(Protocol):
         """Guard exactly these tables. A new fence is closed if given a `refusal`, the error that applications get."""
 
     def hold(self, refusal: str | None, deadline: float) -> None:
-        """Wait for the writers in flight, and keep all others waiting. It changes nothing until `settle`.
+        """Wait for the writers in flight, and keep all others waiting. It changes nothing until `commit_hold`.
 
         Afterwards the shard's high watermark covers every write so far. The hold ends if this process dies.
         """
@@ -80,7 +80,7 @@ class Fence(Protocol):
     def report_writers(self) -> str:
         """After a failed `try_hold`: describe the transactions that were in the way, and log that as a warning."""
 
-    def settle(self) -> None:
+    def commit_hold(self) -> None:
         """Commit what `hold` prepared, and end the hold. The fence is then closed if it had a refusal, or else open."""
 
     def let_go(self) -> None:
@@ -92,11 +92,11 @@ class Fence(Protocol):
     def state(self) -> FenceState: ...
 
     def write_record(self, mark: Mark, target: str, cutover: Cutover) -> None:
-        """Store the move's mark and cutover record with the fence. During a hold, it takes effect with `settle`."""
+        """Store the move's mark and cutover record with the fence. In a hold, it takes effect with `commit_hold`."""
 
     def unguarded(self, tables: Collection[str]) -> list[str]: ...
 
-    def rivals(self, tables: Collection[str]) -> list[tuple[str, str]]:
+    def other_fences(self, tables: Collection[str]) -> list[tuple[str, str]]:
         """Workflow and table, for each of these that another workflow's fence has closed here."""
 
     def evict_writers(self) -> None:

@@ -1,4 +1,4 @@
-"""What a workflow needs from a source. Cursors, positions and horizons are strings that only the source reads."""
+"""What the engine needs from a source. Cursors, positions and watermarks are strings that only the source reads."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -36,9 +36,9 @@ class Listing:
     columns: tuple[Column, ...]
     rows: int
     bytes: int
-    # Why it can never be replicated: it is a view, say.
+    # Why it can never be replicated, such as that it is a view.
     left_out: str | None = None
-    # Whether that is only a guess from its name, which the user can overrule.
+    # Whether `left_out` is only a guess from its name, which the user can overrule.
     is_doubtful: bool = False
 
 
@@ -63,6 +63,8 @@ class Start:
 
 @dataclass(frozen=True)
 class Chunk:
+    """The rows of one step of a copy, and the cursor to go on from."""
+
     rows: RowBuffer
     cursor: str | None
     # Rows passed over, with those that a filter left out.
@@ -72,7 +74,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Suspects:
-    """Rows that may have changed without being logged: those holding one of `values` in `columns`.
+    """Rows that a cascade may have changed without their being logged: those holding one of `values` in `columns`.
 
     Without `values`: those holding, on a target, a value that no source row holds any more.
     """
@@ -85,11 +87,13 @@ class Suspects:
 
 @dataclass(frozen=True)
 class Request:
+    """A question to the source: which of this table's keys have changed since this position."""
+
     table: Table
     position: str
     # The batch ends with the transaction that brings this table to so many changed keys.
     limit: int
-    # Whether the table's error may be TableLocked, in place of a long wait for it.
+    # Whether the table's error may be TableLocked, so that its lock does not hold up other tables.
     may_put_off: bool = False
 
 
@@ -105,7 +109,7 @@ class TableChanges:
     changed: bool = False
     # Its definition changed: call `follow`, and ask again.
     altered: bool = False
-    # Why the changed rows cannot be told, so that only a new copy can mend the table.
+    # Why the changed rows cannot be told, so that only a new copy can correct the table.
     needs_copy: str | None = None
     error: TableError | None = None
 
@@ -116,19 +120,20 @@ class TableChanges:
 
 @dataclass(frozen=True)
 class Changes:
-    """One entry per table asked about. Unless all of them are usable, none may be applied."""
+    """One batch of changes, with an entry for each table asked about. Unless all are usable, none may be applied."""
 
     tables: list[TableChanges]
     # False when a backlog remains.
     reached_present: bool
-    # What `stamped_horizon` would give for reads in this batch, where the source has learned that on the way.
+    # What `stamped_watermark` would give for reads in this batch, where the source has learned that on the way.
     high_watermark: str | None = None
 
 
 @dataclass(frozen=True)
 class Followed:
-    """`start` is None when the table is gone. If the values were kept, its position is the one passed in."""
+    """A table's schema after the DDL since some position, with what that DDL did."""
 
+    # None when the table is gone. If the values were kept, its position is the one that was asked about.
     start: Start | None
     alteration: Alteration
     # The table in a form whose changed keys can be asked for from the position passed in, where there is one.
@@ -173,10 +178,10 @@ class Source(Protocol):
         """Find out how the table's definition has changed since this position."""
 
     def high_watermark(self) -> str:
-        """Covers every change that a read so far can have seen."""
+        """The end of the log now. It covers every change that a read so far can have seen."""
 
     def stamped_watermark(self) -> str:
-        """The horizon to save with rows that were just read.
+        """The watermark to save with rows that were just read.
 
         A restored source gives the same log positions to other changes, so it also identifies the last change.
         """

@@ -1,4 +1,4 @@
-"""What a workflow needs from a target."""
+"""What the engine needs from a target."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Compaction:
 
 @dataclass(frozen=True)
 class Owners:
-    """Tells which source shard a row came from, by the values in `columns`."""
+    """A way to tell which source shard a row came from, by the values in `columns`."""
 
     columns: tuple[Column, ...]
     of: Callable[[pa.Table], list[str | None]]
@@ -43,7 +43,7 @@ class Destination:
     owners: Owners | None = None
     # The names of the foreign keys whose parent rows are always on this shard too.
     local_foreign_keys: frozenset[str] = frozenset()
-    # On a way back: whether it holds rows that a filter kept from moving, and that must stay.
+    # In reverse replication: whether it holds rows that a filter kept from moving, and that must stay.
     keeps_other_rows: bool = False
     # For a target that stores real types, and not the source's own forms.
     conversion: Conversion | None = None
@@ -53,7 +53,7 @@ class Destination:
 
 @dataclass(frozen=True)
 class Tally:
-    """What only the target knows of a table's present copy."""
+    """The figures of a table's present copy that only the target knows."""
 
     # Values that their column's type could not hold, and that were written as NULL.
     nulled: int = 0
@@ -63,7 +63,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Write:
-    """Remove this stream's rows with these keys (or all of them), then add rows. An added row replaces its key."""
+    """One change: remove this stream's rows with these keys, or all, then add rows, replacing their keys."""
 
     destination: Destination
     remove: Iterable[pa.Table] = ()
@@ -84,11 +84,11 @@ class Collision:
     # Their key and `columns`.
     rows: pa.Table
     owner: str | None
-    # How far the owner's source had come when its rows were read.
+    # The high watermark of the source shard that owns them, from its checkpoint.
     high_watermark: str | None = None
 
 
-# Called with the rows locked. It returns to let them be removed, or raises to undo the commit.
+# Called with the colliding rows locked. It returns to let the target delete them, or raises to roll the commit back.
 Arbiter = Callable[[Collision], None]
 
 
@@ -108,7 +108,7 @@ class Target(Protocol):
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         """Create the table, or give it this structure. Returns whether the alteration has left its values right."""
 
-    def commit(self, writes: Iterable[Write], checkpoint: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
+    def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
         """All of it, or nothing. A TableError names the table that stood in the way.
 
         Apply each write before taking the next, and iterate anew for each attempt: the arbiter may add to them.
@@ -144,6 +144,8 @@ MAX_LOADERS = 8
 
 @runtime_checkable
 class ParallelLoading(Protocol):
+    """A target that can load several chunks of one table at once."""
+
     @property
     def loaders(self) -> int:
         """How many calls of `commit_in_turn` may run at once."""
@@ -151,8 +153,8 @@ class ParallelLoading(Protocol):
     def add_loader(self) -> None:
         """Open one more connection, which lasts until the target is closed."""
 
-    def commit_in_order(self, write: Write, checkpoint: Checkpoint, await_turn: Callable[[], bool]) -> bool:
-        """Add a chunk's rows now, and commit them with `progress` once `await_turn` has returned True.
+    def commit_in_order(self, write: Write, checkpoint: Checkpoint, may_commit: Callable[[], bool]) -> bool:
+        """Add a chunk's rows now, and commit them with `checkpoint` once `may_commit` has returned True.
 
         Returns False, having changed nothing, if it returns False or anything stands in the rows' way.
         """

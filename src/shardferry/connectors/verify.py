@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from shardferry.connectors.source import Source
 from shardferry.connectors.target import Arbiter, Destination, Write
+from shardferry.errors import TableError
 from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.schema import Column, Table
 
@@ -19,6 +20,13 @@ WANTED = "\0wanted"
 OWNER = "\0owner"
 # In a page, a reader may give this in place of every `seen` field: bytes that differ whenever any of those would.
 PACKED = "\0packed"
+
+
+def require_same_copy(saved: Checkpoint | None, verified: Checkpoint) -> Checkpoint:
+    """A repair must not write into another copy or schema of the table than the one that was compared."""
+    if saved is None or not saved.is_same_live_copy(verified):
+        raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
+    return saved
 
 
 def seen(column: Column) -> str:
@@ -74,37 +82,43 @@ class View:
 
 @dataclass(frozen=True)
 class Page:
+    """The rows of one range of keys."""
+
     rows: pa.Table
     # Where the limit cut it short, if it did.
     cursor: str | None
 
 
 class Reader(Protocol):
+    """A verify reader that can look rows up by key."""
+
     def lookup(self, view: View, keys: pa.Table | None) -> pa.Table:
         """The rows with these keys, as the database compares keys; or all rows."""
 
 
 @runtime_checkable
 class Pager(Protocol):
+    """A verify reader that can page through a table in the source's key order."""
+
     def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
         """Pass over up to `limit` rows between two cursors, in key order. Both sides understand the same cursors."""
 
 
 class SourceVerifyReader(Source, Reader, Pager, Protocol):
-    """Its reads belong inside `instant` or `changes`. It writes nothing."""
+    """A source as a verification reads it. Its reads belong inside `instant` or `changes`, and it writes nothing."""
 
 
 class RepairWriter(Protocol):
-    """Writes one stream's rows of one table, while the stream's own writer waits."""
+    """A writer of one stream's rows of one table, for which the stream's own writer waits."""
 
-    def commit(self, writes: Iterable[Write], checkpoint: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
-        """As `Target.commit`, but of the progress it saves only the horizon."""
+    def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
+        """As `Target.commit`, but of the checkpoint it saves only the high watermark."""
 
 
 class TargetVerifyReader(Reader, Protocol):
     """One target shard, with the rows of all its sources. For use by one thread at a time."""
 
-    # The most keys to mend at once.
+    # The most keys to repair at once.
     repair_keys: int
 
     def comparable(self, destination: Destination) -> tuple[Column, ...]:
@@ -116,7 +130,7 @@ class TargetVerifyReader(Reader, Protocol):
     def repairing(self, source: str, checkpoint: Checkpoint) -> AbstractContextManager[RepairWriter]:
         """Needs no claim. Rows that are read from the source inside the block are safe to write beside a follower.
 
-        Raises TableError if the table is no longer at the copy and layout of `progress`.
+        Raises TableError if the table is no longer at the copy and schema of `checkpoint`.
         """
 
     def remove_unowned(self, destination: Destination, keys: pa.Table | None) -> None:

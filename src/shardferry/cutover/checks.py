@@ -203,7 +203,7 @@ def _target_only(catalog: Catalog, on_source: _Schemas, on_target: _Schemas) -> 
 
 def _fenced_by_others(fences: Mapping[str, Fence], tables: Collection[str]) -> Iterator[str]:
     for shard, fence in fences.items():
-        for workflow, table in fence.rivals(tables):
+        for workflow, table in fence.other_fences(tables):
             yield (
                 f"workflow {workflow} has fenced {table} on shard {shard}, and sends its writes elsewhere."
                 f" Reverse or cancel {workflow} first"

@@ -182,11 +182,11 @@ class _Rebuild:
     def _resolve(self, group: Handover) -> Resolution:
         targets = {name: self._found.own_targets[name] for name in group.targets}
         resolution = resolve({name: self._sources[name] for name in group.sources if name in self._sources}, targets)
-        rivals = [name for name in group.sources if name not in self._sources and self._found.sources[name].is_closed]
-        if rivals and resolution.is_switched:
+        others = [name for name in group.sources if name not in self._sources and self._found.sources[name].is_closed]
+        if others and resolution.is_switched:
             raise ShardferryError(
-                f"cannot recover: target shard {listed(group.targets)} takes writes, but source shard {listed(rivals)}"
-                f" is fenced by another move named {self._move.name}, which sends them elsewhere",
+                f"cannot recover: target shard {listed(group.targets)} takes writes, but source shard"
+                f" {listed(others)} is fenced by another move named {self._move.name}, which sends them elsewhere",
                 remedy="Reverse that move. Or, if this target's rows are not needed, drop its databases.",
             )
         return resolution
@@ -263,7 +263,7 @@ class _Rebuild:
         def close(fence: Fence, deadline: float) -> None:
             fence.install(fence.existing(self._known.tables), side.refusal, deadline)
             fence.hold(side.refusal, deadline)
-            fence.settle()
+            fence.commit_hold()
 
         self._take(f"fence {ShardSet(side, names)}", side.fences(names), close)
 

@@ -333,7 +333,7 @@ class _HandoverRun:
         def make_lasting(fence: Fence) -> None:
             if tables := fence.unguarded(self._tables):
                 raise ShardferryError(f"{listed(tables)} lost the fence's triggers, as in an online schema change")
-            fence.settle()
+            fence.commit_hold()
 
         self._on_new_side(lambda fence: fence.hold(None, self._lock_deadline()))
         if time.monotonic() > self._deadline:
@@ -350,7 +350,7 @@ class _HandoverRun:
 
         def lift(fence: Fence) -> None:
             write(fence)
-            fence.settle()
+            fence.commit_hold()
 
         self._sides.each(self._old.fences, write, deadline)
         self._sides.each(self._new.fences, lift, deadline)

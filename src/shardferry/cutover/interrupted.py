@@ -14,7 +14,7 @@ def lift(fence: Fence, deadline: float) -> None:
     fence.evict_writers()
     if fence.is_closed():
         fence.hold(None, deadline)
-        fence.settle()
+        fence.commit_hold()
 
 
 def end_interrupted(command: Command, *, check_fences: bool = True, timeout: float | None = None) -> None:

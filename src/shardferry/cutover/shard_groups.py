@@ -35,7 +35,7 @@ def separate_groups(catalog: Catalog) -> list[Handover]:
     is_ranged = all(shard.keyrange for shard in (*source.shards, *target.shards))
     if not (is_ranged and all(_can_switch_in_parts(spec.plan) for spec in catalog.planned.values())):
         return [Handover("switch", _shards_in(source, KeyRange()), _shards_in(target, KeyRange()))]
-    starts = sorted({start for _, start in source.layout} & {start for _, start in target.layout})
+    starts = sorted({start for _, start in source.shard_starts} & {start for _, start in target.shard_starts})
     ranges = [KeyRange(start, end) for start, end in zip(starts, [*starts[1:], b""])]
     return [Handover("switch", _shards_in(source, keyrange), _shards_in(target, keyrange)) for keyrange in ranges]
 

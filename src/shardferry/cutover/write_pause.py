@@ -57,9 +57,9 @@ def _close_one_by_one(fences: Mapping[str, Fence], refusal: str, seconds: float,
         if not fence.try_hold(refusal, seconds):
             for each in closed:
                 each.hold(None, deadline)
-                each.settle()
+                each.commit_hold()
             return shard
-        fence.settle()
+        fence.commit_hold()
         closed.append(fence)
     return None
 

@@ -50,6 +50,9 @@ class Checkpoint:
     def version(self) -> tuple[str, int]:
         return self.fingerprint, self.generation
 
+    def is_same_live_copy(self, other: Self) -> bool:
+        return (self.phase, self.clock, self.table) == (Phase.LIVE, other.clock, other.table)
+
     def at_end_of_pass(self) -> Self:
         """The checkpoint to commit with the last chunk of the source's rows, or of the target's."""
         if self.phase == Phase.COPYING and self.is_recopy and self.table.key:

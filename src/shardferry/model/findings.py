@@ -11,6 +11,8 @@ Level = Literal["error", "warning"]
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem that the preflight found, with its place and its remedy."""
+
     level: Level
     cause: str
     remedy: str | None = None
@@ -26,7 +28,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class PreflightResult:
-    """What one shard's servers, or a lake, had to say."""
+    """What the preflight found on one shard's servers, or on a lake."""
 
     findings: tuple[Finding, ...] = ()
     # Equal for two databases that are one, under whichever names. Empty where that could not be learnt.

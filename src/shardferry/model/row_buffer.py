@@ -14,7 +14,7 @@ _MEMORY_BYTES = 32 << 20
 
 
 class Spool:
-    """A memory allowance and an overflow file, shared by piles. The file has no name, so a crash leaves nothing."""
+    """A memory allowance and an overflow file, shared by row buffers. The file has no name, so a crash leaves none."""
 
     def __init__(self) -> None:
         self._room = _MEMORY_BYTES

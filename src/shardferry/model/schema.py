@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
 
@@ -25,6 +25,8 @@ INTEGER_KINDS = ("tinyint", "smallint", "mediumint", "int", "bigint")
 @stored("name type nullable charset collation generated as_text is_coded")
 @dataclass(frozen=True)
 class Column:
+    """A column of a source table, in the source's own terms."""
+
     name: str
     type: str
     nullable: bool = True
@@ -58,6 +60,8 @@ class Column:
 @stored("name columns parent parent_columns parent_schema on_delete on_update")
 @dataclass(frozen=True)
 class ForeignKey:
+    """A foreign key of a source table. `on_delete` and `on_update` are set only where they change its rows."""
+
     name: str
     columns: tuple[str, ...]
     parent: str
@@ -101,7 +105,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Alteration:
-    """How a table differs from its last known layout."""
+    """How a table differs from its last known schema."""
 
     # The statements that did it, as the user wrote them.
     statements: tuple[str, ...] = ()
@@ -122,11 +126,6 @@ class ServerLoad:
 
     threads_running: int = 0
     replica_lag: float | None = None
-
-
-def with_tuples(data: Mapping[str, Any], **replacing: object) -> dict[str, Any]:
-    """Decoded JSON with its lists as tuples, ready for a frozen dataclass."""
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in data.items()} | replacing
 
 
 def differences(one: Sequence[Column], other: Sequence[Column]) -> dict[str, str]:

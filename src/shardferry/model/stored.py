@@ -24,7 +24,7 @@ def stored(names: str, **renamed: str) -> Callable[[type[_T]], type[_T]]:
     def pin(cls: Any) -> Any:
         if unlisted := {field.name for field in fields(cls)} ^ stored_names.keys():
             raise TypeError(f"@stored and the fields of {cls.__name__} disagree on {', '.join(sorted(unlisted))}")
-        return with_config(ConfigDict(alias_generator=stored_names.__getitem__))(cls)
+        return with_config(ConfigDict(alias_generator=lambda name: stored_names.get(name, name)))(cls)
 
     return pin
 

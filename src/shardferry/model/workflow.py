@@ -16,7 +16,7 @@ from shardferry.suggestions import choose_from
 # Added to a workflow's name, it is the name under which its reverse replication is stored. No config's name has a dot.
 REVERSE_SUFFIX = ".reverse"
 # Each shard's name and the start of its range, in keyspace order. Hand-made shards have an empty start.
-Layout = tuple[tuple[str, bytes], ...]
+ShardStarts = tuple[tuple[str, bytes], ...]
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class Keyspace:
         return frozenset({self.name, *(endpoint.database for endpoint in endpoints)})
 
     @cached_property
-    def layout(self) -> Layout:
+    def shard_starts(self) -> ShardStarts:
         """All that decides which shards pair up, in a form that is cheap to hash."""
         return tuple((shard.name, shard.keyrange.start if shard.keyrange else b"") for shard in self.shards)
 
@@ -158,6 +158,8 @@ class SpanRule:
 
 @dataclass(frozen=True)
 class Workflow(WorkflowSettings):
+    """One source keyspace, one target keyspace, and the tables and filters between them."""
+
     name: str
     source: Keyspace
     target: Keyspace
@@ -184,6 +186,8 @@ class DagsterSettings:
 
 @dataclass(frozen=True)
 class Config:
+    """All of `shardferry.yaml`."""
+
     path: Path
     state_url: str = field(repr=False)
     dagster: DagsterSettings

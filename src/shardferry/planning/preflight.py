@@ -54,7 +54,7 @@ def _check(move: Move) -> _Checked:
         # A replication slot is named by the move's id, which may have to be read from the target.
         reader = move.identified() if workflow.source.capabilities.retains_log else workflow
     except ServerError as error:
-        _log.debug("The target's own examination reports this: %s", error)
+        _log.debug("The target's own preflight reports this: %s", error)
         reader = workflow
     sources = _on_each_shard(workflow.source, partial(_preflight_source, reader))
     sources |= _duplicate_databases("source", sources, {})

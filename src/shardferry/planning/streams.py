@@ -7,11 +7,11 @@ from functools import cached_property, lru_cache
 
 from shardferry.errors import TableError
 from shardferry.model.flow import Stream
-from shardferry.model.workflow import Keyspace, Layout
+from shardferry.model.workflow import Keyspace, ShardStarts
 from shardferry.sharding import Reference, Rule, Sharded
 from shardferry.suggestions import did_you_mean
 
-_Pairing = Callable[[Layout, Layout], Iterator[Stream]]
+_Pairing = Callable[[ShardStarts, ShardStarts], Iterator[Stream]]
 
 
 class _Streams(tuple[Stream, ...]):
@@ -79,7 +79,7 @@ def plan_table(
             # A lake keeps each source shard's rows apart, so no row's place depends on the padding.
             source_rule = replace(source_rule, zerofill=())
         pairing, reason = _choose_pairing(source_rule, target_rule, source_types, target_types or {})
-    streams = _streams(pairing, source.layout, target.layout)
+    streams = _streams(pairing, source.shard_starts, target.shard_starts)
     pruned = len(source.shards) * len(target.shards) - len(streams)
     return TablePlan(table, streams, pruned, reason, source_rule, target_rule, aligned=pairing is _intersecting)
 
@@ -167,15 +167,15 @@ def _canonical_type(sql_type: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def _streams(pairing: _Pairing, sources: Layout, targets: Layout) -> _Streams:
+def _streams(pairing: _Pairing, sources: ShardStarts, targets: ShardStarts) -> _Streams:
     return _Streams(pairing(sources, targets))
 
 
-def _every_pair(sources: Layout, targets: Layout) -> Iterator[Stream]:
+def _every_pair(sources: ShardStarts, targets: ShardStarts) -> Iterator[Stream]:
     return (Stream(source, target) for source, _ in sources for target, _ in targets)
 
 
-def _intersecting(sources: Layout, targets: Layout) -> Iterator[Stream]:
+def _intersecting(sources: ShardStarts, targets: ShardStarts) -> Iterator[Stream]:
     """The pairs whose keyranges intersect. Both sides cover all ids, so each shard's start begins the next pair."""
     s = t = 0
     for start in sorted({start for _, start in sources + targets}):
@@ -183,14 +183,14 @@ def _intersecting(sources: Layout, targets: Layout) -> Iterator[Stream]:
         yield Stream(sources[s][0], targets[t][0])
 
 
-def _one_source_each(sources: Layout, targets: Layout) -> Iterator[Stream]:
+def _one_source_each(sources: ShardStarts, targets: ShardStarts) -> Iterator[Stream]:
     s = 0
     for target, start in targets:
         s = _shard_holding(sources, s, start)
         yield Stream(sources[s][0], target)
 
 
-def _shard_holding(shards: Layout, index: int, id: bytes) -> int:
+def _shard_holding(shards: ShardStarts, index: int, id: bytes) -> int:
     """Advance `index` to the shard that holds `id`. It stays put among hand-made shards, which have no starts."""
     while index + 1 < len(shards) and b"" < shards[index + 1][1] <= id:
         index += 1

@@ -103,10 +103,10 @@ def _inherited(field: str, rules: Sequence[SpanRule], part: KeyRange) -> Any:
     """The value that wins among rules that all hold throughout `part`."""
     setting = [rule for rule in rules if field in rule.settings]
     best = max(map(_rank, setting))
-    rivals = [rule for rule in setting if _rank(rule) == best]
-    ranges = {_range_of(rule) for rule in rivals}
+    other_fences = [rule for rule in setting if _rank(rule) == best]
+    ranges = {_range_of(rule) for rule in other_fences}
     innermost = {outer for outer in ranges if not any(outer != inner and outer.covers(inner) for inner in ranges)}
-    winner, *others = (rule for rule in rivals if _range_of(rule) in innermost)
+    winner, *others = (rule for rule in other_fences if _range_of(rule) in innermost)
     for other in others:
         if other.settings[field] != winner.settings[field]:
             raise ConfigError(

@@ -19,7 +19,7 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, select
 from shardferry.database import reading, writing
 from shardferry.errors import LeaseError
 from shardferry.state.store import ControlStore, upsert
-from shardferry.state.tables import lake_claims, lake_leases, lake_progress, lake_staged
+from shardferry.state.tables import lake_checkpoints, lake_claims, lake_leases, lake_staged
 
 Json = Mapping[str, Any]
 
@@ -70,7 +70,7 @@ class LakeStreamStore:
         """By table and version."""
         found: dict[str, dict[int, Json]] = defaultdict(dict)
         with reading(self._engine) as connection:
-            for row in connection.execute(select(lake_progress).where(self._of(lake_progress, tables))):
+            for row in connection.execute(select(lake_checkpoints).where(self._of(lake_checkpoints, tables))):
                 found[row.table_name][row.version] = row.record
         return dict(found)
 
@@ -83,9 +83,12 @@ class LakeStreamStore:
         with self._owning(records) as connection:
             self._put(connection, records)
             # A crash before `confirm` leaves earlier records behind, whose positions would hold a source's log.
-            earlier = lake_progress.c.table_name == bindparam("name"), lake_progress.c.version < bindparam("current")
+            earlier = (
+                lake_checkpoints.c.table_name == bindparam("name"),
+                lake_checkpoints.c.version < bindparam("current"),
+            )
             connection.execute(
-                lake_progress.delete().where(self._of(lake_progress, None), *earlier),
+                lake_checkpoints.delete().where(self._of(lake_checkpoints, None), *earlier),
                 [{"name": table, "current": version} for table, (version, _) in records.items()],
             )
 
@@ -117,14 +120,16 @@ class LakeStreamStore:
         """Call once the commit has landed. It deletes the earlier records, which no longer describe the table."""
         with self._owning([table]) as connection:
             connection.execute(
-                lake_progress.delete().where(self._of(lake_progress, [table]), lake_progress.c.version < version)
+                lake_checkpoints.delete().where(
+                    self._of(lake_checkpoints, [table]), lake_checkpoints.c.version < version
+                )
             )
             if not is_staging:
                 connection.execute(lake_staged.delete().where(self._of(lake_staged, [table])))
 
     def _put(self, connection: Connection, records: Mapping[str, tuple[int, Json]]) -> None:
         rows = [{**self._stream, "table_name": t, "version": v, "record": r} for t, (v, r) in records.items()]
-        upsert(connection, lake_progress, rows)
+        upsert(connection, lake_checkpoints, rows)
 
     @contextmanager
     def _owning(self, tables: Collection[str]) -> Iterator[Connection]:
@@ -139,6 +144,11 @@ class LakeStreamStore:
     def _writing(self) -> AbstractContextManager[Connection]:
         return writing(self._engine, lock=f"lake {self._stream}")
 
+    def break_claim(self, table: str) -> None:
+        """Take a table from its running writer, whose next write is then refused."""
+        with self._writing() as connection:
+            connection.execute(lake_claims.update().where(self._of(lake_claims, [table])).values(token=None))
+
     def _of(self, table: Table, names: Collection[str] | None) -> ColumnElement[bool]:
         named = [] if names is None else [table.c.table_name.in_(list(names))]
         return and_(*(table.c[column] == value for column, value in self._stream.items()), *named)
@@ -151,7 +161,7 @@ def table_state(
     records: dict[str, dict[int, Json]] = defaultdict(dict)
     staged = defaultdict(list)
     with reading(store.engine) as connection:
-        for row in connection.execute(select(lake_progress).filter_by(workflow=workflow, table_name=table)):
+        for row in connection.execute(select(lake_checkpoints).filter_by(workflow=workflow, table_name=table)):
             records[row.source_shard][row.version] = row.record
         for row in connection.execute(select(lake_staged).filter_by(workflow=workflow, table_name=table)):
             staged[row.source_shard].append(row.file)
@@ -160,8 +170,8 @@ def table_state(
 
 def saved_positions(store: ControlStore, workflow: str, source: str) -> dict[str, set[str]]:
     """By table, the log positions of the current record and of those proposed for a commit that may yet land."""
-    position = lake_progress.c.record["progress"]["position"].as_string()
-    query = select(lake_progress.c.table_name, position).filter_by(workflow=workflow, source_shard=source)
+    position = lake_checkpoints.c.record["progress"]["position"].as_string()
+    query = select(lake_checkpoints.c.table_name, position).filter_by(workflow=workflow, source_shard=source)
     found = defaultdict(set)
     with reading(store.engine) as connection:
         for table, saved in connection.execute(query):
@@ -181,7 +191,7 @@ def forget_lake(store: ControlStore, workflow: str) -> list[str]:
     with writing(store.engine) as connection:
         tables = {*connection.scalars(select(lake_claims.c.table_name).filter_by(workflow=workflow))}
         connection.execute(lake_claims.update().filter_by(workflow=workflow).values(token=None))
-        for each in (lake_progress, lake_staged):
+        for each in (lake_checkpoints, lake_staged):
             connection.execute(each.delete().filter_by(workflow=workflow))
     return sorted(tables)
 

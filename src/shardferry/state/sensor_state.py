@@ -96,13 +96,13 @@ class SensorState:
 
     def _read(self, kind: str) -> dict[str, Any]:
         with reading(self._engine) as connection:
-            rows = connection.execute(select(tables.journal).filter_by(**self._place, kind=kind))
+            rows = connection.execute(select(tables.sensor_state).filter_by(**self._place, kind=kind))
             return {row.name: row.value for row in rows}
 
     def _write(self, kind: str, values: Mapping[str, object], forget: Collection[str] = ()) -> None:
         if not values and not forget:
             return
-        table, place = tables.journal, self._place | {"kind": kind}
+        table, place = tables.sensor_state, self._place | {"kind": kind}
         with writing(self._engine) as connection:
             for name in sorted(forget):
                 connection.execute(table.delete().filter_by(**place, name=name))

@@ -22,7 +22,7 @@ def new_stamp(store: ControlStore) -> str:
     with writing(store.engine, lock=_LOCK) as connection:
         last = _read(connection, "stamp") or {"id": uuid.uuid4().hex, "count": 0}
         stamp = {"id": last["id"], "count": last["count"] + 1}
-        upsert(connection, tables.journal, [_PLACE | {"name": "stamp", "value": stamp}])
+        upsert(connection, tables.sensor_state, [_PLACE | {"name": "stamp", "value": stamp}])
     return f"{stamp['id']}/{stamp['count']}"
 
 
@@ -48,9 +48,9 @@ def leave_mark(store: ControlStore, name: str, mark: str) -> bool:
     """Replaces the last mark of this name. Returns whether it was the same."""
     with writing(store.engine, lock=_LOCK) as connection:
         last = _read(connection, f"mark/{name}")
-        upsert(connection, tables.journal, [_PLACE | {"name": f"mark/{name}", "value": {"mark": mark}}])
+        upsert(connection, tables.sensor_state, [_PLACE | {"name": f"mark/{name}", "value": {"mark": mark}}])
     return bool(last == {"mark": mark})
 
 
 def _read(connection: Connection, name: str) -> Any:
-    return connection.scalar(select(tables.journal.c.value).filter_by(**_PLACE, name=name))
+    return connection.scalar(select(tables.sensor_state.c.value).filter_by(**_PLACE, name=name))

@@ -57,7 +57,7 @@ verifications = Table(
     Column("result", JSON),
     Column("checkpoint", JSON),
 )
-journal = Table("journal", metadata, *_key("scope", "kind", "name"), Column("value", JSON, nullable=False))
+sensor_state = Table("journal", metadata, *_key("scope", "kind", "name"), Column("value", JSON, nullable=False))
 lake_leases = Table(
     "lake_leases",
     metadata,
@@ -73,7 +73,7 @@ lake_claims = Table(
     Column("token", Text),
     Column("last_version", BigInteger),
 )
-lake_progress = Table(
+lake_checkpoints = Table(
     "lake_progress",
     metadata,
     *_key("source_shard", "table_name"),

@@ -8,7 +8,6 @@ from sqlalchemy import select
 
 from shardferry.database import reading, writing
 from shardferry.state import tables
-from shardferry.state.lake import LakeStreamStore
 from shardferry.state.store import ControlStore, upsert
 
 # Table, source shard, target shard.
@@ -43,11 +42,3 @@ def local_folder(store: ControlStore) -> Path:
     url = store.engine.url
     is_file = url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:")
     return Path(url.database or "").parent if is_file else Path(".shardferry").absolute()
-
-
-class ClaimBreaker(LakeStreamStore):
-    def break_claim(self, table: str) -> None:
-        """Take a lake table from its living writer, whose next write is then refused."""
-        claims = tables.lake_claims
-        with self._writing() as connection:
-            connection.execute(claims.update().where(self._of(claims, [table])).values(token=None))

@@ -15,7 +15,6 @@ from shardferry.connectors.verify import View
 from shardferry.engine.log_retention import retaining
 from shardferry.engine.run import CaughtUp
 from shardferry.errors import TableError
-from shardferry.model.checkpoint import Phase
 from shardferry.model.flow import Scope, Stream
 from shardferry.model.schema import rows_of, values_of
 from shardferry.verify.comparing import Difference, Key
@@ -131,11 +130,7 @@ def _look(check: TableCheck, stream: Stream, wanted: Collection[Key] | None) -> 
     readers, began = check.readers, check.checkpoint[stream]
     source, target = readers.sources[stream.source], readers.targets[stream.target]
     checkpoint = readers.checkpoint(check.spec, stream, fresh=True)
-    if checkpoint is None or (checkpoint.phase, checkpoint.clock, checkpoint.table) != (
-        Phase.LIVE,
-        began.clock,
-        began.table,
-    ):
+    if checkpoint is None or not checkpoint.is_same_live_copy(began):
         raise SchemaChanged
     table = checkpoint.table
     ours, theirs = (

@@ -8,6 +8,7 @@ def _target() -> TargetSide:
     from shardferry.connectors.delta.maintenance import compact_table, remove_tables, rows_at_risk
     from shardferry.connectors.delta.ownership import read_marks
     from shardferry.connectors.delta.preflight import preflight_target
+    from shardferry.connectors.delta.reading import scan_table
     from shardferry.connectors.delta.refresh import unpublished
     from shardferry.connectors.delta.target import LakeTarget
     from shardferry.connectors.delta.verify_reader import LakeVerifyReader
@@ -20,6 +21,7 @@ def _target() -> TargetSide:
         read_marks=read_marks,
         removal=Removal(rows_at_risk, remove_tables, step="remove the lake's tables"),
         unpublished=unpublished,
+        scan=scan_table,
         compact=compact_table,
         saved_positions=saved_positions,
     )

@@ -2,10 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from deltalake.exceptions import DeltaError
 
 from shardferry.connectors.delta.files import SHARD
@@ -14,42 +12,10 @@ from shardferry.errors import ConfigError, ServerError
 from shardferry.model.workflow import Workflow
 from shardferry.suggestions import did_you_mean
 
-_ROW_GROUP_BYTES = 32 << 20
-
-
-def export_table(
-    workflow: Workflow,
-    table: str,
-    path: Path,
-    columns: Sequence[str] | None,
-    where: str | None,
-    shards: Collection[str] | None,
-) -> int:
-    """Write one plain Parquet file, whole or not at all, in bounded memory. Returns its number of rows."""
-    batches = scan_table(workflow, table, columns, where, shards)
-    partial, count, group = path.with_name(f".{path.name}.partial"), 0, []
-    try:
-        with pq.ParquetWriter(partial, batches.schema, compression="zstd") as writer:
-            for batch in batches:
-                count += batch.num_rows
-                group.append(batch)
-                if sum(each.nbytes for each in group) >= _ROW_GROUP_BYTES:
-                    writer.write_table(pa.Table.from_batches(group))
-                    group = []
-            writer.write_table(pa.Table.from_batches(group, batches.schema))
-        partial.replace(path)
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error}") from error
-    finally:
-        partial.unlink(missing_ok=True)
-    return count
-
 
 def scan_table(
     workflow: Workflow, table: str, columns: Sequence[str] | None, where: str | None, shards: Collection[str] | None
 ) -> pa.RecordBatchReader:
-    if workflow.target.lake is None:
-        raise ConfigError(f"its target, {workflow.target.name}, is not a lake", workflow=workflow.name)
     with table_log(workflow, table) as log:
         if not log.open():
             remedy = "Check its name, and that the workflow has run."

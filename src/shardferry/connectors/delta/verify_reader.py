@@ -15,13 +15,13 @@ from shardferry.connectors.delta.files import DataFile, storage_errors
 from shardferry.connectors.delta.log import DeltaLog
 from shardferry.connectors.delta.target import LakeTarget
 from shardferry.connectors.target import Arbiter, Destination, Write
-from shardferry.connectors.verify import OWNER, View, seen, spelled
+from shardferry.connectors.verify import OWNER, View, require_same_copy, seen, spelled
 from shardferry.errors import TableError, TransientError
-from shardferry.model.checkpoint import Checkpoint, Phase
+from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.schema import Column, rows_of
 from shardferry.model.workflow import Shard, Workflow
 from shardferry.state import ControlStore
-from shardferry.state.verifications import ClaimBreaker
+from shardferry.state.lake import LakeStreamStore
 
 _ATTEMPTS = 20
 
@@ -87,14 +87,16 @@ class LakeVerifyReader:
         # A follower never releases its claim, so break it. That is safe at any moment, and the follower claims again.
         name = checkpoint.table.name
         with closing(LakeTarget(self._workflow, source, self._shard, self._store)) as target:
-            _require_same(checkpoints_to_verify(target).get(name), checkpoint)
+            require_same_copy(checkpoints_to_verify(target).get(name), checkpoint)
             for _ in range(_ATTEMPTS):
                 if won := target.claim([name]):
                     # Leave any damage on record, since the repair may be cut short.
                     damage = target.damaged().get(name)
-                    yield _RepairWriter(target, _require_same(damage.checkpoint if damage else won[name], checkpoint))
+                    yield _RepairWriter(
+                        target, require_same_copy(damage.checkpoint if damage else won[name], checkpoint)
+                    )
                     return
-                ClaimBreaker(self._store, self._workflow.name, source, "").break_claim(name)
+                LakeStreamStore(self._store, self._workflow.name, source, "").break_claim(name)
         raise TransientError(f"other runs keep claiming {self._log.folder.uri}")
 
     def remove_unowned(self, destination: Destination, keys: pa.Table | None) -> None:
@@ -167,12 +169,6 @@ class _RepairWriter:
             name: replace(self._checkpoint, high_watermark=each.high_watermark) for name, each in checkpoints.items()
         }
         self._target.commit(writes, saved, arbiter)
-
-
-def _require_same(found: Checkpoint | None, verified: Checkpoint) -> Checkpoint:
-    if found is None or (found.phase, found.clock, found.table) != (Phase.LIVE, verified.clock, verified.table):
-        raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
-    return found
 
 
 def _range(values: pa.Array) -> tuple[Any, Any] | None:

@@ -34,6 +34,7 @@ def _target() -> TargetSide:
     from shardferry.connectors.mysql.fence.fence import open_fence
     from shardferry.connectors.mysql.fence.record import peek
     from shardferry.connectors.mysql.source.write_history import MySQLWriteHistory
+    from shardferry.connectors.mysql.spelling import stored_text
     from shardferry.connectors.mysql.target.preflight import preflight_existing_tables, preflight_target
     from shardferry.connectors.mysql.target.structure import user_made_types
     from shardferry.connectors.mysql.target.target import MySQLTarget, marks_on
@@ -47,7 +48,7 @@ def _target() -> TargetSide:
         preflight_existing_tables=preflight_existing_tables,
         read_marks=lambda workflow, shard, _store: marks_on(workflow, shard),
         declared_types=user_made_types,
-        fencing=Fencing(open=open_fence, peek=peek, open_write_history=MySQLWriteHistory),
+        fencing=Fencing(open=open_fence, peek=peek, open_write_history=MySQLWriteHistory, stored_text=stored_text),
     )
 
 

@@ -12,9 +12,9 @@ from shardferry.connectors.sqlite import records, watch
 from shardferry.connectors.sqlite.rows import MARKER, StreamRows, apply, marker_field
 from shardferry.connectors.sqlite.structure import columns_of
 from shardferry.connectors.target import Arbiter, Destination, Write
-from shardferry.connectors.verify import OWNER, Page, View
+from shardferry.connectors.verify import OWNER, Page, View, require_same_copy
 from shardferry.errors import TableError
-from shardferry.model.checkpoint import Checkpoint, Phase
+from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.schema import Column
 from shardferry.model.workflow import Shard, Workflow
 from shardferry.state import ControlStore
@@ -48,13 +48,7 @@ class SqliteVerifyReader:
     def repairing(self, source: str, checkpoint: Checkpoint) -> Iterator["_RepairWriter"]:
         name = checkpoint.table.name
         with self._file.writing():
-            found = records.read_checkpoints(self._file, self._workflow, source, name).get(name)
-            if found is None or (found.phase, found.clock, found.table) != (
-                Phase.LIVE,
-                checkpoint.clock,
-                checkpoint.table,
-            ):
-                raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
+            require_same_copy(records.read_checkpoints(self._file, self._workflow, source, name).get(name), checkpoint)
             watch.note_repair(self._file, name)
             yield _RepairWriter(self._file, source)
 

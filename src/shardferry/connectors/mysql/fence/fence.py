@@ -102,7 +102,7 @@ class MySQLFence:
         self.let_go()
         return is_free
 
-    def settle(self) -> None:
+    def commit_hold(self) -> None:
         self._connection.execute("COMMIT")
 
     def let_go(self) -> None:
@@ -120,7 +120,7 @@ class MySQLFence:
     def unguarded(self, tables: Collection[str]) -> list[str]:
         return sorted(flag.unguarded(self._connection, self._stream, tables))
 
-    def rivals(self, tables: Collection[str]) -> list[tuple[str, str]]:
+    def other_fences(self, tables: Collection[str]) -> list[tuple[str, str]]:
         if not self.existing([FENCE]):
             return []
         sql = f"SELECT CONVERT(stream USING utf8mb4) FROM {FENCE} WHERE refusal IS NOT NULL AND stream <> %s"

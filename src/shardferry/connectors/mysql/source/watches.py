@@ -7,9 +7,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Annotated, NamedTuple
-
-from pydantic import GetPydanticSchema, TypeAdapter
+from typing import NamedTuple
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
 from shardferry.connectors.mysql.definition import parse_definition
@@ -36,10 +34,6 @@ class Epoch(NamedTuple):
     trailing: tuple[int, ...] | None = None
 
 
-# A schema of its own, or else the names that `@stored` pins for Watch would be applied to Epoch's fields too.
-_StoredEpoch = Annotated[Epoch, GetPydanticSchema(lambda *_: TypeAdapter(Epoch).core_schema)]
-
-
 @stored("schema table names columns epochs actions child_columns sets_null until is_versioned")
 @dataclass(frozen=True)
 class Watch:
@@ -50,7 +44,7 @@ class Watch:
     # All of the watched table's columns, as of the last epoch. A generated key is among them even when hidden.
     names: tuple[str, ...]
     columns: tuple[Column, ...]
-    epochs: tuple[_StoredEpoch, ...]
+    epochs: tuple[Epoch, ...]
     actions: tuple[str, ...] = ("insert", "update", "delete")
     # For a cascade, the columns of our table that hold the watched values. With no watched columns, the
     # values cannot be known, and an event only says that our table must be searched for orphans.
