@@ -5,9 +5,10 @@ import threading
 
 from deltalake import DeltaTable
 
+from support.background import in_thread
 from support.cluster import wait_for
 from support.forked import Worker
-from support.verifying import found, in_thread, run_verify
+from support.verifying import found, run_verify
 
 NOTES = (None, "", "plain", 'it\'s "quoted", 100%', "two\nlines\r\n\tand \\N", "\ufeffñ 漢 🚢", "NULL")
 

@@ -6,10 +6,11 @@ import pytest
 
 from shardferry.cutover import Steps
 from shardferry.errors import ShardferryError
-from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from shardferry.local.mysqld import find_mysqld
 from support.cutovers import ITEMS, ROWS, command, rows, verified, with_items, writable
 from support.mariadb import find_mariadbd
 from support.replica import admin, await_replica, replicate
+from support.servers import MySQLServer
 
 # As docs/cutover.md lists them.
 ON_DATABASES = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX, REFERENCES, TRIGGER"
@@ -49,7 +50,7 @@ def test_the_documented_privileges_are_enough(cluster, mysql):
 
 @pytest.mark.soak
 def test_the_drain_waits_for_a_replica_that_lags_its_primary(cluster, mysql, tmp_path):
-    with LocalMySQL(find_mysqld(), tmp_path / "replica") as replica:
+    with MySQLServer(find_mysqld(), tmp_path / "replica") as replica:
         replicate(replica, mysql)
         made = cluster()
         for keyspace, database in (("old", made.source), ("new", made.target)):
@@ -83,5 +84,5 @@ def test_the_drain_waits_for_a_replica_that_lags_its_primary(cluster, mysql, tmp
 @pytest.mark.soak
 @pytest.mark.parametrize("mariadb_is", ["source", "both"])
 def test_mariadb(cluster, mysql, tmp_path, mariadb_is):
-    with LocalMySQL(find_mariadbd(), tmp_path / "mariadb") as mariadb:
+    with MySQLServer(find_mariadbd(), tmp_path / "mariadb") as mariadb:
         there_and_back(with_items(cluster(server=mariadb, target_server=mysql if mariadb_is == "source" else None)))

@@ -5,7 +5,6 @@ from contextlib import closing
 
 import pytest
 
-from shardferry.local.mysqld import LocalMySQL
 from support.contention import (
     CHILD_FIRST,
     DEADLOCK,
@@ -18,13 +17,14 @@ from support.contention import (
 from support.cutovers import command, with_items
 from support.mariadb import find_mariadbd
 from support.replica import admin
+from support.servers import MySQLServer
 
 soak = pytest.mark.soak
 
 
 @pytest.fixture(scope="module")
 def mariadb(tmp_path_factory):
-    with LocalMySQL(find_mariadbd(), tmp_path_factory.mktemp("mariadb")) as server:
+    with MySQLServer(find_mariadbd(), tmp_path_factory.mktemp("mariadb")) as server:
         yield server
 
 

@@ -10,13 +10,13 @@ import pytest
 
 from shardferry.cutover import Steps
 from shardferry.errors import ShardferryError
-from shardferry.local.mysqld import LocalMySQL
 from support.background import repeating
 from support.cluster import wait_for
 from support.contention import PARENT_FIRST, BusyClients, as_plain_account, with_foreign_keys
 from support.cutovers import FENCED, ROWS, command, rows, takes_writes, verified, with_items, writable
 from support.mariadb import find_mariadbd
 from support.replica import admin
+from support.servers import MySQLServer
 
 SECRET = "a customer's secret"
 READ = f'SELECT * FROM items WHERE id = 1 AND "{SECRET}" <> ""'
@@ -25,7 +25,7 @@ WRITE = f'UPDATE items SET n = 1 WHERE id = 1 AND "{SECRET}" <> ""'
 
 @pytest.fixture(scope="module")
 def mariadb(tmp_path_factory):
-    with LocalMySQL(find_mariadbd(), tmp_path_factory.mktemp("mariadb")) as server:
+    with MySQLServer(find_mariadbd(), tmp_path_factory.mktemp("mariadb")) as server:
         yield server
 
 
@@ -76,11 +76,11 @@ def test_an_idle_writer_on_one_shard_neither_stalls_it_nor_fences_the_other(clus
     made = with_items(cluster(2, 1, server=server))
     command(made, "switch")
     command(made, "reverse")
-    [other] = [database for database in made.sources.values() if database is not made.home(1)]
+    [other] = [database for database in made.sources.values() if database is not made.source_of(1)]
     accepted = []
     with (
-        idle_after(made.home(1), WRITE) as writer,
-        seldom_queued(made.home(1)),
+        idle_after(made.source_of(1), WRITE) as writer,
+        seldom_queued(made.source_of(1)),
         repeating(lambda: accepted.append(takes_writes(other)), 0.02),
     ):
         assert_names(cli(made, "switch", "move", "--yes", "--timeout", "4"), writer)
@@ -177,15 +177,15 @@ def test_tries_grow_until_they_outlast_transactions_that_always_overlap(cluster,
 
 def test_a_transaction_that_holds_one_shard_and_waits_at_another_does_not_prevent_a_switch(cluster, server):
     made = with_items(cluster(2, 1, server=server))
-    [other] = [database for database in made.sources.values() if database is not made.home(1)]
+    [other] = [database for database in made.sources.values() if database is not made.source_of(1)]
     has_written = threading.Event()
 
     def span_shards():
-        with idle_after(made.home(1), WRITE):
+        with idle_after(made.source_of(1), WRITE):
             has_written.set()
             # It ends only once the other shard has made it wait, or has refused it.
             sql = "SELECT 1 FROM information_schema.PROCESSLIST WHERE DB = DATABASE() AND INFO LIKE '%FOR UPDATE'"
-            wait_for(lambda: made.home(1).run(f"{sql} AND ID <> CONNECTION_ID()"))
+            wait_for(lambda: made.source_of(1).run(f"{sql} AND ID <> CONNECTION_ID()"))
             takes_writes(other)
 
     with ThreadPoolExecutor(1) as pool:

@@ -45,7 +45,7 @@ def waiting_on(database):
 @pytest.mark.soak
 def test_the_command_line_from_dry_run_to_reverse(cluster, cli):
     made = with_items(cluster(2, 4))
-    made.home(1).run("UPDATE items SET n = 1 WHERE id = 1")
+    made.source_of(1).run("UPDATE items SET n = 1 WHERE id = 1")
     on_source = [{"keyrange": name, "keyspace": "old", "shard": name} for name in made.sources]
     assert cli(made, "routes", "move", "--json").json == {"workflow": "move", "tables": {"items": on_source}}
 
@@ -71,7 +71,7 @@ def test_the_command_line_from_dry_run_to_reverse(cluster, cli):
 
     made.targets[shard_of(made.targets, "hash", 2)].run("UPDATE items SET n = 2 WHERE id = 2")
     assert cli(made, "run", "move").code == 0
-    assert made.home(2).value("SELECT n FROM items WHERE id = 2") == 2
+    assert made.source_of(2).value("SELECT n FROM items WHERE id = 2") == 2
     streams = json.loads(cli(made, "status", "move", "--json").out)["tables"]["items"]["streams"]
     assert [stream["state"] for stream in streams] == ["switched"] * 4
     returning = [
@@ -110,11 +110,11 @@ def test_it_waits_for_a_write_in_flight_and_stops_one_with_an_old_snapshot(clust
 @pytest.mark.parametrize("stuck", ["writer", "drain"])
 def test_a_time_out_lifts_the_fence_and_changes_nothing(cluster, stuck):
     made = with_items(cluster(2, 1))
-    blocker = (made.home(1) if stuck == "writer" else made.target).connect()
+    blocker = (made.source_of(1) if stuck == "writer" else made.target).connect()
 
     def block(step):
         if "writes in flight" in step:
-            made.home(2).run("UPDATE items SET n = 2 WHERE id = 2")
+            made.source_of(2).run("UPDATE items SET n = 2 WHERE id = 2")
             blocker.begin()
             blocker.cursor().execute(
                 "UPDATE items SET n = 1 WHERE id = 1" if stuck == "writer" else "SELECT * FROM items FOR UPDATE"

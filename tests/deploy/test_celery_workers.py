@@ -57,9 +57,9 @@ def writing(c):
     def write():
         step = next(steps)
         key, new = step * 7919 % ROWS + 1, ROWS + step
-        cursor.execute(f"UPDATE {c.home(key).name}.orders SET n = n + 1 WHERE id = {key}")
-        cursor.execute(f"DELETE FROM {c.home(key + 1).name}.orders WHERE id = {key + 1}")
-        cursor.execute(f"INSERT INTO {c.home(new + 1).name}.orders VALUES ({new + 1}, 0)")
+        cursor.execute(f"UPDATE {c.source_of(key).name}.orders SET n = n + 1 WHERE id = {key}")
+        cursor.execute(f"DELETE FROM {c.source_of(key + 1).name}.orders WHERE id = {key + 1}")
+        cursor.execute(f"INSERT INTO {c.source_of(new + 1).name}.orders VALUES ({new + 1}, 0)")
 
     with c.source.connect() as connection, connection.cursor() as cursor, repeating(write, 0.05):
         yield

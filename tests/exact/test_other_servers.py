@@ -118,7 +118,7 @@ def test_a_live_move_from_two_shards_to_four(pair):
         while not stop.wait(0.002):
             key, count = random.randrange(3500), count + 1
             statements = [f"REPLACE INTO t VALUES ({key}, {count}, '😀')", f"DELETE FROM t WHERE id = {key}"]
-            c.home(key).run(random.choice(statements))
+            c.source_of(key).run(random.choice(statements))
         return count
 
     with ThreadPoolExecutor(1) as pool:

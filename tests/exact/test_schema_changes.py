@@ -84,11 +84,11 @@ def make_tables(c, names, rows=20):
 
 def change(c, name):
     """Writes on both sides of every statement, since the binlog has each under the table schema of its time."""
-    c.home(TOP).run(f"UPDATE {name} SET a = 41 WHERE id = {TOP}")
+    c.source_of(TOP).run(f"UPDATE {name} SET a = 41 WHERE id = {TOP}")
     for step, statement in enumerate(CASES[name]):
         c.each_source(f"DELETE FROM {name} WHERE id = {step + 11}" if name != "made_again" else "DO 0")
         c.each_source(statement.format(name))
-    c.home(900).run(f"INSERT INTO {name} (id, a) VALUES (900, 1)")
+    c.source_of(900).run(f"INSERT INTO {name} (id, a) VALUES (900, 1)")
     c.each_source(f"UPDATE {name} SET a = a + 1 WHERE id < 3")
 
 

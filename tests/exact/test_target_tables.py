@@ -42,7 +42,7 @@ def test_counters_carry_over_even_past_deleted_rows(cluster):
     c = cluster(2, 1)
     c.each_source("CREATE TABLE t (id int PRIMARY KEY, n int AUTO_INCREMENT, KEY (n))")
     for used, source in zip((500, 900), c.sources.values()):
-        key = next(key for key in range(9) if c.home(key) is source)
+        key = next(key for key in range(9) if c.source_of(key) is source)
         source.run(f"INSERT INTO t VALUES ({key}, {used})", "DELETE FROM t")
         c.sync()
         assert f"AUTO_INCREMENT={used + 1} " in c.target.definition("t")

@@ -8,14 +8,14 @@ import pytest
 
 from shardferry.planning.table_selection import resnapshot_tables
 from support.bank import RULE, TABLES, Bank
-from support.faults import progress
+from support.faults import checkpoints_on
 from support.forked import Worker
 
 MOVES = pytest.mark.parametrize(("sources", "targets"), [(2, 4), (4, 2)])
 
 
 def is_copied(cluster):
-    phases = [state["phase"] for target in cluster.targets.values() for state in progress(target).values()]
+    phases = [state["phase"] for target in cluster.targets.values() for state in checkpoints_on(target).values()]
     return phases == ["live"] * 4 * len(TABLES)
 
 

@@ -11,7 +11,7 @@ from shardferry.errors import LeaseError, TransientError
 from shardferry.planning.discovery import discover
 from support.cluster import wait_for
 from support.engine import result, snapshot
-from support.faults import SMALL_CHUNKS, at_row, await_equal, catch_up, fill, progress, results, sync_watching
+from support.faults import SMALL_CHUNKS, at_row, await_equal, catch_up, checkpoints_on, fill, results, sync_watching
 from support.forked import Worker
 from support.freezing import freeze
 from support.replica import admin
@@ -43,7 +43,7 @@ def test_a_killed_snapshot_resumes_from_its_last_chunk(cluster):
     with open_end(cluster) as target:
         wait_for(lambda: target.claim(["t"]))
     copied, read = cluster.target.count("t"), rows_counted(cluster.source, "FETCH")
-    assert 1000 <= copied == progress(cluster.target)["-", "t"]["rows"] < 5000
+    assert 1000 <= copied == checkpoints_on(cluster.target)["-", "t"]["rows"] < 5000
     del cluster.workflow["spans"]
     cluster.sync()
     read_again = rows_counted(cluster.source, "FETCH") - read
@@ -59,7 +59,7 @@ def test_sigterm_ends_a_run_on_a_whole_chunk(cluster):
     _, errors = process.communicate()
     assert process.returncode == 1 and "t is unfinished" in errors and "Traceback" not in errors
     [view] = cluster.views()["t"].streams
-    assert view.status.rows == cluster.target.count("t") == progress(cluster.target)["-", "t"]["rows"] < 5000
+    assert view.status.rows == cluster.target.count("t") == checkpoints_on(cluster.target)["-", "t"]["rows"] < 5000
     del cluster.workflow["spans"]
     cluster.sync()
     cluster.assert_equal()
@@ -100,10 +100,10 @@ def test_a_frozen_worker_that_wakes_after_its_lease_writes_nothing(cluster):
         del cluster.workflow["spans"]
         cluster.workflow["lease_seconds"] = 30
         cluster.sync()
-        before = progress(cluster.target), rows_counted(cluster.target, "WRITE")
+        before = checkpoints_on(cluster.target), rows_counted(cluster.target, "WRITE")
         worker.signal(signal.SIGCONT)
         worker.await_end()
-    assert (progress(cluster.target), rows_counted(cluster.target, "WRITE")) == before
+    assert (checkpoints_on(cluster.target), rows_counted(cluster.target, "WRITE")) == before
     cluster.assert_equal()
 
 

@@ -7,10 +7,10 @@ from threading import Event
 import pytest
 
 from shardferry.cutover import Steps
-from shardferry.local.mysqld import LocalMySQL
 from support.cluster import wait_for
 from support.cutovers import command, verified
 from support.mariadb import find_mariadbd
+from support.servers import MySQLServer
 
 # Far longer than we hold a lock, and far shorter than we wait for one.
 ALTER_B = "SET lock_wait_timeout = 15", "ALTER TABLE b COMMENT 'altered'"
@@ -21,7 +21,7 @@ def server(request, tmp_path_factory):
     if request.param == "mysql":
         yield request.getfixturevalue("mysql")
         return
-    with LocalMySQL(find_mariadbd(), tmp_path_factory.mktemp("mariadb")) as mariadb:
+    with MySQLServer(find_mariadbd(), tmp_path_factory.mktemp("mariadb")) as mariadb:
         yield mariadb
 
 

@@ -15,7 +15,7 @@ class Merge:
         self.names = list(cluster.sources)
         self.one, self.other = cluster.sources.values()
         self.here, self.there = (
-            next(n for n in itertools.count() if not by_range or cluster.home(n) is database)
+            next(n for n in itertools.count() if not by_range or cluster.source_of(n) is database)
             for database in cluster.sources.values()
         )
         cluster.each_source("CREATE TABLE t (id INT PRIMARY KEY, owner INT NOT NULL, email VARCHAR(20) UNIQUE)")

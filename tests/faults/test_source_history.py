@@ -5,17 +5,18 @@ from contextlib import contextmanager
 
 import pytest
 
-from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from shardferry.local.mysqld import find_mysqld
 from shardferry.planning.table_selection import resnapshot_tables
 from support.cluster import Database, wait_for
 from support.engine import result
 from support.faults import SMALL_CHUNKS, at_row, await_equal, catch_up, fill, following, results, sync_watching
 from support.replica import admin, await_replica, replicate
+from support.servers import MySQLServer
 
 
 @pytest.fixture(scope="module")
 def third(tmp_path_factory):
-    with LocalMySQL(find_mysqld(), tmp_path_factory.mktemp("third"), ["--binlog-ignore-db=unlogged"]) as server:
+    with MySQLServer(find_mysqld(), tmp_path_factory.mktemp("third"), ["--binlog-ignore-db=unlogged"]) as server:
         yield server
 
 

@@ -5,11 +5,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from shardferry.local.mysqld import find_mysqld
 from support.cluster import wait_for
 from support.cutovers import ITEMS, with_items
 from support.mariadb import find_mariadbd
 from support.replica import admin
+from support.servers import MySQLServer
 
 LOST = "may have applied replicated changes"
 
@@ -52,7 +53,7 @@ class Pair:
 def servers(request, tmp_path_factory):
     program = find_mariadbd() if request.param == "mariadb" else find_mysqld()
     with ExitStack() as stack:
-        made = [LocalMySQL(program, tmp_path_factory.mktemp("unlogged"), ["--log-slave-updates=OFF"]) for _ in "ab"]
+        made = [MySQLServer(program, tmp_path_factory.mktemp("unlogged"), ["--log-slave-updates=OFF"]) for _ in "ab"]
         yield Pair(*map(stack.enter_context, made))
 
 

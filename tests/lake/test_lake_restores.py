@@ -11,10 +11,10 @@ from deltalake import DeltaTable, write_deltalake
 
 from shardferry.connectors.delta.maintenance import remove_tables, rows_at_risk
 from shardferry.planning.table_selection import resnapshot_tables
+from support.background import in_thread
 from support.cluster import wait_for
 from support.engine import follow, sync
 from support.lake import commits
-from support.verifying import in_thread
 from support.writers import fill_orders
 
 soak = pytest.mark.soak

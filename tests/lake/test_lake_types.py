@@ -104,7 +104,7 @@ def test_read_table_and_export_select_columns_rows_and_shards(lake, cli):
         "move", "orders", config=c.path, columns=["total", "id"], where="status = 'paid' -- !", shards=["80-"]
     )
     wanted = [
-        {"total": row[3], "id": row[0]} for row in rows if row[2] == "paid" and c.home(row[0]) is c.sources["80-"]
+        {"total": row[3], "id": row[0]} for row in rows if row[2] == "paid" and c.source_of(row[0]) is c.sources["80-"]
     ]
     assert wanted and arrow.sort_by("id").to_pylist() == wanted
     frame = shardferry.read_table("move", "big", config=c.path, format="pandas").sort_values("id")

@@ -9,10 +9,10 @@ from shardferry.connectors.mongodb.source import MongoSource
 from shardferry.connectors.registry import open_source
 from shardferry.connectors.source import HistoryLost
 from shardferry.errors import TableError, TransientError
+from support.background import in_thread
 from support.cluster import wait_for
 from support.engine import follow
 from support.mongo import LocalMongo, MongoFerry, back_up
-from support.verifying import in_thread
 
 LOST = "restored from a backup"
 QUICK_STOP = ("--setParameter", "shutdownTimeoutMillisForSignaledShutdown=0")

@@ -8,9 +8,10 @@ import pytest
 from pymongo import WriteConcern
 
 from shardferry.planning.table_selection import resnapshot_tables
+from support.background import in_thread
 from support.cluster import wait_for
 from support.mongo import LocalMongo, MongoFerry
-from support.verifying import in_thread, run_verify
+from support.verifying import run_verify
 
 pytestmark = pytest.mark.soak
 

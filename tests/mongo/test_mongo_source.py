@@ -12,9 +12,10 @@ from shardferry.connectors.registry import open_source
 from shardferry.connectors.source import Request, Selection
 from shardferry.model.schema import rows_of
 from shardferry.planning.table_selection import resnapshot_tables
+from support.background import in_thread
 from support.cluster import wait_for
 from support.forked import Worker
-from support.verifying import in_thread, run_verify
+from support.verifying import run_verify
 
 pytestmark = pytest.mark.soak
 

@@ -95,7 +95,7 @@ def test_secondary_indexes_come_once_every_source_has_finished(cluster):
 def test_a_row_on_the_wrong_source_shard_is_an_error_that_names_it(cluster):
     c = cluster(2, 4)
     fill_orders(c, 50)
-    stray = next(i for i in range(100, 200) if c.home(i) is not c.source)
+    stray = next(i for i in range(100, 200) if c.source_of(i) is not c.source)
     c.source.insert("orders", [(stray, 1, "new", 0)])
     assert f"id={stray} does not belong on source shard -80" in c.try_sync()["orders"]
     c.source.run(f"DELETE FROM orders WHERE id = {stray}")

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.background import in_thread
 from support.cluster import wait_for
 from support.engine import follow
-from support.verifying import in_thread
 
 # Our sessions that hold a lock on `free` while they wait for another.
 HOLDING_AND_WAITING = """

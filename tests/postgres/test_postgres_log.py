@@ -11,11 +11,12 @@ import pytest
 from shardferry.connectors.postgres.position import Visibility
 from shardferry.connectors.registry import open_source
 from shardferry.connectors.source import Request
+from support.background import in_thread
 from support.cluster import wait_for
 from support.engine import follow
 from support.forked import Worker
 from support.postgres import LOGICAL
-from support.verifying import in_thread, run_verify
+from support.verifying import run_verify
 
 # Only a session that asks for it waits for the standby, which never comes.
 ABSENT_STANDBY = (*LOGICAL, "--synchronous_standby_names=absent", "--synchronous_commit=local")

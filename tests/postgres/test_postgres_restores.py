@@ -7,10 +7,10 @@ import pytest
 from shardferry.connectors.postgres.source import PostgresSource
 from shardferry.connectors.registry import open_source
 from shardferry.connectors.source import HistoryLost
+from support.background import in_thread
 from support.cluster import wait_for
 from support.engine import follow
 from support.postgres import LOGICAL, PostgresDatabase, back_up, crash
-from support.verifying import in_thread
 
 LOST = "restored from a backup"
 

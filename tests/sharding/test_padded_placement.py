@@ -28,7 +28,7 @@ def make(cluster, sources, targets, *retaining):
     c = cluster(sources, targets, source_rule=XXHASH, target_rule=XXHASH)
     c.each_source("CREATE TABLE t (id INT(8) UNSIGNED ZEROFILL PRIMARY KEY)", "CREATE TABLE plain (id INT PRIMARY KEY)")
     for id in IDS:
-        c.home(padded(id)).insert("t", [(id,)])
+        c.source_of(padded(id)).insert("t", [(id,)])
     c.insert("plain", [(id,) for id in IDS])
     keep_zeros(c, *retaining)
     return c

@@ -91,7 +91,7 @@ class Operator:
         with self.is_writing:
             key = next(self._keys)
             targets = (each.targets[shard_of(each.targets, "hash", key)] for each in (self.main, self.rehearsal))
-            if any(insert(database, key) for database in [*filter(is_switched_to, targets), self.main.home(key)]):
+            if any(insert(database, key) for database in [*filter(is_switched_to, targets), self.main.source_of(key)]):
                 self.acknowledged.add(key)
 
     def step(self):

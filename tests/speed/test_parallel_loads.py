@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.cluster import wait_for
-from support.faults import at_row, progress, results, sync_watching
+from support.faults import at_row, checkpoints_on, results, sync_watching
 from support.freezing import freeze
 
 ROWS = 3000
@@ -32,7 +32,7 @@ def make_target(c, columns="v TEXT"):
 
 def assert_prefix(c):
     c.target.run("START TRANSACTION WITH CONSISTENT SNAPSHOT")
-    rows = progress(c.target)["-", "t"]["rows"]
+    rows = checkpoints_on(c.target)["-", "t"]["rows"]
     assert c.target.run("SELECT COUNT(*), MAX(id) + 1 FROM t") == [(rows, rows)]
     c.target.run("COMMIT")
     return rows

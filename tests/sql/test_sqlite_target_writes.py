@@ -5,10 +5,11 @@ import shutil
 import pytest
 
 from shardferry.connectors.sqlite.removal import remove_tables, rows_at_risk
+from support.background import in_thread
 from support.cluster import wait_for
 from support.engine import follow, result, sync
 from support.sqlite import File, Files
-from support.verifying import in_thread, run_verify
+from support.verifying import run_verify
 
 ITEMS = "CREATE TABLE t (id INTEGER PRIMARY KEY, note TEXT)"
 AS_THE_FIRST_RELEASE_LEFT_IT = (

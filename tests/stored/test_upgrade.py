@@ -128,7 +128,7 @@ def test_a_switched_move_keeps_replicating_in_reverse_and_can_be_reversed(releas
     analyze(c.sources, c.targets)
     release.run(c, "verify")
     release.run(c, "switch", "move", "--yes")
-    new_side = SimpleNamespace(sources=c.targets, home=lambda id: c.targets[shard_of(c.targets, "hash", id)])
+    new_side = SimpleNamespace(sources=c.targets, source_of=lambda id: c.targets[shard_of(c.targets, "hash", id)])
     writer = Writer(new_side, orders)
     writer.write(50)
     release.run(c, "run")

@@ -93,7 +93,7 @@ class Bank:
     def _move_entry(self):
         number, old = self._take_entry()
         new = self._entries[number] = self._random.randrange(self._branches)
-        if self._cluster.home(old) is self._cluster.home(new):
+        if self._cluster.source_of(old) is self._cluster.source_of(new):
             self._commit(old, f"UPDATE entries SET branch = {new} WHERE id = {number}")
         else:
             self._commit(new, f"INSERT INTO entries VALUES ({number}, {new}, {self.transactions})")
@@ -121,7 +121,7 @@ class Bank:
         return number, self._entries.pop(number)
 
     def _commit(self, branch, *statements):
-        database = self._cluster.home(branch)
+        database = self._cluster.source_of(branch)
         if database not in self._connections:
             self._connections[database] = database.connect()
         with self._connections[database].cursor() as cursor:

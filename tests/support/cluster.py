@@ -140,13 +140,13 @@ class Cluster(Configured):
         for database in self.sources.values():
             database.run(*statements)
 
-    def home(self, value):
+    def source_of(self, value):
         """The source database of a row with this value in its sharding column."""
         return self.sources[shard_of(self.sources, self.source_rule and self.source_rule[0], value)]
 
     def insert(self, table, rows, *, sharded_by=0):
         for database in self.sources.values():
-            database.insert(table, [row for row in rows if self.home(row[sharded_by]) is database])
+            database.insert(table, [row for row in rows if self.source_of(row[sharded_by]) is database])
 
     def start(self, *arguments, **options):
         """The command line, as a process of its own."""

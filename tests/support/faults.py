@@ -19,7 +19,7 @@ def fill(cluster, rows=100):
     return cluster
 
 
-def progress(database):
+def checkpoints_on(database):
     """The phase and the state of each copy that has begun on a target, by source shard and table."""
     if not database.count("_shardferry_progress"):
         return {}

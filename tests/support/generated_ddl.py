@@ -86,7 +86,7 @@ def _step(c, random, table):
                 f"DELETE FROM {table} WHERE id = {key}",
             ]
         )
-        c.home(key).run(write)
+        c.source_of(key).run(write)
 
 
 def check_random_ddl(c, seed, *, tables, rounds):

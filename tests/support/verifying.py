@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 
 from shardferry.model.flow import Scope
 from shardferry.verify import verify
-from support.background import in_thread as in_thread
 from support.background import repeating
 from support.cluster import wait_for
 
@@ -54,7 +53,7 @@ def writing(c, statements):
 
         def write():
             for id, sql in statements(chance):
-                connections[c.home(id)].cursor().execute(sql)
+                connections[c.source_of(id)].cursor().execute(sql)
             wrote.set()
 
         with repeating(write, 0.002):

@@ -50,7 +50,7 @@ class Writer:
             self.writes += 1
 
     def _apply(self, old, new):
-        was, now = (row and self._cursors[self._cluster.home(row[self._sharded_by])] for row in (old, new))
+        was, now = (row and self._cursors[self._cluster.source_of(row[self._sharded_by])] for row in (old, new))
         if was is now:
             was.execute(
                 "UPDATE orders SET id = %s, customer = %s, status = %s, total = %s WHERE id = %s", (*new, old[0])

@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from shardferry.local.mysqld import LocalMySQL
 from support.generated import LENIENT, RandomTable, charsets_of, kinds
 from support.mariadb import find_mariadbd
+from support.servers import MySQLServer
 from support.verifying import found, run_verify
 
 
@@ -46,7 +46,7 @@ def test_changes_that_the_stream_never_hears_of(cluster, share):
 @pytest.mark.soak
 @pytest.mark.parametrize("side", ["server", "target_server"])
 def test_between_mysql_and_mariadb(cluster, mysql, tmp_path, side):
-    with LocalMySQL(find_mariadbd(), tmp_path / "mariadb") as mariadb:
+    with MySQLServer(find_mariadbd(), tmp_path / "mariadb") as mariadb:
         c = cluster(**{"server": mysql, "target_server": mysql, side: mariadb})
         tables = verified_tables(c, 4, 0.2)
         c.target.run(*(f"DELETE FROM {table.name} LIMIT 1" for table in tables))

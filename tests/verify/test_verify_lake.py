@@ -7,11 +7,12 @@ import pytest
 from deltalake import write_deltalake
 
 from shardferry.verify import unverified, verify
+from support.background import in_thread
 from support.cluster import wait_for
 from support.engine import follow
 from support.generated import LENIENT, RandomTable, charsets_of, kinds
 from support.lake import lake  # noqa: F401
-from support.verifying import assert_repairs, found, in_thread, run_verify, writing
+from support.verifying import assert_repairs, found, run_verify, writing
 
 # ruff: noqa: F811
 ITEMS = "CREATE TABLE items (id BIGINT PRIMARY KEY, n INT, name VARCHAR(20))"

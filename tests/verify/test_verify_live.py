@@ -8,9 +8,10 @@ from shardferry.cutover import switch
 from shardferry.planning.span_settings import set_spans, unset_spans
 from shardferry.sharding import KeyRange
 from shardferry.verify import unverified, verify
+from support.background import in_thread
 from support.cluster import wait_for
 from support.engine import follow
-from support.verifying import found, in_thread, run_verify, writing
+from support.verifying import found, run_verify, writing
 
 ITEMS = "CREATE TABLE items (id BIGINT PRIMARY KEY, n INT, flag BOOL, name VARCHAR(20))"
 
