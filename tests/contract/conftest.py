@@ -9,7 +9,10 @@ import pytest
 
 from contract import adapters
 from shardferry.planning.table_selection import resnapshot_tables
-from support.ferry import Ferry
+from support.cluster import wait_for
+from support.configured import Configured
+from support.engine import sync
+from support.forked import Worker
 
 ADAPTERS = {
     module.name: importlib.import_module(f"{adapters.__name__}.{module.name}").Adapter
@@ -23,13 +26,19 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("kind", [pytest.param(kind, marks=marks[kind]) for kind in ADAPTERS])
 
 
-class Contract(Ferry):
-    """Two source shards, with the even ids and the odd. It keeps its own account of what it writes to them."""
+class _Crash(BaseException):
+    """The end of a run in this process, which the engine does not expect."""
 
-    def __init__(self, folder, shards):
+
+class Contract(Configured):
+    """A workflow from two source shards, with the even ids and the odd. It remembers what it writes to them."""
+
+    def __init__(self, folder, shards, target):
+        self.target = target
         self.shards, self.adapter, self.written = shards, shards["even"], defaultdict(dict)
         urls = {name: shard.url for name, shard in shards.items()}
-        super().__init__(folder, urls, mode="stream" if self.adapter.streams else "snapshot")
+        mode = "stream" if self.adapter.streams else "snapshot"
+        super().__init__(folder, {"shards": urls}, target.keyspace, {"mode": mode})
 
     def create(self, table, rows):
         for shard in self.shards.values():
@@ -38,13 +47,13 @@ class Contract(Ferry):
 
     def put(self, table, rows):
         for name, shard in self.shards.items():
-            if its := [row for row in rows if _home(row[0]) == name]:
+            if its := [row for row in rows if _shard_of(row[0]) == name]:
                 shard.put(table, its)
         self.written[table] |= {row[0]: row for row in rows}
 
     def delete(self, table, ids):
         for name, shard in self.shards.items():
-            if its := [id for id in ids if _home(id) == name]:
+            if its := [id for id in ids if _shard_of(id) == name]:
                 shard.delete(table, its)
         for id in ids:
             self.written[table].pop(id, None)
@@ -55,15 +64,33 @@ class Contract(Ferry):
                 resnapshot_tables(move, ["*"])
         self.sync()
 
+    def count(self, table):
+        return self.target.count(self.adapter.name(table))
+
+    def kill_while_copying(self, table):
+        """Start a run, and end it without warning once the target has some of the table's rows."""
+
+        def crash(status):
+            if status.rows:
+                raise _Crash
+
+        if self.adapter.is_in_process:
+            with self.engine(observer=crash) as engine, pytest.raises(_Crash):
+                sync(engine)
+        else:
+            with Worker(self.path) as worker:
+                wait_for(lambda: self.count(table))
+                worker.kill()
+
     def assert_holds(self, table, wanted=lambda id, n, note: True):
-        expected = Counter((_home(row[0]), *row) for row in self.written[table].values() if wanted(*row))
-        rows = self.read(self.adapter.name(table)).to_pylist()
-        found = Counter((row["_source_shard"], *self.adapter.from_lake(row)) for row in rows)
+        expected = Counter((_shard_of(row[0]), *row) for row in self.written[table].values() if wanted(*row))
+        rows = self.target.rows(self.adapter.name(table))
+        found = Counter((row["_source_shard"], *self.adapter.from_target(row)) for row in rows)
         missing, extra = [*(expected - found)], [*(found - expected)]
         assert not missing and not extra, f"{len(missing)} missing: {missing[:3]}; {len(extra)} extra: {extra[:3]}"
 
 
-def _home(id):
+def _shard_of(id):
     return "odd" if id % 2 else "even"
 
 
@@ -87,4 +114,4 @@ def c(kind, servers, tmp_path):
         for name in ("even", "odd"):
             (tmp_path / name).mkdir()
             shards[name] = stack.enter_context(closing(ADAPTERS[kind](servers(kind), tmp_path / name)))
-        yield Contract(tmp_path, shards)
+        yield Contract(tmp_path, shards, stack.enter_context(ADAPTERS[kind].open_target(tmp_path)))

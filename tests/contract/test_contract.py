@@ -3,11 +3,8 @@
 import random
 import threading
 
-from deltalake import DeltaTable
-
 from support.background import in_thread
 from support.cluster import wait_for
-from support.forked import Worker
 from support.verifying import found, run_verify
 
 NOTES = (None, "", "plain", 'it\'s "quoted", 100%', "two\nlines\r\n\tand \\N", "\ufeffñ 漢 🚢", "NULL")
@@ -25,20 +22,17 @@ def test_snapshot(c):
     c.sync()
     c.assert_holds("items")
     c.assert_holds("vacant")
-    assert c.count(c.adapter.name("ignored")) == 0
+    assert c.count("ignored") == 0
     c.sync()
     assert sum(outcome.rows for outcome in c.outcomes) == 0
 
 
 def test_resume_after_a_kill(c):
-    name = c.adapter.name("items")
     c.create("items", rows(range(4000)))
     c.workflow["spans"] = [{"max_rows_per_second": 200}]
-    with Worker(c.path) as worker:
-        wait_for(lambda: c.count(name))
-        worker.kill()
-    before = c.count(name)
-    assert before < 4000
+    c.kill_while_copying("items")
+    before = c.count("items")
+    assert 0 < before < 4000
     del c.workflow["spans"]
     if c.adapter.streams:
         # Behind the cursor and ahead of it.
@@ -86,7 +80,7 @@ def test_row_filters_hold_for_good(c):
     run_verify(c, passes=True)
 
 
-def test_initial_filters_thin_out_the_copy_only(c):
+def test_initial_filters_apply_to_the_copy_only(c):
     c.create("items", rows(range(100)))
     c.workflow["initial_snapshot_filters"] = {"it*": c.adapter.at_least(5)}
     c.sync()
@@ -118,14 +112,12 @@ def test_verify_finds_and_repairs(c):
     c.create("items", rows(range(40)))
     c.sync()
     assert sum(verdict.rows for verdict in run_verify(c, passes=True)) == 40
-    lake = DeltaTable(c.lake / c.adapter.name("items"))
     c.put("items", [(2, 99, "changed"), (100, 0, "new")])
     c.delete("items", [4])
     if c.adapter.streams:
         assert found(run_verify(c, passes=True)) == [], "rows in flight are no differences"
         c.assert_holds("items")
-        lake.update_incremental()
-    lake.delete("_source_shard = 'odd'")
+    c.target.lose_rows_from("odd", c.adapter.name("items"))
     kinds = ["missing"] * 20 + ([] if c.adapter.streams else ["changed", "extra", "missing"])
     assert sorted(kind for kind, *_ in found(run_verify(c, passes=False))) == sorted(kinds)
     run_verify(c, repair=True, passes=True)

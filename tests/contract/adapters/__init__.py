@@ -5,6 +5,8 @@ A table's rows are (id, n, note): two integers, and a text that may be None. `id
 
 from abc import ABC, abstractmethod
 
+from contract.targets import in_lake
+
 
 class Base(ABC):
     """One empty database, which is one source shard. It is used by one thread at a time."""
@@ -13,6 +15,10 @@ class Base(ABC):
     streams = True
     # The tests that `make test` runs for this kind, or None for all. The others are marked `soak`.
     quick = ("test_changes_under_load", "test_verify_finds_and_repairs")
+    # Whether the database lives in the test's process, where a worker in another process could not reach it.
+    is_in_process = False
+    # A context manager from contract/targets.py: what the suite copies into.
+    open_target = staticmethod(in_lake)
 
     url: str
 
@@ -38,13 +44,13 @@ class Base(ABC):
     def close(self): ...
 
     def name(self, table):
-        """As shardferry and the lake know it."""
+        """As shardferry and the target know it."""
         return table
 
     def at_least(self, n):
         """The config's filter for the rows whose `n` is at least this."""
         return {"sql": f"n >= {n}"}
 
-    def from_lake(self, row):
-        """(id, n, note) of a lake's row, which is a dictionary."""
+    def from_target(self, row):
+        """(id, n, note) of a target's row, which is a dictionary."""
         return row["id"], row["n"], row["note"]

@@ -34,7 +34,7 @@ class Adapter(Base):
     def at_least(self, n):
         return {"mongo": json.dumps({"n": {"$gte": n}})}
 
-    def from_lake(self, row):
+    def from_target(self, row):
         document = json_util.loads(row["document"])
         assert document["_id"] == json.loads(row["_id"])
         return document["_id"], document["n"], document["note"]

@@ -1,0 +1,74 @@
+"""`Engine.run` as its caller sees it."""
+
+import threading
+
+import pytest
+
+from shardferry.engine.report import Outcome
+from shardferry.engine.run import CaughtUp, Copied, Synced
+from shardferry.model.flow import Scope
+from shardferry.state import StreamStatus
+
+# Real seconds, which only a failing test waits for.
+TIMEOUT = 20
+
+
+def held_at_the_second_row(release):
+    """An observer that keeps its worker from going on until the Event that `release()` returns is set."""
+
+    def observe(status):
+        if status.rows == 2:
+            assert release().wait(TIMEOUT)
+
+    return observe
+
+
+def test_statuses_come_while_the_run_goes_on_and_outcomes_come_last(simulate):
+    s, seen, events = simulate({"a": 3, "b": 1}), threading.Event(), []
+    for event in s.engine(held_at_the_second_row(lambda: seen)).run(until=Synced()):
+        events.append(event)
+        if event.rows == 1:
+            seen.set()
+    *statuses, first, second = events
+    assert {type(each) for each in statuses} == {StreamStatus}
+    assert [(type(each), each.table, each.rows) for each in (first, second)] == [(Outcome, "a", 3), (Outcome, "b", 1)]
+    copying = [status.rows for status in statuses if (status.table, status.state) == ("a", "copying")]
+    assert list(dict.fromkeys(copying)) == [0, 1, 2, 3]
+    assert first.status == [status for status in statuses if status.table == "a"][-1]
+
+
+def test_a_caller_that_leaves_early_stops_the_engine(simulate):
+    s, threads = simulate({"a": 10, "b": 1}), set(threading.enumerate())
+    engine = s.engine(held_at_the_second_row(lambda: engine.stop))
+    events = engine.run(until=Synced())
+    next(event for event in events if event.rows == 1)
+    events.close()
+    assert engine.stop.is_set()
+    assert set(threading.enumerate()) <= threads and s.target.claims == {}
+    # The second row commits only if its worker had begun on it before the stop.
+    assert s.target.committed[-1].checkpoint.rows in (1, 2) and s.commit_times("b") == []
+
+
+def test_a_run_that_reaches_its_goal_leaves_the_engine_usable(simulate):
+    s = simulate({"a": 1, "b": 1})
+    engine = s.engine()
+    for table in "ab":
+        assert [(o.table, o.is_done) for o in engine.outcomes(Scope([table]), until=Copied())] == [(table, True)]
+    assert not engine.stop.is_set()
+
+
+def test_the_drivers_error_is_raised_after_the_statuses_before_it(simulate):
+    s, events = simulate({"a": 3}), []
+    s.target.commit_errors = [None, None, ZeroDivisionError("a bug in a connector")]
+    engine = s.engine()
+    with pytest.raises(ZeroDivisionError, match="a bug in a connector"):
+        for event in engine.run(until=Synced()):
+            events.append(event)
+    assert {type(each) for each in events} == {StreamStatus} and events[-1].rows == 1
+    assert engine.stop.is_set() and s.target.claims == {}
+
+
+def test_a_catch_up_copies_nothing(simulate):
+    s = simulate({"a": 1})
+    assert s.run(CaughtUp()) == {"a": "pending"}
+    assert s.target.committed == []
