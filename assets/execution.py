@@ -5,9 +5,9 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import dagster as dg
@@ -55,6 +55,8 @@ class Step:
     sensor_state: SensorState
     log: logging.Logger
     instance: dg.DagsterInstance
+    # The latest status of each flow that the engine has worked on.
+    _statuses: dict[tuple[str, str, str], StreamStatus] = field(default_factory=dict)
 
     @property
     def move(self) -> Move:
@@ -64,23 +66,22 @@ class Step:
         """The work gets a thread, since Dagster ends a run by raising in this one, at any point."""
         with ThreadPoolExecutor(1, "step") as pool:
             try:
-                return pool.submit(work).result()
+                future = pool.submit(work)
+                while not wait([future], _PROGRESS_SECONDS).done:
+                    self._log_progress(self._statuses.copy().values())
             except BaseException:
                 self.engine.stop.set()
                 raise
+        return future.result()
 
     def drive(self, scope: Scope, until: Until) -> list[Outcome]:
-        """Run the engine, and log now and then how far its copies have come."""
-        statuses: dict[tuple[str, str, str], StreamStatus] = {}
-        outcomes, logged_at = [], time.monotonic()
+        """Run the engine. Call it inside `run`, which logs how far the copies have come."""
+        outcomes = []
         for event in self.engine.run(scope, until=until):
             if isinstance(event, Outcome):
                 outcomes.append(event)
-                continue
-            statuses[event.table, event.source, event.target] = event
-            if time.monotonic() - logged_at > _PROGRESS_SECONDS:
-                logged_at = time.monotonic()
-                self._log_progress(statuses.values())
+            else:
+                self._statuses[event.table, event.source, event.target] = event
         return outcomes
 
     def conclude(self, outcomes: Iterable[Outcome]) -> None:

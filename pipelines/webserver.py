@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -64,9 +65,10 @@ class Webserver:
         return str(self._ask(_BACKFILL, {"params": params}, "LaunchBackfillSuccess")["backfillId"])
 
     def _ask(self, query: str, variables: Mapping[str, Any], expected: str, seconds: float = _SECONDS) -> Any:
+        callers_error = sys.exception()
         try:
             response = self._post({"query": query, "variables": variables}, seconds)
-            if not response.ok:
+            if response.status_code >= 300:
                 raise requests.HTTPError(response.reason)
             reply = response.json()
             answer = (reply.get("data") or {}).get("answer") or reply["errors"][0]
@@ -77,7 +79,7 @@ class Webserver:
                 remedy="Check `dagster.url` and `dagster.headers` in the config.",
             ) from None
         except OSError as error:
-            cause = _root_cause(error)
+            cause = _root_cause(error, callers_error)
             if isinstance(cause, TimeoutError) and not isinstance(error, requests.ConnectTimeout):
                 raise UnansweredError(f"the webserver at {self.url} did not answer in {seconds:.0f} s") from None
             raise ServerError(
@@ -97,16 +99,19 @@ class Webserver:
             # With trust_env, a ~/.netrc entry would replace the Authorization header.
             session.trust_env = False
             if urlsplit(url).hostname not in ("127.0.0.1", "::1", "localhost"):
-                session.proxies = requests.utils.get_environ_proxies(url)
+                # ALL_PROXY is left out: it usually names a SOCKS proxy, which needs a driver that we do not install.
+                proxies = requests.utils.get_environ_proxies(url)
+                session.proxies = {scheme: proxies[scheme] for scheme in ("http", "https") if scheme in proxies}
             # Trust the system's certificates, which may include a company's own.
             session.verify = system.cafile or system.capath or True
             # The headers may hold a token, which must not follow a redirect to another host.
             return session.post(url, json=body, headers=self.headers, timeout=seconds, allow_redirects=False)
 
 
-def _root_cause(error: BaseException) -> BaseException:
-    """The socket's own error, which requests wraps in several others."""
-    return error if error.__context__ is None else _root_cause(error.__context__)
+def _root_cause(error: BaseException, callers_error: BaseException | None) -> BaseException:
+    """The socket's own error, which requests wraps in several others. The chain goes on to what the caller handles."""
+    inner = error.__context__
+    return error if inner is None or inner is callers_error else _root_cause(inner, callers_error)
 
 
 def find_webserver(settings: DagsterSettings, context: dg.SensorEvaluationContext) -> Webserver | None:

@@ -285,3 +285,14 @@ def test_a_follower_takes_up_an_edited_config_and_outlasts_a_broken_one(cluster)
     process.terminate()
     assert process.wait() == 0
     c.assert_equal(where="id > 5")
+
+
+def test_a_re_copy_of_a_keyless_table_never_shows_rows_that_its_initial_filter_rejects(cluster, cli):
+    c, seen = cluster(initial_snapshot_filters={"log": "n < 5"}), set()
+    c.source.run("CREATE TABLE log (n INT)", "INSERT INTO log VALUES (1), (9)")
+    c.sync()
+    c.source.run("INSERT INTO log VALUES (2)")
+    assert cli(c, "tables", "resnapshot", "move", "log").code == 0
+    with c.engine(lambda _: seen.update(c.target.run("SELECT n FROM log"))) as engine:
+        snapshot(engine)
+    assert seen == {(1,), (2,)}

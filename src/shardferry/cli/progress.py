@@ -22,6 +22,8 @@ from shardferry.cli.logs import logs_json
 from shardferry.cli.output import plural, printable
 from shardferry.engine.report import Outcome
 from shardferry.engine.run import Event
+from shardferry.errors import TransientError
+from shardferry.planning.catalog import TableSpec
 from shardferry.planning.move import Move
 from shardferry.state import StreamStatus
 
@@ -50,6 +52,7 @@ class Bars:
         self._progress = progress
         self._lock = threading.Lock()
         self._statuses: dict[str, dict[tuple[str, str], StreamStatus]] = defaultdict(dict)
+        self._planned: dict[str, dict[str, TableSpec]] = {}
         self._tasks: dict[str, TaskID] = {}
         self._printed_at = time.monotonic()
 
@@ -77,8 +80,17 @@ class Bars:
             if title not in self._tasks and status.state == "copying":
                 self._tasks[title] = self._progress.add_task(title, rows=0, note="")
             if title in self._tasks:
-                spec = move.catalog(fresh=False).planned.get(status.table)
-                self._draw(title, list(streams.values()), len(spec.plan.streams) if spec else len(streams), fields)
+                count = self._stream_count(move, status.table) or len(streams)
+                self._draw(title, list(streams.values()), count, fields)
+
+    def _stream_count(self, move: Move, table: str) -> int | None:
+        """The last known count will do while the control store is down: an error here would stop the engine."""
+        try:
+            self._planned[move.name] = move.catalog(fresh=False).planned
+        except TransientError as error:
+            _log.debug("The workers report and retry this: %s", error)
+        spec = self._planned.get(move.name, {}).get(table)
+        return len(spec.plan.streams) if spec else None
 
     def _draw(self, title: str, statuses: list[StreamStatus], stream_count: int, fields: dict[str, str]) -> None:
         rows = sum(status.rows for status in statuses)

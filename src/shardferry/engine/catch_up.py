@@ -164,6 +164,10 @@ class ChangeApplier:
                 part.rows = {writer: buffers[writer.name] for writer in part.writers}
                 if not self._throttler.await_rate(part.route, part.rows, part.keys.rows):
                     return False
+        # The estimate may have been too low, or the slot given up during a wait for the rate limit.
+        is_large = sum(rows.bytes for rows in reads if rows is not None) >= self._runtime.tuning.large_batch_bytes
+        if is_large and not self._throttler.limiter.acquire(self._throttler, self._runtime.stop):
+            return False
         is_over = changes.reached_present or is_last
         commits, checkpoints = self._commits(parts, changes, is_over=is_over, save_idle=save_idle)
         flows = [(part, writer) for part in parts for writer in part.writers]

@@ -9,7 +9,7 @@ _POLL_SECONDS = 0.2
 
 
 class BatchLimiter:
-    """A fair semaphore whose slots expire. A follower reads all source shards, and all can have a backlog."""
+    """A semaphore that serves workers in order of arrival, and frees a slot that has been held for too long."""
 
     def __init__(self, slots: int, expiry_seconds: float, clock: Clock) -> None:
         self._slots, self._expiry_seconds, self._clock = slots, expiry_seconds, clock

@@ -46,16 +46,18 @@ class RetryPolicy:
         *,
         is_long_work: bool = False,
     ) -> _T:
-        """Raises the last error once the timeout has passed since the first, or the run is stopped.
+        """Raises the last error once the timeout has passed, or the run is stopped.
 
-        With `is_long_work`, an attempt that outlasts the timeout has made progress, and its error is a first one.
+        With `is_long_work` the timeout counts from the first error, and again after any attempt that outlasts it.
         """
-        began, failing_since, failures = self.clock.now(), 0.0, 0
+        began = failing_since = self.clock.now()
+        failures = 0
 
         def gives_up(_: RetryCallState) -> bool:
             nonlocal failing_since, failures
             now = self.clock.now()
-            if not failures or (is_long_work and now - began > max(self.timeout, self.tuning.longest_retry_seconds)):
+            has_progressed = now - began > max(self.timeout, self.tuning.longest_retry_seconds)
+            if is_long_work and (has_progressed or not failures):
                 failing_since, failures = now, 0
             failures += 1
             return self.stop.is_set() or now - failing_since >= self.timeout

@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from queue import Queue
+from queue import Empty, Queue
 
 from shardferry.clock import Clock
 from shardferry.engine.follow import follow
@@ -22,6 +23,7 @@ from shardferry.state import StreamStatus
 
 # Beyond this many unread events, workers wait for the caller.
 _MAX_EVENTS = 10_000
+_DRAIN_SECONDS = 0.01
 
 # A flow's new status, whenever it changes. Last comes an outcome for each flow.
 Event = StreamStatus | Outcome
@@ -87,13 +89,14 @@ class Engine:
         runtime = replace(self.runtime, observers=(*self.runtime.observers, events.put))
         with ThreadPoolExecutor(1, "driver") as pool:
             driver = pool.submit(_drive, runtime, scope, until, events)
-            statuses = iter(events.get, None)
             try:
-                yield from statuses
+                yield from iter(events.get, None)
             except BaseException:
                 self.stop.set()
-                for _ in statuses:
-                    pass  # A worker that is waiting to add an event could not stop.
+                # Keep emptying the queue, or a worker that is waiting to add an event could not stop.
+                while not driver.done():
+                    with suppress(Empty):
+                        events.get(timeout=_DRAIN_SECONDS)
                 raise
         yield from driver.result()
 

@@ -106,7 +106,7 @@ def _restart(session: ShardSession, spec: TableSpec, writer: StreamWriter, ddl: 
     except TableError as error:
         if old is None or spec.plan.source_rule or session.workflow.source.sharding is None:
             raise
-        # The source's sharding rule no longer fits the table, which changes its placement with no change of config.
+        # Say why: the source's sharding rule has stopped fitting the table, so its rows would be placed differently.
         raise TableError(f"{error.cause}; {spec.plan.reason}", remedy=error.remedy) from error
     damage = damaged_tables(writer.target).get(name)
     if spec.initial_filter.conditions:
@@ -114,7 +114,7 @@ def _restart(session: ShardSession, spec: TableSpec, writer: StreamWriter, ddl: 
     if damage:
         note = f"copying again, since {damage.cause}"
         _log.warning("%s: %s", name, note)
-    if spec.initial_filter.conditions and ddl.traced and old:
+    if spec.initial_filter.conditions and ddl.traced and old and start.table.key:
         _apply_pending(session, route, writer, ddl.traced)
     watermark = start.position and session.source.stamped_watermark()
     first = Checkpoint(Phase.COPYING, start.table, *spec.version, start.clock, start.position, watermark)

@@ -26,11 +26,13 @@ def snapshot_shard(session: ShardSession) -> None:
     writers = {spec.name: session.writers_of(spec) for spec in specs}
     saved = {writer: writer.target.checkpoints() for writer in session.writers.values()}
     # A flow that is already copied costs no claim and no write, and is left to the catch-up.
+    copied: dict[tuple[str, StreamWriter], Checkpoint] = {}
     uncopied: dict[str, list[StreamWriter]] = {}
     for spec in specs:
         for writer in writers[spec.name]:
             if is_copied(spec.flow(writer.stream), saved[writer].get(spec.name)):
-                _report_copied(session, writer, saved[writer][spec.name])
+                copied[spec.name, writer] = saved[writer][spec.name]
+                _report_copied(session, writer, copied[spec.name, writer])
             else:
                 uncopied.setdefault(spec.name, []).append(writer)
     todo, sort_at = [spec for spec in specs if spec.name in uncopied], -math.inf
@@ -40,16 +42,16 @@ def snapshot_shard(session: ShardSession) -> None:
             # Priorities may change meanwhile, but sorting thousands of tables before each copy would take longest.
             sort_at = now() + len(todo) / 200
         name, began = todo.pop(0).name, now()
-        _copy_table(session, throttler, name, uncopied[name])
+        copied |= {(name, w): each for w, each in _copy_table(session, throttler, name, uncopied[name]).items()}
         for writer in uncopied[name]:
             report.count(name, writer.name, seconds=now() - began)
-            _build_indexes(session, writer, name)
+            _build_indexes(session, writer, name, copied.get((name, writer)))
         report.save(now=not todo)
     # The first pass builds indexes that a crash left unbuilt. The second adds the foreign keys that waited for them.
     for writer in session.writers.values():
         for _ in range(2):
             for name in sorted(writer.target.unfinished() & writers.keys()):
-                _build_indexes(session, writer, name)
+                _build_indexes(session, writer, name, copied.get((name, writer)))
 
 
 def _report_copied(session: ShardSession, writer: StreamWriter, checkpoint: Checkpoint) -> None:
@@ -63,12 +65,17 @@ def _report_copied(session: ShardSession, writer: StreamWriter, checkpoint: Chec
     session.report.conclude(name, writer.name, UP_TO_DATE)
 
 
-def _build_indexes(session: ShardSession, writer: StreamWriter, name: str) -> None:
-    """For a finished copy. It needs no claim, so that a catch-up can write the table meanwhile."""
-    report = session.report
-    if not report.outcome(name, writer.name).is_done or session.runtime.stop.is_set():
+def _build_indexes(session: ShardSession, writer: StreamWriter, name: str, checkpoint: Checkpoint | None) -> None:
+    """If that is the flow's next action. It needs no claim, so that a catch-up can write the table meanwhile."""
+    report, spec = session.report, session.catalog().runnable.get(name)
+    if spec is None or session.runtime.stop.is_set():
         return
-    report.update(name, writer.name, state=lifecycle.BuildIndexes.state)
+    outcome = report.outcome(name, writer.name)
+    error = outcome.reason if outcome.state == "blocked" else None
+    action = next_action(spec.flow(writer.stream, lacks_indexes=True, blocked=error), checkpoint)
+    if not isinstance(action, lifecycle.BuildIndexes):
+        return
+    report.update(name, writer.name, state=action.state)
     report.save()
     try:
         writer.target.finish(name)
@@ -78,11 +85,13 @@ def _build_indexes(session: ShardSession, writer: StreamWriter, name: str) -> No
         report.update(name, writer.name, state=UP_TO_DATE.state)
 
 
-def _copy_table(session: ShardSession, throttler: Throttler, name: str, writers: Sequence[StreamWriter]) -> None:
-    """Claim the table, and take the steps that the lifecycle names until each stream has it or has given it up."""
+def _copy_table(
+    session: ShardSession, throttler: Throttler, name: str, writers: Sequence[StreamWriter]
+) -> dict[StreamWriter, Checkpoint]:
+    """Claim the table, and carry out its actions. Returns the checkpoints of the streams that finished the copy."""
     runtime, report = session.runtime, session.report
     if (spec := session.catalog().runnable.get(name)) is None:
-        return
+        return {}
     for writer in throttler.unpaused(spec, writers):
         report.conclude(name, writer.name, lifecycle.CopyChunk() if writer.claim([name]) else CLAIMED_ELSEWHERE)
     copies: set[float] = set()
@@ -104,12 +113,14 @@ def _copy_table(session: ShardSession, throttler: Throttler, name: str, writers:
                 catch_up_due = runtime.clock.now() + runtime.tuning.catch_up_seconds
         except TableError as error:
             session.block(name, group, error)
-    if finished := [writer for writer in writers if spec and name in writer.claimed and writer.has_copied(spec)]:
-        carry_counter(session.source, name, finished)
+    finished = {w: w.checkpoints[name] for w in writers if spec and name in w.claimed and w.has_copied(spec)}
+    if finished:
+        carry_counter(session.source, name, [*finished])
     for writer in finished:
         report.conclude(name, writer.name, UP_TO_DATE)
     for writer in writers:
         writer.release([name])
+    return finished
 
 
 def _next_group(spec: TableSpec, writers: Sequence[StreamWriter]) -> list[StreamWriter]:

@@ -19,8 +19,8 @@ from shardferry.planning.catalog import TableSpec
 from shardferry.planning.connection_budget import can_follow_all
 
 _log = logging.getLogger(__name__)
-# A name that a follower claims like a table, so that each stream has only one. Two followers that shared out a
-# stream's tables would commit them separately for good, and the target would show halves of transactions.
+# A name that a follower claims like a table, so that each stream has only one follower. If two shared out a
+# stream's tables they would commit them separately, and the target would show halves of transactions.
 _FOLLOWER_CLAIM = f"{OWN_PREFIX}stream"
 
 

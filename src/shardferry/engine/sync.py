@@ -24,7 +24,9 @@ _MAX_COPIES = 5
 def copy_all(runtime: Runtime, scope: Scope) -> list[Outcome]:
     """Finish the scope's copies, and wait for those that other runs are making."""
     outcomes = copy_pass(runtime, scope)
-    while (busy := [o for o in outcomes if o.is_claimed_elsewhere]) and not runtime.sleep(runtime.tuning.wait_seconds):
+    while busy := [outcome for outcome in outcomes if outcome.is_claimed_elsewhere]:
+        if runtime.sleep(2 * runtime.tuning.wait_seconds):
+            break
         outcomes = merged(outcomes, copy_pass(runtime, Scope({o.table for o in busy}, {o.stream for o in busy})))
     if any(outcome.state == "blocked" for outcome in outcomes):
         discover(runtime.move)  # A table may have been dropped meanwhile, which is no failure.

@@ -1,4 +1,4 @@
-"""The engine's intervals and thresholds. None is a config key: tests and benchmarks pass other values."""
+"""The intervals and thresholds that schedule the engine's work. They are no config keys: tests pass other values."""
 
 from dataclasses import dataclass
 

@@ -46,7 +46,7 @@ class Scope:
     streams: Collection[Stream] | None = None
 
     def __post_init__(self) -> None:
-        # They are asked about once for each of up to a million flows.
+        # Sets, since membership is tested for each flow, and there can be a million.
         for name in ("tables", "streams"):
             if (given := getattr(self, name)) is not None:
                 object.__setattr__(self, name, frozenset(given))

@@ -34,7 +34,7 @@ class Column:
     collation: str | None = None
     generated: bool = False
     as_text: bool = False
-    # Whether the source's own form is a code of its own, and not the text that an application sees.
+    # Whether values are read in an encoding of the connector's, and not as the text that an application sees.
     is_coded: bool = False
 
     @cached_property

@@ -9,7 +9,9 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter, with_config
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+
+from shardferry.errors import ServerError
 
 _T = TypeVar("_T")
 
@@ -24,7 +26,7 @@ def stored(names: str, **renamed: str) -> Callable[[type[_T]], type[_T]]:
     def pin(cls: Any) -> Any:
         if unlisted := {field.name for field in fields(cls)} ^ stored_names.keys():
             raise TypeError(f"@stored and the fields of {cls.__name__} disagree on {', '.join(sorted(unlisted))}")
-        return with_config(ConfigDict(alias_generator=lambda name: stored_names.get(name, name)))(cls)
+        return with_config(ConfigDict(extra="forbid", alias_generator=lambda name: stored_names.get(name, name)))(cls)
 
     return pin
 
@@ -36,9 +38,21 @@ def to_stored(value: object) -> dict[str, Any]:
 
 
 def from_stored(cls: type[_T], data: Mapping[str, Any]) -> _T:
-    """A field that an earlier release did not store gets its default."""
-    value: _T = _adapter(cls).validate_python(data)
+    """A field that an earlier release did not store gets its default. An unknown one is refused, and not dropped."""
+    try:
+        value: _T = _adapter(cls).validate_python(data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise damaged(cls, f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].lower()}") from None
     return value
+
+
+def damaged(cls: type, problem: str) -> ServerError:
+    return ServerError(
+        f"a stored {cls.__name__} record cannot be read ({problem})",
+        remedy="If a newer shardferry wrote it, upgrade. Otherwise restore it from a backup; a lost control store can"
+        " be rebuilt by `shardferry recover`.",
+    )
 
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)

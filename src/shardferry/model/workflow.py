@@ -46,7 +46,7 @@ class Endpoint:
         if self.socket:
             return self.socket, self.port if self.kind == "postgresql" else 0, self.database
         if self.kind == "sql":
-            # Its options may say all of where it is.
+            # A SQLAlchemy URL may name its server in its options alone, as with ODBC.
             return self.url, 0, ""
         return "localhost" if self.host in ("127.0.0.1", "::1") else self.host, self.port, self.database
 

@@ -32,7 +32,7 @@ class Route:
         # Reverse replication may add no column to the user's table, and tells them apart by their sharding columns.
         may_mark = not table.key and not catalog.workflow.is_reverse
         self._conversion = conversion_for(catalog.workflow)
-        # A target of another kind stores each source's rows apart by itself.
+        # Whether a target row's source shard is found from its keyspace id. A lake stores that with the row.
         self._owned_by_range = isinstance(plan.source_rule, Sharded) and not may_mark and self._conversion is None
         self._source_has_zerofill = isinstance(plan.source_rule, Sharded) and bool(plan.source_rule.zerofill)
 
@@ -69,7 +69,7 @@ class Route:
         origins = ", ".join(f"{name} ({self._workflow.source.shard(name).reader.database})" for name in sources)
         placement = f"from {origins} to {target}"
         if owners and isinstance(rule, Sharded):
-            # The hashing is part of the placement: under another, one stream's re-copy would delete another's rows.
+            # Record the vindex too. If it changed unnoticed, one stream's re-copy would delete another's rows.
             placement += f", told apart by {rule.vindex}" + (f" without {KEEP_ZEROS}" if rule.drops_zeros else "")
         local = frozenset(key.name for key in self.table.foreign_keys if self._is_local(key))
         return Destination(
@@ -92,7 +92,8 @@ class Route:
         buffers = {target: RowBuffer(spool) for target in targets}
         rule = self._plan.target_rule
         for rows in batches:
-            # With ZEROFILL, `Routes` takes a copy as evidence of how the source's rows are placed.
+            # Check each row's source shard where ownership depends on it. Also with a ZEROFILL sharding column:
+            # `Routes` trusts a finished copy to show whether the source hashes its padded or its plain value.
             if not self._plan.aligned and ((self._merges and self._owned_by_range) or self._source_has_zerofill):
                 self._require_on_own_shard(rows, self._ids(self._plan.source_rule, rows))
             if not isinstance(rule, Sharded):

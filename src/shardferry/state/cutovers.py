@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 
 from shardferry.database import reading, writing
 from shardferry.errors import LeaseError
-from shardferry.model.stored import from_stored, stored, to_stored
+from shardferry.model.stored import damaged, from_stored, stored, to_stored
 from shardferry.state import tables
 from shardferry.state.store import ControlStore, revise, upsert
 
@@ -81,6 +81,9 @@ class Cutover:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
+        # Every release has stored these. Without them, the defaults would say that nothing is switched.
+        if missing := {"sources", "targets", "handover"} - data.keys():
+            raise damaged(cls, f"it lacks {', '.join(sorted(missing))}")
         return from_stored(cls, data)
 
     @property

@@ -100,7 +100,7 @@ class ControlStore:
 
     def filter_overrides(self, workflow: str) -> Overrides:
         rows = self._read(tables.filter_overrides, workflow)
-        return {(row.table_name, row.kind): from_stored(FilterOverride, row._asdict()) for row in rows}
+        return {(row.table_name, row.kind): FilterOverride(tuple(row.conditions), tuple(row.replaces)) for row in rows}
 
     def save_filter_overrides(
         self, workflow: str, changes: Mapping[tuple[str, FilterKind], FilterOverride | None]

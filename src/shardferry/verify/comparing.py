@@ -102,7 +102,7 @@ def _agree(column: Column, ours: pa.Table, theirs: pa.Table) -> "np.ndarray[tupl
 def _compare_bags(
     view: View, expected: pa.Table, found: pa.Table, strays: Callable[[pa.Table], pa.Array]
 ) -> Comparison:
-    """Equal rows cancel out one for one: first as they are, and then as a copy may rightly have made them."""
+    """Compare a table with no key, as two multisets: first by exact values, then by those that a copy may yield."""
     exact = key_fields(view)
     loose = [tolerated(c) if tolerated(c) in expected.column_names else seen(c) for c in view.compared]
     for fields in (exact, loose) if loose != exact else (exact,):

@@ -20,7 +20,8 @@ from shardferry.model.schema import rows_of, values_of
 from shardferry.verify.comparing import Difference, Key
 from shardferry.verify.readers import TableCheck
 
-# A column that flips at random shows the same two values this often in a row about once in 4**11 times.
+# A hot row's difference is real once it has stayed the same for so many rounds. A two-valued column that is merely
+# changing at random does that about once in 4**11 times.
 _STUCK_ROUNDS = 12
 _FEWEST_ROUNDS = 3
 _MAX_CHANGED_KEYS = 50_000
@@ -36,7 +37,7 @@ class Rechecked:
 
     differences: list[Difference] = field(default_factory=list)
     hot: int = 0
-    # These two are of the first look.
+    # The rows compared, and those that an initial filter left out, in the first round.
     rows: int = 0
     left_out: int = 0
 
@@ -67,7 +68,7 @@ def recheck(check: TableCheck, stream: Stream, keys: Collection[Key] | None) -> 
             rechecked.rows, rechecked.left_out = look.rows, look.left_out
         pending = {key for key in look.differences if pending is None or key in pending}
         real = set() if look.moving is None else pending.difference(look.moving)
-        # A round counts once the stream has passed all that the last one saw.
+        # Count a round only once the stream has applied every change that the previous round could see.
         if pending - real and (goal is None or source.has_reached(look.position or "", goal)):
             goal, rounds = source.high_watermark(), rounds + 1
             for key in pending - real:

@@ -105,7 +105,7 @@ def _next_limit(check: TableCheck, limit: int, pages: Iterable[Page], seconds: f
 def _read_range(
     check: TableCheck, sides: Sequence[_Side], lead: _Side, first: Page, after: str | None, limits: tuple[int, int]
 ) -> tuple[_Side, dict[_Side, Page], Page | None]:
-    """The lead's page ends the range. A shard with far more rows in it takes the lead, which narrows the range.
+    """Read one key range on every shard. The `lead` shard's page sets its end; one with far more rows takes over.
 
     While the others read this range, the lead reads its next page. `limits` are those of its two pages.
     """

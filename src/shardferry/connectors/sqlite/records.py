@@ -82,7 +82,10 @@ def read_checkpoints(file: SqliteFile, workflow: str, source: str, table: str | 
         " AND (?3 IS NULL OR table_name = ?3) AND table_name IN (SELECT name FROM sqlite_master)",
         *(workflow, source, table),
     )
-    return {name: from_stored(Checkpoint, _loaded(version, state)) for name, version, state in found}
+    states = {name: _loaded(version, state) for name, version, state in found}
+    for state in states.values():
+        state.pop("mark", None)
+    return {name: from_stored(Checkpoint, state) for name, state in states.items()}
 
 
 def marks_in(file: SqliteFile, workflow: str) -> dict[str, set[Mark | None]]:
