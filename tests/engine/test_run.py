@@ -13,19 +13,13 @@ from shardferry.state import StreamStatus
 TIMEOUT = 20
 
 
-def held_at_the_second_row(release):
-    """An observer that keeps its worker from going on until the Event that `release()` returns is set."""
-
-    def observe(status):
-        if status.rows == 2:
-            assert release().wait(TIMEOUT)
-
-    return observe
-
-
 def test_statuses_come_while_the_run_goes_on_and_outcomes_come_last(simulate):
     s, seen, events = simulate({"a": 3, "b": 1}), threading.Event(), []
-    for event in s.engine(held_at_the_second_row(lambda: seen)).run(until=Synced()):
+
+    def hold_the_second_row(status):
+        assert status.rows < 2 or seen.wait(TIMEOUT)
+
+    for event in s.engine(hold_the_second_row).run(until=Synced()):
         events.append(event)
         if event.rows == 1:
             seen.set()
@@ -39,14 +33,21 @@ def test_statuses_come_while_the_run_goes_on_and_outcomes_come_last(simulate):
 
 def test_a_caller_that_leaves_early_stops_the_engine(simulate):
     s, threads = simulate({"a": 10, "b": 1}), set(threading.enumerate())
-    engine = s.engine(held_at_the_second_row(lambda: engine.stop))
+    is_held, was_stopped = threading.Event(), []
+
+    def hold_the_second_row(status):
+        if status.rows == 2:
+            is_held.set()
+            was_stopped.append(engine.stop.wait(TIMEOUT))
+
+    engine = s.engine(hold_the_second_row)
     events = engine.run(until=Synced())
     next(event for event in events if event.rows == 1)
+    assert is_held.wait(TIMEOUT)
     events.close()
-    assert engine.stop.is_set()
+    assert all(was_stopped)
     assert set(threading.enumerate()) <= threads and s.target.claims == {}
-    # The second row commits only if its worker had begun on it before the stop.
-    assert s.target.committed[-1].checkpoint.rows in (1, 2) and s.commit_times("b") == []
+    assert s.target.committed[-1].checkpoint.rows == 2 and s.commit_times("b") == []
 
 
 def test_a_run_that_reaches_its_goal_leaves_the_engine_usable(simulate):
