@@ -1,4 +1,4 @@
-"""Two runs that want the same flow. A run that waits asks again every 0.5 s."""
+"""Two runs that want the same flow."""
 
 import pytest
 
@@ -13,13 +13,13 @@ def test_a_run_that_does_not_wait_reports_a_claim_held_elsewhere(simulate):
     assert s.commit_times("a") == [] and s.clock.now() == 0
 
 
-@pytest.mark.parametrize("until", [Copied(), Synced()], ids=repr)
-def test_a_run_that_waits_takes_over_when_the_other_ends(simulate, until):
+@pytest.mark.parametrize("until, asks_at", [(Copied(), [0, 1, 2]), (Synced(), [0, 0.5, 1, 1.5, 2])], ids=repr)
+def test_a_run_that_waits_takes_over_when_the_other_ends(simulate, until, asks_at):
     s = simulate({"a": 2, "b": 2})
     s.target.claim_for_another_run("a")
     s.clock.at(1.8, s.target.end_other_run)
     assert s.run(until) == {"a": "done", "b": "done"}
-    assert sorted(set(s.target.times("claim", "a"))) == [0, 0.5, 1, 1.5, 2]
+    assert sorted(set(s.target.times("claim", "a"))) == asks_at
     assert (s.commit_times("a")[0], s.commit_times("b")[0]) == (2, 0)
 
 

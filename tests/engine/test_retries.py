@@ -161,7 +161,7 @@ def test_a_tables_error_is_not_retried_and_blocks_no_other_table(simulate):
     assert len(s.commit_times("a")) == 1 and s.clock.now() == 0
 
 
-@pytest.mark.parametrize("is_long_work, attempts", [(False, 2), (True, 6)])
+@pytest.mark.parametrize("is_long_work, attempts", [(False, 1), (True, 6)])
 def test_an_attempt_that_outlasts_the_timeout_restarts_it_only_in_long_work(is_long_work, attempts):
     clock, began = FakeClock(), []
 
