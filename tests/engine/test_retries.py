@@ -78,7 +78,6 @@ def test_a_server_that_never_answered_gets_three_seconds_at_most(simulate, side,
     assert_gives_up(server.times(request_name), timeout)
 
 
-@pytest.mark.xfail(strict=True, raises=TransientError, reason="`copy_all` ends with a discovery, and raises its error")
 def test_a_source_that_goes_down_for_good_hides_no_finished_copy(simulate):
     s = simulate({"a": 1, "b": 1}, retry_seconds=1)
 

@@ -95,7 +95,6 @@ def test_a_lock_that_lasts_over_a_minute_is_a_fault(simulate):
     assert 60 < s.clock.now() <= 62
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the lock's timeout is stored as every table's error")
 def test_a_lasting_lock_blocks_no_other_table(simulate):
     s = with_a_locked(simulate, "target", retry_seconds=0)
     assert s.run(CaughtUp()) == {"a": "blocked", "b": "done"}

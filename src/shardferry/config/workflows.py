@@ -63,9 +63,9 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
 
 def _publication(workflow: str, section: WorkflowSection, source: Keyspace, place: Place) -> str | None:
     if section.publication is None:
-        is_needed = source.kind == "postgresql" and section.mode == "stream"
+        is_needed = source.capabilities.has_publications and section.mode == "stream"
         return f"shardferry_{workflow.lower().replace('-', '_')}"[:_LONGEST_PUBLICATION] if is_needed else None
-    if source.kind != "postgresql":
+    if not source.capabilities.has_publications:
         raise place.error(
             f"keyspace {source.name} is {source.capabilities.title}, and has no publications", "Remove it."
         )

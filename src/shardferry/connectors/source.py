@@ -57,7 +57,8 @@ class Start:
 
     table: Table
     position: str | None
-    # The source's time, which an initial filter takes as "now" for the whole copy.
+    # The source's time, which an initial filter takes as "now" for the whole copy. It also identifies the copy, so
+    # it must differ from one call to the next.
     clock: float
 
 
@@ -158,7 +159,7 @@ class Source(Protocol):
     def read_chunk(
         self, selection: Selection, cursor: str | None, limit: int, initial_filter: Sequence[str], clock: float
     ) -> Chunk:
-        """Pass over up to `limit` rows after the cursor; a table with no key is one chunk. May raise LayoutChanged."""
+        """Pass over up to `limit` rows after the cursor; a table with no key is one chunk. May raise SchemaChanged."""
 
     def changes(self, requests: Sequence[Request]) -> AbstractContextManager[Changes]:
         """What changed in each table since its position.
@@ -167,7 +168,7 @@ class Source(Protocol):
         """
 
     def instant(self, table: Table) -> AbstractContextManager[None]:
-        """Until the block ends, reads of this table see one instant. May raise LayoutChanged."""
+        """Until the block ends, reads of this table see one instant. May raise SchemaChanged."""
 
     def read_matching(self, selection: Selection, columns: Sequence[Column], values: pa.Table) -> Iterator[pa.Table]:
         """The rows that hold one of `values` in `columns`."""

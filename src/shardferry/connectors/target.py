@@ -93,7 +93,10 @@ Arbiter = Callable[[Collision], None]
 
 
 class Target(Protocol):
-    """The target's end of one stream. Writes need a claim on their table, and raise LeaseError once it is lost."""
+    """The target's end of one stream. Writes need a claim on their table, and raise LeaseError once it is lost.
+
+    Set `endpoint` on each ServerError, so that the engine can go on with the other targets.
+    """
 
     # The fewest seconds that a follower leaves between batches.
     pace: float
@@ -101,7 +104,10 @@ class Target(Protocol):
     def checkpoints(self) -> dict[str, Checkpoint]: ...
 
     def claim(self, tables: Collection[str]) -> dict[str, Checkpoint | None]:
-        """Become the one writer of these tables. The result leaves out those that a living run owns."""
+        """Become the one writer of these tables. The result leaves out those that a living run owns.
+
+        A name need not be a table's: a follower also claims one that stands for the whole stream.
+        """
 
     def release(self, tables: Collection[str]) -> None: ...
 
@@ -136,7 +142,8 @@ class Target(Protocol):
 
     def server_load(self) -> ServerLoad: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Disconnect, and release every claim."""
 
 
 MAX_LOADERS = 8
@@ -148,7 +155,7 @@ class ParallelLoading(Protocol):
 
     @property
     def loaders(self) -> int:
-        """How many calls of `commit_in_turn` may run at once."""
+        """How many calls of `commit_in_order` may run at once."""
 
     def add_loader(self) -> None:
         """Open one more connection, which lasts until the target is closed."""

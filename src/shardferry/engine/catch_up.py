@@ -33,6 +33,10 @@ _LOCKED_TIMEOUT_SECONDS = 60.0
 Claimed = dict[str, tuple[TableSpec, list[StreamWriter]]]
 
 
+class LockTimeout(TransientError):
+    """A table stayed locked for too long. The tables that are not in `ChangeApplier.locked` have caught up."""
+
+
 @dataclass
 class _Part:
     """One table's part in a batch, for the streams that stand at the same log position and so share one read."""
@@ -75,7 +79,7 @@ class ChangeApplier:
         self._schema_changes: Counter[str] = Counter()
         self._expects_large = False
         # The tables that are skipped for now since another database session has locked them, and the last such lock.
-        self._locked: set[str] = set()
+        self.locked: set[str] = set()
         self._lock: TableLocked | None = None
         # The tables whose rows changed.
         self.changed: set[str] = set()
@@ -92,13 +96,13 @@ class ChangeApplier:
         """
         self._expects_large, deadline, now = expects_backlog, None, self._runtime.clock.now
         while True:
-            self._locked = {n for n, until in self._session.locked_until.items() if not awaits_locks and until > now()}
+            self.locked = {n for n, until in self._session.locked_until.items() if not awaits_locks and until > now()}
             self._apply_batches(goal, save_idle=save_idle)
-            if not awaits_locks or not self._locked or self._runtime.sleep(_LOCKED_RETRY_SECONDS):
+            if not awaits_locks or not self.locked or self._runtime.sleep(_LOCKED_RETRY_SECONDS):
                 return
             deadline = deadline or now() + _LOCKED_TIMEOUT_SECONDS
             if self._lock and now() > deadline:
-                raise TransientError(self._lock.cause, remedy="End that session's lock.", table=self._lock.table)
+                raise LockTimeout(self._lock.cause, remedy="End that session's lock.", table=self._lock.table)
 
     def follow_ddl(self) -> None:
         """For a caller that has found the tables' definitions changed."""
@@ -125,7 +129,7 @@ class ChangeApplier:
     def _parts(self) -> list[_Part]:
         parts = []
         for name, (spec, writers) in list(self._claimed.items()):
-            if name in self._locked:
+            if name in self.locked:
                 continue
             writers[:] = self._throttler.unpaused(spec, [writer for writer in writers if name in writer.checkpoints])
             if not writers or not self._throttler.await_low_load(spec, writers):
@@ -280,7 +284,7 @@ class ChangeApplier:
 
     def _block(self, name: str, writers: Sequence[StreamWriter], error: TableError) -> None:
         if isinstance(error, TableLocked):
-            self._locked.add(name)
+            self.locked.add(name)
             self._lock, self._session.locked_until[name] = error, self._runtime.clock.now() + _LOCKED_RETRY_SECONDS
             for writer in writers:
                 self._report.update(name, writer.name, behind=True, note=f"waiting, since {error.cause}")

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 
-from shardferry.engine.catch_up import ChangeApplier, Claimed
+from shardferry.engine.catch_up import ChangeApplier, Claimed, LockTimeout
 from shardferry.engine.lifecycle import CLAIMED_ELSEWHERE, UP_TO_DATE, BuildIndexes, is_copied, next_action
 from shardferry.engine.log_retention import acknowledge
 from shardferry.engine.report import Outcome
@@ -28,7 +28,11 @@ def catch_up_shard(session: ShardSession, goal: str, *, carry_counters: bool) ->
     throttler = Throttler(session)
     claimed = _claim(session, throttler, goal)
     applier = ChangeApplier(session, throttler, claimed)
-    applier.catch_up(goal)
+    try:
+        applier.catch_up(goal)
+    except LockTimeout:
+        _conclude(session, throttler, {name: each for name, each in claimed.items() if name not in applier.locked})
+        raise
     if carry_counters:
         for name in applier.changed:
             carry_counter(session.source, name, [writer for writer in claimed[name][1] if name in writer.checkpoints])

@@ -29,8 +29,16 @@ def copy_all(runtime: Runtime, scope: Scope) -> list[Outcome]:
             break
         outcomes = merged(outcomes, copy_pass(runtime, Scope({o.table for o in busy}, {o.stream for o in busy})))
     if any(outcome.state == "blocked" for outcome in outcomes):
-        discover(runtime.move)  # A table may have been dropped meanwhile, which is no failure.
+        _rediscover(runtime.move)
     return outcomes
+
+
+def _rediscover(move: Move) -> None:
+    """A blocked table may have been dropped meanwhile, which is no failure. A source that is down hides no outcome."""
+    try:
+        discover(move)
+    except TransientError as error:
+        _log.warning("%s", error)
 
 
 def sync(runtime: Runtime, scope: Scope) -> list[Outcome]:
@@ -106,10 +114,7 @@ def _store_errors(move: Move, blocked: list[Outcome]) -> None:
     """Store the errors again where a catch-up has cleared them, as it does that of an index that failed before it."""
     if not blocked:
         return
-    try:
-        discover(move)  # A table may have been dropped meanwhile, which is no failure.
-    except TransientError as error:
-        _log.warning("%s", error)
+    _rediscover(move)
     runnable = move.catalog().runnable
     cleared = [
         replace(o.status, error=o.reason, error_version=str(runnable[o.table].version))

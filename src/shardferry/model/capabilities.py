@@ -24,6 +24,8 @@ class Capabilities:
     filter_key: Literal["sql", "mongo"] = "sql"
     # Whether one database holds several schemas, so that its tables are named `schema.name`.
     has_schemas: bool = False
+    # Whether it takes the config key `publication`.
+    has_publications: bool = False
 
     # As a target. Whether a cutover can give it an application's writes.
     cuts_over: bool = False

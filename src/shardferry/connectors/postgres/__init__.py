@@ -19,7 +19,15 @@ def _source() -> SourceSide:
 
 
 CONNECTOR = Connector(
-    Capabilities("postgresql", "PostgreSQL", streams=True, retains_log=True, on_gap="recopy", has_schemas=True),
+    Capabilities(
+        "postgresql",
+        "PostgreSQL",
+        streams=True,
+        retains_log=True,
+        on_gap="recopy",
+        has_schemas=True,
+        has_publications=True,
+    ),
     schemes=("postgresql", "postgres"),
     source=_source,
     extra="postgres",
