@@ -68,7 +68,8 @@ class Webserver:
         callers_error = sys.exception()
         try:
             response = self._post({"query": query, "variables": variables}, seconds)
-            if response.status_code >= 300:
+            # A 301, 302 or 303, as to a login page, is reported below as an answer that is not Dagster's.
+            if response.status_code > 303:
                 raise requests.HTTPError(response.reason)
             reply = response.json()
             answer = (reply.get("data") or {}).get("answer") or reply["errors"][0]

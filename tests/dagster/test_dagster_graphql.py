@@ -74,6 +74,7 @@ def test_the_headers_reach_a_local_webserver_whatever_the_environment_says(serve
     [
         (401, "", "cannot be reached (Unauthorized)"),
         (302, "", "did not answer as Dagster's webserver does"),
+        (307, "", "cannot be reached (Temporary Redirect)"),
         (200, "<html>", "did not answer as Dagster's webserver does"),
         (200, "[]", "did not answer as Dagster's webserver does"),
         (200, '{"errors": [{"message": "no such field"}]}', "refused: no such field"),
@@ -84,6 +85,15 @@ def test_a_wrong_answer_is_explained_and_no_redirect_gets_the_token(server, stat
     server.status, server.body = status, body
     assert message in str(error_of(lambda: client(server.server_port).digest("sensor")))
     assert [path for path, token in server.seen if token] == ["/graphql"]
+
+
+def test_a_refusal_is_not_taken_for_a_timeout_that_the_caller_is_handling(server):
+    server.status, server.body = 401, ""
+    try:
+        raise TimeoutError
+    except TimeoutError:
+        error = error_of(client(server.server_port).reload)
+    assert type(error) is ServerError and "(Unauthorized)" in error.cause
 
 
 def test_a_closed_port_is_not_taken_for_a_request_that_may_take_effect():

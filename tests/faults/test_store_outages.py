@@ -39,7 +39,8 @@ def outage(store):
 
 @pytest.mark.parametrize("kind", ["cluster", "lake"])
 def test_a_follower_outlasts_it(request, store, kind):
-    c = kept_in(store, fill(request.getfixturevalue(kind)(2, retry_seconds=0.5)))
+    # A lake's lease is in the store, so a session that the outage ends holds its tables until the lease expires.
+    c = kept_in(store, fill(request.getfixturevalue(kind)(2, retry_seconds=0.5, lease_seconds=5)))
     c.sync()
     with following(c):
         c.each_source("UPDATE t SET v = 'before'")
