@@ -51,7 +51,11 @@ def test_new_tables_become_materialized_assets_while_another_streams(cluster, in
         assert instance.get_runs() == [] and instance.get_backfills() == []
         assert c.target.count("orders") == 0
 
-        c.sync()
+        # Stopped meanwhile, or a tick in the middle of this copy would rightly backfill the unfinished table.
+        with c.move() as move:
+            move.set_started(False)
+            c.sync()
+            move.set_started(True)
         copies = c.copies("orders")
         eventually(lambda: shown_assets(port).get("orders") == 4)
 
