@@ -6,7 +6,7 @@ import pytest
 
 from shardferry.engine.report import Outcome
 from shardferry.engine.run import CaughtUp, Copied, Synced
-from shardferry.model.flow import Scope
+from shardferry.model.flow import Scope, Stream
 from shardferry.state import StreamStatus
 
 # Real seconds, which only a failing test waits for.
@@ -50,6 +50,23 @@ def test_a_caller_that_leaves_early_stops_the_engine(simulate):
     assert s.target.committed[-1].checkpoint.rows == 2 and s.commit_times("b") == []
 
 
+def test_an_error_that_comes_after_the_caller_has_left_is_logged(simulate, caplog):
+    s, is_held = simulate({"a": 10}), threading.Event()
+
+    def fail_once_stopped(status):
+        if status.rows == 2:
+            is_held.set()
+            engine.stop.wait(TIMEOUT)
+            raise ZeroDivisionError("a bug in an observer")
+
+    engine = s.engine(fail_once_stopped)
+    events = engine.run(until=Copied())
+    next(events)
+    assert is_held.wait(TIMEOUT)
+    events.close()
+    assert "the run failed while it was stopping: a bug in an observer" in caplog.text
+
+
 def test_a_run_that_reaches_its_goal_leaves_the_engine_usable(simulate):
     s = simulate({"a": 1, "b": 1})
     engine = s.engine()
@@ -73,3 +90,23 @@ def test_a_catch_up_copies_nothing(simulate):
     s = simulate({"a": 1})
     assert s.run(CaughtUp()) == {"a": "pending"}
     assert s.target.committed == []
+
+
+def test_a_sync_of_some_tables_leaves_the_others_alone(simulate):
+    s = simulate({"a": 1, "b": 1})
+    s.run(Synced())
+    s.create("c", 2)
+    s.create("d", 2)
+    s.change("a")
+    s.change("b")
+    s.target.committed.clear()
+    outcomes = s.engine().outcomes(Scope(["a", "c"]), until=Synced())
+    assert {o.table: (o.is_done, o.rows) for o in outcomes} == {"a": (True, 1), "c": (True, 2)}
+    assert {each.table for each in s.target.committed} == {"a", "c"}
+
+
+def test_a_sync_of_one_stream_leaves_the_other_alone(simulate):
+    s = simulate({"a": 8}, targets=("-80", "80-"))
+    outcomes = s.engine().outcomes(Scope(streams=[Stream("-", "80-")]), until=Synced())
+    assert [(o.stream.target, o.is_done) for o in outcomes] == [("80-", True)]
+    assert s.targets["-80"].committed == []

@@ -1,5 +1,6 @@
 """The one driver. The CLI, Dagster, cutover and verify all move rows by calling `Engine.run`."""
 
+import logging
 import threading
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from shardferry.model.flow import EVERYTHING, Scope
 from shardferry.planning.move import Move
 from shardferry.state import StreamStatus
 
+_log = logging.getLogger(__name__)
 # Beyond this many unread events, workers wait for the caller.
 _MAX_EVENTS = 10_000
 _DRAIN_SECONDS = 0.01
@@ -97,6 +99,8 @@ class Engine:
                 while not driver.done():
                     with suppress(Empty):
                         events.get(timeout=_DRAIN_SECONDS)
+                if error := driver.exception():
+                    _log.warning("%s: the run failed while it was stopping: %s", self.move.name, error)
                 raise
         yield from driver.result()
 
