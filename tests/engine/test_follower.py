@@ -1,4 +1,4 @@
-"""`run --follow`. Its copy loop looks for work every second, and its CDC worker claims new tables every 2 s."""
+"""`run --follow`. It lists the tables every 5 s, looks for copies to make every second, and claims tables every 2 s."""
 
 import pytest
 
@@ -12,10 +12,10 @@ def test_a_follower_copies_a_new_table_and_then_streams_it(simulate):
     s = simulate({"a": 1})
     s.run(Synced())
     s.clock.at(1.5, lambda: s.create("b", 2))
-    s.clock.at(5.05, lambda: s.change("b"))
-    assert s.follow(stop_at=5.5) == {"a": "done", "b": "done"}
-    assert s.source.times("start", "b") == [2]
-    assert s.arrival_of_change("b") == pytest.approx(5.1)
+    s.clock.at(8.05, lambda: s.change("b"))
+    assert s.follow(stop_at=10.5) == {"a": "done", "b": "done"}
+    assert s.source.times("start", "b") == [5]
+    assert s.arrival_of_change("b") == pytest.approx(8.1)
     assert s.target.claims == {}
 
 

@@ -79,10 +79,13 @@ def _copy_as_needed(runtime: Runtime) -> list[Outcome]:
     not_before: dict[tuple[str, tuple[str, int]], float] = {}
     # With no CDC worker, nothing else would notice that a finished copy is no longer on the target.
     recheck_at = math.inf if move.workflow.mode == "stream" else -math.inf
+    listed_at = now()
     while not runtime.stop.is_set():
         try:
             began = now()
-            planned = discover(move, max_age=tuning.discover_seconds).planned
+            lists_tables = began - listed_at >= tuning.discover_seconds
+            planned = discover(move, max_age=0 if lists_tables else math.inf).planned
+            listed_at = now() if lists_tables else listed_at
             due = {
                 view.table
                 for view in pending_work(move, include_live=began >= recheck_at)

@@ -78,8 +78,7 @@ class Simulation:
     def follow(self, *, stop_at, **tuning):
         self.clock.threads = _FOLLOWER_THREADS
         try:
-            # `discover` measures its last listing's age on the real clock, so only 0 makes it list the tables again.
-            return self.run(Stopped(), stop_at=stop_at, discover_seconds=0, **tuning)
+            return self.run(Stopped(), stop_at=stop_at, **tuning)
         finally:
             self.clock.threads = 1
 
