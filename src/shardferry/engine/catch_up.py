@@ -68,12 +68,8 @@ class ChangeApplier:
     """One catch-up of some claimed tables. A table that is paused, blocked or must be copied again drops out of it."""
 
     def __init__(self, session: ShardSession, throttler: Throttler, claimed: Claimed) -> None:
-        self._session, self._throttler, self._runtime, self._report = (
-            session,
-            throttler,
-            session.runtime,
-            session.report,
-        )
+        self._session, self._throttler = session, throttler
+        self._runtime, self._report = session.runtime, session.report
         self._claimed = {name: (spec, list(writers)) for name, (spec, writers) in claimed.items()}
         self._committer = Committer(session)
         self._schema_changes: Counter[str] = Counter()

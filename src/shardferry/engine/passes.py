@@ -27,9 +27,8 @@ def copy_pass(runtime: Runtime, scope: Scope) -> list[Outcome]:
     if len(shares) > 1 and not runtime.stop.is_set():
         # A foreign key waits for its parent table, which another worker may have finished last.
         done = {o.table for o in outcomes} - {o.table for o in outcomes if not o.is_done}
-        outcomes = merged(
-            outcomes, on_each_shard(runtime, snapshot_shard, scope, threads, [Scope(done, scope.streams)])
-        )
+        indexed = on_each_shard(runtime, snapshot_shard, scope, threads, [Scope(done, scope.streams)])
+        outcomes = merged(outcomes, indexed)
     active, switched = switched_outcomes(runtime.move, scope, outcomes)
     return active + switched
 
@@ -69,12 +68,9 @@ def catch_up_pass(
 
     outcomes = on_each_shard(runtime, work, scope, max_workers(move.workflow), [scope])
     active, switched = switched_outcomes(move, scope, outcomes)
-    if replaced := {
-        o.stream for o in switched if o.stream.target in move.catalog(fresh=False).cutover.returning_targets
-    }:
+    returning = move.catalog(fresh=False).cutover.returning_targets
+    if replaced := {outcome.stream for outcome in switched if outcome.stream.target in returning}:
         reverse = reverse_runtime(runtime)
-        returned = catch_up_pass(
-            reverse, replace(scope, streams=reverse_scope(move, reverse.move, replaced)), goals=fixed
-        )
-        switched = with_reverse_outcomes(switched, returned, reverse)
+        in_reverse = replace(scope, streams=reverse_scope(move, reverse.move, replaced))
+        switched = with_reverse_outcomes(switched, catch_up_pass(reverse, in_reverse, goals=fixed), reverse)
     return active + switched

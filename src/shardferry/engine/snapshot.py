@@ -157,9 +157,9 @@ def _carry_out(
     if isinstance(action, lifecycle.BeginCopy):
         begin_copy(session, spec, group, action.reason)
         return
-    changes = ChangeApplier(session, throttler, {spec.name: (spec, active)})
+    claimed = {spec.name: (spec, active)}
     if isinstance(action, lifecycle.CatchUp):
-        changes.catch_up(session.source.high_watermark())
+        ChangeApplier(session, throttler, claimed).catch_up(session.source.high_watermark())
         return
     checkpoint = group[0].checkpoints[spec.name]
     route, deadline = session.route(spec, checkpoint.table), catch_up_due if checkpoint.position else math.inf
@@ -172,4 +172,4 @@ def _carry_out(
         if checkpoint.position is None:
             begin_copy(session, spec, group, "copying again, since its definition changed")
         else:
-            changes.follow_ddl()
+            ChangeApplier(session, throttler, claimed).follow_ddl()
