@@ -6,11 +6,10 @@ from typing import Any
 
 import dagster as dg
 
-from shardferry.assets.changes import change_events, unreported_changes
 from shardferry.assets.dagster_private import latest_materialization
-from shardferry.assets.execution import Step, open_step
+from shardferry.assets.events import Event, Metadata, report_changes
+from shardferry.assets.execution import Step, markdown, open_step
 from shardferry.assets.layout import TableGroup, partitions_def, streams_in_run
-from shardferry.assets.metadata import Metadata, markdown
 from shardferry.assets.names import Names
 from shardferry.engine.status import pending_work
 from shardferry.model.flow import Scope
@@ -49,7 +48,7 @@ def verify_checks(names: Names, group: TableGroup) -> dg.AssetChecksDefinition:
     return check
 
 
-def evaluations(step: Step, verdicts: Sequence[Verdict]) -> Iterator[dg.AssetCheckEvaluation | dg.AssetMaterialization]:
+def evaluations(step: Step, verdicts: Sequence[Verdict]) -> Iterator[Event]:
     """The check's result for each partition. An AssetCheckResult would get a partition only in a run that has just one.
 
     Runless events would not do either: Dagster stores one runless result for a partition, and refuses the next.
@@ -57,7 +56,7 @@ def evaluations(step: Step, verdicts: Sequence[Verdict]) -> Iterator[dg.AssetChe
     workflow, verified = step.move.workflow, {(verdict.table, verdict.stream) for verdict in verdicts}
     # A verification may catch a stream up. Report those changes first: a later materialization would hide the results.
     views = (view for view in pending_work(step.move, include_live=True) if (view.table, view.stream) in verified)
-    yield from change_events(step.names, step.sensor_state, unreported_changes(step.move, step.sensor_state, views))
+    yield from report_changes(step, views)
     for verdict in verdicts:
         key, partition = step.names.table(verdict.table), verdict.stream.key
         # In snapshot mode no catch-up will report the repaired rows.

@@ -1,10 +1,11 @@
 """Run the engine inside a Dagster step: with a heartbeat, its log in the run's, and a stop when the run ends."""
 
 import logging
+import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,13 +20,15 @@ from shardferry.assets.shared_store import distributed_runner, require_launchers
 from shardferry.engine.report import Outcome
 from shardferry.engine.run import Engine, Until
 from shardferry.errors import ConfigError, ServerError, ShardferryError, SpanError
-from shardferry.model.flow import Scope
+from shardferry.model.flow import Scope, Stream
 from shardferry.planning.catalog import Entry
 from shardferry.planning.move import Move
 from shardferry.resources import ConnectionsResource
 from shardferry.state import StreamStatus
 from shardferry.state.sensor_state import SensorState
 
+# A table, one of its streams, and what is wrong there.
+_Trouble = tuple[str, Stream, str]
 _Result = TypeVar("_Result")
 _HEARTBEAT_SECONDS = _PROGRESS_SECONDS = 15.0
 _MAX_LINES = 20
@@ -68,7 +71,7 @@ class Step:
             try:
                 future = pool.submit(work)
                 while not wait([future], _PROGRESS_SECONDS).done:
-                    self._log_progress(self._statuses.copy().values())
+                    self._log_progress()
             except BaseException:
                 self.engine.stop.set()
                 raise
@@ -87,28 +90,22 @@ class Step:
     def conclude(self, outcomes: Iterable[Outcome]) -> None:
         """Say what was skipped, and fail if anything is blocked. Call it once the successes are recorded."""
         catalog = self.move.catalog()
-        unplanned = blocked_lines(e for e in catalog.entries.values() if not e.spec)
-        troubles: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+        blocked, skipped = list[_Trouble](), list[_Trouble]()
         for outcome in outcomes:
             if not outcome.is_done and outcome.table in catalog.planned:
-                reason = outcome.reason or "its snapshot has not finished"
-                troubles["blocked" if outcome.state == "blocked" else "skipped", outcome.table, reason].append(
-                    outcome.stream.key
-                )
-        blocked, skipped = list[str](), list[str]()
-        for (verb, table, reason), keys in troubles.items():
-            lines = blocked if verb == "blocked" else skipped
-            lines.append(f"{table} is {verb} on {listed_streams(keys)}: {reason}")
+                troubles = blocked if outcome.state == "blocked" else skipped
+                troubles.append((outcome.table, outcome.stream, outcome.reason or "its snapshot has not finished"))
         if skipped:
-            self.log.info(summary(skipped))
-        if unplanned:
+            self.log.info(summary(trouble_lines("is skipped", skipped)))
+        if unplanned := blocked_lines(e for e in catalog.entries.values() if not e.spec):
             self.log.warning(summary(unplanned))
         if blocked:
-            raise dg.Failure(summary([f"workflow {self.move.name}: {line}" for line in blocked]))
+            lines = trouble_lines("is blocked", blocked)
+            raise dg.Failure(summary([f"workflow {self.move.name}: {line}" for line in lines]))
 
-    def _log_progress(self, statuses: Iterable[StreamStatus]) -> None:
+    def _log_progress(self) -> None:
         rows: dict[str, int] = defaultdict(int)
-        for status in statuses:
+        for status in self._statuses.copy().values():
             if status.state == "copying":
                 rows[status.table] += status.rows
         if rows:
@@ -166,8 +163,18 @@ def blocked_lines(entries: Iterable[Entry | None]) -> list[str]:
     return [f"{entry.facts.name} is blocked: {entry.blocked}" for entry in entries if entry and entry.blocked]
 
 
-def listed_streams(keys: Sequence[str]) -> str:
-    return ", ".join(keys) if len(keys) <= 4 else f"{len(keys):,} streams"
+def trouble_lines(verb: str, troubles: Iterable[_Trouble]) -> list[str]:
+    """The streams on which a table has the same reason share one line."""
+    streams = defaultdict(list)
+    for table, stream, reason in troubles:
+        streams[table, reason].append(stream.key)
+    listed = {key: ", ".join(keys) if len(keys) <= 4 else f"{len(keys):,} streams" for key, keys in streams.items()}
+    return [f"{table} {verb} on {where}: {reason}" for (table, reason), where in listed.items()]
+
+
+def markdown(text: str) -> str:
+    """Escape text so that Dagster shows it literally. Markdown lets a backslash escape any ASCII punctuation."""
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(text.split()))
 
 
 class _LogForwarder(logging.Handler):

@@ -84,9 +84,13 @@ def partitions_def(streams: Iterable[Stream]) -> dg.StaticPartitionsDefinition:
     return dg.StaticPartitionsDefinition(keys_of(streams))
 
 
+def is_partitioned(context: StepContext) -> bool:
+    return context.has_partition_key or context.has_partition_key_range
+
+
 def streams_in_run(context: StepContext, streams: Sequence[Stream]) -> list[Stream]:
     """A run that names no partition is for all of them."""
-    if not (context.has_partition_key or context.has_partition_key_range):
+    if not is_partitioned(context):
         return list(streams)
     keys = set(context.partition_keys)
     return [stream for stream in streams if stream.key in keys]

@@ -1,26 +1,41 @@
-"""The snapshot assets: one for each table, with a partition for each of its streams."""
+"""The snapshot assets: one for each table, with a partition for each of its streams, and its filters as run config."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import dagster as dg
+import pyarrow as pa
 
-from shardferry.assets.copies import finished_partitions, note_reported
-from shardferry.assets.execution import Step, blocked_lines, open_step, summary
-from shardferry.assets.filters import apply_filters, filter_schema
+from shardferry.assets.events import Event, Metadata, copy_events
+from shardferry.assets.execution import Step, blocked_lines, markdown, open_step, summary
 from shardferry.assets.layout import TableGroup, partitions_def, streams_in_run
-from shardferry.assets.metadata import kinds_of, table_description, table_metadata
 from shardferry.assets.names import Names
-from shardferry.assets.results import Event, record
+from shardferry.config import Workflow
+from shardferry.connectors.registry import conversion_for
 from shardferry.engine.report import Outcome
 from shardferry.engine.run import Copied
 from shardferry.model.flow import Scope
-from shardferry.planning.catalog import Catalog
+from shardferry.planning.catalog import FILTER_KINDS, Catalog, TableSpec
 from shardferry.planning.discovery import discover
+from shardferry.planning.move import Move
+from shardferry.planning.table_selection import override_filters, reset_filters
 from shardferry.resources.lake import TABLE_LABEL
+from shardferry.state import FilterKind
 
 # Each partition costs Dagster two events, and storing those is most of a small run's time.
 _TABLE_PARTITIONS_PER_RUN = 2000
+_FILTER_DESCRIPTIONS = {
+    "row_filters": "A condition by table pattern. It holds in the snapshot and ever after.",
+    "initial_snapshot_filters": "A condition by table pattern. It thins out the copy only.",
+}
+_DELTA_NAMES = {
+    pa.int8(): "byte",
+    pa.int16(): "short",
+    pa.int32(): "integer",
+    pa.int64(): "long",
+    pa.date32(): "date",
+}
 
 
 def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup) -> dg.AssetsDefinition:
@@ -30,7 +45,7 @@ def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup) -> dg.Ass
         partitions_def=partitions_def(group.streams),
         backfill_policy=_backfill_policy(group),
         can_subset=True,
-        config_schema=filter_schema(catalog.workflow),
+        config_schema=_filter_schema(catalog.workflow),
         required_resource_keys={names.resource},
     )
     def copy(context: dg.AssetExecutionContext) -> Iterator[Event]:
@@ -38,20 +53,16 @@ def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup) -> dg.Ass
         tables = {table for table in group.tables if names.table(table) in selected}
         run_config = context.op_execution_context.op_config
         with open_step(context, names) as step:
-            move = step.move
 
             def work() -> list[Outcome]:
-                discover(move).check()
-                if changed := apply_filters(move, catalog.workflow, run_config):
+                discover(step.move).check()
+                if changed := _apply_filters(step.move, catalog.workflow, run_config):
                     step.log.info(f"The filters have changed for: {', '.join(changed)}.")
-                move.note_launch()
+                step.move.note_launch()
                 return step.drive(Scope(tables, streams), Copied())
 
             outcomes = step.run(work)
-            finished = finished_partitions(step, outcomes)
-            for table, partitions in finished.items():
-                yield from record(context, names.table(table), partitions)
-            note_reported(step, outcomes, finished)
+            yield from copy_events(step, outcomes, context)
             step.conclude(outcomes)
             _explain_absent(step, tables)
 
@@ -69,13 +80,49 @@ def _explain_absent(step: Step, tables: set[str]) -> None:
         raise dg.Failure(summary(blocked))
 
 
+def _backfill_policy(group: TableGroup) -> dg.BackfillPolicy:
+    """A run reads a source shard once for all its targets, so a run must have room for all of them."""
+    widest = max(Counter(stream.source for stream in group.streams).values())
+    limit = max(_TABLE_PARTITIONS_PER_RUN // len(group.tables) // widest, 1) * widest
+    return dg.BackfillPolicy.single_run() if limit >= len(group.streams) else dg.BackfillPolicy.multi_run(limit)
+
+
+def configured_filters(workflow: Workflow) -> dict[FilterKind, dict[str, str]]:
+    return {
+        kind: {p.text: (f and f.condition(workflow.source)) or "" for p, f in getattr(workflow, kind).entries}
+        for kind in FILTER_KINDS
+    }
+
+
+def _filter_schema(workflow: Workflow) -> dict[str, Any]:
+    lasting = "What you change here lasts until it is reset. An empty filter is none."
+    schema: dict[str, Any] = {
+        kind: dg.Field({str: dg.Noneable(str)}, filters, description=f"{_FILTER_DESCRIPTIONS[kind]} {lasting}")
+        for kind, filters in configured_filters(workflow).items()
+    }
+    return schema | {"reset_filters": dg.Field([str], [], description="Tables that go back to the YAML's filters.")}
+
+
+def _apply_filters(move: Move, prefilled_from: Workflow, run_config: Mapping[str, Any]) -> list[str]:
+    """Store the filters that the user edited in the run config, and return the tables whose filters changed.
+
+    An entry that still has its prefilled text changes nothing, even if the YAML has changed since.
+    """
+    edited = {
+        kind: {pattern: sql for pattern, sql in run_config[kind].items() if prefilled.get(pattern) != (sql or "")}
+        for kind, prefilled in configured_filters(prefilled_from).items()
+    }
+    reset = reset_filters(move, run_config["reset_filters"]) if run_config["reset_filters"] else []
+    return sorted({*reset, *override_filters(move, edited)})
+
+
 def _spec(names: Names, catalog: Catalog, table: str) -> dg.AssetSpec:
     # A run keeps the assets that it was launched with, and the table may have gone since.
     spec = catalog.planned.get(table)
     asset = dg.AssetSpec(
         names.table(table),
-        description=table_description(catalog, spec) if spec else None,
-        metadata=table_metadata(catalog, spec) if spec else None,
+        description=_table_description(catalog, spec) if spec else None,
+        metadata=_table_metadata(catalog, spec) if spec else None,
         group_name=names.base,
         kinds=kinds_of(catalog.workflow),
         skippable=True,
@@ -85,8 +132,41 @@ def _spec(names: Names, catalog: Catalog, table: str) -> dg.AssetSpec:
     return asset.merge_attributes(metadata={TABLE_LABEL: table}).with_io_manager_key(names.io_manager)
 
 
-def _backfill_policy(group: TableGroup) -> dg.BackfillPolicy:
-    """A run reads a source shard once for all its targets, so a run must have room for all of them."""
-    widest = max(Counter(stream.source for stream in group.streams).values())
-    limit = max(_TABLE_PARTITIONS_PER_RUN // len(group.tables) // widest, 1) * widest
-    return dg.BackfillPolicy.single_run() if limit >= len(group.streams) else dg.BackfillPolicy.multi_run(limit)
+def kinds_of(workflow: Workflow) -> set[str]:
+    """The asset kinds, which choose the icons that Dagster shows: those of the target."""
+    return set(workflow.target.capabilities.icons or [workflow.target.kind])
+
+
+def _table_description(catalog: Catalog, spec: TableSpec) -> str:
+    workflow, plan = catalog.workflow, spec.plan
+    return markdown(
+        f"The snapshot of {spec.name}, from {workflow.source.name} to {workflow.target.name}. "
+        f"Of {len(plan.streams) + plan.pruned:,} shard pairs, {plan.pruned:,} are pruned: {plan.reason}."
+    )
+
+
+def _table_metadata(catalog: Catalog, spec: TableSpec) -> Metadata:
+    kept = [column for column in catalog.entries[spec.name].facts.columns if column.name.lower() not in spec.excluded]
+    if conversion := conversion_for(catalog.workflow):
+        columns = [dg.TableColumn(column.name, _delta_name(conversion.arrow_type(column))) for column in kept]
+        columns.append(dg.TableColumn("_source_shard", "string", "The source shard that has the row."))
+    else:
+        columns = [
+            dg.TableColumn(column.name, column.type, constraints=dg.TableColumnConstraints(nullable=column.nullable))
+            for column in kept
+        ]
+    return {
+        "dagster/column_schema": dg.TableSchema(columns),
+        "dagster/table_name": f"{catalog.workflow.target.name}.{spec.name}",
+        "streams": len(spec.plan.streams),
+        "pruned": spec.plan.pruned,
+        "reason": spec.plan.reason,
+    }
+
+
+def _delta_name(kind: pa.DataType) -> str:
+    if pa.types.is_decimal(kind):
+        return f"decimal({kind.precision},{kind.scale})"
+    if pa.types.is_timestamp(kind):
+        return "timestamp" if kind.tz else "timestamp_ntz"
+    return _DELTA_NAMES.get(kind, str(kind))

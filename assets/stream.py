@@ -1,25 +1,23 @@
 """The stream asset: a catch-up of all of a workflow's copied tables, with a partition for each stream."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import dagster as dg
 
-from shardferry.assets.changes import change_events, unreported_changes
-from shardferry.assets.copies import materializations
-from shardferry.assets.execution import Step, open_step
+from shardferry.assets import events
+from shardferry.assets.events import Event, Metadata
+from shardferry.assets.execution import Step, markdown, open_step
 from shardferry.assets.layout import AssetLayout, partitions_def, streams_in_run
-from shardferry.assets.metadata import Metadata, kinds_of, markdown, stream_metadata
 from shardferry.assets.names import Names
-from shardferry.assets.results import Event, record
+from shardferry.assets.snapshot import kinds_of
 from shardferry.engine.report import Outcome, merged
 from shardferry.engine.run import CaughtUp, Copied
 from shardferry.engine.status import StreamView, pending_work
 from shardferry.model.flow import Scope, Stream
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
-from shardferry.planning.move import Move
 
 # Dagster looks up each direct dependency of a run's asset, which takes 20 s for 1,000 tables.
 _MAX_DIRECT_DEPS = 36
@@ -68,12 +66,12 @@ def stream_assets(names: Names, catalog: Catalog, layout: AssetLayout) -> list[d
         max_age = _SCHEDULED_LOOK_SECONDS if "dagster/schedule_name" in context.run.tags else 0
         with open_step(context, names) as step:
             outcomes, copies = step.run(lambda: _catch_up(step, layout, streams, max_age))
-            yield from materializations(step, copies)
+            yield from events.copy_events(step, copies)
             mine = {outcome.stream for outcome in outcomes}
             views = [view for view in pending_work(step.move, include_live=True) if view.stream in mine]
-            yield from change_events(names, step.sensor_state, unreported_changes(step.move, step.sensor_state, views))
-            finished = _finished_partitions(step.move, streams, outcomes, views, time.monotonic() - began)
-            yield from record(context, names.stream, finished)
+            yield from events.report_changes(step, views)
+            finished = _finished_partitions(step.move.catalog(), streams, outcomes, views, time.monotonic() - began)
+            yield from events.partition_events(names.stream, finished, context)
             step.conclude(outcomes)
 
     return [stream, *hubs]
@@ -89,11 +87,11 @@ def _catch_up(
     move.note_launch()
     streams = {*asked, *_adopted(catalog, layout, asked)}
     outcomes, copies = step.drive(Scope(streams=streams), CaughtUp(carry_counters=True)), []
-    pending = {(o.table, o.stream) for o in outcomes if o.has_work_left}
     quick = defaultdict(set)
-    for view in pending_work(move) if pending else ():
-        if (view.table, view.stream) in pending and is_quick_recopy(catalog, view):
-            quick[view.table].add(view.stream)
+    if pending := {(o.table, o.stream) for o in outcomes if o.has_work_left}:
+        for view in pending_work(move):
+            if (view.table, view.stream) in pending and is_quick_recopy(catalog, view):
+                quick[view.table].add(view.stream)
     if quick and max_age:
         discover(move)  # Discovery tries each filter on the source, which must happen before a copy uses it.
     for where in {frozenset(each) for each in quick.values()}:
@@ -111,20 +109,38 @@ def _adopted(catalog: Catalog, layout: AssetLayout, asked: Sequence[Stream]) -> 
 
 
 def _finished_partitions(
-    move: Move, streams: Sequence[Stream], outcomes: Sequence[Outcome], views: Sequence[StreamView], seconds: float
+    catalog: Catalog, streams: list[Stream], outcomes: list[Outcome], views: list[StreamView], seconds: float
 ) -> dict[str, Metadata]:
     """The streams on which some table has caught up, and none is blocked."""
-    planned = move.catalog().planned
     by_stream: dict[Stream, list[Outcome]] = defaultdict(list)
     shown: dict[Stream, list[StreamView]] = defaultdict(list)
     for outcome in outcomes:
-        if outcome.table in planned:
+        if outcome.table in catalog.planned:
             by_stream[outcome.stream].append(outcome)
     for view in views:
         shown[view.stream].append(view)
     return {
-        stream.key: stream_metadata(by_stream[stream], shown[stream], seconds)
+        stream.key: _stream_metadata(by_stream[stream], shown[stream], seconds)
         for stream in streams
         if shown[stream] and any(o.is_done for o in by_stream[stream])
         if not any(o.state == "blocked" for o in by_stream[stream])
     }
+
+
+def _stream_metadata(outcomes: Sequence[Outcome], views: Sequence[StreamView], seconds: float) -> Metadata:
+    """For one stream. The figures are this run's, and the position and lag those of the table furthest behind."""
+    rows, done = sum(o.rows for o in outcomes), {o.table for o in outcomes if o.is_done}
+    [(usual, _)] = Counter(view.settings for view in views).most_common(1)
+    metadata: Metadata = {
+        "rows": rows,
+        "bytes": sum(o.bytes for o in outcomes),
+        "rows_per_second": events.rate(rows, seconds),
+        "tables": len(done),
+        **events.position_and_lag([view for view in views if view.table in done]),
+        "span_settings": dg.MetadataValue.json(usual.to_json()),
+    }
+    exceptions: dict[str, Metadata] = {
+        "other_span_settings": {view.table: view.settings.to_json() for view in views if view.settings != usual},
+        "skipped_tables": {o.table: o.reason or "pending" for o in outcomes if not o.is_done},
+    }
+    return metadata | {name: dg.MetadataValue.json(tables) for name, tables in exceptions.items() if tables}

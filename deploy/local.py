@@ -24,8 +24,7 @@ from shardferry.errors import ConfigError, ServerError, ShardferryError
 from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
 from shardferry.local.postgres import LocalPostgres, find_postgres
 from shardferry.local.programs import fetch, on_path
-from shardferry.pipelines.dev_server import configured_port, url_of
-from shardferry.pipelines.processes import HOST, Process, await_port, require_free, running
+from shardferry.pipelines.dev_server import HOST, Process, await_port, configured_port, require_free, running, url_of
 from shardferry.pipelines.webserver import URL_VARIABLE
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move

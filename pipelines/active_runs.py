@@ -37,12 +37,11 @@ class ActiveRuns:
     # The names of the jobs that have a living run.
     jobs: set[str] = field(default_factory=set)
 
-    @property
-    def is_refreshing(self) -> bool:
-        return self.names.of("refresh") in self.jobs
+    def has_job(self, job: str) -> bool:
+        return self.names.of(job) in self.jobs
 
     def is_copying(self, table: str, stream: Stream) -> bool:
-        return self.is_refreshing or self._has(self.names.table(table), stream)
+        return self.has_job("refresh") or self._has(self.names.table(table), stream)
 
     def is_streaming(self, stream: Stream) -> bool:
         return self._has(self.names.stream, stream)
@@ -83,21 +82,19 @@ def _living_runs(
     records = instance.get_run_records(dg.RunsFilter(statuses=list(_MAX_SILENT_SECONDS)))
     sensor_state.forget_heartbeats(beats.keys() - {record.dagster_run.run_id for record in records})
     for record in records:
-        run = record.dagster_run
+        run, limit = record.dagster_run, _MAX_SILENT_SECONDS.get(record.dagster_run.status, 0)
         silence = time.time() - max(record.update_timestamp.timestamp(), beats.get(run.run_id, 0))
-        if silence >= _MAX_SILENT_SECONDS.get(run.status, 0):
+        if silence >= limit:
             # Before and after our step there is no heartbeat, and Dagster may be storing events for minutes.
             for last in instance.get_records_for_run(run.run_id, limit=1, ascending=False).records:
                 silence = min(silence, time.time() - last.timestamp)
         is_ours = run.tags.get(WORKFLOW_TAG) == names.base or (run.asset_selection and run.asset_selection <= ours)
-        if silence < _MAX_SILENT_SECONDS.get(run.status, 0):
+        if silence < limit:
             yield run
         elif is_ours and run.status in _MAX_SILENT_SECONDS:
-            message = (
-                f"Run {run.run_id} has shown no sign of life for {silence:.0f} s. Its work will be launched again."
-            )
-            log.warning(message)
-            instance.report_run_failed(run, message)
+            note = f"Run {run.run_id} has shown no sign of life for {silence:.0f} s. Its work will be launched again."
+            log.warning(note)
+            instance.report_run_failed(run, note)
 
 
 def _still_to_launch(

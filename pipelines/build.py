@@ -9,21 +9,18 @@ import dagster as dg
 
 from shardferry.assets.checks import verify_checks
 from shardferry.assets.dagster_private import AssetJob, as_planned
-from shardferry.assets.lag import lag_check
 from shardferry.assets.layout import AssetLayout
 from shardferry.assets.names import Names
 from shardferry.assets.snapshot import snapshot_assets
 from shardferry.assets.stream import stream_assets
 from shardferry.config import Config, load_config
 from shardferry.errors import ConfigError
-from shardferry.pipelines.controls import control_jobs
-from shardferry.pipelines.cutover import cutover_jobs
-from shardferry.pipelines.jobs import asset_job, copy_job, refresh_job
-from shardferry.pipelines.lag import lag_sensor
+from shardferry.pipelines.controls import control_jobs, cutover_jobs
+from shardferry.pipelines.jobs import asset_job, data_jobs
+from shardferry.pipelines.lag import lag_check, lag_sensor
 from shardferry.pipelines.reloading import digest_of
-from shardferry.pipelines.schedules import Schedules
+from shardferry.pipelines.schedules import schedules_for
 from shardferry.pipelines.sensor import table_sensor
-from shardferry.pipelines.verify_and_compact import compact_job, verify_job
 from shardferry.planning.move import Move
 from shardferry.resources import ConfigResource, ConnectionsResource, ControlStoreResource, LakeIOManager
 from shardferry.state import ControlStore
@@ -64,35 +61,24 @@ def _workflow_definitions(
     # A run keeps the assets that it was planned with, though tables may have come or gone since.
     layout = AssetLayout.from_json(as_planned(f"shardferry/{base}", lambda: AssetLayout.of(catalog).to_json()))
     names = Names(workflow.name, prefix, workflow.source.capabilities.has_schemas, stamp)
-    scheduled, schedules = Schedules(names, connections, layout), []
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = [snapshot_assets(names, catalog, g) for g in layout.groups]
     jobs: list[AssetJob | dg.JobDefinition] = [
         asset_job(names, f"snapshot{group.suffix}", [*map(names.table, group.tables)], "Finish the tables' copies.")
         for group in layout.groups
     ]
-    jobs += [copy_job(names), verify := verify_job(names), *control_jobs(names), *cutover_jobs(names, workflow)]
+    jobs += [*data_jobs(names, workflow), *control_jobs(names), *cutover_jobs(names, workflow)]
     checks = [verify_checks(names, group) for group in layout.groups]
     sensors = [table_sensor(names, connections, layout, digest_of(config, catalog, store_of(stamp)))]
     resources: dict[str, object] = {names.resource: connections}
-    if workflow.verify_schedule:
-        schedules.append(scheduled.verify(verify, workflow.verify_schedule))
     if workflow.target.capabilities.feeds_assets:
         resources[names.io_manager] = LakeIOManager(workflow=workflow.name, config=connections.config)
-    if workflow.target.capabilities.needs_compaction:
-        jobs.append(compact := compact_job(names))
-        schedules.append(scheduled.compact(compact))
-    if workflow.mode == "snapshot":
-        jobs.append(refresh := refresh_job(names))
-        if workflow.schedule:
-            schedules.append(scheduled.refresh(refresh, workflow.schedule))
-    elif layout.streams:
+    if workflow.mode == "stream" and layout.streams:
         assets += stream_assets(names, catalog, layout)
-        jobs.append(stream := asset_job(names, "stream", [names.stream], "Catch the copied tables up."))
-        if workflow.schedule:
-            schedules.append(scheduled.stream(stream, workflow.schedule))
+        jobs.append(asset_job(names, "stream", [names.stream], "Catch the copied tables up."))
         if workflow.max_lag_seconds is not None:
             checks.append(lag_check(names, workflow.max_lag_seconds))
             sensors.append(lag_sensor(names, connections))
+    schedules = [*schedules_for(jobs, names, connections, layout, workflow)]
     return dg.Definitions(
         assets=assets, asset_checks=checks, jobs=jobs, schedules=schedules, sensors=sensors, resources=resources
     )

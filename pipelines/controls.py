@@ -1,12 +1,14 @@
-"""The commands that steer a workflow, as jobs for the UI and GraphQL."""
+"""The commands that steer a workflow and cut it over, as jobs for the UI and GraphQL."""
 
 import json
 from collections.abc import Callable, Collection
 
 import dagster as dg
 
+from shardferry import cutover
 from shardferry.assets.execution import Step, blocked_lines, summary
 from shardferry.assets.names import Names
+from shardferry.config import Workflow
 from shardferry.errors import SpanError
 from shardferry.pipelines.jobs import OpConfig, Work, plain_job
 from shardferry.planning import table_selection
@@ -27,16 +29,36 @@ _UPDATE = {
     "to_delete": dg.Field([str], [], description="Stored spans, as in /workflow/table/80-c0."),
     "to_upsert": dg.Field([{"span": str, "config": dict}], []),
 }
+_CUTOVER = {
+    # A job cannot ask for confirmation, so this has no default: one click must not drop a table.
+    "dry_run": dg.Field(bool, description="True makes every check, and logs the steps without taking them."),
+    "timeout": dg.Field(float, cutover.TIMEOUT_SECONDS, description="Seconds to wait before giving up."),
+}
+_RANGE = {"keyrange": dg.Field(dg.Noneable(str), None, description="Only this part: whole shards on both sides.")}
+_SWITCH = _RANGE | {
+    "leave_behind": dg.Field(bool, False, description="Go ahead though filtered rows or excluded columns stay behind."),
+    "no_reverse": dg.Field(bool, False, description="Start no reverse streams. There is then no way back."),
+}
+_LOSS = {
+    "allow_data_loss": dg.Field(
+        bool, False, description="Drop tables though they hold rows or columns that exist nowhere else."
+    )
+}
+_COMPLETE = _LOSS | {"drop": dg.Field(bool, False, description="Drop the source tables, and do not just rename them.")}
 
 
 def control_jobs(names: Names) -> list[dg.JobDefinition]:
+    add = _table_command(table_selection.add_tables, "Added", must_run=True)
+    remove = _table_command(table_selection.remove_tables, "Removed")
+    resnapshot = _table_command(table_selection.resnapshot_tables, "To be copied again")
+    reset = _table_command(table_selection.reset_filters, "Back to the YAML's filters")
     jobs: list[tuple[str, str, OpConfig, Work]] = [
         ("start", "Let the schedule and the sensor work on the workflow.", {}, _start),
         ("stop", "Have the schedule and the sensor leave the workflow alone. Runs under way finish.", {}, _stop),
-        ("tables_add", "Take tables that the config's lists leave out or ignore.", _TABLES, _add),
-        ("tables_remove", "Stop replicating tables. The target keeps their rows.", _TABLES, _remove),
-        ("tables_resnapshot", "Have tables copied again, in place.", _TABLES, _resnapshot),
-        ("tables_reset_filters", "Go back to the YAML's filters for some tables.", _TABLES, _reset),
+        ("tables_add", "Take tables that the config's lists leave out or ignore.", _TABLES, add),
+        ("tables_remove", "Stop replicating tables. The target keeps their rows.", _TABLES, remove),
+        ("tables_resnapshot", "Have tables copied again, in place.", _TABLES, resnapshot),
+        ("tables_reset_filters", "Go back to the YAML's filters for some tables.", _TABLES, reset),
         ("spans_set", "Pause, slow or reorder a table or a keyrange.", _SET, _set),
         ("spans_unset", "Take span overrides away, so that the config's settings hold again.", _UNSET, _unset),
         ("spans_update", "Apply a raw request to the span store.", _UPDATE, _update),
@@ -65,12 +87,6 @@ def _table_command(change: Callable[[Move, Collection[str]], list[str]], done: s
     return work
 
 
-_add = _table_command(table_selection.add_tables, "Added", must_run=True)
-_remove = _table_command(table_selection.remove_tables, "Removed")
-_resnapshot = _table_command(table_selection.resnapshot_tables, "To be copied again")
-_reset = _table_command(table_selection.reset_filters, "Back to the YAML's filters")
-
-
 def _set(step: Step, config: OpConfig) -> None:
     if not config["settings"]:
         raise SpanError("no setting is given", remedy="For example: settings: {paused: true}.")
@@ -80,9 +96,8 @@ def _set(step: Step, config: OpConfig) -> None:
 
 
 def _unset(step: Step, config: OpConfig) -> None:
-    unset_spans(
-        _with_tables(step.move), config["table"], KeyRange.parse(config["keyrange"]), config["settings"] or None
-    )
+    move = _with_tables(step.move)
+    unset_spans(move, config["table"], KeyRange.parse(config["keyrange"]), config["settings"] or None)
     _show(step, config["table"])
 
 
@@ -99,3 +114,41 @@ def _with_tables(move: Move) -> Move:
 
 def _show(step: Step, table: str | None) -> None:
     step.log.info(summary([f"{e.span} {json.dumps(e.config.to_json())}" for e in get_spans(step.move, table)]))
+
+
+def cutover_jobs(names: Names, workflow: Workflow) -> list[dg.JobDefinition]:
+    """A move that can never be switched has only `cancel` and `recover`."""
+    jobs: list[tuple[Callable[..., cutover.Steps], str, dict[str, dg.Field]]] = [
+        (cutover.cancel, "Abandon a move that is not switched, and remove what it created.", _LOSS),
+        (cutover.recover, "Rebuild the cutover record and the routes from the servers.", {}),
+    ]
+    if workflow.target.capabilities.cuts_over and workflow.mode == "stream":
+        jobs += [
+            (cutover.switch, "Fence the source, and have the target take the writes.", _SWITCH),
+            (cutover.reverse, "Go back to the source, with the writes made since the switch.", _RANGE),
+            (cutover.complete, "End a switched move for good, and rename the source tables.", _COMPLETE),
+        ]
+    return [plain_job(names, call.__name__, text, _CUTOVER | own, _cutover_command(call)) for call, text, own in jobs]
+
+
+def _cutover_command(command: Callable[..., cutover.Steps]) -> Work:
+    def work(step: Step, config: OpConfig) -> None:
+        options, name = dict(config), command.__name__
+        steps = cutover.Steps(dry_run=options.pop("dry_run"))
+        if options.get("keyrange") is not None:
+            options["keyrange"] = KeyRange.parse(options["keyrange"])
+        try:
+            command(step.move, steps, **options)
+        finally:
+            # Log the steps afterwards, since a write to Dagster's log at each one would lengthen the pause in writes.
+            for warning in steps.warnings:
+                step.log.warning(f"{warning}.")
+            if steps.taken:
+                title = f"`{name}` would:" if steps.dry_run else f"The steps of `{name}`:"
+                step.log.info("\n".join([title, *(f"- {taken}" for taken in steps.taken)]))
+        if not steps.taken:
+            step.log.info(f"Nothing to {name}.")
+        elif steps.pause_seconds is not None and not steps.dry_run:
+            step.log.info(f"Writes paused for {steps.pause_seconds:.2f} s.")
+
+    return work

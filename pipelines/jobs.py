@@ -1,4 +1,4 @@
-"""The jobs that move rows."""
+"""The jobs that copy, verify and compact, and the makers of a workflow's other jobs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,23 +6,31 @@ from typing import Any
 
 import dagster as dg
 
-from shardferry.assets.copies import materializations
+from shardferry.assets.checks import REPAIR, evaluations
 from shardferry.assets.dagster_private import AssetJob
-from shardferry.assets.execution import Step, open_step
+from shardferry.assets.events import Event, copy_events
+from shardferry.assets.execution import Step, open_step, summary, trouble_lines
 from shardferry.assets.names import Names
+from shardferry.config import Workflow
 from shardferry.engine.report import Outcome
 from shardferry.engine.run import Copied
 from shardferry.errors import ConfigError
 from shardferry.model.flow import Scope, Stream
-from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
 from shardferry.planning.table_selection import find_tables, resnapshot_tables
+from shardferry.verify import Verdict, verify
 
 OpConfig = Mapping[str, Any]
 # The body of a job. It gets the op's config, and returns the outcomes of its copies, if it makes any.
 Work = Callable[[Step, OpConfig], list[Outcome] | None]
-JobEvent = dg.AssetMaterialization | dg.AssetCheckEvaluation
-_Events = Callable[[Step, OpConfig], Iterator[JobEvent]]
+_Events = Callable[[Step, OpConfig], Iterator[Event]]
+
+_PARTITIONS_HELP = "Partition keys by table. An empty list is all of them"
+_COPY = {"partitions": dg.Field({str: [str]}, description=f"{_PARTITIONS_HELP}.")}
+_VERIFY = REPAIR | {
+    "partitions": dg.Field({str: [str]}, {}, description=f"{_PARTITIONS_HELP}, and no table at all is every table.")
+}
+_COMPACT = {"tables": dg.Field([str], [], description="Names or patterns. An empty list is every table.")}
 
 
 def asset_job(names: Names, name: str, keys: Sequence[dg.AssetKey], description: str) -> AssetJob:
@@ -43,15 +51,15 @@ def op_name(names: Names, job: str) -> str:
 def plain_job(names: Names, name: str, description: str, schema: OpConfig, work: Work) -> dg.JobDefinition:
     """A job of one op, which does not depend on the assets in the graph."""
 
-    def events(step: Step, config: OpConfig) -> Iterator[JobEvent]:
+    def events(step: Step, config: OpConfig) -> Iterator[Event]:
         if outcomes := step.run(lambda: work(step, config)):
-            yield from materializations(step, outcomes)
+            yield from copy_events(step, outcomes)
             step.conclude(outcomes)
 
-    return event_job(names, name, description, schema, events)
+    return _event_job(names, name, description, schema, events)
 
 
-def event_job(names: Names, name: str, description: str, schema: OpConfig, events: _Events) -> dg.JobDefinition:
+def _event_job(names: Names, name: str, description: str, schema: OpConfig, events: _Events) -> dg.JobDefinition:
     """A plain job that yields its own events, and calls `Step.run` itself."""
 
     @dg.op(
@@ -61,7 +69,7 @@ def event_job(names: Names, name: str, description: str, schema: OpConfig, event
         out=dg.Out(dg.Nothing),
         required_resource_keys={names.resource},
     )
-    def operation(context: dg.OpExecutionContext) -> Iterator[JobEvent | dg.Output[None]]:
+    def operation(context: dg.OpExecutionContext) -> Iterator[Event | dg.Output[None]]:
         with open_step(context, names) as step:
             yield from events(step, context.op_config)
         yield dg.Output(None)
@@ -75,25 +83,28 @@ def event_job(names: Names, name: str, description: str, schema: OpConfig, event
     return job
 
 
-def copy_job(names: Names) -> dg.JobDefinition:
-    partitions = dg.Field({str: [str]}, description="Partition keys by table. An empty list is all of them.")
-    description = "Finish the copies of tables, also of those that have no asset yet."
-    return plain_job(names, "copy", description, {"partitions": partitions}, _copy)
-
-
 def partitions_config(names: Names, job: str, partitions: Mapping[str, Sequence[str]]) -> dict[str, Any]:
     """The run config that gives the copy or verify job its partition keys, by table."""
     return {"ops": {op_name(names, job): {"config": {"partitions": partitions}}}}
 
 
-def refresh_job(names: Names) -> dg.JobDefinition:
-    return plain_job(names, "refresh", "Copy every table again, in place.", {}, _refresh)
+def data_jobs(names: Names, workflow: Workflow) -> list[dg.JobDefinition]:
+    """The jobs that read or write rows, apart from those of the assets."""
+    jobs = [
+        plain_job(names, "copy", "Finish the copies of tables, also of those that have no asset yet.", _COPY, _copy),
+        _event_job(names, "verify", "Compare source and target, and record each table's check.", _VERIFY, _verify),
+    ]
+    if workflow.target.capabilities.needs_compaction:
+        description = "Merge the lake's small files, and delete the expired ones."
+        jobs.append(plain_job(names, "compact", description, _COMPACT, _compact))
+    if workflow.mode == "snapshot":
+        jobs.append(plain_job(names, "refresh", "Copy every table again, in place.", {}, _refresh))
+    return jobs
 
 
-def asked_partitions(
-    step: Step, catalog: Catalog, partitions: Mapping[str, Sequence[str]]
-) -> dict[frozenset[Stream], set[str]]:
+def _asked_partitions(step: Step, partitions: Mapping[str, Sequence[str]]) -> dict[frozenset[Stream], set[str]]:
     """Resolve the run config's partition keys by table. Returns the tables, grouped by the streams asked for."""
+    catalog = discover(step.move)
     catalog.check()
     tables: dict[frozenset[Stream], set[str]] = defaultdict(set)
     for pattern, keys in partitions.items():
@@ -111,7 +122,7 @@ def asked_partitions(
 
 
 def _copy(step: Step, config: OpConfig) -> list[Outcome]:
-    tables = asked_partitions(step, discover(step.move), config["partitions"])
+    tables = _asked_partitions(step, config["partitions"])
     step.move.note_launch()
     return [outcome for where, group in tables.items() for outcome in step.drive(Scope(group, where), Copied())]
 
@@ -121,3 +132,33 @@ def _refresh(step: Step, _: OpConfig) -> list[Outcome]:
     catalog.check()
     step.move.note_launch()
     return step.drive(Scope(resnapshot_tables(step.move, ["*"])), Copied()) if catalog.planned else []
+
+
+def _verdicts(step: Step, config: OpConfig) -> list[Verdict]:
+    engine, repair = step.engine, config["repair"]
+    if not config["partitions"]:
+        return verify(engine, repair=repair)
+    asked = _asked_partitions(step, config["partitions"]).items()
+    return [v for where, tables in asked for v in verify(engine, Scope(tables, where), repair=repair)]
+
+
+def _verify(step: Step, config: OpConfig) -> Iterator[Event]:
+    verdicts = step.run(lambda: _verdicts(step, config))
+    planned = step.move.catalog().planned
+    yield from evaluations(step, [verdict for verdict in verdicts if verdict.table in planned])
+    rows, repaired = sum(v.rows for v in verdicts), sum(v.repaired for v in verdicts)
+    step.log.info(f"Compared {rows:,} rows in {len(verdicts):,} partitions, and repaired {repaired:,}.")
+    if failures := [(verdict.table, verdict.stream, verdict.failure) for verdict in verdicts if verdict.failure]:
+        raise dg.Failure(summary(trouble_lines("has not passed", failures)), allow_retries=False)
+
+
+def _compact(step: Step, config: OpConfig) -> None:
+    # Imported when needed: a move between MySQL shards need not wait for Delta to load.
+    from shardferry.engine.compaction import compact
+
+    lines = [
+        f"{table}: merged {done.files_merged:,} files into {done.files_written:,}, and deleted {done.files_deleted:,}."
+        for table, done in compact(step.move, config["tables"]).items()
+        if done.files_merged or done.files_deleted
+    ]
+    step.log.info(summary(lines) or "Nothing to merge or delete.")

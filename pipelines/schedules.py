@@ -1,7 +1,7 @@
 """The schedules. They are on from the start, and launch nothing until the workflow is started."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import dagster as dg
 
@@ -10,6 +10,7 @@ from shardferry.assets.execution import open_move, sensor_state_of
 from shardferry.assets.layout import AssetLayout, ranges
 from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG, Names
 from shardferry.assets.shared_store import store_tags
+from shardferry.config import Workflow
 from shardferry.engine.status import table_views
 from shardferry.pipelines.active_runs import ActiveRuns, find_active_runs
 from shardferry.pipelines.jobs import partitions_config
@@ -20,6 +21,7 @@ _STREAMS_PER_RUN = 256
 # Not midnight, which is when a daily refresh begins.
 _COMPACT_CRON = "0 3 * * *"
 _UNFINISHED = dg.SkipReason("The last run has not finished.")
+_Job = AssetJob | dg.JobDefinition
 _Decision = dg.RunRequest | list[dg.RunRequest] | dg.SkipReason
 _Decide = Callable[[Move, ActiveRuns], _Decision]
 
@@ -38,88 +40,83 @@ def why_idle(move: Move, names: Names) -> str | None:
     return None if move.is_started else f"{names.workflow} is not started. {start}"
 
 
-@dataclass(frozen=True)
-class Schedules:
-    """The maker of one workflow's schedules."""
+def schedules_for(
+    jobs: Sequence[_Job], names: Names, connections: ConnectionsResource, layout: AssetLayout, workflow: Workflow
+) -> Iterator[dg.ScheduleDefinition]:
+    """A schedule for each of the jobs that has a cron expression. No workflow has both `stream` and `refresh`."""
 
-    names: Names
-    connections: ConnectionsResource
-    layout: AssetLayout
-
-    def stream(self, job: AssetJob, cron: str) -> dg.ScheduleDefinition:
-        description = "Catches up each stream that has copied tables, is not paused, and has no run under way."
-        return self._define("schedule", description, job, cron, self._stream_runs)
-
-    def refresh(self, job: dg.JobDefinition, cron: str) -> dg.ScheduleDefinition:
-        description = "Copies every table again, unless a copy is under way."
-        return self._define("schedule", description, job, cron, self._refresh_run)
-
-    def verify(self, job: dg.JobDefinition, cron: str) -> dg.ScheduleDefinition:
-        description = "Verifies the partitions that are copied, and neither paused nor switched."
-        return self._define("verify_schedule", description, job, cron, self._verify_run)
-
-    def compact(self, job: dg.JobDefinition) -> dg.ScheduleDefinition:
-        description = "Compacts and vacuums the lake once a day."
-        return self._define("compact_schedule", description, job, _COMPACT_CRON, self._compact_run)
-
-    def _define(
-        self, name: str, description: str, job: AssetJob | dg.JobDefinition, cron: str, decide: _Decide
-    ) -> dg.ScheduleDefinition:
+    def define(name: str, job: _Job, cron: str, decide: _Decide, description: str) -> dg.ScheduleDefinition:
         running = dg.DefaultScheduleStatus.RUNNING
 
-        @dg.schedule(cron, name=self.names.of(name), description=description, job=job, default_status=running)
+        @dg.schedule(cron, name=names.of(name), description=description, job=job, default_status=running)
         def schedule(context: dg.ScheduleEvaluationContext) -> _Decision:
-            with open_move(self.connections, context.instance) as move:
-                if reason := why_idle(move, self.names):
+            with open_move(connections, context.instance) as move:
+                if reason := why_idle(move, names):
                     return dg.SkipReason(reason)
-                sensor_state = sensor_state_of(move, self.names, context.instance)
-                active_runs = find_active_runs(context.instance, self.names, self.layout, sensor_state, context.log)
-                return decide(move, active_runs)
+                sensor_state = sensor_state_of(move, names, context.instance)
+                return decide(move, find_active_runs(context.instance, names, layout, sensor_state, context.log))
 
         return schedule
 
-    def _stream_runs(self, move: Move, active_runs: ActiveRuns) -> _Decision:
-        views = [view for table in table_views(move) for view in table.streams]
-        # On a switched stream a run does the reverse replication, if there is any.
-        returning = move.catalog().cutover.returning_targets
-        views = [view for view in views if view.state != "switched" or view.stream.target in returning]
-        ready = {v.stream for v in views if not v.paused and (v.status.caught_up_at or not v.is_pending)}
-        if not ready:
-            return dg.SkipReason("Every table is paused, not yet copied, or switched with no way back.")
-        due = {stream for stream in ready if not active_runs.is_streaming(stream)}
-        runs = [
-            stretch[start : start + _STREAMS_PER_RUN]
-            for stretch in ranges(self.layout.streams, due)
-            for start in range(0, len(stretch), _STREAMS_PER_RUN)
-        ]
-        tags = store_tags(move.store)
-        # Dagster compares a schedule's run keys only within one tick, so the next tick may use them again.
-        return [
-            dg.RunRequest(run[0].key, tags=tags | {RANGE_START_TAG: run[0].key, RANGE_END_TAG: run[-1].key})
-            for run in runs
-        ] or _UNFINISHED
+    for job in jobs:
+        if job.name == names.of("stream") and workflow.schedule:
+            description = "Catches up each stream that has copied tables, is not paused, and has no run under way."
+            yield define("schedule", job, workflow.schedule, partial(_stream_runs, layout), description)
+        elif job.name == names.of("refresh") and workflow.schedule:
+            description = "Copies every table again, unless a copy is under way."
+            yield define("schedule", job, workflow.schedule, _refresh_run, description)
+        elif job.name == names.of("verify") and workflow.verify_schedule:
+            description = "Verifies the partitions that are copied, and neither paused nor switched."
+            yield define("verify_schedule", job, workflow.verify_schedule, _verify_run, description)
+        elif job.name == names.of("compact"):
+            description = "Compacts and vacuums the lake once a day."
+            yield define("compact_schedule", job, _COMPACT_CRON, _compact_run, description)
 
-    def _refresh_run(self, move: Move, active_runs: ActiveRuns) -> _Decision:
-        views = [view for table in table_views(move) for view in table.streams]
-        if active_runs.is_refreshing or any(active_runs.is_copying(view.table, view.stream) for view in views):
-            return dg.SkipReason("The last copy has not finished.")
-        return dg.RunRequest(tags=store_tags(move.store))
 
-    def _verify_run(self, move: Move, active_runs: ActiveRuns) -> _Decision:
-        if self.names.of("verify") in active_runs.jobs:
-            return _UNFINISHED
-        tables, idle = table_views(move), move.catalog().cutover.idle_sources
-        partitions = {}
-        for table in tables:
-            ready = [v.stream.key for v in table.streams if not (v.is_pending or v.paused or v.stream.source in idle)]
-            if ready:
-                partitions[table.name] = [] if len(ready) == len(table.streams) else ready
-        if not partitions:
-            return dg.SkipReason("Every table is paused, switched or not yet copied.")
-        config = partitions_config(self.names, "verify", partitions)
-        return dg.RunRequest(run_config=config, tags=store_tags(move.store))
+def _stream_runs(layout: AssetLayout, move: Move, active_runs: ActiveRuns) -> _Decision:
+    views = [view for table in table_views(move) for view in table.streams]
+    # On a switched stream a run does the reverse replication, if there is any.
+    returning = move.catalog().cutover.returning_targets
+    views = [view for view in views if view.state != "switched" or view.stream.target in returning]
+    ready = {v.stream for v in views if not v.paused and (v.status.caught_up_at or not v.is_pending)}
+    if not ready:
+        return dg.SkipReason("Every table is paused, not yet copied, or switched with no way back.")
+    due = {stream for stream in ready if not active_runs.is_streaming(stream)}
+    runs = [
+        stretch[start : start + _STREAMS_PER_RUN]
+        for stretch in ranges(layout.streams, due)
+        for start in range(0, len(stretch), _STREAMS_PER_RUN)
+    ]
+    tags = store_tags(move.store)
+    # Dagster compares a schedule's run keys only within one tick, so the next tick may use them again.
+    return [
+        dg.RunRequest(run[0].key, tags=tags | {RANGE_START_TAG: run[0].key, RANGE_END_TAG: run[-1].key}) for run in runs
+    ] or _UNFINISHED
 
-    def _compact_run(self, move: Move, active_runs: ActiveRuns) -> _Decision:
-        if self.names.of("compact") in active_runs.jobs:
-            return _UNFINISHED
-        return dg.RunRequest(tags=store_tags(move.store))
+
+def _refresh_run(move: Move, active_runs: ActiveRuns) -> _Decision:
+    views = [view for table in table_views(move) for view in table.streams]
+    if active_runs.has_job("refresh") or any(active_runs.is_copying(view.table, view.stream) for view in views):
+        return dg.SkipReason("The last copy has not finished.")
+    return dg.RunRequest(tags=store_tags(move.store))
+
+
+def _verify_run(move: Move, active_runs: ActiveRuns) -> _Decision:
+    if active_runs.has_job("verify"):
+        return _UNFINISHED
+    tables, idle = table_views(move), move.catalog().cutover.idle_sources
+    partitions = {}
+    for table in tables:
+        ready = [v.stream.key for v in table.streams if not (v.is_pending or v.paused or v.stream.source in idle)]
+        if ready:
+            partitions[table.name] = [] if len(ready) == len(table.streams) else ready
+    if not partitions:
+        return dg.SkipReason("Every table is paused, switched or not yet copied.")
+    config = partitions_config(active_runs.names, "verify", partitions)
+    return dg.RunRequest(run_config=config, tags=store_tags(move.store))
+
+
+def _compact_run(move: Move, active_runs: ActiveRuns) -> _Decision:
+    if active_runs.has_job("compact"):
+        return _UNFINISHED
+    return dg.RunRequest(tags=store_tags(move.store))

@@ -100,7 +100,7 @@ def test_failures_are_retried_ever_more_slowly(cluster, project, monkeypatch):
     p = project(c)
     p.run("start")
     clock = SimpleNamespace(now=time.time())
-    monkeypatch.setattr(sensor, "time", SimpleNamespace(time=lambda: clock.now))
+    monkeypatch.setattr(sensor, "time", SimpleNamespace(time=lambda: clock.now, monotonic=time.monotonic))
     p.execute(p.sense().run_requests[0], succeeds=False)
     for attempt, wait in enumerate((60, 120), 1):
         clock.now += wait - 1

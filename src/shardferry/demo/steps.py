@@ -19,8 +19,7 @@ from shardferry.errors import ConfigError, ShardferryError
 from shardferry.lake import read_table
 from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
 from shardferry.pipelines import build_definitions
-from shardferry.pipelines.dev_server import configured_port, dev_server, own_home, url_of
-from shardferry.pipelines.processes import is_free, require_free
+from shardferry.pipelines.dev_server import configured_port, dev_server, is_free, own_home, require_free, url_of
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
