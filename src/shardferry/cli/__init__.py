@@ -19,11 +19,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="shardferry")
-    except ShardferryError as error:
+    except (ShardferryError, OSError) as error:
         logging.getLogger(__name__).error("%s", error)
         sys.exit(2 if isinstance(error, ConfigError | SpanError) else 1)
-    except OSError as error:
-        logging.getLogger(__name__).error("%s", error)
-        sys.exit(1)
     finally:
         stop_logging()

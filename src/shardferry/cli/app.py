@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from shardferry.cli import check, cutover, demo, dev, init, lake, plan, run, spans, status, tables, verify
+from shardferry.cli import check, cutover, dev, init, lake, plan, run, spans, status, tables, verify
 
 # Typer's own tracebacks show local variables, which can hold passwords.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -29,7 +29,7 @@ def _options(
 
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
-    *(demo.demo, init.init, check.check, plan.plan, run.run, dev.dev, run.start, run.stop, status.status),
+    *(dev.demo, init.init, check.check, plan.plan, run.run, dev.dev, run.start, run.stop, status.status),
     *(verify.verify, cutover.switch, cutover.reverse, cutover.complete, cutover.cancel, cutover.recover),
     *(cutover.routes, lake.export, lake.compact, init.schema),
 )

@@ -194,6 +194,7 @@ def _carry_out(
 
 
 def _warn(steps: "Steps", warned: list[str]) -> None:
-    for warning in (warning for warning in steps.warnings if warning not in warned):
-        logging.getLogger(__name__).warning("%s.", warning)
-        warned.append(warning)
+    for warning in steps.warnings:
+        if warning not in warned:
+            logging.getLogger(__name__).warning("%s.", warning)
+            warned.append(warning)

@@ -1,4 +1,4 @@
-"""`dev`: Dagster's UI and daemon on this config."""
+"""`dev` and `demo`: the commands that run servers on this machine until they are interrupted."""
 
 import logging
 import os
@@ -13,10 +13,10 @@ import typer
 from shardferry.cli.options import ConfigPath, open_moves
 from shardferry.errors import ConfigError, ServerError, ShardferryError
 
-Port = Annotated[int | None, typer.Option("--port", min=1, max=65535, help="Default: that of dagster.url, or 3000.")]
+_Port = Annotated[int | None, typer.Option("--port", min=1, max=65535, help="Default: that of dagster.url, or 3000.")]
 
 
-def dev(config: ConfigPath = None, port: Port = None) -> None:
+def dev(config: ConfigPath = None, port: _Port = None) -> None:
     """Run Dagster's UI and daemon on this config, until Ctrl-C."""
     from shardferry.config import load_config
     from shardferry.planning.discovery import discover
@@ -41,6 +41,26 @@ def dev(config: ConfigPath = None, port: Port = None) -> None:
         for name in idle:
             print(f"{name} is not started: launch its assets, or run `shardferry start {name}`.", flush=True)
         raise ShardferryError(f"Dagster ended with status {server.wait()}", remedy="Its log above says why.")
+
+
+def demo(
+    ui: Annotated[bool, typer.Option("--ui", help="Leave the switch to you, with Dagster's UI running.")] = False,
+    port: Annotated[
+        int | None, typer.Option("--port", min=1, max=65535, help="For the UI. Default: 3000, or a free one.")
+    ] = None,
+    sqlite: Annotated[
+        bool, typer.Option("--sqlite", help="Use SQLite files as shards, as it does where no MySQL can be had.")
+    ] = False,
+) -> None:
+    """Start a local MySQL, move a live shop from 2 shards to 4 and into a lake, verify it, and switch."""
+    try:
+        with interrupted_by_signals():
+            from shardferry.demo.steps import run_demo
+
+            run_demo(ui=ui, port=port, sqlite=sqlite)
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The servers are stopped.", err=True)
+        raise typer.Exit(130) from None
 
 
 @contextmanager

@@ -43,20 +43,21 @@ def _as_json(catalog: "Catalog") -> dict[str, Any]:
 
 
 def _table_json(entry: "Entry") -> dict[str, Any]:
-    def in_force(found: "FilterInForce | None") -> dict[str, str | None] | None:
-        is_shown = found is not None and (found.conditions or found.origin != "config")
-        return {"sql": str(found) or None, "origin": found.origin} if found and is_shown else None
-
     spec = entry.spec
     return {
         "streams": [{"source": s.source, "target": s.target} for s in spec.plan.streams] if spec else [],
         "pruned": spec.plan.pruned if spec else 0,
         "reason": spec.plan.reason if spec else entry.blocked,
         "blocked": entry.blocked,
-        "row_filter": in_force(spec.row_filter if spec else None),
-        "initial_snapshot_filter": in_force(spec.initial_filter if spec else None),
+        "row_filter": _filter_json(spec.row_filter) if spec else None,
+        "initial_snapshot_filter": _filter_json(spec.initial_filter) if spec else None,
         "excluded_columns": _excluded(entry),
     }
+
+
+def _filter_json(found: "FilterInForce") -> dict[str, str | None] | None:
+    """None unless there is a filter, or a run has overridden the config's."""
+    return {"sql": str(found) or None, "origin": found.origin} if found.conditions or found.origin != "config" else None
 
 
 def _excluded(entry: "Entry") -> list[str]:
@@ -74,9 +75,8 @@ def _show(catalog: "Catalog") -> None:
         table_plan, names = specs[0].plan, [spec.name for spec in specs]
         more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
         print(f"\n{printable(', '.join(names[:_MAX_NAMES]))}{more}")
-        print(
-            f"{plural(len(table_plan.streams), 'stream')}, {table_plan.pruned:,} pruned: {printable(table_plan.reason)}"
-        )
+        streams = plural(len(table_plan.streams), "stream")
+        print(f"{streams}, {table_plan.pruned:,} pruned: {printable(table_plan.reason)}")
         _show_grid(workflow, table_plan)
     if notes := [(name, *note) for name, entry in catalog.entries.items() for note in _notes(entry)]:
         print()
@@ -101,6 +101,6 @@ def _notes(entry: "Entry") -> list[tuple[str, str]]:
     notes = [("blocked", entry.blocked)] if entry.blocked else []
     if spec := entry.spec:
         for title, found in (("row filter", spec.row_filter), ("initial filter", spec.initial_filter)):
-            if found.conditions or found.origin != "config":
+            if _filter_json(found):
                 notes.append((f"{title}, from {found.origin}", str(found) or "none"))
     return notes + ([("excluded columns", ", ".join(excluded))] if (excluded := _excluded(entry)) else [])

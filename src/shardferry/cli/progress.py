@@ -1,11 +1,12 @@
-"""A bar for each table that is being copied. Without a terminal, a line now and then."""
+"""Progress bars for copies and for verifications. Without a terminal, a line now and then."""
 
 import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import (
@@ -23,15 +24,19 @@ from shardferry.cli.output import plural, printable
 from shardferry.engine.report import Outcome
 from shardferry.engine.run import Event
 from shardferry.errors import TransientError
+from shardferry.model.flow import Stream
 from shardferry.planning.catalog import TableSpec
 from shardferry.planning.move import Move
 from shardferry.state import StreamStatus
 
+if TYPE_CHECKING:
+    from shardferry.verify import Verdict
+
 _log = logging.getLogger(__name__)
-LINE_SECONDS = 10.0
+_LINE_SECONDS = 10.0
 
 
-def display(*more: ProgressColumn) -> Progress:
+def _display(*more: ProgressColumn) -> Progress:
     """Bars on standard error, with more columns after the percentage. Disabled where they would spoil a log."""
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), *more
@@ -41,7 +46,7 @@ def display(*more: ProgressColumn) -> Progress:
 @contextmanager
 def progress_bars() -> Iterator["Bars"]:
     rows, note = TextColumn("{task.fields[rows]:,} rows"), TextColumn("{task.fields[note]}", markup=False)
-    with display(rows, TimeRemainingColumn(), note) as progress:
+    with _display(rows, TimeRemainingColumn(), note) as progress:
         yield Bars(progress)
 
 
@@ -104,7 +109,32 @@ class Bars:
         notes = (s.note or ("adding indexes" if s.state == "indexing" else "") for s in statuses)
         note = printable(next(filter(None, notes), ""))
         self._progress.update(self._tasks[title], completed=percent, rows=rows, note=note)
-        if self._progress.disable and time.monotonic() - self._printed_at > LINE_SECONDS:
+        if self._progress.disable and time.monotonic() - self._printed_at > _LINE_SECONDS:
             self._printed_at = time.monotonic()
             extra = {"fields": {**fields, "rows": rows, "percent": round(percent, 1)}}
             _log.info("%s", f"{title}: {percent:.0f}%, {rows:,} rows {note}".rstrip(), extra=extra)
+
+
+@contextmanager
+def verify_bar(move: Move) -> Iterator[Callable[["Verdict"], None]]:
+    """One bar for the workflow. Yields the observer that moves it."""
+    expected = sum(status.rows for status in move.store.statuses(move.name))
+    compared: dict[tuple[str, Stream], int] = {}
+    lock, printed_at, done = threading.Lock(), time.monotonic(), 0
+    with _display(TimeRemainingColumn()) as bar:
+        task = bar.add_task(move.name)
+
+        def observe(verdict: "Verdict") -> None:
+            nonlocal printed_at, done
+            with lock:
+                done += verdict.rows - compared.get((verdict.table, verdict.stream), 0)
+                compared[verdict.table, verdict.stream] = verdict.rows
+                # The rows that were copied are only an estimate of those there are now.
+                percent = min(99.0, 100 * done / max(expected, 1))
+                title = printable(f"{move.name}/{verdict.table}: {plural(done, 'row')} compared")
+                bar.update(task, completed=percent, description=title)
+                if bar.disable and time.monotonic() - printed_at > _LINE_SECONDS:
+                    printed_at = time.monotonic()
+                    _log.info("%s, %.0f%%", title, percent)
+
+        yield observe

@@ -51,8 +51,8 @@ def _run(config: Path | None, workflow: str | None, *, follow: bool) -> bool | N
 
     began = time.monotonic()
     with open_moves(config, workflow) as moves:
-        for move in moves if workflow else ():
-            move.reopen()
+        if workflow:
+            moves[0].reopen()
         engines, until = [Engine(move) for move in moves], Stopped() if follow else Synced()
         with (
             stopping_on_signals(engines) as asked,
@@ -64,9 +64,8 @@ def _run(config: Path | None, workflow: str | None, *, follow: bool) -> bool | N
                 for future in futures:
                     future.add_done_callback(lambda _: _stop(engines))
             has_changed = follow and _await_new_config(config, workflow, engines)
-        failed = [
-            _summarize(move, f.result(), time.monotonic() - began, follow=follow) for move, f in zip(moves, futures)
-        ]
+        seconds = time.monotonic() - began
+        failed = [_summarize(move, future.result(), seconds, follow=follow) for move, future in zip(moves, futures)]
     return None if has_changed and not asked.is_set() else any(failed)
 
 
@@ -75,7 +74,7 @@ def _await_new_config(path: Path | None, workflow: str | None, engines: Sequence
     from shardferry.config import load_config
     from shardferry.planning.move import Move
 
-    moves, said = [engine.move for engine in engines], None
+    moves, last_error = [engine.move for engine in engines], None
     while engines and not engines[0].stop.wait(_RELOAD_SECONDS):
         try:
             loaded = load_config(path)
@@ -83,10 +82,12 @@ def _await_new_config(path: Path | None, workflow: str | None, engines: Sequence
             is_new_store = moves[0].store.is_replaced()
             if wanted == [move.workflow for move in moves] and not is_new_store:
                 continue
-            for each in () if is_new_store else wanted:
-                Move(each, moves[0].store).catalog().check()
+            if not is_new_store:
+                for each in wanted:
+                    Move(each, moves[0].store).catalog().check()
         except ShardferryError as error:
-            if said != (said := str(error)):
+            if str(error) != last_error:
+                last_error = str(error)
                 _log.warning("Going on with the earlier config: %s", error)
         else:
             _stop(engines)
@@ -116,7 +117,6 @@ def stop(workflow: OneWorkflow, config: ConfigPath = None) -> None:
 @contextmanager
 def stopping_on_signals(engines: Sequence["Engine"]) -> Iterator[threading.Event]:
     """The first SIGINT or SIGTERM lets the chunks in hand commit. The second ends the process, which is safe too."""
-
     asked = threading.Event()
 
     def handle(*_: object) -> None:

@@ -32,16 +32,10 @@ def list_tables(
         names = set(find_tables(catalog, tables, catalog.entries) if tables else catalog.entries)
         views = [view for view in table_views(move) if view.name in names]
     if as_json:
-        listed = {
-            v.name: {
-                "state": v.state,
-                "reason": v.reason,
-                "percent": v.percent,
-                "rows": v.entry.facts.rows,
-                "bytes": v.entry.facts.bytes,
-            }
-            for v in views
-        }
+        listed = {}
+        for view in views:
+            sizes = {"rows": view.entry.facts.rows, "bytes": view.entry.facts.bytes}
+            listed[view.name] = {"state": view.state, "reason": view.reason, "percent": view.percent, **sizes}
         print_json({"workflow": workflow, "tables": listed})
     else:
         rows = [(v.name, f"{v.entry.facts.rows:,}", size(v.entry.facts.bytes), state_text(v), v.reason) for v in views]

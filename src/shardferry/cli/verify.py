@@ -1,11 +1,8 @@
 """`verify`."""
 
-import logging
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -17,8 +14,6 @@ from shardferry.cli.run import stopping_on_signals
 from shardferry.startup import tune_process
 
 if TYPE_CHECKING:
-    from shardferry.model.flow import Stream
-    from shardferry.planning.move import Move
     from shardferry.verify import Verdict
 
 _COUNTS = ("rows", "missing", "extra", "changed", "misplaced", "left_out", "hot", "repaired")
@@ -36,13 +31,14 @@ def verify(
     """Compare source and target, row by row, while the source takes writes."""
     tune_process()
     from shardferry import verify as verification
+    from shardferry.cli.progress import verify_bar
     from shardferry.engine.run import Engine
 
     reports = {}
     with open_moves(config, workflow) as moves, stopping_on_signals(engines := [*map(Engine, moves)]):
         for engine in engines:
             move, began = engine.move, time.monotonic()
-            with _progress(move) as observer:
+            with verify_bar(move) as observer:
                 verdicts = verification.verify(engine, repair=repair, observer=observer)
             reports[move.name] = _report(verdicts)
             if not as_json:
@@ -111,33 +107,4 @@ def _print(workflow: str, verdicts: Sequence["Verdict"], seconds: float, *, repa
     resumed = ", going on from an earlier verification" if any(verdict.resumed for verdict in verdicts) else ""
     print(f"\n{summary} compared in {duration(seconds)}{resumed}.")
     if not repair and any(verdict.differences for verdict in verdicts):
-        print(f"To mend the differing rows, run `shardferry verify {workflow} --repair`.")
-
-
-@contextmanager
-def _progress(move: "Move") -> Iterator[Callable[["Verdict"], None]]:
-    """One bar for the workflow. Without a terminal, a line now and then."""
-    from rich.progress import TimeRemainingColumn
-
-    from shardferry.cli.progress import LINE_SECONDS, display
-
-    expected = sum(status.rows for status in move.store.statuses(move.name))
-    compared: dict[tuple[str, Stream], int] = {}
-    lock, printed_at, done = threading.Lock(), time.monotonic(), 0
-    with display(TimeRemainingColumn()) as bar:
-        task = bar.add_task(move.name)
-
-        def observe(verdict: "Verdict") -> None:
-            nonlocal printed_at, done
-            with lock:
-                done += verdict.rows - compared.get((verdict.table, verdict.stream), 0)
-                compared[verdict.table, verdict.stream] = verdict.rows
-                # The rows that were copied are only an estimate of those there are now.
-                percent = min(99.0, 100 * done / max(expected, 1))
-                title = printable(f"{move.name}/{verdict.table}: {plural(done, 'row')} compared")
-                bar.update(task, completed=percent, description=title)
-                if bar.disable and time.monotonic() - printed_at > LINE_SECONDS:
-                    printed_at = time.monotonic()
-                    logging.getLogger(__name__).info("%s, %.0f%%", title, percent)
-
-        yield observe
+        print(f"To fix the differing rows, run `shardferry verify {workflow} --repair`.")

@@ -4,16 +4,20 @@ import subprocess
 import tempfile
 import textwrap
 import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import dagster as dg
 
+from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG
 from shardferry.config import Config, load_config
 from shardferry.demo import shop
 from shardferry.demo.comparison import compare, revenue_on_source
-from shardferry.demo.files import SqliteFiles
-from shardferry.demo.jobs import Jobs
+from shardferry.demo.shop import SqliteFiles
 from shardferry.demo.writer import Writer
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.lake import read_table
@@ -27,9 +31,39 @@ from shardferry.routes import Routes
 from shardferry.state import ControlStore
 
 _WRITE_SECONDS = 1.0
+_QUIET = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
+_say = partial(print, flush=True)
 
 
-def run_demo(*, ui: bool = False, port: int | None = None, sqlite: bool = False) -> None:
+@dataclass(frozen=True)
+class Jobs:
+    """The demo's Dagster jobs, and the instance that records their runs."""
+
+    definitions: dg.Definitions
+    instance: dg.DagsterInstance
+
+    def run(self, name: str, config: Mapping[str, object] | None = None) -> dg.ExecuteInProcessResult:
+        """Run a job for all of its partitions, in one run."""
+        job = self.definitions.resolve_job_def(name)
+        keys = job.partitions_def.get_partition_keys() if job.partitions_def else None
+        tags = {RANGE_START_TAG: keys[0], RANGE_END_TAG: keys[-1]} if keys else None
+        run_config = {**_QUIET, "ops": {job.nodes[0].name: {"config": config}}} if config else _QUIET
+        # In the main thread, Dagster would take Ctrl-C for a failure of the run. These runs are short, so let them end.
+        with ThreadPoolExecutor(1, "run") as pool:
+            future = pool.submit(job.execute_in_process, run_config, self.instance, tags=tags, raise_on_error=False)
+            result = future.result()
+        if not result.success:
+            errors = [event.step_failure_data.error_display_string for event in result.get_step_failure_events()]
+            raise ShardferryError(f"the job {name} failed: {' '.join(errors)}")
+        return result
+
+    def run_and_show_log(self, name: str, config: Mapping[str, object] | None = None) -> None:
+        for entry in self.instance.all_logs(self.run(name, config).run_id):
+            if not entry.is_dagster_event:
+                _say(textwrap.indent(entry.user_message, "  "))
+
+
+def run_demo(*, ui: bool, port: int | None, sqlite: bool) -> None:
     """Raises ShardferryError if a run fails or the two sides differ. However it ends, it leaves nothing behind."""
     if port and not ui:
         raise ConfigError("--port is the port of the UI", remedy="Add --ui.")
@@ -39,8 +73,11 @@ def run_demo(*, ui: bool = False, port: int | None = None, sqlite: bool = False)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shardferry-demo-")))
         server = (None if sqlite else _start_mysql(folder, stack)) or SqliteFiles(folder)
-        _seed(server)
-        config = load_config(shop.write_config(server, folder, streams=isinstance(server, LocalMySQL)))
+        if isinstance(server, SqliteFiles):
+            _say("Using SQLite files as shards. They keep no log of changes, so there is no stream and no switch")
+        _say(f"Seeding a shop on {len(shop.SOURCES)} shards: {shop.CUSTOMERS:,} customers and {shop.ORDERS:,} orders")
+        shop.seed(server)
+        config = load_config(shop.write_config(server, folder))
         store = stack.enter_context(ControlStore(config.state_url))
         instance = stack.enter_context(dg.DagsterInstance.from_config(str(own_home(config))))
         catalogs = {name: discover(Move(workflow, store)) for name, workflow in config.workflows.items()}
@@ -54,7 +91,7 @@ def run_demo(*, ui: bool = False, port: int | None = None, sqlite: bool = False)
         _compare(server)
         _query(server, config)
         _say("\nVerifying" + (", as a switch requires" if writer else ""))
-        _show_log(jobs.log_of_run(f"{shop.WORKFLOW}_verify"))
+        jobs.run_and_show_log(f"{shop.WORKFLOW}_verify")
         if writer and not ui:
             _switch(jobs, writer)
             _compare(server)
@@ -63,17 +100,6 @@ def run_demo(*, ui: bool = False, port: int | None = None, sqlite: bool = False)
             _serve(config, writer, port)
     again = "" if ui else f" To see it in Dagster, run `shardferry demo --ui{' --sqlite' if sqlite else ''}`."
     _say(("The servers are stopped." if writer else "The files are deleted.") + again)
-
-
-def _seed(server: LocalMySQL | SqliteFiles) -> None:
-    seeding = f"Seeding a shop on {len(shop.SOURCES)} shards: {shop.CUSTOMERS:,} customers and {shop.ORDERS:,} orders"
-    if isinstance(server, SqliteFiles):
-        _say("Using SQLite files as shards. They keep no log of changes, so there is no stream and no switch")
-        _say(seeding)
-        server.seed()
-    else:
-        _say(seeding)
-        shop.seed(server)
 
 
 def _start_mysql(folder: Path, stack: ExitStack) -> LocalMySQL | None:
@@ -138,7 +164,7 @@ def _query(server: shop.Host, config: Config) -> None:
 def _switch(jobs: Jobs, writer: Writer) -> None:
     _say("\nSwitching to the new shards, while the writer writes and follows the routes")
     with writer.writing(per_second=200):
-        _show_log(jobs.log_of_run(f"{shop.WORKFLOW}_switch", {"dry_run": False}))
+        jobs.run_and_show_log(f"{shop.WORKFLOW}_switch", {"dry_run": False})
         time.sleep(_WRITE_SECONDS)
     _say(f"  The writer made {writer.changes_on_target:,} changes on the new shards. A stream takes them back")
     _move_rows(jobs, f"{shop.WORKFLOW}_stream")
@@ -179,12 +205,3 @@ def _serve(config: Config, writer: Writer | None, port: int | None) -> None:
             # The log is about to be deleted with everything else.
             tail = log_path.read_text(errors="replace").splitlines()[-15:]
             raise ShardferryError("\n".join([f"{error.cause}:", *tail])) from None
-
-
-def _show_log(lines: list[str]) -> None:
-    for line in lines:
-        _say(f"  {line}")
-
-
-def _say(text: str) -> None:
-    print(text, flush=True)
