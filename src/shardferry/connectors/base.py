@@ -30,6 +30,7 @@ class SourceSide:
     open_verify_reader: Callable[[Shard, Workflow], SourceVerifyReader]
     # Turns its values into Arrow types, for a target of another kind.
     conversion: Callable[[], Conversion]
+    # It may raise a ShardferryError, which becomes the only finding of a shard that cannot be read.
     preflight: Callable[[Workflow, Shard], PreflightResult]
     # What to tell the user about a table of this name that has no key.
     key_remedy: Callable[[str], str] = lambda table: "Add a primary key, or a unique key on NOT NULL columns."

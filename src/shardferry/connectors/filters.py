@@ -1,9 +1,31 @@
-"""The checks and errors that all sources share for a user's filter."""
+"""What all sources share for a user's filter: its SQL tokens, its checks and its errors."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from shardferry.errors import ServerError, TableError, TransientError
+
+
+class Token(NamedTuple):
+    """One token of SQL. `kind` is `word`, `string`, `name` for a quoted name, or another that its lexer knows."""
+
+    kind: str | None
+    text: str
+    start: int
+    end: int
+
+    @property
+    def word(self) -> str:
+        """Lower-cased, for comparing with keywords and signs. Empty for anything in quotes."""
+        return "" if self.kind in ("name", "string") else self.text.lower()
+
+    @property
+    def name(self) -> str:
+        """The column or function that it could name: a quoted name without its quotes, or a word. Otherwise empty."""
+        if self.kind == "name":
+            return self.text[1:-1].replace(self.text[-1] * 2, self.text[-1])
+        return self.word if self.kind == "word" else ""
 
 
 def require_one_expression(words: Sequence[str]) -> None:
@@ -19,9 +41,9 @@ def require_one_expression(words: Sequence[str]) -> None:
         raise refusal("leaves a bracket open" if depth else "is empty")
 
 
-def as_operand(condition: str, words: Sequence[str]) -> str:
+def as_operand(condition: str, tokens: Sequence[Token]) -> str:
     """The condition in brackets, safe to join to others by AND. The line break ends a trailing `--` comment."""
-    require_one_expression(words)
+    require_one_expression([token.word for token in tokens])
     return f"({condition}\n)"
 
 

@@ -39,7 +39,7 @@ class Destination:
     sources: tuple[str, ...]
     # Says where its rows come from and how they are placed. Rows placed one way cannot be mixed with another.
     placement: str
-    # With several sources and no `owners`, the target must mark each row with its source.
+    # Set where a row's values tell which of several sources it came from.
     owners: Owners | None = None
     # The names of the foreign keys whose parent rows are always on this shard too.
     local_foreign_keys: frozenset[str] = frozenset()
@@ -49,6 +49,11 @@ class Destination:
     conversion: Conversion | None = None
     # Whether an initial filter keeps a copy from reading all the rows that belong here.
     is_filtered: bool = False
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether each row must name its source shard, since nothing else tells where it came from."""
+        return len(self.sources) > 1 and self.owners is None
 
 
 @dataclass(frozen=True)

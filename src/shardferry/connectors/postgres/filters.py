@@ -2,10 +2,8 @@
 
 import datetime
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
 
-from shardferry.connectors.filters import as_operand, blaming_filter, refusal, unstable_filter
+from shardferry.connectors.filters import Token, as_operand, blaming_filter, refusal, unstable_filter
 from shardferry.connectors.postgres.connection import BAD_DATETIME, Connection, literal, quote_table
 from shardferry.errors import ServerError, TransientError
 from shardferry.model.limits import MAX_FILTER_LENGTH
@@ -37,29 +35,8 @@ WHERE proname = ANY (%s::name[]) AND (provolatile = 'v' OR provolatile = 's' AND
 """
 
 
-class _Token(NamedTuple):
-    """One token of a filter, in PostgreSQL's syntax."""
-
-    kind: str | None
-    start: int
-    text: str
-
-    @property
-    def word(self) -> str:
-        """Empty for whatever is quoted."""
-        return "" if self.kind in ("string", "name") else self.text.lower()
-
-    @property
-    def identifier(self) -> str:
-        return self.text[1:-1].replace('""', '"') if self.kind == "name" else self.word if self.kind == "word" else ""
-
-    @property
-    def end(self) -> int:
-        return self.start + len(self.text)
-
-
 def bracketed(condition: str) -> str:
-    return as_operand(condition, [token.word for token in _tokens(condition)])
+    return as_operand(condition, _tokens(condition))
 
 
 def at_clock(condition: str, clock: float) -> str:
@@ -95,7 +72,7 @@ def _check_lasting(connection: Connection, table: str, condition: str) -> None:
     calls = {}
     for at, token in enumerate(tokens):
         word = "" if at and tokens[at - 1].word == "." else token.word
-        call = token.identifier if [each.word for each in tokens[at + 1 : at + 2]] == ["("] else ""
+        call = token.name if [each.word for each in tokens[at + 1 : at + 2]] == ["("] else ""
         if word in ("select", "table"):
             raise unstable_filter("another table", token.text)
         if word in _CLOCK_WORDS or call in _CLOCK_FUNCTIONS or (call == "age" and _is_unary(tokens[at + 1 :])):
@@ -107,9 +84,8 @@ def _check_lasting(connection: Connection, table: str, condition: str) -> None:
         if call:
             calls[call] = token.text
     for name, is_stored in connection.query(_FUNCTIONS, list(calls)):
-        raise unstable_filter(
-            "a stored function that is not IMMUTABLE" if is_stored else "chance or state", calls[name]
-        )
+        dependency = "a stored function that is not IMMUTABLE" if is_stored else "chance or state"
+        raise unstable_filter(dependency, calls[name])
 
 
 def _try_query(connection: Connection, table: str, condition: str) -> None:
@@ -117,7 +93,7 @@ def _try_query(connection: Connection, table: str, condition: str) -> None:
         connection.query(f"SELECT FROM {quote_table(table)} WHERE {bracketed(condition)} LIMIT 0")
 
 
-def _is_read_as_now(connection: Connection, table: str, condition: str, string: _Token) -> bool:
+def _is_read_as_now(connection: Connection, table: str, condition: str, string: Token) -> bool:
     """Only the server knows whether it reads a string such as 'today' as a time: if so, it refuses '?' in its place."""
     if not _CLOCK_STRINGS.search(string.text):
         return False
@@ -130,7 +106,7 @@ def _is_read_as_now(connection: Connection, table: str, condition: str, string: 
     return False
 
 
-def _is_unary(tokens: list[_Token]) -> bool:
+def _is_unary(tokens: list[Token]) -> bool:
     """Whether a call has at most one argument. `tokens` start at its opening bracket."""
     depth = 0
     for token in tokens:
@@ -140,16 +116,12 @@ def _is_unary(tokens: list[_Token]) -> bool:
     return depth == 0
 
 
-def _tokens(condition: str) -> list[_Token]:
+def _tokens(condition: str) -> list[Token]:
     if len(condition) > MAX_FILTER_LENGTH:
         raise refusal(f"is longer than {MAX_FILTER_LENGTH:,} characters")
     if "\0" in condition:
         raise refusal("holds a NUL")
-    return list(_scan(condition))
-
-
-def _scan(condition: str) -> Iterator[_Token]:
-    at = 0
+    tokens, at = [], 0
     while found := _TOKEN.match(condition, at):
         at = found.end()
         if found.lastgroup == "unclosed":
@@ -157,7 +129,8 @@ def _scan(condition: str) -> Iterator[_Token]:
         if found.lastgroup == "comment":
             at = _after_comment(condition, at)
         elif found.lastgroup != "space":
-            yield _Token(found.lastgroup, found.start(), found[0])
+            tokens.append(Token(found.lastgroup, found[0], *found.span()))
+    return tokens
 
 
 def _after_comment(condition: str, at: int) -> int:

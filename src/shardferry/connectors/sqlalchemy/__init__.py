@@ -6,12 +6,10 @@ from shardferry.model.capabilities import Capabilities
 
 def _source() -> SourceSide:
     from shardferry.connectors.sqlalchemy.conversion import SqlConversion
-    from shardferry.connectors.sqlalchemy.preflight import preflight_source
-    from shardferry.connectors.sqlalchemy.source import SqlSource
-    from shardferry.connectors.sqlalchemy.verify_reader import SqlVerifyReader
+    from shardferry.connectors.sqlalchemy.source import SqlSource, preflight_source
 
     return SourceSide(
-        open=SqlSource, open_verify_reader=SqlVerifyReader, conversion=SqlConversion, preflight=preflight_source
+        open=SqlSource, open_verify_reader=SqlSource, conversion=SqlConversion, preflight=preflight_source
     )
 
 

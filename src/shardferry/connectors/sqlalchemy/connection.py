@@ -137,6 +137,12 @@ class SqliteFile(Database):
         with self.translating():
             return self.driver.execute(sql, arguments).fetchall()
 
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", name))
+
+    def has_rows(self, table: str) -> bool:
+        return bool(self.query(f"SELECT 1 FROM {quote(table)} LIMIT 1"))
+
     @contextmanager
     def raw_text(self) -> Iterator[None]:
         self.driver.text_factory = bytearray
@@ -159,6 +165,11 @@ class SqliteFile(Database):
 
     def _is_transient(self, error: Exception, reason: BaseException) -> bool:
         return getattr(reason, "sqlite_errorcode", 0) & 0xFF in _SQLITE_TRANSIENT
+
+
+def quote(name: str) -> str:
+    """For SQLite, which takes an unknown name in double quotes for a string, and never one in backticks."""
+    return "`" + name.replace("`", "``") + "`"
 
 
 def identity_of(endpoint: Endpoint) -> frozenset[str]:

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.connectors.conversion import Conversion
-from shardferry.connectors.sqlalchemy.definition import absent_columns
-from shardferry.connectors.sqlalchemy.values import ESCAPE, BrokenText, decode
+from shardferry.connectors.sqlalchemy.definition import kept_columns
+from shardferry.connectors.sqlalchemy.values import ESCAPE, BrokenText, decode, text_of
+from shardferry.connectors.verify import spelled
 from shardferry.errors import TableError
 from shardferry.model.schema import Column, Table, show_row
 
@@ -38,8 +39,7 @@ class SqlConversion(Conversion):
     """The type mapping of a SQLite or SQLAlchemy source. SQLite's columns are those with `is_coded`."""
 
     def columns(self, table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
-        absent = absent_columns(table, excluded)
-        return tuple(column for column in table.columns if column.name.lower() not in absent)
+        return kept_columns(table, excluded)
 
     def arrow_type(self, column: Column) -> pa.DataType:
         if column.is_coded:
@@ -56,7 +56,7 @@ class SqlConversion(Conversion):
             if not column.is_coded:
                 each = (_cast(values[index : index + 1], wanted) for index in range(len(values)))
                 return pa.concat_arrays([pa.nulls(1, wanted) if one is None else one for one in each])
-        return pa.array([lake_value(column, value) for value in decode(column, values.to_pylist())], wanted)
+        return pa.array([_lake_value(column, value) for value in decode(column, values.to_pylist())], wanted)
 
     def from_arrow(self, column: Column, values: pa.Array) -> pa.Array:
         if column.type == "timestamp" and not column.is_coded:
@@ -64,7 +64,7 @@ class SqlConversion(Conversion):
         return (values if pa.types.is_binary(values.type) else values.cast(pa.string())).cast(pa.large_binary())
 
 
-def lake_value(column: Column, value: Any) -> object:
+def _lake_value(column: Column, value: Any) -> object:
     """What a lake holds for a SQLite value, or None if the column's type there cannot hold it unchanged."""
     kind = type(value)
     if value is None or kind is BrokenText:
@@ -82,6 +82,28 @@ def lake_value(column: Column, value: Any) -> object:
             return json.dumps({"hex": value.hex()} if kind is bytes else value, ensure_ascii=False)
     # A column of any other type turns text that reads as a number into one, so the two cannot be confused.
     return value if kind is str else None if kind is bytes else repr(value).replace("inf", "9e999")
+
+
+def as_in_lake(column: Column, values: Sequence[Any]) -> pa.Array:
+    """For `verify`: what a lake should hold for a driver's values. One that it cannot hold will match nothing."""
+    kind = SqlConversion().arrow_type(column)
+    if column.is_coded:
+        typed = [_lake_value(column, text_of(v) if isinstance(v, bytearray) else v) for v in values]
+    elif column.type == "decimal":
+        typed = [v if v is None else str(v) if isinstance(v, int | float) else format(v, "f") for v in values]
+    else:
+        typed = [*values]
+    found = _spelled(typed, kind)
+    if found.count(None) > values.count(None):
+        found = [b"\xff%a" % (v,) if form is None and v is not None else form for form, v in zip(found, values)]
+    return pa.array(found, pa.large_binary())
+
+
+def _spelled(values: Sequence[object], kind: pa.DataType) -> list[bytes | None]:
+    try:
+        return list(spelled(pa.array(values, kind)).to_pylist())
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError, TypeError, UnicodeError):
+        return [None] if len(values) == 1 else [_spelled([value], kind)[0] for value in values]
 
 
 def require_fit(table: Table, columns: Sequence[Column], rows: pa.Table) -> None:

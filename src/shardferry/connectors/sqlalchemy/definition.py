@@ -4,11 +4,18 @@ import json
 from collections.abc import Collection, Sequence
 from itertools import dropwhile, pairwise, takewhile
 
-from shardferry.connectors.sqlalchemy.lexer import Token, names_in, scan
-from shardferry.model.schema import Table
+from shardferry.connectors.filters import Token
+from shardferry.connectors.sqlalchemy.lexer import scan
+from shardferry.model.schema import Column, Table
 
 
-def absent_columns(table: Table, excluded: Collection[str]) -> set[str]:
+def kept_columns(table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
+    """The source's columns that a target should have."""
+    absent = _absent_columns(table, excluded)
+    return tuple(column for column in table.columns if column.name.lower() not in absent)
+
+
+def _absent_columns(table: Table, excluded: Collection[str]) -> set[str]:
     """The lower-cased names of the excluded columns, and of the generated columns that are computed from them."""
     absent = {column.name.lower() for column in table.columns} & {*excluded}
     if not absent or not any(column.generated for column in table.columns):
@@ -22,7 +29,7 @@ def absent_columns(table: Table, excluded: Collection[str]) -> set[str]:
 
 def statements(table: Table, excluded: Collection[str]) -> list[str]:
     """The statements that create the table and its indexes, without the absent columns and their constraints."""
-    absent, text, indexes = absent_columns(table, excluded), table.definition, json.loads(table.notes)
+    absent, text, indexes = _absent_columns(table, excluded), table.definition, json.loads(table.notes)
     if not absent:
         return [text, *indexes]
     parts, count = _parts(scan(text)), len(table.columns)
@@ -40,16 +47,17 @@ def expressions(table: Table) -> dict[str, list[str]]:
     found = {}
     for column, part in zip(table.columns, _parts(scan(table.definition))):
         if column.generated:
-            start = next(at for at, pair in enumerate(pairwise(part)) if [t.word for t in pair] == ["AS", "("])
+            start = next(at for at, pair in enumerate(pairwise(part)) if [t.word for t in pair] == ["as", "("])
             [tokens] = _parts(part[start:])
-            found[column.name.lower()] = [t.text if t.kind == "string" else t.value.lower() for t in tokens]
+            found[column.name.lower()] = [t.text if t.kind == "string" else t.word or t.name.lower() for t in tokens]
     return found
 
 
 def mentions(tokens: Sequence[Token]) -> set[str]:
-    """The names that a column's expression, a constraint or an index may use of its own table."""
+    """The lower-cased names that a column's expression, a constraint or an index may use of its own table."""
     inside = dropwhile(lambda token: token.word != "(", tokens)
-    return names_in(takewhile(lambda token: token.word != "REFERENCES", inside))
+    own = takewhile(lambda token: token.word != "references", inside)
+    return {token.name.lower() for token in own if token.kind in ("word", "name")}
 
 
 def _parts(tokens: Sequence[Token]) -> list[list[Token]]:

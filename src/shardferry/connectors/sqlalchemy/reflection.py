@@ -7,7 +7,7 @@ from sqlalchemy.dialects import mssql
 
 from shardferry.connectors.source import Listing
 from shardferry.connectors.sqlalchemy.connection import Database
-from shardferry.connectors.sqlalchemy.statements import Statements
+from shardferry.connectors.sqlalchemy.reading import Statements
 from shardferry.model.schema import OWN_PREFIX, Column, Table
 
 _MAX_DIGITS = 38

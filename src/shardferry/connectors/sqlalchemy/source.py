@@ -1,9 +1,9 @@
-"""The Source protocol over a SQLite file, or any other database that SQLAlchemy can reflect. It has no log."""
+"""A SQLite file, or any other database that SQLAlchemy can reflect, as the copy and `verify` read it."""
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import NoReturn
 
 import pyarrow as pa
@@ -12,18 +12,25 @@ import sqlalchemy as sa
 from shardferry.connectors.filters import blaming_filter
 from shardferry.connectors.source import Chunk, Listing, SchemaChanged, Selection, Start
 from shardferry.connectors.sqlalchemy import filters, reflection, sqlite_catalog
-from shardferry.connectors.sqlalchemy.connection import Database, SqliteFile
+from shardferry.connectors.sqlalchemy.connection import Database, SqliteFile, identity_of
 from shardferry.connectors.sqlalchemy.conversion import require_fit
-from shardferry.connectors.sqlalchemy.reading import Field, Reader, own_fields
-from shardferry.connectors.sqlalchemy.statements import Statements
+from shardferry.connectors.sqlalchemy.reading import Field, Reader, Statements, own_fields, verify_fields
+from shardferry.connectors.verify import WANTED, Page, View
 from shardferry.errors import ConfigError, TableError, blaming
+from shardferry.model.findings import PreflightResult
 from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.schema import Column, ServerLoad, Table
 from shardferry.model.workflow import Shard, Workflow
 
 
+def preflight_source(workflow: Workflow, shard: Shard) -> PreflightResult:
+    with closing(SqlSource(shard, workflow)) as source:
+        source.list_tables()
+    return PreflightResult((), identity_of(shard.reader))
+
+
 class SqlSource:
-    """One SQLite file or SQLAlchemy database as a source of snapshots."""
+    """One SQLite file or SQLAlchemy database as a source of snapshots. It has no log."""
 
     def __init__(self, shard: Shard, workflow: Workflow | None) -> None:
         assert workflow is not None
@@ -42,10 +49,9 @@ class SqlSource:
         return found.table if found else None
 
     def next_id(self, name: str) -> int | None:
-        file = self._database
-        if not (isinstance(file, SqliteFile) and sqlite_catalog.has_table(file, "sqlite_sequence")):
+        if not (isinstance(self._database, SqliteFile) and self._database.has_table("sqlite_sequence")):
             return None
-        found = file.query("SELECT seq FROM sqlite_sequence WHERE name = ?", name)
+        found = self._database.query("SELECT seq FROM sqlite_sequence WHERE name = ?", name)
         return int(found[0][0]) + 1 if found else None
 
     def try_filter(self, name: str, condition: str, *, lasting: bool) -> None:
@@ -98,6 +104,12 @@ class SqlSource:
     def read_all(self, selection: Selection) -> Iterator[pa.Table]:
         return (self._fit(selection, rows) for rows in self._selecting(selection).all())
 
+    def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
+        return self._viewing(view).page(after, up_to, limit)
+
+    def lookup(self, view: View, keys: pa.Table | None) -> pa.Table:
+        return self._viewing(view).lookup(keys)
+
     def server_load(self) -> ServerLoad:
         return ServerLoad()
 
@@ -122,11 +134,16 @@ class SqlSource:
 
     def _selecting(self, selection: Selection, initial_filter: Sequence[str] = ()) -> Reader:
         statements = self._statements(selection.table)
-        conditions = [*selection.row_filter, *initial_filter]
-        return self._reader(statements, own_fields(statements, selection.columns), conditions)
+        conditions = [*map(filters.bracketed, [*selection.row_filter, *initial_filter])]
+        return Reader(self._database, statements, own_fields(statements, selection.columns), conditions)
 
-    def _reader(self, statements: Statements, fields: Mapping[str, Field], conditions: Iterable[str]) -> Reader:
-        return Reader(self._database, statements, fields, [*map(filters.bracketed, conditions)])
+    def _viewing(self, view: View) -> Reader:
+        statements = self._statements(view.table)
+        fields = verify_fields(statements, view)
+        if view.initial_filter:
+            is_wanted = sa.case((sa.and_(*map(filters.bracketed, view.initial_filter)), 1), else_=0)
+            fields[WANTED] = Field(is_wanted, lambda marks: pa.array([b"%d" % m for m in marks], pa.large_binary()))
+        return Reader(self._database, statements, fields, [*map(filters.bracketed, view.row_filter)])
 
     def _fit(self, selection: Selection, rows: pa.Table) -> pa.Table:
         if self._is_converted:

@@ -9,10 +9,10 @@ from itertools import takewhile
 import sqlalchemy as sa
 
 from shardferry.connectors.source import Listing
-from shardferry.connectors.sqlalchemy.connection import SqliteFile
+from shardferry.connectors.sqlalchemy.connection import SqliteFile, quote
 from shardferry.connectors.sqlalchemy.definition import mentions
-from shardferry.connectors.sqlalchemy.lexer import quote, scan
-from shardferry.connectors.sqlalchemy.statements import Statements
+from shardferry.connectors.sqlalchemy.lexer import scan
+from shardferry.connectors.sqlalchemy.reading import Statements
 from shardferry.errors import ServerError, TransientError
 from shardferry.model.schema import OWN_PREFIX, Column, Table
 
@@ -76,7 +76,7 @@ def _rows(file: SqliteFile, name: str) -> int:
     if count < _MAX_COUNTED:
         return int(count)
     sql = "SELECT max(CAST(stat AS INTEGER)) FROM sqlite_stat1 WHERE tbl = ?"
-    return int(file.query(sql, name)[0][0] or 0) if has_table(file, "sqlite_stat1") else 0
+    return int(file.query(sql, name)[0][0] or 0) if file.has_table("sqlite_stat1") else 0
 
 
 def describe(file: SqliteFile, name: str) -> Statements | None:
@@ -92,7 +92,7 @@ def describe(file: SqliteFile, name: str) -> Statements | None:
     rowid = [] if any(index.is_primary for index in uniques) else [column for column, _, _, pk, _ in listed if pk]
     # Use the index's collation, not the column's: under a looser one, two rows could have the same place in the order.
     key: Mapping[str | None, str] = dict.fromkeys(rowid, "BINARY") if rowid or not usable else usable[0].terms
-    is_strict = any(token.word == "STRICT" for token in takewhile(lambda t: t.word != ")", reversed(scan(found[0][0]))))
+    is_strict = any(token.word == "strict" for token in takewhile(lambda t: t.word != ")", reversed(scan(found[0][0]))))
     columns = tuple(
         Column(
             column,
@@ -122,10 +122,6 @@ def indexes_of(file: SqliteFile, table: str) -> dict[str, str]:
     """By name, the CREATE INDEX statements of a table. An index that CREATE TABLE made has none."""
     sql = "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND tbl_name = ? AND sql IS NOT NULL ORDER BY name"
     return dict(file.query(sql, table))
-
-
-def has_table(file: SqliteFile, name: str) -> bool:
-    return bool(file.query("SELECT 1 FROM sqlite_master WHERE type = 'table' AND name = ?", name))
 
 
 def _unique_indexes(file: SqliteFile, table: str) -> list[_UniqueIndex]:

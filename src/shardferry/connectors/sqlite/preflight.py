@@ -5,17 +5,15 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 
 from shardferry.connectors.sqlalchemy.connection import SqliteFile, identity_of
-from shardferry.connectors.sqlalchemy.sqlite_catalog import has_table
 from shardferry.connectors.sqlite import records, watch
-from shardferry.connectors.sqlite.structure import has_rows
 from shardferry.errors import ShardferryError
 from shardferry.model.findings import Finding, PreflightResult
 from shardferry.model.workflow import Shard, Workflow
 
 
 def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) -> PreflightResult:
-    assert shard.primary is not None and shard.primary.path is not None
-    path, findings = shard.primary.path, []
+    assert shard.writer.path is not None
+    path, findings = shard.writer.path, []
     # The folder must be writable too, for SQLite's rollback journal and for our locks.
     folder = next(parent for parent in path.parents if os.path.lexists(parent))
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
@@ -25,22 +23,22 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
     try:
         records.require_library()
         if path.exists():
-            with closing(records.open_file(shard.primary, create=False)) as file:
+            with closing(records.open_file(shard.writer, create=False)) as file:
                 findings += _taken(file, workflow.name, tables)
     except ShardferryError as error:
         return PreflightResult((*findings, Finding.of(error)), is_readable=False)
-    return PreflightResult(tuple(findings), identity_of(shard.primary))
+    return PreflightResult(tuple(findings), identity_of(shard.writer))
 
 
 def _taken(file: SqliteFile, workflow: str, tables: Collection[str]) -> Iterator[Finding]:
     owners = {name: record.workflow for name, record in records.read_records(file).items()}
     states = watch.states(file)
-    for name in sorted(name for name in tables if has_table(file, name)):
+    for name in sorted(name for name in tables if file.has_table(name)):
         owner = None if states.get(name) == "remade" else owners.get(name)
-        if owner == workflow and states.get(name) == "written" and has_rows(file, name):
+        if owner == workflow and states.get(name) == "written" and file.has_rows(name):
             remedy = "Add it to tables.ignore to keep those writes, or drop it on the target to copy it anew."
             yield Finding("error", "something other than shardferry has written the target's table", remedy, table=name)
-        if owner != workflow and (owner or has_rows(file, name)):
+        if owner != workflow and (owner or file.has_rows(name)):
             whose = f"of workflow {owner}" if owner else "that shardferry did not put there"
             remedy = "Rename it on the target, or add it to tables.ignore."
             yield Finding("error", f"the target's table already holds rows {whose}", remedy, table=name)

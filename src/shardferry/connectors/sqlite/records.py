@@ -8,7 +8,6 @@ from typing import Any
 
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.sqlalchemy.connection import SqliteFile
-from shardferry.connectors.sqlalchemy.sqlite_catalog import has_table
 from shardferry.connectors.sqlite import watch
 from shardferry.errors import ConfigError, ServerError
 from shardferry.model.checkpoint import Checkpoint
@@ -53,11 +52,10 @@ def open_file(endpoint: Endpoint, *, create: bool) -> SqliteFile:
             raise ServerError(f"the folder {endpoint.path.parent} cannot be made: {error.strerror}") from error
     file = SqliteFile(endpoint, "rwc" if create else "rw")
     try:
-        # Rewriting a parent row must not delete its children, and rebuilding a table must not redirect their foreign
-        # keys.
+        # Rewriting a parent row must not delete its children, nor rebuilding a table redirect their foreign keys.
         file.query("PRAGMA foreign_keys = OFF")
         file.query("PRAGMA legacy_alter_table = ON")
-        if create and not has_table(file, TABLES):
+        if create and not file.has_table(TABLES):
             with file.writing():
                 for statement in _CREATE:
                     file.query(statement)
@@ -90,7 +88,7 @@ def read_checkpoints(file: SqliteFile, workflow: str, source: str, table: str | 
 
 def marks_in(file: SqliteFile, workflow: str) -> dict[str, set[Mark | None]]:
     """By table, the marks that the streams of a workflow of this name have left."""
-    if not has_table(file, CHECKPOINTS):
+    if not file.has_table(CHECKPOINTS):
         return {}
     sql = f"SELECT table_name, format, state FROM {CHECKPOINTS} WHERE workflow = ?"
     marks: dict[str, set[Mark | None]] = {}
@@ -101,9 +99,9 @@ def marks_in(file: SqliteFile, workflow: str) -> dict[str, set[Mark | None]]:
 
 
 def read_marks(workflow: Workflow, shard: Shard, store: ControlStore) -> dict[str, set[Mark | None]]:
-    if not (shard.primary and shard.primary.path and shard.primary.path.exists()):
+    if not (shard.writer.path and shard.writer.path.exists()):
         return {}
-    with closing(open_file(shard.primary, create=False)) as file:
+    with closing(open_file(shard.writer, create=False)) as file:
         return marks_in(file, workflow.name)
 
 
@@ -119,7 +117,7 @@ def write_checkpoint(file: SqliteFile, workflow: str, source: str, checkpoint: C
 
 
 def read_records(file: SqliteFile, table: str | None = None) -> dict[str, Record]:
-    if not has_table(file, TABLES):
+    if not file.has_table(TABLES):
         return {}
     found = file.query(f"SELECT table_name, format, record FROM {TABLES} WHERE ?1 IS NULL OR table_name = ?1", table)
     return {name: from_stored(Record, _loaded(version, record)) for name, version, record in found}

@@ -1,17 +1,17 @@
-"""Take a cancelled move's tables out of its target files."""
+"""Take a cancelled move's tables out of its target files, unless they hold rows that no source shard has."""
 
+import hashlib
 import shutil
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 
 from shardferry.connectors.damage import cancel_refusal
 from shardferry.connectors.marks import may_remove
-from shardferry.connectors.sqlalchemy.connection import BUSY_SECONDS, SqliteFile
-from shardferry.connectors.sqlalchemy.lexer import quote
-from shardferry.connectors.sqlalchemy.sqlite_catalog import describe, has_table
+from shardferry.connectors.sqlalchemy.connection import BUSY_SECONDS, SqliteFile, quote
+from shardferry.connectors.sqlalchemy.sqlite_catalog import describe
 from shardferry.connectors.sqlite import records, watch
 from shardferry.connectors.sqlite.claims import Claims, locks_folder
-from shardferry.connectors.sqlite.comparison import rows_only_on_target
 from shardferry.connectors.sqlite.rows import MARKER
 from shardferry.errors import LeaseError
 from shardferry.model.workflow import Workflow
@@ -20,27 +20,21 @@ from shardferry.state import ControlStore
 
 def rows_at_risk(workflow: Workflow, store: ControlStore) -> list[str]:
     """One line for each table in which `remove_tables` would destroy rows that exist nowhere else."""
-    return [
-        line
-        for file in _files(workflow)
-        for name in _tables(file, workflow, store)
-        if (line := _at_risk(file, workflow, name))
-    ]
+    lines = (_at_risk(file, workflow, name) for file in _files(workflow) for name in _tables(file, workflow, store))
+    return [line for line in lines if line]
 
 
-def remove_tables(workflow: Workflow, store: ControlStore, allow_data_loss: bool = False) -> list[str]:
+def remove_tables(workflow: Workflow, store: ControlStore, allow_data_loss: bool) -> list[str]:
     """Drop the tables that this workflow made, empty those that it only filled, and return their names."""
     if not allow_data_loss and (lines := rows_at_risk(workflow, store)):
         raise cancel_refusal(lines)
-    return sorted(
-        {name for file in _files(workflow) for name in _clear(file, workflow, store, allow_data_loss=allow_data_loss)}
-    )
+    return sorted({name for file in _files(workflow) for name in _clear(file, workflow, store, allow_data_loss)})
 
 
 def _files(workflow: Workflow) -> Iterator[SqliteFile]:
     for shard in workflow.target.shards:
-        if shard.primary and shard.primary.path and shard.primary.path.exists():
-            with closing(records.open_file(shard.primary, create=False)) as file:
+        if shard.writer.path and shard.writer.path.exists():
+            with closing(records.open_file(shard.writer, create=False)) as file:
                 yield file
 
 
@@ -52,9 +46,9 @@ def _tables(file: SqliteFile, workflow: Workflow, store: ControlStore) -> dict[s
 
 def _at_risk(file: SqliteFile, workflow: Workflow, table: str) -> str | None:
     state = watch.states(file, table).get(table, "unsure")
-    if state in ("untouched", "remade") or not has_table(file, table):
+    if state in ("untouched", "remade") or not file.has_table(table):
         return None
-    if not (count := rows_only_on_target(file, workflow, table)):
+    if not (count := _rows_only_on_target(file, workflow, table)):
         return None
     rows = "1 row" if count == 1 else f"{count:,} rows"
     why = "something else has written it" if state == "written" else "either side may have changed since the copy"
@@ -93,3 +87,32 @@ def _take_away(file: SqliteFile, name: str, *, is_ours: bool) -> None:
         file.query(f"DROP TABLE {quote(name)}" if is_ours else f"DELETE FROM {quote(name)}")
         if not is_ours and any(column.name == MARKER for column in found.table.columns):
             file.query(f"ALTER TABLE {quote(name)} DROP COLUMN {MARKER}")
+
+
+def _rows_only_on_target(file: SqliteFile, workflow: Workflow, table: str) -> int:
+    """A row counts unless a source has the same values in all its columns. A source file that is gone has none."""
+    columns = [name for name in _columns(file, table) if name != MARKER]
+    # A database without a name spills to a temporary file, so memory does not grow with the table.
+    with file.translating(), closing(sqlite3.connect("")) as scratch:
+        scratch.execute("CREATE TABLE counts (digest BLOB PRIMARY KEY, n INTEGER) WITHOUT ROWID")
+        add = "INSERT INTO counts VALUES (?, 1) ON CONFLICT DO UPDATE SET n = n + 1"
+        scratch.executemany(add, _digests(file, table, columns))
+        for endpoint in (shard.reader for shard in workflow.source.shards):
+            if endpoint.path is not None and endpoint.path.is_file():
+                with closing(SqliteFile(endpoint, "ro")) as source:
+                    take = "UPDATE counts SET n = n - 1 WHERE digest = ? AND n > 0"
+                    scratch.executemany(take, _digests(source, table, columns))
+        return int(scratch.execute("SELECT total(n) FROM counts").fetchone()[0])
+
+
+def _columns(file: SqliteFile, table: str) -> list[str]:
+    """The table's columns, without the generated ones."""
+    return [name for (name,) in file.query("SELECT name FROM pragma_table_info(?)", table)]
+
+
+def _digests(file: SqliteFile, table: str, columns: Sequence[str]) -> Iterator[tuple[bytes]]:
+    if present := {name.lower() for name in _columns(file, table)}:
+        selected = ", ".join(quote(name) if name.lower() in present else "NULL" for name in columns)
+        with file.translating(), file.raw_text():
+            for row in file.driver.execute(f"SELECT {selected} FROM {quote(table)}"):
+                yield (hashlib.blake2b(repr(row).encode(), digest_size=16).digest(),)

@@ -7,11 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardferry.connectors.sqlalchemy.connection import SqliteFile
-from shardferry.connectors.sqlalchemy.lexer import quote
-from shardferry.connectors.sqlalchemy.reading import Field, Reader, own_fields
+from shardferry.connectors.sqlalchemy.connection import SqliteFile, quote
+from shardferry.connectors.sqlalchemy.reading import Field, Reader, Statements, own_fields
 from shardferry.connectors.sqlalchemy.sqlite_catalog import statements_for
-from shardferry.connectors.sqlalchemy.statements import Statements
 from shardferry.connectors.sqlalchemy.values import BrokenText, decode, encode
 from shardferry.connectors.sqlite.watch import own_writes
 from shardferry.connectors.target import Arbiter, Collision, Destination, Write
@@ -20,13 +18,8 @@ from shardferry.errors import TableError, blaming
 from shardferry.model.schema import Column
 
 MARKER = "_source_shard"
-REMEDY = "Mend the table on the target, or drop it there to copy it anew."
+REMEDY = "Fix the table on the target, or drop it there to copy it anew."
 _DUPLICATE = (sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY, sqlite3.SQLITE_CONSTRAINT_UNIQUE)
-
-
-def is_marked(destination: Destination) -> bool:
-    """Whether the table needs the MARKER column, since nothing else tells which source shard a row came from."""
-    return len(destination.sources) > 1 and destination.owners is None
 
 
 def marker_field(statements: Statements) -> Field:
@@ -52,21 +45,20 @@ class StreamRows:
         self._file, self._source, self._destination = file, source, destination
         self.table = destination.table
         self._key, self._name = self.table.key_columns, quote(self.table.name)
-        self._is_marked = is_marked(destination)
-        self._statements = statements_for(self.table, [MARKER] if self._is_marked else [])
+        self._statements = statements_for(self.table, [MARKER] if destination.is_marked else [])
 
     def reader(self, columns: Sequence[Column] = ()) -> Reader:
         """A reader of all sources' rows, which gives the key, these columns, and whatever tells each row's source."""
         evidence = self._destination.owners.columns if self._destination.owners else ()
         fields = own_fields(self._statements, [*self._key, *columns, *evidence])
-        if self._is_marked:
+        if self._destination.is_marked:
             fields[OWNER] = marker_field(self._statements)
         return Reader(self._file, self._statements, fields)
 
     def owners(self, rows: pa.Table) -> list[str | None]:
         if self._destination.owners:
             return self._destination.owners.of(rows) if rows.num_rows else []
-        if not self._is_marked:
+        if not self._destination.is_marked:
             return [self._source] * rows.num_rows
         return [owner and owner.decode(errors="replace") for owner in rows[OWNER].to_pylist()]
 
@@ -78,7 +70,7 @@ class StreamRows:
 
     def remove_all(self) -> None:
         # Only a table without a key comes here, and in a merge those are always marked.
-        where, arguments = (f" WHERE {MARKER} = ?", [self._source]) if self._is_marked else ("", [])
+        where, arguments = (f" WHERE {MARKER} = ?", [self._source]) if self._destination.is_marked else ("", [])
         self._file.query(f"DELETE FROM {self._name}{where}", *arguments)
 
     def remove_unowned(self, keys: pa.Table | None) -> None:
@@ -101,14 +93,14 @@ class StreamRows:
         """Insert rows. OR ABORT overrides a REPLACE or IGNORE in the table's definition, which hides collisions."""
         columns = [c for c in self.table.columns if not c.generated and c.field in rows.column_names]
         names, values = [quote(column.name) for column in columns], _decoded(columns, rows)
-        if self._is_marked:
+        if self._destination.is_marked:
             names, values = [*names, MARKER], [*values, [self._source] * rows.num_rows]
         head = f"INSERT OR ABORT INTO {self._name} ({', '.join(names)}) VALUES"
         inserts = [(f"{head} ({', '.join(marks)})", batch) for marks, batch in _bindable(values)]
-        refusal = self._try(inserts)
+        refusal = self._try_insert(inserts)
         if refusal and self._key:
             self.remove(rows)
-            while (refusal := self._try(inserts)) and self._remove_colliding(inserts, names[0], rows, arbiter):
+            while (refusal := self._try_insert(inserts)) and self._remove_colliding(inserts, names[0], rows, arbiter):
                 pass
         if refusal:
             raise TableError(
@@ -116,7 +108,7 @@ class StreamRows:
                 remedy="Change the rows on the source, or drop the constraint that only the target has.",
             )
 
-    def _try(self, inserts: Sequence[tuple[str, list[Any]]]) -> str | None:
+    def _try_insert(self, inserts: Sequence[tuple[str, list[Any]]]) -> str | None:
         """Insert all the rows, or insert none and return SQLite's reason."""
         driver, refusal = self._file.driver, None
         driver.execute("SAVEPOINT adding")

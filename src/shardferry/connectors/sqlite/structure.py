@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from shardferry.connectors.sqlalchemy import definition
-from shardferry.connectors.sqlalchemy.connection import SqliteFile
-from shardferry.connectors.sqlalchemy.lexer import quote
-from shardferry.connectors.sqlalchemy.sqlite_catalog import describe, has_table, indexes_of
+from shardferry.connectors.sqlalchemy.connection import SqliteFile, quote
+from shardferry.connectors.sqlalchemy.sqlite_catalog import describe, indexes_of
 from shardferry.connectors.sqlite import records, watch
 from shardferry.connectors.sqlite.records import Record
-from shardferry.connectors.sqlite.rows import MARKER, is_marked
+from shardferry.connectors.sqlite.rows import MARKER
 from shardferry.connectors.target import Destination
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.model.schema import OWN_PREFIX, Column, Table
@@ -20,7 +19,7 @@ _START_OVER = "drop the table on the target to copy it anew"
 def prepare(file: SqliteFile, workflow: str, destination: Destination, earlier: Table | None) -> None:
     """Call it inside a transaction. `earlier` is the table as this stream last copied it."""
     table, name = destination.table, destination.table.name
-    if is_marked(destination) and any(column.name.lower() == MARKER for column in columns_of(destination)):
+    if destination.is_marked and any(column.name.lower() == MARKER for column in columns_of(destination)):
         raise TableError(f"it has a column named {MARKER}, which this merge needs", remedy="Put it in exclude_columns.")
     wanted = Record(workflow, destination.placement, definition.statements(table, destination.excluded))
     found, record = describe(file, name), records.read_records(file, name).get(name)
@@ -40,7 +39,7 @@ def prepare(file: SqliteFile, workflow: str, destination: Destination, earlier: 
         _start_over(file, name, record)
         state = "untouched"
     if record is None:
-        if has_rows(file, name):
+        if file.has_rows(name):
             raise TableError(
                 "the target's table already holds rows that shardferry did not put there",
                 remedy="Empty, drop or rename it on the target.",
@@ -49,7 +48,7 @@ def prepare(file: SqliteFile, workflow: str, destination: Destination, earlier: 
         state = "untouched"
         _start_over(file, name, record)
     _require_same_origin(record, wanted)
-    problem = _problem(destination, found.table, is_ours=bool(record.statements))
+    problem = _mismatch(destination, found.table, is_ours=bool(record.statements))
     # Source shards may spell one definition in different ways, so only a change on this one counts.
     is_redefined = earlier is not None and (earlier.definition, earlier.notes) != (table.definition, table.notes)
     if record.statements and record != wanted and (problem or is_redefined):
@@ -67,23 +66,19 @@ def watch_earlier_copies(file: SqliteFile, workflow: str) -> None:
 
     def unwatched() -> list[str]:
         ours = {name for name, record in records.read_records(file).items() if record.workflow == workflow}
-        return [name for name in ours - watch.states(file).keys() if has_table(file, name)]
+        return [name for name in ours - watch.states(file).keys() if file.has_table(name)]
 
     if unwatched():
         with file.writing():
             for name in unwatched():
                 # One that should have rows was emptied, or dropped and made again.
-                is_emptied = records.rows_copied(file, name) and not has_rows(file, name)
+                is_emptied = records.rows_copied(file, name) and not file.has_rows(name)
                 watch.start(file, name, "written" if is_emptied else "unsure")
-
-
-def has_rows(file: SqliteFile, table: str) -> bool:
-    return bool(file.query(f"SELECT 1 FROM {quote(table)} LIMIT 1"))
 
 
 def _start_over(file: SqliteFile, table: str, record: Record) -> None:
     """Make every stream copy the table again. It must be empty, or the copy would undo somebody's writes."""
-    if has_rows(file, table):
+    if file.has_rows(table):
         raise TableError(
             "something other than shardferry has written its rows on the target, and a copy would undo that",
             remedy="To keep those writes, take the table out of the workflow. To undo them,"
@@ -95,9 +90,7 @@ def _start_over(file: SqliteFile, table: str, record: Record) -> None:
 
 
 def columns_of(destination: Destination) -> tuple[Column, ...]:
-    """The source's columns that the target should have."""
-    absent = definition.absent_columns(destination.table, destination.excluded)
-    return tuple(column for column in destination.table.columns if column.name.lower() not in absent)
+    return definition.kept_columns(destination.table, destination.excluded)
 
 
 def _require_same_origin(record: Record, wanted: Record) -> None:
@@ -112,7 +105,7 @@ def _require_same_origin(record: Record, wanted: Record) -> None:
         )
 
 
-def _problem(destination: Destination, existing: Table, *, is_ours: bool) -> str | None:
+def _mismatch(destination: Destination, existing: Table, *, is_ours: bool) -> str | None:
     """Why rows would not arrive unchanged. SQLite converts a value to suit its column, and says nothing."""
     theirs, columns = {column.name.lower(): column for column in existing.columns}, columns_of(destination)
     for column in columns:
@@ -150,7 +143,7 @@ def _create(file: SqliteFile, destination: Destination, record: Record) -> None:
 
 
 def _add_marker(file: SqliteFile, destination: Destination, present: Sequence[Column]) -> None:
-    if is_marked(destination) and all(column.name != MARKER for column in present):
+    if destination.is_marked and all(column.name != MARKER for column in present):
         file.query(f"ALTER TABLE {quote(destination.table.name)} ADD COLUMN {MARKER} TEXT")
 
 
@@ -158,7 +151,7 @@ def _rebuild(file: SqliteFile, destination: Destination, existing: Table, old: R
     """Recreate the table with its rows, which readers and other streams need until the new copy has replaced them."""
     name, indexes = quote(existing.name), indexes_of(file, existing.name)
     origins = _origins(existing.columns, columns_of(destination), destination.table.key)
-    origins |= {MARKER: MARKER} if is_marked(destination) else {}
+    origins |= {MARKER: MARKER} if destination.is_marked else {}
     try:
         for index in indexes:
             file.query(f"DROP INDEX {quote(index)}")

@@ -7,7 +7,6 @@ import pyarrow as pa
 from shardferry.connectors.damage import Damage
 from shardferry.connectors.marks import Mark, taken_by_namesake
 from shardferry.connectors.sqlalchemy.connection import identity_of
-from shardferry.connectors.sqlalchemy.sqlite_catalog import has_table
 from shardferry.connectors.sqlite import records, structure, watch
 from shardferry.connectors.sqlite.claims import Claims
 from shardferry.connectors.sqlite.rows import REMEDY, StreamRows, apply
@@ -25,11 +24,10 @@ class SqliteTarget:
     pace = 0.0
 
     def __init__(self, workflow: Workflow, source: str, shard: Shard, store: ControlStore) -> None:
-        assert shard.primary is not None
         self._workflow, self._source = workflow.name, source
         self._mark = Mark.of(workflow)
-        self._file = records.open_file(shard.primary, create=True)
-        self._identity = identity_of(shard.primary)
+        self._file = records.open_file(shard.writer, create=True)
+        self._identity = identity_of(shard.writer)
         try:
             structure.watch_earlier_copies(self._file, workflow.name)
             marks = records.marks_in(self._file, workflow.name)
@@ -37,9 +35,7 @@ class SqliteTarget:
             self._file.close()
             raise
         # The tables of another move of this name.
-        self._taken = {
-            name for name, found in marks.items() if any(m and not self._mark.is_same_move(m) for m in found)
-        }
+        self._taken = {name for name in marks for mark in marks[name] if mark and not self._mark.is_same_move(mark)}
         self._claims = Claims(self._file.path, workflow.name, source)
         # The checkpoint of each claimed table, as we last read or wrote it.
         self._saved: dict[str, Checkpoint | None] = {}
@@ -65,7 +61,7 @@ class SqliteTarget:
         name = destination.table.name
         self._require_same_file()
         with blaming(name, REMEDY), self._file.writing():
-            if name in self._taken and has_table(self._file, name):
+            if name in self._taken and self._file.has_table(name):
                 raise taken_by_namesake(self._workflow, name)
             self._taken.discard(name)
             saved = self._require_ours(name)
@@ -109,7 +105,7 @@ class SqliteTarget:
         file = self._file
         self._require_same_file()
         with blaming(table, REMEDY), file.writing():
-            if has_table(file, "sqlite_sequence"):
+            if file.has_table("sqlite_sequence"):
                 sql = "UPDATE sqlite_sequence SET seq = max(seq, ?2) WHERE name = ?1 RETURNING seq"
                 if not file.query(sql, table, next_id - 1):
                     file.query("INSERT INTO sqlite_sequence VALUES (?, ?)", table, next_id - 1)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardferry.connectors.sqlalchemy.connection import SqliteFile
 from shardferry.connectors.sqlalchemy.reading import Reader, verify_fields
-from shardferry.connectors.sqlalchemy.sqlite_catalog import has_table, statements_for
+from shardferry.connectors.sqlalchemy.sqlite_catalog import statements_for
 from shardferry.connectors.sqlite import records, watch
 from shardferry.connectors.sqlite.rows import MARKER, StreamRows, apply, marker_field
 from shardferry.connectors.sqlite.structure import columns_of
@@ -27,11 +27,10 @@ class SqliteVerifyReader:
     repair_keys = 2000
 
     def __init__(self, workflow: Workflow, shard: Shard, store: ControlStore) -> None:
-        assert shard.primary is not None
-        self._workflow, self._file = workflow.name, records.open_file(shard.primary, create=False)
+        self._workflow, self._file = workflow.name, records.open_file(shard.writer, create=False)
 
     def comparable(self, destination: Destination) -> tuple[Column, ...]:
-        if not has_table(self._file, destination.table.name):
+        if not self._file.has_table(destination.table.name):
             raise TableError("the target no longer has the table", remedy="Run the workflow to copy it anew.")
         return columns_of(destination)
 

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from shardferry.connectors.sqlalchemy.connection import SqliteFile
-from shardferry.connectors.sqlalchemy.lexer import quote
-from shardferry.connectors.sqlalchemy.sqlite_catalog import has_table
+from shardferry.connectors.sqlalchemy.connection import SqliteFile, quote
 from shardferry.model.schema import OWN_PREFIX
 
 WRITES = f"{OWN_PREFIX}writes"
@@ -36,7 +34,7 @@ def start(file: SqliteFile, table: str, state: State) -> None:
 def stop(file: SqliteFile, table: str) -> None:
     for trigger in triggers(table):
         file.query(f"DROP TRIGGER IF EXISTS {quote(trigger)}")
-    if has_table(file, WRITES):
+    if file.has_table(WRITES):
         file.query(f"DELETE FROM {WRITES} WHERE table_name = ?", table)
 
 
@@ -46,7 +44,7 @@ def triggers(table: str) -> list[str]:
 
 def states(file: SqliteFile, table: str | None = None) -> dict[str, State]:
     """The state of each table that has been given triggers, or of just one."""
-    if not has_table(file, WRITES):
+    if not file.has_table(WRITES):
         return {}
     noted = file.query(f"SELECT table_name, state FROM {WRITES} WHERE ?1 IS NULL OR table_name = ?1", table)
     sql = "SELECT tbl_name, name FROM sqlite_master WHERE type = 'trigger' AND (?1 IS NULL OR tbl_name = ?1)"
@@ -55,14 +53,14 @@ def states(file: SqliteFile, table: str | None = None) -> dict[str, State]:
 
 
 def note_repair(file: SqliteFile, table: str) -> None:
-    if has_table(file, WRITES):
+    if file.has_table(WRITES):
         file.query(f"UPDATE {WRITES} SET state = 'unsure' WHERE table_name = ? AND state = 'written'", table)
 
 
 @contextmanager
 def own_writes(file: SqliteFile, table: str) -> Iterator[None]:
     """Undo what the triggers note during the block. If the block fails, the caller rolls back."""
-    before = file.query(f"SELECT state FROM {WRITES} WHERE table_name = ?", table) if has_table(file, WRITES) else []
+    before = file.query(f"SELECT state FROM {WRITES} WHERE table_name = ?", table) if file.has_table(WRITES) else []
     yield
     if before:
         file.query(f"UPDATE {WRITES} SET state = ? WHERE table_name = ?", before[0][0], table)
