@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from shardferry.connectors.postgres.position import Visibility
+from shardferry.connectors.postgres.wal import Visibility
 from shardferry.connectors.registry import open_source
 from shardferry.connectors.source import Request
 from support.background import in_thread

@@ -13,8 +13,8 @@ from bson import Timestamp
 from deltalake import DeltaTable
 
 from shardferry.connectors.mongodb.position import Position as MongoPosition
-from shardferry.connectors.postgres.position import Position as PostgresPosition
 from shardferry.connectors.postgres.slot import slot_name
+from shardferry.connectors.postgres.wal import Position as PostgresPosition
 from shardferry.local.mysqld import find_mysqld
 from support.oracle import shard_of
 from support.replica import admin

@@ -12,10 +12,11 @@ from shardferry.model.schema import Column, Table
 
 
 class Conversion(Protocol):
-    """The type mapping of one kind of source. A class that inherits from it gets the last two methods' defaults."""
+    """The type mapping of one kind of source. A class that inherits from it gets the defaults here."""
 
     def columns(self, table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
-        """The columns to store, each in the form in which it must be read."""
+        """The columns to store, each in the form in which it must be read. `excluded` is in lower case."""
+        return tuple(column for column in table.columns if column.name.lower() not in excluded)
 
     def arrow_type(self, column: Column) -> pa.DataType:
         """The column's type on the target. It must be a type that Delta Lake has."""

@@ -8,11 +8,10 @@ def _source() -> SourceSide:
     from shardferry.connectors.postgres.conversion import PostgresConversion
     from shardferry.connectors.postgres.preflight import preflight_source
     from shardferry.connectors.postgres.source import PostgresSource
-    from shardferry.connectors.postgres.verify_reader import PostgresVerifyReader
 
     return SourceSide(
         open=PostgresSource,
-        open_verify_reader=PostgresVerifyReader,
+        open_verify_reader=PostgresSource,
         conversion=PostgresConversion,
         preflight=preflight_source,
     )

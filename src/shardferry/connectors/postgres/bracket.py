@@ -5,25 +5,105 @@ standby is away. So the position to save stops at the first commit that a snapsh
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from shardferry.connectors.postgres import pgoutput
 from shardferry.connectors.postgres.catalog import Catalog
-from shardferry.connectors.postgres.collector import ChangedKeys, Collector
 from shardferry.connectors.postgres.connection import Connection
 from shardferry.connectors.postgres.feed import Feed, Unpublished
 from shardferry.connectors.postgres.notes import is_unchanged, notes_of
-from shardferry.connectors.postgres.position import Position, Visibility
+from shardferry.connectors.postgres.pgoutput import Change, Key, Relation
 from shardferry.connectors.postgres.reads import Reader, own_forms
 from shardferry.connectors.postgres.slot import Slot
-from shardferry.connectors.postgres.stamps import HighWatermark, has_restarted, lacks_stamp
-from shardferry.connectors.postgres.wal import Wal
+from shardferry.connectors.postgres.stamps import Stamp, has_restarted, lacks_stamp
+from shardferry.connectors.postgres.wal import Position, Visibility, Wal
 from shardferry.connectors.source import Changes, GapError, Request, TableChanges
 from shardferry.errors import TableError, TableLocked, TransientError, blaming
+from shardferry.model.row_buffer import RowBuffer, Spool
+from shardferry.model.schema import rows_of
 
 # Only changed tables are locked. After this many snapshots that each showed one more changed table, all are locked.
 _ROUNDS = 3
+_MAX_UNFLUSHED_KEYS = 100_000
+_KEYLESS = "some of its changes were logged without their key"
+
+
+class ChangedKeys:
+    """The changed keys of one table, as collected so far."""
+
+    def __init__(self, request: Request, spool: Spool) -> None:
+        self.request, self.table, self.notes = request, request.table, notes_of(request.table)
+        self.start = Position.parse(request.position)
+        self.found = TableChanges(request.position, RowBuffer(spool))
+        self._keys: dict[Key, None] = {}
+        self._places: dict[Relation, tuple[list[int] | None, bool]] = {}
+
+    def add(self, change: Change) -> bool:
+        """Returns whether the request's limit on keys has been reached."""
+        if change.message[0] == pgoutput.RELATION:
+            self._check_identity(change.relation)
+            return False
+        self.found.changed = True
+        if not self.table.key:
+            return False
+        if change.relation not in self._places:
+            self._places[change.relation] = self._locate(change.relation)
+        places, tells_old_keys = self._places[change.relation]
+        if places and (tells_old_keys or change.message[0] == pgoutput.INSERT):
+            keys = pgoutput.read_keys(change.message, places)
+        else:
+            keys = [(None,)]
+        for key in keys:
+            if None in key:
+                self.found.needs_copy = _KEYLESS
+            else:
+                self._keys[key] = None
+        if len(self._keys) >= _MAX_UNFLUSHED_KEYS:
+            self.flush()
+        return self.found.keys.rows + len(self._keys) >= self.request.limit
+
+    def flush(self) -> None:
+        if self._keys:
+            self.found.keys.append(rows_of(self.table.key, self._keys))
+            self._keys = {}
+
+    def _check_identity(self, relation: Relation) -> None:
+        """A partition's rows may be sent as the root's. Only its own Relation message gives its replica identity."""
+        if relation.oid != self.notes.oid and relation.identity and not {*self.table.key} <= relation.identity:
+            self.found.needs_copy = _KEYLESS
+
+    def _locate(self, relation: Relation) -> tuple[list[int] | None, bool]:
+        """The key's places among the message's columns, and whether an UPDATE or DELETE logs the old key."""
+        key = self.table.key
+        places = [relation.columns.index(name) for name in key] if {*key} <= {*relation.columns} else None
+        # A partition's rows are logged by its own replica identity, though they may be sent as the root's.
+        is_root = self.notes.is_partitioned and relation.oid == self.notes.oid
+        return places, is_root or {*key} <= relation.identity
+
+
+class Collector:
+    """The changed keys of all the tables of one batch."""
+
+    def __init__(self, requests: Sequence[Request]) -> None:
+        spool = Spool()
+        self.tables = [ChangedKeys(request, spool) for request in requests]
+        self.is_full = False
+        self._by_oid: dict[int, list[ChangedKeys]] = defaultdict(list)
+        for each in self.tables:
+            for oid in each.notes.oids:
+                self._by_oid[oid].append(each)
+
+    def take(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            for each in self._by_oid.get(change.relation.oid, ()):
+                if change.lsn >= each.start.lsn and each.add(change):
+                    self.is_full = True
+
+    def changed_tables(self) -> set[str]:
+        return {each.table.name for each in self.tables if each.found.changed}
 
 
 class Bracket:
@@ -70,18 +150,18 @@ class Bracket:
         causes = (cause(Position.parse(text)) for text in positions)
         return [GapError(each, remedy=remedy) if each else None for each in causes]
 
-    def lacks_stamp(self, seen: HighWatermark) -> bool:
-        if seen.stamp is None or not has_restarted(self._connection, seen.stamp):
+    def lacks_stamp(self, stamp: Stamp | None) -> bool:
+        if stamp is None or not has_restarted(self._connection, stamp):
             return False
         # Close the feed first: `check` budgets one temporary slot for each reader.
         self.close()
-        return lacks_stamp(self._connection, self._slot, self._publication, seen.stamp, seen.end.lsn)
+        return lacks_stamp(self._connection, self._slot, self._publication, stamp)
 
     def close(self) -> None:
         feed, self._feed = self._feed, None
         if feed is not None:
             feed.close()
-            if feed.is_connected:
+            if feed.copy:
                 self._slot.await_gone(feed.copy)
 
     def _attempt(self, requests: Sequence[Request], snapshot: ExitStack) -> Changes:
@@ -94,7 +174,8 @@ class Bracket:
             # is stopped at a schema change, or is still locked: the new feed would not help it.
             reached = self._feed.position if self._feed else start
             behind = {request.table.name for request in requests if Position.parse(request.position).lsn < reached}
-            with self._connection.snapshot(behind | _filtered(requests), may_wait=_is_one_table(requests)):
+            is_one_table = len({request.table.name for request in requests}) == 1
+            with self._connection.snapshot(behind | _filtered(requests), may_wait=is_one_table):
                 altered = self._altered(requests)
             if any(altered):
                 return Changes([TableChanges(r.position, altered=each) for r, each in zip(requests, altered)], False)
@@ -119,7 +200,7 @@ class Bracket:
     def _collect(self, feed: Feed, requests: Sequence[Request], snapshot: ExitStack) -> Changes:
         collector, end, visibility = Collector(requests), self._wal.end(), self._wal.visibility()
         collector.take(feed.replay(visibility))
-        collector.take(feed.read(end.lsn, visibility, collector.is_full))
+        collector.take(feed.read(end.lsn, visibility, lambda: collector.is_full))
         reached_present = feed.has_read(end.lsn)
         refusals = self._open(collector, feed, visibility, snapshot, to_the_end=reached_present)
         for each, is_altered in zip(collector.tables, self._altered(requests)):
@@ -156,19 +237,9 @@ class Bracket:
             if each.table.key:
                 with blaming(each.table.name):
                     reader = Reader(self._connection, each.table, own_forms(each.table.key_columns))
-                    each.found.keys.extend(reader.where(partition_condition(self._connection, fresh)))
-
-
-def _is_one_table(requests: Sequence[Request]) -> bool:
-    return len({request.table.name for request in requests}) == 1
+                    each.found.keys.extend(reader.where(reader.in_partitions(fresh)))
 
 
 def _filtered(requests: Sequence[Request]) -> set[str]:
     """The tables that are published with a row filter. Printing the filter takes a lock, so describing one can wait."""
     return {request.table.name for request in requests if notes_of(request.table).row_filter}
-
-
-def partition_condition(connection: Connection, partitions: list[int]) -> str:
-    """A condition for these partitions' rows. They are read through the parent, which alone may have been granted."""
-    sql = "SELECT coalesce(pg_get_partition_constraintdef(oid), 'true') FROM unnest(%s::oid[]) AS oid"
-    return "(" + " OR ".join(f"({condition})" for (condition,) in connection.query(sql, partitions)) + ")"

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from shardferry.connectors.postgres.connection import Connection, quote, quote_table
-from shardferry.connectors.postgres.nested_types import nested_meanings
-from shardferry.connectors.postgres.notes import Notes
+from shardferry.connectors.postgres.notes import COMPOSITE, Notes
 from shardferry.connectors.postgres.publication import Publication, Terms, creation_advice, listed_by
 from shardferry.connectors.postgres.relations import Relation, load_relations
+from shardferry.connectors.source import Listing
 from shardferry.errors import TransientError
 from shardferry.model.schema import Column, Table
 from shardferry.model.workflow import Workflow
@@ -44,10 +44,34 @@ FROM (SELECT DISTINCT ON (attrelid, attnum) * FROM typed ORDER BY attrelid, attn
     JOIN pg_attribute USING (attrelid, attnum) JOIN pg_type t ON t.oid = type
 ORDER BY attrelid, attnum
 """
+# What the stored values of composite and range columns depend on. ALTER TYPE changes it, and writes no row.
+# It follows each column down through domains, arrays, ranges, multiranges and the attributes of composite types.
+# The names of attributes are left out, since no value shows them. `relnatts` counts the dropped ones too.
+_MEANINGS = """
+WITH RECURSIVE used (attrelid, attnum, type) AS (
+    SELECT attrelid, attnum, atttypid FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+    WHERE attrelid = ANY (%s::oid[]) AND attnum > 0 AND (typtype <> 'b' OR typelem <> 0)
+  UNION
+    SELECT used.attrelid, used.attnum, part.type FROM used JOIN pg_type t ON t.oid = used.type, LATERAL (
+        VALUES (t.typbasetype), (t.typelem)
+        UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
+        UNION ALL SELECT a.atttypid FROM pg_attribute a WHERE a.attrelid = t.typrelid AND a.attnum > 0
+    ) AS part (type)
+    WHERE part.type <> 0
+)
+SELECT attrelid, attnum, e.oid::text, enumlabel::text FROM used JOIN pg_enum e ON enumtypid = type
+UNION ALL
+SELECT attrelid, attnum, %s || type, relnatts || ' ' || ARRAY(
+    SELECT a.attnum FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT attisdropped ORDER BY 1
+)::text
+FROM used JOIN pg_type t ON t.oid = type JOIN pg_class c ON c.oid = typrelid
+"""
 _FILLS = """
 SELECT attrelid, attname, array_to_string(attmissingval, '') FROM pg_attribute
 WHERE attrelid = ANY (%s::oid[]) AND attnum > 0 AND atthasmissing AND NOT attisdropped
 """
+# By table oid and column name: the value of the rows that are older than the column.
+_Fills = dict[int, dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -58,6 +82,11 @@ class Entry:
     table: Table
     # Why it cannot be replicated.
     obstacle: str | None
+
+    def listing(self) -> Listing:
+        leaves = self.relation.leaves
+        rows, size = sum(leaf.rows for leaf in leaves), sum(leaf.bytes for leaf in leaves)
+        return Listing(self.table.name, self.table.columns, rows, size, self.obstacle)
 
 
 @dataclass(frozen=True)
@@ -75,9 +104,9 @@ class _Attribute:
 class Catalog:
     """A reader of table definitions. Use it inside a snapshot."""
 
-    def __init__(self, connection: Connection, workflow: Workflow | None) -> None:
+    def __init__(self, connection: Connection, workflow: Workflow) -> None:
         self._connection, self._workflow = connection, workflow
-        self._streams = workflow is not None and workflow.mode == "stream"
+        self._streams = workflow.mode == "stream"
         self._known: dict[str, Entry | None] = {}
         self._known_at = ""
 
@@ -96,23 +125,21 @@ class Catalog:
         oids = [member.oid for relation in relations.values() for member in relation.members]
         publication = self._publication(oids, prints_filters=names is not None)
         attributes = self._attributes([relation.oid for relation in relations.values() if not relation.is_partition])
-        fills: dict[int, dict[str, str]] = defaultdict(dict)
+        fills: _Fills = defaultdict(dict)
         if self._streams:
             for oid, column, value in self._connection.query(_FILLS, oids):
                 fills[oid][column] = value
         found = {}
         for name, relation in relations.items():
-            terms = (publication and publication.terms.get(relation.oid)) or Terms("")
             obstacle = obstacle_of(relation, streams=self._streams) or (publication and publication.obstacle(relation))
-            is_via_root = publication is not None and publication.is_via_root
-            table = self._table(name, relation, attributes[relation.oid], terms, fills, is_via_root=is_via_root)
+            table = self._table(relation, attributes[relation.oid], publication, fills)
             found[name] = Entry(relation, table, obstacle or (None if table.columns else "it has no columns"))
         return found
 
     def _publication(self, oids: list[int], *, prints_filters: bool) -> Publication | None:
         """Its errors are transient, so that a follower survives while the user drops and recreates the publication."""
         workflow, endpoint = self._workflow, self._connection.endpoint
-        if workflow is None or workflow.publication is None:
+        if workflow.publication is None:
             return None
         publication = Publication.load(self._connection, workflow.publication, oids, prints_filters=prints_filters)
         if publication and (publication.publishes_all_writes or not self._streams):
@@ -124,7 +151,7 @@ class Catalog:
                 remedy=f"Run: ALTER PUBLICATION {sql_name} SET (publish = 'insert, update, delete, truncate');",
             )
         listed = listed_by(workflow, load_relations(self._connection))
-        tables = {name: relation for name, relation in listed.items() if not obstacle_of(relation, streams=True)}
+        tables = [relation for relation in listed if not obstacle_of(relation, streams=True)]
         cause = f"{endpoint} has no publication {workflow.publication}"
         raise TransientError(cause, remedy=creation_advice(sql_name, tables))
 
@@ -140,27 +167,17 @@ class Catalog:
         return found
 
     def _table(
-        self,
-        name: str,
-        relation: Relation,
-        attributes: list[_Attribute],
-        terms: Terms,
-        fills: Mapping[int, Mapping[str, str]],
-        *,
-        is_via_root: bool,
+        self, relation: Relation, attributes: list[_Attribute], publication: Publication | None, fills: _Fills
     ) -> Table:
+        terms = (publication and publication.terms.get(relation.oid)) or Terms("")
         attributes = [each for each in attributes if terms.columns is None or each.number in terms.columns]
         key = self._key(relation, [each.column for each in attributes])
         columns = tuple(_as_key(each.column) if each.column.name in key else each.column for each in attributes)
-        notes = Notes(
-            relation.kind == "p",
-            terms.row_filter,
-            collations={str(each.number): each.collation for each in attributes if each.collation},
-            operators={
-                each.column.name: each.operators for each in attributes if each.operators and each.column.name in key
-            },
-        )
+        collations = {str(each.number): each.collation for each in attributes if each.collation}
+        operators = {a.column.name: a.operators for a in attributes if a.operators and a.column.name in key}
+        notes = Notes(relation.kind == "p", terms.row_filter, collations, operators)
         if self._streams:
+            is_via_root = publication is not None and publication.is_via_root
             filled = {c.name: {fills[leaf.oid].get(c.name) for leaf in relation.leaves} for c in columns}
             notes = replace(
                 notes,
@@ -170,12 +187,11 @@ class Catalog:
                 published=terms.version,
                 versions={str(each.number): each.version for each in attributes if is_via_root},
                 meanings={what: meaning for each in attributes for what, meaning in each.meanings.items()},
-                fills={
-                    c: values.pop() if len(values) == 1 else None for c, values in filled.items() if values - {None}
-                },
+                fills={c: found.pop() if len(found) == 1 else None for c, found in filled.items() if found - {None}},
             )
         parts = ", ".join(f"{quote(column.name)} {column.type}" for column in columns)
-        return Table(name, columns, key, f"CREATE TABLE {quote_table(name)} ({parts})", notes=str(notes))
+        definition = f"CREATE TABLE {quote_table(relation.name)} ({parts})"
+        return Table(relation.name, columns, key, definition, notes=str(notes))
 
     def _key(self, relation: Relation, columns: list[Column]) -> tuple[str, ...]:
         """The first usable unique key. To stream, the WAL must give it for every change."""
@@ -185,6 +201,14 @@ class Catalog:
             for leaf in relation.leaves:
                 usable &= {*(leaf.identity or usable)}
         return next((tuple(key.columns) for key in relation.keys if {*key.columns} <= usable), ())
+
+
+def nested_meanings(connection: Connection, tables: list[int]) -> dict[tuple[int, int], dict[str, str]]:
+    """By table oid and column number: the attributes of each composite type in it, and each enum label."""
+    found: dict[tuple[int, int], dict[str, str]] = defaultdict(dict)
+    for table, column, what, meaning in connection.query(_MEANINGS, tables, COMPOSITE):
+        found[table, column][what] = meaning
+    return found
 
 
 def obstacle_of(relation: Relation, *, streams: bool) -> str | None:

@@ -1,7 +1,6 @@
 """PostgreSQL's printed values as Arrow types. The table in docs/sources.md gives the mapping."""
 
 import re
-from collections.abc import Collection
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -51,9 +50,6 @@ def arrow_type_of(kind: str) -> pa.DataType:
 
 class PostgresConversion(Conversion):
     """The type mapping of a PostgreSQL source, whose own form is the text that COPY prints."""
-
-    def columns(self, table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
-        return tuple(column for column in table.columns if column.name.lower() not in excluded)
 
     def arrow_type(self, column: Column) -> pa.DataType:
         return arrow_type_of(column.type)

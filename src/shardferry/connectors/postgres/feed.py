@@ -6,15 +6,14 @@ temporary copy of the workflow's slot: readers do not wait for each other, and n
 
 import select
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from shardferry.connectors.postgres import pgoutput
-from shardferry.connectors.postgres.connection import LIMIT_REACHED, NO_SUCH_OBJECT, NOT_IN_STATE, Connection, quote
+from shardferry.connectors.postgres.connection import NO_SUCH_OBJECT, NOT_IN_STATE, Connection, quote
 from shardferry.connectors.postgres.pgoutput import Change, Relation
-from shardferry.connectors.postgres.position import Visibility, parse_lsn
-from shardferry.connectors.postgres.slot import MORE_SLOTS
+from shardferry.connectors.postgres.slot import copy_slot
+from shardferry.connectors.postgres.wal import Visibility
 from shardferry.errors import ServerError, TransientError
 from shardferry.model.workflow import Endpoint
 
@@ -29,31 +28,19 @@ class Unpublished(Exception):
     """The error when the WAL holds a change from a time when the publication did not exist. Decoding stops there."""
 
 
-def copy_slot(connection: Connection, slot: str, copy: str) -> int:
-    """Make a copy that lasts as long as the connection. Returns the earliest position that it can serve."""
-    try:
-        floor = connection.value("SELECT lsn::text FROM pg_copy_logical_replication_slot(%s, %s, true)", slot, copy)
-    except ServerError as error:
-        # Otherwise the slot was lost a moment ago, which the next attempt finds out.
-        if error.code in (LIMIT_REACHED, NO_SUCH_OBJECT, NOT_IN_STATE):
-            raise TransientError(error.cause, remedy=MORE_SLOTS if error.code == LIMIT_REACHED else None) from None
-        raise
-    return parse_lsn(floor)
-
-
 class Feed:
     """A reader of the WAL. It connects when there is first something to read. Discard it after any exception."""
 
     def __init__(self, endpoint: Endpoint, slot: str, publication: str, start: int) -> None:
         self._endpoint, self._slot, self._publication = endpoint, slot, publication
-        self.copy = f"{slot}_{uuid.uuid4().hex[:8]}"
+        # The name of its copy of the slot, once it has one.
+        self.copy: str | None = None
         self._connection: Connection | None = None
         self._cursor: Any = None
         self._relations: dict[int, Relation] = {}
         # Every commit before this has been read.
         self._at = start
-        # The first commit of this batch that was not yet visible. The changes from there on are kept for the next
-        # batch.
+        # This batch's first commit that was not yet visible. The changes from there on are kept for the next batch.
         self._held_at: int | None = None
         self._kept: list[Change] = []
         self._kept_bytes = 0
@@ -76,7 +63,7 @@ class Feed:
     def replay(self, visibility: Visibility) -> Iterator[Change]:
         """Begin a batch, with the changes that the last one kept because a commit was not yet visible."""
         kept, self._kept, self._kept_bytes, self._held_at = self._kept, [], 0, None
-        return (self._noted(change, visibility) for change in kept)
+        return (self._keep_if_held(change, visibility) for change in kept)
 
     def read(self, until: int, visibility: Visibility, is_full: Callable[[], bool]) -> Iterator[Change]:
         """Yield whole transactions up to `until`. A full batch ends sooner, unless a commit holds the position back."""
@@ -101,8 +88,9 @@ class Feed:
     def _connect(self) -> Connection:
         self._connection = connection = Connection(self._endpoint, for_replication=True)
         connection.query(f"SET wal_sender_timeout = '{_IDLE_SECONDS}s'")
+        self.copy, floor = copy_slot(connection, self._slot)
         # Asked for an earlier position, the server would silently begin at this one.
-        if copy_slot(connection, self._slot, self.copy) > self._at:
+        if floor > self._at:
             raise TransientError(f"the slot {self._slot} has just moved past a table's position")
         options = {"proto_version": "1", "publication_names": quote(self._publication)}
         with connection.translating():
@@ -125,7 +113,8 @@ class Feed:
             message = received.payload
             kind = message[0]
             if kind in (pgoutput.INSERT, pgoutput.UPDATE, pgoutput.DELETE):
-                yield self._noted(Change(lsn, xid, self._relations[pgoutput.read_oid(message)], message), visibility)
+                relation = self._relations[pgoutput.read_oid(message)]
+                yield self._keep_if_held(Change(lsn, xid, relation, message), visibility)
             elif kind == pgoutput.BEGIN:
                 (lsn, xid), is_inside = pgoutput.read_begin(message), True
             elif kind == pgoutput.COMMIT:
@@ -135,7 +124,7 @@ class Feed:
             elif kind == pgoutput.RELATION:
                 relation = pgoutput.read_relation(message)
                 self._relations[relation.oid] = relation
-                yield self._noted(Change(lsn, xid, relation, message), visibility)
+                yield self._keep_if_held(Change(lsn, xid, relation, message), visibility)
             elif kind not in pgoutput.IGNORED:
                 raise ServerError(f"{self._endpoint} sent a pgoutput message of the unknown kind {chr(kind)!r}")
 
@@ -147,7 +136,7 @@ class Feed:
                 raise TransientError(f"{self._endpoint} has sent no WAL for {2 * _IDLE_SECONDS} s")
             self._cursor.send_feedback(reply=True)
 
-    def _noted(self, change: Change, visibility: Visibility) -> Change:
+    def _keep_if_held(self, change: Change, visibility: Visibility) -> Change:
         """Keep the change for `replay`, if its commit or an earlier one is not yet visible."""
         if self._held_at is None and not visibility.shows(change.xid):
             self._held_at = change.lsn

@@ -8,7 +8,7 @@ from shardferry.connectors.postgres.connection import Connection
 from shardferry.connectors.postgres.publication import Publication, Terms, as_entry, lacking_identity, listed_by
 from shardferry.connectors.postgres.relations import Relation, load_relations
 from shardferry.connectors.postgres.slot import LOGICAL, MORE_SLOTS, Slot
-from shardferry.connectors.postgres.wal import Wal
+from shardferry.connectors.postgres.wal import NOT_A_STANDBY, Wal
 from shardferry.errors import ShardferryError
 from shardferry.model.findings import Finding, Level, PreflightResult
 from shardferry.model.workflow import Shard, Workflow
@@ -58,7 +58,7 @@ class _Preflight:
         self._account = connection.value("SELECT quote_ident(current_user)")
 
     def findings(self) -> Iterator[Finding]:
-        slot = Slot(self._connection, Wal(self._connection), self._workflow.name, self._workflow.move_id)
+        slot = Slot(self._connection, Wal(self._connection), self._workflow)
         state = slot.state()
         yield from self._namesakes(slot.name)
         if self._streams:
@@ -78,14 +78,13 @@ class _Preflight:
 
     def _server(self) -> Iterator[Finding]:
         if self._connection.value("SELECT pg_is_in_recovery()"):
-            yield Finding("error", f"{self._endpoint} is a standby", "Name the primary, or use `mode: snapshot`.")
+            yield Finding("error", f"{self._endpoint} is a standby", NOT_A_STANDBY)
         if (level := self._setting("wal_level")) != "logical":
             cause = f"{self._endpoint} has wal_level={level}, so its changes cannot be followed"
             yield Finding("error", cause, LOGICAL)
         if not self._connection.value(_MAY_REPLICATE):
-            remedy = (
-                f"Run: ALTER ROLE {self._account} REPLICATION; or on RDS: GRANT rds_replication TO {self._account};"
-            )
+            account = self._account
+            remedy = f"Run: ALTER ROLE {account} REPLICATION; or on RDS: GRANT rds_replication TO {account};"
             yield Finding("error", f"{self._endpoint} lacks REPLICATION, which stream mode needs", remedy)
         for (function,) in self._connection.query(_FUNCTIONS):
             remedy = f"Run: GRANT EXECUTE ON FUNCTION {function} TO {self._account};"
@@ -130,21 +129,22 @@ class _Preflight:
         oids = [member.oid for relation in relations.values() for member in relation.members]
         publication = Publication.load(self._connection, name, oids) if name else None
         taken = {}
-        for table, relation in listed_by(self._workflow, relations).items():
+        for relation in listed_by(self._workflow, relations):
+            table = relation.name
             if obstacle := obstacle_of(relation, streams=self._streams):
                 yield Finding("warning", obstacle, "Ignore it, or give it a workflow in `mode: snapshot`.", table=table)
             elif publication and (obstacle := publication.obstacle(relation)):
                 yield Finding("warning", obstacle, self._adding(publication, relation), table=table)
             else:
-                taken[table] = relation
+                taken[relation.oid] = relation
                 if name and not publication and (unfit := lacking_identity(relation)):
                     cause = "it has no replica identity, so publishing it would make its UPDATE and DELETE fail"
                     yield Finding("error", cause, _identity_advice(unfit), table=table)
         yield from self._access(taken)
         # Check every published table, chosen or not: it is this workflow's publication that would break its writes.
-        for table, relation in relations.items():
+        for relation in relations.values():
             if publication and relation.oid in publication.terms and not obstacle_of(relation, streams=True):
-                yield from self._identity(table, relation, publication.terms[relation.oid])
+                yield from self._identity(relation, publication.terms[relation.oid])
 
     def _adding(self, publication: Publication, relation: Relation) -> str | None:
         if relation.oid in publication.terms:
@@ -153,7 +153,8 @@ class _Preflight:
         first = f"It has no replica identity. {_identity_advice(unfit)} Then to" if unfit else "To"
         return f"{first} replicate it, run: ALTER PUBLICATION {sql_name} ADD TABLE {as_entry(relation)};"
 
-    def _identity(self, table: str, relation: Relation, terms: Terms) -> Iterator[Finding]:
+    def _identity(self, relation: Relation, terms: Terms) -> Iterator[Finding]:
+        table = relation.name
         if unfit := lacking_identity(relation):
             cause = "it is published and has no replica identity, so its UPDATE and DELETE fail"
             yield Finding("error", cause, _identity_advice(unfit), table=table)
@@ -173,20 +174,19 @@ class _Preflight:
             cause = "its publication's column list does not cover its replica identity, so its UPDATE and DELETE fail"
             yield Finding("error", cause, "Remove the list, and use exclude_columns.", table=table)
 
-    def _access(self, tables: Mapping[str, Relation]) -> Iterator[Finding]:
-        names = {relation.oid: name for name, relation in tables.items()}
-        for oid, schema, may_enter, may_select, is_policed in self._connection.query(_ACCESS, list(names)):
-            table = names[oid]
+    def _access(self, tables: Mapping[int, Relation]) -> Iterator[Finding]:
+        for oid, schema, may_enter, may_select, is_policed in self._connection.query(_ACCESS, list(tables)):
+            table = tables[oid].name
             if not may_enter:
                 remedy = f"Run: GRANT USAGE ON SCHEMA {schema} TO {self._account};"
                 yield Finding("error", f"{self._endpoint} lacks USAGE on schema {schema}", remedy)
             if not may_select:
-                remedy = f"Run: GRANT SELECT ON {tables[table].sql_name} TO {self._account};"
+                remedy = f"Run: GRANT SELECT ON {tables[oid].sql_name} TO {self._account};"
                 yield Finding("error", f"{self._endpoint} lacks SELECT on it", remedy, table=table)
             if is_policed:
                 remedy = f"Run: ALTER ROLE {self._account} BYPASSRLS;"
                 yield Finding("error", "row security would hide some of its rows from the copy", remedy, table=table)
-        for (schema,) in self._connection.query(_KEY_SCHEMAS, list(names)):
+        for (schema,) in self._connection.query(_KEY_SCHEMAS, list(tables)):
             cause = f"{self._endpoint} lacks USAGE on schema {schema}, which has the type of a key"
             yield Finding("error", cause, f"Run: GRANT USAGE ON SCHEMA {schema} TO {self._account};")
 

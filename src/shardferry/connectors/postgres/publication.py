@@ -82,17 +82,17 @@ class Publication:
         return None
 
 
-def listed_by(workflow: Workflow, relations: Mapping[str, Relation]) -> dict[str, Relation]:
+def listed_by(workflow: Workflow, relations: Mapping[str, Relation]) -> list[Relation]:
     """The tables that the config's lists ask for."""
     schemas = workflow.source.schemas
-    return {
-        name: relation
+    return [
+        relation
         for name, relation in relations.items()
         if relation.kind in "rp"
         and not relation.is_partition
         and any(pattern.matches(name, schemas) for pattern in workflow.include)
         and not any(pattern.matches(name, schemas) for pattern in workflow.ignore)
-    }
+    ]
 
 
 def lacking_identity(relation: Relation) -> list[Relation]:
@@ -104,10 +104,10 @@ def as_entry(relation: Relation) -> str:
     return f"ONLY {relation.sql_name}" if relation.kind == "r" and relation.has_children else relation.sql_name
 
 
-def creation_advice(sql_name: str, tables: Mapping[str, Relation]) -> str:
+def creation_advice(sql_name: str, tables: list[Relation]) -> str:
     """It never advises publishing a table whose UPDATE and DELETE would then fail."""
-    unfit = [name for name, relation in tables.items() if lacking_identity(relation)]
-    entries = ", ".join(as_entry(relation) for name, relation in tables.items() if name not in unfit)
+    unfit = [table.name for table in tables if lacking_identity(table)]
+    entries = ", ".join(as_entry(table) for table in tables if not lacking_identity(table))
     statement = f"CREATE PUBLICATION {sql_name}" + (f" FOR TABLE {entries}" if entries else "")
     caution = f"Left out, since they have no replica identity and publishing breaks their updates: {', '.join(unfit)}. "
     advice = f"As the tables' owner, run: {statement} WITH (publish_via_partition_root = true);"

@@ -38,6 +38,11 @@ class Reader:
     def has_more_than(self, rows: int, condition: str) -> bool:
         return bool(self._select({"one": "1"}, [condition], f"LIMIT 1 OFFSET {rows:d}").rows)
 
+    def in_partitions(self, oids: list[int]) -> str:
+        """A condition for these partitions' rows. They are read through the parent, which alone may be granted."""
+        sql = "SELECT coalesce(pg_get_partition_constraintdef(oid), 'true') FROM unnest(%s::oid[]) AS oid"
+        return "(" + " OR ".join(f"({condition})" for (condition,) in self._connection.query(sql, oids)) + ")"
+
     def matching(self, columns: Sequence[Column], values: pa.Table) -> Iterator[pa.Table]:
         wanted = values_of(values.drop_null(), [column.field for column in columns])
         for start in range(0, len(wanted), _VALUES_AT_ONCE):

@@ -52,6 +52,8 @@ class UniqueKey:
 class Relation:
     """One row of pg_class: a table, a view or a partition."""
 
+    # With its schema, as the config names it.
+    name: str
     oid: int
     # Quoted only where it must be, for statements that a user is to run.
     sql_name: str
@@ -101,10 +103,10 @@ def load_relations(connection: Connection, names: Collection[str] | None = None)
         keys[oid].append(UniqueKey(*key))
     found, roots = {}, {}
     for root, schema, name, *values in rows:
-        relation = Relation(*values)
+        relation = Relation(qualified(schema, name), *values)
         relation.keys = keys[relation.oid]
         if root == relation.oid:
-            found[qualified(schema, name)] = roots[root] = relation
+            found[relation.name] = roots[root] = relation
         else:
             roots[root].partitions.append(relation)
     return found

@@ -3,16 +3,17 @@
 import hashlib
 import logging
 import time
+import uuid
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
-from shardferry.connectors.postgres.connection import LIMIT_REACHED, NO_LOCK, NOT_IN_STATE, Connection
-from shardferry.connectors.postgres.position import Position, parse_lsn, show_lsn
-from shardferry.connectors.postgres.wal import Wal
+from shardferry.connectors.postgres.connection import LIMIT_REACHED, NO_LOCK, NO_SUCH_OBJECT, NOT_IN_STATE, Connection
+from shardferry.connectors.postgres.wal import Position, Wal, parse_lsn, show_lsn
 from shardferry.connectors.source import RetainedLog
 from shardferry.errors import ServerError, TransientError
 from shardferry.model.schema import FIRST_FORMAT
+from shardferry.model.workflow import Workflow
 
 _log = logging.getLogger(__name__)
 # One lock keeps the slot from advancing, and the other lets one run at a time create it.
@@ -29,6 +30,19 @@ def slot_name(workflow: str, database: str, move_id: str = FIRST_FORMAT) -> str:
     return f"shardferry_{workflow.lower().replace('-', '_')[:32]}_{digest}"
 
 
+def copy_slot(connection: Connection, slot: str) -> tuple[str, int]:
+    """Make a copy that lasts as long as the connection. Returns its name, and the earliest position it can serve."""
+    copy = f"{slot}_{uuid.uuid4().hex[:8]}"
+    try:
+        floor = connection.value("SELECT lsn::text FROM pg_copy_logical_replication_slot(%s, %s, true)", slot, copy)
+    except ServerError as error:
+        # Otherwise the slot was lost a moment ago, which the next attempt finds out.
+        if error.code in (LIMIT_REACHED, NO_SUCH_OBJECT, NOT_IN_STATE):
+            raise TransientError(error.cause, remedy=MORE_SLOTS if error.code == LIMIT_REACHED else None) from None
+        raise
+    return copy, parse_lsn(floor)
+
+
 @dataclass(frozen=True)
 class SlotState:
     """What pg_replication_slots shows of the slot."""
@@ -43,9 +57,9 @@ class SlotState:
 class Slot:
     """One workflow's permanent replication slot."""
 
-    def __init__(self, connection: Connection, wal: Wal, workflow: str, move_id: str) -> None:
+    def __init__(self, connection: Connection, wal: Wal, workflow: Workflow) -> None:
         self._connection, self._wal = connection, wal
-        self.name = slot_name(workflow, connection.endpoint.database, move_id)
+        self.name = slot_name(workflow.name, connection.endpoint.database, workflow.move_id)
         self._key = int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:4], signed=True)
 
     def state(self) -> SlotState | None:
@@ -63,10 +77,15 @@ class Slot:
             return SlotState(floor and parse_lsn(floor), max(0, int(size)))
         return None
 
+    def floor(self) -> int | None:
+        """The earliest position that it can serve, if any."""
+        state = self.state()
+        return state.floor if state else None
+
     def ensure(self, seconds: float) -> None:
         """Create the slot if it is missing or lost. The server first waits for all open write transactions."""
         self._wal.require_primary()
-        if (state := self.state()) and state.floor:
+        if self.floor():
             return
         with self._locked(_CREATING):
             if (state := self.state()) and state.floor:
@@ -92,23 +111,21 @@ class Slot:
                     raise ServerError(error.cause, remedy=remedy) from None
                 raise
 
-    @contextmanager
-    def retaining(self) -> Iterator[None]:
-        with self._locked(_ADVANCING, "_shared"):
-            yield
+    def retaining(self) -> AbstractContextManager[None]:
+        return self._locked(_ADVANCING, "_shared")
 
     def acknowledge(self, saved: Callable[[], Collection[str]]) -> None:
         """Advance the slot to the earliest saved position, unless another run is holding it back."""
         if not self._connection.value("SELECT pg_try_advisory_lock(%s, %s)", self._key, _ADVANCING):
             return
         try:
-            state, end = self.state(), self._wal.end()
-            if state is None or state.floor is None:
+            floor, end = self.floor(), self._wal.end()
+            if floor is None:
                 return
             # Ignore a position that the slot cannot serve: its table needs a new copy anyway.
             positions = map(Position.parse, saved())
-            needed = [each.lsn for each in positions if each.shares_history(end) and each.lsn >= state.floor]
-            if (goal := min([end.lsn, *needed])) > state.floor:
+            needed = [each.lsn for each in positions if each.shares_history(end) and each.lsn >= floor]
+            if (goal := min([end.lsn, *needed])) > floor:
                 self._advance(goal)
         finally:
             self._unlock(_ADVANCING)
@@ -136,7 +153,7 @@ class Slot:
             self._connection.query("SELECT pg_replication_slot_advance(%s, %s)", self.name, show_lsn(lsn))
         except ServerError:
             # If it was lost just now, the next batch finds that out.
-            if (state := self.state()) and state.floor:
+            if self.floor():
                 raise
 
     @contextmanager

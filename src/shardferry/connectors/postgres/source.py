@@ -1,4 +1,4 @@
-"""The Source and LogRetention protocols over one PostgreSQL database."""
+"""One PostgreSQL database, as the copy and `verify` read it."""
 
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from shardferry.connectors.postgres import filters, schema_changes
-from shardferry.connectors.postgres.bracket import Bracket, partition_condition
+from shardferry.connectors.postgres import filters
+from shardferry.connectors.postgres.bracket import Bracket
 from shardferry.connectors.postgres.catalog import Catalog, Entry
 from shardferry.connectors.postgres.connection import Connection
-from shardferry.connectors.postgres.notes import is_unchanged, notes_of
-from shardferry.connectors.postgres.position import Position, show_lsn
+from shardferry.connectors.postgres.notes import compare, is_unchanged, notes_of, with_fresh_partitions
 from shardferry.connectors.postgres.reads import Reader, own_forms
 from shardferry.connectors.postgres.slot import Slot
-from shardferry.connectors.postgres.stamps import HighWatermark, write_stamp
-from shardferry.connectors.postgres.wal import Wal
+from shardferry.connectors.postgres.stamps import Stamp, write_stamp
+from shardferry.connectors.postgres.verify_reads import as_compared, viewer
+from shardferry.connectors.postgres.wal import Position, Wal, show_lsn
 from shardferry.connectors.source import (
     Changes,
     Chunk,
@@ -29,8 +29,9 @@ from shardferry.connectors.source import (
     Selection,
     Start,
 )
+from shardferry.connectors.verify import Page, View
 from shardferry.errors import ServerError, TableError, blaming
-from shardferry.model.schema import Alteration, Column, ServerLoad, Table
+from shardferry.model.schema import Alteration, Column, ServerLoad, Table, values_of
 from shardferry.model.workflow import Shard, Workflow
 
 _log = logging.getLogger(__name__)
@@ -42,30 +43,20 @@ _START_ATTEMPTS = 5
 
 
 class PostgresSource:
-    """One PostgreSQL database as a source."""
+    """One PostgreSQL database as a source. It is also the LogRetention of its replication slot."""
 
     def __init__(self, shard: Shard, workflow: Workflow | None) -> None:
-        self._streams = workflow is not None and workflow.mode == "stream"
-        self._retry_seconds = workflow.retry_seconds if workflow else 0
+        assert workflow is not None
+        self._streams, self._retry_seconds = workflow.mode == "stream", workflow.retry_seconds
         self._connection = connection = Connection(shard.reader)
         self._catalog, self._wal = Catalog(connection, workflow), Wal(connection)
-        self._slot = Slot(connection, self._wal, *((workflow.name, workflow.move_id) if workflow else ("", "")))
-        publication = workflow and workflow.publication
-        self._bracket = Bracket(connection, self._catalog, self._wal, self._slot, publication or "")
+        self._slot = Slot(connection, self._wal, workflow)
+        self._bracket = Bracket(connection, self._catalog, self._wal, self._slot, workflow.publication or "")
 
     def list_tables(self) -> list[Listing]:
         with self._connection.snapshot():
             entries = self._catalog.load(None)
-        return [
-            Listing(
-                name,
-                entry.table.columns,
-                sum(leaf.rows for leaf in entry.relation.leaves),
-                sum(leaf.bytes for leaf in entry.relation.leaves),
-                entry.obstacle,
-            )
-            for name, entry in entries.items()
-        ]
+        return [entry.listing() for entry in entries.values()]
 
     def describe(self, name: str) -> Table | None:
         with self._connection.snapshot():
@@ -116,20 +107,33 @@ class PostgresSource:
     def read_all(self, selection: Selection) -> Iterator[pa.Table]:
         return iter(self._reader(selection).where())
 
+    def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
+        chunk = viewer(self._connection, view).chunk(after, limit, up_to)
+        return Page(as_compared(view, chunk.rows), None if chunk.is_last else chunk.cursor)
+
+    def lookup(self, view: View, keys: pa.Table | None) -> pa.Table:
+        reader = viewer(self._connection, view)
+        if keys is None:
+            return as_compared(view, reader.where())
+        rows = as_compared(view, reader.matching(view.table.key_columns, keys))
+        # Two spellings of one key, asked for in different statements, find the same row twice.
+        places = {key: place for place, key in enumerate(values_of(rows, view.table.key))}
+        return rows if len(places) == rows.num_rows else rows.take(sorted(places.values()))
+
     def follow(self, table: Table, position: str) -> Followed:
         with self._holding(table.name) as entry:
             now, clock = _table_of(entry), self._clock()
             if now is None:
                 return Followed(None, Alteration())
-            alteration = schema_changes.compare(table, now)
-            kept = schema_changes.with_fresh_partitions(table, now, Position.parse(position).lsn)
+            alteration = compare(table, now)
+            kept = with_fresh_partitions(table, now, Position.parse(position).lsn)
             is_too_much = alteration.keeps_values and self._has_large_partitions(kept)
         if alteration.keeps_values and not is_too_much:
             return Followed(Start(kept, position, clock), alteration, kept)
         start = self.start(table.name, streaming=True)
         if start is None:
             return Followed(None, Alteration())
-        alteration = schema_changes.compare(table, start.table)
+        alteration = compare(table, start.table)
         if alteration.keeps_values:
             alteration = replace(alteration, keeps_values=False, reason="it has a large new partition")
         is_traceable = notes_of(table).oid == notes_of(start.table).oid and table.key == start.table.key
@@ -142,20 +146,20 @@ class PostgresSource:
         return str(write_stamp(self._connection, self._wal))
 
     def has_reached(self, position: str, high_watermark: str) -> bool:
-        ours, goal = Position.parse(position), HighWatermark.parse(high_watermark).end
+        ours, goal = Position.parse(position), Position.parse(high_watermark)
         return ours.shares_history(goal) and ours.lsn >= goal.lsn
 
     def check_history(self, high_watermark: str) -> None:
         """A promotion raises nothing here: the catch-up reports it as a gap, and `on_gap` decides."""
-        seen, end = HighWatermark.parse(high_watermark), self._wal.end()
+        seen, stamp, end = Position.parse(high_watermark), Stamp.parse(high_watermark), self._wal.end()
         cause = f"{self._connection.endpoint} lacks transactions that the target already has"
-        if seen.end.system != end.system:
+        if seen.system != end.system:
             raise TableError(
                 f"{cause}: it is another cluster",
                 remedy="Check the shard's URL. To take this server's rows as the truth,"
                 " run `shardferry tables resnapshot` for the table.",
             )
-        if seen.end.shares_history(end) and (seen.end.lsn > end.lsn or self._bracket.lacks_stamp(seen)):
+        if seen.shares_history(end) and (seen.lsn > end.lsn or self._bracket.lacks_stamp(stamp)):
             raise HistoryLost(f"{cause}: it was restored from a backup")
 
     def show_position(self, position: str) -> str:
@@ -210,7 +214,7 @@ class PostgresSource:
         fresh = notes_of(table).fresh
         reader = Reader(self._connection, table, {})
         with blaming(table.name):
-            return bool(fresh) and reader.has_more_than(_MAX_FRESH_ROWS, partition_condition(self._connection, fresh))
+            return bool(fresh) and reader.has_more_than(_MAX_FRESH_ROWS, reader.in_partitions(fresh))
 
 
 def _table_of(entry: Entry | None) -> Table | None:

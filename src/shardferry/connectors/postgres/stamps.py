@@ -14,10 +14,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from shardferry.connectors.postgres.connection import NO_SUCH_OBJECT, Connection, quote
-from shardferry.connectors.postgres.feed import copy_slot
-from shardferry.connectors.postgres.position import Position, parse_lsn, show_lsn
-from shardferry.connectors.postgres.slot import Slot
-from shardferry.connectors.postgres.wal import Wal
+from shardferry.connectors.postgres.slot import Slot, copy_slot
+from shardferry.connectors.postgres.wal import Position, Wal, parse_lsn, show_lsn
 from shardferry.errors import ServerError
 
 _STAMPED = " stamp "
@@ -31,38 +29,30 @@ SELECT count(*) FROM pg_logical_slot_peek_binary_changes(
 
 @dataclass(frozen=True)
 class Stamp:
-    """A logical message in the WAL, which identifies the server's history."""
+    """A logical message in the WAL, which identifies the server's history. As text, it is a saved high watermark."""
 
+    # The end of the WAL, just after the message was written.
+    end: Position
     # The message's transaction commits at or after this LSN.
     lsn: int
     token: str
     # When the server that wrote it was started. Its files cannot have been replaced while it ran.
     server_start: str
 
-
-@dataclass(frozen=True)
-class HighWatermark:
-    """A high watermark as it is saved. Those of the first release have no stamp."""
-
-    end: Position
-    stamp: Stamp | None = None
-
     @classmethod
-    def parse(cls, text: str) -> Self:
-        end, _, stamp = text.partition(_STAMPED)
+    def parse(cls, high_watermark: str) -> Self | None:
+        """The high watermarks of the first release have no stamp."""
+        end, _, stamp = high_watermark.partition(_STAMPED)
         match stamp.split(" "):
             case [lsn, token, server_start]:
-                return cls(Position.parse(end), Stamp(parse_lsn(lsn), token, server_start))
-            case _:
-                return cls(Position.parse(end))
+                return cls(Position.parse(end), parse_lsn(lsn), token, server_start)
+        return None
 
     def __str__(self) -> str:
-        if self.stamp is None:
-            return str(self.end)
-        return f"{self.end}{_STAMPED}{show_lsn(self.stamp.lsn)} {self.stamp.token} {self.stamp.server_start}"
+        return f"{self.end}{_STAMPED}{show_lsn(self.lsn)} {self.token} {self.server_start}"
 
 
-def write_stamp(connection: Connection, wal: Wal) -> HighWatermark:
+def write_stamp(connection: Connection, wal: Wal) -> Stamp:
     """Call it outside a snapshot, on the connection that read the rows: a new one might reach a restored server."""
     wal.require_primary()
     token = uuid.uuid4().hex
@@ -70,28 +60,27 @@ def write_stamp(connection: Connection, wal: Wal) -> HighWatermark:
         f"SELECT pg_logical_emit_message(true, 'shardferry', %s)::text, {_STARTED}", token
     )
     end = connection.value("SELECT pg_current_wal_flush_lsn()::text")
-    return HighWatermark(wal.at(parse_lsn(end)), Stamp(parse_lsn(lsn), token, started))
+    return Stamp(wal.at(parse_lsn(end)), parse_lsn(lsn), token, started)
 
 
 def has_restarted(connection: Connection, stamp: Stamp) -> bool:
     return bool(connection.value(f"SELECT {_STARTED}") != stamp.server_start)
 
 
-def lacks_stamp(connection: Connection, slot: Slot, publication: str, stamp: Stamp, end: int) -> bool:
+def lacks_stamp(connection: Connection, slot: Slot, publication: str, stamp: Stamp) -> bool:
     """Whether the WAL lacks the stamp. False if that part is unreadable, which the catch-up then reports."""
-    state = slot.state()
-    if state is None or state.floor is None or state.floor > stamp.lsn:
+    if (floor := slot.floor()) is None or floor > stamp.lsn:
         return False
-    copy = f"{slot.name}_{uuid.uuid4().hex[:8]}"
     try:
         with closing(Connection(connection.endpoint)) as reader:
-            if copy_slot(reader, slot.name, copy) > stamp.lsn:
+            copy, floor = copy_slot(reader, slot.name)
+            if floor > stamp.lsn:
                 return False
             reader.query("SELECT pg_replication_slot_advance(%s, %s)", copy, show_lsn(stamp.lsn))
-            is_missing = not reader.value(_FIND, copy, show_lsn(end), quote(publication), stamp.token.encode())
+            found = reader.value(_FIND, copy, show_lsn(stamp.end.lsn), quote(publication), stamp.token.encode())
             reader.query("SELECT pg_drop_replication_slot(%s)", copy)
     except ServerError as error:
         if error.code == NO_SUCH_OBJECT:
             return False  # The publication did not exist at that place in the WAL.
         raise
-    return is_missing
+    return not found

@@ -1,12 +1,17 @@
-"""What a lake should hold for a PostgreSQL value, worked out by the server and not by the copy's conversion."""
+"""Values for `verify`. The server works out what a lake should hold, so that the copy's conversion plays no part."""
 
 import base64
 import json
+from collections.abc import Iterable
 
 import pyarrow as pa
 
+from shardferry.connectors.postgres.connection import Connection, quote
 from shardferry.connectors.postgres.conversion import arrow_type_of, bare, element_of
-from shardferry.connectors.verify import spelled
+from shardferry.connectors.postgres.filters import at_clock, bracketed
+from shardferry.connectors.postgres.reads import Reader, own_forms
+from shardferry.connectors.verify import WANTED, View, seen, spelled
+from shardferry.model.schema import rows_of
 
 _FIRST, _LAST = "0001-01-01", "9999-12-31 23:59:59.999999"
 _MICROSECONDS = "(extract(epoch FROM {}) * 1000000)::bigint"
@@ -23,10 +28,28 @@ _OTHERS = {
 }
 
 
-def lake_value_sql(kind: str, value: str) -> str:
+def viewer(connection: Connection, view: View) -> Reader:
+    """Pass what it reads through `as_compared`."""
+    return Reader(connection, view.table, _fields(view), map(bracketed, view.row_filter))
+
+
+def as_compared(view: View, batches: Iterable[pa.Table]) -> pa.Table:
+    rows = pa.concat_tables([rows_of([*_fields(view)], []), *batches])
+    arrays = {field: rows[field].combine_chunks() for field in rows.column_names}
+    return pa.table(arrays | {seen(c): _as_spelled(c.type, arrays[seen(c)]) for c in view.compared})
+
+
+def _fields(view: View) -> dict[str, str]:
+    fields = own_forms(view.placing) | {seen(c): _lake_value_sql(c.type, quote(c.name)) for c in view.compared}
+    if view.initial_filter:
+        fields[WANTED] = f"(({' AND '.join(at_clock(each, view.clock) for each in view.initial_filter)}) IS TRUE)::int"
+    return fields
+
+
+def _lake_value_sql(kind: str, value: str) -> str:
     """SQL that computes what a lake should hold for the expression `value`, whose type is `kind`."""
     if element := element_of(kind):
-        item = lake_value_sql(element, "item")
+        item = _lake_value_sql(element, "item")
         # Unlike a cast to text, format() prints a value as its type does.
         printed = f"CASE WHEN num_nulls({item}) = 0 THEN format('%s', {item}) END"
         items = f"SELECT {printed} FROM (SELECT unnest({value}) AS item) AS items"
@@ -40,11 +63,11 @@ def lake_value_sql(kind: str, value: str) -> str:
     return _OTHERS.get(name, "{}").format(value)
 
 
-def as_spelled(kind: str, values: pa.Array) -> pa.Array:
-    """The server's answer to `lake_value_sql`, as `spelled` gives the lake's value."""
+def _as_spelled(kind: str, values: pa.Array) -> pa.Array:
+    """The server's answer to `_lake_value_sql`, as `spelled` gives the lake's value."""
     if element := element_of(kind):
         lists = pa.array([v and json.loads(v) for v in values.to_pylist()], pa.list_(pa.large_binary()))
-        items = as_spelled(element, lists.values).cast(pa.binary())
+        items = _as_spelled(element, lists.values).cast(pa.binary())
         return spelled(pa.ListArray.from_arrays(lists.offsets, items, mask=lists.is_null()))
     if kind in ("real", "double precision"):
         return spelled(pa.array([v and float(v) for v in values.to_pylist()], pa.float64()))
