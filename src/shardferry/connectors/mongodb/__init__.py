@@ -5,13 +5,12 @@ from shardferry.model.capabilities import Capabilities
 
 
 def _source() -> SourceSide:
-    from shardferry.connectors.mongodb.conversion import MongoConversion
+    from shardferry.connectors.mongodb.documents import MongoConversion
     from shardferry.connectors.mongodb.preflight import preflight_source
     from shardferry.connectors.mongodb.source import MongoSource
-    from shardferry.connectors.mongodb.verify_reader import MongoVerifyReader
 
     return SourceSide(
-        open=MongoSource, open_verify_reader=MongoVerifyReader, conversion=MongoConversion, preflight=preflight_source
+        open=MongoSource, open_verify_reader=MongoSource, conversion=MongoConversion, preflight=preflight_source
     )
 
 

@@ -1,18 +1,25 @@
-"""BSON as relaxed Extended JSON. 64-bit integers keep their `$numberLong`, so that they differ from 32-bit ones."""
+"""A document as a row of two columns, its `_id` and all of it, both in relaxed Extended JSON.
+
+64-bit integers keep their `$numberLong`, so that they differ from 32-bit ones.
+"""
 
 import decimal
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import bson
+import pyarrow as pa
 from bson import CodecOptions, DatetimeConversion, DBRef, Decimal128, Int64, json_util
 from bson.decimal128 import create_decimal128_context
 from bson.errors import BSONError
 
+from shardferry.connectors.conversion import Conversion
 from shardferry.errors import TableError
+from shardferry.model.schema import Column, Table
 
+ID, DOCUMENT = Column("_id", "json", nullable=False), Column("document", "json", nullable=False)
 # Python's dates end at the year 9999, and BSON's do not.
 CODEC: CodecOptions[dict[str, Any]] = CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_AUTO)
 JSON = json_util.RELAXED_JSON_OPTIONS.with_options(datetime_conversion=DatetimeConversion.DATETIME_AUTO)
@@ -23,6 +30,28 @@ _STRING, _DOCUMENT, _ARRAY, _UNDEFINED, _REGEX, _POINTER, _SYMBOL, _INT32 = 2, 3
 # By BSON type: the bytes of a value; or, for one that begins with a length, the bytes which that does not count.
 _FIXED = {0x01: 8, 0x06: 0, 0x07: 12, 0x08: 1, 0x09: 8, 0x0A: 0, 0x10: 4, 0x11: 8, 0x12: 8, 0x13: 16, 0x7F: 0, 0xFF: 0}
 _UNCOUNTED = {0x02: 4, 0x03: 0, 0x04: 0, 0x05: 5, 0x0C: 16, 0x0D: 4, 0x0E: 4, 0x0F: 0}
+
+
+class MongoConversion(Conversion):
+    """The type mapping of a MongoDB source, whose own form is text already."""
+
+    def columns(self, table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
+        if fields := sorted({*excluded} - {DOCUMENT.name}):
+            # Refuse it: where a wildcard applies the exclusion, the field would otherwise be copied without warning.
+            raise TableError(
+                f"exclude_columns names {fields[0]}, but a document is copied whole",
+                remedy="Take it out of exclude_columns, or ignore the collection.",
+            )
+        return super().columns(table, excluded)
+
+    def arrow_type(self, column: Column) -> pa.DataType:
+        return pa.string()
+
+    def to_arrow(self, column: Column, values: pa.Array) -> pa.Array:
+        return values.cast(pa.string())
+
+    def from_arrow(self, column: Column, values: pa.Array) -> pa.Array:
+        return values.cast(pa.large_binary())
 
 
 def key_and_json(raw: bytes) -> tuple[bytes, bytes]:

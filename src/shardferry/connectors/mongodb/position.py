@@ -2,9 +2,10 @@
 
 import json
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from bson import Timestamp
+from pymongo.change_stream import ChangeStream
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,15 @@ def just_after(time: Timestamp) -> Timestamp:
     return Timestamp(time.time, time.inc + 1)
 
 
+def just_before(time: Timestamp) -> Timestamp:
+    return Timestamp(time.time, max(0, time.inc - 1))
+
+
 def time_in(token: str) -> Timestamp:
     """A token begins with a type byte and its cluster time. Nothing else says how far a quiet stream has read."""
     return Timestamp(int(token[2:10], 16), int(token[10:18], 16))
+
+
+def token_of(stream: ChangeStream[Any]) -> str:
+    assert stream.resume_token is not None, "an empty batch ends with a token"
+    return str(stream.resume_token["_data"])

@@ -1,12 +1,11 @@
 """Whether a MongoDB database is fit to be a source."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
 
 from shardferry.connectors.mongodb.server import UNAUTHORIZED, Server
 from shardferry.connectors.mongodb.source import NO_STREAMS, NO_STREAMS_REMEDY
-from shardferry.errors import ServerError, ShardferryError
+from shardferry.errors import ServerError
 from shardferry.model.findings import Finding, PreflightResult
 from shardferry.model.workflow import Shard, Workflow
 
@@ -16,25 +15,22 @@ _SHORTEST_WINDOW_HOURS = 24
 
 
 def preflight_source(workflow: Workflow, shard: Shard) -> PreflightResult:
-    try:
-        with closing(Server(shard.reader)) as server:
-            hello = server.command("hello")
-            findings = [*_privileges(server, workflow)]
-            if hello["maxWireVersion"] < _OLDEST_WIRE_VERSION:
-                findings.append(Finding("error", f"{server.endpoint} is older than MongoDB 5.0", "Upgrade it."))
-            if any(finding.level == "error" for finding in findings):
-                return PreflightResult(tuple(findings), is_readable=False)
-            collections = server.collections()
-            if not collections:
-                cause = f"{server.endpoint} has no collections"
-                findings.append(Finding("warning", cause, "Check the database's name in the shard's URL."))
-            if workflow.mode == "stream" and server.now() is None:
-                findings.append(Finding("error", f"{server.endpoint}: {NO_STREAMS}", NO_STREAMS_REMEDY))
-            elif workflow.mode == "stream" and "setName" in hello:
-                findings += _member(server)
-                findings += _oplog_window(server)
-    except ShardferryError as error:
-        return PreflightResult((Finding.of(error),), is_readable=False)
+    with closing(Server(shard.reader)) as server:
+        hello = server.command("hello")
+        findings = [*_privileges(server, workflow)]
+        if hello["maxWireVersion"] < _OLDEST_WIRE_VERSION:
+            findings.append(Finding("error", f"{server.endpoint} is older than MongoDB 5.0", "Upgrade it."))
+        if any(finding.level == "error" for finding in findings):
+            return PreflightResult(tuple(findings), is_readable=False)
+        collections = server.collections()
+        if not collections:
+            cause = f"{server.endpoint} has no collections"
+            findings.append(Finding("warning", cause, "Check the database's name in the shard's URL."))
+        if workflow.mode == "stream" and server.now() is None:
+            findings.append(Finding("error", f"{server.endpoint}: {NO_STREAMS}", NO_STREAMS_REMEDY))
+        elif workflow.mode == "stream" and "setName" in hello:
+            findings += _member(server)
+            findings += _oplog_window(server)
     uuids = sorted(bytes(each["info"]["uuid"]).hex() for each in collections if "uuid" in each["info"])
     return PreflightResult(tuple(findings), frozenset(f"collection {uuid}" for uuid in uuids[:1]))
 
@@ -42,7 +38,9 @@ def preflight_source(workflow: Workflow, shard: Shard) -> PreflightResult:
 def _privileges(server: Server, workflow: Workflow) -> Iterator[Finding]:
     """With nobody logged in, the server either asks for no login or refuses the next command."""
     login, database = server.command("connectionStatus", showPrivileges=True)["authInfo"], server.endpoint.database
-    granted = _actions(login.get("authenticatedUserPrivileges", []), database)
+    whole = ({"db": database, "collection": ""}, {"db": "", "collection": ""}, {"anyResource": True})
+    privileges = login.get("authenticatedUserPrivileges", [])
+    granted = {action for each in privileges if each["resource"] in whole for action in each["actions"]}
     needed = {"listCollections", "find", *(["changeStream"] if workflow.mode == "stream" else [])}
     if login["authenticatedUsers"] and (missing := sorted(needed - granted)):
         # A snapshot can do with `find` on just the chosen collections.
@@ -51,11 +49,6 @@ def _privileges(server: Server, workflow: Workflow) -> Iterator[Finding]:
             f"{server.endpoint} lacks {', '.join(missing)} on the whole database",
             f'Grant the role: db.grantRolesToUser("{server.endpoint.user}", [{{role: "read", db: "{database}"}}])',
         )
-
-
-def _actions(privileges: Sequence[Mapping[str, Any]], database: str) -> set[str]:
-    whole = ({"db": database, "collection": ""}, {"db": "", "collection": ""}, {"anyResource": True})
-    return {action for each in privileges if each["resource"] in whole for action in each["actions"]}
 
 
 def _member(server: Server) -> Iterator[Finding]:
@@ -69,11 +62,8 @@ def _member(server: Server) -> Iterator[Finding]:
 def _oplog_window(server: Server) -> Iterator[Finding]:
     try:
         with server.translating():
-            local = server.local
-            sizes = local.command("collStats", "oplog.rs")
-            first, last = (
-                next(local["oplog.rs"].find({}, ["ts"], sort=[("$natural", way)], limit=1)) for way in (1, -1)
-            )
+            sizes = server.oplog.database.command("collStats", server.oplog.name)
+            first, last = (next(server.oplog.find({}, ["ts"], sort=[("$natural", way)], limit=1)) for way in (1, -1))
     except ServerError as error:
         if error.code != UNAUTHORIZED:
             raise

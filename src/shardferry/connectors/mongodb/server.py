@@ -22,7 +22,7 @@ from shardferry.model.workflow import Endpoint
 
 # Options in the URL override these.
 _DEFAULTS: Mapping[str, Any] = {"appname": "shardferry", "serverselectiontimeoutms": 5000, "sockettimeoutms": 180_000}
-UNAUTHORIZED = 13
+UNAUTHORIZED, OPLOG_TOO_SHORT = 13, 286
 _READ_MILLISECONDS = 120_000
 _SECRET_OPTION = re.compile("password|authmechanismproperties", re.IGNORECASE)
 _TRANSIENT_CODES = {
@@ -51,7 +51,7 @@ class Server:
                 raise TransientError(cause) from None
             raise ConfigError(cause, remedy="Correct it.") from None
         self.primary = self._client.get_database(endpoint.database, CODEC, ReadPreference.PRIMARY, None, ReadConcern())
-        self.local = self._client.get_database("local", CODEC, ReadPreference.PRIMARY, None, ReadConcern())
+        self.oplog = self._client.get_database("local", CODEC, ReadPreference.PRIMARY, None, ReadConcern())["oplog.rs"]
         self._raw: Database[Any] = self._client.get_database(
             endpoint.database, CODEC.with_options(document_class=RawBSONDocument)
         )

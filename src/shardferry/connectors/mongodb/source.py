@@ -1,22 +1,24 @@
-"""The Source protocol over one MongoDB database. A table's `definition` is its collection's UUID."""
+"""One MongoDB database, as the copy and `verify` read it. A table's `definition` is its collection's UUID."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from bson import Timestamp
 
 from shardferry.connectors.filters import blaming_filter
 from shardferry.connectors.mongodb import filters, stream
-from shardferry.connectors.mongodb.conversion import DOCUMENT, ID
-from shardferry.connectors.mongodb.documents import key_and_json
+from shardferry.connectors.mongodb.documents import DOCUMENT, ID, key_and_json, key_in, walked_json
 from shardferry.connectors.mongodb.position import Position, spell_time
 from shardferry.connectors.mongodb.reads import Reader
 from shardferry.connectors.mongodb.server import UNAUTHORIZED, Server
 from shardferry.connectors.mongodb.stamps import OTHER_SERVER_REMEDY, Stamp, Stamper, time_of
 from shardferry.connectors.source import Changes, Chunk, Followed, Listing, Request, SchemaChanged, Selection, Start
+from shardferry.connectors.verify import WANTED, Page, View, seen
 from shardferry.errors import ServerError, TableError
 from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.schema import OWN_PREFIX, Alteration, Column, ServerLoad, Table, rows_of
@@ -24,6 +26,7 @@ from shardferry.model.workflow import Shard, Workflow
 
 NO_STREAMS = "it is a standalone server, which has no change streams"
 NO_STREAMS_REMEDY = "Make it a replica set (one member will do), or write `mode: snapshot`."
+_FIELDS = (ID.field, DOCUMENT.field)
 _CLUSTERED = "clustered"
 _BATCH_BYTES = 4 << 20
 # A server keeps old snapshots for five minutes. If collecting keys takes longer than this, read at a newer time.
@@ -34,7 +37,7 @@ _NO_SUCH_COLLECTION = 26
 class MongoSource:
     """One MongoDB database as a source. Each collection is a table with two columns: `_id` and `document`."""
 
-    def __init__(self, shard: Shard, workflow: Workflow | None = None) -> None:
+    def __init__(self, shard: Shard, workflow: Workflow | None) -> None:
         self._server = Server(shard.reader)
         self._stamper = Stamper(self._server)
         self._streams = workflow is not None and workflow.mode == "stream"
@@ -83,8 +86,7 @@ class MongoSource:
 
     @contextmanager
     def changes(self, requests: Sequence[Request]) -> Iterator[Changes]:
-        # List the collections before taking the time, so that the stream holds the drop or rename of any that is
-        # missing.
+        # List the collections before taking the time, so that the stream holds the drop or rename of a missing one.
         if not self._present.issuperset(request.table for request in requests):
             self._present = {table for table in map(_table, self._server.collections()) if table}
         began, goal = time.monotonic(), self._now()
@@ -112,6 +114,16 @@ class MongoSource:
 
     def read_all(self, selection: Selection) -> Iterator[pa.Table]:
         return _selected(selection, self._reader(selection.table, selection.row_filter).between(None, None))
+
+    def page(self, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
+        end = self._reader(view.table, ()).page_end(after, up_to, limit)
+        return Page(self._viewed(view, lambda reader: reader.between(after, end or up_to)), end)
+
+    def lookup(self, view: View, keys: pa.Table | None) -> pa.Table:
+        if keys is None:
+            return self._viewed(view, lambda reader: reader.between(None, None))
+        wanted = keys[ID.field].unique().to_pylist()
+        return self._viewed(view, lambda reader: reader.with_keys(wanted))
 
     def follow(self, table: Table, position: str) -> Followed:
         start = self.start(table.name, streaming=True)
@@ -166,8 +178,20 @@ class MongoSource:
         queries = [*map(filters.parse, row_filter), *more]
         return Reader(self._server, table.name, self._time, queries, is_clustered=table.notes == _CLUSTERED)
 
+    def _viewed(self, view: View, read: Callable[[Reader], Iterator[bytes]]) -> pa.Table:
+        """Rows for `verify`. They are converted by `walked_json`, which the copy seldom uses."""
+        reader = replace(self._reader(view.table, view.row_filter), only_ids=DOCUMENT not in view.compared)
+        batches = _in_batches(read(reader), lambda raw: (key_in(raw), walked_json(raw)))
+        rows = pa.concat_tables([rows_of(_FIELDS, []), *batches])
+        arrays = {ID.field: rows[ID.field]} | {seen(column): rows[column.field] for column in view.compared}
+        if view.initial_filter:
+            queries = [*reader.queries, *filters.at_time(view.initial_filter, view.clock)]
+            wanted = pa.array(map(key_in, read(replace(reader, queries=queries, only_ids=True))), pa.large_binary())
+            arrays[WANTED] = pc.if_else(pc.is_in(rows[ID.field], wanted), b"1", b"0").cast(pa.large_binary())
+        return pa.table(arrays)
+
     def _listing(self, found: Mapping[str, Any]) -> Listing:
-        name, columns = found["name"], (ID, DOCUMENT)
+        name = found["name"]
         if found["type"] != "collection":
             return Listing(name, (), 0, 0, "it is a view" if found["type"] == "view" else "it is a time series")
         if name.startswith("system."):
@@ -179,33 +203,29 @@ class MongoSource:
         except ServerError as error:
             if error.code not in (UNAUTHORIZED, _NO_SUCH_COLLECTION):
                 raise
-            return Listing(name, columns, 0, 0)
-        return Listing(name, columns, int(sizes.get("count", 0)), int(sizes.get("size", 0)))
+            sizes = {}
+        return Listing(name, (ID, DOCUMENT), int(sizes.get("count", 0)), int(sizes.get("size", 0)))
 
 
-def in_batches(
-    documents: Iterable[bytes], fields: Sequence[str], values: Callable[[bytes], Sequence[bytes]]
-) -> Iterator[pa.Table]:
+def _in_batches(documents: Iterable[bytes], as_row: Callable[[bytes], Sequence[bytes]]) -> Iterator[pa.Table]:
     batch, size = [], 0
     for raw in documents:
-        batch.append(values(raw))
+        batch.append(as_row(raw))
         if (size := size + len(raw)) > _BATCH_BYTES:
-            yield rows_of(fields, batch)
+            yield rows_of(_FIELDS, batch)
             batch, size = [], 0
     if batch:
-        yield rows_of(fields, batch)
+        yield rows_of(_FIELDS, batch)
 
 
 def _selected(selection: Selection, documents: Iterable[bytes]) -> Iterator[pa.Table]:
     fields = [column.field for column in selection.columns]
-    return (rows.select(fields) for rows in in_batches(documents, [ID.field, DOCUMENT.field], key_and_json))
+    return (rows.select(fields) for rows in _in_batches(documents, key_and_json))
 
 
 def _table(found: Mapping[str, Any]) -> Table | None:
     if found["type"] != "collection":
         return None
-    uuid, notes = (
-        bytes(found["info"].get("uuid", b"")).hex(),
-        _CLUSTERED if "clusteredIndex" in found["options"] else "",
-    )
+    uuid = bytes(found["info"].get("uuid", b"")).hex()
+    notes = _CLUSTERED if "clusteredIndex" in found["options"] else ""
     return Table(found["name"], (ID, DOCUMENT), (ID.name,), uuid, notes=notes)

@@ -16,15 +16,9 @@ from typing import Self
 from bson import Timestamp
 
 from shardferry.connectors.mongodb.documents import key_of
-from shardferry.connectors.mongodb.position import just_after, parse_time, spell_time, time_in
-from shardferry.connectors.mongodb.server import UNAUTHORIZED, Server
-from shardferry.connectors.mongodb.stream import (
-    AWAIT_MILLISECONDS,
-    OPLOG_TOO_SHORT,
-    STALL_SECONDS,
-    has_given_all,
-    token_of,
-)
+from shardferry.connectors.mongodb.position import just_after, parse_time, spell_time, time_in, token_of
+from shardferry.connectors.mongodb.server import OPLOG_TOO_SHORT, UNAUTHORIZED, Server
+from shardferry.connectors.mongodb.stream import AWAIT_MILLISECONDS, STALL_SECONDS, has_given_all
 from shardferry.connectors.source import HistoryLost
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.model.schema import OWN_PREFIX
@@ -143,8 +137,7 @@ class Stamper:
     def _has_oplog_entry(self, moment: Timestamp) -> bool:
         try:
             with self._server.translating():
-                oplog = self._server.local["oplog.rs"]
-                return oplog.find_one({"ts": {"$gte": moment, "$lte": moment}}, ["ts"]) is not None
+                return self._server.oplog.find_one({"ts": {"$gte": moment, "$lte": moment}}, ["ts"]) is not None
         except ServerError as error:
             if error.code != UNAUTHORIZED:
                 raise

@@ -6,17 +6,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bson import Timestamp
-from pymongo.change_stream import ChangeStream
 
 from shardferry.connectors.mongodb.documents import key_of
-from shardferry.connectors.mongodb.position import Position, just_after, time_in
-from shardferry.connectors.mongodb.server import Server
+from shardferry.connectors.mongodb.position import Position, just_after, just_before, time_in, token_of
+from shardferry.connectors.mongodb.server import OPLOG_TOO_SHORT, Server
 from shardferry.connectors.source import Changes, GapError, Request, TableChanges
 from shardferry.errors import ServerError, TransientError
 from shardferry.model.schema import rows_of
 
 _WRITES = ("insert", "update", "replace", "delete")
-OPLOG_TOO_SHORT = 286
 _GAPS = {
     OPLOG_TOO_SHORT: "the source's oplog no longer reaches back to changes that this collection needs",
     280: "the source's oplog lacks the last change that was copied: it is another server, or was restored",
@@ -81,7 +79,7 @@ def _read(server: Server, collected: Sequence[_ChangedKeys], start: Position, go
                 return replace(at, time=goal)
             # A full batch ends only when the time changes, since all events of a transaction have the same time.
             if is_full and event["clusterTime"] > time_in(at.token):
-                return replace(at, time=max(start.time, _before(event["clusterTime"])))
+                return replace(at, time=max(start.time, just_before(event["clusterTime"])))
             at, moved_at = replace(at, token=event["_id"]["_data"], collection=event["ns"]["coll"]), time.monotonic()
             for found in (t for name in _collections(server, event) for t in by_name.get(name, ())):
                 if at.token <= found.start.token:
@@ -101,11 +99,6 @@ def has_given_all(server: Server, token: str, until: Timestamp) -> bool:
     return time_in(token) > until or (time_in(token) == until and not server.primary.client.is_mongos)
 
 
-def token_of(stream: ChangeStream[Any]) -> str:
-    assert stream.resume_token is not None, "an empty batch ends with a token"
-    return str(stream.resume_token["_data"])
-
-
 def _pipeline(names: Collection[str | None]) -> list[dict[str, Any]]:
     """Keys only: an event with its document could pass the 16 MB that one may have."""
     ours = [{side: {"$in": [*names]}} for side in ("ns.coll", "to.coll")]
@@ -117,10 +110,6 @@ def _collections(server: Server, event: Mapping[str, Any]) -> list[str]:
     """A rename concerns both of its names."""
     sides = (event[side] for side in ("ns", "to") if side in event)
     return [side["coll"] for side in sides if side["db"] == server.endpoint.database]
-
-
-def _before(moment: Timestamp) -> Timestamp:
-    return Timestamp(moment.time, max(0, moment.inc - 1))
 
 
 def _changes(found: _ChangedKeys, end: Position) -> TableChanges:
