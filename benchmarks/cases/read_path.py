@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from benchmarks.rig import Rig, sql
 from benchmarks.sheet import Sheet, require_equal
 from benchmarks.tables import NARROW
-from shardferry.config import Endpoint, Shard
 from shardferry.connectors import mysql
 from shardferry.connectors.registry import open_source
 from shardferry.connectors.source import Selection
 from shardferry.local.mysqld import LocalMySQL
+from shardferry.model.workflow import Endpoint, Shard
 
 _CHUNK_ROWS = 40_000
 

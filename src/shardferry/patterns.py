@@ -8,10 +8,8 @@ from typing import Generic, Self, TypeVar
 
 from shardferry.errors import ConfigError, TableError
 
-__all__ = ["MAX_PATTERN_LENGTH", "QUALIFIED", "PatternMap", "TablePattern", "qualified", "split_name", "split_patterns"]
-
 MAX_PATTERN_LENGTH = 1024
-# QUALIFIED stands for the schemas of a keyspace whose table names are `schema.name`. No real name holds a NUL.
+# Pass QUALIFIED as `schemas` where a table's name holds its own schema, as in PostgreSQL. No real name holds a NUL.
 _OWN_SCHEMA = "\0"
 QUALIFIED = frozenset({_OWN_SCHEMA})
 
@@ -86,7 +84,7 @@ class TablePattern:
         return self.exact, sum(map(len, self._name)), sum(map(len, self._schema or ()))
 
     def matches(self, table: str, schemas: Collection[str] = ()) -> bool:
-        """`schemas` are the names that a qualifier may match, or QUALIFIED."""
+        """`schemas` are the names that the pattern's `schema.` may match, or QUALIFIED."""
         table, schemas = split_name(table, schemas)
         if not _matches(self._name, table):
             return False
@@ -94,9 +92,6 @@ class TablePattern:
 
     def __str__(self) -> str:
         return self.text
-
-    def __repr__(self) -> str:
-        return f"TablePattern({self.text!r})"
 
 
 @dataclass(frozen=True)
@@ -151,7 +146,7 @@ def qualified(schema: str, name: str) -> str:
 
 
 def split_name(table: str, schemas: Collection[str]) -> tuple[str, Collection[str]]:
-    """The table's own name, and the names that a qualifier may match."""
+    """The table's own name, and the names that a pattern's `schema.` may match."""
     found = _QUALIFIED_NAME.fullmatch(table) if _OWN_SCHEMA in schemas else None
     if found is None:
         return table, schemas

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from shardferry.config import Endpoint, Keyspace, Workflow, did_you_mean, load_config
+from shardferry.config import Endpoint, Keyspace, Workflow, load_config
 from shardferry.connectors.registry import fencing
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.model.schema import Column, rows_of
@@ -20,6 +20,7 @@ from shardferry.state import Choice, ControlStore
 from shardferry.state.blocks import load_blocks
 from shardferry.state.cutovers import Cutover, load_cutover
 from shardferry.state.routes import route_store
+from shardferry.suggestions import did_you_mean
 
 __all__ = ["Route", "Routes"]
 

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy.engine import make_url
 
-from shardferry.config import Filter, Workflow, find_config, load_config
+from shardferry.config import find_config, load_config
 from shardferry.config.cron import parse_schedule
 from shardferry.errors import ConfigError, TableError
+from shardferry.model.workflow import Filter, Workflow
 from shardferry.sharding import KeyRange, Reference
 
 

@@ -6,10 +6,10 @@ import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardferry.config import Keyspace, Shard
 from shardferry.connectors import mysql
 from shardferry.errors import TableError
 from shardferry.model.flow import Stream
+from shardferry.model.workflow import Keyspace, Shard
 from shardferry.patterns import PatternMap, TablePattern
 from shardferry.planning.streams import plan_table, union_streams
 from shardferry.sharding import KeyRange, Reference, Refusal, Sharded, Sharding, build_vindex, even_ranges

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardferry.config import SpanRule
 from shardferry.errors import ConfigError, SpanError
+from shardferry.model.workflow import SpanRule
 from shardferry.patterns import TablePattern
 from shardferry.sharding import KeyRange
 from shardferry.spans import SpanConfig

@@ -7,8 +7,7 @@ import json
 import re
 from pathlib import Path
 
-from shardferry.config.files import error_at, read_text
-from shardferry.config.tree import Node, Place, SizeLimits, add_entry, too_deep
+from shardferry.config.files import Node, Place, SizeLimits, add_entry, error_at, read_text, too_deep
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = r"//.*|/\*(?s:.*?)\*/"

@@ -1,14 +1,12 @@
 """One entry of `keyspaces`: its shards, their servers and its sharding."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-from shardferry.config.endpoints import parse_endpoint
-from shardferry.config.files import beside
+from shardferry.config.files import Place, beside
 from shardferry.config.models import KeyspaceSection, ShardSection
 from shardferry.config.rules import read_regions, read_sharding
-from shardferry.config.tree import Place
-from shardferry.config.urls import fill_url
+from shardferry.config.urls import fill_url, parse_endpoint
 from shardferry.config.vschema import read_vschema
 from shardferry.connectors.registry import CONNECTORS
 from shardferry.model.limits import MAX_SHARDS
@@ -37,10 +35,6 @@ def read_keyspace(name: str, section: KeyspaceSection, place: Place, variables: 
     if section.url:
         return Keyspace(name, (_shard("-", KeyRange(), section.url, place / "url", variables),), sharding)
     return Keyspace(name, _shards(section.shards or {}, sharding, place / "shards", variables), sharding)
-
-
-def endpoints_of(shard: Shard) -> Iterator[Endpoint]:
-    return (endpoint for endpoint in (shard.primary, shard.replica) if endpoint)
 
 
 def _sharding(section: KeyspaceSection, place: Place) -> Sharding | None:
@@ -75,13 +69,13 @@ def _shards(
                 f"{shards[0].capabilities.title}",
                 "Give each kind of database a keyspace of its own.",
             )
-        for endpoint in endpoints_of(shard):
+        for endpoint in shard.endpoints:
             if (owner := owners.setdefault(endpoint.address, name)) != name:
                 raise (place / written).error(
                     f"the shards {owner} and {name} are the same database, {endpoint}", "Give each shard its own."
                 )
         shards.append(shard)
-    return tuple(sorted(shards, key=lambda shard: (shard.keyrange or KeyRange(), shard.name)))
+    return tuple(sorted(shards, key=lambda shard: (shard.possible_ids, shard.name)))
 
 
 def _ranges(names: list[str], sharding: Sharding | None, place: Place) -> dict[str, KeyRange]:

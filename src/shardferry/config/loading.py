@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from shardferry.config.files import beside
+from shardferry.config.files import Place, beside
 from shardferry.config.keyspaces import read_keyspace
 from shardferry.config.models import ConfigSection, DagsterSection
 from shardferry.config.sections import read_section
-from shardferry.config.tree import Place
 from shardferry.config.urls import fill_url, parse_state_url
 from shardferry.config.variables import read_variables
 from shardferry.config.workflows import read_workflow

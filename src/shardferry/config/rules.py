@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from shardferry.config.files import beside
+from shardferry.config.files import Place, beside
 from shardferry.config.json_reader import read_json
 from shardferry.config.models import RuleSection
-from shardferry.config.tree import Place
 from shardferry.errors import TableError
 from shardferry.patterns import PatternMap, TablePattern
 from shardferry.sharding import VINDEX_PARAMS, Reference, Refusal, Rule, Sharded, Sharding, build_vindex

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from shardferry.config.tree import Place, SizeLimits
+from shardferry.config.files import Place, SizeLimits
 from shardferry.config.variables import split_variables
 from shardferry.errors import ConfigError
 from shardferry.suggestions import choose_from

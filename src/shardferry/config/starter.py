@@ -45,7 +45,7 @@ def write_starter(
         f'      "*": {{vindex: {json.dumps(vindex)}, column: {json.dumps(column)}}}',
     ]
     lines = [f"# yaml-language-server: $schema={SCHEMA_FILE}", "keyspaces:", "  source:"]
-    named = _name(sources, [f"shard{number}" for number in range(len(sources))])
+    named = _urls_by_name(sources, [f"shard{number}" for number in range(len(sources))])
     lines += _shard_lines(named, "SOURCE_PASSWORD", taken, secrets)
     if len(named) > 1 and column and all(map(KeyRange.is_name, named)):
         lines += rule
@@ -57,8 +57,8 @@ def write_starter(
             raise ConfigError("a lake is not sharded", remedy="Leave out --shards.")
         lines.append(f"    lake: {_scalar(lake)}")
     else:
-        targets = _multiply(targets, shards)
-        named = _name(targets, [str(keyrange) for keyrange in even_ranges(len(targets))])
+        targets = _one_url_per_shard(targets, shards)
+        named = _urls_by_name(targets, [str(keyrange) for keyrange in even_ranges(len(targets))])
         if len(named) > 1 and not column:
             raise ConfigError("the target has several shards", remedy="Name the column to shard by, with --column.")
         lines += _shard_lines(named, "TARGET_PASSWORD", taken, secrets)
@@ -84,7 +84,7 @@ def _url_of(argument: str) -> str:
     return argument[found.end() :] if (found := _NAMED.match(argument)) else argument
 
 
-def _multiply(urls: Sequence[str], count: int | None) -> Sequence[str]:
+def _one_url_per_shard(urls: Sequence[str], count: int | None) -> Sequence[str]:
     """One URL stands for several databases: numbered at `{n}`, or else at the end of the name."""
     is_numbered = any(_NUMBER in split_password(url)[2] for url in urls)
     if count is None and is_numbered:
@@ -101,7 +101,7 @@ def _multiply(urls: Sequence[str], count: int | None) -> Sequence[str]:
     return [before + after.replace(_NUMBER, str(number)) for number in range(count)]
 
 
-def _name(arguments: Sequence[str], defaults: Sequence[str]) -> dict[str, str]:
+def _urls_by_name(arguments: Sequence[str], defaults: Sequence[str]) -> dict[str, str]:
     names = [found[1] for argument in arguments if (found := _NAMED.match(argument))]
     if names and len(set(names)) != len(arguments):
         raise ConfigError("each shard needs a name of its own", remedy="Write NAME=URL for all of them, or for none.")
@@ -111,6 +111,8 @@ def _name(arguments: Sequence[str], defaults: Sequence[str]) -> dict[str, str]:
 def _shard_lines(
     urls: Mapping[str, str], variable: str, taken: Mapping[str, str], secrets: dict[str, str]
 ) -> list[str]:
+    """The `url` or `shards` of a keyspace. Each password is added to `secrets`, and a variable takes its place."""
+
     def hide(secret: str) -> str:
         if not secret or re.fullmatch(r"\$\{\w+\}", secret):
             return secret

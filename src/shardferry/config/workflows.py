@@ -6,11 +6,9 @@ from dataclasses import fields
 from functools import partial
 
 from shardferry.config.cron import parse_schedule
-from shardferry.config.files import ODD_SPACE
-from shardferry.config.keyspaces import endpoints_of
+from shardferry.config.files import ODD_SPACE, Place
 from shardferry.config.models import FilterSection, SpanSection, WorkflowSection
 from shardferry.config.rules import read_pattern_map
-from shardferry.config.tree import Place
 from shardferry.connectors.registry import CONNECTORS
 from shardferry.model.workflow import Filter, Keyspace, SpanRule, Workflow
 from shardferry.model.workflow_settings import WorkflowSettings
@@ -99,9 +97,9 @@ def _check_source_and_target(source: Keyspace, target: Keyspace, place: Place) -
             f"keyspace {target.name} is sharded by hand, so it can only be a source",
             "Name its shards by keyrange, and give it `sharding` or a `vschema` to say where each row goes.",
         )
-    sources = {endpoint.address: shard.name for shard in source.shards for endpoint in endpoints_of(shard)}
+    sources = {endpoint.address: shard.name for shard in source.shards for endpoint in shard.endpoints}
     for shard in target.shards:
-        for endpoint in endpoints_of(shard):
+        for endpoint in shard.endpoints:
             if endpoint.address in sources:
                 raise place.error(
                     f"target shard {shard.name} and source shard {sources[endpoint.address]} "

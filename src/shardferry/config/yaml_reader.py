@@ -7,8 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from shardferry.config.files import ODD_SPACE, error_at, read_text
-from shardferry.config.tree import Node, Place, SizeLimits, add_entry, too_deep
+from shardferry.config.files import ODD_SPACE, Node, Place, SizeLimits, add_entry, error_at, read_text, too_deep
 from shardferry.errors import ConfigError
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

@@ -17,7 +17,7 @@ class Finding:
     cause: str
     remedy: str | None = None
     workflow: str | None = None
-    # With its side: `source -80`.
+    # The side and the shard's name, as in `source -80`.
     shard: str | None = None
     table: str | None = None
 

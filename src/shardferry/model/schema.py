@@ -33,6 +33,7 @@ class Column:
     charset: str | None = None
     collation: str | None = None
     generated: bool = False
+    # Whether it is read as the text that an application sees, and not in its own form. See `text`.
     as_text: bool = False
     # Whether values are read in an encoding of the connector's, and not as the text that an application sees.
     is_coded: bool = False
@@ -89,7 +90,7 @@ class Table:
     notes: str = ""
 
     def column(self, name: str) -> Column:
-        """In any case of letters, unless two columns differ only in that."""
+        """The column of this name. Case is ignored, unless two columns differ only in case."""
         found = [column for column in self.columns if column.name.lower() == name.lower()]
         if found:
             return next((column for column in found if column.name == name), found[0])
@@ -152,7 +153,7 @@ def rows_of(fields: Sequence[str], values: Collection[Sequence[bytes | None]]) -
 
 
 def whole(column: pa.ChunkedArray) -> pa.Array:
-    """`combine_chunks` copies even a single chunk."""
+    """The column as one array. `combine_chunks` alone would copy even a single chunk."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 

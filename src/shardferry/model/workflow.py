@@ -15,7 +15,7 @@ from shardferry.suggestions import choose_from
 
 # Added to a workflow's name, it is the name under which its reverse replication is stored. No config's name has a dot.
 REVERSE_SUFFIX = ".reverse"
-# Each shard's name and the start of its range, in keyspace order. Hand-made shards have an empty start.
+# Each shard's name and the start of its range, in keyspace order. It is empty for those sharded by hand.
 ShardStarts = tuple[tuple[str, bytes], ...]
 
 
@@ -63,7 +63,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Shard:
-    """`keyrange` is None in a keyspace that is sharded by hand, and `primary` is None in a lake."""
+    """One database of a keyspace. `keyrange` is None if that is sharded by hand, and `primary` is None in a lake."""
 
     name: str
     keyrange: KeyRange | None
@@ -74,6 +74,15 @@ class Shard:
     @property
     def kind(self) -> str:
         return self.capabilities.kind
+
+    @property
+    def possible_ids(self) -> KeyRange:
+        """The keyspace ids that its rows can have: any, in a keyspace that is sharded by hand."""
+        return self.keyrange or KeyRange()
+
+    @property
+    def endpoints(self) -> list[Endpoint]:
+        return [endpoint for endpoint in (self.primary, self.replica) if endpoint]
 
     @property
     def writer(self) -> Endpoint:
@@ -109,16 +118,15 @@ class Keyspace:
 
     @cached_property
     def schemas(self) -> frozenset[str]:
-        """The names that the qualifier of a table pattern may match."""
+        """The names that the `schema` in a table pattern `schema.name` may match."""
         if self.capabilities.has_schemas:
             return QUALIFIED
-        endpoints = (endpoint for shard in self.shards for endpoint in (shard.primary, shard.replica) if endpoint)
-        return frozenset({self.name, *(endpoint.database for endpoint in endpoints)})
+        return frozenset({self.name, *(endpoint.database for shard in self.shards for endpoint in shard.endpoints)})
 
     @cached_property
     def shard_starts(self) -> ShardStarts:
         """All that decides which shards pair up, in a form that is cheap to hash."""
-        return tuple((shard.name, shard.keyrange.start if shard.keyrange else b"") for shard in self.shards)
+        return tuple((shard.name, shard.possible_ids.start) for shard in self.shards)
 
     def shard(self, name: str) -> Shard:
         """The shard of this name, or of this range however it is spelled. Raises ConfigError."""
@@ -169,9 +177,9 @@ class Workflow(WorkflowSettings):
     initial_snapshot_filters: PatternMap[Filter | None] = field(default_factory=PatternMap)
     exclude_columns: PatternMap[tuple[str, ...] | None] = field(default_factory=PatternMap)
     spans: tuple[SpanRule, ...] = ()
-    # No config key: `Move.identified` fills it in, from the control store or the target.
+    # Not a config key. `Move.identified` fills it in, from the control store or the target.
     move_id: str = field(default="", compare=False)
-    # No config key: whether it carries a switched target's writes back to the source.
+    # Not a config key. Whether it carries a switched target's writes back to the source.
     is_reverse: bool = False
 
 

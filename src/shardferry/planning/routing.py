@@ -15,7 +15,7 @@ from shardferry.model.schema import Column, ForeignKey, Table, show_row
 from shardferry.model.workflow import Workflow
 from shardferry.planning.catalog import Catalog, TableSpec
 from shardferry.sharding import KeyRange, Reference, Rule, Sharded
-from shardferry.sharding.zerofill import KEEP_ZEROS
+from shardferry.sharding.rules import KEEP_ZEROS
 
 
 class Route:

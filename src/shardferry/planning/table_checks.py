@@ -11,7 +11,7 @@ from shardferry.model.findings import Finding
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.routing import Route
 from shardferry.sharding import Sharded
-from shardferry.sharding.zerofill import KEEP_ZEROS
+from shardferry.sharding.rules import KEEP_ZEROS
 from shardferry.suggestions import did_you_mean
 
 _INTEGER_VINDEXES = ("hash", "numeric", "reverse_bits")

@@ -10,7 +10,7 @@ from shardferry.errors import TableError
 from shardferry.model.flow import Stream
 from shardferry.planning.catalog import Catalog, Entry, TableSpec, reason_of
 from shardferry.sharding import Sharded
-from shardferry.sharding.zerofill import KEEP_ZEROS
+from shardferry.sharding.rules import KEEP_ZEROS
 from shardferry.state import ControlStore, StreamStatus
 
 

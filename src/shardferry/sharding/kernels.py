@@ -25,24 +25,24 @@ _Valid = npt.NDArray[np.bool_]
 
 
 def hash_ids(column: pa.Array, signed: bool) -> pa.Array:
-    numbers, valid = _wrapped(column) if signed else _unsigned(column)
-    return _fixed(_DES.encryptor().update(numbers.astype(">u8").tobytes()), 8, valid)
+    numbers, valid = _modulo_2_64(column) if signed else _unsigned(column)
+    return _fixed_width(_DES.encryptor().update(numbers.astype(">u8").tobytes()), 8, valid)
 
 
 def numeric_ids(column: pa.Array, signed: bool) -> pa.Array:
     numbers, valid = _unsigned(column)
-    return _fixed(numbers.astype(">u8").tobytes(), 8, valid)
+    return _fixed_width(numbers.astype(">u8").tobytes(), 8, valid)
 
 
 def reverse_bits_ids(column: pa.Array, signed: bool) -> pa.Array:
     numbers, valid = _unsigned(column)
     # Little-endian order mirrors the bytes, and the table mirrors the bits of each.
-    return _fixed(_MIRRORED[numbers.astype("<u8").view(np.uint8)].tobytes(), 8, valid)
+    return _fixed_width(_MIRRORED[numbers.astype("<u8").view(np.uint8)].tobytes(), 8, valid)
 
 
 def xxhash_ids(column: pa.Array, signed: bool) -> pa.Array:
     digests = np.fromiter(map(xxhash.xxh64_intdigest, _values(column)), "<u8", len(column))
-    return _fixed(digests.tobytes(), 8)
+    return _fixed_width(digests.tobytes(), 8)
 
 
 def binary_ids(column: pa.Array, signed: bool) -> pa.Array:
@@ -50,11 +50,11 @@ def binary_ids(column: pa.Array, signed: bool) -> pa.Array:
 
 
 def binary_md5_ids(column: pa.Array, signed: bool) -> pa.Array:
-    return _fixed(b"".join([hashlib.md5(value, usedforsecurity=False).digest() for value in _values(column)]), 16)
+    return _fixed_width(b"".join([hashlib.md5(value, usedforsecurity=False).digest() for value in _values(column)]), 16)
 
 
 def null_ids(column: pa.Array, signed: bool) -> pa.Array:
-    return _fixed(bytes(len(column)), 1)
+    return _fixed_width(bytes(len(column)), 1)
 
 
 KERNELS: Mapping[str, Callable[[pa.Array, bool], pa.Array]] = {
@@ -82,7 +82,7 @@ def _unsigned(column: pa.Array) -> tuple[_Numbers, _Valid]:
     return text.cast(pa.uint64()).to_numpy(), valid.to_numpy(zero_copy_only=False)
 
 
-def _wrapped(column: pa.Array) -> tuple[_Numbers, _Valid]:
+def _modulo_2_64(column: pa.Array) -> tuple[_Numbers, _Valid]:
     """As `_unsigned`, with negative 64-bit numbers taken modulo 2**64."""
     minus = pc.starts_with(column, "-").fill_null(False)
     if not minus.true_count:
@@ -98,7 +98,7 @@ def _values(column: pa.Array) -> list[bytes]:
     return values
 
 
-def _fixed(data: bytes, width: int, valid: _Valid | None = None) -> pa.Array:
+def _fixed_width(data: bytes, width: int, valid: _Valid | None = None) -> pa.Array:
     rows = len(data) // width
     bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     offsets = np.arange(rows + 1, dtype=np.int32) * np.int32(width)

@@ -1,6 +1,7 @@
 """How each table of a keyspace is spread over its shards."""
 
 import json
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,7 +13,11 @@ from shardferry.errors import TableError
 from shardferry.model.schema import Column
 from shardferry.patterns import PatternMap
 from shardferry.sharding.vindexes import Vindex
-from shardferry.sharding.zerofill import is_padded, unpadded
+
+# ZEROFILL pads a number when MySQL prints it. An application writes 42 and not 00000042, and Vitess hashes that.
+# A rule needs this among its params if the keyspace's rows were placed by the padded text.
+KEEP_ZEROS = "`zerofill: keep`"
+_ZEROFILL = re.compile(r"(\w*int|decimal|float|double)(?:\((\d+)(?:,(\d+))?\))? unsigned zerofill")
 
 
 @dataclass(frozen=True)
@@ -25,8 +30,9 @@ class Sharded:
     zerofill: tuple[str, ...] = ()
 
     def for_types(self, types: Mapping[str, str]) -> Self:
+        """The rule with `zerofill` filled in, from a table's SQL types by column."""
         hashed = [column for index, column in enumerate(self.columns) if self.vindex.hashes_text(index)]
-        return replace(self, zerofill=tuple(column for column in hashed if is_padded(types[column])))
+        return replace(self, zerofill=tuple(column for column in hashed if _is_padded(types[column])))
 
     @property
     def keeps_zeros(self) -> bool:
@@ -47,8 +53,8 @@ class Sharded:
         arrays = [rows[column.field].combine_chunks() for column in columns]
         # Go by the columns' present types and not by `self.zerofill`, since the plan may be older than an ALTER.
         for index, column in enumerate(columns):
-            if self.vindex.hashes_text(index) and is_padded(column.type) and not self.vindex.keeps_zeros:
-                arrays[index] = unpadded(arrays[index])
+            if self.vindex.hashes_text(index) and _is_padded(column.type) and not self.vindex.keeps_zeros:
+                arrays[index] = pc.replace_substring_regex(arrays[index], r"^0+(\d)", r"\1")
         return self.keyspace_ids(arrays, signed=[column.signed for column in columns], rows=rows.num_rows)
 
     def keyspace_ids(self, columns: Sequence[pa.Array], *, signed: Sequence[bool], rows: int) -> pa.Array:
@@ -69,9 +75,7 @@ class Sharded:
 class Reference:
     """The rule that every shard holds a whole copy."""
 
-    @property
-    def identity(self) -> str:
-        return "reference"
+    identity = "reference"
 
     def __str__(self) -> str:
         return "reference"
@@ -105,3 +109,16 @@ class Sharding:
         if isinstance(rule, Refusal):
             raise TableError(rule.cause, remedy=rule.remedy, table=table)
         return rule
+
+
+def _is_padded(sql_type: str) -> bool:
+    """Whether a value of this type can be read with zeros before its first digit."""
+    found = _ZEROFILL.fullmatch(sql_type.lower())
+    if found is None:
+        return False
+    kind, digits, scale = found.groups()
+    if kind == "double" and digits:
+        return False  # It is read through a multiplication, which drops the padding.
+    if kind == "float" and digits:
+        return int(digits) - int(scale) - bool(int(scale)) > 1  # Its width counts the point.
+    return digits is None or int(digits) - int(scale or 0) > 1

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -191,10 +192,11 @@ def _multicol(params: Mapping[str, str], columns: int) -> MultiColumn:
         raise ConfigError(
             "column_bytes does not fit a keyspace id", remedy="Give each column at least 1 byte, and at most 8 in all."
         )
+    # Columns without a width share the bytes that are left, and the earlier ones get the odd bytes.
     widths = [int(width or 0) for width in written]
     for index in range(columns):
         if not widths[index]:
-            widths[index] = -(-(_ID_BYTES - sum(widths)) // widths.count(0))
+            widths[index] = math.ceil((_ID_BYTES - sum(widths)) / widths.count(0))
     return MultiColumn("multicol", tuple(zip(kinds, widths)))
 
 

@@ -34,7 +34,7 @@ CONNECTOR = Connector(
     ),
 )
 
-# The config reads the URL of a kind that has no parser in config/endpoints.py as SQLAlchemy's, and refuses a scheme
+# The config reads the URL of a kind that has no parser in config/urls.py as SQLAlchemy's, and refuses a scheme
 # that SQLAlchemy does not know. Nothing ever connects through this dialect.
 dialects.registry.register("memory", "sqlalchemy.engine.default", "DefaultDialect")
 
