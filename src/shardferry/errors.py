@@ -11,29 +11,25 @@ ShardferryError
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
 __all__ = ["ConfigError", "LeaseError", "ServerError", "ShardferryError", "SpanError", "TableError", "TransientError"]
 
 
+@dataclass(eq=False, repr=False)
 class ShardferryError(Exception):
     """Says what went wrong (`cause`), where, and what to do about it (`remedy`)."""
 
-    def __init__(
-        self,
-        cause: str,
-        *,
-        remedy: str | None = None,
-        workflow: str | None = None,
-        shard: str | None = None,
-        table: str | None = None,
-    ) -> None:
-        super().__init__(cause)
-        self.cause = cause
-        self.remedy = remedy
-        self.workflow = workflow
-        self.shard = shard
-        self.table = table
+    cause: str
+    _: KW_ONLY
+    remedy: str | None = None
+    workflow: str | None = None
+    shard: str | None = None
+    table: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__init__(self.cause)
 
     def at(self, *, workflow: str | None = None, shard: str | None = None, table: str | None = None) -> Self:
         """Add the places that the raiser did not know. Places already named stay."""
@@ -83,7 +79,7 @@ class LeaseError(ShardferryError):
 
 @contextmanager
 def blaming(table: str, remedy: str | None = None) -> Iterator[None]:
-    """What a server refuses to do with one table blocks that table, and not its whole stream."""
+    """Turn a server's refusal into a TableError, so that it blocks this table and not its whole stream."""
     try:
         yield
     except TableError as error:

@@ -166,7 +166,7 @@ def test_the_reconciler_follows_config_tables_and_overrides(cluster, cli):
     cli(c, "tables", "remove", "move", "orders")
     with c.move() as move:
         discover(move)
-        assert reconcile(move) is False
+        assert reconcile(move.catalog(), move.store) is False
     assert {span: s["max_rows_per_second"] for span, s in spans(cli, c).items()} == {"/move/later/-": 500}
 
 

@@ -1,4 +1,7 @@
-"""Read the URLs of shards and of the control store. A password needs no escaping, and no error repeats one."""
+"""Read the URLs of shards and of the control store. Passwords need no escaping.
+
+No error repeats any part of a URL that could be a password.
+"""
 
 import ipaddress
 import re

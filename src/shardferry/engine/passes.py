@@ -41,7 +41,7 @@ def _divide(runtime: Runtime, scope: Scope, workers: int) -> list[Scope]:
     large = [name for name, size in sizes.items() if size >= threshold]
     if min(workers, len(large)) < 2:
         return [scope]
-    spans = spans_by_table(runtime.move)
+    spans = spans_by_table(runtime.move.store, runtime.move.name)
     shares: list[set[str]] = [sizes.keys() - large, *(set() for _ in range(min(workers, len(large)) - 1))]
     loads = [sum(sizes[name] for name in share) for share in shares]
     for name in sorted(large, key=lambda name: (-strictest(spans.get(name, ())).priority, -sizes[name])):

@@ -75,7 +75,7 @@ class _Reported(NamedTuple):
 
 def table_views(move: Move) -> list[TableView]:
     """Every source table, by name."""
-    catalog, spans = move.catalog(), spans_by_table(move)
+    catalog, spans = move.catalog(), spans_by_table(move.store, move.name)
     cutover = catalog.cutover
     statuses = {(status.table, status.source, status.target): status for status in move.store.statuses(move.name)}
     # By table and switched target shard, the statuses of its reverse streams.

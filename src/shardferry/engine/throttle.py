@@ -33,7 +33,7 @@ class Throttler:
         """By default, with the control store's spans and the limiter that the workflow's workers share."""
         self._session, self._runtime, self._report = session, session.runtime, session.report
         self._now, self._poll_seconds = self._runtime.clock.now, self._runtime.tuning.throttle_seconds
-        self._read_spans = read_spans or partial(spans_by_table, self._runtime.move)
+        self._read_spans = read_spans or partial(spans_by_table, self._runtime.move.store, self._runtime.move.name)
         self.limiter = limiter or self._runtime.limiter
         self._spans: Mapping[str, TableSpans] = {}
         self._spans_by_flow: dict[tuple[str, str], TableSpans] = {}

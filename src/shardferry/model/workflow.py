@@ -1,6 +1,6 @@
 """What a config says, checked and complete. No `repr` or `str` here shows a secret."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -181,6 +181,10 @@ class Workflow(WorkflowSettings):
     move_id: str = field(default="", compare=False)
     # Not a config key. Whether it carries a switched target's writes back to the source.
     is_reverse: bool = False
+
+    def matching(self, patterns: Iterable[TablePattern], table: str) -> list[TablePattern]:
+        """Those of the patterns that match this source table."""
+        return [pattern for pattern in patterns if pattern.matches(table, self.source.schemas)]
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,14 @@ from shardferry.model.flow import Flow, Scope, Stream
 from shardferry.model.workflow import Filter, Workflow
 from shardferry.patterns import PatternMap, TablePattern, split_name
 from shardferry.planning.streams import TablePlan, plan_table, union_streams
-from shardferry.sharding import Sharded
 from shardferry.state import Choice, FilterKind, FilterOverride, TableFacts
 from shardferry.state.blocks import EVERY_TABLE, FENCE_KINDS, Block
 from shardferry.state.cutovers import Cutover
 from shardferry.suggestions import did_you_mean
 
 FILTER_KINDS: tuple[FilterKind, ...] = get_args(FilterKind)
+# By table name and kind of filter.
+_Overrides = Mapping[tuple[str, FilterKind], FilterOverride]
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,10 @@ class Catalog:
     # How the fences on the servers disagree with `cutover`, if they do. Every table is then blocked.
     disagreement: Block | None = None
 
+    @property
+    def chosen(self) -> list[str]:
+        return [name for name, entry in self.entries.items() if entry.chosen]
+
     @cached_property
     def planned(self) -> dict[str, TableSpec]:
         return {name: entry.spec for name, entry in self.entries.items() if entry.spec}
@@ -120,6 +125,7 @@ class Catalog:
         return [*dict.fromkeys(s.source for group in groups.values() for s in group if scope.has_stream(s))]
 
     def check(self) -> None:
+        """Raise ConfigError if the config names a table that the source does not have."""
         if self.mistakes:
             raise self.mistakes[0]
 
@@ -128,7 +134,7 @@ def build_catalog(
     workflow: Workflow,
     facts: Mapping[str, TableFacts],
     choices: Mapping[str, Choice],
-    overrides: Mapping[tuple[str, FilterKind], FilterOverride],
+    overrides: _Overrides,
     *,
     discovered: bool = True,
     cutover: Cutover | None = None,
@@ -140,13 +146,14 @@ def build_catalog(
     }
     # A block on every table comes last, so that its reason is the one shown.
     for block in sorted(blocks, key=lambda block: block.table == EVERY_TABLE):
-        for name in entries.keys() if block.table == EVERY_TABLE else entries.keys() & {block.table}:
-            entries[name] = _blocked(entries[name], block, choices.get(name, Choice()), cutover)
+        names = entries.keys() if block.table == EVERY_TABLE else entries.keys() & {block.table}
+        for name in names:
+            entries[name] = _with_block(entries[name], block, choices.get(name, Choice()), cutover)
     mistakes = tuple(_mistakes(workflow, facts)) if discovered else ()
     return Catalog(workflow, entries, mistakes, cutover, next((b for b in blocks if b.kind in FENCE_KINDS), None))
 
 
-def _blocked(entry: Entry, block: Block, choice: Choice, cutover: Cutover) -> Entry:
+def _with_block(entry: Entry, block: Block, choice: Choice, cutover: Cutover) -> Entry:
     if block.kind == "moved_away":
         is_missed = entry.facts.dropped and choice.wanted is not False and not cutover.ending
         return replace(entry, chosen=True, spec=None, blocked=block.reason) if is_missed else entry
@@ -163,6 +170,7 @@ def conditions_for(filters: PatternMap[Filter | None], table: str, workflow: Wor
 
 
 def named_exactly(workflow: Workflow) -> Iterator[tuple[str, TablePattern]]:
+    """Each pattern of the workflow that has no wildcard, with the config key that it stands under."""
     sections = {"tables.include": workflow.include, "tables.ignore": workflow.ignore}
     sections |= {key: getattr(workflow, key).patterns for key in (*FILTER_KINDS, "exclude_columns")}
     sections["spans"] = tuple(rule.table for rule in workflow.spans if rule.table)
@@ -187,13 +195,7 @@ def _mistakes(workflow: Workflow, facts: Mapping[str, TableFacts]) -> Iterator[C
         )
 
 
-def _entry(
-    workflow: Workflow,
-    facts: TableFacts,
-    choice: Choice,
-    overrides: Mapping[tuple[str, FilterKind], FilterOverride],
-    cutover: Cutover,
-) -> Entry:
+def _entry(workflow: Workflow, facts: TableFacts, choice: Choice, overrides: _Overrides, cutover: Cutover) -> Entry:
     chosen, reason = _choose(workflow, facts, choice)
     if chosen and cutover.is_cancelled:
         chosen, reason = False, "the move was cancelled"
@@ -205,81 +207,71 @@ def _entry(
         spec = replace(_spec(workflow, facts, choice, overrides), idle=cutover.idle_sources)
     except TableError as error:
         return Entry(facts, chosen, reason, blocked=reason_of(error))
-    return Entry(facts, chosen, reason, spec, _obstacle(facts, spec))
+    return Entry(facts, chosen, reason, spec, _why_blocked(facts, spec))
 
 
 def _choose(workflow: Workflow, facts: TableFacts, choice: Choice) -> tuple[bool, str]:
-    def first(patterns: tuple[TablePattern, ...]) -> TablePattern | None:
-        return next((pattern for pattern in patterns if pattern.matches(facts.name, workflow.source.schemas)), None)
-
     if facts.dropped:
         return False, "it was dropped on the source; the target keeps its data"
-    included = first(workflow.include)
+    included = workflow.matching(workflow.include, facts.name)
     # A schema-change tool's helper table is known only by its name, which a real table can have too.
-    is_asked_for = choice.wanted or any(_names(p, facts.name, workflow) for p in workflow.include)
+    is_asked_for = choice.wanted or any(pattern.exact for pattern in included)
     if facts.left_out and not (is_asked_for and facts.is_doubtful):
         return False, facts.left_out
-    if choice.wanted is not None:
-        return (
-            choice.wanted,
-            "added by `tables add`" if choice.wanted else "removed by `tables remove`; the target keeps its data",
-        )
-    if ignored := first(workflow.ignore):
-        return False, f"ignored by {ignored}"
-    return (True, f"included by {included}") if included else (False, "no pattern in tables.include matches it")
+    if choice.wanted:
+        return True, "added by `tables add`"
+    if choice.wanted is False:
+        return False, "removed by `tables remove`; the target keeps its data"
+    if ignored := workflow.matching(workflow.ignore, facts.name):
+        return False, f"ignored by {ignored[0]}"
+    return (True, f"included by {included[0]}") if included else (False, "no pattern in tables.include matches it")
 
 
-def _names(pattern: TablePattern, table: str, workflow: Workflow) -> bool:
-    return pattern.exact and pattern.matches(table, workflow.source.schemas)
-
-
-def _spec(
-    workflow: Workflow, facts: TableFacts, choice: Choice, overrides: Mapping[tuple[str, FilterKind], FilterOverride]
-) -> TableSpec:
-    name = facts.name
-    plan = plan_table(
-        workflow.source, workflow.target, name, {c.name: c.type for c in facts.columns}, facts.target_types
-    )
-    filters = []
-    for kind in FILTER_KINDS:
-        configured, override = conditions_for(getattr(workflow, kind), name, workflow), overrides.get((name, kind))
-        holds = override is not None and override.replaces == configured
-        filters.append(
-            FilterInForce(override.conditions, "run config") if override and holds else FilterInForce(configured)
-        )
+def _spec(workflow: Workflow, facts: TableFacts, choice: Choice, overrides: _Overrides) -> TableSpec:
+    name, source, target = facts.name, workflow.source, workflow.target
+    plan = plan_table(source, target, name, {c.name: c.type for c in facts.columns}, facts.target_types)
+    filters = [_filter_in_force(workflow, name, kind, overrides) for kind in FILTER_KINDS]
     excluded = _excluded(workflow, facts, plan)
+    conditions = [sorted(each.conditions) for each in filters]
     rules = [rule and rule.identity for rule in (plan.source_rule, plan.target_rule)]
-    shards = [[shard.name, shard.reader.database] for shard in workflow.source.shards] + [
-        s.name for s in workflow.target.shards
-    ]
-    digest = json.dumps(
-        [[sorted(f.conditions) for f in filters], sorted(excluded), rules, plan.aligned, workflow.mode, shards]
-    )
-    fingerprint = hashlib.sha256(digest.encode()).hexdigest()[:16] + plan.unpadded_sides
-    return TableSpec(name, plan, filters[0], filters[1], excluded, choice.generation, fingerprint)
+    shards = [[shard.name, shard.reader.database] for shard in source.shards] + [shard.name for shard in target.shards]
+    fingerprint = digest([conditions, sorted(excluded), rules, plan.aligned, workflow.mode, shards])
+    return TableSpec(name, plan, filters[0], filters[1], excluded, choice.generation, fingerprint + plan.unpadded_sides)
+
+
+def digest(parts: list[Any]) -> str:
+    """The hash in a fingerprint. It is stored: any change to it, or to the parts, has every table copied again."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def _filter_in_force(workflow: Workflow, table: str, kind: FilterKind, overrides: _Overrides) -> FilterInForce:
+    """An override holds only while the config still has the filter that it replaced."""
+    configured, override = conditions_for(getattr(workflow, kind), table, workflow), overrides.get((table, kind))
+    if override and override.replaces == configured:
+        return FilterInForce(override.conditions, "run config")
+    return FilterInForce(configured)
 
 
 def _excluded(workflow: Workflow, facts: TableFacts, plan: TablePlan) -> frozenset[str]:
     """Under a wildcard, a name stands for that column in the tables that have it, now or later."""
+    schemas = workflow.source.schemas
+    excluded = frozenset(c.lower() for group in workflow.exclude_columns.all(facts.name, schemas) for c in group)
+    if not excluded:
+        return excluded
     names = {column.name.lower(): column.name for column in facts.columns}
-    excluded = frozenset(
-        c.lower() for group in workflow.exclude_columns.all(facts.name, workflow.source.schemas) for c in group
-    )
-    for pattern, columns in workflow.exclude_columns.entries if excluded else ():
-        for column in columns or () if _names(pattern, facts.name, workflow) else ():
-            if column.lower() not in names:
-                remedy = did_you_mean(column, names.values()) or "Correct the name, or take it out."
-                raise TableError(f"exclude_columns names {column}, and the table has no such column", remedy=remedy)
-    for rule in (plan.source_rule, plan.target_rule):
-        for column in rule.columns if isinstance(rule, Sharded) else ():
-            if column.lower() in excluded:
-                raise TableError(
-                    f"{column} is a sharding column, and cannot be excluded", remedy="Take it out of exclude_columns."
-                )
+    for pattern, columns in workflow.exclude_columns.entries:
+        if not (columns and pattern.exact and pattern.matches(facts.name, schemas)):
+            continue
+        if unknown := [column for column in columns if column.lower() not in names]:
+            remedy = did_you_mean(unknown[0], names.values()) or "Correct the name, or take it out."
+            raise TableError(f"exclude_columns names {unknown[0]}, and the table has no such column", remedy=remedy)
+    if needed := [column for rule in plan.sharded_rules for column in rule.columns if column.lower() in excluded]:
+        cause = f"{needed[0]} is a sharding column, and cannot be excluded"
+        raise TableError(cause, remedy="Take it out of exclude_columns.")
     return excluded
 
 
-def _obstacle(facts: TableFacts, spec: TableSpec) -> str | None:
+def _why_blocked(facts: TableFacts, spec: TableSpec) -> str | None:
     if facts.missing_on:
         return f"it is missing on source shard {', '.join(facts.missing_on)}. Create it there, or ignore the table."
     for one, other, column, how in facts.differences:

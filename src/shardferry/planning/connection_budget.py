@@ -4,15 +4,19 @@ import logging
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
-from shardferry.errors import ConfigError
+from shardferry.errors import ConfigError, ServerError
 from shardferry.model.flow import EVERYTHING, Scope
-from shardferry.model.workflow import Workflow
+from shardferry.model.workflow import Keyspace, Shard, Workflow
 from shardferry.planning.catalog import Catalog
 
 _log = logging.getLogger(__name__)
+_Answer = TypeVar("_Answer")
+MAX_PARALLEL_SHARDS = 8
 _WARN_SECONDS = 60.0
 # One to read rows, one for the log, and one for a query from another thread.
 _PER_SOURCE = 3
@@ -54,7 +58,7 @@ class ConnectionBudget:
         self._reserved_for_followers = self._held_by_followers = 0
 
     def reserve_for_followers(self, connections: int) -> None:
-        """Keep other work from so many, or a long copy could take those of a follower that is reconnecting."""
+        """Set connections aside, or a long copy could take those of a follower that is reconnecting."""
         with self._changed:
             self._reserved_for_followers = connections
             self._changed.notify_all()
@@ -64,6 +68,7 @@ class ConnectionBudget:
         return self._free - max(0, self._reserved_for_followers - self._held_by_followers)
 
     def require(self, connections: int, work: str) -> None:
+        """Refuse work that could never get its connections. `work` names it in messages."""
         if connections > self._workflow.max_connections:
             raise ConfigError(
                 f"{work} takes {connections} connections, and max_connections is {self._workflow.max_connections}",
@@ -98,6 +103,24 @@ class ConnectionBudget:
             with self._changed:
                 self._held_by_followers -= as_follower
                 self.release(connections)
+
+    def ask_shards(
+        self, keyspace: Keyspace, question: Callable[[Shard], _Answer], work: str
+    ) -> tuple[dict[str, _Answer], list[ServerError]]:
+        """Ask the shards in parallel, each on one connection. Returns the answers, and the errors of the others."""
+
+        def ask(shard: Shard) -> _Answer:
+            with self.holding(1, work):
+                return question(shard)
+
+        answers, errors = {}, []
+        with ThreadPoolExecutor(MAX_PARALLEL_SHARDS) as pool:
+            for name, future in [(shard.name, pool.submit(ask, shard)) for shard in keyspace.shards]:
+                try:
+                    answers[name] = future.result()
+                except ServerError as error:
+                    errors.append(error.at(workflow=self._workflow.name, shard=name))
+        return answers, errors
 
     def take_spare(self, *, leaving: int) -> bool:
         """One connection for work that can do without it, if nobody is waiting. The caller releases it."""

@@ -17,7 +17,6 @@ from shardferry.planning.connection_budget import ConnectionBudget
 from shardferry.planning.fence_survey import check_fences
 from shardferry.planning.move import Move
 from shardferry.planning.routing_rules import record_routes
-from shardferry.planning.shard_queries import ask_shards
 from shardferry.planning.span_settings import reconcile
 from shardferry.state import ControlStore, TableFacts
 from shardferry.state.cutovers import load_cutover
@@ -42,38 +41,37 @@ def discover(move: Move, *, max_age: float = 0) -> Catalog:
             # Every source shard is switched and may be gone, so record only the time of this discovery.
             store.save_facts(move.name, (), ())
     _forget_outdated_overrides(move.catalog(), store)
-    reconcile(move)
+    reconcile(move.catalog(), store)
     record_routes(move.catalog(), store)
     return move.catalog()
 
 
 def list_facts(move: Move, keyspace: Keyspace) -> dict[str, TableFacts]:
     """The tables of the source or the target keyspace. Every shard must answer, and nothing is recorded."""
-    listings, errors = ask_shards(keyspace, partial(_list_tables, move.workflow), move.connections, move.name, _LISTING)
+    listings, errors = move.connections.ask_shards(keyspace, partial(_list_tables, move.workflow), _LISTING)
     if errors:
         raise errors[0]
     return _all_facts(listings)
 
 
 def _record_source_tables(workflow: Workflow, store: ControlStore, connections: ConnectionBudget) -> None:
-    listings, errors = ask_shards(
-        workflow.source, partial(_list_tables, workflow), connections, workflow.name, _LISTING
-    )
+    listings, errors = connections.ask_shards(workflow.source, partial(_list_tables, workflow), _LISTING)
     if not listings:
         raise errors[0]
     declared_types = target_side(workflow.target.kind).declared_types
-    declared, target_errors = ask_shards(workflow.target, declared_types, connections, workflow.name, _LISTING)
+    declared, target_errors = connections.ask_shards(workflow.target, declared_types, _LISTING)
     for error in errors + target_errors:
         _log.warning("%s", error)
     known = store.facts(workflow.name)
     facts = _all_facts(listings)
     for name, found in facts.items():
+        # Record the target's column types that are not the source's. Keep the known ones if a shard did not answer.
         types = dict(known[name].target_types) if target_errors and name in known else {}
-        ours = {column.name.lower(): column.type for column in found.columns}
+        source_types = {column.name.lower(): column.type for column in found.columns}
         for tables in declared.values():
-            types |= {
-                column: kind for column, kind in tables.get(name, {}).items() if ours.get(column.lower(), kind) != kind
-            }
+            for column, kind in tables.get(name, {}).items():
+                if source_types.get(column.lower(), kind) != kind:
+                    types[column] = kind
         facts[name] = replace(found, target_types=types)
     gone = known.keys() - facts.keys()
     if errors:

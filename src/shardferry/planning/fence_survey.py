@@ -14,7 +14,6 @@ from shardferry.model.workflow import Workflow
 from shardferry.planning.connection_budget import ConnectionBudget
 from shardferry.planning.move import Move
 from shardferry.planning.reverse import reversed_workflow
-from shardferry.planning.shard_queries import ask_shards
 from shardferry.state import ControlStore
 from shardferry.state.blocks import FENCE_KINDS, Block, save_blocks
 from shardferry.state.cutovers import Cutover, load_cutover
@@ -26,7 +25,7 @@ _log = logging.getLogger(__name__)
 class Survey:
     """The state of the fence on each shard that answered."""
 
-    # The workflow has its move id.
+    # With its `move_id` filled in.
     workflow: Workflow
     sources: Mapping[str, FenceState]
     targets: Mapping[str, FenceState]
@@ -63,8 +62,8 @@ class Survey:
     def moved_tables(self) -> set[str]:
         """The chosen tables that only the target has, if the servers look as `complete` leaves them."""
         states = [*self.sources.values(), *self.targets.values()]
-        is_whole = len(states) == len(self.workflow.source.shards) + len(self.workflow.target.shards)
-        if not is_whole or any(s.is_closed is not None or s.has_checkpoints for s in self.own_targets.values()):
+        all_answered = len(states) == len(self.workflow.source.shards) + len(self.workflow.target.shards)
+        if not all_answered or any(s.is_closed is not None or s.has_checkpoints for s in self.own_targets.values()):
             return set()
         moved = set(filter(self._is_listed, frozenset.intersection(*(s.tables for s in self.targets.values()))))
         return moved - self.source_tables
@@ -85,9 +84,9 @@ class Survey:
         return bool(moved & {*copied} or is_all_renamed)
 
     def _is_listed(self, table: str) -> bool:
-        include, ignore, schemas = self.workflow.include, self.workflow.ignore, self.workflow.source.schemas
-        is_included = any(p.matches(table, schemas) for p in include) and not table.startswith(OWN_PREFIX)
-        return is_included and not any(p.matches(table, schemas) for p in ignore)
+        workflow = self.workflow
+        is_included = bool(workflow.matching(workflow.include, table)) and not table.startswith(OWN_PREFIX)
+        return is_included and not workflow.matching(workflow.ignore, table)
 
     def disagreement(self, cutover: Cutover, copied: Collection[str]) -> Block | None:
         """How the fences contradict `cutover`, if they do. `copied` are the tables that the store has seen copied."""
@@ -135,7 +134,7 @@ def survey(workflow: Workflow, cutover: Cutover, connections: ConnectionBudget) 
 
     def ask(writer: Workflow) -> tuple[dict[str, FenceState], list[ServerError]]:
         peek = partial(fencing(workflow.target.kind).peek, writer)
-        return ask_shards(writer.target, peek, connections, workflow.name, "looking at a fence")
+        return connections.ask_shards(writer.target, peek, "looking at a fence")
 
     targets, errors = ask(workflow)
     # Until a cutover has left a trace, skip the source: a shard that is read on a replica must not need its primary.

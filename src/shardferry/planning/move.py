@@ -45,7 +45,7 @@ class Move:
 
     def reversed(self) -> "Move":
         """The move from the target back to the source, whose catalog follows this one's."""
-        derived: list[Catalog] = []
+        derived: list[Catalog] = []  # the last forward catalog, and its reverse
         lock = threading.Lock()
 
         def catalogs(fresh: bool) -> Catalog:

@@ -12,10 +12,10 @@ from shardferry.errors import ServerError, ShardferryError
 from shardferry.model.findings import Finding, PreflightResult
 from shardferry.model.workflow import Keyspace, Shard, Workflow
 from shardferry.planning.catalog import build_catalog
+from shardferry.planning.connection_budget import MAX_PARALLEL_SHARDS
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
 from shardferry.planning.routing import Route
-from shardferry.planning.shard_queries import MAX_PARALLEL_SHARDS
 from shardferry.planning.table_checks import TableChecks, check_tables
 
 _log = logging.getLogger(__name__)
@@ -75,10 +75,9 @@ def _check(move: Move) -> _Checked:
     findings = _findings("source", sources) + tables.findings
     if tables.error and all(tables.error.cause != known.cause for known in findings):
         findings.append(Finding.of(tables.error))
-    chosen = [name for name, entry in catalog.entries.items() if entry.chosen]
-    targets = _on_each_shard(workflow.target, partial(_preflight_target, workflow, chosen, tables.routes))
+    targets = _on_each_shard(workflow.target, partial(_preflight_target, workflow, catalog.chosen, tables.routes))
     findings += _findings("target", targets | _duplicate_databases("target", targets, sources))
-    return _Checked(findings, chosen, {identity for found in targets.values() for identity in found.identities})
+    return _Checked(findings, catalog.chosen, {identity for found in targets.values() for identity in found.identities})
 
 
 def _preflight_source(workflow: Workflow, shard: Shard) -> PreflightResult:

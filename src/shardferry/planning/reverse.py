@@ -1,58 +1,45 @@
 """Plan reverse replication: the streams that carry a switched target's writes back to the source."""
 
-import hashlib
-import json
 from dataclasses import replace
 
 from shardferry.errors import TableError
 from shardferry.model.workflow import REVERSE_SUFFIX, Keyspace, Workflow
 from shardferry.patterns import PatternMap, TablePattern
-from shardferry.planning.catalog import Catalog, Entry, FilterInForce, TableSpec, reason_of
+from shardferry.planning.catalog import Catalog, Entry, FilterInForce, TableSpec, digest, reason_of
 from shardferry.planning.streams import TablePlan, plan_table
 from shardferry.sharding import Rule, Sharding
 from shardferry.state.cutovers import Cutover, LeftBehind
 
 
 def reversed_workflow(workflow: Workflow) -> Workflow:
-    kept = {
-        name: getattr(workflow, name)
-        for name in ("max_keyless_bytes", "parallelism", "lease_seconds", "max_connections")
-    }
-    return Workflow(
-        workflow.name + REVERSE_SUFFIX,
-        workflow.target,
-        workflow.source,
-        retry_seconds=workflow.retry_seconds,
-        is_reverse=True,
-        **kept,
-    )
+    kept = ("max_keyless_bytes", "parallelism", "lease_seconds", "max_connections", "retry_seconds")
+    settings = {name: getattr(workflow, name) for name in kept}
+    return Workflow(workflow.name + REVERSE_SUFFIX, workflow.target, workflow.source, is_reverse=True, **settings)
 
 
 def reversed_catalog(forward: Catalog, cutover: Cutover) -> Catalog:
     """The moved tables with no filter: whatever the application writes on the target must come back."""
     workflow = reversed_workflow(forward.workflow)
     idle = frozenset(shard.name for shard in workflow.source.shards) - cutover.returning_targets
+    blocked = forward.disagreement.reason if forward.disagreement else None
     entries = {}
-    for name in forward.planned.keys() & {*cutover.tables}:
-        facts = forward.entries[name].facts
+    for name in sorted(forward.planned.keys() & {*cutover.tables}):
+        facts, forward_spec = forward.entries[name].facts, forward.planned[name]
         try:
-            plan = _reversed_plan(forward, forward.planned[name])
+            plan = _reversed_plan(forward, forward_spec)
         except TableError as error:
             entries[name] = Entry(facts, True, "switched", blocked=reason_of(error))
             continue
         rules = [rule and rule.identity for rule in (plan.source_rule, plan.target_rule)]
-        digest = json.dumps([rules, [stream.key for stream in plan.streams]])
+        fingerprint = digest([rules, [stream.key for stream in plan.streams]])
         # A table that the user made can have an excluded column too. It never got the source's values.
-        excluded = forward.planned[name].excluded | {c.lower() for table, c in cutover.target_only if table == name}
+        target_only = {column.lower() for table, column in cutover.target_only if table == name}
         left = (cutover.left_behind or {}).get(name, LeftBehind())
-        excluded |= {*left.excluded}
-        fingerprint = hashlib.sha256(digest.encode()).hexdigest()[:16]
-        left_rows = bool(forward.planned[name].conditions or left.row_filter or left.initial_filter)
+        excluded = forward_spec.excluded.union(target_only, left.excluded)
+        left_rows = bool(forward_spec.conditions or left.row_filter or left.initial_filter)
         spec = TableSpec(name, plan, FilterInForce(), FilterInForce(), excluded, 0, fingerprint, idle, left_rows)
-        entries[name] = Entry(
-            facts, True, "switched", spec, forward.disagreement.reason if forward.disagreement else None
-        )
-    return Catalog(workflow, dict(sorted(entries.items())))
+        entries[name] = Entry(facts, True, "switched", spec, blocked)
+    return Catalog(workflow, entries)
 
 
 def _reversed_plan(forward: Catalog, spec: TableSpec) -> TablePlan:

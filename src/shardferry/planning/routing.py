@@ -12,7 +12,6 @@ from shardferry.connectors.target import Destination, Owners
 from shardferry.errors import TableError
 from shardferry.model.row_buffer import RowBuffer, Spool
 from shardferry.model.schema import Column, ForeignKey, Table, show_row
-from shardferry.model.workflow import Workflow
 from shardferry.planning.catalog import Catalog, TableSpec
 from shardferry.sharding import KeyRange, Reference, Rule, Sharded
 from shardferry.sharding.rules import KEEP_ZEROS
@@ -23,8 +22,7 @@ class Route:
 
     def __init__(self, catalog: Catalog, spec: TableSpec, table: Table, source: str) -> None:
         self.spec, self.table, self.source, self.name = spec, table, source, table.name
-        self._catalog = catalog
-        self._workflow: Workflow = catalog.workflow
+        self._catalog, self._workflow = catalog, catalog.workflow
         self._plan = plan = spec.plan
         self._targets = plan.targets_of(source)
         self._merges = any(len(plan.sources_of(target)) > 1 for target in self._targets)
@@ -45,16 +43,12 @@ class Route:
             if refused := [name for name in names if name.lower() in excluded]:
                 cause = f"{refused[0]} is a {what} column, and cannot be excluded"
                 raise TableError(cause, remedy="Take it out of exclude_columns.", table=self.name)
-        wanted = [
-            c
-            for c in table.columns
-            if c.name.lower() not in excluded and (not c.generated or c.name in table.unique_columns)
-        ]
-        if self._conversion is not None:
-            wanted = [
-                *self._conversion.columns(table, excluded),
-                *table.select(c for c in cascading if c.lower() not in excluded),
-            ]
+        if self._conversion is None:
+            kept = (c for c in table.columns if c.name.lower() not in excluded)
+            wanted = [c for c in kept if not c.generated or c.name in table.unique_columns]
+        else:
+            wanted = [*self._conversion.columns(table, excluded)]
+            wanted += table.select(name for name in cascading if name.lower() not in excluded)
         return Selection(table, tuple(dict.fromkeys([*wanted, *self.placing])), self.spec.row_filter.conditions)
 
     @cached_property
@@ -71,7 +65,7 @@ class Route:
         if owners and isinstance(rule, Sharded):
             # Record the vindex too. If it changed unnoticed, one stream's re-copy would delete another's rows.
             placement += f", told apart by {rule.vindex}" + (f" without {KEEP_ZEROS}" if rule.drops_zeros else "")
-        local = frozenset(key.name for key in self.table.foreign_keys if self._is_local(key))
+        local = frozenset(key.name for key in self.table.foreign_keys if self._has_parents_on_same_shard(key))
         return Destination(
             self.table,
             self.spec.excluded,
@@ -102,13 +96,12 @@ class Route:
                 continue
             ids = self._ids(rule, rows)
             if ids.null_count:
-                raise self._stray(
-                    rows, pc.is_null(ids), rule, f"cannot be mapped by {rule}", "Correct the row on the source."
-                )
+                what = f"cannot be mapped by {rule}"
+                raise self._row_error(rows, pc.is_null(ids), rule, what, "Correct the row on the source.")
             if self._plan.aligned:
                 self._require_on_own_shard(rows, ids)
             for target, buffer in buffers.items():
-                mask = (self._workflow.target.shard(target).keyrange or KeyRange()).mask(ids)
+                mask = self._workflow.target.shard(target).possible_ids.mask(ids)
                 buffer.append(rows if mask.false_count == 0 else rows.filter(mask))
         return buffers
 
@@ -124,7 +117,7 @@ class Route:
 
     def _require_on_own_shard(self, rows: pa.Table, ids: pa.Array) -> None:
         """Pruning and ownership both count on every row lying where the source's own rule puts it."""
-        mask = (self._workflow.source.shard(self.source).keyrange or KeyRange()).mask(ids)
+        mask = self._workflow.source.shard(self.source).possible_ids.mask(ids)
         if mask.false_count:
             what = f"does not belong on source shard {self.source} by {self._plan.source_rule}"
             remedy = "Move the row to its shard, or correct the source's `sharding`: without a rule, nothing is pruned."
@@ -133,9 +126,9 @@ class Route:
                     f" The rule's params need {KEEP_ZEROS} if, and only if, the rows were placed by their padded"
                     " text, as early releases of shardferry placed them. See docs/resharding.md."
                 )
-            raise self._stray(rows, pc.invert(mask), self._plan.source_rule, what, remedy)
+            raise self._row_error(rows, pc.invert(mask), self._plan.source_rule, what, remedy)
 
-    def _stray(self, rows: pa.Table, mask: pa.Array, rule: Rule | None, what: str, remedy: str) -> TableError:
+    def _row_error(self, rows: pa.Table, mask: pa.Array, rule: Rule | None, what: str, remedy: str) -> TableError:
         fields = dict.fromkeys([*self.table.key, *(column.field for column in self._columns(rule))])
         return TableError(f"the row with {show_row(rows.filter(mask), fields)} {what}", remedy=remedy, table=self.name)
 
@@ -147,13 +140,14 @@ class Route:
         return rule.ids_of(self._columns(rule), rows)
 
     def _owners(self, rows: pa.Table) -> list[str | None]:
+        """The source shard that each of a target's rows came from, by its keyspace id."""
         ids = self._ids(self._plan.source_rule, rows)
         owners = pa.nulls(rows.num_rows, pa.string())
         for name in {source for target in self._targets for source in self._plan.sources_of(target)}:
-            owners = pc.if_else((self._workflow.source.shard(name).keyrange or KeyRange()).mask(ids), name, owners)
+            owners = pc.if_else(self._workflow.source.shard(name).possible_ids.mask(ids), name, owners)
         return owners.to_pylist()  # type: ignore[no-any-return]
 
-    def _is_local(self, key: ForeignKey) -> bool:
+    def _has_parents_on_same_shard(self, key: ForeignKey) -> bool:
         """Whether every row's parent is sure to be on the row's own target shard."""
         parent = None if key.parent_schema else self._catalog.planned.get(key.parent)
         if parent is None or parent.conditions or parent.excluded & {name.lower() for name in key.parent_columns}:

@@ -25,10 +25,10 @@ def record_routes(catalog: Catalog, store: ControlStore) -> None:
 
 def _rules(workflow: Workflow, cutover: Cutover) -> list[tuple[KeyRange, RoutingRule]]:
     source, target = workflow.source, workflow.target
-    rules = [(target.shard(name).keyrange or KeyRange(), RoutingRule(target.name, name)) for name in cutover.targets]
+    rules = [(target.shard(name).possible_ids, RoutingRule(target.name, name)) for name in cutover.targets]
     for shard in source.shards:
         if shard.name not in cutover.sources:
             if shard.keyrange is None and len(source.shards) > 1:
                 return [(KeyRange(), RoutingRule(source.name, None))]
-            rules.append((shard.keyrange or KeyRange(), RoutingRule(source.name, shard.name)))
+            rules.append((shard.possible_ids, RoutingRule(source.name, shard.name)))
     return rules

@@ -13,27 +13,26 @@ from shardferry.sharding import KeyRange, Sharded
 from shardferry.spans import Span, SpanConfig, SpanEntry
 from shardferry.spans.inherit import Override, set_override, unset_override, wanted_entries
 from shardferry.spans.keys import pieces, table_span, workflow_span
+from shardferry.state import ControlStore
 from shardferry.suggestions import did_you_mean
 
 TableSpans = Sequence[tuple[KeyRange, SpanEntry[SpanConfig]]]
 
 
-def reconcile(move: Move) -> bool:
+def reconcile(catalog: Catalog, store: ControlStore) -> bool:
     """Make the smallest update that gives every chosen table its settings. Returns whether anything changed."""
-    workflow = move.workflow
-    tables = [name for name, entry in move.catalog().entries.items() if entry.chosen]
-    rules = workflow.spans
+    workflow, name, rules = catalog.workflow, catalog.workflow.name, catalog.workflow.spans
     sets_chunk_bytes = any(not (rule.table or rule.keyrange) and "chunk_bytes" in rule.settings for rule in rules)
     if (chunk_bytes := workflow.target.capabilities.chunk_bytes) and not sets_chunk_bytes:
         rules = (SpanRule(None, None, {"chunk_bytes": chunk_bytes}), *rules)
-    deleted, upserted = move.store.spans.scoped(move.name).reconcile(
-        workflow_span(move.name),
+    deleted, upserted = store.spans.scoped(name).reconcile(
+        workflow_span(name),
         lambda connection: wanted_entries(
-            move.name, tables, workflow.source.schemas, rules, move.store.span_overrides(connection, move.name)
+            name, catalog.chosen, workflow.source.schemas, rules, store.span_overrides(connection, name)
         ),
     )
     for span in deleted:
-        move.store.budget.forget(span)
+        store.budget.forget(span)
     return bool(deleted or upserted)
 
 
@@ -49,7 +48,7 @@ def set_spans(move: Move, table: str | None, keyrange: KeyRange, settings: Mappi
     """Override settings for a keyrange of one table, or of all present and future ones."""
     _require_table(move.catalog(), table)
     move.store.edit_span_overrides(move.name, lambda overrides: set_override(overrides, table, keyrange, settings))
-    reconcile(move)
+    reconcile(move.catalog(), move.store)
 
 
 def unset_spans(move: Move, table: str | None, keyrange: KeyRange, fields: Collection[str] | None) -> None:
@@ -57,12 +56,13 @@ def unset_spans(move: Move, table: str | None, keyrange: KeyRange, fields: Colle
     _require_table(move.catalog(), table)
 
     def edit(overrides: list[Override]) -> list[Override]:
-        for name in {None, *(override.table for override in overrides)} if table is None else [table]:
+        names = {None, *(override.table for override in overrides)} if table is None else {table}
+        for name in names:
             overrides = unset_override(overrides, name, keyrange, fields)
         return overrides
 
     move.store.edit_span_overrides(move.name, edit)
-    reconcile(move)
+    reconcile(move.catalog(), move.store)
 
 
 def update_spans(move: Move, to_delete: Sequence[Span], to_upsert: Sequence[SpanEntry[SpanConfig]]) -> None:
@@ -78,26 +78,25 @@ def update_spans(move: Move, to_delete: Sequence[Span], to_upsert: Sequence[Span
         return overrides
 
     move.store.edit_span_overrides(move.name, edit)
-    reconcile(move)
+    reconcile(move.catalog(), move.store)
 
 
-def spans_by_table(move: Move) -> dict[str, TableSpans]:
+def spans_by_table(store: ControlStore, workflow: str) -> dict[str, TableSpans]:
     found = defaultdict(list)
-    for entry in move.store.spans.scoped(move.name).get([workflow_span(move.name)]):
+    for entry in store.spans.scoped(workflow).get([workflow_span(workflow)]):
         if place := pieces(entry.span):
-            found[place[1]].append((place[2], entry))
+            found[place.table].append((place.keyrange, entry))
     return dict(found)
 
 
 def spans_touching(catalog: Catalog, spans: Mapping[str, TableSpans], spec: TableSpec, stream: Stream) -> TableSpans:
     """The table's spans that cover rows of this stream. Keyspace ids are by the target's vindex, else the source's."""
-    everything = KeyRange()
-    source = catalog.workflow.source.shard(stream.source).keyrange or everything
-    target = catalog.workflow.target.shard(stream.target).keyrange or everything
+    source = catalog.workflow.source.shard(stream.source).possible_ids
+    target = catalog.workflow.target.shard(stream.target).possible_ids
     if isinstance(spec.plan.target_rule, Sharded):
         ids = (target.intersection(source) or target) if spec.plan.aligned else target
     else:
-        ids = source if isinstance(spec.plan.source_rule, Sharded) else everything
+        ids = source if isinstance(spec.plan.source_rule, Sharded) else KeyRange()
     return [(keyrange, entry) for keyrange, entry in spans.get(spec.name, ()) if keyrange.intersects(ids)]
 
 
@@ -131,9 +130,9 @@ def _require_table(catalog: Catalog, table: str | None) -> None:
 
 def _place(catalog: Catalog, span: Span) -> tuple[str, KeyRange]:
     workflow, place = catalog.workflow.name, pieces(span)
-    if place is None or place[0] != workflow:
+    if place is None or place.workflow != workflow:
         raise SpanError(f"{span} does not lie in one table of this workflow", workflow=workflow)
-    _require_table(catalog, place[1])
-    if not catalog.entries[place[1]].chosen:
+    _require_table(catalog, place.table)
+    if not catalog.entries[place.table].chosen:
         raise SpanError(f"{span} lies in a table that is not replicated", workflow=workflow)
-    return place[1], place[2]
+    return place.table, place.keyrange

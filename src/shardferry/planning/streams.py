@@ -43,6 +43,11 @@ class TablePlan:
     aligned: bool
 
     @property
+    def sharded_rules(self) -> list[Sharded]:
+        """The rules that give the rows keyspace ids, with the source's first."""
+        return [rule for rule in (self.source_rule, self.target_rule) if isinstance(rule, Sharded)]
+
+    @property
     def unpadded_sides(self) -> str:
         """`+source`, `+target`, both or neither: the sides that hash without ZEROFILL's padding. It is stored."""
         rules = {"+source": self.source_rule, "+target": self.target_rule}
@@ -191,7 +196,7 @@ def _one_source_each(sources: ShardStarts, targets: ShardStarts) -> Iterator[Str
 
 
 def _shard_holding(shards: ShardStarts, index: int, id: bytes) -> int:
-    """Advance `index` to the shard that holds `id`. It stays put among hand-made shards, which have no starts."""
+    """Advance `index` to the shard that holds `id`. It stays put in a keyspace that is sharded by hand."""
     while index + 1 < len(shards) and b"" < shards[index + 1][1] <= id:
         index += 1
     return index

@@ -32,7 +32,7 @@ class TableChecks:
 def check_tables(catalog: Catalog, shard: str) -> TableChecks:
     """The tables' definitions are read from the source shard named `shard`."""
     workflow, routes = catalog.workflow, {}
-    findings = [*map(Finding.of, catalog.mistakes), *_patterns(catalog), *_misspelled_rules(catalog)]
+    findings = [*map(Finding.of, catalog.mistakes), *_unmatched_patterns(catalog), *_misspelled_rules(catalog)]
     findings += [Finding("error", e.blocked, table=name) for name, e in catalog.entries.items() if e.blocked]
     try:
         with closing(open_source(workflow.source.shard(shard), workflow)) as source:
@@ -40,7 +40,7 @@ def check_tables(catalog: Catalog, shard: str) -> TableChecks:
                 try:
                     if table := source.describe(name):
                         route = Route(catalog, spec, table, shard)
-                        findings += chain(_key(catalog, route), _sharding_column(route), _hashed_text(route))
+                        findings += chain(_missing_key(catalog, route), _non_integer_column(route), _hashed_text(route))
                         routes[name] = route
                 except TableError as error:
                     findings.append(replace(Finding.of(error), table=name))
@@ -49,18 +49,14 @@ def check_tables(catalog: Catalog, shard: str) -> TableChecks:
     return TableChecks(findings, routes)
 
 
-def _patterns(catalog: Catalog) -> Iterator[Finding]:
-    workflow = catalog.workflow
-    unmatched = [
-        pattern
-        for pattern in workflow.include
-        if not any(pattern.matches(name, workflow.source.schemas) for name in catalog.entries)
-    ]
+def _unmatched_patterns(catalog: Catalog) -> Iterator[Finding]:
+    workflow, schemas = catalog.workflow, catalog.workflow.source.schemas
+    unmatched = [p for p in workflow.include if not any(p.matches(name, schemas) for name in catalog.entries)]
     for pattern in unmatched:
         if not pattern.exact:
             remedy = did_you_mean(pattern.text, catalog.entries) or "Correct it, unless its tables are yet to come."
             yield Finding("warning", f"no table matches {pattern} in tables.include", remedy)
-    if not unmatched and not any(entry.chosen for entry in catalog.entries.values()):
+    if not unmatched and not catalog.chosen:
         yield Finding("warning", "it takes no table", f"`shardferry tables list {workflow.name}` says why.")
 
 
@@ -71,14 +67,14 @@ def _misspelled_rules(catalog: Catalog) -> Iterator[Finding]:
         return
     for keyspace in (workflow.source, workflow.target):
         named = {p.name for p in keyspace.sharding.rules.patterns if p.exact} if keyspace.sharding else set()
-        unnamed = [name for name, entry in catalog.entries.items() if entry.chosen and name not in named]
+        unnamed = [name for name in catalog.chosen if name not in named]
         for name in sorted(named - catalog.entries.keys()):
             if remedy := did_you_mean(name, unnamed):
                 cause = f"keyspace {keyspace.name} has a sharding rule for {name}, and the source has no such table"
                 yield Finding("warning", cause, remedy)
 
 
-def _key(catalog: Catalog, route: Route) -> Iterator[Finding]:
+def _missing_key(catalog: Catalog, route: Route) -> Iterator[Finding]:
     workflow, name = catalog.workflow, route.name
     # Reading `selection` also raises TableError for a column that cannot be excluded.
     if route.selection.table.key:
@@ -94,7 +90,7 @@ def _key(catalog: Catalog, route: Route) -> Iterator[Finding]:
         yield Finding("warning", "it has no usable key, so every change copies all of it", remedy, table=name)
 
 
-def _sharding_column(route: Route) -> Iterator[Finding]:
+def _non_integer_column(route: Route) -> Iterator[Finding]:
     """An integer vindex on another type is only a warning, since every value may still be a whole number."""
     rule = route.spec.plan.target_rule
     if not isinstance(rule, Sharded) or rule.vindex.type not in _INTEGER_VINDEXES:
@@ -102,9 +98,8 @@ def _sharding_column(route: Route) -> Iterator[Finding]:
     for column in route.table.select(rule.columns):
         if not column.kind.lower().endswith(("int", "integer")):
             cause = f"{column.name} is {column.type}, and a value that is no integer cannot be mapped by {rule}"
-            yield Finding(
-                "warning", cause, "Use the vindex xxhash, unless the column holds only integers.", table=route.name
-            )
+            remedy = "Use the vindex xxhash, unless the column holds only integers."
+            yield Finding("warning", cause, remedy, table=route.name)
 
 
 def _hashed_text(route: Route) -> Iterator[Finding]:

@@ -39,9 +39,9 @@ def remove_tables(move: Move, patterns: Collection[str]) -> list[str]:
     """Stop replicating tables. The target keeps their rows."""
     _require_unswitched(move.catalog())
     catalog = discover(move, max_age=math.inf)
-    names = find_tables(catalog, patterns, [name for name, entry in catalog.entries.items() if entry.chosen])
+    names = find_tables(catalog, patterns, catalog.chosen)
     move.store.choose(move.name, names, wanted=False)
-    reconcile(move)
+    reconcile(move.catalog(), move.store)
     return names
 
 
@@ -51,7 +51,7 @@ def resnapshot_tables(move: Move, patterns: Collection[str]) -> list[str]:
     if cutover.handover or len(cutover.sources) == len(move.workflow.source.shards):
         _require_unswitched(move.catalog())
     catalog = discover(move, max_age=math.inf)
-    names = find_tables(catalog, patterns, [name for name, entry in catalog.entries.items() if entry.chosen])
+    names = find_tables(catalog, patterns, catalog.chosen)
     for name in names:
         if not catalog.entries[name].chosen:
             cause = f"it is not replicated: {catalog.entries[name].reason}"
@@ -72,18 +72,14 @@ def override_filters(move: Move, given: Mapping[FilterKind, Mapping[str, str | N
     for kind, filters in given.items():
         configured: PatternMap[Filter | None] = getattr(workflow, kind)
         entries = dict(configured.entries)
+        written = {p: ((found and found.condition(workflow.source)) or "").strip() for p, found in entries.items()}
         parsed = {TablePattern.parse(text): (sql or "").strip() for text, sql in filters.items()}
-        edited = {
-            p: sql
-            for p, sql in parsed.items()
-            if p not in entries or sql != (((found := entries[p]) and found.condition(workflow.source)) or "").strip()
-        }
+        edited = {pattern: sql for pattern, sql in parsed.items() if sql != written.get(pattern)}
         entries |= {pattern: Filter(sql, sql) if sql else None for pattern, sql in edited.items()}
         merged = PatternMap(tuple(entries.items()))
         for name in find_tables(catalog, [pattern.text for pattern in edited], catalog.planned):
-            conditions = conditions_for(merged, name, workflow)
-            override = FilterOverride(conditions, conditions_for(configured, name, workflow))
-            wanted = None if override.conditions == override.replaces else override
+            conditions, replaced = conditions_for(merged, name, workflow), conditions_for(configured, name, workflow)
+            wanted = None if conditions == replaced else FilterOverride(conditions, replaced)
             if stored.get((name, kind)) != wanted:
                 changes[name, kind] = wanted
     if changes:

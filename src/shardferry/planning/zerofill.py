@@ -1,4 +1,4 @@
-"""Notice a config that hashes a ZEROFILL column otherwise (with its padding, or without) than the copy did.
+"""Notice when the config and an earlier copy disagree on whether a ZEROFILL column is hashed with its padding.
 
 A copy's fingerprint ends with the sides that were hashed without padding. When that changes, a table that is not
 switched is copied again. A switched table cannot be, so it is blocked until the config matches its rows' placement.
@@ -8,24 +8,23 @@ from dataclasses import replace
 
 from shardferry.errors import TableError
 from shardferry.model.flow import Stream
-from shardferry.planning.catalog import Catalog, Entry, TableSpec, reason_of
+from shardferry.planning.catalog import Catalog, TableSpec, reason_of
 from shardferry.sharding import Sharded
 from shardferry.sharding.rules import KEEP_ZEROS
 from shardferry.state import ControlStore, StreamStatus
 
 
 def block_misplaced(catalog: Catalog, store: ControlStore) -> Catalog:
-    """The catalog, with each switched table blocked whose rows were placed otherwise than its rules now say."""
-    specs = [spec for spec in catalog.planned.values() if spec.idle and _has_zerofill(spec)]
+    """Block each switched table whose rows were not placed as its rules now say."""
+    specs = [s for s in catalog.planned.values() if s.idle and any(rule.zerofill for rule in s.plan.sharded_rules)]
     if not specs:
         return catalog
     statuses, entries = store.statuses(catalog.workflow.name), dict(catalog.entries)
     for spec in specs:
-        switched = [status for status in _of_plan(spec, statuses) if status.source in spec.idle]
+        switched = [status for status in _statuses_of(spec, statuses) if status.source in spec.idle]
         errors = (_disagreement(catalog, spec, status.fingerprint) for status in switched if status.fingerprint)
         if error := next(filter(None, errors), None):
-            entry = entries[spec.name]
-            entries[spec.name] = Entry(entry.facts, entry.chosen, entry.reason, blocked=reason_of(error))
+            entries[spec.name] = replace(entries[spec.name], spec=None, blocked=reason_of(error))
     return replace(catalog, entries=entries)
 
 
@@ -36,7 +35,7 @@ def is_source_placement_known(catalog: Catalog, spec: TableSpec, store: ControlS
         return True
     agreeing = [
         status
-        for status in _of_plan(spec, store.statuses(catalog.workflow.name))
+        for status in _statuses_of(spec, store.statuses(catalog.workflow.name))
         if (status.rows or status.state in ("indexing", "live"))
         and ("+source" in status.fingerprint) == rule.drops_zeros
         and KEEP_ZEROS not in (status.error or "")
@@ -44,11 +43,7 @@ def is_source_placement_known(catalog: Catalog, spec: TableSpec, store: ControlS
     return len(agreeing) == len(spec.plan.streams)
 
 
-def _has_zerofill(spec: TableSpec) -> bool:
-    return any(isinstance(rule, Sharded) and rule.zerofill for rule in (spec.plan.source_rule, spec.plan.target_rule))
-
-
-def _of_plan(spec: TableSpec, statuses: list[StreamStatus]) -> list[StreamStatus]:
+def _statuses_of(spec: TableSpec, statuses: list[StreamStatus]) -> list[StreamStatus]:
     streams = set(spec.plan.streams)
     return [s for s in statuses if s.table == spec.name and Stream(s.source, s.target) in streams]
 
