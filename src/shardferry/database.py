@@ -3,16 +3,16 @@
 import hashlib
 import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, QueuePool, Table, create_engine, event, exc, make_url
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from shardferry.errors import ConfigError, ServerError, TransientError
-
-__all__ = ["open_engine", "reading", "writing"]
 
 # PostgreSQL ends a frozen client's transaction well before those who wait for its locks give up.
 IDLE_SECONDS = 30.0
@@ -83,6 +83,19 @@ def writing(engine: Engine, lock: str | None = None) -> Iterator[Connection]:
                 statements += f"; SELECT pg_advisory_xact_lock({_lock_number(lock)})"
             connection.exec_driver_sql(statements)
         yield connection
+
+
+def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Insert, or set just the given columns."""
+    if not rows:
+        return
+    insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
+    key = table.primary_key.columns.keys()
+    changes = {name: insert.excluded[name] for name in rows[0] if name not in key}
+    if changes:
+        connection.execute(insert.on_conflict_do_update(index_elements=key, set_=changes), rows)
+    else:
+        connection.execute(insert.on_conflict_do_nothing(), rows)
 
 
 def _open_sqlite(url: URL) -> Engine:

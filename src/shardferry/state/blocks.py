@@ -4,11 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import select
-
-from shardferry.database import reading, writing
+from shardferry.database import upsert
 from shardferry.state import tables
-from shardferry.state.store import ControlStore, revise, upsert
+from shardferry.state.store import ControlStore
 
 # lost_history  The source has lost changes that the target has. It lasts until a new copy is asked for.
 # moved_away    Another workflow has moved the table out of this one's source.
@@ -31,8 +29,7 @@ class Block:
 
 
 def load_blocks(store: ControlStore, workflow: str) -> list[Block]:
-    with reading(store.engine) as connection:
-        rows = connection.execute(select(tables.blocks).filter_by(workflow=workflow)).all()
+    rows = store.read(tables.blocks, workflow)
     return [Block(row.kind, row.reason, row.table_name, row.generation) for row in rows]
 
 
@@ -45,7 +42,6 @@ def save_blocks(
         {"workflow": workflow, "kind": b.kind, "table_name": b.table, "generation": b.generation, "reason": b.reason}
         for b in blocks
     ]
-    with writing(store.engine, lock=workflow) as connection:
+    with store.revising(workflow) as connection:
         connection.execute(table.delete().where(table.c.workflow == workflow, table.c.kind.in_(replacing)))
         upsert(connection, table, rows)
-        revise(connection, workflow)

@@ -6,11 +6,11 @@ from typing import Any, Literal, Self
 
 from sqlalchemy import Connection, select
 
-from shardferry.database import reading, writing
+from shardferry.database import reading, upsert, writing
 from shardferry.errors import LeaseError
 from shardferry.model.stored import damaged, from_stored, stored, to_stored
 from shardferry.state import tables
-from shardferry.state.store import ControlStore, revise, upsert
+from shardferry.state.store import ControlStore
 
 
 @stored("command sources targets decided triggers")
@@ -125,13 +125,11 @@ def read_cutover(connection: Connection, workflow: str) -> Cutover:
 def save_cutover(store: ControlStore, workflow: str, changed: Cutover) -> Cutover:
     """`changed` still has the serial that it was read with. Raises LeaseError if the record has moved on since."""
     saved = replace(changed, serial=changed.serial + 1)
-    with writing(store.engine, lock=workflow) as connection:
+    with store.revising(workflow) as connection:
         if read_cutover(connection, workflow).serial != changed.serial:
-            raise LeaseError(
-                "another cutover command has taken over", remedy="See `shardferry status`.", workflow=workflow
-            )
+            remedy = "See `shardferry status`."
+            raise LeaseError("another cutover command has taken over", remedy=remedy, workflow=workflow)
         upsert(connection, tables.cutovers, [{"workflow": workflow, "cutover": saved.to_json()}])
-        revise(connection, workflow)
     return saved
 
 

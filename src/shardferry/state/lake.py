@@ -16,28 +16,26 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, select
 
-from shardferry.database import reading, writing
+from shardferry.database import reading, upsert, writing
 from shardferry.errors import LeaseError
-from shardferry.state.store import ControlStore, upsert
+from shardferry.state.store import ControlStore
 from shardferry.state.tables import lake_checkpoints, lake_claims, lake_leases, lake_staged
 
 Json = Mapping[str, Any]
+# One source shard's records of one table, by Delta transaction version.
+Records = dict[int, Json]
 
 
 class LakeStreamStore:
     """One writer's access to the control store, for one source shard's stream. `token` is its fencing token."""
 
     def __init__(self, store: ControlStore, workflow: str, source: str, token: str) -> None:
-        self._engine, self._token = store.engine, token
+        self._store, self._engine, self._token = store, store.engine, token
         self._stream = {"workflow": workflow, "source_shard": source}
 
     def renew(self, seconds: float) -> None:
-        lease = {
-            "token": self._token,
-            "expires_at": time.time() + seconds,
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-        }
+        holder = {"token": self._token, "host": socket.gethostname(), "pid": os.getpid()}
+        lease = holder | {"expires_at": time.time() + seconds}
         with writing(self._engine) as connection:
             upsert(connection, lake_leases, [lease])
 
@@ -53,10 +51,8 @@ class LakeStreamStore:
         """
         with self._writing() as connection:
             living = {lease.token for lease in connection.execute(select(lake_leases)) if _is_alive(lease)}
-            owners = {
-                row.table_name: row.token
-                for row in connection.execute(select(lake_claims).where(self._of(lake_claims, tables)))
-            }
+            claims = connection.execute(select(lake_claims).where(self._of(lake_claims, tables)))
+            owners = {claim.table_name: claim.token for claim in claims}
             won = [table for table in tables if owners.get(table) not in living - {self._token}]
             upsert(connection, lake_claims, [{**self._stream, "table_name": t, "token": self._token} for t in won])
         return won
@@ -66,45 +62,43 @@ class LakeStreamStore:
             ours = lake_claims.update().where(self._of(lake_claims, tables), lake_claims.c.token == self._token)
             connection.execute(ours.values(token=None))
 
-    def records(self, tables: Collection[str] | None = None) -> dict[str, dict[int, Json]]:
-        """By table and version."""
-        found: dict[str, dict[int, Json]] = defaultdict(dict)
-        with reading(self._engine) as connection:
-            for row in connection.execute(select(lake_checkpoints).where(self._of(lake_checkpoints, tables))):
-                found[row.table_name][row.version] = row.record
+    def break_claim(self, table: str) -> None:
+        """Take a table from its running writer, whose next write is then refused."""
+        with self._writing() as connection:
+            connection.execute(lake_claims.update().filter_by(**self._stream, table_name=table).values(token=None))
+
+    def records(self, table: str | None = None) -> dict[str, Records]:
+        """By table: of this one, or of all."""
+        found: dict[str, Records] = defaultdict(dict)
+        for row in self._store.read(lake_checkpoints, **self._stream, table_name=table):
+            found[row.table_name][row.version] = row.record
         return dict(found)
 
     def staged_files(self, table: str) -> list[Json]:
-        with reading(self._engine) as connection:
-            return [*connection.scalars(select(lake_staged.c.file).where(self._of(lake_staged, [table])))]
+        return [row.file for row in self._store.read(lake_staged, **self._stream, table_name=table)]
 
     def save(self, records: Mapping[str, tuple[int, Json]]) -> None:
         """Update records under their current versions, for checkpoints that need no commit in the lake."""
         with self._owning(records) as connection:
             self._put(connection, records)
             # A crash before `confirm` leaves earlier records behind, whose positions would hold a source's log.
-            earlier = (
-                lake_checkpoints.c.table_name == bindparam("name"),
-                lake_checkpoints.c.version < bindparam("current"),
-            )
-            connection.execute(
-                lake_checkpoints.delete().where(self._of(lake_checkpoints, None), *earlier),
-                [{"name": table, "current": version} for table, (version, _) in records.items()],
-            )
+            earlier = lake_checkpoints.delete().filter_by(**self._stream, table_name=bindparam("name"))
+            currents = [{"name": table, "current": version} for table, (version, _) in records.items()]
+            connection.execute(earlier.where(lake_checkpoints.c.version < bindparam("current")), currents)
 
     def stage(self, table: str, version: int, record: Json, files: Sequence[Json]) -> None:
         """Save a re-copy's record, together with all the files that it has written and not yet published.
 
         It writes the whole list and relies on no earlier call, since the control store may have been restored.
         """
+        key = {**self._stream, "table_name": table}
         with self._owning([table]) as connection:
-            ours = and_(self._of(lake_staged, None), lake_staged.c.table_name == table)
-            stored = {*connection.scalars(select(lake_staged.c.path).where(ours))}
+            stored = {*connection.scalars(select(lake_staged.c.path).filter_by(**key))}
             if gone := stored - {file["path"] for file in files}:
-                one = lake_staged.delete().where(ours, lake_staged.c.path == bindparam("gone"))
+                one = lake_staged.delete().filter_by(**key, path=bindparam("gone"))
                 connection.execute(one, [{"gone": path} for path in gone])
-            new = [{"path": file["path"], "file": file} for file in files if file["path"] not in stored]
-            upsert(connection, lake_staged, [{**self._stream, "table_name": table, **row} for row in new])
+            new = [{**key, "path": file["path"], "file": file} for file in files if file["path"] not in stored]
+            upsert(connection, lake_staged, new)
             self._put(connection, {table: (version, record)})
 
     def propose(self, table: str, current: int, record: Json | None) -> int:
@@ -119,11 +113,8 @@ class LakeStreamStore:
     def confirm(self, table: str, version: int, *, is_staging: bool) -> None:
         """Call once the commit has landed. It deletes the earlier records, which no longer describe the table."""
         with self._owning([table]) as connection:
-            connection.execute(
-                lake_checkpoints.delete().where(
-                    self._of(lake_checkpoints, [table]), lake_checkpoints.c.version < version
-                )
-            )
+            records = lake_checkpoints.delete().where(self._of(lake_checkpoints, [table]))
+            connection.execute(records.where(lake_checkpoints.c.version < version))
             if not is_staging:
                 connection.execute(lake_staged.delete().where(self._of(lake_staged, [table])))
 
@@ -134,9 +125,7 @@ class LakeStreamStore:
     @contextmanager
     def _owning(self, tables: Collection[str]) -> Iterator[Connection]:
         with self._writing() as connection:
-            ours = select(lake_claims.c.table_name).where(
-                self._of(lake_claims, tables), lake_claims.c.token == self._token
-            )
+            ours = select(lake_claims.c.table_name).where(self._of(lake_claims, tables)).filter_by(token=self._token)
             if lost := {*tables} - {*connection.scalars(ours)}:
                 raise LeaseError("another run has taken over, so this one wrote nothing", table=min(lost))
             yield connection
@@ -144,21 +133,15 @@ class LakeStreamStore:
     def _writing(self) -> AbstractContextManager[Connection]:
         return writing(self._engine, lock=f"lake {self._stream}")
 
-    def break_claim(self, table: str) -> None:
-        """Take a table from its running writer, whose next write is then refused."""
-        with self._writing() as connection:
-            connection.execute(lake_claims.update().where(self._of(lake_claims, [table])).values(token=None))
-
-    def _of(self, table: Table, names: Collection[str] | None) -> ColumnElement[bool]:
-        named = [] if names is None else [table.c.table_name.in_(list(names))]
-        return and_(*(table.c[column] == value for column, value in self._stream.items()), *named)
+    def _of(self, table: Table, names: Collection[str]) -> ColumnElement[bool]:
+        """The condition for this stream's rows about these lake tables."""
+        in_stream = (table.c[column] == value for column, value in self._stream.items())
+        return and_(*in_stream, table.c.table_name.in_(list(names)))
 
 
-def table_state(
-    store: ControlStore, workflow: str, table: str
-) -> tuple[dict[str, dict[int, Json]], dict[str, list[Json]]]:
-    """A table's records by source shard and version, and its staged files by source shard, read at one instant."""
-    records: dict[str, dict[int, Json]] = defaultdict(dict)
+def table_state(store: ControlStore, workflow: str, table: str) -> tuple[dict[str, Records], dict[str, list[Json]]]:
+    """A table's records and its staged files, each by source shard, read at one instant."""
+    records: dict[str, Records] = defaultdict(dict)
     staged = defaultdict(list)
     with reading(store.engine) as connection:
         for row in connection.execute(select(lake_checkpoints).filter_by(workflow=workflow, table_name=table)):
@@ -182,8 +165,7 @@ def saved_positions(store: ControlStore, workflow: str, source: str) -> dict[str
 
 def claimed_tables(store: ControlStore, workflow: str) -> list[str]:
     """The tables that the workflow has ever claimed."""
-    with reading(store.engine) as connection:
-        return sorted({*connection.scalars(select(lake_claims.c.table_name).filter_by(workflow=workflow))})
+    return sorted({claim.table_name for claim in store.read(lake_claims, workflow)})
 
 
 def forget_lake(store: ControlStore, workflow: str) -> list[str]:

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
-from shardferry.database import reading, writing
+from shardferry.database import upsert, writing
 from shardferry.state import tables
-from shardferry.state.store import ControlStore, upsert
+from shardferry.state.store import ControlStore
 
 
 class KnownMove(NamedTuple):
@@ -18,19 +18,15 @@ class KnownMove(NamedTuple):
 
 
 def load_move(store: ControlStore, workflow: str) -> KnownMove | None:
-    with reading(store.engine) as connection:
-        return _read(connection, workflow)
+    rows = store.read(tables.moves, workflow)
+    return KnownMove(rows[0].move_id, rows[0].target) if rows else None
 
 
 def save_move(store: ControlStore, workflow: str, seen: KnownMove | None, new: KnownMove) -> KnownMove:
     """Replace `seen` with `new`. If another process has replaced it first, its entry stays and is returned."""
     with writing(store.engine, lock=workflow) as connection:
-        if (stored := _read(connection, workflow)) and stored != seen:
+        row = connection.execute(select(tables.moves).filter_by(workflow=workflow)).first()
+        if row and (stored := KnownMove(row.move_id, row.target)) != seen:
             return stored
         upsert(connection, tables.moves, [{"workflow": workflow, "move_id": new.move_id, "target": new.target}])
     return new
-
-
-def _read(connection: Connection, workflow: str) -> KnownMove | None:
-    row = connection.execute(select(tables.moves).filter_by(workflow=workflow)).first()
-    return None if row is None else KnownMove(row.move_id, row.target)

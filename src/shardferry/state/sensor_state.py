@@ -5,13 +5,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import select
-
-from shardferry.database import reading, writing
+from shardferry.database import upsert, writing
 from shardferry.model.stored import from_stored, stored, to_stored
 from shardferry.state import tables
-from shardferry.state.store import ControlStore, upsert
-from shardferry.state.values import StreamStatus
+from shardferry.state.store import ControlStore, StreamStatus
 
 # A table's name and a stream's key.
 Partition = tuple[str, str]
@@ -41,7 +38,7 @@ class SensorState:
     """One workflow's sensor state. `scope` names the Dagster instance, so that a new instance inherits nothing."""
 
     def __init__(self, store: ControlStore, workflow: str, scope: str) -> None:
-        self._engine, self._place = store.engine, {"workflow": workflow, "scope": scope}
+        self._store, self._workflow, self._scope = store, workflow, scope
 
     def launches(self) -> dict[Partition, Launch]:
         return {_partition(name): from_stored(Launch, value) for name, value in self._read("launch").items()}
@@ -95,15 +92,14 @@ class SensorState:
         self._write(kind, {json.dumps(key): None if at is None else repr(at) for key, at in times.items()})
 
     def _read(self, kind: str) -> dict[str, Any]:
-        with reading(self._engine) as connection:
-            rows = connection.execute(select(tables.sensor_state).filter_by(**self._place, kind=kind))
-            return {row.name: row.value for row in rows}
+        rows = self._store.read(tables.sensor_state, self._workflow, scope=self._scope, kind=kind)
+        return {row.name: row.value for row in rows}
 
     def _write(self, kind: str, values: Mapping[str, object], forget: Collection[str] = ()) -> None:
         if not values and not forget:
             return
-        table, place = tables.sensor_state, self._place | {"kind": kind}
-        with writing(self._engine) as connection:
+        table, place = tables.sensor_state, {"workflow": self._workflow, "scope": self._scope, "kind": kind}
+        with writing(self._store.engine) as connection:
             for name in sorted(forget):
                 connection.execute(table.delete().filter_by(**place, name=name))
             upsert(connection, table, [place | {"name": name, "value": values[name]} for name in sorted(values)])

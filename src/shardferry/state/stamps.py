@@ -9,9 +9,9 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from shardferry.database import reading, writing
+from shardferry.database import reading, upsert, writing
 from shardferry.state import tables
-from shardferry.state.store import ControlStore, upsert
+from shardferry.state.store import ControlStore
 
 # The key of the store's own rows, in the table that it shares with the sensor state. No workflow's name is empty.
 _PLACE = {"workflow": "", "scope": "", "kind": "store"}

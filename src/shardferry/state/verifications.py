@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from sqlalchemy import select
-
-from shardferry.database import reading, writing
+from shardferry.database import upsert, writing
 from shardferry.state import tables
-from shardferry.state.store import ControlStore, upsert
+from shardferry.state.store import ControlStore
 
 # Table, source shard, target shard.
 Place = tuple[str, str, str]
@@ -16,11 +14,7 @@ Part = Literal["result", "checkpoint"]
 
 
 def read_verifications(store: ControlStore, workflow: str, part: Part, table: str | None = None) -> dict[Place, Any]:
-    query = select(tables.verifications).filter_by(
-        workflow=workflow, **({} if table is None else {"table_name": table})
-    )
-    with reading(store.engine) as connection:
-        rows = connection.execute(query).all()
+    rows = store.read(tables.verifications, workflow, table_name=table)
     return {(r.table_name, r.source_shard, r.target_shard): getattr(r, part) for r in rows if getattr(r, part)}
 
 

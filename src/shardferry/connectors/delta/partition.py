@@ -53,7 +53,7 @@ class Partition:
     def take_over(self) -> None:
         """Load the current record, and fence off any commit that an earlier owner still has in flight."""
         while self.log.open():
-            records = self._store.records([self._table]).get(self._table, {})
+            records = self._store.records(self._table).get(self._table, {})
             owner, mark = self.log.owner, mark_on(self.log)
             if owner and owner.workflow == self._workflow and (mark is None or self._mark.is_same_move(mark)):
                 apply_retention(self.log, self._retention_hours)

@@ -174,7 +174,7 @@ class LakeTarget:
             for _ in range(_READS):
                 if not log.open():
                     return None
-                records = self._stream_store.records([table]).get(table, {})
+                records = self._stream_store.records(table).get(table, {})
                 record = checked_record(log, self._workflow.name, self._source, records)
                 if record is None or not record.damage or log.commit_text(log.table.version() + 1) is None:
                     break
