@@ -9,8 +9,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from shardferry.database import writing
 from shardferry.errors import ConfigError, ServerError, SpanError
 from shardferry.spans import Span, SpanConfig, SpanEntry, SpanStore
-from shardferry.spans.codec import Codec
 from shardferry.spans.keys import table_span, workflow_span
+from shardferry.spans.settings import Codec
 
 ALL = Span(b"", b"\xff\xff")
 

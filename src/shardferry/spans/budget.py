@@ -5,12 +5,10 @@ import time
 
 from sqlalchemy import Column, Connection, Double, Engine, LargeBinary, MetaData, Table, select
 
-from shardferry.database import writing
+from shardferry.database import upsert, writing
 from shardferry.errors import SpanError
 from shardferry.spans.keys import Span
 from shardferry.spans.rows import create_if_absent
-
-__all__ = ["RowBudget"]
 
 _BUCKETS = Table(
     "span_budgets",
@@ -38,22 +36,19 @@ class RowBudget:
         """
         if rows < 0 or not 0 < rate < math.inf:
             raise SpanError(f"cannot take {rows} rows from {span} at {rate} rows a second")
-        this_bucket = (_BUCKETS.c.start_key == span.start) & (_BUCKETS.c.end_key == span.end)
+        key = {"start_key": span.start, "end_key": span.end}
         with writing(self._engine, lock=f"budget {span.start.hex()}") as connection:
-            bucket = connection.execute(select(_BUCKETS).where(this_bucket)).first()
+            bucket = connection.execute(select(_BUCKETS).filter_by(**key)).first()
             now = _now(connection)
-            if bucket is None:
-                first = {"start_key": span.start, "end_key": span.end, "debt_rows": rows, "taken_at": now}
-                connection.execute(_BUCKETS.insert().values(**first, rate=rate))
-                return 0.0
-            if now < bucket.taken_at:
-                # The clock was set back. Without a new start, nothing would drain until it had caught up.
-                connection.execute(_BUCKETS.update().where(this_bucket).values(taken_at=now))
-            # Rows that were taken at a high rate would stall the span for minutes if they drained at a much lower one.
-            wait: float = bucket.debt_rows / max(rate, bucket.rate) - max(0.0, now - bucket.taken_at)
-            if wait > 0:
-                return wait
-            connection.execute(_BUCKETS.update().where(this_bucket).values(debt_rows=rows, rate=rate, taken_at=now))
+            if bucket is not None:
+                if now < bucket.taken_at:
+                    # The clock was set back. Without a new start, nothing would drain until it had caught up.
+                    connection.execute(_BUCKETS.update().filter_by(**key).values(taken_at=now))
+                # Rows taken at a high rate would stall the span for minutes if they drained at a much lower one.
+                wait: float = bucket.debt_rows / max(rate, bucket.rate) - max(0.0, now - bucket.taken_at)
+                if wait > 0:
+                    return wait
+            upsert(connection, _BUCKETS, [{**key, "debt_rows": rows, "rate": rate, "taken_at": now}])
             return 0.0
 
     def forget(self, span: Span) -> None:

@@ -13,9 +13,6 @@ from shardferry.sharding import KeyRange
 from shardferry.spans.keys import table_span
 from shardferry.spans.settings import FIELDS, SpanConfig, SpanEntry, check_fields
 
-__all__ = ["Override", "set_override", "unset_override", "wanted_entries"]
-
-_EVERYTHING = KeyRange()
 _Value = TypeVar("_Value")
 
 
@@ -103,10 +100,10 @@ def _inherited(field: str, rules: Sequence[SpanRule], part: KeyRange) -> Any:
     """The value that wins among rules that all hold throughout `part`."""
     setting = [rule for rule in rules if field in rule.settings]
     best = max(map(_rank, setting))
-    other_fences = [rule for rule in setting if _rank(rule) == best]
-    ranges = {_range_of(rule) for rule in other_fences}
+    ranked_best = [rule for rule in setting if _rank(rule) == best]
+    ranges = {_range_of(rule) for rule in ranked_best}
     innermost = {outer for outer in ranges if not any(outer != inner and outer.covers(inner) for inner in ranges)}
-    winner, *others = (rule for rule in other_fences if _range_of(rule) in innermost)
+    winner, *others = (rule for rule in ranked_best if _range_of(rule) in innermost)
     for other in others:
         if other.settings[field] != winner.settings[field]:
             raise ConfigError(
@@ -122,7 +119,7 @@ def _rank(rule: SpanRule) -> tuple[bool, bool, tuple[int, ...]]:
 
 
 def _range_of(rule: SpanRule) -> KeyRange:
-    return _EVERYTHING if rule.keyrange is None else rule.keyrange
+    return rule.keyrange or KeyRange()
 
 
 def _describe(rule: SpanRule, field: str) -> str:

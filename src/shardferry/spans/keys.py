@@ -12,8 +12,6 @@ from urllib.parse import quote, unquote
 from shardferry.errors import ConfigError, SpanError
 from shardferry.sharding import KeyRange
 
-__all__ = ["Pieces", "Span", "keyrange_in", "parse_span", "pieces", "table_span", "workflow_span"]
-
 _NUL, _CLOSE, _PAST = b"\x00\xff", b"\x00\x01", b"\x00\x02"
 _EVERYTHING = KeyRange()
 

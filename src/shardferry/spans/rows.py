@@ -1,8 +1,9 @@
 """The SQL of a span store. Every statement goes through the primary key, and serves a whole batch of spans."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
 
 from sqlalchemy import CheckConstraint, Column, Connection, Engine, LargeBinary, MetaData, Table, Text, inspect
 
@@ -10,10 +11,7 @@ from shardferry.database import reading, writing
 from shardferry.errors import ConfigError
 from shardferry.spans.keys import Span
 
-__all__ = ["Row", "SpanRows", "create_if_absent"]
-
 Row = tuple[Span, str]
-_Item = TypeVar("_Item")
 
 # Three parameters a span stay well under SQLite's limit of 32,766.
 BATCH = 5000
@@ -72,38 +70,36 @@ class SpanRows:
     def overlapping(self, connection: Connection, spans: Sequence[Span]) -> list[list[Row]]:
         """For each span, the rows that overlap it, in key order."""
         found: list[list[Row]] = [[] for _ in spans]
-        for batch in _batches([(place, span.start, span.end) for place, span in enumerate(spans)]):
-            statement = (
-                f'{self._preamble}WITH "asked for" (place, low, high) AS (VALUES {self._triples(len(batch))}) '
-                f'SELECT place, stored.start_key, stored.end_key, stored.config FROM "asked for" {self._join}'
-            )
-            for place, start, end, text in connection.exec_driver_sql(statement, _flat(batch)).all():
-                found[place].append((Span(bytes(start), bytes(end)), text))
+        statement = (
+            f'{self._preamble}WITH "asked for" (place, low, high) AS (VALUES {{values}}) '
+            f'SELECT place, stored.start_key, stored.end_key, stored.config FROM "asked for" {self._join}'
+        )
+        asked_for = [(place, span.start, span.end) for place, span in enumerate(spans)]
+        for place, start, end, text in self._execute(connection, statement, asked_for):
+            found[place].append((Span(bytes(start), bytes(end)), text))
         for rows in found:
             rows.sort(key=lambda row: row[0].start)
         return found
 
     def delete(self, connection: Connection, spans: Sequence[Span]) -> None:
-        for batch in _batches([span.start for span in spans]):
-            marks = ", ".join([self._mark] * len(batch))
-            statement = f"{self._preamble}DELETE FROM {self._table} WHERE start_key IN ({marks})"
-            connection.exec_driver_sql(statement, tuple(batch))
+        statement = f"{self._preamble}DELETE FROM {self._table} WHERE start_key IN ({{values}})"
+        self._execute(connection, statement, [(span.start,) for span in spans])
 
     def upsert(self, connection: Connection, rows: Sequence[Row]) -> None:
-        for batch in _batches([(span.start, span.end, text) for span, text in rows]):
-            statement = (
-                f"INSERT INTO {self._table} (start_key, end_key, config) VALUES {self._triples(len(batch))} "
-                "ON CONFLICT (start_key) DO UPDATE SET config = excluded.config"
-            )
-            connection.exec_driver_sql(statement, _flat(batch))
+        statement = (
+            f"INSERT INTO {self._table} (start_key, end_key, config) VALUES {{values}} "
+            "ON CONFLICT (start_key) DO UPDATE SET config = excluded.config"
+        )
+        self._execute(connection, statement, [(span.start, span.end, text) for span, text in rows])
 
-    def _triples(self, count: int) -> str:
-        return ", ".join([f"({self._mark}, {self._mark}, {self._mark})"] * count)
-
-
-def _batches(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
-    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
-
-
-def _flat(batch: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
-    return tuple(value for values in batch for value in values)
+    def _execute(self, connection: Connection, statement: str, values: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Run the statement with each batch of `values` in place of `{values}`. Returns all the rows that it gives."""
+        found: list[Any] = []
+        for start in range(0, len(values), BATCH):
+            batch = values[start : start + BATCH]
+            marks = f"({', '.join([self._mark] * len(batch[0]))})"
+            sql = statement.format(values=", ".join([marks] * len(batch)))
+            result = connection.exec_driver_sql(sql, tuple(chain.from_iterable(batch)))
+            if result.returns_rows:
+                found += result.all()
+        return found

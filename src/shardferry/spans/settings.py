@@ -1,9 +1,10 @@
-"""What a span carries."""
+"""What a span carries, and how that is stored as text."""
 
-import dataclasses
 import difflib
+import functools
+import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Self
 
@@ -11,7 +12,16 @@ from shardferry.errors import SpanError
 from shardferry.model.stored import stored
 from shardferry.spans.keys import Span
 
-__all__ = ["FIELDS", "SpanConfig", "SpanEntry", "check_fields"]
+# For each setting: the test of a value, and what the test asks for in words.
+_VALID: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "paused": (lambda value: isinstance(value, bool), "true or false"),
+    "max_rows_per_second": (lambda n: n is None or (_is_number(n) and n > 0), "above 0, or null"),
+    "chunk_bytes": (lambda n: _is_whole(n) and n > 0, "a whole number above 0"),
+    "priority": (lambda n: _is_whole(n), "a whole number"),
+    "max_replica_lag_seconds": (lambda n: n is None or (_is_number(n) and n >= 0), "0 or more, or null"),
+    "max_threads_running": (lambda n: n is None or (_is_whole(n) and n > 0), "a whole number above 0, or null"),
+}
+FIELDS = tuple(_VALID)
 
 
 @stored("paused max_rows_per_second chunk_bytes priority max_replica_lag_seconds max_threads_running")
@@ -27,26 +37,14 @@ class SpanConfig:
     max_threads_running: int | None = None
 
     def __post_init__(self) -> None:
-        for field in FIELDS:
+        for field, (is_valid, expected) in _VALID.items():
             value = getattr(self, field)
             # One spelling for each number, so that equal settings are stored as equal text.
             if isinstance(value, float) and value.is_integer():
-                object.__setattr__(self, field, int(value))
-        rate, lag, threads = self.max_rows_per_second, self.max_replica_lag_seconds, self.max_threads_running
-        self._require("paused", isinstance(self.paused, bool), "true or false")
-        self._require("max_rows_per_second", rate is None or (_is_number(rate) and rate > 0), "above 0, or null")
-        self._require("chunk_bytes", _is_whole(self.chunk_bytes) and self.chunk_bytes > 0, "a whole number above 0")
-        self._require("priority", _is_whole(self.priority), "a whole number")
-        self._require("max_replica_lag_seconds", lag is None or (_is_number(lag) and lag >= 0), "0 or more, or null")
-        self._require(
-            "max_threads_running",
-            threads is None or (_is_whole(threads) and threads > 0),
-            "a whole number above 0, or null",
-        )
-
-    def _require(self, field: str, valid: bool, expected: str) -> None:
-        if not valid:
-            raise SpanError(f"{field} must be {expected}, not {getattr(self, field)!r}")
+                value = int(value)
+                object.__setattr__(self, field, value)
+            if not is_valid(value):
+                raise SpanError(f"{field} must be {expected}, not {value!r}")
 
     def to_json(self) -> dict[str, Any]:
         return {field: getattr(self, field) for field in FIELDS}
@@ -59,8 +57,6 @@ class SpanConfig:
         check_fields(settings)
         return cls(**settings)
 
-
-FIELDS = tuple(field.name for field in dataclasses.fields(SpanConfig))
 
 if TYPE_CHECKING:
     # Only the type checker needs the default, which `typing` lacks before Python 3.13.
@@ -79,6 +75,29 @@ class SpanEntry(Generic[Value]):
 
     span: Span
     config: Value
+
+
+@dataclass(frozen=True)
+class Codec(Generic[Value]):
+    """A span store's conversion of values to text and back. Equal values must encode to equal text."""
+
+    encode: Callable[[Value], str]
+    decode: Callable[[str], Value]  # raises ValueError or SpanError for text that it cannot read
+
+
+def _encode_settings(config: SpanConfig) -> str:
+    if not isinstance(config, SpanConfig):
+        raise SpanError(f"an entry's config must be a SpanConfig, not {config!r}")
+    return json.dumps(config.to_json(), separators=(",", ":"))
+
+
+# Workers poll thousands of spans that share a handful of settings.
+@functools.lru_cache(maxsize=1024)
+def _decode_settings(text: str) -> SpanConfig:
+    return SpanConfig.from_json(json.loads(text))
+
+
+SETTINGS = Codec(_encode_settings, _decode_settings)
 
 
 def check_fields(names: Iterable[str]) -> None:

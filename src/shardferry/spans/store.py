@@ -2,19 +2,16 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, Generic, Self, cast
 
 from sqlalchemy import Connection, Engine
 
 from shardferry.database import open_engine, reading, writing
 from shardferry.errors import ServerError, SpanError
-from shardferry.spans.codec import SETTINGS, Codec
 from shardferry.spans.keys import Span, workflow_span
 from shardferry.spans.rows import Row, SpanRows
-from shardferry.spans.settings import SpanEntry, Value
-
-__all__ = ["SpanStore"]
+from shardferry.spans.settings import SETTINGS, Codec, SpanEntry, Value
 
 _TABLE = "span_configurations"
 _FAULTS_SHOWN = 10
@@ -73,13 +70,8 @@ class SpanStore(Generic[Value]):
         spans = list(spans)
         self._check(spans, "requested")
         with reading(self._engine) as connection:
-            found = self._rows.overlapping(connection, spans)
-        return [
-            self._decode(span, text)
-            for rows in found
-            for span, text in rows
-            if self._scope is None or self._scope.covers(span)
-        ]
+            rows = [*chain.from_iterable(self._rows.overlapping(connection, spans))]
+        return [self._decode(span, text) for span, text in rows if self._scope is None or self._scope.covers(span)]
 
     def update(self, to_delete: Iterable[Span], to_upsert: Iterable[SpanEntry[Value]]) -> None:
         """Delete, then upsert, all or nothing.
@@ -101,15 +93,13 @@ class SpanStore(Generic[Value]):
                 if [stored for stored, _ in rows] != [span]
             )
             self._rows.delete(connection, deletes)
-            _refuse(
-                (
-                    f"cannot upsert {span}: it overlaps the stored span {stored}"
-                    for span, rows in zip(targets, self._rows.overlapping(connection, targets))
-                    for stored, _ in rows
-                    if stored != span
-                ),
-                remedy="To change a span's bounds, delete it in the same update.",
+            overlaps = (
+                f"cannot upsert {span}: it overlaps the stored span {stored}"
+                for span, rows in zip(targets, self._rows.overlapping(connection, targets))
+                for stored, _ in rows
+                if stored != span
             )
+            _refuse(overlaps, remedy="To change a span's bounds, delete it in the same update.")
             self._rows.upsert(connection, upserts)
 
     def reconcile(

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from shardferry.model.stored import from_stored, stored, to_stored
 from shardferry.spans import SpanEntry, SpanStore
-from shardferry.spans.codec import Codec
 from shardferry.spans.keys import workflow_span
+from shardferry.spans.settings import Codec
 from shardferry.state.cutovers import Cutover, read_cutover
 from shardferry.state.store import ControlStore
 
