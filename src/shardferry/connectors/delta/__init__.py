@@ -6,8 +6,7 @@ from shardferry.model.capabilities import Capabilities
 
 def _target() -> TargetSide:
     from shardferry.connectors.delta.maintenance import compact_table, remove_tables, rows_at_risk
-    from shardferry.connectors.delta.ownership import read_marks
-    from shardferry.connectors.delta.preflight import preflight_target
+    from shardferry.connectors.delta.preflight import preflight_target, read_marks
     from shardferry.connectors.delta.reading import scan_table
     from shardferry.connectors.delta.refresh import unpublished
     from shardferry.connectors.delta.target import LakeTarget

@@ -41,9 +41,8 @@ class RowCodec:
     def _identifying(self) -> list[Column]:
         """The columns by which rows are looked up: the key, and those of foreign keys that cascade."""
         cascading = [name for key in self.table.foreign_keys if key.on_delete or key.on_update for name in key.columns]
-        return [
-            c for c in self.table.select(dict.fromkeys([*self.table.key, *cascading])) if c.name in self.schema.names
-        ]
+        columns = self.table.select(dict.fromkeys([*self.table.key, *cascading]))
+        return [column for column in columns if column.name in self.schema.names]
 
     def encode(self, rows: pa.Table) -> tuple[pa.Table, int]:
         """The rows as a file holds them, and how many values became NULL because their type could not hold them."""
@@ -58,13 +57,14 @@ class RowCodec:
                 stored = stored.append_column(KEPT_PREFIX + column.name, kept.cast(pa.binary()))
         return stored, nulled
 
-    def stored_names(self, columns: Sequence[Column]) -> list[str]:
-        """The columns of a file that `decode` needs for these."""
-        names = dict.fromkeys(column.name for column in columns)
-        return [prefix + name for name in names for prefix in ("", KEPT_PREFIX)]
+    def read(self, folder: Folder, file: DataFile, columns: Sequence[Column]) -> pa.Table:
+        """Read these columns of a file, in the source's own form."""
+        return self.decode(folder.read(file, self.stored_names(columns)), columns)
 
-    def read_keys(self, folder: Folder, file: DataFile) -> pa.Table:
-        return self.decode(folder.read(file, self.stored_names(self.key)), self.key)
+    def stored_names(self, columns: Sequence[Column]) -> list[str]:
+        """The columns of a file that `decode` needs for these. The key's give the row count, if it has no others."""
+        names = dict.fromkeys(column.name for column in [*self.key, *columns])
+        return [prefix + name for name in names for prefix in ("", KEPT_PREFIX)]
 
     def decode(self, stored: pa.Table, columns: Sequence[Column]) -> pa.Table:
         """These columns of a file's rows, in the source's own form."""

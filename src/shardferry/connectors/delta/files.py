@@ -7,12 +7,12 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,11 +22,12 @@ from deltalake.exceptions import DeltaError
 from deltalake.fs import DeltaStorageHandler
 
 from shardferry.errors import ServerError, TableError, TransientError
-from shardferry.model.stored import stored
+from shardferry.model.stored import from_stored, stored, to_stored
 
 SHARD = "_source_shard"
 # The size of a file's rows in memory. A catch-up rewrites a whole file to change one row, so it is kept small.
 FILE_BYTES = 48 << 20
+_PARQUET_OPTIONS = {"compression": "zstd", "row_group_size": 128 * 1024, "store_schema": False}
 _LONGEST_BOUND = 64
 # Parquet gives up on a dictionary at 1 MB, so a larger sample would tell no more.
 _SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 512 << 10
@@ -45,6 +46,18 @@ class DataFile:
     stats: str = field(default="", compare=False)
     # The least and greatest value in the first key column, where known.
     bounds: tuple[Any, Any] | None = field(default=None, compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        """The stored form of a staged file. Its bounds are left out, since `stats` has them."""
+        return {name: value for name, value in to_stored(self).items() if name != "bounds"}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any], key: str | None = None) -> Self:
+        """Bounds in the column `key` are restored only if they are integers, since JSON changes the other types."""
+        file = from_stored(cls, data)
+        stats = json.loads(file.stats)
+        least, greatest = stats["minValues"].get(key), stats["maxValues"].get(key)
+        return replace(file, bounds=(least, greatest)) if isinstance(least, int) else file
 
 
 def path_name(name: str) -> str:
@@ -114,14 +127,7 @@ class Folder:
             # For a disk, write to memory first: given a Python file, Arrow waits for the GIL at every page. For an
             # object store, write directly: deltalake's stream does not accept an Arrow buffer.
             sink = pa.BufferOutputStream() if self._local else stream
-            pq.write_table(
-                rows,
-                sink,
-                compression="zstd",
-                use_dictionary=_repetitive(rows),
-                row_group_size=128 * 1024,
-                store_schema=False,
-            )
+            pq.write_table(rows, sink, use_dictionary=_repetitive(rows), **_PARQUET_OPTIONS)
             size = sink.tell()
             if sink is not stream:
                 stream.write(sink.getvalue())
@@ -198,12 +204,8 @@ def in_key_order(rows: pa.Table, key: Sequence[str]) -> pa.Table:
 def _bounds(column: pa.ChunkedArray) -> tuple[Any, Any] | None:
     """The column's least and greatest value, if Delta's statistics can hold them."""
     kind = column.type
-    if (
-        pa.types.is_floating(kind)
-        or pa.types.is_nested(kind)
-        or pa.types.is_binary(kind)
-        or (pa.types.is_decimal(kind) and kind != pa.decimal128(20, 0))
-    ):
+    is_other_decimal = pa.types.is_decimal(kind) and kind != pa.decimal128(20, 0)
+    if is_other_decimal or pa.types.is_floating(kind) or pa.types.is_nested(kind) or pa.types.is_binary(kind):
         return None  # JSON would not carry them exactly.
     if _mean_bytes(column) > 4 * _LONGEST_BOUND:
         return None  # Hardly ever short enough, and not worth the search.

@@ -8,16 +8,15 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, TableFeatures, Transaction
 from deltalake.exceptions import CommitFailedError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
-from tenacity import RetryError, Retrying, retry_if_result, stop_after_attempt
 
 from shardferry.connectors.delta.files import SHARD, DataFile, Folder, storage_errors
+from shardferry.connectors.marks import Mark, taken_by_namesake
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.model.stored import from_stored, stored, to_stored
 from shardferry.model.workflow import Workflow
@@ -26,12 +25,8 @@ FORMAT = 1
 # How often a commit is tried while other writers keep coming first.
 MAX_RACES = 100
 _OWNER = b"shardferry"
-# An attempt returns None if another writer came first. The waits are random, so that the writers drift apart.
-_RETRY_LOST_RACES = Retrying(
-    retry=retry_if_result(lambda outcome: outcome is None),
-    stop=stop_after_attempt(MAX_RACES),
-    wait=lambda state: random.uniform(0, 0.005 * (state.attempt_number - 1)),
-)
+# The table property that holds the move's Mark.
+_MARK = "shardferry.move"
 # Each commit reads all commits since the last Delta checkpoint, and each of those lists every file. The default is 100.
 _PROPERTIES = {"delta.checkpointInterval": "25"}
 
@@ -55,11 +50,11 @@ class Owner:
 
 
 class DeltaLog:
-    """A handle on one Delta table, at one version of its log."""
+    """A workflow's handle on one Delta table, at one version of its log."""
 
     def __init__(self, workflow: Workflow, table: str) -> None:
         assert workflow.target.lake is not None
-        self.folder = Folder(workflow.target.lake, table)
+        self.workflow, self.name, self.folder = workflow, table, Folder(workflow.target.lake, table)
         self._table: DeltaTable | None = None
         self._files: tuple[int, list[DataFile]] | None = None
         # The text of the commit that the handle is at. It holds a time and a random id, so it reveals a restore.
@@ -85,10 +80,10 @@ class DeltaLog:
         self._head = None if self._table is None else self.commit_text(self._table.version())
         return self._table is not None
 
-    def open_if_owned(self, workflow: str) -> Owner | None:
+    def open_if_owned(self) -> Owner | None:
         """Read the log afresh. Returns the owner if the table exists, and a workflow of this name writes it."""
         owner = self.owner if self.open() else None
-        return owner if owner and owner.workflow == workflow else None
+        return owner if owner and owner.workflow == self.workflow.name else None
 
     def refresh(self) -> bool:
         """Move to the newest version, even if the folder was restored from a backup. Returns whether it exists.
@@ -105,14 +100,14 @@ class DeltaLog:
     def commit_text(self, version: int) -> bytes | None:
         return self.folder.read_bytes(_commit_path(version))
 
-    def create(self, schema: pa.Schema, properties: Mapping[str, str]) -> None:
+    def create(self, schema: pa.Schema) -> None:
         try:
             DeltaTable.create(
                 self.folder.uri,
                 schema,
                 mode="ignore",
                 partition_by=[SHARD],
-                configuration={**_PROPERTIES, **properties},
+                configuration={**_PROPERTIES, _MARK: json.dumps(Mark.of(self.workflow))},
                 raise_if_key_not_exists=False,
                 commit_properties=_without_retries({}),
             )
@@ -146,21 +141,34 @@ class DeltaLog:
         """Delta's table properties. A schema change keeps them, and Delta's RESTORE puts them back with the rows."""
         return dict(self.table.metadata().configuration)
 
+    @property
+    def mark(self) -> Mark | None:
+        """Which move the table belongs to, among those of its owner's name."""
+        text = self.properties.get(_MARK)
+        return None if text is None else Mark(*json.loads(text))
+
+    def put_mark(self) -> None:
+        """Mark a table that has no mark yet, or update the mark after the source's address has changed."""
+        ours = Mark.of(self.workflow)
+        marked = {_MARK: json.dumps(ours)}
+        self.set_properties(lambda: marked if (self.mark or ours).move_id == ours.move_id else {}, "mark it")
+
+    def require_no_namesake(self) -> None:
+        """Raise TableError if the table belongs to another move of this workflow's name."""
+        mark, owner = self.mark, self.owner
+        if mark and owner and owner.workflow == self.workflow.name and not Mark.of(self.workflow).is_same_move(mark):
+            raise taken_by_namesake(self.workflow.name, self.name)
+
     def set_properties(self, wanted: Callable[[], Mapping[str, str]], purpose: str) -> None:
         """Set the properties that `wanted` returns, if any differ. It is asked again after each lost race."""
+        # These properties may lengthen the retention, so do not clean up by the old ones.
+        hooks = PostCommitHookProperties(cleanup_expired_logs=False)
         for _ in range(MAX_RACES):
             properties = dict(wanted())
             if properties.items() <= self.properties.items():
                 return
-            commit = partial(
-                self.table.alter.set_table_properties,
-                properties,
-                raise_if_not_exists=False,
-                commit_properties=_without_retries({}),
-                # These properties may lengthen the retention, so do not clean up by the old ones.
-                post_commithook_properties=PostCommitHookProperties(cleanup_expired_logs=False),
-            )
-            if self._race(commit):
+            commit = self.table.alter.set_table_properties
+            if self._race(commit, properties, raise_if_not_exists=False, post_commithook_properties=hooks):
                 return
         raise TransientError(f"{self.folder.uri} has too many other writers to {purpose}")
 
@@ -210,28 +218,24 @@ class DeltaLog:
         now = int(time.time() * 1000)
         actions: list[Any] = [_add(file, changes_data=changes_data) for file in added]
         actions += [RemoveAction(file.path, changes_data, now, file.size, {SHARD: file.shard}) for file in removed]
-
-        def attempt() -> bool | None:
+        for lost_races in range(MAX_RACES):
             if not still_right() or (removed and not {*removed} <= {*self.files()}):
                 return False
-            return True if self._try(actions, "append", self.schema, transactions) else None
-
-        try:
-            return bool(_RETRY_LOST_RACES.copy()(attempt))
-        except RetryError:
-            raise TransientError(f"{self.folder.uri} has too many other writers") from None
+            commit = self.table.create_write_transaction
+            if self._race(commit, actions, "append", self.schema, [SHARD], transactions=transactions):
+                return True
+            # The waits are random, so that the writers drift apart.
+            time.sleep(random.uniform(0, 0.005 * lost_races))
+        raise TransientError(f"{self.folder.uri} has too many other writers")
 
     def replace(self, schema: pa.Schema, files: Sequence[DataFile]) -> bool:
         """Give the table a new schema and these files in one commit. Returns False if another commit came first."""
-        return self._try([_add(file, changes_data=True) for file in files], "overwrite", schema, {})
+        actions = [_add(file, changes_data=True) for file in files]
+        return self._race(self.table.create_write_transaction, actions, "overwrite", schema, [SHARD])
 
     def append_columns(self, fields: Sequence[pa.Field]) -> bool:
         """Files that lack a column read as NULL in it, so none is rewritten."""
-        return self._race(
-            lambda: self.table.alter.add_columns(
-                Schema.from_arrow(pa.schema(fields)).fields, commit_properties=_without_retries({})
-            )
-        )
+        return self._race(self.table.alter.add_columns, Schema.from_arrow(pa.schema(fields)).fields)
 
     def allow(self, schema: pa.Schema) -> bool:
         """Upgrade the table's protocol only if the schema needs that, so that old readers can read all other tables."""
@@ -239,27 +243,18 @@ class DeltaLog:
         if pa.timestamp("us") not in kinds or "timestampNtz" in (self.table.protocol().reader_features or ()):
             return True
         feature = TableFeatures.TimestampWithoutTimezone
-        return self._race(
-            lambda: self.table.alter.add_feature(
-                feature, allow_protocol_versions_increase=True, commit_properties=_without_retries({})
-            )
-        )
+        return self._race(self.table.alter.add_feature, feature, allow_protocol_versions_increase=True)
 
-    def _try(self, actions: list[Any], mode: str, schema: pa.Schema, transactions: Mapping[str, int]) -> bool:
-        return self._race(
-            lambda: self.table.create_write_transaction(
-                actions, mode, schema, [SHARD], commit_properties=_without_retries(transactions)
-            )
-        )
-
-    def _race(self, commit: Callable[[], object]) -> bool:
-        """Try a commit once, and move to the newest version. Returns False if another commit came first."""
+    def _race(
+        self, commit: Callable[..., object], *args: Any, transactions: Mapping[str, int] | None = None, **options: Any
+    ) -> bool:
+        """Call one of deltalake's commits once, and move to the newest version. Returns False if another came first."""
         before = self.table.version()
         # `_head` is None where the log begins with a Delta checkpoint, and has no commit of that version.
         if self._head is not None and not self._is_on_stored_history():
             raise self._replaced()
         try:
-            commit()
+            commit(*args, **options, commit_properties=_without_retries(transactions or {}))
         except CommitFailedError:
             if not self.refresh():
                 raise self._replaced() from None
@@ -307,9 +302,8 @@ def _commit_path(version: int) -> str:
 
 
 def _without_retries(transactions: Mapping[str, int]) -> CommitProperties:
-    return CommitProperties(
-        max_commit_retries=0, app_transactions=[Transaction(*item) for item in transactions.items()]
-    )
+    versions = [Transaction(name, version) for name, version in transactions.items()]
+    return CommitProperties(max_commit_retries=0, app_transactions=versions)
 
 
 def _add(file: DataFile, *, changes_data: bool) -> AddAction:
@@ -318,6 +312,7 @@ def _add(file: DataFile, *, changes_data: bool) -> AddAction:
 
 
 def _member(actions: pa.Table, struct: str, name: str | None) -> list[Any]:
+    """One field of a struct column, for each file. All None if the log has no such field."""
     if struct not in actions.column_names or name not in [field.name for field in actions[struct].type]:
         return [None] * actions.num_rows
     return actions[struct].combine_chunks().flatten()[actions[struct].type.get_field_index(name)].to_pylist()  # type: ignore[no-any-return]

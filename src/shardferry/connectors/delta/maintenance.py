@@ -8,13 +8,12 @@ import pyarrow as pa
 
 from shardferry.connectors.damage import cancel_refusal
 from shardferry.connectors.delta.codec import concatenate, data_schema
-from shardferry.connectors.delta.files import FILE_BYTES, SHARD, DataFile, is_our_file
+from shardferry.connectors.delta.files import FILE_BYTES, SHARD, DataFile, Folder, is_our_file
 from shardferry.connectors.delta.history import not_removed_since
 from shardferry.connectors.delta.log import DeltaLog, table_log
-from shardferry.connectors.delta.ownership import belongs_to_namesake, is_removable
 from shardferry.connectors.delta.records import checked_record
 from shardferry.connectors.delta.retention import DEFAULT_FILE_HOURS, apply_retention
-from shardferry.connectors.marks import taken_by_namesake
+from shardferry.connectors.marks import may_remove
 from shardferry.connectors.target import Compaction
 from shardferry.model.schema import OWN_PREFIX
 from shardferry.model.workflow import Workflow
@@ -29,29 +28,26 @@ _IN_FLIGHT_SECONDS = 6 * 3600
 def compact_table(workflow: Workflow, store: ControlStore, table: str) -> Compaction:
     """Merge small files that are neighbours in key order, and delete those unused for longer than the retention."""
     with table_log(workflow, table) as log:
-        if (owner := log.open_if_owned(workflow.name)) is None:
+        if (owner := log.open_if_owned()) is None:
             return Compaction()
-        if belongs_to_namesake(log, workflow):
-            raise taken_by_namesake(workflow.name, table)
+        log.require_no_namesake()
         log.require_no_deletion_vectors()
-        apply_retention(log, workflow.lake_retention_hours)
+        apply_retention(log)
         merged = written = 0
         schema, by_shard = data_schema(log.schema), defaultdict(list)
         for file in log.files():
             by_shard[file.shard].append(file)
         for shard, files in by_shard.items():
-            for group, rows in _small_files(log, files, schema):
-                new = log.folder.write(shard, rows, owner.key)
+            for group, pieces in _small_files(log.folder, files):
+                new = log.folder.write(shard, concatenate(pieces, schema), owner.key)
                 # The commit fails if a stream has replaced one of the files. A later compaction then merges them.
                 if log.commit([new], group, {}, lambda: data_schema(log.schema) == schema, changes_data=False):
                     merged, written = merged + len(group), written + 1
-        return Compaction(merged, written, _vacuum(log, workflow, store, table))
+        return Compaction(merged, written, _vacuum(log, store))
 
 
-def _small_files(
-    log: DeltaLog, files: Sequence[DataFile], schema: pa.Schema
-) -> Iterator[tuple[list[DataFile], pa.Table]]:
-    """Groups of small files, each with its rows, which are enough for about one full file."""
+def _small_files(folder: Folder, files: Sequence[DataFile]) -> Iterator[tuple[list[DataFile], list[pa.Table]]]:
+    """Groups of small files, and the rows of each file. A group has enough for about one full file."""
     ordered = sorted(files, key=lambda file: file.bounds or ()) if all(file.bounds for file in files) else files
     small = [file for file in ordered if file.size < _SMALL_BYTES and file.rows < _SMALL_ROWS]
     if len(small) < 2:
@@ -59,22 +55,22 @@ def _small_files(
     group, pieces = [], []
     for file in small:
         group.append(file)
-        pieces.append(log.folder.read(file))
+        pieces.append(folder.read(file))
         if file is small[-1] or sum(piece.nbytes for piece in pieces) >= FILE_BYTES:
             if len(group) > 1:
-                yield group, concatenate(pieces, schema)
+                yield group, pieces
             group, pieces = [], []
 
 
-def _vacuum(log: DeltaLog, workflow: Workflow, store: ControlStore, table: str) -> int:
+def _vacuum(log: DeltaLog, store: ControlStore) -> int:
     """Delete unused files. Delta's own full vacuum would also delete the staged files of a re-copy under way."""
     listed = log.folder.listing()
     # Read the staged files before the log, so that a file which is being published shows in at least one of them.
-    records, staged_files = table_state(store, workflow.name, table)
+    records, staged_files = table_state(store, log.workflow.name, log.name)
     staged = {file["path"] for files in staged_files.values() for file in files}
     staged |= {path for versions in records.values() for record in versions.values() for path in record["abandoned"]}
     log.open()
-    hours = workflow.lake_retention_hours
+    hours = log.workflow.lake_retention_hours
     expired = log.table.vacuum(hours, dry_run=True, enforce_retention_duration=False)
     unnamed = log.table.vacuum(hours, dry_run=True, enforce_retention_duration=False, full=True)
     orphans = [path for path in unnamed if path in listed and listed[path] < time.time() - _IN_FLIGHT_SECONDS]
@@ -94,12 +90,12 @@ def rows_at_risk(workflow: Workflow, store: ControlStore) -> list[str]:
     lines = []
     for table in claimed_tables(store, workflow.name):
         with table_log(workflow, table) as log:
-            if not is_removable(log, workflow, store, table):
+            if not _is_removable(log, store):
                 continue
             stored, _ = table_state(store, workflow.name, table)
             count = 0
             for shard in {file.shard for file in log.files() if not is_our_file(file.path)}:
-                record = checked_record(log, workflow.name, shard, stored.get(shard, {}))
+                record = checked_record(log, shard, stored.get(shard, {}))
                 # With an undamaged record, the foreign files hold our own rows, after another tool's OPTIMIZE.
                 if record is None or record.damage:
                     count += sum(file.rows for file in log.files(shard) if not is_our_file(file.path))
@@ -115,7 +111,7 @@ def remove_tables(workflow: Workflow, store: ControlStore, allow_data_loss: bool
     removed = []
     for table in forget_lake(store, workflow.name):
         with table_log(workflow, table) as log:
-            if table.startswith(OWN_PREFIX) or not is_removable(log, workflow, store, table):
+            if table.startswith(OWN_PREFIX) or not _is_removable(log, store):
                 continue
             # The log goes last, so that a removal which is cut short can still tell whose the table is.
             paths = [path for path in log.folder.listing() if path.startswith((f"{SHARD}=", "_delta_log/"))]
@@ -124,3 +120,7 @@ def remove_tables(workflow: Workflow, store: ControlStore, allow_data_loss: bool
             log.folder.prune()
             removed.append(table)
     return removed
+
+
+def _is_removable(log: DeltaLog, store: ControlStore) -> bool:
+    return log.open_if_owned() is not None and may_remove(log.workflow, store, log.name, [log.mark])

@@ -6,20 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 from shardferry.connectors.damage import Damage
-from shardferry.connectors.delta.codec import RowCodec, data_schema
+from shardferry.connectors.delta.codec import RowCodec
 from shardferry.connectors.delta.files import DataFile
 from shardferry.connectors.delta.history import file_digest
 from shardferry.connectors.delta.log import DeltaLog
-from shardferry.connectors.delta.ownership import mark_on, put_mark
-from shardferry.connectors.delta.records import (
-    Record,
-    check_files,
-    checked_record,
-    file_json,
-    signature,
-    staged_file,
-    stream_name,
-)
+from shardferry.connectors.delta.records import Record, check_files, checked_record, signature, stream_name
 from shardferry.connectors.delta.retention import apply_retention
 from shardferry.connectors.delta.rewrite import Change, Rewrite
 from shardferry.connectors.marks import Mark
@@ -27,7 +18,6 @@ from shardferry.connectors.target import Write
 from shardferry.errors import LeaseError, TableError, TransientError
 from shardferry.model.checkpoint import Checkpoint, Phase
 from shardferry.model.stored import to_stored
-from shardferry.model.workflow import Workflow
 from shardferry.state.lake import LakeStreamStore
 
 # How often a write is redone because compaction replaced a file between our reading it and our commit.
@@ -39,11 +29,9 @@ _PROPOSALS = 100
 class Partition:
     """One source shard's files in one lake table, as seen by the writer that has claimed them."""
 
-    def __init__(self, log: DeltaLog, store: LakeStreamStore, workflow: Workflow, source: str, table: str) -> None:
-        self.log, self._store = log, store
-        self._workflow, self._source, self._table = workflow.name, source, table
-        self._name, self._retention_hours = stream_name(workflow.name, source), workflow.lake_retention_hours
-        self._mark = Mark.of(workflow)
+    def __init__(self, log: DeltaLog, store: LakeStreamStore, source: str) -> None:
+        self.log, self._store, self._source, self._table = log, store, source, log.name
+        self._transaction = stream_name(log, source)
         self.record: Record | None = None
         # The Delta transaction version under which `record` is stored.
         self.version = 0
@@ -54,18 +42,18 @@ class Partition:
         """Load the current record, and fence off any commit that an earlier owner still has in flight."""
         while self.log.open():
             records = self._store.records(self._table).get(self._table, {})
-            owner, mark = self.log.owner, mark_on(self.log)
-            if owner and owner.workflow == self._workflow and (mark is None or self._mark.is_same_move(mark)):
-                apply_retention(self.log, self._retention_hours)
+            workflow, owner, mark = self.log.workflow, self.log.owner, self.log.mark
+            if owner and owner.workflow == workflow.name and (mark is None or Mark.of(workflow).is_same_move(mark)):
+                apply_retention(self.log)
                 # A table of the first format belongs to the move whose control store has its checkpoints.
                 if records or mark:
-                    put_mark(self.log, self._mark)
-            self.version = self.log.transaction(self._name)
-            self.record, self._staged = checked_record(self.log, self._workflow, self._source, records), []
+                    self.log.put_mark()
+            self.version = self.log.transaction(self._transaction)
+            self.record, self._staged = checked_record(self.log, self._source, records), []
             if self.record and self.record.staging:
                 files = self._store.staged_files(self._table)
                 first = next(iter(self.record.checkpoint.table.key), None)
-                self._staged = sorted((staged_file(file, first) for file in files), key=lambda file: file.path)
+                self._staged = sorted((DataFile.from_json(file, first) for file in files), key=lambda file: file.path)
             try:
                 if max(records, default=0) > self.version:
                     # An empty commit raises the transaction version, so the earlier owner's commit is refused.
@@ -120,7 +108,7 @@ class Partition:
         """Start a copy. If the shard has been copied before, the new files are staged until the copy is complete."""
         self.check()
         is_recopy = self.record is not None or bool(self.log.files(self._source))
-        staging = signature(data_schema(self.log.schema)) if is_recopy else None
+        staging = signature(self.log.schema) if is_recopy else None
         cut_short = self.record if self.record and self.record.staging else None
         abandoned = [*cut_short.abandoned, *(file.path for file in self._staged)] if cut_short else []
         if abandoned and self.damage:
@@ -135,7 +123,8 @@ class Partition:
         self.log.require_no_deletion_vectors()
         old = self.record
         assert old is not None
-        is_chunk, change, schema = checkpoint.scanned > old.checkpoint.scanned, Change(), old.staging
+        is_chunk = checkpoint.scanned > old.checkpoint.scanned
+        change, schema = Change(), old.staging
         if write is not None:
             codec = RowCodec(write.destination)
             self._require_schema(schema := signature(codec.schema))
@@ -152,7 +141,7 @@ class Partition:
                 published = replace(new, staging=None, staged_files=None, abandoned=[])
                 return self._commit(staged, self.log.files(self._source), published, schema)
             new = replace(new, staged_files=file_digest(staged))
-            self._store.stage(self._table, self.version, to_stored(new), [*map(file_json, staged)])
+            self._store.stage(self._table, self.version, to_stored(new), [file.to_json() for file in staged])
             self._staged = staged
         elif change.added or change.removed:
             # Only a change to a live table counts. The end of a first copy is reported by itself.
@@ -167,6 +156,7 @@ class Partition:
     def _commit(
         self, added: Sequence[DataFile], removed: Sequence[DataFile], record: Record | None, schema: str | None
     ) -> bool:
+        """Save the record, then commit to the lake. `schema` is the signature that the table must still have."""
         replaces_all = self.record is not None and self.record.staging is not None and schema is not None
 
         def still_right(files: set[DataFile]) -> bool:
@@ -181,7 +171,7 @@ class Partition:
                 break
             record = record and replace(record, files=file_digest([*(files - {*removed}), *added]))
             version = self._store.propose(self._table, self.version, to_stored(record) if record else None)
-            if self.log.commit(added, removed, {self._name: version}, partial(still_right, files)):
+            if self.log.commit(added, removed, {self._transaction: version}, partial(still_right, files)):
                 self.version, self.record = version, record
                 self._store.confirm(self._table, version, is_staging=bool(record and record.staging))
                 return True
@@ -189,19 +179,19 @@ class Partition:
 
     def _require_checkpoint(self) -> None:
         """Raise LeaseError unless the table still matches our record. The caller then claims the table again."""
-        found, old = self.log.transaction(self._name), self.record
+        found, old = self.log.transaction(self._transaction), self.record
         if found > self.version:
             raise _Overtaken("another run has taken over, so this one wrote nothing", table=self._table)
         if found < self.version or (old and old.identity != self.log.identity):
             raise LeaseError(f"{self.log.folder.uri} was put back or replaced under this run", table=self._table)
         if old is not None:
-            new = check_files(self.log, self._workflow, self._source, old)
+            new = check_files(self.log, self._source, old)
             if new.damage and not old.damage:
                 raise LeaseError(new.damage, table=self._table)
             self.record = new
 
     def _require_schema(self, schema: str) -> None:
-        if signature(data_schema(self.log.schema)) != schema:
+        if signature(self.log.schema) != schema:
             raise TableError(
                 f"{self.log.folder.uri} no longer has this source shard's columns",
                 remedy="If another shard's schema change came first, the next run goes on. Otherwise run"

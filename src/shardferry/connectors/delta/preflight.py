@@ -1,4 +1,4 @@
-"""Whether a lake is fit to be a target."""
+"""Whether a lake is fit to be a target, and which moves have marked its tables. Nothing here writes."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -6,10 +6,12 @@ from pathlib import Path
 
 from deltalake.exceptions import DeltaError
 
-from shardferry.connectors.delta.log import DeltaLog
+from shardferry.connectors.delta.log import DeltaLog, table_log
+from shardferry.connectors.marks import Mark
 from shardferry.errors import ShardferryError
 from shardferry.model.findings import Finding, PreflightResult
 from shardferry.model.workflow import Shard, Workflow
+from shardferry.state import ControlStore
 
 
 def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) -> PreflightResult:
@@ -24,6 +26,16 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
         remedy = "Correct `lake`" + ("." if is_local else ", or the AWS_* variables.")
         findings = [Finding("error", f"{lake} cannot be read: {error}", remedy)]
     return PreflightResult(tuple(findings), frozenset([os.path.realpath(lake) if is_local else lake]))
+
+
+def read_marks(workflow: Workflow, shard: Shard, store: ControlStore) -> dict[str, set[Mark | None]]:
+    """It looks only at the tables that the source is known to have, and does not list the lake."""
+    marks = {}
+    for table in store.facts(workflow.name):
+        with table_log(workflow, table) as log:
+            if log.open_if_owned():
+                marks[table] = {log.mark}
+    return marks
 
 
 def _unwritable(lake: Path) -> list[Finding]:

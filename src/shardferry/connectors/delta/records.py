@@ -1,17 +1,16 @@
 """What the control store holds for one table of one stream into a lake."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import pyarrow as pa
 
-from shardferry.connectors.delta.files import DataFile
+from shardferry.connectors.delta.files import SHARD
 from shardferry.connectors.delta.history import file_digest, holds_same_rows, is_changed_since
 from shardferry.connectors.delta.log import DeltaLog
 from shardferry.model.checkpoint import Checkpoint
-from shardferry.model.stored import from_stored, stored, to_stored
+from shardferry.model.stored import from_stored, stored
+from shardferry.state.lake import Records
 
 
 @stored("identity staging is_mixed abandoned nulled changed_at files staged_files damage", checkpoint="progress")
@@ -30,7 +29,7 @@ class Record:
     # The staged files of earlier re-copies that this one cut short. Some rows that a catch-up brought may be only
     # there.
     abandoned: list[str] = field(default_factory=list)
-    # As in Tally.
+    # As in `Tally`: the values that were written as NULL, and when a catch-up last changed rows.
     nulled: int = 0
     changed_at: float | None = None
     # Digests of the shard's files in the table, and of its staged files. Early releases stored neither.
@@ -44,34 +43,32 @@ class Record:
         return round(self.checkpoint.clock * 1e6)
 
 
-def stream_name(workflow: str, source: str) -> str:
+def stream_name(log: DeltaLog, source: str) -> str:
     """The id of the Delta transaction whose version is the key of the stream's current record."""
-    return f"shardferry/{workflow}/{source}"
+    return f"shardferry/{log.workflow.name}/{source}"
 
 
-def copy_name(workflow: str, source: str) -> str:
+def copy_name(log: DeltaLog, source: str) -> str:
     """The id of the Delta transaction whose version is the `copy_number` that a refresh last published."""
-    return f"shardferry-copy/{workflow}/{source}"
+    return f"shardferry-copy/{log.workflow.name}/{source}"
 
 
-def current_record(
-    log: DeltaLog, workflow: str, source: str, records: Mapping[int, Mapping[str, Any]]
-) -> Record | None:
-    """The record that the table's log refers to. `records` has the source shard's, by version."""
-    data = records.get(log.transaction(stream_name(workflow, source)))
+def current_record(log: DeltaLog, source: str, records: Records) -> Record | None:
+    """The record that the table's log refers to."""
+    data = records.get(log.transaction(stream_name(log, source)))
     record = None if data is None else from_stored(Record, data)
     if record is None or record.identity != log.identity:
         return None
-    is_published = record.staging is not None and log.transaction(copy_name(workflow, source)) == record.copy_number
+    is_published = record.staging is not None and log.transaction(copy_name(log, source)) == record.copy_number
     return replace(record, staging=None, files=record.staged_files, staged_files=None) if is_published else record
 
 
-def check_files(log: DeltaLog, workflow: str, source: str, record: Record) -> Record:
+def check_files(log: DeltaLog, source: str, record: Record) -> Record:
     """The record with the digest of the shard's present files, or marked as damaged if their rows were changed."""
     if record.damage:
         return record
     if record.files is None:
-        is_intact = not is_changed_since(log, source, [stream_name(workflow, source), copy_name(workflow, source)])
+        is_intact = not is_changed_since(log, source, [stream_name(log, source), copy_name(log, source)])
     else:
         is_intact = holds_same_rows(log, source, record.files)
     if is_intact and not log.has_deletion_vectors():
@@ -79,30 +76,16 @@ def check_files(log: DeltaLog, workflow: str, source: str, record: Record) -> Re
     return replace(record, damage="its rows in the lake were changed or rolled back by something else")
 
 
-def checked_record(
-    log: DeltaLog, workflow: str, source: str, records: Mapping[int, Mapping[str, Any]]
-) -> Record | None:
+def checked_record(log: DeltaLog, source: str, records: Records) -> Record | None:
     """The current record, checked against the files. Failing that, this Delta table's last one, marked as damaged."""
-    if record := current_record(log, workflow, source, records):
-        return check_files(log, workflow, source, record)
+    if record := current_record(log, source, records):
+        return check_files(log, source, record)
     if not records or (last := from_stored(Record, records[max(records)])).identity != log.identity:
         return None
-    is_lake_behind = log.transaction(stream_name(workflow, source)) < max(records)
+    is_lake_behind = log.transaction(stream_name(log, source)) < max(records)
     return replace(last, damage=f"the {'lake' if is_lake_behind else 'control store'} was put back to an earlier copy")
 
 
 def signature(schema: pa.Schema) -> str:
-    return json.dumps([[field.name, str(field.type)] for field in schema])
-
-
-def file_json(file: DataFile) -> dict[str, Any]:
-    """The stored form of a staged file. Its bounds are left out, since `stats` has them."""
-    return {name: value for name, value in to_stored(file).items() if name != "bounds"}
-
-
-def staged_file(data: Mapping[str, Any], key: str | None) -> DataFile:
-    """The reverse of `file_json`. Only integer bounds are restored, since JSON changes the type of the others."""
-    file = from_stored(DataFile, data)
-    stats = json.loads(file.stats)
-    least, greatest = stats["minValues"].get(key), stats["maxValues"].get(key)
-    return replace(file, bounds=(least, greatest)) if isinstance(least, int) else file
+    """The names and types of a table's or a file's data columns, as text."""
+    return json.dumps([[field.name, str(field.type)] for field in schema if field.name != SHARD])

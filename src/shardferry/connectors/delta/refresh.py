@@ -1,12 +1,10 @@
 """Publish a refresh, which is a re-copy with `mode: snapshot`: every source shard's staged files in one commit."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
-from shardferry.connectors.delta.codec import data_schema
 from shardferry.connectors.delta.files import DataFile
 from shardferry.connectors.delta.log import DeltaLog, table_log
-from shardferry.connectors.delta.records import copy_name, current_record, signature, staged_file
+from shardferry.connectors.delta.records import Record, copy_name, current_record, signature
 from shardferry.errors import TransientError
 from shardferry.model.checkpoint import Phase
 from shardferry.model.workflow import Workflow
@@ -16,39 +14,34 @@ from shardferry.state.lake import table_state
 _ATTEMPTS = 5
 
 
-@dataclass(frozen=True)
-class _Refresh:
-    """The commit that would publish a refresh."""
+def ready_refresh(log: DeltaLog, store: ControlStore) -> tuple[dict[str, Record], list[DataFile]] | None:
+    """The records of the source shards that wait to be published, and their staged files.
 
-    sources: list[str]
-    files: list[DataFile]
-    transactions: dict[str, int]
-
-
-def ready_refresh(log: DeltaLog, store: ControlStore, workflow: str, table: str) -> _Refresh | None:
-    """None unless every source shard has finished the same copy, and some of them are not yet published."""
+    None unless every source shard has finished the same copy, and some of them are not yet published.
+    """
     if not log.open() or (owner := log.owner) is None:
         return None
-    stored, staged = table_state(store, workflow, table)
-    found = {source: current_record(log, workflow, source, stored.get(source, {})) for source in owner.sources}
+    stored, staged = table_state(store, log.workflow.name, log.name)
+    found = {source: current_record(log, source, stored.get(source, {})) for source in owner.sources}
     records = {source: record for source, record in found.items() if record and record.checkpoint.phase == Phase.LIVE}
     versions = {record.checkpoint.version for record in records.values()}
     waiting = {source: record for source, record in records.items() if record.staging}
     schemas = {record.staging for record in waiting.values()}
-    if len(records) < len(found) or len(versions) > 1 or schemas != {signature(data_schema(log.schema))}:
+    if len(records) < len(found) or len(versions) > 1 or schemas != {signature(log.schema)}:
         return None
-    files = [staged_file(file, None) for source in waiting for file in staged.get(source, [])]
-    return _Refresh(list(waiting), files, {copy_name(workflow, s): record.copy_number for s, record in waiting.items()})
+    return waiting, [DataFile.from_json(file) for source in waiting for file in staged.get(source, [])]
 
 
-def publish_refresh(log: DeltaLog, store: ControlStore, workflow: str, table: str) -> None:
+def publish_refresh(log: DeltaLog, store: ControlStore) -> None:
     for _ in range(_ATTEMPTS):
-        if (refresh := ready_refresh(log, store, workflow, table)) is None:
+        if (ready := ready_refresh(log, store)) is None:
             return
-        log.folder.require(refresh.files)
-        old = [file for source in refresh.sources for file in log.files(source)]
+        waiting, new = ready
+        log.folder.require(new)
+        old = [file for source in waiting for file in log.files(source)]
+        transactions = {copy_name(log, source): record.copy_number for source, record in waiting.items()}
         version = log.table.version()
-        if log.commit(refresh.files, old, refresh.transactions, lambda: log.table.version() == version):  # noqa: B023
+        if log.commit(new, old, transactions, lambda: log.table.version() == version):  # noqa: B023
             return
     raise TransientError(f"{log.folder.uri} has too many other writers")
 
@@ -63,6 +56,6 @@ def unpublished(workflow: Workflow, store: ControlStore, tables: Collection[str]
         staging = [source for source, records in stored.items() if any(each["staging"] for each in records.values())]
         with table_log(workflow, table) as log:
             if staging and log.open():
-                records = {source: current_record(log, workflow.name, source, stored[source]) for source in staging}
+                records = {source: current_record(log, source, stored[source]) for source in staging}
                 waiting |= {(table, source) for source, record in records.items() if record is None or record.staging}
     return waiting

@@ -17,9 +17,9 @@ _INTERVAL = re.compile(r"\s*(?:interval\s+)?(\d+)\s+(hour|day|week)s?\s*", re.IG
 _UNIT_HOURS = {"hour": 1, "day": 24, "week": 7 * 24}
 
 
-def apply_retention(log: DeltaLog, hours: int) -> None:
+def apply_retention(log: DeltaLog) -> None:
     """Set the table's retention properties. It commits only if one of them must change."""
-    log.set_properties(lambda: _changes(log.properties, hours), "set its retention")
+    log.set_properties(lambda: _changes(log.properties, log.workflow.lake_retention_hours), "set its retention")
 
 
 def _changes(properties: Mapping[str, str], hours: int) -> dict[str, str]:

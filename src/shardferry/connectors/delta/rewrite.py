@@ -58,7 +58,7 @@ class Rewrite:
         # The first group's rows go back into the files that held them, which keeps the files' ranges apart.
         new = next(groups, codec.schema.empty_table())
         for file in self._candidates(codec.first_key_values(wanted)):
-            held = codec.ids(codec.read_keys(self._folder, file))
+            held = codec.ids(codec.read(self._folder, file, codec.key))
             if (is_deleted := pc.is_in(held, to_delete)).true_count:
                 returns = pc.is_in(codec.ids(codec.decode(new, codec.key)), held.filter(is_deleted))
                 returning, new = in_key_order(new.filter(returns), codec.table.key), new.filter(pc.invert(returns))

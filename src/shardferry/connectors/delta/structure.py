@@ -7,28 +7,24 @@ import pyarrow as pa
 from shardferry.connectors.delta.codec import KEPT_PREFIX, RowCodec, data_schema
 from shardferry.connectors.delta.files import SHARD, DataFile
 from shardferry.connectors.delta.log import MAX_RACES, DeltaLog, Owner
-from shardferry.connectors.delta.ownership import as_property, belongs_to_namesake, put_mark
-from shardferry.connectors.marks import Mark, taken_by_namesake
 from shardferry.connectors.target import Destination
 from shardferry.errors import TableError, TransientError
 from shardferry.model.schema import Alteration
-from shardferry.model.workflow import Workflow
 
 # Column metadata: how a column that DDL added or renamed got its values. Each source shard compares it with its own
 # DDL, to learn whether the values are right for its rows too.
 _ORIGIN = b"shardferry.origin"
 
 
-def prepare(log: DeltaLog, workflow: Workflow, destination: Destination, alteration: Alteration) -> bool:
-    """As `Target.prepare`."""
+def prepare(log: DeltaLog, destination: Destination, alteration: Alteration) -> bool:
+    """Create the table, or give it these columns. Returns whether the alteration has left its values right."""
     codec = RowCodec(destination)
-    owner = Owner(workflow.name, destination.placement, list(destination.sources), list(codec.table.key))
+    owner = Owner(log.workflow.name, destination.placement, list(destination.sources), list(codec.table.key))
     if not log.open():
         if any(not path.startswith("_delta_log/") for path in log.folder.listing()) and not log.open():
             raise _not_ours(log)
-        log.create(codec.schema.append(owner.field(codec.schema.names)), as_property(Mark.of(workflow)))
-    if belongs_to_namesake(log, workflow):
-        raise taken_by_namesake(workflow.name, codec.table.name)
+        log.create(codec.schema.append(owner.field(codec.schema.names)))
+    log.require_no_namesake()
     log.require_no_deletion_vectors()
     fills = {c.name: codec.conversion.first_value(codec.table, c) for c in codec.columns if c.name in alteration.added}
     origins = {name: "unknown" if fill is None else f"filled with {fill.as_py()!r}" for name, fill in fills.items()}
@@ -37,11 +33,10 @@ def prepare(log: DeltaLog, workflow: Workflow, destination: Destination, alterat
     for _ in range(MAX_RACES):
         _check_owner(log, owner)
         if _change_schema(log, codec, owner, alteration, fills, origins, converted):
-            put_mark(log, Mark.of(workflow))
+            log.put_mark()
             schema = log.schema
-            return all(
-                origin != "unknown" and _origin(schema.field(name)) == origin for name, origin in origins.items()
-            )
+            is_alike = all(_origin(schema.field(name)) == origin for name, origin in origins.items())
+            return is_alike and "unknown" not in origins.values()
     raise TransientError(f"{log.folder.uri} has too many other writers to change its schema")
 
 
@@ -52,9 +47,8 @@ def _check_owner(log: DeltaLog, wanted: Owner) -> None:
     if log.table.metadata().partition_columns != [SHARD] or (found is None and log.files()):
         raise _not_ours(log)
     if found is not None and found.workflow != wanted.workflow:
-        raise TableError(
-            f"workflow {found.workflow} writes {log.folder.uri}", remedy="Let one of the two ignore the table."
-        )
+        remedy = "Let one of the two ignore the table."
+        raise TableError(f"workflow {found.workflow} writes {log.folder.uri}", remedy=remedy)
     if found is not None and log.files():
         raise TableError(
             f"its rows in the lake came {found.placement}, and would now come {wanted.placement}",

@@ -69,7 +69,7 @@ class LakeTarget:
         won: dict[str, Checkpoint | None] = dict.fromkeys(self._stream_store.claim(tables) if tables else ())
         for table in [name for name in won if not name.startswith(OWN_PREFIX)]:
             with table_log(self._workflow, table) as log:
-                partition = Partition(log, self._stream_store, self._workflow, self._source, table)
+                partition = Partition(log, self._stream_store, self._source)
                 partition.take_over()
             self._claimed[table] = partition
             won[table] = partition.record.checkpoint if partition.record and not partition.record.damage else None
@@ -82,7 +82,7 @@ class LakeTarget:
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         with self._working_on(destination.table.name) as partition:
-            keeps_values = structure.prepare(partition.log, self._workflow, destination, alteration)
+            keeps_values = structure.prepare(partition.log, destination, alteration)
             if partition.record is None:
                 partition.take_over()
             else:
@@ -102,9 +102,8 @@ class LakeTarget:
                 else:
                     partition.write(by_table.get(table), new)
         if idle:
-            self._stream_store.save(
-                {table: (partition.version, to_stored(record)) for table, (partition, record) in idle.items()}
-            )
+            records = {table: (partition.version, to_stored(record)) for table, (partition, record) in idle.items()}
+            self._stream_store.save(records)
         for partition, record in idle.values():
             partition.record = record
 
@@ -145,12 +144,12 @@ class LakeTarget:
         workflow, stored = self._workflow, self._stream_store.records()
         staging = [table for table, records in stored.items() if any(each["staging"] for each in records.values())]
         with storage_errors(str(workflow.target.lake)):
-            return {t for t in staging if ready_refresh(DeltaLog(workflow, t), self._store, workflow.name, t)}
+            return {table for table in staging if ready_refresh(DeltaLog(workflow, table), self._store)}
 
     def finish(self, table: str) -> None:
         if self._workflow.mode != "stream":
             with blaming(table), table_log(self._workflow, table) as log:
-                publish_refresh(log, self._store, self._workflow.name, table)
+                publish_refresh(log, self._store)
 
     def raise_counter(self, table: str, next_id: int) -> None:
         """A lake hands out no ids."""
@@ -175,7 +174,7 @@ class LakeTarget:
                 if not log.open():
                     return None
                 records = self._stream_store.records(table).get(table, {})
-                record = checked_record(log, self._workflow.name, self._source, records)
+                record = checked_record(log, self._source, records)
                 if record is None or not record.damage or log.commit_text(log.table.version() + 1) is None:
                     break
         return record
@@ -192,7 +191,7 @@ class LakeTarget:
     def _own_forms(self, codec: RowCodec, columns: Sequence[Column]) -> Iterator[pa.Table]:
         with self._working_on(codec.table.name) as partition:
             for file in partition.files():
-                yield codec.decode(partition.log.folder.read(file, codec.stored_names([*codec.key, *columns])), columns)
+                yield codec.read(partition.log.folder, file, columns)
 
     @contextmanager
     def _working_on(self, table: str) -> Iterator[Partition]:

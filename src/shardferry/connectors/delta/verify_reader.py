@@ -92,9 +92,8 @@ class LakeVerifyReader:
                 if won := target.claim([name]):
                     # Leave any damage on record, since the repair may be cut short.
                     damage = target.damaged().get(name)
-                    yield _RepairWriter(
-                        target, require_same_copy(damage.checkpoint if damage else won[name], checkpoint)
-                    )
+                    saved = require_same_copy(damage.checkpoint if damage else won[name], checkpoint)
+                    yield _RepairWriter(target, saved)
                     return
                 LakeStreamStore(self._store, self._workflow.name, source, "").break_claim(name)
         raise TransientError(f"other runs keep claiming {self._log.folder.uri}")
@@ -114,12 +113,10 @@ class LakeVerifyReader:
             raise TableError("the lake no longer has the table", remedy="Run the workflow to copy it anew.")
 
     def _files(self, view: View) -> list[DataFile]:
-        takes_unowned = view.lake_shard == self._sources[0]
-        return [
-            file
-            for file in self._log.files()
-            if file.shard == view.lake_shard or (takes_unowned and file.shard not in self._sources)
-        ]
+        """A source shard's files. The first shard also takes those that no source owns, so that they count once."""
+        if view.lake_shard == self._sources[0]:
+            return [file for file in self._log.files() if file.shard not in self._sources[1:]]
+        return [file for file in self._log.files() if file.shard == view.lake_shard]
 
     def _holding(self, files: Sequence[DataFile], keys: pa.Table) -> Iterator[tuple[DataFile, pa.Array]]:
         """The files that hold any of the keys, each with a mask of those rows."""
@@ -139,7 +136,7 @@ class LakeVerifyReader:
                     yield file, hits
 
     def _keys(self, file: DataFile) -> pa.Table:
-        return self._codec.read_keys(self._log.folder, file)
+        return self._codec.read(self._log.folder, file, self._codec.key)
 
     def _rows(self, view: View, file: DataFile, mask: pa.Array | None) -> pa.Table:
         if self._last_read is None or self._last_read[0] != file.path:
@@ -148,9 +145,8 @@ class LakeVerifyReader:
         keys = self._codec.decode(stored, self._codec.key)
         arrays = {field: keys[field] for field in keys.column_names}
         for column in view.compared:
-            arrays[seen(column)] = spelled(
-                self._codec.values(stored, column).cast(self._codec.schema.field(column.name).type)
-            )
+            values = self._codec.values(stored, column).cast(self._codec.schema.field(column.name).type)
+            arrays[seen(column)] = spelled(values)
         owner = pa.scalar((file.shard or "").encode(), pa.large_binary())
         return pa.table(arrays | {OWNER: pa.repeat(owner, stored.num_rows)})
 
@@ -165,9 +161,7 @@ class _RepairWriter:
         self._target, self._checkpoint = target, checkpoint
 
     def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
-        saved = {
-            name: replace(self._checkpoint, high_watermark=each.high_watermark) for name, each in checkpoints.items()
-        }
+        saved = {name: replace(self._checkpoint, high_watermark=c.high_watermark) for name, c in checkpoints.items()}
         self._target.commit(writes, saved, arbiter)
 
 
