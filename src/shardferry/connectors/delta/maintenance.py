@@ -64,25 +64,22 @@ def _small_files(folder: Folder, files: Sequence[DataFile]) -> Iterator[tuple[li
 
 def _vacuum(log: DeltaLog, store: ControlStore) -> int:
     """Delete unused files. Delta's own full vacuum would also delete the staged files of a re-copy under way."""
-    listed = log.folder.listing()
+    written_at = {path: at for path, at in log.folder.listing().items() if path.startswith(f"{SHARD}=")}
     # Read the staged files before the log, so that a file which is being published shows in at least one of them.
     records, staged_files = table_state(store, log.workflow.name, log.name)
     staged = {file["path"] for files in staged_files.values() for file in files}
     staged |= {path for versions in records.values() for record in versions.values() for path in record["abandoned"]}
     log.open()
     hours = log.workflow.lake_retention_hours
-    expired = log.table.vacuum(hours, dry_run=True, enforce_retention_duration=False)
-    unnamed = log.table.vacuum(hours, dry_run=True, enforce_retention_duration=False, full=True)
-    orphans = [path for path in unnamed if path in listed and listed[path] < time.time() - _IN_FLIGHT_SECONDS]
-    orphans = [path for path in {*orphans} - {*expired} if path.startswith(f"{SHARD}=")]
+    expired = written_at.keys() & log.table.vacuum(hours, dry_run=True, enforce_retention_duration=False)
+    unnamed = written_at.keys() & log.table.vacuum(hours, dry_run=True, enforce_retention_duration=False, full=True)
+    orphans = [path for path in unnamed - expired - staged if written_at[path] < time.time() - _IN_FLIGHT_SECONDS]
     if hours > DEFAULT_FILE_HOURS:
         # A Delta checkpoint from before the retention was raised omits files that time travel still needs.
         orphans = not_removed_since(log, orphans, time.time() - hours * 3600)
-    to_delete = [path for path in {*expired, *orphans} if path in listed and path.startswith(f"{SHARD}=")]
-    to_delete = [path for path in to_delete if path in expired or path not in staged]
-    for path in to_delete:
+    for path in [*expired, *orphans]:
         log.folder.delete(path)
-    return len(to_delete)
+    return len(expired) + len(orphans)
 
 
 def rows_at_risk(workflow: Workflow, store: ControlStore) -> list[str]:

@@ -152,7 +152,7 @@ class LakeTarget:
                 publish_refresh(log, self._store)
 
     def raise_counter(self, table: str, next_id: int) -> None:
-        """A lake hands out no ids."""
+        """A lake has no AUTO_INCREMENT."""
 
     def tally(self, table: str) -> Tally | None:
         record = self._claimed[table].record if table in self._claimed else None
