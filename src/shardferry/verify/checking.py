@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from shardferry.connectors.source import SchemaChanged
 from shardferry.engine.lifecycle import is_copied
 from shardferry.engine.run import CaughtUp
 from shardferry.errors import TableError, blaming
-from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.flow import Scope, Stream
 from shardferry.planning.catalog import TableSpec, reason_of
 from shardferry.state.verifications import Part, read_verifications, save_verifications
@@ -21,9 +20,10 @@ from shardferry.verify.rechecking import recheck
 from shardferry.verify.repair import repair
 from shardferry.verify.scanning import scan
 from shardferry.verify.tally import Tally
-from shardferry.verify.verdicts import Verdict
+from shardferry.verify.verdicts import NOT_COPIED, Verdict
 
 _MAX_SUSPECTS = 20_000
+# The seconds to wait before each new attempt, when the table was altered during a verification.
 _DDL_WAITS = (0.1, 0.5, 2.0, 5.0)
 
 
@@ -41,7 +41,9 @@ def check_table(readers: Readers, spec: TableSpec, streams: Sequence[Stream], op
     verdicts: dict[Stream, Verdict] = {}
     for attempt, wait in enumerate(_DDL_WAITS):
         try:
-            _attempt(readers, spec, [s for s in streams if s not in verdicts], options, verdicts, fresh=attempt > 0)
+            left = [stream for stream in streams if stream not in verdicts]
+            for verdict in _attempt(readers, spec, left, options, fresh=attempt > 0):
+                verdicts[verdict.stream] = verdict
             break
         except SchemaChanged:
             if readers.workflow.mode != "stream":
@@ -55,37 +57,28 @@ def check_table(readers: Readers, spec: TableSpec, streams: Sequence[Stream], op
 
 
 def _attempt(
-    readers: Readers,
-    spec: TableSpec,
-    streams: Sequence[Stream],
-    options: Options,
-    verdicts: dict[Stream, Verdict],
-    *,
-    fresh: bool,
-) -> None:
-    resume_points = read_verifications(readers.engine.move.store, readers.engine.move.name, "checkpoint", spec.name)
-    groups: dict[Hashable, dict[Stream, tuple[Checkpoint, Tally]]] = defaultdict(dict)
+    readers: Readers, spec: TableSpec, streams: Sequence[Stream], options: Options, *, fresh: bool
+) -> Iterator[Verdict]:
+    store, workflow = readers.engine.move.store, readers.workflow.name
+    resume_points = read_verifications(store, workflow, "checkpoint", spec.name)
+    # Streams are scanned together if they go on from the same key, and have the same schema.
+    groups: dict[Hashable, dict[Stream, Tally]] = defaultdict(dict)
     for stream in streams:
-        checkpoint = readers.checkpoint(spec, stream, fresh=fresh)
+        place, checkpoint = (spec.name, stream.source, stream.target), readers.checkpoint(spec, stream, fresh=fresh)
         if checkpoint is None or not is_copied(spec.flow(stream), checkpoint):
-            verdicts[stream] = Verdict(spec.name, stream, error="its copy has not finished. Run the workflow first.")
-            save_verifications(
-                readers.engine.move.store, readers.engine.move.name, {_place(verdicts[stream]): {"result": None}}
-            )
+            save_verifications(store, workflow, {place: {"result": None}})
+            yield Verdict(spec.name, stream, error=NOT_COPIED)
             continue
-        resume_point = resume_points.get((spec.name, stream.source, stream.target))
-        tally = Tally(
-            options.folder, stream, checkpoint, resume_point, readers.bookmarks.get((stream.target, spec.name))
-        )
-        groups[tally.cursor, checkpoint.table.columns, checkpoint.table.key][stream] = checkpoint, tally
-    for group in groups.values():
-        tallies = {stream: tally for stream, (_, tally) in group.items()}
+        bookmark = readers.bookmarks.get((stream.target, spec.name))
+        tally = Tally(options.folder, stream, checkpoint, resume_points.get(place), bookmark)
+        groups[tally.cursor, checkpoint.table.columns, checkpoint.table.key][stream] = tally
+    for tallies in groups.values():
         try:
             with blaming(spec.name):
                 # Check first, or a repair would overwrite the only copy of what a restored source has lost.
-                for stream, (checkpoint, _) in group.items():
-                    readers.sessions[stream.source].check_history(checkpoint)
-                check = TableCheck(readers, spec, {stream: checkpoint for stream, (checkpoint, _) in group.items()})
+                for stream, tally in tallies.items():
+                    readers.sessions[stream.source].check_history(tally.checkpoint)
+                check = TableCheck(readers, spec, {stream: tally.checkpoint for stream, tally in tallies.items()})
                 _compare(check, tallies, options)
                 _save(readers, tallies, lambda tally: tally.result() | {"checkpoint": None})
                 if options.repair and any(tally.verdict.differences for tally in tallies.values()):
@@ -96,16 +89,16 @@ def _attempt(
                 tally.verdict = replace(tally.verdict, error=reason_of(error))
             if isinstance(error, TableError):
                 _save(readers, tallies, lambda tally: tally.result() | {"checkpoint": None})
-        verdicts |= {stream: tally.verdict for stream, tally in tallies.items()}
+        yield from (tally.verdict for tally in tallies.values())
 
 
 def _compare(check: TableCheck, tallies: Mapping[Stream, Tally], options: Options) -> None:
     if not check.view.table.key:
         for stream, tally in tallies.items():
-            check.throttle({}, {stream: check.checkpoint[stream].rows})
+            check.throttle({}, {stream: check.checkpoints[stream].rows})
             rechecked = recheck(check, stream, None)
-            tally.count(rows=rechecked.rows, left_out=rechecked.left_out, hot=rechecked.hot)
-            tally.add(key_fields(check.view), rechecked.differences)
+            tally.count(rows=rechecked.rows)
+            tally.add(key_fields(check.view), rechecked)
         return
     suspects: dict[Stream, list[Key]] = defaultdict(list)
     # A recheck has a cost of its own, so suspects are gathered for a while. That is also the work that a kill loses.
@@ -113,7 +106,7 @@ def _compare(check: TableCheck, tallies: Mapping[Stream, Tally], options: Option
     due = time.monotonic() + interval
     for scanned in scan(check, next(iter(tallies.values())).cursor):
         for stream, comparison in scanned.comparisons.items():
-            tallies[stream].count(rows=scanned.rows[stream], left_out=comparison.left_out)
+            tallies[stream].count(rows=comparison.rows, left_out=comparison.left_out)
             suspects[stream] += [difference.key for difference in comparison.differences]
             options.observer(tallies[stream].verdict)
             tallies[stream].cursor = scanned.cursor
@@ -129,16 +122,9 @@ def _recheck_all(check: TableCheck, tallies: Mapping[Stream, Tally], suspects: d
     for stream, tally in tallies.items():
         keys = list(dict.fromkeys(suspects.pop(stream, ())))
         for start in range(0, len(keys), _MAX_SUSPECTS):
-            rechecked = recheck(check, stream, keys[start : start + _MAX_SUSPECTS])
-            tally.count(hot=rechecked.hot, left_out=rechecked.left_out)
-            tally.add(key_fields(check.view), rechecked.differences)
+            tally.add(key_fields(check.view), recheck(check, stream, keys[start : start + _MAX_SUSPECTS]))
 
 
 def _save(readers: Readers, tallies: Mapping[Stream, Tally], parts: Callable[[Tally], Mapping[Part, Any]]) -> None:
-    save_verifications(
-        readers.engine.move.store, readers.engine.move.name, {_place(t.verdict): parts(t) for t in tallies.values()}
-    )
-
-
-def _place(verdict: Verdict) -> tuple[str, str, str]:
-    return verdict.table, verdict.stream.source, verdict.stream.target
+    changes = {(t.verdict.table, stream.source, stream.target): parts(t) for stream, t in tallies.items()}
+    save_verifications(readers.engine.move.store, readers.workflow.name, changes)

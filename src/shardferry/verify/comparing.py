@@ -32,10 +32,15 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The differences among some rows, and the count of those that an initial filter rightly left out."""
+    """The differences among some rows of one stream."""
 
     differences: list[Difference]
+    # The source's rows that were compared.
+    rows: int = 0
+    # Those of them that an initial filter rightly kept from the target.
     left_out: int = 0
+    # In a recheck, those that changed too often to compare whole.
+    hot: int = 0
 
 
 def key_fields(view: View) -> list[str]:
@@ -50,20 +55,22 @@ def compare(view: View, expected: pa.Table, found: pa.Table, strays: Callable[[p
     """
     fields = [PACKED] if PACKED in expected.column_names else [seen(column) for column in view.compared]
     if expected.select(fields).equals(found.select(fields)):
-        return Comparison([])
-    if not view.table.key:
-        return _compare_bags(view, expected, found, strays)
-    key = key_fields(view)
-    partner = pc.index_in(_identities(expected, key), _identities(found, key))
-    paired = partner.drop_null()
-    is_surplus = np.ones(found.num_rows, bool)
-    is_surplus[paired.to_numpy()] = False
-    absent, surplus = expected.filter(partner.is_null()), found.filter(pa.array(is_surplus))
-    missing = _wanted(absent)
+        return Comparison([], expected.num_rows)
+    key, changed = key_fields(view), []
+    if view.table.key:
+        partner = pc.index_in(_identities(expected, key), _identities(found, key))
+        paired = partner.drop_null()
+        is_surplus = np.ones(found.num_rows, bool)
+        is_surplus[paired.to_numpy()] = False
+        absent, surplus = expected.filter(partner.is_null()), found.filter(pa.array(is_surplus))
+        changed = _changed(view, expected.filter(partner.is_valid()), found.take(paired))
+    else:
+        absent, surplus = _without_equal_rows(view, expected, found)
+    missing = absent.filter(pc.equal(absent[WANTED], b"1")) if WANTED in absent.column_names else absent
     differences = [Difference("missing", each) for each in values_of(missing, key)]
-    differences += _surplus(values_of(surplus, key), strays(surplus).to_pylist())
-    differences += _changed(view, expected.filter(partner.is_valid()), found.take(paired))
-    return Comparison(differences, absent.num_rows - missing.num_rows)
+    for each, is_stray in zip(values_of(surplus, key), strays(surplus).to_pylist()):
+        differences.append(Difference("misplaced" if is_stray else "extra", each))
+    return Comparison(differences + changed, expected.num_rows, absent.num_rows - missing.num_rows)
 
 
 def lacking(view: View, keys: pa.Table, present: pa.Table) -> list[Difference]:
@@ -99,19 +106,14 @@ def _agree(column: Column, ours: pa.Table, theirs: pa.Table) -> "np.ndarray[tupl
     return same.to_numpy()  # type: ignore[no-any-return]
 
 
-def _compare_bags(
-    view: View, expected: pa.Table, found: pa.Table, strays: Callable[[pa.Table], pa.Array]
-) -> Comparison:
-    """Compare a table with no key, as two multisets: first by exact values, then by those that a copy may yield."""
+def _without_equal_rows(view: View, expected: pa.Table, found: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Pair off the rows of a table with no key: first by exact values, then by those that a copy may yield."""
     exact = key_fields(view)
     loose = [tolerated(c) if tolerated(c) in expected.column_names else seen(c) for c in view.compared]
     for fields in (exact, loose) if loose != exact else (exact,):
         ours, theirs = _identities(expected, fields), _identities(found, exact)
         expected, found = expected.filter(_unmatched(ours, theirs)), found.filter(_unmatched(theirs, ours))
-    missing = _wanted(expected)
-    differences = [Difference("missing", row) for row in values_of(missing, exact)]
-    differences += _surplus(values_of(found, exact), strays(found).to_pylist())
-    return Comparison(differences, expected.num_rows - missing.num_rows)
+    return expected, found
 
 
 def _unmatched(ours: pa.Array, theirs: pa.Array) -> pa.Array:
@@ -121,14 +123,6 @@ def _unmatched(ours: pa.Array, theirs: pa.Array) -> pa.Array:
         spare[identity] -= 1
         unmatched.append(spare[identity] < 0)
     return pa.array(unmatched, pa.bool_())
-
-
-def _surplus(keys: Sequence[Key], is_stray: Sequence[bool]) -> list[Difference]:
-    return [Difference("misplaced" if stray else "extra", key) for key, stray in zip(keys, is_stray)]
-
-
-def _wanted(rows: pa.Table) -> pa.Table:
-    return rows.filter(pc.equal(rows[WANTED], b"1")) if WANTED in rows.column_names else rows
 
 
 def _identities(rows: pa.Table, fields: Sequence[str]) -> pa.Array:

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from contextlib import closing as closed_after
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -44,39 +43,34 @@ def reader_connections(workflow: Workflow, streams: Collection[Stream]) -> int:
 
 
 class Readers:
-    """The connections that verify a group of streams. They claim nothing, and last until `closing` ends."""
+    """The connections that verify a group of streams. They claim nothing, and last until `stack` is closed."""
 
-    def __init__(self, engine: Engine, streams: Collection[Stream], closing: ExitStack) -> None:
+    def __init__(self, engine: Engine, streams: Collection[Stream], stack: ExitStack) -> None:
         self.engine, move, runtime = engine, engine.move, engine.runtime
         workflow = self.workflow = move.identified()
+        source, target = workflow.source, workflow.target
         self.sessions: dict[str, ShardSession] = {}
         self.sources: dict[str, SourceVerifyReader] = {}
         self.targets: dict[str, TargetVerifyReader] = {}
         for name in dict.fromkeys(stream.source for stream in streams):
             # Statuses are not saved: a stream's status belongs to its writer, which may be running now.
             report = Report(runtime, name, sink=lambda _: None)
-            self.sessions[name] = closing.enter_context(ShardSession(runtime, name, Scope(streams=streams), report))
-            self.sources[name] = source_side(workflow.source.kind).open_verify_reader(
-                workflow.source.shard(name), workflow
-            )
-            closing.callback(self.sources[name].close)
+            self.sessions[name] = stack.enter_context(ShardSession(runtime, name, Scope(streams=streams), report))
+            self.sources[name] = source_side(source.kind).open_verify_reader(source.shard(name), workflow)
+            stack.callback(self.sources[name].close)
         # By target shard and table, a bookmark in the target's log from before any row is read. `switch` looks
         # for other writers' changes since.
         self.bookmarks: dict[tuple[str, str], str] = {}
         tables = [*move.catalog().planned]
         for name in dict.fromkeys(stream.target for stream in streams):
-            if workflow.target.capabilities.cuts_over and workflow.mode == "stream":
-                with closed_after(
-                    fencing(workflow.target.kind).open_write_history(workflow.target.shard(name))
-                ) as history:
+            if target.capabilities.cuts_over and workflow.mode == "stream":
+                with closing(fencing(target.kind).open_write_history(target.shard(name))) as history:
                     bookmark = history.bookmark(tables)
                     self.bookmarks |= {(name, table): history.narrowed(bookmark, table) for table in tables}
-            self.targets[name] = target_side(workflow.target.kind).open_verify_reader(
-                workflow, workflow.target.shard(name), move.store
-            )
-            closing.callback(self.targets[name].close)
+            self.targets[name] = target_side(target.kind).open_verify_reader(workflow, target.shard(name), move.store)
+            stack.callback(self.targets[name].close)
         self.throttlers = {name: Throttler(session) for name, session in self.sessions.items()}
-        self.pool = closing.enter_context(ThreadPoolExecutor(_READS_AT_ONCE, "verify-read"))
+        self.pool = stack.enter_context(ThreadPoolExecutor(_READS_AT_ONCE, "verify-read"))
         self._checkpoints: dict[Stream, dict[str, Checkpoint]] = {}
 
     def writer(self, spec: TableSpec, stream: Stream) -> StreamWriter:
@@ -95,10 +89,10 @@ class Readers:
 class TableCheck:
     """The verification of one table, on streams that all have it with the same schema."""
 
-    def __init__(self, readers: Readers, spec: TableSpec, checkpoint: Mapping[Stream, Checkpoint]) -> None:
-        self.readers, self.spec, self.checkpoint, self.streams = readers, spec, checkpoint, list(checkpoint)
-        self.routes = {s.source: readers.sessions[s.source].route(spec, p.table) for s, p in checkpoint.items()}
-        self.destinations = {s.target: self.routes[s.source].destination(s.target) for s in checkpoint}
+    def __init__(self, readers: Readers, spec: TableSpec, checkpoints: Mapping[Stream, Checkpoint]) -> None:
+        self.readers, self.spec, self.checkpoints, self.streams = readers, spec, checkpoints, list(checkpoints)
+        self.routes = {s.source: readers.sessions[s.source].route(spec, c.table) for s, c in checkpoints.items()}
+        self.destinations = {s.target: self.routes[s.source].destination(s.target) for s in checkpoints}
         comparable = [readers.targets[name].comparable(each) for name, each in self.destinations.items()]
         route = self.routes[self.streams[0].source]
         compared = tuple(column for column in comparable[0] if all(column in each for each in comparable))
@@ -110,10 +104,10 @@ class TableCheck:
         initial = self.spec.initial_filter.conditions
         return replace(
             self.view,
-            table=self.checkpoint[stream].table,
+            table=self.checkpoints[stream].table,
             row_filter=self.spec.row_filter.conditions,
             initial_filter=initial,
-            clock=self.checkpoint[stream].clock if initial else 0.0,
+            clock=self.checkpoints[stream].clock if initial else 0.0,
         )
 
     def target_view(self, target: str) -> View:
@@ -146,26 +140,20 @@ class TableCheck:
         is_ours = pc.equal(found[OWNER], stream.source.encode()).fill_null(False)
         ours = compare(self.view, expected, found.filter(is_ours), strays)
         others = compare(self.view, expected[:0], found.filter(pc.invert(is_ours)), strays)
-        return Comparison(ours.differences + others.differences, ours.left_out)
+        return replace(ours, differences=ours.differences + others.differences)
 
     def row_limit(self, row_bytes: float) -> int:
-        throttlers = self.readers.throttlers
-        return min(
-            throttlers[source].row_limit(self.spec, writers, row_bytes) for source, writers in self._writers().items()
-        )
+        throttlers, writers = self.readers.throttlers, self._writers()
+        return min(throttlers[source].row_limit(self.spec, writers[source], row_bytes) for source in writers)
 
     def throttle(self, rows: Mapping[Stream, pa.Table], others: Mapping[Stream, int]) -> None:
         """Wait until the spans allow these source rows, and as many others. Raises Interrupted if they never will."""
         for source, writers in self._writers().items():
             throttler = self.readers.throttlers[source]
-            buffers = {
-                writer: RowBuffer().extend([rows[writer.stream]] if writer.stream in rows else []) for writer in writers
-            }
+            buffers = {each: RowBuffer().extend([rows[each.stream]] if each.stream in rows else []) for each in writers}
             count = sum(buffer.rows + others.get(writer.stream, 0) for writer, buffer in buffers.items())
-            if not (
-                throttler.await_low_load(self.spec, writers)
-                and throttler.await_rate(self.routes[source], buffers, count)
-            ):
+            has_low_load = throttler.await_low_load(self.spec, writers)
+            if not (has_low_load and throttler.await_rate(self.routes[source], buffers, count)):
                 paused = (pause_reason(throttler.spans(self.spec, writer)) for writer in writers)
                 why = "stopped" if self.readers.engine.stop.is_set() else "outdated by a change to the table's settings"
                 raise Interrupted(f"the verification was {next(filter(None, paused), why)}", remedy="Run it again.")

@@ -8,7 +8,7 @@ stream keeps writing it: there, a difference is real if it stays the same, value
 import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from shardferry.connectors.source import Request, SchemaChanged
 from shardferry.connectors.verify import View
@@ -17,7 +17,7 @@ from shardferry.engine.run import CaughtUp
 from shardferry.errors import TableError
 from shardferry.model.flow import Scope, Stream
 from shardferry.model.schema import rows_of, values_of
-from shardferry.verify.comparing import Difference, Key
+from shardferry.verify.comparing import Comparison, Difference, Key
 from shardferry.verify.readers import TableCheck
 
 # A hot row's difference is real once it has stayed the same for so many rounds. A two-valued column that is merely
@@ -31,66 +31,48 @@ _CATCH_UP_SECONDS = 1.0
 _MIN_STALL_SECONDS = 30.0
 
 
-@dataclass
-class Rechecked:
-    """The differences that proved real, and the count of rows that changed too often to compare whole."""
-
-    differences: list[Difference] = field(default_factory=list)
-    hot: int = 0
-    # The rows compared, and those that an initial filter left out, in the first round.
-    rows: int = 0
-    left_out: int = 0
-
-
-@dataclass(frozen=True)
-class _Look:
-    """One comparison of the suspect rows, with the keys that the stream has yet to apply."""
-
-    differences: dict[Key, list[Difference]]
-    rows: int
-    left_out: int
-    # The keys that changed after `position`. None where any may have.
-    moving: Collection[Key] | None
-    position: str | None
-
-
-def recheck(check: TableCheck, stream: Stream, keys: Collection[Key] | None) -> Rechecked:
+def recheck(check: TableCheck, stream: Stream, keys: Collection[Key] | None) -> Comparison:
     """The real differences among these keys, or in the whole of a table that has none. May raise SchemaChanged."""
-    runtime, source = check.readers.engine.runtime, check.readers.sources[stream.source]
-    mover, rechecked = _StreamMover(check, stream), Rechecked()
+    source, mover = check.readers.sources[stream.source], _StreamMover(check, stream)
+    differences: list[Difference] = []
+    # By key, for how many rounds each part of its difference has stayed the same.
     streaks: dict[Key, Counter[Hashable]] = defaultdict(Counter)
-    pending, goal, rounds = None if keys is None else set(keys), None, 0
+    pending, goal, rounds, hot = None if keys is None else set(keys), None, 0, 0
     while True:
         mover.drive()
         with retaining(source):
-            look = _look(check, stream, None if keys is None else pending)
-        if goal is None:
-            rechecked.rows, rechecked.left_out = look.rows, look.left_out
-        pending = {key for key in look.differences if pending is None or key in pending}
-        real = set() if look.moving is None else pending.difference(look.moving)
+            comparison, moving, position = _look(check, stream, None if keys is None else pending)
+        if rounds == 0:
+            first = comparison
+        by_key = defaultdict(list)
+        for difference in comparison.differences:
+            by_key[difference.key].append(difference)
+        pending = {key for key in by_key if pending is None or key in pending}
+        real = set() if moving is None else pending.difference(moving)
         # Count a round only once the stream has applied every change that the previous round could see.
-        if pending - real and (goal is None or source.has_reached(look.position or "", goal)):
+        if pending - real and (goal is None or source.has_reached(position or "", goal)):
             goal, rounds = source.high_watermark(), rounds + 1
             for key in pending - real:
-                marks = (mark for difference in look.differences[key] for mark in difference.marks)
+                marks = (mark for difference in by_key[key] for mark in difference.marks)
                 streaks[key] = Counter({mark: streaks[key][mark] + 1 for mark in marks})
                 longest = max(streaks[key].values())
                 if longest >= _STUCK_ROUNDS:
                     real.add(key)
-                    look.differences[key] = [_stuck(each, streaks[key]) for each in look.differences[key]]
+                    by_key[key] = [_stuck(each, streaks[key]) for each in by_key[key]]
                 elif longest == 1 and rounds >= _FEWEST_ROUNDS:
                     pending.remove(key)
-                    rechecked.hot += 1
-        rechecked.differences += [d for key, found in look.differences.items() if key in real for d in found]
+                    hot += 1
+        differences += [each for key, found in by_key.items() if key in real for each in found]
         pending -= real
         if not pending:
-            return rechecked
-        mover.require_movement(look.position)
+            return Comparison(differences, first.rows, first.left_out, hot)
+        mover.require_movement(position)
         check.throttle({}, {})
-        runtime.sleep(_POLL_SECONDS)
+        check.readers.engine.runtime.sleep(_POLL_SECONDS)
 
 
 def _stuck(difference: Difference, streaks: Counter[Hashable]) -> Difference:
+    """A hot row's difference, without the columns that merely keep changing."""
     return replace(difference, values=tuple(each for each in difference.values if streaks[each] >= _STUCK_ROUNDS))
 
 
@@ -126,17 +108,21 @@ class _StreamMover:
             )
 
 
-def _look(check: TableCheck, stream: Stream, wanted: Collection[Key] | None) -> _Look:
-    """The order matters: the position, then the target's rows, then the source's with all changes up to them."""
-    readers, began = check.readers, check.checkpoint[stream]
+def _look(
+    check: TableCheck, stream: Stream, wanted: Collection[Key] | None
+) -> tuple[Comparison, set[Key] | None, str | None]:
+    """Compare the rows once. Also returns the keys in flight (None if any may be), and the target's saved position.
+
+    The order matters: the position, then the target's rows, then the source's with all changes up to them.
+    """
+    readers, began = check.readers, check.checkpoints[stream]
     source, target = readers.sources[stream.source], readers.targets[stream.target]
     checkpoint = readers.checkpoint(check.spec, stream, fresh=True)
     if checkpoint is None or not checkpoint.is_same_live_copy(began):
         raise SchemaChanged
     table = checkpoint.table
-    ours, theirs = (
-        replace(view, is_thorough=True) for view in (check.source_view(stream), check.target_view(stream.target))
-    )
+    ours = replace(check.source_view(stream), is_thorough=True)
+    theirs = replace(check.target_view(stream.target), is_thorough=True)
     keys = None if wanted is None else rows_of(table.key, wanted)
     moving: set[Key] | None = set()
     # Wait out a lock on the source's table now, while the target's is not held.
@@ -160,15 +146,7 @@ def _look(check: TableCheck, stream: Stream, wanted: Collection[Key] | None) -> 
                 else:
                     # The log may spell a key otherwise than a read does, so the databases say which rows it means.
                     only_keys = View(table, table.key_columns, (), lake_shard=ours.lake_shard)
-                    moving = {
-                        key
-                        for batch in change.keys
-                        for reader in (source, target)
-                        for key in values_of(reader.lookup(only_keys, batch), table.key)
-                    }
-    expected = check.expected(expected, [stream])[stream]
-    comparison = check.compare(stream, expected, check.found(found, [stream])[stream])
-    differences = defaultdict(list)
-    for difference in comparison.differences:
-        differences[difference.key].append(difference)
-    return _Look(differences, expected.num_rows, comparison.left_out, moving, checkpoint.position)
+                    named = (reader.lookup(only_keys, batch) for batch in change.keys for reader in (source, target))
+                    moving = {key for rows in named for key in values_of(rows, table.key)}
+    expected, found = check.expected(expected, [stream])[stream], check.found(found, [stream])[stream]
+    return check.compare(stream, expected, found), moving, checkpoint.position

@@ -37,7 +37,7 @@ def repair(check: TableCheck, tallies: Mapping[Stream, Tally]) -> None:
 
 def _batches(check: TableCheck, stream: Stream, tally: Tally) -> Iterator[list[Key] | None]:
     """None stands for all the rows of a table with no key, which cannot be picked out one by one."""
-    checkpoint = check.checkpoint[stream]
+    checkpoint = check.checkpoints[stream]
     if not checkpoint.table.key:
         yield None
         return
@@ -48,7 +48,7 @@ def _batches(check: TableCheck, stream: Stream, tally: Tally) -> Iterator[list[K
 
 
 def _rewrite(check: TableCheck, stream: Stream, keys: pa.Table | None) -> None:
-    checkpoint, committer = check.checkpoint[stream], Committer(check.readers.sessions[stream.source])
+    checkpoint, committer = check.checkpoints[stream], Committer(check.readers.sessions[stream.source])
     with check.readers.targets[stream.target].repairing(stream.source, checkpoint) as repairer:
         # Committing is all that a Committer asks of a writer's target.
         writer = StreamWriter(stream, cast(Target, repairer))

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from shardferry.engine.run import Engine
+from shardferry.engine.status import table_views
 from shardferry.errors import ConfigError, LeaseError, ServerError, TableError, TransientError
 from shardferry.model.flow import EVERYTHING, Scope, Stream
 from shardferry.model.workflow import Workflow
@@ -44,20 +46,17 @@ def verify(
             raise ConfigError(f"the source has no table {name}", remedy=remedy, workflow=move.name)
     verdicts: dict[tuple[str, Stream], Verdict] = {}
     ready: dict[str, list[Stream]] = defaultdict(list)
-    for name, stream, view in chosen_streams(move, scope):
-        is_switched = not isinstance(view, str) and stream.source in catalog.planned[name].idle
-        if (
-            is_switched
-            and scope.streams is None
-            and any(s.source not in catalog.planned[name].idle for s in catalog.streams)
-        ):
-            continue  # The rest of the keyspace is still to be switched, and must be able to pass.
+    for name, stream, view in chosen_streams(catalog, table_views(move), scope):
         if isinstance(view, str):
-            obstacle: str | None = view
+            verdicts[name, stream] = Verdict(name, stream, error=view)
+            continue
+        switched = catalog.planned[name].idle
+        if stream.source in switched and scope.streams is None and {s.source for s in catalog.streams} - switched:
+            continue  # The rest of the keyspace is still to be switched, and must be able to pass.
+        if view.paused or stream.source in switched:
+            verdicts[name, stream] = Verdict(name, stream, error=f"it is {view.state}: {view.reason}")
         else:
-            obstacle = f"it is {view.state}: {view.reason}" if view.paused or is_switched else None
-        verdicts[name, stream] = Verdict(name, stream, error=obstacle or "it was not reached")
-        if obstacle is None:
+            verdicts[name, stream] = Verdict(name, stream, error="it was not reached")
             ready[name].append(stream)
     work: dict[tuple[Stream, ...], list[TableSpec]] = defaultdict(list)
     # Rechecking a difference catches its stream up, so connections must be kept free for that.
@@ -113,12 +112,10 @@ def _verify_group(
 
     def attempt() -> None:
         nonlocal has_connected
-        with ExitStack() as closing:
-            _lock_files(engine.stop, streams, options, closing)
-            closing.enter_context(
-                move.connections.holding(reader_connections(move.workflow, streams), "a verification")
-            )
-            readers, has_connected = Readers(engine, streams, closing), True
+        with ExitStack() as stack:
+            _lock_files(engine.stop, streams, options.folder, stack)
+            stack.enter_context(move.connections.holding(reader_connections(move.workflow, streams), "a verification"))
+            readers, has_connected = Readers(engine, streams, stack), True
             while todo:
                 verdicts.extend(check_table(readers, todo[0], streams, options))
                 del todo[0]
@@ -130,15 +127,15 @@ def _verify_group(
     return verdicts
 
 
-def _lock_files(stop: threading.Event, streams: Sequence[Stream], options: Options, closing: ExitStack) -> None:
+def _lock_files(stop: threading.Event, streams: Sequence[Stream], folder: Path, stack: ExitStack) -> None:
     """Two verifications of a stream would write the same files. The locks are taken in one order everywhere."""
-    with using_files(options.folder):
-        options.folder.mkdir(parents=True, exist_ok=True)
+    with using_files(folder):
+        folder.mkdir(parents=True, exist_ok=True)
         for source in sorted({stream.source for stream in streams}):
-            lock = FileLock(options.folder / f".{file_name(source)}.lock")
+            lock = FileLock(folder / f".{file_name(source)}.lock")
             while not lock.is_locked:
                 try:
-                    closing.enter_context(lock.acquire(timeout=0.5))
+                    stack.enter_context(lock.acquire(timeout=0.5))
                 except Timeout:
                     if stop.is_set():
                         raise Interrupted("the verification was stopped while it waited for another") from None

@@ -11,7 +11,7 @@ from typing import cast
 
 import pyarrow as pa
 
-from shardferry.connectors.verify import Page, Pager, Pairer, SourceVerifyReader, View
+from shardferry.connectors.verify import Page, Pager, Pairer, View
 from shardferry.engine.copy import FIRST_CHUNK_ROWS, next_chunk_rows
 from shardferry.model.flow import Stream
 from shardferry.model.row_buffer import value_bytes
@@ -25,7 +25,6 @@ _MAX_ROWS = 100_000
 class ScannedRange:
     """A range of keys as the shards showed it at different instants, so that its differences need a recheck."""
 
-    rows: dict[Stream, int]
     comparisons: dict[Stream, Comparison]
     # Where a later verification could go on from, if anywhere.
     cursor: str | None
@@ -33,7 +32,7 @@ class ScannedRange:
 
 @dataclass(frozen=True, eq=False)
 class _Side:
-    """One shard's part in the streams."""
+    """A source or target shard to page through, and the streams that its rows are split among."""
 
     read: Callable[[str | None, str | None, int], Page]
     streams: list[Stream]
@@ -66,7 +65,7 @@ def _scan_by_range(check: TableCheck, cursor: str | None) -> Iterator[ScannedRan
         check.throttle(expected, {s: max(0, found[s].num_rows - expected[s].num_rows) for s in found})
         cursor = pages[lead].cursor
         comparisons = {stream: check.compare(stream, expected[stream], found[stream]) for stream in expected}
-        yield ScannedRange({stream: rows.num_rows for stream, rows in expected.items()}, comparisons, cursor)
+        yield ScannedRange(comparisons, cursor)
         if ahead is None:
             return
         first = ahead
@@ -84,7 +83,7 @@ def _scan_by_key(check: TableCheck, target: Pairer, cursor: str | None) -> Itera
         limit, cursor = _next_limit(check, limit, [page], time.monotonic() - began), page.cursor
         check.throttle({stream: page.rows}, {})
         comparison = check.compare(stream, page.rows, target.pair(view, page.rows))
-        yield ScannedRange({stream: page.rows.num_rows}, {stream: comparison}, cursor)
+        yield ScannedRange({stream: comparison}, cursor)
         if cursor is None:
             break
     only_keys = replace(view, placing=view.table.key_columns, compared=(), initial_filter=())
@@ -94,7 +93,7 @@ def _scan_by_key(check: TableCheck, target: Pairer, cursor: str | None) -> Itera
             check.throttle({}, {stream: keys.num_rows})
             with source.instant(view.table):
                 present = source.lookup(only_keys, keys)
-            yield ScannedRange({stream: 0}, {stream: Comparison(lacking(view, keys, present))}, None)
+            yield ScannedRange({stream: Comparison(lacking(view, keys, present))}, None)
 
 
 def _next_limit(check: TableCheck, limit: int, pages: Iterable[Page], seconds: float) -> int:
@@ -112,9 +111,8 @@ def _read_range(
     submit = check.readers.pool.submit
     while True:
         ahead = None if first.cursor is None else submit(lead.read, first.cursor, None, limits[1])
-        futures = {
-            side: submit(side.read, after, first.cursor, 2 * limits[0] + 1) for side in sides if side is not lead
-        }
+        others = [side for side in sides if side is not lead]
+        futures = {side: submit(side.read, after, first.cursor, 2 * limits[0] + 1) for side in others}
         wait([*futures.values(), *filter(None, [ahead])])
         pages = {side: future.result() for side, future in futures.items()}
         following = ahead.result() if ahead else None
@@ -130,19 +128,16 @@ def _sides(check: TableCheck) -> list[_Side]:
     for stream in check.streams:
         sources[stream.source, check.source_view(stream)].append(stream)
         targets[stream.target].append(stream)
-    readers, locks = check.readers, {name: threading.Lock() for name in check.routes}
-    return [
-        *(_Side(partial(_page, readers.sources[n], locks[n], view), each, True) for (n, view), each in sources.items()),
-        *(
-            _Side(partial(cast(Pager, readers.targets[n]).page, check.target_view(n)), each, False)
-            for n, each in targets.items()
-        ),
-    ]
+    locks = {name: threading.Lock() for name in check.routes}
 
+    def read_source(name: str, view: View, after: str | None, up_to: str | None, limit: int) -> Page:
+        source = check.readers.sources[name]
+        # Copies that began at different times need a read each under an initial filter, and share one connection.
+        with locks[name], source.instant(view.table):
+            return source.page(view, after, up_to, limit)
 
-def _page(
-    source: SourceVerifyReader, lock: threading.Lock, view: View, after: str | None, up_to: str | None, limit: int
-) -> Page:
-    # Copies that began at different times need a read each under an initial filter, and share one connection.
-    with lock, source.instant(view.table):
-        return source.page(view, after, up_to, limit)
+    sides = [_Side(partial(read_source, *key), streams, is_source=True) for key, streams in sources.items()]
+    for name, streams in targets.items():
+        target = cast(Pager, check.readers.targets[name])
+        sides.append(_Side(partial(target.page, check.target_view(name)), streams, is_source=False))
+    return sides

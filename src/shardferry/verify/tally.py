@@ -17,9 +17,10 @@ from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.flow import Stream
 from shardferry.model.schema import rows_of, show_row
 from shardferry.state.verifications import Part
-from shardferry.verify.comparing import Difference, Key
+from shardferry.verify.comparing import Comparison, Key
 from shardferry.verify.verdicts import KINDS, Sample, Verdict
 
+_Json = Mapping[str, Any]
 _SAMPLES_PER_KIND = 5
 _COUNTS = ("rows", *KINDS, "left_out", "hot")
 # What was compared longer ago than this says little about today.
@@ -49,18 +50,13 @@ class Tally:
     """The findings so far for one table on one stream."""
 
     def __init__(
-        self,
-        folder: Path,
-        stream: Stream,
-        checkpoint: Checkpoint,
-        resume_point: Mapping[str, Any] | None,
-        bookmark: str | None,
+        self, folder: Path, stream: Stream, checkpoint: Checkpoint, resume_point: _Json | None, bookmark: str | None
     ) -> None:
         """It goes on from `resume_point`, if that is a recent one of the same copy and table schema.
 
         `bookmark` is a moment in the target's history before any row is read. `switch` looks for changes since.
         """
-        self._bookmark = bookmark
+        self.checkpoint, self._bookmark = checkpoint, bookmark
         self.verdict = Verdict(checkpoint.table.name, stream)
         self.cursor: str | None = None
         self._path = folder / file_name(checkpoint.table.name) / f"{file_name(stream.key)}.jsonl"
@@ -79,21 +75,20 @@ class Tally:
             else:
                 self._path.unlink(missing_ok=True)
 
-    def _can_resume(self, resume_point: Mapping[str, Any]) -> bool:
+    def _can_resume(self, resume_point: _Json) -> bool:
         is_recent = 0 <= time.time() - resume_point["began_at"] < _RESUME_SECONDS
         has_keys = resume_point["size"] <= (self._path.stat().st_size if self._path.exists() else 0)
-        return (
-            is_recent
-            and has_keys
-            and (resume_point["copy"], resume_point["layout"]) == (self._copy, self._schema_digest)
-        )
+        is_same_copy = resume_point["copy"] == self._copy and resume_point["layout"] == self._schema_digest
+        return bool(is_recent and has_keys and is_same_copy)
 
     def count(self, **counts: int) -> None:
         changes: dict[str, Any] = {name: getattr(self.verdict, name) + count for name, count in counts.items()}
         self.verdict = replace(self.verdict, **changes)
 
-    def add(self, fields: Sequence[str], differences: Sequence[Difference]) -> None:
-        if not differences:
+    def add(self, fields: Sequence[str], rechecked: Comparison) -> None:
+        """Note what a recheck has found. `fields` are those of the differences' keys."""
+        self.count(left_out=rechecked.left_out, hot=rechecked.hot)
+        if not (differences := rechecked.differences):
             return
         names = [field.partition("\0")[0] for field in fields]
         samples = list(self.verdict.samples)

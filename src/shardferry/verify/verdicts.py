@@ -1,17 +1,19 @@
 """What a verification concludes, and which copies still lack a passing one."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from shardferry.engine.status import StreamView, table_views
+from shardferry.engine.status import StreamView, TableView, table_views
 from shardferry.model.flow import Scope, Stream
+from shardferry.planning.catalog import Catalog
 from shardferry.planning.move import Move
 from shardferry.state.verifications import read_verifications
 
 Kind = Literal["missing", "extra", "changed", "misplaced"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+NOT_COPIED = "its copy has not finished. Run the workflow first."
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def unverified(move: Move, streams: Collection[Stream] | None = None) -> list[tu
     """Table, stream and reason, wherever the present copy has no passing verification. It asks only the store."""
     results = read_verifications(move.store, move.name, "result")
     lacking = []
-    for table, stream, view in chosen_streams(move, Scope(streams=streams)):
+    for table, stream, view in chosen_streams(move.catalog(), table_views(move), Scope(streams=streams)):
         result = results.get((table, stream.source, stream.target))
         if isinstance(view, str):
             lacking.append((table, stream, view))
@@ -88,16 +90,18 @@ def unverified(move: Move, streams: Collection[Stream] | None = None) -> list[tu
     return lacking
 
 
-def chosen_streams(move: Move, scope: Scope) -> Iterator[tuple[str, Stream, StreamView | str]]:
-    """Each with its view if it has a whole copy, or else with the reason why there is nothing to verify."""
-    workflow = move.workflow
-    for table in table_views(move):
+def chosen_streams(
+    catalog: Catalog, tables: Iterable[TableView], scope: Scope
+) -> Iterator[tuple[str, Stream, StreamView | str]]:
+    """Each table and stream in the scope, with its status if it is copied, or else why it cannot be verified."""
+    workflow = catalog.workflow
+    for table in tables:
         if not table.entry.chosen or not scope.has_table(table.name):
             continue
         if not table.streams:
             # It cannot be planned, and so has no streams of its own. It must not pass for that.
             anywhere = Stream(workflow.source.shards[0].name, workflow.target.shards[0].name)
-            for stream in (move.catalog().streams or [anywhere]) if scope.streams is None else scope.streams:
+            for stream in (catalog.streams or [anywhere]) if scope.streams is None else scope.streams:
                 yield table.name, stream, f"it is blocked: {table.reason}"
         for view in table.streams:
             if not scope.has_stream(view.stream):
@@ -108,7 +112,7 @@ def chosen_streams(move: Move, scope: Scope) -> Iterator[tuple[str, Stream, Stre
             if table.entry.blocked:
                 yield table.name, view.stream, f"it is blocked: {table.entry.blocked}"
             elif view.is_pending and view.percent < 100 and not is_damaged:
-                yield table.name, view.stream, "its copy has not finished. Run the workflow first."
+                yield table.name, view.stream, NOT_COPIED
             elif (spec := table.entry.spec) and (view.status.fingerprint, view.status.generation) != spec.version:
                 yield table.name, view.stream, "it is to be copied again. Run the workflow first."
             else:
