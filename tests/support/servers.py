@@ -23,6 +23,22 @@ _MYSQL_OPTIONS = (
     "--thread-cache-size=100",
     # These threads pay off only with many concurrent commits.
     "--innodb-log-writer-threads=OFF",
+    # Several servers share few cores, so a thread that spins only delays the one that it waits for.
+    "--innodb-sync-spin-loops=0",
+    "--innodb-spin-wait-delay=0",
+    "--innodb-log-wait-for-flush-spin-hwm=0",
+    # The tables are too small to be worth starting threads for.
+    "--innodb-ddl-threads=1",
+    "--innodb-parallel-read-threads=1",
+    # Of performance_schema, only locks, threads and the counts of statements and of table reads and writes are used.
+    "--performance-schema-error-size=0",
+    "--performance-schema-consumer-events-statements-history=OFF",
+    "--performance-schema-consumer-events-transactions-current=OFF",
+    *(f"--performance-schema-instrument={kind}/%=OFF" for kind in ("memory", "stage", "wait/io/file")),
+    *(
+        f"--performance-schema-events-{kind}-history-long-size=0"
+        for kind in ("stages", "statements", "transactions", "waits")
+    ),
 )
 # A reader that asks by GTID makes the server scan its current binlog file from the start.
 _ROTATE_BINLOG_BYTES = 200_000
