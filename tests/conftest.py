@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, settings
 from shardferry.local.mysqld import find_mysqld
 from support.cluster import Cluster
 from support.commands import cli as cli
+from support.control_stores import cheap_control_stores as cheap_control_stores
 from support.engine import tune as tune
 from support.lake import lake as lake
 from support.postgres import local_postgres
