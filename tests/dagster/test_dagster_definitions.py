@@ -127,12 +127,12 @@ def test_two_sets_merge_with_a_users_own(cluster, project, instance):
         build_definitions(one.path, key_prefix="a b")
 
 
-def test_workflows_whose_names_differ_by_a_hyphen_load_together(cluster):
+def test_workflows_whose_names_differ_by_a_hyphen_load_together(cluster, cli):
     c = cluster()
     fill(c, "orders", 0)
     c.config["keyspaces"]["third"] = {"url": c.target.url + "_b"}
     c.config["workflows"] = {"a-b": c.workflow, "a_b": c.workflow | {"target": "third"}}
-    assert c.start("plan").wait() == 0
+    assert cli(c, "plan").code == 0
     defs = build_definitions(c.path)
     dg.Definitions.validate_loadable(defs)
     assert keys(defs) == {"a-b/orders", "a-b/a-b_stream", "a_b/orders", "a_b/a_b_stream"}

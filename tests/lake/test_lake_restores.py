@@ -12,6 +12,7 @@ from deltalake import DeltaTable, write_deltalake
 from shardferry.connectors.delta.maintenance import remove_tables, rows_at_risk
 from shardferry.planning.table_selection import resnapshot_tables
 from support.background import in_thread
+from support.clock import HurriedClock
 from support.cluster import wait_for
 from support.engine import follow, sync
 from support.lake import commits
@@ -22,10 +23,8 @@ VECTOR = "^Bg9^0rr910000000000iXQKl0rr91000f55c8Xg0@@D72lkbi5=-{L"
 
 
 @pytest.fixture(autouse=True)
-def short_waits(monkeypatch, tune):
-    monkeypatch.setattr("shardferry.connectors.delta.target.LakeTarget.pace", 0.1)
-    tune(idle_save_seconds=0.3)
-    tune(recheck_seconds=0.3)
+def short_waits(tune):
+    tune(idle_save_seconds=0.3, recheck_seconds=0.3)
 
 
 class Backup:
@@ -121,7 +120,7 @@ def assert_no_hole(c):
 
 @contextmanager
 def following(c):
-    with c.engine() as engine, in_thread(lambda: follow(engine), engine.stop):
+    with c.engine(clock=HurriedClock()) as engine, in_thread(lambda: follow(engine), engine.stop):
         yield
 
 

@@ -28,7 +28,8 @@ def file_ids(c, table):
 def test_shards_write_one_table_at_the_same_time(lake, place):
     c = lake(3, lake=place, spans=[{"chunk_bytes": 3000}], row_filters={"orders": "total < 45"})
     writer = Writer(c, fill_orders(c, 2000))
-    with writer.running():
+    # A run takes ten times as long on S3, and each small batch of the changes made meanwhile is one more commit.
+    with writer.running(pause=0.05 if place else 0.005):
         c.sync()
         c.each_source("CREATE TABLE later (id INT PRIMARY KEY, total INT)", "INSERT INTO later VALUES (1, 1)")
         c.sync()

@@ -172,7 +172,7 @@ def test_key_sharding_and_unknown_columns_cannot_be_excluded(cluster):
 
 def test_a_changed_filter_copies_that_table_alone_and_never_empties_it(cluster):
     c = cluster(1, 2, row_filters={"orders": "total < 30"}, spans=SMALL_CHUNKS)
-    fill_orders(c, 1500)
+    fill_orders(c, 400)
     c.source.run("CREATE TABLE other (id INT PRIMARY KEY)", "INSERT INTO other VALUES (1), (4)")
     c.sync()
     other_copies, done = c.copies("other"), threading.Event()

@@ -1,4 +1,4 @@
-"""A clock for tests of scheduling, on which hours pass in milliseconds."""
+"""Clocks that spare a test the engine's waits."""
 
 import heapq
 import itertools
@@ -11,10 +11,18 @@ _EPOCH = 1_800_000_000
 _LAST_SECOND = 20_000
 # Setting an Event does not notify the clock, so a thread that waits for the others looks at its Event this often.
 _REAL_POLL_SECONDS = 0.05
+_LONG_WAIT_SECONDS, _HURRIED_SECONDS = 3, 0.1
+
+
+class HurriedClock(Clock):
+    """The real clock, except that long waits end early. A lake's follower would gather changes for 5 s each time."""
+
+    def wait(self, event, seconds):
+        return event.wait(seconds if seconds < _LONG_WAIT_SECONDS else _HURRIED_SECONDS)
 
 
 class FakeClock(Clock):
-    """A clock that starts at 0, and moves only by jumping to the end of a wait.
+    """A clock for tests of scheduling, which starts at 0, and moves only by jumping to the end of a wait.
 
     It jumps once as many threads are waiting as `threads` says, and wakes only the one whose wait ends first. So the
     threads run one at a time, in the same order in every run of a test.

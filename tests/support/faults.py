@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from shardferry.planning.discovery import discover
 from support import engine as runs
+from support.clock import HurriedClock
 from support.cluster import wait_for
 from support.engine import result
 
@@ -57,7 +58,7 @@ def results(outcomes):
 
 @contextmanager
 def following(cluster, clock=None):
-    with cluster.engine(clock=clock) as engine, ThreadPoolExecutor(1) as pool:
+    with cluster.engine(clock=clock or HurriedClock()) as engine, ThreadPoolExecutor(1) as pool:
         future = pool.submit(runs.follow, engine)
         try:
             yield engine

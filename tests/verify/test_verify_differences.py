@@ -1,6 +1,5 @@
 """Planted differences of each kind are found, named and repaired."""
 
-import json
 from collections import Counter
 
 import pytest
@@ -272,7 +271,7 @@ def test_only_a_pass_of_the_present_copy_counts(cluster):
     assert lacking().keys() == {first.target}
 
 
-def test_the_command(cluster):
+def test_the_command(cluster, cli):
     c = cluster()
     items(c)
     c.target.run("UPDATE items SET name = NULL WHERE id = 7")
@@ -281,9 +280,9 @@ def test_the_command(cluster):
     assert process.returncode == 1
     assert output.splitlines()[1].split() == ["items", "differs", "60", "0", "0", "1", "0"]
     assert "changed id=7 in name" in output
-    process = c.start("verify", "move", "--repair", "--json")
-    report = json.loads(process.communicate()[0])
-    assert (process.returncode, report["passed"], report["tables"]["items"]["repaired"]) == (0, True, 1)
+    repair = cli(c, "verify", "move", "--repair", "--json")
+    report = repair.json
+    assert (repair.code, report["passed"], report["tables"]["items"]["repaired"]) == (0, True, 1)
     [stream] = report["tables"]["items"]["streams"]
     assert stream["samples"] == [{"kind": "changed", "key": "id=7", "columns": ["name"]}]
     assert stream["keys_file"] in output
