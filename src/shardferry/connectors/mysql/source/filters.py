@@ -1,8 +1,8 @@
 """Make sure that a user's filter is one expression, and that one of `row_filters` depends on its row alone."""
 
-from shardferry.connectors.filters import refusal, require_one_expression
+from shardferry.connectors.filters import Token as SharedToken
+from shardferry.connectors.filters import as_operand, refusal, unstable_filter
 from shardferry.connectors.mysql.lexer import Token, scan
-from shardferry.errors import TableError
 
 _MAX_CHARACTERS = 100_000
 # These functions are called without brackets.
@@ -20,17 +20,15 @@ _UNSTABLE_FUNCTIONS = {
         *("GET_LOCK", "RELEASE_LOCK", "IS_FREE_LOCK", "IS_USED_LOCK"),
     ),
 }
-_OTHER_KIND = "Use initial_snapshot_filters, which may, or write a condition on the row's own columns."
 
 
 def bracketed(condition: str) -> str:
-    """The condition as one operand. The line break ends a trailing comment."""
+    """The condition in brackets, safe to join to others by AND."""
     tokens = _tokens(condition)
     for token in tokens:
         if token.kind in ("unclosed", "versioned"):
             raise refusal("leaves a quote or a comment open" if token.kind == "unclosed" else "holds a /*! comment")
-    require_one_expression([token.word for token in tokens])
-    return f"({condition}\n)"
+    return as_operand(condition, [SharedToken(*token) for token in tokens])
 
 
 def check_lasting(condition: str, stored_functions: set[str]) -> None:
@@ -41,24 +39,20 @@ def check_lasting(condition: str, stored_functions: set[str]) -> None:
         is_call, name = words[at + 1 : at + 2] == ["("], token.value.upper()
         is_qualified = at > 0 and words[at - 1] == "."
         if token.word in ("SELECT", "TABLE") and not is_qualified:
-            raise _unstable("another table", token)
+            raise unstable_filter("another table", token.text)
         if token.word in _CLOCK_WORDS or (name == "UNIX_TIMESTAMP" and words[at + 1 : at + 3] == ["(", ")"]):
-            raise _unstable("time", token)
+            raise unstable_filter("time", token.text)
         if token.word in ("@", "CURRENT_USER"):
-            raise _unstable("the server's state", token)
+            raise unstable_filter("the server's state", token.text)
         if is_call and token.kind in ("word", "name"):
             if is_qualified or name in stored_functions:
-                raise _unstable("a stored function, which can read other tables", token)
+                raise unstable_filter("a stored function, which can read other tables", token.text)
             for what, functions in _UNSTABLE_FUNCTIONS.items():
                 if name in functions:
-                    raise _unstable(what, token)
+                    raise unstable_filter(what, token.text)
 
 
 def _tokens(condition: str) -> list[Token]:
     if len(condition) > _MAX_CHARACTERS:
         raise refusal(f"is longer than {_MAX_CHARACTERS:,} characters")
     return list(scan(condition))
-
-
-def _unstable(what: str, token: Token) -> TableError:
-    return TableError(f"its row filter depends on {what} ({token.text}), which row_filters may not", remedy=_OTHER_KIND)

@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardferry.connectors.filters import blaming_filter
 from shardferry.connectors.mysql import catalog, generated_keys
 from shardferry.connectors.mysql.binlog.collector import DdlCollector
 from shardferry.connectors.mysql.binlog.log import Binlog
@@ -36,7 +37,7 @@ from shardferry.connectors.source import (
     Start,
     TableChanges,
 )
-from shardferry.errors import ServerError, TableError, TableLocked, TransientError, blaming
+from shardferry.errors import TableError, TableLocked, TransientError, blaming
 from shardferry.model.schema import OWN_PREFIX, Alteration, Column, ServerLoad, Table
 from shardferry.model.workflow import Shard, Workflow
 
@@ -98,12 +99,8 @@ class MySQLSource:
         if lasting:
             sql = "SELECT UPPER(ROUTINE_NAME) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %s"
             filters.check_lasting(condition, set(self._connection.column(sql, self._database)))
-        try:
+        with blaming_filter():
             query_with_short_waits(self._connection, f"SELECT 1 FROM {quote(name)} WHERE {where} LIMIT 0")
-        except TransientError:
-            raise
-        except ServerError as error:
-            raise TableError(f"the source refuses its filter: {error.cause}", remedy="Correct the filter.") from error
 
     def start(self, name: str, *, streaming: bool) -> Start | None:
         with self._locks.retrying(lambda: self._starting(name, streaming=streaming)) as start:
