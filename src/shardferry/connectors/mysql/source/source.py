@@ -22,10 +22,10 @@ from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.locks import Lock, Locks, query_with_short_waits, short_lock_waits
 from shardferry.connectors.mysql.replication import ReplicationProbe
 from shardferry.connectors.mysql.source import bracket, filters, reads
+from shardferry.connectors.mysql.source.hidden_columns import tables_with_hidden_columns
 from shardferry.connectors.mysql.source.history import carry_over, trace_keys
 from shardferry.connectors.mysql.source.lost_history import check_history
-from shardferry.connectors.mysql.source.old_watches import OldWatches
-from shardferry.connectors.mysql.source.watches import from_notes, to_notes, watches_for
+from shardferry.connectors.mysql.source.watches import from_notes, to_notes, watches_for, why_misread
 from shardferry.connectors.source import (
     Changes,
     Chunk,
@@ -58,7 +58,7 @@ class MySQLSource:
         # At any other level, the server ignores WITH CONSISTENT SNAPSHOT.
         self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         self._executed: Any = None
-        self._old_watches = OldWatches(self._connection)
+        self._with_hidden_columns = cache(partial(tables_with_hidden_columns, self._connection))
         self._locks = Locks(self._connection)
 
     @cached_property
@@ -168,10 +168,8 @@ class MySQLSource:
         binlog, replication = self._binlog, self._replication.look()
         positions = {request.position: parse_position(request.position) for request in requests}
         errors = {text: unlogged_error(self._replication, replication, at) for text, at in positions.items()}
-        found = [
-            TableChanges(r.position, needs_copy=self._old_watches.why_misread(r.table), error=errors[r.position])
-            for r in requests
-        ]
+        misread = partial(why_misread, with_hidden_columns=self._with_hidden_columns, mariadb=binlog.is_mariadb)
+        found = [TableChanges(r.position, needs_copy=misread(r.table), error=errors[r.position]) for r in requests]
         with ExitStack() as stack:
             changes = Changes(found, reached_present=False)
             if all(each.is_usable for each in found):

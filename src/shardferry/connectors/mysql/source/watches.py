@@ -5,18 +5,21 @@ Watches are stored in the table's `notes`, since the binlog names no columns and
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
 from shardferry.connectors.mysql.definition import parse_definition
+from shardferry.connectors.mysql.generated_keys import GENERATED_KEY
 from shardferry.connectors.mysql.source.hidden_columns import is_versioned, trailing_types
 from shardferry.connectors.mysql.values import WIDE_CHARSETS, labels
 from shardferry.model.schema import INTEGER_KINDS, Column, ForeignKey, Table
 from shardferry.model.stored import from_stored, stored, to_stored
 
 Describe = Callable[[str, str], Table | None]
+_Names = tuple[str, ...]
+_ALL_ACTIONS = ("insert", "update", "delete")
 
 
 class Epoch(NamedTuple):
@@ -45,7 +48,7 @@ class Watch:
     names: tuple[str, ...]
     columns: tuple[Column, ...]
     epochs: tuple[Epoch, ...]
-    actions: tuple[str, ...] = ("insert", "update", "delete")
+    actions: tuple[str, ...] = _ALL_ACTIONS
     # For a cascade, the columns of our table that hold the watched values. With no watched columns, the
     # values cannot be known, and an event only says that our table must be searched for orphans.
     child_columns: tuple[str, ...] = ()
@@ -58,91 +61,74 @@ class Watch:
 
 def watches_for(schema: str, table: Table, describe: Describe, *, mariadb: bool) -> list[Watch]:
     """The table's watches, first that on the table itself. `table` and `describe` must show generated keys."""
-    missing: dict[tuple[str, str], None] = {}
-    described = {(schema, table.name): table}
-
-    def noting_missing(parent_schema: str, name: str) -> Table | None:
-        if (parent := describe(parent_schema, name)) is None:
-            missing[parent_schema, name] = None
-        else:
-            described[parent_schema, name] = parent
-        return parent
-
-    watches = [_watch(schema, table, table.key), *_cascades(schema, table, noting_missing)]
-    watches = [_with_hidden_columns(watch, described[watch.schema, watch.table], mariadb=mariadb) for watch in watches]
+    finder = _WatchFinder(describe, mariadb)
+    watches = [finder.watch(schema, table, table.key, _ALL_ACTIONS, (), False), *finder.cascades(schema, table)]
     # A parent that is yet to be created, as during a restore, has no schema. Its first row asks for a new copy.
-    unknown = (Epoch(None, 0, (), ()),)
-    return watches + [Watch(s, name, (), (), unknown, child_columns=(table.columns[0].name,)) for s, name in missing]
+    unknown, any_column = (Epoch(None, 0, (), ()),), (table.columns[0].name,)
+    return watches + [Watch(*parent, (), (), unknown, child_columns=any_column) for parent in finder.missing]
 
 
-def _with_hidden_columns(watch: Watch, table: Table, *, mariadb: bool) -> Watch:
-    watch = replace(watch, epochs=(watch.epochs[0]._replace(trailing=trailing_types(table, mariadb=mariadb)),))
-    if not is_versioned(table):
-        return watch
-    return replace(watch, is_versioned=True, actions=tuple(dict.fromkeys([*watch.actions, "update"])))
+class _WatchFinder:
+    """A walk up a table's cascading foreign keys, which makes a Watch for each table that can change its rows."""
+
+    def __init__(self, describe: Describe, mariadb: bool) -> None:
+        self._describe, self._mariadb = describe, mariadb
+        # The schema and name of each parent that does not exist.
+        self.missing: list[tuple[str, str]] = []
+
+    def watch(
+        self, schema: str, table: Table, watched: _Names, actions: _Names, child_columns: _Names, sets_null: bool
+    ) -> Watch:
+        columns, versioned = table.select(watched), is_versioned(table)
+        ordinals, defaults = tuple(map(table.columns.index, columns)), tuple(_default(table, c) for c in columns)
+        epoch = Epoch(None, len(table.columns), ordinals, defaults, trailing_types(table, mariadb=self._mariadb))
+        names = tuple(column.name for column in table.columns)
+        if versioned and "update" not in actions:
+            actions += ("update",)
+        return Watch(schema, table.name, names, columns, (epoch,), actions, child_columns, sets_null, None, versioned)
+
+    def cascades(self, schema: str, table: Table) -> Iterator[Watch]:
+        for key, parent_schema, parent in self._parents(schema, table):
+            sets_null = "SET NULL" in (key.on_delete, key.on_update)
+            # InnoDB logs nothing for the rows that a cascade deletes, so a grandparent hides which parents went.
+            hidden = list(self._deleting_ancestors(parent_schema, parent, set())) if key.on_delete else []
+            actions = _ALL_ACTIONS if hidden else _actions(bool(key.on_update), bool(key.on_delete))
+            yield self.watch(parent_schema, parent, key.parent_columns, actions, key.columns, sets_null)
+            yield from (self.watch(*ancestor, (), ("delete",), key.columns, sets_null) for ancestor in hidden)
+            if key.on_update:
+                passed_on = dict(zip(key.parent_columns, key.columns))
+                yield from self._updating_ancestors(parent_schema, parent, passed_on, set())
+
+    def _parents(self, schema: str, table: Table) -> Iterator[tuple[ForeignKey, str, Table]]:
+        for key in (key for key in table.foreign_keys if key.on_delete or key.on_update):
+            parent_schema = key.parent_schema or schema
+            if parent := self._describe(parent_schema, key.parent):
+                yield key, parent_schema, parent
+            elif (parent_schema, key.parent) not in self.missing:
+                self.missing.append((parent_schema, key.parent))
+
+    def _deleting_ancestors(self, schema: str, table: Table, seen: set[_Names]) -> Iterator[tuple[str, Table]]:
+        for key, parent_schema, parent in self._parents(schema, table):
+            if key.on_delete == "CASCADE" and (parent_schema, parent.name) not in seen:
+                seen.add((parent_schema, parent.name))
+                yield parent_schema, parent
+                yield from self._deleting_ancestors(parent_schema, parent, seen)
+
+    def _updating_ancestors(
+        self, schema: str, table: Table, passed_on: Mapping[str, str], seen: set[_Names]
+    ) -> Iterator[Watch]:
+        """`passed_on` maps the columns of `table` whose updates reach our table to our columns."""
+        for key, parent_schema, parent in self._parents(schema, table):
+            reaching = {up: passed_on[down] for down, up in zip(key.columns, key.parent_columns) if down in passed_on}
+            actions = _actions(bool(key.on_update), key.on_delete == "SET NULL")
+            if reaching and actions and (mark := (schema, key.name, str(reaching))) not in seen:
+                seen.add(mark)
+                yield self.watch(parent_schema, parent, tuple(reaching), actions, tuple(reaching.values()), True)
+                yield from self._updating_ancestors(parent_schema, parent, reaching, seen)
 
 
-def _cascades(schema: str, table: Table, describe: Describe) -> list[Watch]:
-    watches = []
-    for key, parent_schema, parent in _parents(schema, table, describe):
-        sets_null = "SET NULL" in (key.on_delete, key.on_update)
-        # InnoDB logs nothing for the rows that a cascade deletes, so a grandparent hides which parents went.
-        hidden = list(_deleting_ancestors(parent_schema, parent, describe, set())) if key.on_delete else []
-        actions = ("insert", "update", "delete") if hidden else _actions(bool(key.on_update), bool(key.on_delete))
-        watches.append(_watch(parent_schema, parent, key.parent_columns, actions, key.columns, sets_null))
-        watches += [_watch(s, ancestor, (), ("delete",), key.columns, sets_null) for s, ancestor in hidden]
-        if key.on_update:
-            passed_on = dict(zip(key.parent_columns, key.columns))
-            watches += _updating_ancestors(parent_schema, parent, passed_on, describe, set())
-    return watches
-
-
-def _parents(schema: str, table: Table, describe: Describe) -> Iterator[tuple[ForeignKey, str, Table]]:
-    for key in table.foreign_keys:
-        if (key.on_delete or key.on_update) and (parent := describe(key.parent_schema or schema, key.parent)):
-            yield key, key.parent_schema or schema, parent
-
-
-def _deleting_ancestors(
-    schema: str, table: Table, describe: Describe, seen: set[tuple[str, str]]
-) -> Iterator[tuple[str, Table]]:
-    for key, parent_schema, parent in _parents(schema, table, describe):
-        if key.on_delete == "CASCADE" and (parent_schema, parent.name) not in seen:
-            seen.add((parent_schema, parent.name))
-            yield parent_schema, parent
-            yield from _deleting_ancestors(parent_schema, parent, describe, seen)
-
-
-def _updating_ancestors(
-    schema: str, table: Table, passed_on: Mapping[str, str], describe: Describe, seen: set[tuple[str, str, str]]
-) -> Iterator[Watch]:
-    """`passed_on` maps the columns of `table` whose updates reach our table to our columns."""
-    for key, parent_schema, parent in _parents(schema, table, describe):
-        reaching = {up: passed_on[down] for down, up in zip(key.columns, key.parent_columns) if down in passed_on}
-        actions = _actions(bool(key.on_update), key.on_delete == "SET NULL")
-        if reaching and actions and (mark := (schema, key.name, str(reaching))) not in seen:
-            seen.add(mark)
-            yield _watch(parent_schema, parent, tuple(reaching), actions, tuple(reaching.values()), True)
-            yield from _updating_ancestors(parent_schema, parent, reaching, describe, seen)
-
-
-def _actions(updates: bool, deletes: bool) -> tuple[str, ...]:
+def _actions(updates: bool, deletes: bool) -> _Names:
     return tuple(action for action, cascades in (("update", updates), ("delete", deletes)) if cascades)
-
-
-def _watch(
-    schema: str,
-    table: Table,
-    watched: tuple[str, ...],
-    actions: tuple[str, ...] = ("insert", "update", "delete"),
-    child_columns: tuple[str, ...] = (),
-    sets_null: bool = False,
-) -> Watch:
-    columns = table.select(watched)
-    defaults = tuple(_default(table, column) for column in columns)
-    epoch = Epoch(None, len(table.columns), tuple(map(table.columns.index, columns)), defaults)
-    names = tuple(column.name for column in table.columns)
-    return Watch(schema, table.name, names, columns, (epoch,), actions, child_columns, sets_null)
 
 
 def _default(table: Table, column: Column) -> str | None:
@@ -166,3 +152,19 @@ def to_notes(watches: list[Watch]) -> str:
 @lru_cache(maxsize=4096)
 def from_notes(notes: str) -> tuple[Watch, ...]:
     return tuple(from_stored(Watch, data) for data in json.loads(notes))
+
+
+def why_misread(table: Table, with_hidden_columns: Callable[[str], set[str]], *, mariadb: bool) -> str | None:
+    """Why an earlier release, whose watches knew of no hidden columns, may have missed changes to the table; or None.
+
+    The lost changes lie behind the saved position, so no event will ever point to them. The reason is worded to
+    follow "copying again, since".
+    """
+    for watch in from_notes(table.notes):
+        is_old = watch.epochs[-1].trailing is None and watch.names
+        # A watch without columns decodes no rows.
+        is_at_risk = watch.child_columns if mariadb else watch.columns and GENERATED_KEY not in watch.names
+        if is_old and is_at_risk and watch.table in with_hidden_columns(watch.schema):
+            what = "system versioning" if mariadb else f"hidden key {GENERATED_KEY}"
+            return f"an earlier release overlooked the {what} of {watch.table}, and may have missed changes"
+    return None
