@@ -9,12 +9,13 @@ from random import Random
 import pymysql
 import pytest
 
-from shardferry.connectors.mysql.binlog.collector import Collector, DdlCollector, Subject
+from shardferry.connectors.mysql.binlog.collector import Collector, Subject
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.reader import Reader
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.packets import packet_blocks
 from shardferry.connectors.mysql.results import decode_rows
+from shardferry.connectors.mysql.source.history import LoggedDdl
 from shardferry.connectors.mysql.source.source import MySQLSource
 from shardferry.connectors.mysql.wire import CODECS
 from shardferry.connectors.source import TableChanges
@@ -156,7 +157,7 @@ def test_a_damaged_binlog_raises_our_error(c, connection):
 def test_ddl_is_read_in_the_character_set_of_its_client(c, connection, charset, codec, name):
     c.source.run(f"CREATE TABLE `{name}` (id int PRIMARY KEY)")
     binlog = Binlog(connection)
-    start, ddl = binlog.end(), DdlCollector(binlog.executed(), fold=str)
+    start, ddl = binlog.end(), LoggedDdl(binlog.executed(), fold=str)
     with closing(Connection(c.shard.reader)) as client:
         client.execute(f"SET NAMES {charset}")
         client.execute(f"TRUNCATE TABLE `{name}`".encode(codec))

@@ -8,6 +8,7 @@ from typing import Any
 from shardferry.connectors.mysql.binlog import events
 from shardferry.connectors.mysql.binlog.gtids import Gtid
 from shardferry.connectors.mysql.binlog.images import Encoding, read_encodings
+from shardferry.connectors.mysql.binlog.reader import Listener
 from shardferry.connectors.mysql.binlog.statements import Fold, Name, Statement, includes
 from shardferry.connectors.mysql.binlog.watcher import Watcher
 from shardferry.connectors.mysql.source.watches import from_notes
@@ -35,7 +36,7 @@ class Subject:
     changes: TableChanges
 
 
-class Collector:
+class Collector(Listener):
     """A Listener that passes each row event to the Watchers of its table, until the batch is full."""
 
     def __init__(self, subjects: Sequence[Subject], *, fold: Fold, has_indirect_writes: Callable[[str], bool]) -> None:
@@ -131,26 +132,3 @@ class Collector:
         for name, watchers in self._watchers.items():
             if is_named(*name):
                 yield from (watcher for watcher in watchers if gtid not in watcher.applied)
-
-
-class DdlCollector:
-    """A Listener that collects schema changes, and nothing else."""
-
-    def __init__(self, applied: Any, *, fold: Fold) -> None:
-        self._applied, self._fold = applied, fold
-        self._found: list[tuple[Gtid, Statement]] = []
-
-    def on(self, schema: str, table: str) -> list[tuple[Gtid, Statement]]:
-        return [(gtid, ddl) for gtid, ddl in self._found if includes(ddl.tables, self._fold)(schema, table)]
-
-    def statement(self, gtid: Gtid, statement: Statement) -> None:
-        if statement.kind in ("alter", "replace") and gtid not in self._applied:
-            self._found.append((gtid, statement))
-
-    def is_full(self) -> bool:
-        return False
-
-    def _ignore(self, *_: object) -> None:
-        """The catch-up that follows reads these same events, and deals with them."""
-
-    table_map = rows = xa_commit = unreadable = _ignore

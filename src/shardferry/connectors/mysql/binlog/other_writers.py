@@ -6,6 +6,7 @@ from typing import Any
 
 from shardferry.connectors.mysql.binlog import events
 from shardferry.connectors.mysql.binlog.gtids import Gtid
+from shardferry.connectors.mysql.binlog.reader import Listener
 from shardferry.connectors.mysql.binlog.statements import Fold, Statement, includes
 from shardferry.connectors.mysql.cascades import Write
 from shardferry.connectors.mysql.own_tables import CHECKPOINTS, OUR_DDL
@@ -13,7 +14,7 @@ from shardferry.connectors.mysql.own_tables import CHECKPOINTS, OUR_DDL
 _DISCARDING = (["DROP", "PARTITION"], ["TRUNCATE", "PARTITION"], ["DISCARD", "TABLESPACE"], ["DISCARD", "PARTITION"])
 
 
-class OtherWriters:
+class OtherWriters(Listener):
     """A Listener for changes that are not ours. Our transactions are those that update the checkpoint table."""
 
     def __init__(
@@ -85,9 +86,6 @@ class OtherWriters:
 
     def unreadable(self, gtid: Gtid, what: str) -> None:
         self._note(gtid, self._seen, f"left {what}")
-
-    def is_full(self) -> bool:
-        return False
 
     def _begin(self, gtid: Gtid) -> None:
         if not self._is_ours:

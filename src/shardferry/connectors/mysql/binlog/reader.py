@@ -5,7 +5,7 @@ import time
 import zlib
 from contextlib import closing
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import zstandard
 
@@ -28,8 +28,8 @@ _DAMAGE = (IndexError, ValueError, OverflowError, struct.error, zlib.error, zsta
 _size_and_end = struct.Struct("<II").unpack_from
 
 
-class Listener(Protocol):
-    """The receiver of each event that matters, with the transaction that holds it."""
+class Listener:
+    """The receiver of each event that matters, with the transaction that holds it. By default it ignores them."""
 
     def table_map(self, body: bytes) -> None: ...
 
@@ -41,7 +41,8 @@ class Listener(Protocol):
 
     def unreadable(self, gtid: Gtid, what: str) -> None: ...
 
-    def is_full(self) -> bool: ...
+    def is_full(self) -> bool:
+        return False
 
 
 class _Prepared(NamedTuple):

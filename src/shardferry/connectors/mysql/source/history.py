@@ -1,58 +1,71 @@
 """Carry a table's watches across the DDL since its position, so that old events can still be read."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
-from shardferry.connectors.mysql.binlog.statements import Statement
+from shardferry.connectors.mysql.binlog.reader import Listener
+from shardferry.connectors.mysql.binlog.statements import Fold, Statement, includes
 from shardferry.connectors.mysql.source.schema_diff import SchemaDiff
 from shardferry.connectors.mysql.source.watches import Epoch, Watch, from_notes, to_notes
 from shardferry.connectors.mysql.values import widens
 from shardferry.model.schema import Alteration, Table
 
-# The DDL on a table of a schema since the position, in order.
-Logged = Callable[[str, str], Sequence[tuple[Gtid, Statement]]]
 # Wider than any table, so that a row event from such an epoch is never decoded.
 _UNKNOWN_WIDTH = 1 << 20
 
 
-def carry_over(old: Table, new: Table, applied: Any, logged: Logged) -> tuple[Table, Alteration]:
-    """`new` with watches that reach back to `applied`; or as it is, if the alteration needs a new copy."""
+class LoggedDdl(Listener):
+    """The DDL since a position, at which `applied` had been applied. The catch-up reads the other events itself."""
+
+    def __init__(self, applied: Any, *, fold: Fold) -> None:
+        self.applied, self._fold = applied, fold
+        self._found: list[tuple[Gtid, Statement]] = []
+
+    def statement(self, gtid: Gtid, statement: Statement) -> None:
+        if statement.kind in ("alter", "replace") and gtid not in self.applied:
+            self._found.append((gtid, statement))
+
+    def on(self, schema: str, table: str) -> list[tuple[Gtid, Statement]]:
+        return [(gtid, ddl) for gtid, ddl in self._found if includes(ddl.tables, self._fold)(schema, table)]
+
+
+def carry_over(old: Table, new: Table, ddl: LoggedDdl) -> tuple[Table, Alteration]:
+    """`new` with watches that reach back to the position; or as it is, if the alteration needs a new copy."""
     own, *cascades = from_notes(old.notes)
     fresh_own, *fresh_cascades = from_notes(new.notes)
-    epochs, diff, statements = _extend(own, applied, logged)
+    epochs, diff, statements = _extend(own, ddl)
     alteration = diff.compare(old, new, statements)
     # A watch without columns decodes no rows, so hidden columns cannot mislead it.
     is_known = _is_traced(epochs) and (not own.columns or diff.ends_as(fresh_own.names))
     if not is_known or not alteration.keeps_values:
         return new, replace(alteration, keeps_values=False)
     watches: list[Watch | None] = [_with_history(fresh_own, epochs)]
-    earlier = [w for w in cascades if w.until is None or w.until not in applied]
+    earlier = [w for w in cascades if w.until is None or w.until not in ddl.applied]
     earlier = [replace(w, child_columns=tuple(alteration.renamed.get(c, c) for c in w.child_columns)) for w in earlier]
     for fresh in fresh_cascades:
         match = next((w for w in earlier if _same_cascade(w, fresh)), None)
         if match is None:
             # The parent's schema at the position is known only if it has not changed since.
-            watches.append(None if logged(fresh.schema, fresh.table) else fresh)
+            watches.append(None if ddl.on(fresh.schema, fresh.table) else fresh)
         else:
             earlier.remove(match)
-            epochs, diff, _ = _extend(match, applied, logged)
-            watches.append(
-                _with_history(fresh, epochs) if _is_traced(epochs) and _ends_as(diff, match, fresh) else None
-            )
-    watches += [_retire(watch, new, own, logged) for watch in earlier]
+            epochs, diff, _ = _extend(match, ddl)
+            is_known = _is_traced(epochs) and _ends_as(diff, match, fresh)
+            watches.append(_with_history(fresh, epochs) if is_known else None)
+    watches += [_retire(watch, new, own, ddl) for watch in earlier]
     if None in watches:
         return new, replace(alteration, keeps_values=False)
     return replace(new, notes=to_notes([watch for watch in watches if watch])), alteration
 
 
-def trace_keys(old: Table, new: Table, applied: Any, logged: Logged) -> Table | None:
-    """`new` with a watch on its own keys that reaches back to `applied`, whatever became of the other values.
+def trace_keys(old: Table, new: Table, ddl: LoggedDdl) -> Table | None:
+    """`new` with a watch on its own keys that reaches back to the position, whatever became of the other values.
 
     None if the old keys no longer name rows.
     """
-    epochs, diff, statements = _extend(from_notes(old.notes)[0], applied, logged)
+    epochs, diff, statements = _extend(from_notes(old.notes)[0], ddl)
     renamed = diff.compare(old, new, statements).renamed
     if not old.key or tuple(renamed.get(name, name) for name in old.key) != new.key:
         return None
@@ -61,13 +74,13 @@ def trace_keys(old: Table, new: Table, applied: Any, logged: Logged) -> Table | 
     return replace(new, notes=to_notes([_with_history(from_notes(new.notes)[0], epochs)]))
 
 
-def _extend(watch: Watch, applied: Any, logged: Logged) -> tuple[list[Epoch], SchemaDiff, list[Statement]]:
+def _extend(watch: Watch, ddl: LoggedDdl) -> tuple[list[Epoch], SchemaDiff, list[Statement]]:
     """The watch's epochs, less those behind the position and plus one for each new statement."""
     epochs = list(watch.epochs)
-    while len(epochs) > 1 and epochs[1].since in applied:
+    while len(epochs) > 1 and epochs[1].since in ddl.applied:
         del epochs[0]
     diff, statements = SchemaDiff(watch.names), []
-    for gtid, statement in logged(watch.schema, watch.table):
+    for gtid, statement in ddl.on(watch.schema, watch.table):
         if all(epoch.since != gtid for epoch in epochs):
             statements.append(statement)
             diff.apply(statement)
@@ -86,10 +99,8 @@ def _with_history(fresh: Watch, epochs: list[Epoch]) -> Watch:
 
 
 def _same_cascade(old: Watch, new: Watch) -> bool:
-    return all(
-        getattr(old, a) == getattr(new, a)
-        for a in ("schema", "table", "child_columns", "actions", "sets_null", "is_versioned")
-    ) and len(old.columns) == len(new.columns)
+    identity = attrgetter("schema", "table", "child_columns", "actions", "sets_null", "is_versioned")
+    return identity(old) == identity(new) and len(old.columns) == len(new.columns)
 
 
 def _ends_as(diff: SchemaDiff, old: Watch, new: Watch) -> bool:
@@ -100,10 +111,10 @@ def _ends_as(diff: SchemaDiff, old: Watch, new: Watch) -> bool:
     return same_names and same_values and diff.locate([c.name for c in old.columns]) == [*new.epochs[0].ordinals]
 
 
-def _retire(watch: Watch, table: Table, own: Watch, logged: Logged) -> Watch | None:
+def _retire(watch: Watch, table: Table, own: Watch, ddl: LoggedDdl) -> Watch | None:
     """Keep watching a dropped foreign key up to the DDL that dropped it. None if only a new copy is safe."""
-    ours = logged(own.schema, own.table)
+    ours = ddl.on(own.schema, own.table)
     has_columns = {*watch.child_columns} <= {column.name for column in table.columns}
-    if not has_columns or logged(watch.schema, watch.table) or not (watch.until or ours):
+    if not has_columns or ddl.on(watch.schema, watch.table) or not (watch.until or ours):
         return None
     return replace(watch, until=watch.until or ours[-1][0])

@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from shardferry.connectors.filters import blaming_filter
 from shardferry.connectors.mysql import catalog, generated_keys
-from shardferry.connectors.mysql.binlog.collector import DdlCollector
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.position import Position, parse_position
 from shardferry.connectors.mysql.binlog.stamps import Stamps, format_watermark, parse_watermark
@@ -23,7 +22,7 @@ from shardferry.connectors.mysql.locks import Lock, Locks, query_with_short_wait
 from shardferry.connectors.mysql.replication import ReplicationProbe
 from shardferry.connectors.mysql.source import bracket, filters, reads
 from shardferry.connectors.mysql.source.hidden_columns import tables_with_hidden_columns
-from shardferry.connectors.mysql.source.history import carry_over, trace_keys
+from shardferry.connectors.mysql.source.history import LoggedDdl, carry_over, trace_keys
 from shardferry.connectors.mysql.source.lost_history import check_history
 from shardferry.connectors.mysql.source.watches import from_notes, to_notes, watches_for, why_misread
 from shardferry.connectors.source import (
@@ -211,12 +210,12 @@ class MySQLSource:
         applied = self._binlog.parse(saved.gtids)
         if not applied.covers(self._binlog.purged()):
             raise bracket.gap()
-        ddl = DdlCollector(applied, fold=self._binlog.fold)
+        ddl = LoggedDdl(applied, fold=self._binlog.fold)
         bracket.read_from(self._binlog, [saved], end, ddl)
-        new, alteration = carry_over(table, start.table, applied, ddl.on)
+        new, alteration = carry_over(table, start.table, ddl)
         if alteration.keeps_values:
             return Followed(Start(new, position, start.clock), alteration, new)
-        return Followed(self._after_prepared(start), alteration, trace_keys(table, start.table, applied, ddl.on))
+        return Followed(self._after_prepared(start), alteration, trace_keys(table, start.table, ddl))
 
     def high_watermark(self) -> str:
         executed = self._binlog.executed()
