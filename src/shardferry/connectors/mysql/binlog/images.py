@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from shardferry.connectors.mysql.binlog.events import packed_integer
 from shardferry.errors import TableError
 
+# The binlog's codes for column types. `INTEGERS` gives each integer type's width in bytes.
 FLOAT, DOUBLE, YEAR, DATE, BIT, TIMESTAMP, DATETIME, TIME = 4, 5, 13, 10, 16, 17, 18, 19
-JSON, DECIMAL, ENUM, SET, STRING = 245, 246, 247, 248, 254
+BIGINT, JSON, DECIMAL, ENUM, SET, STRING = 8, 245, 246, 247, 248, 254
 INTEGERS = {1: 1, 2: 2, 9: 3, 3: 4, 8: 8}
 DECIMAL_DIGIT_BYTES = (0, 1, 1, 2, 2, 3, 3, 4, 4, 4)
 _FIXED = {**INTEGERS, YEAR: 1, DATE: 3, 14: 3, 7: 4, 11: 3, 12: 8}

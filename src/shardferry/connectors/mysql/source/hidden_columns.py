@@ -4,14 +4,12 @@ MySQL's generated primary key comes first. MariaDB's come last: the period of a 
 for each long unique key. The columns behind functional and FULLTEXT indexes are not logged.
 """
 
-from shardferry.connectors.mysql.binlog.images import TIMESTAMP
+from shardferry.connectors.mysql.binlog.images import BIGINT, TIMESTAMP
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.definition import parse_definition
 from shardferry.connectors.mysql.generated_keys import GENERATED_KEY
 from shardferry.connectors.mysql.lexer import tokens_of
 from shardferry.model.schema import Table
-
-BIGINT = 8
 
 
 def is_versioned(table: Table) -> bool:
