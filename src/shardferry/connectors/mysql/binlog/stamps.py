@@ -1,6 +1,7 @@
-"""Identify a transaction beyond its GTID, which a restored server gives to another.
+"""Tell whether a server still has every transaction that it once showed us.
 
-A saved high watermark is a GTID set, then a space and the stamp of the last transaction in the log, if there was one.
+A restored server gives the same GTIDs to other transactions. So a saved high watermark is a GTID set, then a space
+and the stamp of the last transaction in the log, if there was one.
 """
 
 import json
@@ -17,6 +18,8 @@ from shardferry.connectors.mysql.binlog.gtids import Gtid
 from shardferry.connectors.mysql.binlog.log import CANNOT_READ_BINLOG, Binlog
 from shardferry.connectors.mysql.binlog.position import Place
 from shardferry.connectors.mysql.connection import ignoring
+from shardferry.connectors.source import HistoryLost
+from shardferry.errors import TableError
 
 # With more of the log than this to read, it is quicker to have the server skip to the last transaction.
 _MAX_SCAN_BYTES = 32 << 20
@@ -24,6 +27,7 @@ _MAX_SCAN_BYTES = 32 << 20
 # connection for each of the others.
 _READ_AHEAD_BYTES = 1 << 20
 _READ_AHEAD_SECONDS = 2
+_RESTORED = "restored from a backup, had its binlog reset, or lost them in a crash"
 
 
 class Stamp(NamedTuple):
@@ -84,13 +88,32 @@ class Stamps:
             self._last, self._end = Stamp.of(event, self._binlog.server), end
         return self._last if self._end == end else None
 
-    def note_nothing_since(self, stamp: Stamp, gtids: Any) -> None:
-        """If the server has executed nothing beyond these GTIDs, their stamp is still its last."""
-        end = self._binlog.end()
-        if self._last is None and gtids.covers(self._binlog.executed()):
+    def check_history(self, high_watermark: str, wait_seconds: float) -> None:
+        """Raise if the server lacks transactions of the watermark. Wait for those that replication may yet bring."""
+        gtids, stamp = parse_watermark(high_watermark)
+        binlog, seen, deadline = self._binlog, self._binlog.parse(gtids), time.monotonic() + wait_seconds
+        lacks = f"{binlog.connection.endpoint} lacks transactions that the target already has"
+        is_same_kind = str(seen) == gtids
+        while not (is_same_kind and (executed := binlog.executed()).covers(seen)):
+            if is_same_kind and _lacks_its_own(binlog, seen, executed):
+                raise HistoryLost(f"{lacks}: it was {_RESTORED}")
+            if time.monotonic() > deadline:
+                raise TableError(
+                    f"{lacks}: it is another server, or a replica that is behind, or it lost them in a failover",
+                    remedy="Check the shard's URL, or wait for the replica. To take this server's rows as the truth,"
+                    " run `shardferry tables resnapshot` for the table.",
+                )
+            time.sleep(0.1)
+        if stamp is None:
+            return
+        if not self._is_unchanged(stamp):
+            raise HistoryLost(f"{lacks}, and has given their GTIDs to others: it was {_RESTORED} or a failover")
+        # If the server has executed nothing beyond these GTIDs, their stamp is still its last.
+        end = binlog.end()
+        if self._last is None and seen.covers(binlog.executed()):
             self._last, self._end = stamp, end
 
-    def is_unchanged(self, stamp: Stamp) -> bool:
+    def _is_unchanged(self, stamp: Stamp) -> bool:
         """Whether the stamp's GTID still names the same transaction. True if it is purged, as nothing can tell."""
         binlog = self._binlog
         if stamp.server and stamp.server == binlog.server and self._is_at_its_place(stamp):
@@ -131,3 +154,10 @@ class Stamps:
                         yield events.GtidEvent(data, packet + 5, file)
                     elif kind == events.ROTATE:
                         file = events.rotated_to(data[packet + 5 : stop])
+
+
+def _lacks_its_own(binlog: Binlog, seen: Any, executed: Any) -> bool:
+    """Whether a missing transaction began on this very server, so that replication cannot bring it."""
+    if binlog.is_mariadb:
+        return any(gtid[2] == binlog.server_id and gtid not in executed for gtid in seen.last.values())
+    return any(origin.startswith(binlog.server) for origin in (seen - executed).ranges)

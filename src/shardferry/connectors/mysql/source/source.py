@@ -23,7 +23,6 @@ from shardferry.connectors.mysql.replication import ReplicationProbe
 from shardferry.connectors.mysql.source import bracket, filters, reads
 from shardferry.connectors.mysql.source.hidden_columns import tables_with_hidden_columns
 from shardferry.connectors.mysql.source.history import LoggedDdl, carry_over, trace_keys
-from shardferry.connectors.mysql.source.lost_history import check_history
 from shardferry.connectors.mysql.source.watches import from_notes, to_notes, watches_for, why_misread
 from shardferry.connectors.source import (
     Changes,
@@ -233,7 +232,7 @@ class MySQLSource:
         return bool(self._binlog.parse(applied).covers(self._binlog.parse(goal)))
 
     def check_history(self, high_watermark: str) -> None:
-        check_history(self._binlog, self._stamps, high_watermark, _HISTORY_WAIT_SECONDS)
+        self._stamps.check_history(high_watermark, _HISTORY_WAIT_SECONDS)
 
     def show_position(self, position: str) -> str:
         return parse_position(position).gtids

@@ -16,7 +16,6 @@ from shardferry.connectors.mysql.cascades import cascading_writes
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.own_tables import CHECKPOINTS
 from shardferry.connectors.mysql.replication import ReplicationProbe
-from shardferry.connectors.mysql.source.lost_history import check_history
 from shardferry.connectors.mysql.table_identity import (
     Identity,
     creation_times,
@@ -172,7 +171,7 @@ class MySQLWriteHistory:
 
     def _has_lost(self, high_watermark: str) -> bool:
         try:
-            check_history(self._binlog, self._stamps, high_watermark, 0)
+            self._stamps.check_history(high_watermark, 0)
         except TableError:
             return True
         return False
