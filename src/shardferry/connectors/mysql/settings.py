@@ -24,8 +24,12 @@ class Settings:
         self.is_rds = self.is_aurora or "/rdsdbbin/" in values["basedir"] or "/rdsdbdata/" in values["datadir"]
 
     @classmethod
-    def of(cls, connection: Connection) -> "Settings":
-        return cls(dict(connection.query("SHOW GLOBAL VARIABLES")))
+    def of(cls, connection: Connection, *names: str) -> "Settings":
+        """All of them; or, given `names`, only those and the ones that tell what kind of server it is."""
+        if not names:
+            return cls(dict(connection.query("SHOW GLOBAL VARIABLES")))
+        names += ("version", "basedir", "datadir", "aurora_version")
+        return cls(dict(connection.query("SHOW GLOBAL VARIABLES WHERE Variable_name IN %s", names)))
 
     @property
     def version(self) -> tuple[int, ...]:

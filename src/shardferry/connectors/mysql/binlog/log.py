@@ -11,14 +11,13 @@ from shardferry.connectors.mysql.binlog.position import Place
 from shardferry.connectors.mysql.binlog.statements import Fold
 from shardferry.connectors.mysql.connection import MISSING_PRIVILEGE, Connection
 from shardferry.connectors.mysql.packets import Block
-from shardferry.connectors.mysql.settings import BINLOG_SETTINGS
+from shardferry.connectors.mysql.settings import BINLOG_SETTINGS, Settings
 from shardferry.errors import ServerError, TableError, TransientError
 
 CANNOT_READ_BINLOG = 1236
 _COM_BINLOG_DUMP, _COM_BINLOG_DUMP_GTID = 0x12, 0x1E
 _NON_BLOCKING, _THROUGH_GTID = 1, 4
 _XA_WAIT_SECONDS = 60
-_SETTINGS = (*BINLOG_SETTINGS, "server_uuid", "server_id", "lower_case_table_names", "version")
 
 
 class Binlog:
@@ -27,14 +26,16 @@ class Binlog:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.is_mariadb = connection.is_mariadb
-        self._settings = dict(connection.query("SHOW GLOBAL VARIABLES WHERE Variable_name IN %s", _SETTINGS))
+        settings = Settings.of(connection, *BINLOG_SETTINGS, "server_uuid", "server_id", "lower_case_table_names")
+        self._settings = settings.values
         # MariaDB has no identity that a rebuilt server would not share, so a file and offset on it are never trusted.
         self.server = self._settings.get("server_uuid", "")
         self.server_id = int(self._settings["server_id"])
         # Gives a table's name in the form in which this server compares names.
         self.fold: Fold = str if self._settings["lower_case_table_names"] == "0" else str.lower
-        version = tuple(map(int, self._settings["version"].split(".")[:2]))
-        self._status = "SHOW MASTER STATUS" if self.is_mariadb or version < (8, 2) else "SHOW BINARY LOG STATUS"
+        self._status = (
+            "SHOW MASTER STATUS" if self.is_mariadb or settings.version < (8, 2) else "SHOW BINARY LOG STATUS"
+        )
 
     def check_settings(self) -> None:
         """Refuse a server whose binlog would not show every change to our database."""

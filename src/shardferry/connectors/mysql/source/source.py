@@ -14,7 +14,6 @@ from shardferry.connectors.mysql import catalog, generated_keys
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.position import Position, parse_position
 from shardferry.connectors.mysql.binlog.stamps import Stamps, format_watermark, parse_watermark
-from shardferry.connectors.mysql.binlog.unlogged import unlogged_error
 from shardferry.connectors.mysql.connection import TABLE_DENIED, Connection, ignoring
 from shardferry.connectors.mysql.enum_labels import as_in_catalog
 from shardferry.connectors.mysql.lexer import quote
@@ -165,7 +164,7 @@ class MySQLSource:
         """May raise Busy."""
         binlog, replication = self._binlog, self._replication.look()
         positions = {request.position: parse_position(request.position) for request in requests}
-        errors = {text: unlogged_error(self._replication, replication, at) for text, at in positions.items()}
+        errors = {text: self._replication.error_at(at, replication) for text, at in positions.items()}
         misread = partial(why_misread, with_hidden_columns=self._with_hidden_columns, mariadb=binlog.is_mariadb)
         found = [TableChanges(r.position, needs_copy=misread(r.table), error=errors[r.position]) for r in requests]
         with ExitStack() as stack:
