@@ -13,8 +13,7 @@ from shardferry.connectors.mysql.binlog.collector import Collector, Subject
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.reader import Reader
 from shardferry.connectors.mysql.connection import Connection
-from shardferry.connectors.mysql.packets import packet_blocks
-from shardferry.connectors.mysql.results import decode_rows
+from shardferry.connectors.mysql.packets import decode_rows, packet_blocks
 from shardferry.connectors.mysql.source.history import LoggedDdl
 from shardferry.connectors.mysql.source.source import MySQLSource
 from shardferry.connectors.mysql.wire import CODECS

@@ -11,8 +11,7 @@ from pymysql.constants import CLIENT
 from tenacity import retry_if_exception
 
 from shardferry.connectors.mysql import tls, wire
-from shardferry.connectors.mysql.packets import Block, packet_blocks
-from shardferry.connectors.mysql.results import decode_rows
+from shardferry.connectors.mysql.packets import Block, decode_rows, packet_blocks
 from shardferry.errors import ServerError, TransientError
 from shardferry.model.schema import ServerLoad
 from shardferry.model.workflow import Endpoint

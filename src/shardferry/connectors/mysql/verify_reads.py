@@ -12,7 +12,7 @@ from shardferry.connectors.mysql import values
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.definition import key_index
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.results import REST
+from shardferry.connectors.mysql.packets import REST
 from shardferry.connectors.verify import PACKED, Page, View, seen, tolerated
 from shardferry.model.schema import INTEGER_KINDS, Column, Table, rows_of, values_of
 

@@ -2,38 +2,40 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from shardferry.connectors.mysql.binlog import events
 from shardferry.connectors.mysql.binlog.gtids import Gtid
+from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.reader import Listener
-from shardferry.connectors.mysql.binlog.statements import Fold, Statement, includes
-from shardferry.connectors.mysql.cascades import Write
+from shardferry.connectors.mysql.binlog.statements import Statement, includes
+from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.own_tables import CHECKPOINTS, OUR_DDL
 
 _DISCARDING = (["DROP", "PARTITION"], ["TRUNCATE", "PARTITION"], ["DISCARD", "TABLESPACE"], ["DISCARD", "PARTITION"])
 
 
+class Write(NamedTuple):
+    """An UPDATE or a DELETE of one table's rows."""
+
+    database: str
+    table: str
+    # "update" or "delete".
+    action: str
+
+
 class OtherWriters(Listener):
     """A Listener for changes that are not ours. Our transactions are those that update the checkpoint table."""
 
-    def __init__(
-        self,
-        database: str,
-        seen: Mapping[str, Any],
-        cascades: Mapping[str, Collection[Write]],
-        *,
-        fold: Fold,
-        only_losses: bool,
-    ) -> None:
-        """`seen` has, for each table, the transactions that do not count.
-
-        `cascades` has, for each table, the writes to other tables that can change its rows, which InnoDB does not log.
-        """
-        self._fold, self._database, self._seen, self._only_losses = fold, fold(database), seen, only_losses
+    def __init__(self, binlog: Binlog, seen: Mapping[str, Any], *, only_losses: bool) -> None:
+        """`seen` has, for each table, the transactions that do not count."""
+        self._fold, self._seen, self._only_losses = binlog.fold, seen, only_losses
+        self._database = self._fold(binlog.connection.database)
         self._names = {self._fold(name): name for name in (*seen, CHECKPOINTS)}
+        # The tables whose rows each write to another table can change. InnoDB does not log those changes.
         self._reached: dict[Write, set[str]] = defaultdict(set)
-        for table, writes in cascades.items():
+        for table, writes in _cascading_writes(binlog.connection, () if only_losses else seen).items():
             for write in writes:
                 self._reached[Write(self._fold(write.database), self._fold(write.table), write.action)].add(table)
         self._names_by_id: dict[bytes, tuple[str, str]] = {}
@@ -102,3 +104,35 @@ class OtherWriters(Listener):
         for table in tables:
             if table in self._seen and gtid not in self._seen[table]:
                 self._found.setdefault(table, f"another session {what} (transaction {gtid[0]}:{gtid[1]})")
+
+
+def _cascading_writes(connection: Connection, tables: Collection[str]) -> dict[str, set[Write]]:
+    """For each of these tables of the connection's database, the writes that cascade into it, at any depth."""
+    causes_in = cache(lambda database: _direct_causes(connection, database))
+    found: dict[str, set[Write]] = {}
+    for table in tables:
+        found[table] = set()
+        effects = [Write(connection.database, table, action) for action in ("update", "delete")]
+        while effects:
+            effect = effects.pop()
+            causes = causes_in(effect.database)[effect.table, effect.action] - found[table]
+            found[table] |= causes
+            effects += causes
+    return found
+
+
+def _direct_causes(connection: Connection, database: str) -> defaultdict[tuple[str, str], set[Write]]:
+    """By child table and what happens to its rows, the writes to its parents that do so."""
+    rows = connection.query(
+        "SELECT TABLE_NAME, UNIQUE_CONSTRAINT_SCHEMA, REFERENCED_TABLE_NAME, UPDATE_RULE, DELETE_RULE"
+        " FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = %s",
+        database,
+    )
+    causes: defaultdict[tuple[str, str], set[Write]] = defaultdict(set)
+    for child, parent_database, parent, on_update, on_delete in rows:
+        if on_update in ("CASCADE", "SET NULL"):
+            causes[child, "update"].add(Write(parent_database, parent, "update"))
+        if on_delete in ("CASCADE", "SET NULL"):
+            effect = "delete" if on_delete == "CASCADE" else "update"
+            causes[child, effect].add(Write(parent_database, parent, "delete"))
+    return causes

@@ -12,7 +12,6 @@ from shardferry.connectors.mysql.binlog.other_writers import OtherWriters
 from shardferry.connectors.mysql.binlog.position import parse_position
 from shardferry.connectors.mysql.binlog.reader import Reader
 from shardferry.connectors.mysql.binlog.stamps import Stamps, format_watermark, parse_watermark
-from shardferry.connectors.mysql.cascades import cascading_writes
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.own_tables import CHECKPOINTS
 from shardferry.connectors.mysql.replication import ReplicationProbe
@@ -121,9 +120,7 @@ class MySQLWriteHistory:
                     self._unknown.add(table)
                     self.unreadable = "the part that is needed has been purged"
             if applied:
-                database, fold = self._connection.database, self._binlog.fold
-                cascades = {} if only_losses else cascading_writes(self._connection, applied)
-                listener = OtherWriters(database, applied, cascades, fold=fold, only_losses=only_losses)
+                listener = OtherWriters(self._binlog, applied, only_losses=only_losses)
                 self._watched = {*applied}
                 self._reading = Reader(self._binlog, reduce(and_, applied.values()), listener), listener
 
