@@ -32,13 +32,13 @@ def always(_connection: Connection, _database: str, _table: str) -> bool:
 
 def as_shown(connection: Connection, database: str, table: str) -> bool:
     """Show the key if the server's other clients see it, or if we copied that column there."""
-    return _server_shows_keys(connection) or bool(_was_copied(connection, database, table))
+    return _show_setting(connection) != "OFF" or bool(_was_copied(connection, database, table))
 
 
 def as_copied(connection: Connection, database: str, table: str) -> bool:
     """On a move's target, show the key only if it was copied: one generated there means nothing to the source."""
     was_copied = _was_copied(connection, database, table)
-    return _server_shows_keys(connection) if was_copied is None else was_copied
+    return _show_setting(connection) != "OFF" if was_copied is None else was_copied
 
 
 def hiding_generated_keys(connection: Connection) -> AbstractContextManager[None]:
@@ -60,19 +60,15 @@ def stop_generating_keys(connection: Connection) -> bool:
     return False
 
 
-def _server_shows_keys(connection: Connection) -> bool:
-    return _setting(connection) != "OFF"
-
-
-def _setting(connection: Connection) -> str | None:
-    """None on MariaDB, and before MySQL 8.0.30."""
+def _show_setting(connection: Connection) -> str | None:
+    """Whether the server shows generated keys to its other clients. None on MariaDB, and before MySQL 8.0.30."""
     rows = connection.query("SHOW GLOBAL VARIABLES WHERE Variable_name = %s", SHOW_GENERATED_KEYS)
     return rows[0][1] if rows else None
 
 
 def _was_copied(connection: Connection, database: str, table: str) -> bool | None:
     """Whether the column came from a source. None unless the table is the target of a move."""
-    if _setting(connection) is None:
+    if _show_setting(connection) is None:
         return None
     sql = f"SELECT record FROM {quote(database).replace('%', '%%')}.{OWN_PREFIX}tables WHERE table_name = %s"
     with ignoring(NO_SUCH_TABLE, TABLE_DENIED):

@@ -85,10 +85,8 @@ def closing(tokens: Sequence[Token], opening: int) -> int:
 def split_commas(tokens: Sequence[Token]) -> list[list[Token]]:
     """Split at the commas outside brackets."""
     parts: list[list[Token]] = [[]]
-    depth = 0
-    for token in tokens:
-        depth += {"(": 1, ")": -1}.get(token.word, 0)
-        if token.word == "," and depth == 0:
+    for token, word in zip(tokens, outer_words(tokens)):
+        if word == ",":
             parts.append([])
         else:
             parts[-1].append(token)

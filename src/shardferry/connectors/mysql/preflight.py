@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 
-from shardferry.connectors.mysql.connection import DATABASE_DENIED, TABLE_DENIED, Connection
+from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.grants import Grants
 from shardferry.connectors.mysql.metadata_locks import foreign_keys, remedy_to_show_locks, shows_locks
 from shardferry.connectors.mysql.replication import ReplicationProbe
@@ -15,8 +15,6 @@ from shardferry.model.workflow import Endpoint
 
 TO_WRITE = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "DROP", "ALTER", "INDEX", "REFERENCES", "TRIGGER")
 TO_STREAM = ("REPLICATION SLAVE", "REPLICATION CLIENT")
-_WEEK_HOURS = 168
-_LEAST_RETENTION_HOURS = 24
 _WRONG_LOGIN = 1045
 
 
@@ -45,11 +43,6 @@ class Server:
                 statement = self.grants.statement(lacking, here=is_here)
                 yield Finding(level, f"{self.endpoint} lacks {', '.join(lacking)}, {why}", f"Run: {statement}")
 
-    def version(self) -> Iterator[Finding]:
-        version = self.settings.values["version"]
-        if not self.settings.is_mariadb and self.settings.version < (8, 0):
-            yield Finding("error", f"{self.endpoint} is MySQL {version}", "Upgrade it to 8.0 or later.")
-
     def binlog(self, level: Level, why: str) -> Iterator[Finding]:
         for name, value in BINLOG_SETTINGS.items():
             yield from self.require(name, value, level, why)
@@ -57,33 +50,6 @@ class Server:
     def replicated_changes(self, level: Level, why: str, *, is_replica: bool) -> Iterator[Finding]:
         if refusal := ReplicationProbe(self.connection, is_replica=is_replica).look().refusal:
             yield Finding(level, f"{refusal.cause}, {why}", refusal.remedy)
-
-    def retention(self) -> Iterator[Finding]:
-        values = self.settings.values
-        if self.settings.is_rds:
-            remedy = f"Run: CALL mysql.rds_set_configuration('binlog retention hours', {_WEEK_HOURS});"
-            try:
-                sql = "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'"
-                hours = float(self.connection.value(sql) or 0)
-            except ServerError as error:
-                if error.code not in (DATABASE_DENIED, TABLE_DENIED):
-                    raise
-                cause = f"{self.endpoint} may not read how long binlogs are kept, and by default RDS keeps none"
-                yield Finding("warning", cause, remedy)
-                return
-        else:
-            remedy = self.settings.remedy("binlog_expire_logs_seconds", _WEEK_HOURS * 3600)
-            seconds = (
-                float(values.get("binlog_expire_logs_seconds", 0)) or float(values.get("expire_logs_days", 0)) * 86400
-            )
-            if not seconds or values.get("binlog_expire_logs_auto_purge") == "OFF":
-                return
-            hours = seconds / 3600
-        if hours < _LEAST_RETENTION_HOURS:
-            cause = (
-                f"{self.endpoint} keeps binlogs for {hours:.3g} h, and a stream that stops for longer needs a new copy"
-            )
-            yield Finding("warning", cause, remedy)
 
     def cutover(self, here: Sequence[str], anywhere: Sequence[str]) -> Iterator[Finding]:
         """What the fence and reverse replication need of a primary."""
@@ -108,7 +74,9 @@ def run_checks(endpoint: Endpoint, checks: Callable[[Server], Iterable[Finding]]
         with closing(Connection(endpoint, use_database=False)) as connection:
             server = Server(connection)
             identities.add(server.settings.identity(endpoint.database))
-            findings += server.version()
+            if not server.settings.is_mariadb and server.settings.version < (8, 0):
+                cause = f"{endpoint} is MySQL {server.settings.values['version']}"
+                findings.append(Finding("error", cause, "Upgrade it to 8.0 or later."))
             findings += checks(server)
             is_readable = server.has_database()
     except ShardferryError as error:

@@ -4,10 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from shardferry.connectors.mysql.binlog.log import Binlog
+from shardferry.connectors.mysql.connection import DATABASE_DENIED, TABLE_DENIED, ignoring
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.preflight import TO_STREAM, TO_WRITE, Server, run_checks
 from shardferry.model.findings import Finding, PreflightResult
 from shardferry.model.workflow import Shard, Workflow
+
+_WEEK_HOURS = 168
+_LEAST_RETENTION_HOURS = 24
 
 
 def preflight_source(workflow: Workflow, shard: Shard) -> PreflightResult:
@@ -50,9 +54,31 @@ def _streaming(server: Server, *, is_replica: bool) -> Iterator[Finding]:
     yield from server.replicated_changes("error", why, is_replica=is_replica)
     if server.settings.values["log_bin"] != "ON":
         return
-    yield from server.retention()
+    yield from _retention(server)
     if not server.grants.lacks_globally(["REPLICATION CLIENT"]):
         Binlog(server.connection).check_filters()
+
+
+def _retention(server: Server) -> Iterator[Finding]:
+    values, endpoint = server.settings.values, server.endpoint
+    if server.settings.is_rds:
+        remedy = f"Run: CALL mysql.rds_set_configuration('binlog retention hours', {_WEEK_HOURS});"
+        hours = None
+        with ignoring(DATABASE_DENIED, TABLE_DENIED):
+            sql = "SELECT value FROM mysql.rds_configuration WHERE name = 'binlog retention hours'"
+            hours = float(server.connection.value(sql) or 0)
+    else:
+        remedy = server.settings.remedy("binlog_expire_logs_seconds", _WEEK_HOURS * 3600)
+        seconds = float(values.get("binlog_expire_logs_seconds", 0)) or float(values.get("expire_logs_days", 0)) * 86400
+        if not seconds or values.get("binlog_expire_logs_auto_purge") == "OFF":
+            return
+        hours = seconds / 3600
+    if hours is None:
+        cause = f"{endpoint} may not read how long binlogs are kept, and by default RDS keeps none"
+        yield Finding("warning", cause, remedy)
+    elif hours < _LEAST_RETENTION_HOURS:
+        cause = f"{endpoint} keeps binlogs for {hours:.3g} h, and a stream that stops for longer needs a new copy"
+        yield Finding("warning", cause, remedy)
 
 
 def key_remedy(table: str) -> str:

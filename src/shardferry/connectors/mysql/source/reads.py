@@ -35,8 +35,7 @@ def read_chunk(
     key, rows = selection.table.key_columns, RowBuffer()
     filters = [bracketed(condition) for condition in initial_filter]
     if not key:
-        for batch in read_where(connection, selection, filters):
-            rows.append(batch)
+        rows.extend(read_where(connection, selection, filters))
         return Chunk(rows, None, rows.rows, is_last=True)
     bounds = [] if cursor is None else [values.after(key, cursor)]
     index = key_index(selection.table)
