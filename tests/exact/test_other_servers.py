@@ -3,10 +3,12 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from random import Random
 
 import pytest
 
+from shardferry.connectors.mysql.connection import Connection
 from shardferry.local.programs import fetch
 from support.cluster import Database, quote
 from support.generated import check_every_type
@@ -129,5 +131,20 @@ def test_a_live_move_from_two_shards_to_four(pair):
         finally:
             stop.set()
     assert writer.result() > 0
+    c.sync()
+    c.assert_equal()
+
+
+@pytest.mark.parametrize(
+    ("charset", "collation", "codec", "name"),
+    [("latin1", "latin1_swedish_nopad_ci", "cp1252", "Ã©"), ("sjis", "sjis_nopad_bin", "sjis", "チソ")],
+)
+def test_ddl_from_a_client_with_a_nopad_collation(servers, cluster, charset, collation, codec, name):
+    c = cluster(server=servers["mariadb"])
+    c.source.run(f"CREATE TABLE `{name}` (id int PRIMARY KEY)", f"INSERT INTO `{name}` VALUES (1)")
+    c.sync()
+    with c.move() as move, closing(Connection(move.workflow.source.shards[0].reader)) as client:
+        client.execute(f"SET NAMES {charset} COLLATE {collation}")
+        client.execute(f"TRUNCATE TABLE `{name}`".encode(codec))
     c.sync()
     c.assert_equal()

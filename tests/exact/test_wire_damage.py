@@ -164,5 +164,50 @@ def test_ddl_is_read_in_the_character_set_of_its_client(c, connection, charset, 
     assert [statement.text for _, statement in ddl.on(c.source.name, name)] == [f"TRUNCATE TABLE `{name}`"]
 
 
+@pytest.mark.parametrize(
+    ("charset", "name", "spelled"),
+    [
+        ("dec8", "é", b"\xe9"),
+        ("hp8", "é", b"\xc5"),
+        # These bytes are also the UTF-8 of another name.
+        ("eucjpms", "辿", b"\xc3\xa9"),
+        ("swe7", "ä", b"{"),
+        ("swe7", "Ö", b"\\"),
+        ("swe7", "é", b"``"),
+        # MySQL's latin1 has five characters that Python's cp1252 lacks.
+        ("latin1", "\x81", b"\x81"),
+    ],
+)
+def test_a_truncate_whose_name_cannot_be_decoded_is_followed(c, charset, name, spelled):
+    for table in (f"t{name}", "plain"):
+        c.source.run(f"CREATE TABLE `{table}` (id int PRIMARY KEY)", f"INSERT INTO `{table}` VALUES (1)")
+    c.sync()
+    with closing(Connection(c.shard.reader)) as client:
+        binlog = Binlog(client)
+        start, ddl = binlog.end(), LoggedDdl(binlog.executed(), fold=str)
+        client.execute(f"SET NAMES {charset}")
+        client.execute(b"TRUNCATE TABLE `t" + spelled + b"`")
+        Reader(binlog, start, ddl).read_to(binlog.end(), may_stop_early=False)
+    c.sync()
+    c.assert_equal()
+    assert not ddl.on(c.source.name, "plain")
+
+
+@pytest.mark.parametrize(
+    ("statement", "keeps_values"),
+    [
+        (b"ALTER TABLE t COMMENT = '\xe9', ADD n int COMMENT '\xe9'", True),
+        (b"ALTER TABLE t ADD n enum('\xe9')", False),
+    ],
+)
+def test_an_alter_that_cannot_be_decoded_costs_a_copy_unless_only_its_comments_are(c, statement, keeps_values):
+    c.source.run("CREATE TABLE t (id int PRIMARY KEY)")
+    with closing(MySQLSource(c.shard)) as source, closing(Connection(c.shard.reader)) as client:
+        start = source.start("t", streaming=True)
+        client.execute("SET NAMES dec8")
+        client.execute(statement)
+        assert source.follow(start.table, start.position).alteration.keeps_values == keeps_values
+
+
 def test_python_has_every_codec_that_ddl_is_read_with():
     assert {b"a".decode(codec) for codec in CODECS.values()} == {"a"}

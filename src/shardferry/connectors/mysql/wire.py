@@ -16,11 +16,14 @@ _WRITE_BYTES = 1 << 20
 _UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _UNVERIFIED.check_hostname = False
 _UNVERIFIED.verify_mode = ssl.CERT_NONE
-# Python's codec for each collation id whose character set it has one for.
+# Python has no codec for these character sets, so only their ASCII can be read.
+_WITHOUT_CODEC = ("armscii8", "dec8", "eucjpms", "geostd8", "hp8", "keybcs2", "macce", "swe7")
+# Python's codec for each collation id that PyMySQL knows. MariaDB adds 1024 for a collation's NO PAD twin.
 CODECS: dict[int, str] = {
-    number: charset.encoding
+    number + nopad: "ascii" if charset.name in _WITHOUT_CODEC else charset.encoding
     for number, charset in pymysql.charset._charsets._by_id.items()  # type: ignore[attr-defined]
-    if charset.name not in ("binary", "armscii8", "dec8", "eucjpms", "geostd8", "hp8", "keybcs2", "macce", "swe7")
+    for nopad in (0, 1024)
+    if charset.name != "binary"
 }
 
 

@@ -264,9 +264,9 @@ class Collector(Listener):
             for watcher in self._watching(statement.tables, gtid):
                 watcher.pass_ddl(gtid)
         elif statement.kind != "other":
-            schemas = {schema for schema, _ in statement.tables} if statement.kind == "write" else ()
-            watched = {schema for schema, _ in self._watchers}
-            indirect = [(s, None) for s in schemas if self._fold(s) in watched and self._has_indirect_writes(s)]
+            schemas = [(schema, None) for schema, _ in statement.tables if statement.kind == "write"]
+            is_written, watched = includes(schemas, self._fold), {schema for schema, _ in self._watchers}
+            indirect = [(s, None) for s in watched if is_written(s, "") and self._has_indirect_writes(s)]
             for watcher in self._watching([*statement.tables, *indirect], gtid):
                 # The statement's text may hold users' data, so the message names its transaction instead.
                 watcher.changes.error = TableError(

@@ -1,5 +1,6 @@
 """The format of binlog events, other than their rows."""
 
+import re
 import struct
 import uuid
 import zlib
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import zstandard
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
+from shardferry.connectors.mysql.binlog.statements import UNREADABLE
 from shardferry.connectors.mysql.wire import CODECS
 from shardferry.errors import ServerError
 
@@ -33,6 +35,8 @@ _MAX_EVENT_BYTES = 1 << 30
 SOUND = 0x2144DF1C
 # In a GTID event, this bit of the commit time says that another server's, the original one, follows.
 _HAS_ORIGINAL_TIME = 1 << 55
+# swe7's collations, and the ASCII punctuation that it uses for letters. Backslashes and backticks also quote.
+_SWE7, _SWE7_LETTERS = (10, 82, 1034, 1106), re.compile(r"""[]@[^{|}~]|``|\\(?![\\'"])""")
 _gtid_fields = struct.Struct("<16sQ").unpack_from
 
 
@@ -134,8 +138,14 @@ def query(data: bytes, body: int, end: int, kind: int) -> tuple[str, str, bool]:
     if kind == MARIADB_COMPRESSED_QUERY:
         text = inflate(text)
     name = data[database : database + database_length].decode(errors="replace")
-    # The event names the client's collation. `binary`, and those that are newer than PyMySQL's list, are UTF-8.
-    return name, text.decode(CODECS.get(collation, "utf8"), errors="replace"), not mode & _NO_BACKSLASH_ESCAPES
+    return name, _decoded(text, collation), not mode & _NO_BACKSLASH_ESCAPES
+
+
+def _decoded(statement: bytes, collation: int) -> str:
+    """The text in its client's collation, with UNREADABLE for each character that we cannot tell."""
+    # `binary`, and the collations that are newer than PyMySQL's list, are UTF-8.
+    text = statement.decode(CODECS.get(collation, "utf8"), errors="replace")
+    return _SWE7_LETTERS.sub(UNREADABLE, text) if collation in _SWE7 else text
 
 
 def inflate(data: bytes) -> bytes:

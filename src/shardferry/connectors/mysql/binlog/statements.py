@@ -1,7 +1,9 @@
 """Tell which tables a logged statement touches, and how."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, product
 from typing import Literal
 
 from shardferry.connectors.mysql.lexer import Token, outer_words, split_commas, tokens_of
@@ -11,6 +13,10 @@ Name = tuple[str, str | None]
 # `str.lower` on a server that ignores the case of table names, and `str` on any other.
 Fold = Callable[[str], str]
 
+# Stands for a character that could not be decoded from its client's character set.
+UNREADABLE = "\N{REPLACEMENT CHARACTER}"
+# What such a character can be: anything but the part of ASCII that all character sets share.
+_MAY_BE_UNREADABLE = re.compile("[^ -?A-Z_a-z]")
 _WRITES_ONE_TABLE = ("INSERT", "REPLACE", "LOAD")
 _WRITES_UNKNOWN_TABLES = ("SELECT", "DO", "CALL", "SET", "EXECUTE", "HANDLER", "(")
 _MODIFIERS = (
@@ -36,11 +42,26 @@ class Statement:
         text = " ".join(self.text.split())
         return text if len(text) <= 300 else f"{text[:300]}..."
 
+    @property
+    def is_readable(self) -> bool:
+        """Whether its tables' names and its clauses were decoded in full. The text of a COMMENT does not matter."""
+        texts = [f"{database}.{table}" for database, table in self.tables]
+        for clause in self.clauses:
+            texts += [token.text for before, token in pairwise(clause) if before.word not in ("COMMENT", "=")]
+        return not any(UNREADABLE in text for text in texts)
+
 
 def includes(names: Iterable[Name], fold: Fold) -> Callable[[str, str], bool]:
-    """A test of whether a database's table is among these names."""
-    folded = {(fold(database), table and fold(table)) for database, table in names}
-    return lambda database, table: (fold(database), fold(table)) in folded or (fold(database), None) in folded
+    """A test of whether a database's table is among these names. An unreadable name includes all that it may be."""
+
+    def key(name: str) -> str:
+        return UNREADABLE if UNREADABLE in name else fold(name)
+
+    def keys(name: str) -> list[str]:
+        return [fold(name), UNREADABLE] if _MAY_BE_UNREADABLE.search(name) else [fold(name)]
+
+    named = {(key(database), table and key(table)) for database, table in names}
+    return lambda database, table: bool(named) and not named.isdisjoint(product(keys(database), [*keys(table), None]))
 
 
 def parse_statement(text: str, database: str, *, backslash_escapes: bool = True) -> Statement:

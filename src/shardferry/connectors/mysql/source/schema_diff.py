@@ -61,7 +61,7 @@ class SchemaDiff:
         return self.order_is_known and [name.lower() for name in self.names] == [name.lower() for name in names]
 
     def apply(self, statement: Statement) -> None:
-        if statement.kind != "alter":
+        if statement.kind != "alter" or not statement.is_readable:
             self._keeps_values = False
             self.order_is_known &= statement.text.upper().split()[:1] == ["TRUNCATE"]
             return
