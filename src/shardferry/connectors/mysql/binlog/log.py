@@ -14,7 +14,7 @@ from shardferry.connectors.mysql.packets import Block
 from shardferry.connectors.mysql.settings import BINLOG_SETTINGS, Settings
 from shardferry.errors import ServerError, TableError, TransientError
 
-CANNOT_READ_BINLOG = 1236
+CANNOT_READ_BINLOG, _XA_REFUSED = 1236, 1401
 _COM_BINLOG_DUMP, _COM_BINLOG_DUMP_GTID = 0x12, 0x1E
 _NON_BLOCKING, _THROUGH_GTID = 1, 4
 _XA_WAIT_SECONDS = 60
@@ -33,9 +33,8 @@ class Binlog:
         self.server_id = int(self._settings["server_id"])
         # Gives a table's name in the form in which this server compares names.
         self.fold: Fold = str if self._settings["lower_case_table_names"] == "0" else str.lower
-        self._status = (
-            "SHOW MASTER STATUS" if self.is_mariadb or settings.version < (8, 2) else "SHOW BINARY LOG STATUS"
-        )
+        has_old_name = self.is_mariadb or settings.version < (8, 2)
+        self._status = "SHOW MASTER STATUS" if has_old_name else "SHOW BINARY LOG STATUS"
 
     def check_settings(self) -> None:
         """Refuse a server whose binlog would not show every change to our database."""
@@ -109,7 +108,7 @@ class Binlog:
         try:
             waiting = set(self.connection.query("XA RECOVER"))
         except ServerError as error:
-            if error.code in (MISSING_PRIVILEGE, 1401):
+            if error.code in (MISSING_PRIVILEGE, _XA_REFUSED):
                 return False
             raise
         deadline = time.monotonic() + _XA_WAIT_SECONDS

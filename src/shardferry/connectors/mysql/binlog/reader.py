@@ -19,7 +19,7 @@ from shardferry.connectors.mysql.packets import Block
 from shardferry.errors import ServerError, TransientError
 
 _STALL_SECONDS = 30
-_STANDALONE = 1
+_STANDALONE = 1  # In MariaDB's GTID event: one statement follows, and no COMMIT.
 # The server makes these up or edits them as it sends them, and where files meet, the checksum setting can change.
 _RESTAMPED = (events.FORMAT, events.ROTATE, events.HEARTBEAT)
 _GTID_EVENTS = events.NUMBERED_GTID_EVENTS | {events.ANONYMOUS_GTID}
@@ -71,6 +71,7 @@ class Reader:
         # The end of the last whole transaction, or of the events after it.
         self._offset = self._checksum = 0
         self._gtid: Gtid = ("", 0, 0)
+        # Whether we are in a transaction, and whether it has had a BEGIN, so that only a COMMIT ends it.
         self._inside = self._began = False
         self._xid = ""
         self._last_gtid_event: tuple[bytes, int, str] | None = None

@@ -93,7 +93,7 @@ class Stamps:
         gtids, stamp = parse_watermark(high_watermark)
         binlog, seen, deadline = self._binlog, self._binlog.parse(gtids), time.monotonic() + wait_seconds
         lacks = f"{binlog.connection.endpoint} lacks transactions that the target already has"
-        is_same_kind = str(seen) == gtids
+        is_same_kind = str(seen) == gtids  # False for MySQL's GTIDs on MariaDB, and the reverse.
         while not (is_same_kind and (executed := binlog.executed()).covers(seen)):
             if is_same_kind and _lacks_its_own(binlog, seen, executed):
                 raise HistoryLost(f"{lacks}: it was {_RESTORED}")

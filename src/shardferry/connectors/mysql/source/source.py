@@ -19,10 +19,8 @@ from shardferry.connectors.mysql.enum_labels import as_in_catalog
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.locks import Lock, Locks, query_with_short_waits, short_lock_waits
 from shardferry.connectors.mysql.replication import ReplicationProbe
-from shardferry.connectors.mysql.source import bracket, filters, reads
-from shardferry.connectors.mysql.source.hidden_columns import tables_with_hidden_columns
+from shardferry.connectors.mysql.source import bracket, filters, reads, watches
 from shardferry.connectors.mysql.source.history import LoggedDdl, carry_over, trace_keys
-from shardferry.connectors.mysql.source.watches import from_notes, to_notes, watches_for, why_misread
 from shardferry.connectors.source import (
     Changes,
     Chunk,
@@ -55,7 +53,7 @@ class MySQLSource:
         # At any other level, the server ignores WITH CONSISTENT SNAPSHOT.
         self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         self._executed: Any = None
-        self._with_hidden_columns = cache(partial(tables_with_hidden_columns, self._connection))
+        self._with_hidden_columns = cache(partial(watches.tables_with_hidden_columns, self._connection))
         self._locks = Locks(self._connection)
 
     @cached_property
@@ -122,7 +120,7 @@ class MySQLSource:
             raise replication.refusal
         describe = cache(partial(self._describe_as_logged, name))
         logged = replace(describe(self._database, name) or table, key=table.key)
-        notes = to_notes(watches_for(self._database, logged, describe, mariadb=self._connection.is_mariadb))
+        notes = watches.to_notes(watches.watches_for(self._database, logged, describe, mariadb=binlog.is_mariadb))
         position = Position(str(binlog.visible()), replicated=replication.mark)
         return Start(replace(table, notes=notes), str(position), clock)
 
@@ -165,7 +163,7 @@ class MySQLSource:
         binlog, replication = self._binlog, self._replication.look()
         positions = {request.position: parse_position(request.position) for request in requests}
         errors = {text: self._replication.error_at(at, replication) for text, at in positions.items()}
-        misread = partial(why_misread, with_hidden_columns=self._with_hidden_columns, mariadb=binlog.is_mariadb)
+        misread = partial(watches.why_misread, with_hidden=self._with_hidden_columns, mariadb=binlog.is_mariadb)
         found = [TableChanges(r.position, needs_copy=misread(r.table), error=errors[r.position]) for r in requests]
         with ExitStack() as stack:
             changes = Changes(found, reached_present=False)
@@ -178,7 +176,7 @@ class MySQLSource:
             for request, change in zip(requests, changes.tables):
                 # The caller is about to describe this table. Lock it now, so that a wait for it holds up no other.
                 if request.may_put_off and not change.error and not change.is_usable:
-                    for watch in from_notes(request.table.notes):
+                    for watch in watches.from_notes(request.table.notes):
                         self._lock_watched(request.table.name, watch.schema, watch.table)
             yield changes
 

@@ -1,6 +1,10 @@
 """Which row events matter to a table: its own, and those of the tables whose changes cascade into it.
 
 Watches are stored in the table's `notes`, since the binlog names no columns and old events need the old schema.
+
+A server also logs hidden columns, which its catalog leaves out. MySQL's generated primary key comes first. MariaDB's
+come last: the period of a system-versioned table, then a hash for each long unique key. The columns behind functional
+and FULLTEXT indexes are not logged.
 """
 
 import json
@@ -10,9 +14,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
+from shardferry.connectors.mysql.binlog.images import BIGINT, TIMESTAMP
+from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.definition import parse_definition
 from shardferry.connectors.mysql.generated_keys import GENERATED_KEY
-from shardferry.connectors.mysql.source.hidden_columns import is_versioned, trailing_types
+from shardferry.connectors.mysql.lexer import tokens_of
 from shardferry.connectors.mysql.values import WIDE_CHARSETS, labels
 from shardferry.model.schema import INTEGER_KINDS, Column, ForeignKey, Table
 from shardferry.model.stored import from_stored, stored, to_stored
@@ -79,9 +85,9 @@ class _WatchFinder:
     def watch(
         self, schema: str, table: Table, watched: _Names, actions: _Names, child_columns: _Names, sets_null: bool
     ) -> Watch:
-        columns, versioned = table.select(watched), is_versioned(table)
+        columns, versioned = table.select(watched), "VERSIONING" in _option_words(table)
         ordinals, defaults = tuple(map(table.columns.index, columns)), tuple(_default(table, c) for c in columns)
-        epoch = Epoch(None, len(table.columns), ordinals, defaults, trailing_types(table, mariadb=self._mariadb))
+        epoch = Epoch(None, len(table.columns), ordinals, defaults, _trailing_types(table) if self._mariadb else ())
         names = tuple(column.name for column in table.columns)
         if versioned and "update" not in actions:
             actions += ("update",)
@@ -131,6 +137,21 @@ def _actions(updates: bool, deletes: bool) -> _Names:
     return tuple(action for action, cascades in (("update", updates), ("delete", deletes)) if cascades)
 
 
+def _trailing_types(table: Table) -> tuple[int, ...]:
+    """The binlog's type of each hidden column that follows a MariaDB table's own."""
+    definition, options, types = parse_definition(table.definition), _option_words(table), []
+    if "VERSIONING" in options and not any("ROW START" in " ".join(p.words) for p in definition.of_kind("column")):
+        types += [TIMESTAMP, TIMESTAMP]
+    # The MEMORY engine has hash indexes of its own.
+    if "MEMORY" not in options:
+        types += [BIGINT for part in definition.of_kind("unique") if "HASH" in part.words]
+    return tuple(types)
+
+
+def _option_words(table: Table) -> list[str]:
+    return [token.word for token in tokens_of(parse_definition(table.definition).options)]
+
+
 def _default(table: Table, column: Column) -> str | None:
     """The default in the column's own form, where the definition spells that out."""
     tokens = parse_definition(table.definition).column(column.name).default
@@ -154,17 +175,26 @@ def from_notes(notes: str) -> tuple[Watch, ...]:
     return tuple(from_stored(Watch, data) for data in json.loads(notes))
 
 
-def why_misread(table: Table, with_hidden_columns: Callable[[str], set[str]], *, mariadb: bool) -> str | None:
+def why_misread(table: Table, with_hidden: Callable[[str], set[str]], *, mariadb: bool) -> str | None:
     """Why an earlier release, whose watches knew of no hidden columns, may have missed changes to the table; or None.
 
     The lost changes lie behind the saved position, so no event will ever point to them. The reason is worded to
-    follow "copying again, since".
+    follow "copying again, since". `with_hidden` gives a schema's `tables_with_hidden_columns`.
     """
     for watch in from_notes(table.notes):
         is_old = watch.epochs[-1].trailing is None and watch.names
         # A watch without columns decodes no rows.
         is_at_risk = watch.child_columns if mariadb else watch.columns and GENERATED_KEY not in watch.names
-        if is_old and is_at_risk and watch.table in with_hidden_columns(watch.schema):
+        if is_old and is_at_risk and watch.table in with_hidden(watch.schema):
             what = "system versioning" if mariadb else f"hidden key {GENERATED_KEY}"
             return f"an earlier release overlooked the {what} of {watch.table}, and may have missed changes"
     return None
+
+
+def tables_with_hidden_columns(connection: Connection, schema: str) -> set[str]:
+    """Those that may have a generated key, or are system-versioned."""
+    if connection.is_mariadb:
+        rest = "TABLES WHERE TABLE_SCHEMA = %s AND TABLE_TYPE = 'SYSTEM VERSIONED'"
+    else:
+        rest = f"COLUMNS WHERE TABLE_SCHEMA = %s AND ORDINAL_POSITION = 1 AND COLUMN_NAME = '{GENERATED_KEY}'"
+    return set(connection.column(f"SELECT TABLE_NAME FROM information_schema.{rest}", schema))
