@@ -74,9 +74,11 @@ def bracket(
             if all(index in locked or not result.changed for index, result in enumerate(results)):
                 break
         collector.flush()
-        gained, place = reader.applied(visible)
-        shortcut = {"server": binlog.server, "file": place.file, "offset": place.offset}
-        moved = {text: str(replace(p, gtids=str(applied[text] | gained), **shortcut)) for text, p in positions.items()}
+        gained, (_, offset, file) = reader.applied(visible)
+        moved = {
+            text: str(replace(p, gtids=str(applied[text] | gained), server=binlog.server, file=file, offset=offset))
+            for text, p in positions.items()
+        }
         for result in results:
             result.position = moved[result.position]
         stamp = stamps.note(reader.last_gtid_event, reader.place) if complete else None
