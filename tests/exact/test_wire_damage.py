@@ -10,13 +10,14 @@ import pymysql
 import pytest
 
 from shardferry.connectors.mysql.binlog.collector import Collector, Subject
+from shardferry.connectors.mysql.binlog.events import decode_statement
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.reader import Reader
+from shardferry.connectors.mysql.binlog.statements import includes
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.packets import decode_rows, packet_blocks
 from shardferry.connectors.mysql.source.history import LoggedDdl
 from shardferry.connectors.mysql.source.source import MySQLSource
-from shardferry.connectors.mysql.wire import CODECS
 from shardferry.connectors.source import TableChanges
 from shardferry.errors import ServerError
 
@@ -174,6 +175,8 @@ def test_ddl_is_read_in_the_character_set_of_its_client(c, connection, charset, 
         ("swe7", "ä", b"{"),
         ("swe7", "Ö", b"\\"),
         ("swe7", "é", b"``"),
+        # Python reads this byte as another character.
+        ("cp866", "²", b"\xfd"),
         # MySQL's latin1 has five characters that Python's cp1252 lacks.
         ("latin1", "\x81", b"\x81"),
     ],
@@ -209,5 +212,23 @@ def test_an_alter_that_cannot_be_decoded_costs_a_copy_unless_only_its_comments_a
         assert source.follow(start.table, start.position).alteration.keeps_values == keeps_values
 
 
-def test_python_has_every_codec_that_ddl_is_read_with():
-    assert {b"a".decode(codec) for codec in CODECS.values()} == {"a"}
+def test_a_name_with_any_character_of_one_or_two_bytes_is_matched_to_the_servers_reading(c, connection):
+    c.source.run("CREATE TABLE n (i int)")
+    c.source.insert("n", [(byte,) for byte in range(1, 256)])
+    charsets = connection.query(
+        "SELECT s.CHARACTER_SET_NAME, ID, MAXLEN FROM information_schema.CHARACTER_SETS s"
+        " JOIN information_schema.COLLATIONS ON COLLATION_NAME = DEFAULT_COLLATE_NAME"
+        " WHERE s.CHARACTER_SET_NAME NOT REGEXP 'binary|ucs2|utf'"
+    )
+    missed = []
+    for charset, collation, width in charsets:
+        pairs = " UNION ALL SELECT CHAR(a.i, z.i) FROM n a, n z WHERE a.i > 127" if int(width) > 1 else ""
+        for spelled, name in connection.query(
+            f"SELECT HEX(b), CONVERT(CONVERT(b USING {charset}) USING utf8mb4) FROM (SELECT CHAR(i) b FROM n{pairs}) x"
+            f" WHERE CHAR_LENGTH(CONVERT(b USING {charset})) = 1 AND LENGTH(CONVERT(b USING {charset})) = LENGTH(b)"
+        ):
+            # A backtick in a name is written twice.
+            ours = decode_statement(bytes.fromhex(spelled) * (2 if spelled == "60" else 1), int(collation))
+            if name not in ("", "?") and not includes([("db", ours.replace("``", "`"))], str)("db", name):
+                missed.append((charset, spelled, name))
+    assert not missed

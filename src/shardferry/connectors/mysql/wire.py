@@ -16,11 +16,9 @@ _WRITE_BYTES = 1 << 20
 _UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _UNVERIFIED.check_hostname = False
 _UNVERIFIED.verify_mode = ssl.CERT_NONE
-# Python has no codec for these character sets, so only their ASCII can be read.
-_WITHOUT_CODEC = ("armscii8", "dec8", "eucjpms", "geostd8", "hp8", "keybcs2", "macce", "swe7")
-# Python's codec for each collation id that PyMySQL knows. MariaDB adds 1024 for a collation's NO PAD twin.
-CODECS: dict[int, str] = {
-    number + nopad: "ascii" if charset.name in _WITHOUT_CODEC else charset.encoding
+# The character set of each collation id that PyMySQL knows. MariaDB adds 1024 for a collation's NO PAD twin.
+CHARSETS: dict[int, str] = {
+    number + nopad: charset.name
     for number, charset in pymysql.charset._charsets._by_id.items()  # type: ignore[attr-defined]
     for nopad in (0, 1024)
     if charset.name != "binary"

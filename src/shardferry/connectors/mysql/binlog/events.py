@@ -12,7 +12,7 @@ import zstandard
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
 from shardferry.connectors.mysql.binlog.statements import UNREADABLE
-from shardferry.connectors.mysql.wire import CODECS
+from shardferry.connectors.mysql.wire import CHARSETS
 from shardferry.errors import ServerError
 
 HEADER_BYTES = 19
@@ -35,8 +35,22 @@ _MAX_EVENT_BYTES = 1 << 30
 SOUND = 0x2144DF1C
 # In a GTID event, this bit of the commit time says that another server's, the original one, follows.
 _HAS_ORIGINAL_TIME = 1 << 55
-# swe7's collations, and the ASCII punctuation that it uses for letters. Backslashes and backticks also quote.
-_SWE7, _SWE7_LETTERS = (10, 82, 1034, 1106), re.compile(r"""[]@[^{|}~]|``|\\(?![\\'"])""")
+# Python's codec for each character set that it knows by another name. Where it has none, only ASCII can be read.
+_CODECS = {"utf8mb3": "utf8", "utf8mb4": "utf8", "latin1": "cp1252", "koi8r": "koi8_r", "koi8u": "koi8_u"}
+_CODECS |= dict.fromkeys(("armscii8", "dec8", "eucjpms", "geostd8", "hp8", "keybcs2", "macce", "swe7"), "ascii")
+# What those codecs give where the server reads another character, as a pattern.
+_MISREAD = {
+    "big5": "[＼╴￣ˍ十卅／]",
+    "cp866": "[№¤]",
+    "gb18030": "\ue7c7",
+    "greek": "[‘’]",
+    "hebrew": "¯",
+    "koi8u": "∙",
+    "sjis": "＼",
+    "ujis": "＼",
+    # It has letters in place of this punctuation. Backticks and backslashes stay where they may quote.
+    "swe7": r"""[]@[^{|}~]|``|\\(?![\\'"])""",
+}
 _gtid_fields = struct.Struct("<16sQ").unpack_from
 
 
@@ -138,14 +152,15 @@ def query(data: bytes, body: int, end: int, kind: int) -> tuple[str, str, bool]:
     if kind == MARIADB_COMPRESSED_QUERY:
         text = inflate(text)
     name = data[database : database + database_length].decode(errors="replace")
-    return name, _decoded(text, collation), not mode & _NO_BACKSLASH_ESCAPES
+    return name, decode_statement(text, collation), not mode & _NO_BACKSLASH_ESCAPES
 
 
-def _decoded(statement: bytes, collation: int) -> str:
+def decode_statement(statement: bytes, collation: int) -> str:
     """The text in its client's collation, with UNREADABLE for each character that we cannot tell."""
     # `binary`, and the collations that are newer than PyMySQL's list, are UTF-8.
-    text = statement.decode(CODECS.get(collation, "utf8"), errors="replace")
-    return _SWE7_LETTERS.sub(UNREADABLE, text) if collation in _SWE7 else text
+    charset = CHARSETS.get(collation, "utf8mb4")
+    text = statement.decode(_CODECS.get(charset, charset), errors="replace")
+    return re.sub(_MISREAD[charset], UNREADABLE, text) if charset in _MISREAD else text
 
 
 def inflate(data: bytes) -> bytes:

@@ -15,8 +15,8 @@ Fold = Callable[[str], str]
 
 # Stands for a character that could not be decoded from its client's character set.
 UNREADABLE = "\N{REPLACEMENT CHARACTER}"
-# What such a character can be: anything but the part of ASCII that all character sets share.
-_MAY_BE_UNREADABLE = re.compile("[^ -?A-Z_a-z]")
+# Such a character can be any but an ASCII letter, digit or underscore.
+_MAY_BE_UNREADABLE = re.compile(r"\W", re.ASCII)
 _WRITES_ONE_TABLE = ("INSERT", "REPLACE", "LOAD")
 _WRITES_UNKNOWN_TABLES = ("SELECT", "DO", "CALL", "SET", "EXECUTE", "HANDLER", "(")
 _MODIFIERS = (
