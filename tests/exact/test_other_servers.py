@@ -137,7 +137,7 @@ def test_a_live_move_from_two_shards_to_four(pair):
 
 @pytest.mark.parametrize(
     ("charset", "collation", "codec", "name"),
-    [("latin1", "latin1_swedish_nopad_ci", "cp1252", "Ã©"), ("sjis", "sjis_nopad_bin", "sjis", "チソ")],
+    [("latin1", "latin1_swedish_nopad_ci", "cp1252", "Ã©"), ("sjis", "sjis_nopad_bin", "sjis", "表ソ")],
 )
 def test_ddl_from_a_client_with_a_nopad_collation(servers, cluster, charset, collation, codec, name):
     c = cluster(server=servers["mariadb"])
@@ -146,5 +146,17 @@ def test_ddl_from_a_client_with_a_nopad_collation(servers, cluster, charset, col
     with c.move() as move, closing(Connection(move.workflow.source.shards[0].reader)) as client:
         client.execute(f"SET NAMES {charset} COLLATE {collation}")
         client.execute(f"TRUNCATE TABLE `{name}`".encode(codec))
+    c.sync()
+    c.assert_equal()
+
+
+def test_ddl_on_a_name_that_the_server_misreads_for_the_backtick_inside_a_character(servers, cluster):
+    c = cluster(server=servers["mariadb"])
+    with c.move() as move, closing(Connection(move.workflow.source.shards[0].reader)) as client:
+        client.execute("SET NAMES sjis")
+        client.execute("CREATE TABLE `チab` (id int PRIMARY KEY) SELECT 1 AS id".encode("sjis"))
+        assert c.source.run("SHOW TABLES") != [("チab",)]
+        c.sync()
+        client.execute("TRUNCATE TABLE `チab`".encode("sjis"))
     c.sync()
     c.assert_equal()

@@ -159,7 +159,11 @@ def decode_statement(statement: bytes, collation: int) -> str:
     """The text in its client's collation, with UNREADABLE for each character that we cannot tell."""
     # `binary`, and the collations that are newer than PyMySQL's list, are UTF-8.
     charset = CHARSETS.get(collation, "utf8mb4")
-    text = statement.decode(_CODECS.get(charset, charset), errors="replace")
+    codec = _CODECS.get(charset, charset)
+    text = statement.decode(codec, errors="replace")
+    if text.count("`") != statement.count(b"`"):
+        # A character's second byte is a backtick, as in sjis. The server may then drop the next byte of a name.
+        text = "".join(UNREADABLE if b"`" in each.encode(codec, "replace")[1:] else each for each in text)
     return re.sub(_MISREAD[charset], UNREADABLE, text) if charset in _MISREAD else text
 
 
