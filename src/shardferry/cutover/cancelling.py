@@ -9,7 +9,6 @@ from shardferry.connectors.marks import may_remove
 from shardferry.connectors.registry import target_side
 from shardferry.cutover.command import Command, running
 from shardferry.cutover.data_loss import only_on_target
-from shardferry.cutover.interrupted import end_interrupted
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, require_consent
 from shardferry.engine.log_retention import release_log
 from shardferry.errors import ConfigError, ShardferryError
@@ -26,7 +25,7 @@ def cancel(
 ) -> Steps:
     """Abandon a move that is not switched. The source's tables, and whatever else the target holds, are left alone."""
     with running(move, "cancel", steps, timeout) as command:
-        end_interrupted(command)
+        command.end_interrupted()
         record, sides, steps = command.record, command.sides, command.steps
         workflow, store = sides.workflow, move.store
         is_fenced = workflow.target.capabilities.cuts_over
@@ -52,21 +51,20 @@ def cancel(
         if dropped := sorted(gone & copied_tables(store, move.name)):
             steps.warnings.append(f"the source no longer has {listed(dropped)}, so the target's copy may be the last")
         record.change("record that the move is being cancelled", ending="cancelling")
-        steps.take("stop the workflow, and let its writers notice", partial(_stop_writers, store, move.name))
+        steps.take("stop the workflow, and let its writers notice", _stop_writers, store, move.name)
         if removal is None:
-            _clear_databases(command, store, sources)
+            _clear_databases(command, sources)
         else:
-            steps.take(removal.step, partial(removal.remove_tables, workflow, store, allow_data_loss))
+            steps.take(removal.step, removal.remove_tables, workflow, store, allow_data_loss)
         if workflow.source.capabilities.retains_log:
             for shard in workflow.source.shards:
-                what = f"drop the replication slot on source shard {shard.name}"
-                steps.take(what, partial(release_log, workflow, shard))
-        steps.take("forget the streams' status", partial(_forget_status, store, move.name))
+                steps.take(f"drop the replication slot on source shard {shard.name}", release_log, workflow, shard)
+        steps.take("forget the streams' status", _forget_status, store, move.name)
         record.change("record that the move is cancelled", ending="cancelled", has_fences=False)
     return steps
 
 
-def _clear_databases(command: Command, store: ControlStore, sources: Mapping[str, Fence]) -> None:
+def _clear_databases(command: Command, sources: Mapping[str, Fence]) -> None:
     sides, steps, take, workflow = command.sides, command.steps, command.on_each, command.sides.workflow
     # A worker may have created a target database before it noticed the cancellation.
     sides.target.forget_absent()
@@ -84,7 +82,7 @@ def _clear_databases(command: Command, store: ControlStore, sources: Mapping[str
     unshared = {}
     for shard, fence in targets.items():
         filled = fence.filled_tables()
-        own = [name for name, table in filled.items() if may_remove(workflow, store, name, table.marks)]
+        own = [name for name, table in filled.items() if may_remove(workflow, command.store, name, table.marks)]
         for name in own:
             is_created = filled[name].is_created_by_us
             what = f"drop {name}" if is_created else f"empty {name}, which shardferry did not create,"
@@ -121,7 +119,8 @@ def _forget_tables(tables: list[str], fence: Fence, _: float) -> None:
 
 def _stop_writers(store: ControlStore, workflow: str) -> None:
     store.set_started(workflow, False)
-    # After this long, no worker begins anything under the old choice of tables.
+    # After this long, no worker begins anything under the old choice of tables. There is no condition to wait for: a
+    # worker that has read that choice, and is about to create its target's tables, holds no claim and shows nowhere.
     time.sleep(POLL_SECONDS * 1.5)
 
 

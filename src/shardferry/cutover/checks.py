@@ -10,11 +10,12 @@ from itertools import combinations
 from shardferry.connectors.fence import Fence, Trigger
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.registry import open_source
-from shardferry.cutover.downstream import reader_warnings, readers
+from shardferry.cutover.command import Command
+from shardferry.cutover.downstream import warn_of_readers
+from shardferry.cutover.drift import changed_while_fenced
 from shardferry.cutover.shard_reads import open_primary, read_damage
 from shardferry.cutover.sides import ShardSet, Sides
-from shardferry.cutover.source_drift import changed_while_fenced
-from shardferry.cutover.steps import Steps, listed, refuse
+from shardferry.cutover.steps import listed, refuse
 from shardferry.engine.status import TableView
 from shardferry.errors import ConfigError, ServerError, ShardferryError, TableError, TransientError
 from shardferry.model.flow import Stream
@@ -31,34 +32,28 @@ _Schemas = Mapping[str, Mapping[str, Table]]
 
 
 @dataclass(frozen=True)
-class SwitchPlan:
-    """What a switch's checks found out, and its later steps need."""
+class HandoverPlan:
+    """What a handover's checks found out, and its later steps need."""
 
-    # The user's triggers, for each target shard.
+    # The user's triggers that a switch creates, for each target shard.
     triggers: Mapping[str, list[Trigger]]
     # Table and column, for each column that only the target has.
     target_only: tuple[tuple[str, str], ...]
+    # Whether it is a switch with --no-reverse.
+    one_way: bool = False
 
 
 def check_switch(
-    catalog: Catalog,
-    store: ControlStore,
-    sides: Sides,
-    handover: Handover,
-    steps: Steps,
-    unready: Iterable[str],
-    others: Iterable[Workflow],
-    leave_behind: bool,
-    no_reverse: bool,
-) -> SwitchPlan:
-    """Raise the first group of reasons not to switch, or else add the warnings to `steps`."""
-    workflow, tables = catalog.workflow, catalog.planned
+    command: Command, catalog: Catalog, handover: Handover, unready: Iterable[str], leave_behind: bool, no_reverse: bool
+) -> HandoverPlan:
+    """Raise the first group of reasons not to switch, or else add the warnings to the command's steps."""
+    sides, steps, workflow, tables = command.sides, command.steps, catalog.workflow, catalog.planned
     # First, since another workflow's fence may be the reason why a table is blocked.
     present = sides.source.present(handover.sources), sides.target.present(handover.targets)
-    refuse("switch", [reason for fences in present for reason in _fenced_by_others(fences, tables)])
+    refuse("switch", [reason for fences in present for reason in fenced_by_others(fences, tables)])
     refuse("switch", _moves_of_same_name(sides, catalog.cutover))
     refuse("switch", unready)
-    refuse("switch", _damaged(sides.workflow, store, catalog, handover))
+    refuse("switch", _damaged(sides.workflow, command.store, catalog, handover))
     sources, targets = sides.source.fences(handover.sources), sides.target.fences(handover.targets)
     on_source, on_target = _schemas(catalog, handover)
     refuse("switch", [*_unfenced_cascades(on_source, catalog), *_triggers_in_the_way(targets, catalog)])
@@ -73,8 +68,7 @@ def check_switch(
     steps.warnings += _shared_ids(sides, handover, catalog)
     steps.warnings += _stale_copies(catalog, targets)
     effect = "gets no more changes after the switch" if no_reverse else "gets changes only while they are carried back"
-    reading = readers(catalog, store, others, ShardSet(sides.source, handover.sources), tables)
-    steps.warnings += reader_warnings(reading, workflow.source, effect)
+    warn_of_readers(command, catalog, ShardSet(sides.source, handover.sources), tables, effect)
     for child, parent in sorted({pair for fence in sources.values() for pair in fence.dependants(tables)}):
         steps.warnings.append(
             f"{child} stays, and has a foreign key to {parent}. Writes on the target neither check it nor cascade"
@@ -93,7 +87,7 @@ def check_switch(
             for column in schema.columns
             if column.name.lower() in tables[name].excluded
         )
-    return SwitchPlan(triggers, target_only)
+    return HandoverPlan(triggers, target_only, one_way=no_reverse)
 
 
 def target_only_now(catalog: Catalog, handover: Handover) -> tuple[tuple[str, str], ...]:
@@ -104,13 +98,9 @@ def not_carried_back(columns: Collection[tuple[str, str]]) -> list[str]:
     return [f"only the target has {table}.{column}, so it is not carried back" for table, column in columns]
 
 
-def require_no_other_fence(command: str, shard: str, fence: Fence, tables: Collection[str]) -> None:
-    refuse(command, _fenced_by_others({shard: fence}, tables))
-
-
-def check_reverse(
-    catalog: Catalog, store: ControlStore, sides: Sides, handover: Handover, cutover: Cutover, steps: Steps
-) -> None:
+def check_reverse(command: Command, catalog: Catalog, handover: Handover) -> HandoverPlan:
+    """Like `check_switch`."""
+    sides, cutover = command.sides, command.record.now
     if one_way := [name for name in handover.targets if name in cutover.one_way]:
         why = "it was switched to with --no-reverse, or the source has been restored since"
         refuse("reverse", [f"the writes of target shard {listed(one_way)} are not carried back: {why}"])
@@ -118,7 +108,7 @@ def check_reverse(
     refuse("reverse", [f"{name} has no plan under this config" for name in cutover.tables if name not in back.planned])
     sources, targets = sides.source.fences(handover.sources), sides.target.fences(handover.targets)
     on_source, on_target = _schemas(catalog, handover)
-    reasons = [*_fenced_by_others(targets, catalog.planned), *_fenced_by_others(sources, catalog.planned)]
+    reasons = [*fenced_by_others(targets, catalog.planned), *fenced_by_others(sources, catalog.planned)]
     reasons += [*_triggers_in_the_way(sources, catalog), *_triggers_in_the_way(targets, catalog)]
     reasons += [
         f"only the target had {table}.{column} at the switch, so its values were not carried back to the column that"
@@ -132,8 +122,11 @@ def check_reverse(
         if column.lower() not in catalog.planned[table].excluded
     ]
     reasons += _unfenced_cascades(on_target, catalog)
-    reasons += changed_while_fenced(sides.workflow, store, catalog, handover, cutover.fenced_at, steps)
+    reasons += changed_while_fenced(command, catalog, handover)
     refuse("reverse", reasons)
+    effect = "gets changes only while this workflow runs"
+    warn_of_readers(command, catalog, ShardSet(sides.target, handover.targets), catalog.planned, effect)
+    return HandoverPlan({}, cutover.target_only)
 
 
 def unready_tables(
@@ -174,7 +167,7 @@ def _damaged(workflow: Workflow, store: ControlStore, catalog: Catalog, handover
 
 
 def _schemas(catalog: Catalog, handover: Handover) -> tuple[_Schemas, _Schemas]:
-    """The source's and the target's."""
+    """The moved tables' definitions on the handover's source shards, and on its target shards."""
     source, target = catalog.workflow.source, catalog.workflow.target
     return _describe(source, handover.sources, catalog), _describe(target, handover.targets, catalog)
 
@@ -201,7 +194,7 @@ def _target_only(catalog: Catalog, on_source: _Schemas, on_target: _Schemas) -> 
     return tuple(sorted({*catalog.cutover.target_only, *_columns_lacking(on_target, on_source)}))
 
 
-def _fenced_by_others(fences: Mapping[str, Fence], tables: Collection[str]) -> Iterator[str]:
+def fenced_by_others(fences: Mapping[str, Fence], tables: Collection[str]) -> Iterator[str]:
     for shard, fence in fences.items():
         for workflow, table in fence.other_fences(tables):
             yield (

@@ -1,17 +1,16 @@
-"""What all cutover commands share: the checks that they begin with, the cutover record, and the locked fences."""
+"""What all cutover commands share: the cutover record, the locked fences, and how to end an interrupted handover."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from shardferry.connectors.fence import Fence, FenceState
+from shardferry.connectors.fence import Fence
 from shardferry.cutover.sides import Sides
 from shardferry.cutover.steps import Steps
 from shardferry.errors import ConfigError, ShardferryError
-from shardferry.planning.fence_survey import check_fences, survey
+from shardferry.planning.fence_survey import Survey, check_fences, survey
 from shardferry.planning.move import Move
 from shardferry.planning.routing_rules import record_routes
 from shardferry.state import ControlStore
@@ -37,13 +36,13 @@ class Record:
 
     def replace(self, what: str, new: Cutover) -> None:
         changed = replace(new, serial=self.now.serial)
+        self.now = self._steps.take(what, save_cutover, self._store, self._workflow, changed) or changed
 
-        def save() -> None:
-            self.now = save_cutover(self._store, self._workflow, changed)
-
-        self._steps.take(what, save)
-        if self._steps.dry_run:
-            self.now = changed
+    def end_handover(self) -> None:
+        # With nothing switched, the choice of tables is free again.
+        unswitched = Cutover(began_at=self.now.began_at, has_fences=self.now.has_fences)
+        ended = replace(self.now, handover=None) if self.now.sources else unswitched
+        self.replace("leave the streams to the workers", ended)
 
 
 class Command:
@@ -51,6 +50,7 @@ class Command:
 
     def __init__(self, move: Move, name: str, steps: Steps, timeout: float) -> None:
         self._move, self.name, self.steps, self.timeout = move, name, steps, timeout
+        self.store, self.others = move.store, move.others
         self.sides = Sides(move.identified())
         self.record = Record(move.store, move.name, steps)
 
@@ -74,35 +74,90 @@ class Command:
         if errors and needs_all:
             raise errors[0]
 
-    def peek_targets(self) -> Mapping[str, FenceState]:
-        """The fences of the target shards that answer, read without locking them."""
-        return survey(self.sides.workflow, self.record.now, self._move.connections)[0].targets
-
     def publish_routes(self) -> None:
-        record_routes(self._move.catalog(), self._move.store)
+        record_routes(self._move.catalog(), self.store)
+
+    def end_interrupted(self, *, checks_fences: bool = True, timeout: float | None = None) -> None:
+        """End an interrupted switch or reverse: roll it back before its point of no return, and forward after it.
+
+        Writes are restored first, which needs only the side that is to take them, so the other may be down.
+        With `checks_fences`, refuse if the fences disagree with the record, which may be from a restored control store.
+        """
+        record, sides, steps = self.record, self.sides, self.steps
+        handover = record.now.handover
+        if handover is None:
+            return
+        old, new = sides.old_and_new(handover)
+        opening = new if handover.decided else old
+        fences = opening.fences
+        if checks_fences:
+            self.require_agreement(needs_all=False)
+        if opening.side is sides.source:
+            fences = self._own_sources(fences)
+        deadline = time.monotonic() + (timeout or self.timeout)
+
+        def admit(fence: Fence) -> None:
+            if handover.decided and record.now.began_at:
+                sides.write_record(record.now, fence)
+            lift(fence, deadline)
+
+        def clear(fence: Fence) -> None:
+            fence.evict_writers()
+            fence.drop_triggers(handover.triggers, deadline)
+
+        # Raise the record's serial first, so that a command that is merely frozen cannot pass the point of no return.
+        direction = "forward" if handover.decided else "back"
+        record.change(f"take over the unfinished {handover.command}, to roll it {direction}")
+        try:
+            if handover.decided:
+                steps.take(f"route the writes to {new}", self.publish_routes)
+            steps.take(f"lift the fence on {opening}", lambda: sides.each(fences, admit, deadline))
+            if not handover.decided:
+                steps.take(f"undo what was prepared on {new}", lambda: sides.each(new.fences, clear, deadline))
+        except TimeoutError as error:
+            raise ShardferryError(
+                f"the {handover.command} is unfinished, and writes may still be refused: {error}",
+                remedy="End that transaction, and run the command again.",
+            ) from error
+        record.end_handover()
+
+    def _own_sources(self, fences: dict[str, Fence]) -> dict[str, Fence]:
+        """Leave out the source fences that another move of this name has taken since the interruption."""
+        workflow, cutover = self.sides.workflow, self.record.now
+        states = {name: fence.state() for name, fence in fences.items()}
+        # The application may be waiting, so the target is asked only if the source's marks leave a doubt.
+        if all(state.mark and state.mark.move_id == workflow.move_id for state in states.values()):
+            return fences
+        peeked, _ = survey(workflow, cutover, self._move.connections)
+        found = Survey(workflow, states, peeked.targets)
+        return {name: fence for name, fence in fences.items() if found.owns_source(name, cutover)}
+
+
+def lift(fence: Fence, deadline: float) -> None:
+    """Let the application write the shard, once no stream is writing it."""
+    fence.evict_writers()
+    if fence.is_closed():
+        fence.hold(None, deadline)
+        fence.commit_hold()
 
 
 @contextmanager
 def running(move: Move, command: str, steps: Steps | None, timeout: float) -> Iterator[Command]:
     """Refuse a command that the workflow cannot take. On leaving, unlock the fences and name the workflow in errors."""
-    workflow = move.workflow
     try:
-        if math.isnan(timeout) or not 0 < timeout <= _MAX_TIMEOUT_SECONDS:
-            raise ConfigError(
-                f"the timeout cannot be {timeout:g}", remedy=f"Give up to {_MAX_TIMEOUT_SECONDS} seconds."
-            )
-        target = workflow.target
+        if not 0 < timeout <= _MAX_TIMEOUT_SECONDS:
+            cause = f"the timeout cannot be {timeout:g}"
+            raise ConfigError(cause, remedy=f"Give up to {_MAX_TIMEOUT_SECONDS} seconds.")
+        target = move.workflow.target
         if not target.capabilities.cuts_over and command not in _COMMANDS_FOR_ANY_WORKFLOW:
             raise ConfigError(
                 f"cannot {command}: keyspace {target.name} is {target.capabilities.title}, which takes no application's"
                 " writes by a cutover",
                 remedy="A cutover is between MySQL keyspaces. To end this workflow, use `shardferry stop`.",
             )
-        if workflow.mode != "stream" and command not in _COMMANDS_FOR_ANY_WORKFLOW:
-            raise ConfigError(
-                f"cannot {command}: with `mode: snapshot`, the writes made since the copy would be lost",
-                remedy="Use `mode: stream`.",
-            )
+        if move.workflow.mode != "stream" and command not in _COMMANDS_FOR_ANY_WORKFLOW:
+            cause = f"cannot {command}: with `mode: snapshot`, the writes made since the copy would be lost"
+            raise ConfigError(cause, remedy="Use `mode: stream`.")
         run = Command(move, command, steps or Steps(), timeout)
         with closing(run.sides):
             yield run

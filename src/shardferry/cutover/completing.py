@@ -6,8 +6,7 @@ from functools import partial
 from shardferry.connectors.fence import Fence, retired_name
 from shardferry.cutover.command import running
 from shardferry.cutover.data_loss import left_behind, only_on_source, target_history
-from shardferry.cutover.downstream import block_readers, reader_warnings, readers
-from shardferry.cutover.interrupted import end_interrupted
+from shardferry.cutover.downstream import block_readers, warn_of_readers
 from shardferry.cutover.sides import ShardSet
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, require_consent
 from shardferry.errors import ShardferryError
@@ -32,7 +31,7 @@ def complete(
 ) -> Steps:
     """End replication for good. The source tables are renamed, or dropped; a later call can drop the renamed ones."""
     with running(move, "complete", steps, timeout) as command:
-        end_interrupted(command)
+        command.end_interrupted()
         record, sides, steps, take = command.record, command.sides, command.steps, command.on_each
         workflow, store = sides.workflow, move.store
         if record.now.ending == "completed" and not (drop and record.now.has_renamed):
@@ -44,10 +43,9 @@ def complete(
             cause = f"cannot complete: source shard {listed(waiting)} still takes the writes"
             raise ShardferryError(cause, remedy="Run `shardferry switch` first.")
         catalog = move.catalog()
-        entries = catalog.entries
         if not cutover.ending:
             # A blocked table may be misrouted, and after `complete` no reverse could correct that.
-            unplanned = [entries[name] for name in cutover.tables if name in entries and not entries[name].spec]
+            unplanned = [e for name in cutover.tables if (e := catalog.entries.get(name)) and not e.spec]
             refuse("complete", [f"{e.facts.name} is blocked: {e.blocked}" for e in unplanned if e.blocked])
         sources, targets = sides.source.fences(sides.source.names), sides.target.fences(sides.target.names)
         retired = {table: retired_name(table) for table in cutover.tables}
@@ -72,9 +70,8 @@ def complete(
             require_consent("drop the source's tables", reasons, _KEEP_OR_DROP, steps, is_given=allow_data_loss)
         else:
             steps.warnings += [f"{loss.rstrip('.')}. Keep the renamed table" for loss in losses]
-        reading = readers(catalog, store, move.others, ShardSet(sides.source, sources), live)
         effect = f"will be blocked once that is {'dropped' if drop else 'renamed'}"
-        steps.warnings += reader_warnings(reading, workflow.source, effect)
+        readers = warn_of_readers(command, catalog, ShardSet(sides.source, sources), live, effect)
         if live:
             record.change(
                 "record that the move can no longer be reversed",
@@ -86,9 +83,8 @@ def complete(
             )
             take("record that on the target too", targets, lambda fence, _: sides.write_record(record.now, fence))
             take("stop the reverse streams", sources, lambda fence, _: fence.evict_writers())
-        if reading:
-            block = partial(block_readers, workflow, store, reading)
-            steps.take(f"block those tables in workflow {listed(reading)}", block)
+        if readers:
+            steps.take(f"block those tables in workflow {listed(readers)}", block_readers, workflow, store, readers)
         for shard, fence in sources.items():
             present = fence.existing([*retired, *retired.values()])
             for table in (table for table in (to_drop if drop else live) if table in present):
@@ -98,7 +94,7 @@ def complete(
             take("remove the fence and the progress from the source", sources, lambda fence, by: fence.remove(by))
             take("remove the fence, the progress and any marker column from the target", targets, _release_target)
         record.change("record that the move is complete", ending="completed", has_renamed=not drop)
-        steps.take("stop the workflow's schedule", partial(_stop_workflow, store, move.name))
+        steps.take("stop the workflow's schedule", _stop_workflow, store, move.name)
     return steps
 
 
@@ -114,9 +110,8 @@ def _require_still_fenced(found: Survey, cutover: Cutover) -> None:
         is_ours = found.owns_source(shard, cutover)
         unfenced = (state.tables & {*cutover.tables}) - (state.guarded if state.is_closed and is_ours else set())
         if unfenced or not is_ours:
-            what = (
-                f"{listed(sorted(unfenced))} is not fenced by this move" if unfenced else "the fence is another move's"
-            )
+            tables = listed(sorted(unfenced))
+            what = f"{tables} is not fenced by this move" if unfenced else "the fence is another move's"
             cause = f"cannot complete: {what}, and may hold rows that the target lacks"
             raise ShardferryError(cause, remedy="Rename or drop it by hand, and run the command again.", shard=shard)
 

@@ -3,17 +3,19 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+
+import pyarrow as pa
 
 from shardferry.connectors.fence import Fence
 from shardferry.connectors.registry import open_source
-from shardferry.connectors.source import HistoryLost
-from shardferry.cutover.missing_rows import count_missing
+from shardferry.connectors.source import HistoryLost, SchemaChanged, Selection, Source
 from shardferry.cutover.shard_reads import open_history, open_primary, read_checkpoints, read_damage
 from shardferry.cutover.steps import listed
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.model.flow import Stream
+from shardferry.model.schema import Table, values_of
 from shardferry.model.workflow import Keyspace, Workflow
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.reverse import reversed_workflow
@@ -23,6 +25,7 @@ from shardferry.state.blocks import load_blocks
 from shardferry.state.cutovers import Cutover, LeftBehind
 
 _log = logging.getLogger(__name__)
+_KEYS_PER_CHUNK = 20_000
 
 
 def left_behind(catalog: Catalog, store: ControlStore) -> dict[str, LeftBehind]:
@@ -106,7 +109,7 @@ def only_on_source(
         if name in unknown:
             is_reference = name in catalog.planned and isinstance(catalog.planned[name].plan.source_rule, Reference)
             shards = [*holders][:1] if is_reference else [*holders]
-            if count := count_missing(workflow.source, shards, dropped, workflow.target, name):
+            if count := _count_missing(workflow.source, shards, dropped, workflow.target, name):
                 yield f"{_rows_exist(count, name)}: never copied, or lost or deleted on the target since"
         elif behind.row_filter or behind.initial_filter:
             yield from _filtered_rows(dropped, name, behind, [*holders.values()])
@@ -183,3 +186,47 @@ def _columns(keyspace: Keyspace) -> dict[str, dict[str, list[str]]]:
             listings = source.list_tables()
         found[shard.name] = {each.name: [c.name for c in each.columns if not c.generated] for each in listings}
     return found
+
+
+def _count_missing(source: Keyspace, shards: Sequence[str], table: str, target: Keyspace, name: str) -> int:
+    """The rows of these shards' `table` whose key is in `name` on no target shard. It reads every key, so is slow."""
+    with ExitStack() as stack:
+
+        def open_all(keyspace: Keyspace, names: Sequence[str], table: str) -> list[tuple[Source, Table]]:
+            readers = [stack.enter_context(open_primary(keyspace.shard(shard))) for shard in names]
+            return [(reader, found) for reader in readers if (found := reader.describe(table))]
+
+        sources = open_all(source, shards, table)
+        targets = open_all(target, [shard.name for shard in target.shards], name)
+        try:
+            has_shared_key = len({schema.key for _, schema in (*sources, *targets)}) <= 1
+            if not has_shared_key or not all(schema.key for _, schema in sources):
+                # The sides share no key, so only their row counts can be compared.
+                return max(0, _count(sources) - _count(targets))
+            return sum(_count_absent(keys, targets) for each in sources for keys in _keys(*each))
+        except SchemaChanged:
+            cause = "it was altered while its rows were compared"
+            raise TableError(cause, remedy="Run the command again.", table=name) from None
+
+
+def _keys(reader: Source, table: Table) -> Iterator[pa.Table]:
+    """Every row's key, in batches. For a table with no key, its first column."""
+    selection, cursor = Selection(table, table.key_columns or table.columns[:1]), None
+    while True:
+        chunk = reader.read_chunk(selection, cursor, _KEYS_PER_CHUNK, (), 0)
+        yield from chunk.rows
+        if chunk.is_last:
+            return
+        cursor = chunk.cursor
+
+
+def _count(shards: Sequence[tuple[Source, Table]]) -> int:
+    return sum(keys.num_rows for each in shards for keys in _keys(*each))
+
+
+def _count_absent(keys: pa.Table, targets: Sequence[tuple[Source, Table]]) -> int:
+    absent = set(values_of(keys, keys.column_names))
+    for reader, table in targets:
+        for found in reader.read_matching(Selection(table, table.key_columns), table.key_columns, keys):
+            absent.difference_update(values_of(found, table.key))
+    return len(absent)

@@ -4,25 +4,25 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
 
 from shardferry.connectors.fence import Fence, retired_name
+from shardferry.connectors.marks import Mark
+from shardferry.connectors.registry import target_side
 from shardferry.cutover.checks import target_only_now
-from shardferry.cutover.command import Command, running
+from shardferry.cutover.command import Command, lift, running
 from shardferry.cutover.drain import Drain, cutover_engine
+from shardferry.cutover.drift import written_while_fenced
 from shardferry.cutover.fence_conflicts import Resolution, resolve
-from shardferry.cutover.interrupted import end_interrupted, lift
-from shardferry.cutover.lost_move_id import adopt_move_id
 from shardferry.cutover.shard_groups import separate_groups
 from shardferry.cutover.shard_reads import read_checkpoints
-from shardferry.cutover.sides import ShardSet, Side
-from shardferry.cutover.source_drift import written_while_fenced
+from shardferry.cutover.sides import ShardSet, Side, Sides
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed
 from shardferry.errors import ShardferryError
 from shardferry.planning.catalog import Catalog, build_catalog
 from shardferry.planning.discovery import discover, list_facts
 from shardferry.planning.fence_survey import Survey, copied_tables
 from shardferry.planning.move import Move
+from shardferry.planning.move_id import adopt
 from shardferry.planning.reverse import reversed_catalog
 from shardferry.state import StreamStatus
 from shardferry.state.blocks import FENCE_KINDS, Block, save_blocks
@@ -34,7 +34,7 @@ def recover(move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_
     """Make the control store agree with the servers, after either was lost or restored. It changes no row's values."""
     with running(move, "recover", steps, timeout) as command:
         record, sides, steps = command.record, command.sides, command.steps
-        adopt_move_id(move.store, sides, steps, partial(list_facts, move))
+        _adopt_move_id(move, sides, steps)
         if not move.workflow.target.capabilities.cuts_over or record.now.is_completed:
             return steps
         sides.lock_all()
@@ -50,10 +50,38 @@ def recover(move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_
             _Rebuild(move, command, found).run(is_completed=is_completed)
         else:
             if move.catalog().disagreement or move.store.workflow(move.name).discovered_at is None:
-                steps.take("record that the fences agree with the control store", partial(discover, move))
-            end_interrupted(command, check_fences=False)
+                steps.take("record that the fences agree with the control store", discover, move)
+            command.end_interrupted(checks_fences=False)
         steps.warnings += _other_moves_fences(found, record.now)
     return steps
+
+
+def _adopt_move_id(move: Move, sides: Sides, steps: Steps) -> None:
+    """Take over a move whose id was lost together with the control store, and could not be found again.
+
+    That happens if the source's URL has changed since the target was marked, or the target has lost its marks.
+    """
+    workflow, store, ours = sides.workflow, move.store, Mark.of(sides.workflow)
+    if not store.facts(workflow.name) and not workflow.target.shards[0].primary:
+        # A lake cannot list its tables, so its marks are looked up by the names of the source's.
+        store.save_facts(workflow.name, [*list_facts(move, workflow.source).values()], ())
+    marked = [target_side(workflow.target.kind).read_marks(workflow, shard, store) for shard in workflow.target.shards]
+    marks = {(mark, table) for tables in marked for table, found in tables.items() for mark in found if mark}
+    if any(ours.is_same_move(mark) for mark, _ in marks):
+        return
+    ids, what = {mark.move_id for mark, _ in marks}, listed(sorted({table for _, table in marks}))
+    if workflow.target.capabilities.cuts_over:
+        found = sides.survey()
+        owners = {state.mark.move_id: state.target for state in found.sources.values() if state.mark}
+        if any(state.mark for state in found.targets.values()):
+            # A switch marks the source's fence too. An id that is not there belongs to a move from another source.
+            ids &= owners.keys()
+        elif not ids:
+            ids, what = {owner for owner, target in owners.items() if target == sides.target_text}, "the source's fence"
+    if len(ids) == 1 and (move_id := min(ids)) != workflow.move_id:
+        step = f"take over {what} from the move named {workflow.name} that an earlier control store began"
+        steps.take(step, adopt, workflow, store, move_id)
+        sides.workflow = replace(workflow, move_id=move_id)
 
 
 def _is_all_moved(catalog: Catalog, target: Side, found: Survey, steps: Steps, *, is_disputed: bool) -> bool:
@@ -121,7 +149,7 @@ class _Rebuild:
         known = replace(known, sources=self._sides.source.names, targets=self._sides.target.names, handover=None)
         # The routes need the moved tables' columns, and only the target still has the tables.
         facts = [each for name, each in list_facts(move, move.workflow.target).items() if name in known.tables]
-        self._steps.take("record the moved tables' columns", partial(move.store.save_facts, move.name, facts, ()))
+        self._steps.take("record the moved tables' columns", move.store.save_facts, move.name, facts, ())
         self._record.replace(f"record that the move of {listed(known.tables)} can no longer be reversed", known)
 
     def _reconcile(self) -> None:
@@ -145,8 +173,8 @@ class _Rebuild:
                 self._return_to_source(group, resolution, catalog)
         rebuilt = replace(rebuilt, one_way=tuple(name for name in targets if name in rebuilt.one_way))
         rebuilt = rebuilt if switched else Cutover(began_at=rebuilt.began_at, has_fences=True)
-        self._steps.take("read each stream's status from its checkpoints", partial(self._record_statuses, catalog))
-        self._steps.take("forget the verifications", partial(forget_verifications, move.store, move.name))
+        self._steps.take("read each stream's status from its checkpoints", self._record_statuses, catalog)
+        self._steps.take("forget the verifications", forget_verifications, move.store, move.name)
         taking = [(sides.target, targets), (sides.source, [name for name in self._sources if name not in sources])]
         fenced = [(sides.source, sources), (sides.target, [n for n in self._found.own_targets if n not in targets])]
         # Write the servers before the control store, and the side that takes the writes first, as `resolve` expects.
@@ -163,7 +191,7 @@ class _Rebuild:
     def _catalog(self) -> Catalog:
         move, store = self._move, self._move.store
         facts = store.facts(move.name) | list_facts(move, move.workflow.source)
-        self._steps.take("record the source's tables", partial(store.save_facts, move.name, [*facts.values()], ()))
+        self._steps.take("record the source's tables", store.save_facts, move.name, [*facts.values()], ())
         choices, overrides = store.choices(move.name), store.filter_overrides(move.name)
         return build_catalog(move.workflow, facts, choices, overrides, cutover=replace(self._known, ending=None))
 
@@ -196,9 +224,8 @@ class _Rebuild:
         leaking = [n for n, s in states.items() if not (s.is_closed and s.guarded >= s.tables & {*rebuilt.tables})]
         if leaking:
             self._close(self._sides.source, leaking)
-            cause = (
-                f"source shard {listed(leaking)} had lost its fence, and what it took meanwhile is not on the target"
-            )
+            shards = listed(leaking)
+            cause = f"source shard {shards} had lost its fence, and what it took meanwhile is not on the target"
             self._steps.warnings.append(cause)
             rebuilt = replace(rebuilt, only_on_source=tuple(dict.fromkeys([*rebuilt.only_on_source, cause])))
         # Without checkpoints, or with those of an earlier switch, nothing can be carried back.
@@ -239,7 +266,7 @@ class _Rebuild:
             if taking:
                 self._close(target, taking)
             for name in resolution.to_drain:
-                take(f"drain the reverse streams of {name}", partial(lambda shard: drains[shard].drain(), name))
+                take(f"drain the reverse streams of {name}", lambda shard: drains[shard].drain(), name)
         if triggers := self._known.handover and self._known.handover.triggers:
             what = f"drop the triggers {listed(triggers)} that an unfinished switch may have created on the target"
             self._take(what, target.present(group.targets), lambda fence, by: fence.drop_triggers(triggers, by))
@@ -257,7 +284,7 @@ class _Rebuild:
         reason = f"{cause}. To take the source's rows as the truth, run `shardferry tables resnapshot` for the table."
         blocks = [Block("lost_history", reason, name, spec.generation) for name, spec in catalog.planned.items()]
         self._steps.warnings.append(f"{cause}. Its tables stay as they are until `shardferry tables resnapshot`")
-        self._steps.take("block the tables", partial(save_blocks, self._move.store, self._move.name, blocks))
+        self._steps.take("block the tables", save_blocks, self._move.store, self._move.name, blocks)
 
     def _close(self, side: Side, names: Collection[str]) -> None:
         def close(fence: Fence, deadline: float) -> None:

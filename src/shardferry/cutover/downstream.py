@@ -1,37 +1,35 @@
 """The other workflows that read the tables which a cutover fences, renames or drops."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
+from shardferry.cutover.command import Command
 from shardferry.cutover.sides import ShardSet
 from shardferry.cutover.steps import listed
-from shardferry.model.workflow import Keyspace, Workflow
+from shardferry.model.workflow import Workflow
 from shardferry.planning.catalog import Catalog, build_catalog
 from shardferry.state import ControlStore
 from shardferry.state.blocks import Block, save_blocks
 from shardferry.state.cutovers import load_cutover
 
 
-def readers(
-    catalog: Catalog, store: ControlStore, others: Iterable[Workflow], shards: ShardSet, tables: Collection[str]
+def warn_of_readers(
+    command: Command, catalog: Catalog, shards: ShardSet, tables: Collection[str], effect: str
 ) -> dict[str, list[str]]:
-    """By name, those of `others` that read some of these tables on these shards, each with the tables it reads."""
-    places = {endpoint.address for name in shards.names if (endpoint := shards.side.keyspace.shard(name).primary)}
+    """Warn of the `effect` on each workflow that reads these tables on these shards. Returns what each one reads."""
+    store, keyspace = command.store, shards.side.keyspace
+    places = {endpoint.address for name in shards.names if (endpoint := keyspace.shard(name).primary)}
     # Use our own list of tables, since the other workflow may not have run its discovery yet.
     facts = {name: entry.facts for name, entry in catalog.entries.items() if name in tables}
     found = {}
-    for other in others:
+    for other in command.others:
         is_here = any(shard.primary and shard.primary.address in places for shard in other.source.shards)
         if is_here and not load_cutover(store, other.name).ending:
             entries = build_catalog(other, facts, store.choices(other.name), {}, discovered=False).entries
-            found[other.name] = [name for name, entry in entries.items() if entry.chosen]
-    return {name: read for name, read in found.items() if read}
-
-
-def reader_warnings(found: Mapping[str, list[str]], keyspace: Keyspace, effect: str) -> list[str]:
-    return [
-        f"workflow {name} reads {listed(tables)} from keyspace {keyspace.name}, and {effect}"
-        for name, tables in found.items()
-    ]
+            if read := [name for name, entry in entries.items() if entry.chosen]:
+                found[other.name] = read
+                warning = f"workflow {other.name} reads {listed(read)} from keyspace {keyspace.name}, and {effect}"
+                command.steps.warnings.append(warning)
+    return found
 
 
 def block_readers(workflow: Workflow, store: ControlStore, found: Mapping[str, list[str]]) -> None:

@@ -13,25 +13,14 @@ from dataclasses import replace
 from functools import partial
 
 from shardferry.connectors.fence import Fence
-from shardferry.cutover.checks import (
-    SwitchPlan,
-    check_reverse,
-    check_switch,
-    not_carried_back,
-    require_no_other_fence,
-    target_only_now,
-    unready_tables,
-)
+from shardferry.cutover import checks
 from shardferry.cutover.command import Command, running
 from shardferry.cutover.data_loss import left_behind
-from shardferry.cutover.downstream import reader_warnings, readers
 from shardferry.cutover.drain import Drain, cutover_engine
-from shardferry.cutover.interrupted import end_interrupted, finish
+from shardferry.cutover.drift import TargetDrift, source_bookmarks, written_while_fenced
 from shardferry.cutover.shard_groups import decided, plan_handover
 from shardferry.cutover.sides import ShardSet
-from shardferry.cutover.source_drift import source_bookmarks, written_while_fenced
-from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed
-from shardferry.cutover.target_drift import TargetDrift
+from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse
 from shardferry.cutover.write_pause import hold_all
 from shardferry.engine.status import table_views
 from shardferry.errors import ConfigError, LeaseError, ShardferryError
@@ -58,20 +47,17 @@ def switch(
     """Have the target take the writes. An interrupted handover is ended first, and what is switched stays so."""
     with running(move, "switch", steps, timeout) as command:
         _lock_and_recover(command)
-        sides, steps = command.sides, command.steps
         catalog = discover(move)
         catalog.check()
         if handover := plan_handover(catalog, command.record.now, "switch", keyrange or KeyRange()):
             streams = [stream for stream in catalog.streams if stream.source in handover.sources]
-            unready = unready_tables(catalog, handover, table_views(move), unverified(move, streams))
-            plan = check_switch(
-                catalog, move.store, sides, handover, steps, unready, move.others, leave_behind, no_reverse
-            )
+            unready = checks.unready_tables(catalog, handover, table_views(move), unverified(move, streams))
+            plan = checks.check_switch(command, catalog, handover, unready, leave_behind, no_reverse)
             with closing(TargetDrift(catalog, move.store, handover)) as drift:
-                old, new = sides.old_and_new(handover)
-                drift.check(old.fences.values(), new.fences, steps)
-                _HandoverRun(move, catalog, command, handover, plan, drift, one_way=no_reverse).run()
-    return steps
+                old, new = command.sides.old_and_new(handover)
+                drift.check(old.fences.values(), new.fences, command.steps)
+                _HandoverRun(command, catalog, handover, plan, drift).run()
+    return command.steps
 
 
 def reverse(
@@ -80,20 +66,15 @@ def reverse(
     """Have the source take the writes again, once it has those that the target took."""
     with running(move, "reverse", steps, timeout) as command:
         _lock_and_recover(command)
-        sides, steps, cutover = command.sides, command.steps, command.record.now
-        catalog, store = move.catalog(), move.store
-        if handover := plan_handover(catalog, cutover, "reverse", keyrange or KeyRange()):
-            check_reverse(catalog, store, sides, handover, cutover, steps)
-            reading = readers(catalog, store, move.others, ShardSet(sides.target, handover.targets), catalog.planned)
-            effect = "gets changes only while this workflow runs"
-            steps.warnings += reader_warnings(reading, move.workflow.target, effect)
-            with closing(TargetDrift(catalog, store, handover)) as drift:
-                for table, change in written_while_fenced(sides.workflow, store, catalog, handover):
+        steps, catalog = command.steps, move.catalog()
+        if handover := plan_handover(catalog, command.record.now, "reverse", keyrange or KeyRange()):
+            plan = checks.check_reverse(command, catalog, handover)
+            with closing(TargetDrift(catalog, move.store, handover)) as drift:
+                for table, change in written_while_fenced(command.sides.workflow, move.store, catalog, handover):
                     steps.warnings.append(f"{table} was changed on the fenced source, and not on the target: {change}")
                     for target in handover.targets:
                         drift.void(target, [table], f"since it was verified, on the fenced source {change}")
-                plan = SwitchPlan({}, cutover.target_only)
-                _HandoverRun(move, catalog, command, handover, plan, drift, one_way=False).run()
+                _HandoverRun(command, catalog, handover, plan, drift).run()
     return steps
 
 
@@ -107,7 +88,7 @@ def _lock_and_recover(command: Command) -> None:
         command.require_agreement(needs_all=False)
         state = "cancelled" if record.now.is_cancelled else "completed"
         raise ConfigError(f"cannot {command.name}: the move has been {state}")
-    end_interrupted(command)
+    command.end_interrupted()
     command.sides.lock_all()
     command.require_agreement()
 
@@ -116,27 +97,18 @@ class _HandoverRun:
     """One attempt at a switch or a reverse whose checks have passed. `_prepare` and `_hand_over` list its steps."""
 
     def __init__(
-        self,
-        move: Move,
-        catalog: Catalog,
-        command: Command,
-        handover: Handover,
-        plan: SwitchPlan,
-        drift: TargetDrift,
-        *,
-        one_way: bool,
+        self, command: Command, catalog: Catalog, handover: Handover, plan: checks.HandoverPlan, drift: TargetDrift
     ) -> None:
-        self._move, self._command = move, command
+        self._command, self._store, self._workflow = command, command.store, catalog.workflow.name
         self._record, self._sides, self._steps = command.record, command.sides, command.steps
-        self._handover, self._plan, self._drift, self._one_way = handover, plan, drift, one_way
+        self._handover, self._plan, self._drift, self._one_way = handover, plan, drift, plan.one_way
         self._is_switch = handover.command == "switch"
         self._old, self._new = command.sides.old_and_new(handover)
         self._catalog, self._tables = catalog, tuple(catalog.planned)
         moved = replace(self._record.now, tables=self._tables, target_only=plan.target_only)
-        forward, back = (
-            cutover_engine(move.store, catalog),
-            cutover_engine(move.store, reversed_catalog(catalog, moved)),
-        )
+        forward = cutover_engine(self._store, catalog)
+        back = cutover_engine(self._store, reversed_catalog(catalog, moved))
+        # The streams from the old side, which end, and those from the new side, which begin.
         self._ending, self._beginning = (forward, back) if self._is_switch else (back, forward)
         self._draining: dict[str, Drain] = {}
         self._starting: dict[str, Drain] = {}
@@ -170,15 +142,15 @@ class _HandoverRun:
             has_fences=True,
             # Later than the last record's time, even if this machine's clock is behind.
             began_at=max(time.time(), now.began_at + 0.001, newest.began_at + 0.001),
-            left_behind=now.left_behind if now.sources else left_behind(self._catalog, self._move.store),
+            left_behind=now.left_behind if now.sources else left_behind(self._catalog, self._store),
         )
         take("take the streams over from their workers", self._take_streams)
-        take(f"fence {new} against applications", partial(self._on_new_side, self._fence))
+        take(f"fence {new} against applications", self._on_new_side, self._fence)
         rest = tuple(name for name in new.side.names if name not in (*new.names, *self._record.now.targets))
         if rest and self._is_switch:
-            take(f"fence {ShardSet(new.side, rest)} too, until its turn", partial(self._fence_rest, rest))
-        install = partial(self._on_old_side, lambda fence: fence.install(self._tables, None, self._deadline))
-        take(f"install the fence on {old}, still open", install)
+            take(f"fence {ShardSet(new.side, rest)} too, until its turn", self._fence_rest, rest)
+        what = f"install the fence on {old}, still open"
+        take(what, self._on_old_side, lambda fence: fence.install(self._tables, None, self._deadline))
         take("record the move's id with both fences", self._write_records)
         take("catch up", self._catch_up)
 
@@ -198,24 +170,24 @@ class _HandoverRun:
             self._drift.check_again()
         if not self._is_switch or self._one_way:
             return
-        before, now = self._plan.target_only, target_only_now(self._catalog, self._handover)
+        before, now = self._plan.target_only, checks.target_only_now(self._catalog, self._handover)
         if now != before:
             self._record.change("record which columns only the target has, now that it has caught up", target_only=now)
-            others = [warning for warning in self._steps.warnings if warning not in not_carried_back(before)]
-            self._steps.warnings[:] = others + not_carried_back(now)
-            self._beginning = cutover_engine(self._move.store, reversed_catalog(self._catalog, self._record.now))
+            others = [warning for warning in self._steps.warnings if warning not in checks.not_carried_back(before)]
+            self._steps.warnings[:] = others + checks.not_carried_back(now)
+            self._beginning = cutover_engine(self._store, reversed_catalog(self._catalog, self._record.now))
             self._take_streams()
 
     def _hand_over(self) -> None:
         old, new, take = self._old, self._new, self._steps.take
         take(f"fence {old}, and wait for the writes in flight", self._hold)
-        take("drain the streams", partial(self._on_drains, self._draining, Drain.drain))
+        take("drain the streams", self._on_drains, self._draining, Drain.drain)
         take(f"raise the AUTO_INCREMENT counters on {new}", self._raise_counters)
         if names := self._record.now.handover and self._record.now.handover.triggers:
             take(f"create the triggers {listed(names)} on {new}", self._create_triggers)
         if not self._one_way:
             begin = partial(Drain.begin, require_ours=self._require_ours)
-            take(f"start the streams from {new} to {old}", partial(self._on_drains, self._starting, begin))
+            take(f"start the streams from {new} to {old}", self._on_drains, self._starting, begin)
         take("look for changes to the target that were not ours", self._check_drift)
         take(f"make the fence on {old} lasting", self._make_fence_lasting)
         before, changes = self._record.now, decided(self._record.now, one_way=self._one_way)
@@ -231,10 +203,10 @@ class _HandoverRun:
             drain.hand_back()
         if not self._is_switch:
             self._steps.warnings.append(
-                f"the rows that were carried back have not been compared. Run `shardferry verify {self._move.name}`"
+                f"the rows that were carried back have not been compared. Run `shardferry verify {self._workflow}`"
                 " before you cancel the move, which drops the target's"
             )
-        finish(self._record)
+        self._record.end_handover()
 
     def _give_up(self, error: BaseException) -> None:
         """Roll back and raise. Past the point of no return, roll forward instead, and return if that cured `error`."""
@@ -248,7 +220,7 @@ class _HandoverRun:
         if handover is None or (isinstance(error, LeaseError) and self._record.now.serial != serial):
             raise error
         timeout = self._command.timeout
-        end_interrupted(self._command, check_fences=False, timeout=max(timeout, _MIN_RECOVERY_SECONDS))
+        self._command.end_interrupted(checks_fences=False, timeout=max(timeout, _MIN_RECOVERY_SECONDS))
         if handover.decided and isinstance(error, ShardferryError | TimeoutError):
             self._steps.warnings.append(f"a step had to be repeated: {error}")
             return
@@ -341,7 +313,7 @@ class _HandoverRun:
         self._on_old_side(make_lasting)
         # Check only after closing, so that of two workflows that close at the same moment, at least one sees the other.
         for shard, fence in self._old.fences.items():
-            require_no_other_fence(self._handover.command, shard, fence, self._tables)
+            refuse(self._handover.command, checks.fenced_by_others({shard: fence}, self._tables))
 
     def _lift_fence(self) -> None:
         """The old side gets the decision first, so that a restored control store cannot have its fence lifted again."""
@@ -356,7 +328,7 @@ class _HandoverRun:
         self._sides.each(self._new.fences, lift, deadline)
 
     def _require_ours(self) -> None:
-        if load_cutover(self._move.store, self._move.name).serial != self._record.now.serial:
+        if load_cutover(self._store, self._workflow).serial != self._record.now.serial:
             raise LeaseError("another cutover command has taken over")
 
     def _on_old_side(self, action: Callable[[Fence], None]) -> None:

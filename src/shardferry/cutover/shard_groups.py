@@ -66,9 +66,8 @@ def _shards_in(keyspace: Keyspace, keyrange: KeyRange) -> tuple[str, ...]:
     inside = []
     for shard in keyspace.shards:
         if shard.keyrange is None:
-            raise ConfigError(
-                f"keyspace {keyspace.name} is sharded by hand, and has no keyranges", remedy=_WHOLE_KEYSPACE
-            )
+            cause = f"keyspace {keyspace.name} is sharded by hand, and has no keyranges"
+            raise ConfigError(cause, remedy=_WHOLE_KEYSPACE)
         if keyrange.covers(shard.keyrange):
             inside.append(shard.name)
         elif keyrange.intersects(shard.keyrange):

@@ -18,9 +18,9 @@ from shardferry.planning.reverse import reversed_workflow
 from shardferry.state.cutovers import Cutover, Handover
 
 _Item = TypeVar("_Item")
-_Answer = TypeVar("_Answer")
+_T = TypeVar("_T")
 # Wait this long past a deadline for the server's own error, which says more. It counts lock waits in whole seconds.
-GRACE_SECONDS = 2.0
+_GRACE_SECONDS = 2.0
 
 
 class Side:
@@ -76,10 +76,9 @@ class ShardSet:
 
 
 class Sides:
-    """The fences of a move's source and target shards."""
+    """The fences of a move's source and target shards. `workflow` has its move id."""
 
     def __init__(self, workflow: Workflow) -> None:
-        """`workflow` has its move id."""
         self.workflow = workflow
         self.source = Side(reversed_workflow(workflow), workflow.target.name, workflow.name)
         self.target = Side(workflow, workflow.source.name, workflow.name)
@@ -111,12 +110,8 @@ class Sides:
         fence.write_record(Mark.of(self.workflow), self.target_text, cutover)
 
     def each(
-        self,
-        items: Mapping[str, _Item],
-        action: Callable[[_Item], _Answer],
-        deadline: float,
-        grace: float = GRACE_SECONDS,
-    ) -> dict[str, _Answer]:
+        self, items: Mapping[str, _Item], action: Callable[[_Item], _T], deadline: float, grace: float = _GRACE_SECONDS
+    ) -> dict[str, _T]:
         """Run `action` on all shards at once. Raises the first error, or TimeoutError, without waiting for the rest."""
         futures = {name: self._pool.submit(action, item) for name, item in items.items()}
         wait(futures.values(), max(0.0, deadline + grace - time.monotonic()), FIRST_EXCEPTION)

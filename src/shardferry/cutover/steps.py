@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from typing import ParamSpec, TypeVar
 
 from shardferry.errors import ConfigError, ShardferryError
 
 TIMEOUT_SECONDS = 30.0
 _NAMES_SHOWN = 8
 _REASONS_SHOWN = 20
+_P = ParamSpec("_P")
+_Result = TypeVar("_Result")
 
 
 @dataclass
@@ -22,12 +25,12 @@ class Steps:
     # How long neither side took writes.
     pause_seconds: float | None = None
 
-    def take(self, what: str, action: Callable[[], object]) -> None:
+    def take(self, what: str, action: Callable[_P, _Result], *args: _P.args, **kwargs: _P.kwargs) -> _Result | None:
+        """Note the step, and call `action` with these arguments. A dry run calls nothing, and returns None."""
         if self.observer:
             self.observer(what)
         self.taken.append(what)
-        if not self.dry_run:
-            action()
+        return None if self.dry_run else action(*args, **kwargs)
 
 
 def refuse(
