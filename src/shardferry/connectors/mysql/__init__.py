@@ -31,8 +31,7 @@ def _source() -> SourceSide:
 
 
 def _target() -> TargetSide:
-    from shardferry.connectors.mysql.fence.fence import open_fence
-    from shardferry.connectors.mysql.fence.record import peek
+    from shardferry.connectors.mysql.fence.fence import open_fence, peek
     from shardferry.connectors.mysql.source.write_history import MySQLWriteHistory
     from shardferry.connectors.mysql.spelling import stored_text
     from shardferry.connectors.mysql.target.preflight import preflight_existing_tables, preflight_target

@@ -50,6 +50,9 @@ class Blockers:
             _log.warning("%s: waiting, since %s", self._connection.endpoint, text)
         return text
 
+    def report_users(self, table: str, with_neighbours: Collection[str] = ()) -> str:
+        return self.report(f"an open transaction is using table {table}", with_neighbours or [table])
+
     def _describe(self, locks: Collection[MetadataLock]) -> dict[int, str]:
         ages = {number: age for number, (_, age) in (self._open_transactions() or {}).items()}
         named = {}

@@ -5,16 +5,18 @@ lock can change nothing.
 """
 
 import hashlib
+import json
 import time
 from collections.abc import Collection, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from shardferry.connectors.fence import FenceState, FilledTable, Trigger
 from shardferry.connectors.lock_waits import LONGEST_TRY_SECONDS, Backoff
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.mysql import catalog
-from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, Connection, ignoring
-from shardferry.connectors.mysql.fence import flag, record, user_triggers
+from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, NO_SUCH_TABLE, Connection, ignoring
+from shardferry.connectors.mysql.fence import flag, user_triggers
 from shardferry.connectors.mysql.fence.blockers import Blockers
 from shardferry.connectors.mysql.fence.flag import FENCE
 from shardferry.connectors.mysql.fence.gates import NEEDS_SUPER
@@ -22,16 +24,29 @@ from shardferry.connectors.mysql.fence.live_ddl import LiveDDL
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.own_tables import ALTERS, CHECKPOINTS, OUR_DDL, ensure_table
 from shardferry.connectors.mysql.target import records, restores
-from shardferry.connectors.mysql.target.checkpoints import read_marks
+from shardferry.connectors.mysql.target.checkpoints import FORMAT, check_format, read_marks
 from shardferry.connectors.mysql.target.lease import Lease
 from shardferry.connectors.mysql.target.schema_changes import DDL_SECONDS
 from shardferry.connectors.mysql.target.shape import MARKER
 from shardferry.errors import LeaseError, ServerError
+from shardferry.model.schema import OWN_PREFIX
 from shardferry.model.workflow import REVERSE_SUFFIX, Endpoint, Shard, Workflow
 from shardferry.state.cutovers import Cutover
 
 # A killed command's connection keeps the lock until its last statement has stopped waiting.
 _LOCK_SECONDS = LONGEST_TRY_SECONDS + 1
+# Short timeouts, since `status` and `routes` call `peek`, and must answer while a shard is down.
+_BRIEF = {"connect_timeout": "2", "read_timeout": "10"}
+# The move that owns a fence, and the cutover record that it last wrote here. `shardferry recover` reads it.
+_CUTOVER = f"{OWN_PREFIX}cutover"
+_CREATE_CUTOVER = f"""CREATE TABLE IF NOT EXISTS {_CUTOVER} (
+  stream VARBINARY(255) NOT NULL PRIMARY KEY,
+  format INT NOT NULL,
+  move_id VARCHAR(64) NOT NULL,
+  source VARCHAR(64) NOT NULL,
+  target MEDIUMTEXT NOT NULL,
+  record LONGTEXT NOT NULL
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4"""
 
 
 class MySQLFence:
@@ -40,31 +55,27 @@ class MySQLFence:
     def __init__(self, stream: str, primary: Endpoint, lease_seconds: int) -> None:
         """`stream` names the workflow that writes this shard while it is fenced."""
         self._stream, self._tick = stream, f"{stream} tick"
-        with ExitStack() as closing:
-            self._connection = connection = Connection(primary)
-            closing.callback(connection.close)
+        with ExitStack() as stack:
+            self._connection = connection = stack.enter_context(closing(Connection(primary)))
             # With a lease, the server ends the connection of a frozen command, and so its hold.
-            self._lease = Lease(connection, lease_seconds)
-            closing.callback(self._lease.close)
-            self._ticker = Connection(primary)
-            closing.callback(self._ticker.close)
-            self._blockers = Blockers(self._ticker)
-            self._live_ddl = LiveDDL(connection, self._ticker, self._blockers, lease_seconds)
-            closing.callback(self._live_ddl.close)
+            self._lease = stack.enter_context(closing(Lease(connection, lease_seconds)))
+            self._ticker = ticker = stack.enter_context(closing(Connection(primary)))
+            self._blockers = Blockers(ticker)
+            self._live_ddl = stack.enter_context(closing(LiveDDL(connection, ticker, self._blockers, lease_seconds)))
             connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
             # Applications queue behind DDL that waits for a table, so it waits briefly and comes again.
             connection.execute("SET lock_wait_timeout = 1, foreign_key_checks = 0")
             name = "shardferry:cutover:" + hashlib.sha256(f"{primary.database}\0{stream}".encode()).hexdigest()[:32]
             if connection.value("SELECT GET_LOCK(%s, %s)", name, _LOCK_SECONDS) != "1":
                 raise LeaseError("another cutover command is running", remedy="Wait for it to end, and look again.")
-            self._closing = closing.pop_all()
+            self._closing = stack.pop_all()
 
     def install(self, tables: Collection[str], refusal: str | None, deadline: float) -> None:
         ensure_table(self._connection, FENCE, flag.CREATE)
         if self.is_closed() is None:
             rows = (self._stream, _fitted(refusal)), (self._tick, None)
             self._connection.execute(f"INSERT INTO {FENCE} (stream, refusal) VALUES %s, %s", *rows)
-        wanted, present = flag.wanted_triggers(self._stream, tables), self._own_triggers()
+        wanted, present = flag.wanted_triggers(self._stream, tables), flag.triggers(self._connection, self._stream)
         self.drop_triggers([name for name, _ in present - wanted.keys()], deadline)
         for name, table in sorted(wanted.keys() - present):
             self._ddl(wanted[name, table], table, deadline)
@@ -85,8 +96,7 @@ class MySQLFence:
         if not flag.lock_row(self._connection, self._stream, seconds):
             return False
         sql = f"UPDATE {FENCE} SET refusal = %s WHERE stream = %s"
-        found = self._connection.execute(sql, _fitted(refusal), self._stream)
-        if not found:
+        if not self._connection.execute(sql, _fitted(refusal), self._stream):
             raise ServerError(f"the fence's row is gone from {FENCE}", remedy="Run the command again.")
         if refusal:
             # A writer frees its locks just before its GTID is shown. GTIDs are shown in commit order, so once this
@@ -112,10 +122,12 @@ class MySQLFence:
         return flag.is_closed(self._connection, self._stream)
 
     def state(self) -> FenceState:
-        return record.read_state(self._connection, self._stream)
+        return _read_state(self._connection, self._stream)
 
     def write_record(self, mark: Mark, target: str, cutover: Cutover) -> None:
-        record.write_record(self._connection, self._stream, mark, target, cutover)
+        ensure_table(self._connection, _CUTOVER, _CREATE_CUTOVER)
+        sql = f"REPLACE INTO {_CUTOVER} (stream, format, move_id, source, target, record) VALUES %s"
+        self._connection.execute(sql, (self._stream, FORMAT, *mark, target, json.dumps(cutover.to_json())))
 
     def unguarded(self, tables: Collection[str]) -> list[str]:
         return sorted(flag.unguarded(self._connection, self._stream, tables))
@@ -124,24 +136,18 @@ class MySQLFence:
         if not self.existing([FENCE]):
             return []
         sql = f"SELECT CONVERT(stream USING utf8mb4) FROM {FENCE} WHERE refusal IS NOT NULL AND stream <> %s"
-        return sorted(
-            {
-                (stream.removesuffix(REVERSE_SUFFIX), table)
-                for stream in self._connection.column(sql, self._stream)
-                for name, table, *_ in user_triggers.all_triggers(self._connection)
-                if table in tables and name.startswith(flag.trigger_prefix(stream))
-            }
-        )
+        streams = self._connection.column(sql, self._stream)
+        fenced = {(s.removesuffix(REVERSE_SUFFIX), t) for s in streams for _, t in flag.triggers(self._connection, s)}
+        return sorted((workflow, table) for workflow, table in fenced if table in tables)
 
     def evict_writers(self) -> None:
         if not self.existing([CHECKPOINTS]):
             return
         sql = f"SELECT DISTINCT token FROM {CHECKPOINTS} WHERE workflow = %s AND token IS NOT NULL"
         self._connection.execute("SET innodb_lock_wait_timeout = DEFAULT")
-        tokens = self._connection.column(sql, self._stream)
-        for token in tokens:
-            self._lease.end_writer(token)
-        if tokens:
+        if tokens := self._connection.column(sql, self._stream):
+            for token in tokens:
+                self._lease.end_writer(token)
             sql = f"UPDATE {CHECKPOINTS} SET token = NULL WHERE workflow = %s AND token IN %s"
             self._connection.execute(sql, self._stream, tokens)
 
@@ -198,9 +204,8 @@ class MySQLFence:
             return {}
         found = records.read_records(self._connection, "workflow = %s", self._stream)
         marks = read_marks(self._connection, self._stream)
-        return {
-            name: FilledTable(not found[name].user_made, marks.get(name, ())) for name in sorted(self.existing(found))
-        }
+        names = sorted(self.existing(found))
+        return {name: FilledTable(not found[name].user_made, marks.get(name, ())) for name in names}
 
     def has_rows(self, table: str) -> bool:
         return bool(self._connection.query(f"SELECT 1 FROM {quote(table)} LIMIT 1"))
@@ -228,8 +233,8 @@ class MySQLFence:
             self._ddl(f"ALTER TABLE {quote(table)} DROP COLUMN {quote(MARKER)}", table, deadline)
 
     def remove(self, deadline: float) -> None:
-        self.drop_triggers([name for name, _ in self._own_triggers()], deadline)
-        owners = {FENCE: "stream", record.CUTOVER: "stream", CHECKPOINTS: "workflow", records.TABLES: "workflow"}
+        self.drop_triggers([name for name, _ in flag.triggers(self._connection, self._stream)], deadline)
+        owners = {FENCE: "stream", _CUTOVER: "stream", CHECKPOINTS: "workflow", records.TABLES: "workflow"}
         present = self.existing(owners)
         # Remove the fence before the record of its owner, so that an interrupted removal can be resumed.
         for table in (table for table in owners if table in present):
@@ -251,10 +256,6 @@ class MySQLFence:
         if not self._connection.is_open:
             self._connection.interrupt()
         self._closing.close()
-
-    def _own_triggers(self) -> set[tuple[str, str]]:
-        prefix = flag.trigger_prefix(self._stream)
-        return {(n, table) for n, table, *_ in user_triggers.all_triggers(self._connection) if n.startswith(prefix)}
 
     def _counter(self, table: str) -> int:
         shown = catalog.show_create(self._connection, self._connection.database, table)
@@ -282,3 +283,27 @@ def open_fence(workflow: Workflow, shard: Shard) -> MySQLFence | None:
     with ignoring(NO_SUCH_DATABASE):
         return MySQLFence(workflow.name, shard.writer, workflow.lease_seconds)
     return None
+
+
+def peek(workflow: Workflow, shard: Shard) -> FenceState:
+    """The state of the shard's fence, read without taking a lock or writing anything."""
+    primary = replace(shard.writer, options={**_BRIEF, **shard.writer.options})
+    # `complete` or `cancel` can remove our tables between two queries.
+    with ignoring(NO_SUCH_DATABASE, NO_SUCH_TABLE), closing(Connection(primary)) as connection:
+        return _read_state(connection, workflow.name)
+    return FenceState()
+
+
+def _read_state(connection: Connection, stream: str) -> FenceState:
+    tables = frozenset(catalog.table_names(connection))
+    sql = f"SELECT 1 FROM {CHECKPOINTS} WHERE workflow = %s AND phase IS NOT NULL LIMIT 1"
+    state = FenceState(tables=tables, has_checkpoints=CHECKPOINTS in tables and bool(connection.query(sql, stream)))
+    if FENCE not in tables or (is_closed := flag.is_closed(connection, stream)) is None:
+        return state
+    state = state._replace(is_closed=is_closed, guarded=tables - flag.unguarded(connection, stream, tables))
+    sql = f"SELECT format, move_id, source, target, record FROM {_CUTOVER} WHERE stream = %s"
+    if _CUTOVER in tables and (rows := connection.query(sql, stream)):
+        version, move_id, source, target, record = rows[0]
+        check_format(int(version))
+        return state._replace(mark=Mark(move_id, source), target=target, record=Cutover.from_json(json.loads(record)))
+    return state

@@ -60,6 +60,7 @@ def lock_row(connection: Connection, stream: str, seconds: float) -> bool:
         connection.execute("BEGIN")
         try:
             connection.query(_locking_select(connection, until - time.monotonic()), stream)
+            return True
         except ServerError as error:
             if error.code not in _NOT_LOCKED:
                 raise
@@ -67,8 +68,6 @@ def lock_row(connection: Connection, stream: str, seconds: float) -> bool:
             # Writers that contend for a row can deadlock with us. Having changed nothing, we are the victim.
             if error.code != DEADLOCK or time.monotonic() >= until:
                 return False
-        else:
-            return True
 
 
 def _locking_select(connection: Connection, seconds: float) -> str:
@@ -76,8 +75,9 @@ def _locking_select(connection: Connection, seconds: float) -> str:
     return f"SELECT {rest} NOWAIT" if seconds < 0.001 else f"{connection.select_within(seconds)} {rest}"
 
 
-def trigger_prefix(stream: str) -> str:
-    return f"{OWN_PREFIX}{_digest(stream)}_"
+def triggers(connection: Connection, stream: str) -> set[tuple[str, str]]:
+    """The name and table of each trigger that the fence has now."""
+    return {(name, table) for name, table, *_ in all_triggers(connection) if name.startswith(_trigger_prefix(stream))}
 
 
 def wanted_triggers(stream: str, tables: Collection[str]) -> dict[tuple[str, str], str]:
@@ -96,15 +96,18 @@ END"""
     wanted = {}
     for table in tables:
         for event in ("INSERT", "UPDATE", "DELETE"):
-            name = f"{trigger_prefix(stream)}{_digest(table)}_{event.lower()}"
+            name = f"{_trigger_prefix(stream)}{_digest(table)}_{event.lower()}"
             wanted[name, table] = f"CREATE TRIGGER {name} BEFORE {event} ON {quote(table)} FOR EACH ROW {body}"
     return wanted
 
 
 def unguarded(connection: Connection, stream: str, tables: Collection[str]) -> set[str]:
     """Those of the tables that lack one of the fence's triggers."""
-    present = {(name, table) for name, table, *_ in all_triggers(connection)}
-    return {table for _, table in wanted_triggers(stream, tables).keys() - present}
+    return {table for _, table in wanted_triggers(stream, tables).keys() - triggers(connection, stream)}
+
+
+def _trigger_prefix(stream: str) -> str:
+    return f"{OWN_PREFIX}{_digest(stream)}_"
 
 
 def _digest(name: str) -> str:
