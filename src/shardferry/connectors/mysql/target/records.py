@@ -3,14 +3,16 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
-from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection, ignoring
+from shardferry.connectors.mysql import catalog
+from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, NO_SUCH_TABLE, Connection, ignoring
 from shardferry.connectors.mysql.target.checkpoints import FORMAT, check_format
 from shardferry.errors import TableError
 from shardferry.model.schema import OWN_PREFIX
 from shardferry.model.stored import from_stored, stored, to_stored
+from shardferry.model.workflow import Shard
 
 TABLES = f"{OWN_PREFIX}tables"
 CREATE = f"""CREATE TABLE IF NOT EXISTS {TABLES} (
@@ -58,7 +60,23 @@ def read_records(connection: Connection, condition: str = "TRUE", *arguments: ob
     return records
 
 
-def read_declared_types(connection: Connection) -> dict[str, dict[str, str]]:
+def user_made_types(shard: Shard) -> dict[str, dict[str, str]]:
+    """By table, the column types that the user chose: for a table that we have not yet taken on, all of them."""
+    with ignoring(NO_SUCH_DATABASE), closing(Connection(shard.writer)) as connection:
+        # Read the names before the records, since a table of ours is recorded before it is created.
+        names, ours = catalog.table_names(connection), _declared_types(connection)
+        found = {name: ours[name] for name in names & ours.keys()}
+        if others := names - ours.keys():
+            sql = "SELECT TABLE_NAME, COLUMN_NAME, COLUMN_TYPE FROM information_schema.COLUMNS"
+            sql += " WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME IN %s"
+            for table, column, kind in connection.query(sql, sorted(others)):
+                if table in others:  # IN may ignore case.
+                    found.setdefault(table, {})[column] = kind
+        return found
+    return {}
+
+
+def _declared_types(connection: Connection) -> dict[str, dict[str, str]]:
     """`declared_types` by table. Most records have none, and are then not fetched."""
     # The server's JSON functions would refuse the lone surrogates that stand for bytes outside UTF-8.
     is_plain = """INSTR(record, '"declared_types": {}')"""
@@ -74,13 +92,9 @@ def read_record(connection: Connection, table: str) -> Record | None:
 
 
 def write_record(connection: Connection, table: str, record: Record) -> None:
-    values = (
-        table,
-        FORMAT,
-        record.workflow,
-        bool(record.deferred or record.foreign_keys),
-        json.dumps(to_stored(record)),
-    )
+    # Whether the table may still lack indexes or foreign keys.
+    may_owe = bool(record.deferred or record.foreign_keys)
+    values = table, FORMAT, record.workflow, may_owe, json.dumps(to_stored(record))
     connection.execute(f"REPLACE INTO {TABLES} (table_name, format, workflow, may_owe, record) VALUES %s", values)
 
 
@@ -90,9 +104,8 @@ def structure_lock(connection: Connection, table: str, seconds: int) -> Iterator
     name = "shardferry:table:" + hashlib.sha256(f"{connection.database}\0{table}".encode()).hexdigest()[:32]
     with connection.waiting_up_to(seconds + connection.timeout):
         if connection.value("SELECT GET_LOCK(%s, %s)", name, seconds) != "1":
-            raise TableError(
-                "another run is altering the table on the target", remedy="It goes on when that ends.", table=table
-            )
+            cause = "another run is altering the table on the target"
+            raise TableError(cause, remedy="It goes on when that ends.", table=table)
     try:
         yield
     finally:

@@ -14,7 +14,7 @@ from shardferry.connectors.mysql import catalog, values
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.definition import parse_definition
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.target.collisions import RowWriter
+from shardferry.connectors.mysql.target.rows import RowWriter
 from shardferry.connectors.target import Arbiter, Collision, Destination, Write
 from shardferry.errors import TableError, blaming
 from shardferry.model.row_buffer import RowBuffer

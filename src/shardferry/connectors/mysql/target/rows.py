@@ -1,4 +1,4 @@
-"""One stream's rows in a target table, among those of other sources."""
+"""Read and write one stream's rows in a target table, where others may already hold their keys or unique values."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,12 +7,20 @@ import pyarrow.compute as pc
 
 from shardferry.connectors.mysql import values
 from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.definition import Part
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.target.shape import MARKER, is_marked
-from shardferry.connectors.target import Destination
-from shardferry.model.schema import Column
+from shardferry.connectors.mysql.target.checkpoints import watermark_of
+from shardferry.connectors.mysql.target.loading import Duplicates, Loader
+from shardferry.connectors.mysql.target.schema_changes import current_definition
+from shardferry.connectors.mysql.target.shape import MARKER, collation_on, is_marked
+from shardferry.connectors.target import Arbiter, Collision, Destination, Write
+from shardferry.errors import TableError
+from shardferry.model.schema import Column, values_of
 
 _MARKER_COLUMN = Column(MARKER, "varbinary(255)")
+# Another stream can take a key between our looking and our loading.
+_ATTEMPTS = 4
+_DERIVED_ROWS = 200
 
 
 class StreamRows:
@@ -78,3 +86,93 @@ class StreamRows:
         # Only a table without a key comes here, and in a merge those are always marked.
         assert self.destination.owners is None
         self.connection.execute(f"DELETE FROM {self.name} WHERE {self._ours}")
+
+
+class RowWriter:
+    """The writer of one stream's rows, inside a transaction that the caller has opened on this connection."""
+
+    def __init__(self, connection: Connection, source: str) -> None:
+        self.connection, self._source, self._loader = connection, source, Loader(connection)
+
+    def write(self, write: Write, arbiter: Arbiter) -> None:
+        stream = StreamRows(self.connection, write.source or self._source, write.destination)
+        if write.remove_all:
+            stream.remove_all()
+        for keys in write.remove:
+            stream.remove(keys)
+        for rows in write.add:
+            _add(self._loader, stream, rows, arbiter)
+
+
+def _add(loader: Loader, stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
+    """Load the rows. Never by REPLACE, which would silently delete any row that holds one of their unique values."""
+    table, connection = stream.destination.table, stream.connection
+    columns = [column for column in table.columns if not column.generated and column.field in rows.column_names]
+    for attempt in range(_ATTEMPTS):
+        connection.execute("SAVEPOINT before_load")
+        try:
+            loader.load(table.name, columns, rows, stream.marker)
+            return
+        except Duplicates as duplicates:
+            detail = str(duplicates)
+        connection.execute("ROLLBACK TO SAVEPOINT before_load")
+        if not stream.key:
+            break
+        if attempt == 0:
+            stream.remove(rows)
+        else:
+            _clear_way(stream, rows, arbiter)
+    raise TableError(
+        f"the target refuses some rows: {detail}",
+        remedy="Change the rows on the source, or drop the constraint that only the target has.",
+    )
+
+
+def _clear_way(stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
+    table = stream.destination.table
+    held = {column.name.lower() for column in table.columns if column.field in rows.column_names}
+    for index in current_definition(stream.connection, table.name).of_kind("primary", "unique"):
+        if not held >= {name.lower() for name in index.mentions}:
+            continue
+        columns = table.select(index.mentions)
+        for condition in _same_values(index, columns, rows, mariadb=stream.connection.is_mariadb):
+            found = stream.select([*stream.key, *columns], f"WHERE {condition} FOR UPDATE")
+            if not found:
+                continue
+            owners = stream.owners(found)
+            for owner in dict.fromkeys(owners):
+                theirs = found.filter(pa.array([other == owner for other in owners]))
+                high_watermark = watermark_of(stream.connection, table.name, owner)
+                arbiter(Collision(stream.destination, columns, theirs, owner, high_watermark))
+                stream.evict(theirs)
+
+
+def _same_values(index: Part, columns: Sequence[Column], rows: pa.Table, *, mariadb: bool) -> Iterator[str]:
+    if all(len(term) == 1 for term in index.terms):
+        # NULLs never collide.
+        for column in columns:
+            rows = rows.filter(pc.is_valid(rows[column.field]))
+        yield from values.matching(columns, rows)
+        return
+    # An index on a prefix or an expression: have the server work it out for our rows too.
+    terms = ", ".join(
+        f"LEFT({term[0].text}, {term[2].text})"
+        if term[0].kind == "name" and len(term) > 1
+        else index.text[term[0].start : term[-1].end]
+        for term in index.terms
+    )
+    selects = [
+        "SELECT " + ", ".join(_named_literal(column, value, mariadb=mariadb) for column, value in zip(columns, row))
+        for row in values_of(rows, values.fields(columns))
+    ]
+    for start in range(0, len(selects), _DERIVED_ROWS):
+        ours = " UNION ALL ".join(selects[start : start + _DERIVED_ROWS])
+        yield f"({terms}) IN (SELECT {terms} FROM ({ours}) AS ours)"
+
+
+def _named_literal(column: Column, value: bytes | None, *, mariadb: bool) -> str:
+    if value is None:
+        return f"NULL AS {quote(column.name)}"
+    has_collation = column.kind in values.TEXT_KINDS and column.charset
+    collate = f" COLLATE {collation_on(column.collation, mariadb=mariadb)}" if has_collation else ""
+    return f"{values.literal(column)(value)}{collate} AS {quote(column.name)}"

@@ -69,25 +69,24 @@ def follow_schema(
         write_record(connection, name, replace(record, parts=unsure, origins=origins))
     foreign_keys = {} if record.user_made else shape.foreign_keys
     disturbs = bool(dropped or changed & have.keys())
-    _drop_foreign_keys(
-        connection, name, [k for k, v in record.foreign_keys.items() if disturbs or foreign_keys.get(k) != v]
-    )
+    in_the_way = [key for key, old in record.foreign_keys.items() if disturbs or foreign_keys.get(key) != old]
+    _drop_foreign_keys(connection, name, in_the_way)
     if disturbs:
         for child, other in read_records(connection, "may_owe").items():
-            _drop_foreign_keys(
-                connection, child, [k for k, (parent, _) in other.foreign_keys.items() if parent == name]
-            )
+            to_this_table = [key for key, (parent, _) in other.foreign_keys.items() if parent == name]
+            _drop_foreign_keys(connection, child, to_this_table)
 
     deferred = {
         label: f"ADD {shape.parts[label].text}" if label in shape.parts else clause
         for label, clause in record.deferred.items()
         if label in shape.parts or label == PARTITIONING
     }
-    if shape.partitioning != record.partitioning and not record.user_made and definition.partitioning:
-        # The old scheme may name a column that is about to go, or refuse rows that the source now takes.
-        deferred |= _leave_partitioning(connection, name, record.partitioning, shape.partitioning)
-    elif shape.partitioning != record.partitioning and not record.user_made:
-        deferred[PARTITIONING] = shape.partitioning
+    if shape.partitioning != record.partitioning and not record.user_made:
+        if definition.partitioning:
+            # The old scheme may name a column that is about to go, or refuse rows that the source now takes.
+            deferred |= _leave_partitioning(connection, name, record.partitioning, shape.partitioning)
+        else:
+            deferred[PARTITIONING] = shape.partitioning
     plan = _Plan(destination.table, shape, record, have, changed, dropped)
     deferred |= plan.run(connection, may_lose_values=not alteration.keeps_values)
     parts = {label: part.text for label, part in shape.parts.items()}

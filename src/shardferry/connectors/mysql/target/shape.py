@@ -1,11 +1,10 @@
-"""The definition that a table should have on a target, worked out from the source's."""
+"""The definition that a table should have on a target: the source's, respelled where MySQL and MariaDB differ."""
 
 import re
 from dataclasses import dataclass, replace
 
 from shardferry.connectors.mysql.definition import Part, parse_definition
 from shardferry.connectors.mysql.lexer import closing, quote, tokens_of
-from shardferry.connectors.mysql.target.dialects import collation_on, column_on
 from shardferry.connectors.target import Destination
 from shardferry.model.schema import Column
 
@@ -15,6 +14,16 @@ MARKER_PART = Part("column", MARKER, f"{quote(MARKER)} VARBINARY(255) NOT NULL D
 _OPTIONS = ("CHARSET", "COLLATE", "COMMENT", "STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES")
 _INNODB_OPTIONS = ("ROW_FORMAT", "KEY_BLOCK_SIZE", "ENCRYPTION", "COMPRESSION")
 _STORAGE_CLAUSES = re.compile(r" ENGINE = \w+| (DATA DIRECTORY = '[^']*'|TABLESPACE = `[^`]*`)")
+# The same rules of comparison, under MySQL's name and MariaDB's.
+_ON_MARIADB = {
+    "utf8mb4_0900_ai_ci": "utf8mb4_uca1400_nopad_ai_ci",
+    "utf8mb4_0900_as_ci": "utf8mb4_uca1400_nopad_as_ci",
+    "utf8mb4_0900_as_cs": "utf8mb4_uca1400_nopad_as_cs",
+    "utf8mb4_0900_bin": "utf8mb4_nopad_bin",
+}
+# MySQL has no padding form of these. Without padding it tells more keys apart, and never fewer.
+_ON_MYSQL = {spelling: name for name, own in _ON_MARIADB.items() for spelling in (own, own.replace("nopad_a", "a"))}
+_TYPES_ON_MYSQL = {"UUID": "char(36)", "INET6": "varchar(45)", "INET4": "varchar(15)"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,8 @@ def shape_of(destination: Destination, *, mariadb: bool) -> Shape:
             absent.add(part.name.lower())
         elif part.kind == "column":
             spelled = _with_collation(part, table.column(part.name), mariadb=mariadb)
-            parts[part.label] = column_on(spelled, mariadb=mariadb)
+            # A line that is already in the server's own dialect is left as it is.
+            parts[part.label] = _for_mariadb(spelled) if mariadb else _with_mysql_type(_with_bracketed_default(spelled))
         elif mariadb and part.kind == "check" and "ENFORCED" in part.words:
             continue  # NOT ENFORCED, which MariaDB would enforce.
         elif part.kind != "foreign" and not _is_built_from(part, absent):
@@ -103,3 +113,32 @@ def _options(text: str, *, mariadb: bool) -> str:
         given["COLLATE"] = collation_on(given["COLLATE"], mariadb=mariadb) or ""
     kept = _OPTIONS + (_INNODB_OPTIONS if given.get("ENGINE") == "InnoDB" else ())
     return " ".join(f"{name}={value}" for name, value in ({"COMMENT": "''"} | given).items() if name in kept)
+
+
+def collation_on(name: str | None, *, mariadb: bool) -> str | None:
+    return (_ON_MARIADB if mariadb else _ON_MYSQL).get(name or "", name)
+
+
+def _for_mariadb(part: Part) -> Part:
+    """MariaDB skips MySQL's versioned comments, and lets a column be invisible only if an INSERT can omit it."""
+    may_hide = {"DEFAULT", "AUTO_INCREMENT", "GENERATED"} & {*part.words}
+    return replace(part, text=part.text.replace("/*!80023 INVISIBLE */", "INVISIBLE")) if may_hide else part
+
+
+def _with_mysql_type(part: Part) -> Part:
+    kind = part.tokens[1]
+    if kind.word not in _TYPES_ON_MYSQL:
+        return part
+    spelled = f"{_TYPES_ON_MYSQL[kind.word]} CHARACTER SET ascii"
+    return replace(part, text=part.text[: kind.start] + spelled + part.text[kind.end :])
+
+
+def _with_bracketed_default(part: Part) -> Part:
+    """MySQL wants brackets around a function call, and around any default of a TEXT or BLOB."""
+    clause = part.default_clause
+    if not clause or clause[0].word in ("(", "NULL", "CURRENT_TIMESTAMP"):
+        return part
+    if clause[-1].word != ")" and not part.tokens[1].word.endswith(("TEXT", "BLOB")):
+        return part
+    start, end = clause[0].start, clause[-1].end
+    return replace(part, text=f"{part.text[:start]}({part.text[start:end]}){part.text[end:]}")

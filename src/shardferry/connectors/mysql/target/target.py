@@ -1,7 +1,7 @@
 """The Target protocol over one MySQL or MariaDB database."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from queue import SimpleQueue
 
@@ -21,16 +21,13 @@ from shardferry.connectors.mysql.connection import (
 )
 from shardferry.connectors.mysql.fence import flag
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.locks import Locks
+from shardferry.connectors.mysql.locks import Lock, Locks
 from shardferry.connectors.mysql.own_tables import ensure_table
-from shardferry.connectors.mysql.target import collisions, deferred_indexes, records, structure
+from shardferry.connectors.mysql.target import deferred_indexes, records, structure
 from shardferry.connectors.mysql.target.checkpoints import CheckpointTable, read_marks
-from shardferry.connectors.mysql.target.collisions import RowWriter
 from shardferry.connectors.mysql.target.lease import Lease
-from shardferry.connectors.mysql.target.loading import Loader
-from shardferry.connectors.mysql.target.locking import locked_transaction
 from shardferry.connectors.mysql.target.reverse import ReverseTables
-from shardferry.connectors.mysql.target.rows import StreamRows
+from shardferry.connectors.mysql.target.rows import RowWriter, StreamRows
 from shardferry.connectors.target import Arbiter, Collision, Destination, Write
 from shardferry.errors import TableError, TransientError, blaming
 from shardferry.model.checkpoint import Checkpoint
@@ -79,7 +76,7 @@ class MySQLTarget:
         prepare_to_write(connection, workflow.name)
         rows = RowWriter(connection, source)
         self._locks = Locks(connection)
-        self._idle_loaders: SimpleQueue[tuple[Connection, Loader]] = SimpleQueue()
+        self._idle_loaders: SimpleQueue[RowWriter] = SimpleQueue()
         self.loaders = 0
         ensure_table(connection, records.TABLES, records.CREATE)
         self._lease = Lease(connection, workflow.lease_seconds)
@@ -113,7 +110,7 @@ class MySQLTarget:
         written = {write.destination.table.name for write in writes}
         assert written <= checkpoints.keys(), "only saving a checkpoint proves a claim"
         for attempt in Retrying(retry=retry_if_code(DEADLOCK), stop=stop_after_attempt(_COMMIT_ATTEMPTS), reraise=True):
-            with attempt, locked_transaction(self._connection, self._locks, writes, self._tables.remedy):
+            with attempt, self._locked_transaction(writes):
                 self._checkpoint_table.write(self._connection, checkpoints, written)
                 for write in writes:
                     self._tables.write(write, arbiter)
@@ -125,25 +122,23 @@ class MySQLTarget:
             prepare_to_write(connection, self._workflow)
             # A later chunk that holds a lock waits for this one to commit, and the server cannot see that deadlock.
             connection.execute("SET innodb_lock_wait_timeout = 2, lock_wait_timeout = 2")
-            loader = Loader(connection)
+            loader = RowWriter(connection, self._source)
             self._lease.add_writer(connection)
         except BaseException:
             connection.close()
             raise
-        self._idle_loaders.put((connection, loader))
+        self._idle_loaders.put(loader)
         self.loaders += 1
 
     def commit_in_order(self, write: Write, checkpoint: Checkpoint, may_commit: Callable[[], bool]) -> bool:
-        name, (connection, loader) = checkpoint.table.name, self._idle_loaders.get()
+        name, loader = checkpoint.table.name, self._idle_loaders.get()
         try:
-            with connection.transaction():
-                stream = StreamRows(connection, self._source, write.destination)
+            with loader.connection.transaction():
                 with blaming(name, self._tables.remedy):
-                    for rows in write.add:
-                        collisions.add(loader, stream, rows, _give_up)
+                    loader.write(write, _give_up)
                 if not may_commit():
                     raise _GiveUp
-                self._checkpoint_table.write(connection, {name: checkpoint}, [name])
+                self._checkpoint_table.write(loader.connection, {name: checkpoint}, [name])
         except (_GiveUp, TableError):
             return False  # `commit` will meet the same obstacle, and resolve or report it.
         except TransientError as error:
@@ -151,7 +146,7 @@ class MySQLTarget:
                 raise
             return False
         finally:
-            self._idle_loaders.put((connection, loader))
+            self._idle_loaders.put(loader)
         self._checkpoint_table.committed([name])
         return True
 
@@ -200,6 +195,26 @@ class MySQLTarget:
 
     def close(self) -> None:
         self._lease.close()
+
+    def _locked_transaction(self, writes: Iterable[Write]) -> AbstractContextManager[None]:
+        """A transaction that holds the metadata lock of each write that may be put off, or else raises TableLocked.
+
+        Any other write is alone in its commit, and just waits.
+        """
+        names = [write.destination.table.name for write in writes if write.may_put_off]
+        for name in names:
+            if locked := self._locks.still_locked(name):
+                raise locked
+
+        @contextmanager
+        def begin() -> Iterator[None]:
+            with self._connection.transaction():
+                for name in names:
+                    with blaming(name, self._tables.remedy):
+                        self._locks.take(Lock(self._connection.database, name, for_writing=True), name)
+                yield
+
+        return self._locks.retrying(begin, names)
 
     def _rows(self, destination: Destination) -> StreamRows:
         return StreamRows(self._connection, self._source, destination)

@@ -12,9 +12,8 @@ from shardferry.connectors.mysql.generated_keys import as_copied
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.own_tables import CHECKPOINTS
 from shardferry.connectors.mysql.target.checkpoints import parse_table, sign_transaction
-from shardferry.connectors.mysql.target.collisions import RowWriter
 from shardferry.connectors.mysql.target.records import read_record
-from shardferry.connectors.mysql.target.rows import StreamRows
+from shardferry.connectors.mysql.target.rows import RowWriter, StreamRows
 from shardferry.connectors.mysql.target.shape import MARKER, is_marked, shape_of
 from shardferry.connectors.mysql.target.target import prepare_to_write
 from shardferry.connectors.mysql.verify_reads import TableReader, expressions
