@@ -55,7 +55,7 @@ def test_a_refusal_in_reverse_replication_does_not_advise_dropping_the_table(clu
     assert "`target` is the move's source" in made.try_sync()["items"]
     made.source.run("CREATE TRIGGER never BEFORE INSERT ON items FOR EACH ROW SIGNAL SQLSTATE '45000'")
     reason = made.try_sync()["items"]
-    assert "Mend the table on the source. Do not drop it" in reason and "drop it there" not in reason
+    assert "Fix the table on the source. Do not drop it" in reason and "drop it there" not in reason
 
 
 def test_a_column_that_the_switch_itself_drops_is_carried_back_once_it_returns(cluster):

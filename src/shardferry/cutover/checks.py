@@ -99,7 +99,7 @@ def not_carried_back(columns: Collection[tuple[str, str]]) -> list[str]:
 
 
 def check_reverse(command: Command, catalog: Catalog, handover: Handover) -> HandoverPlan:
-    """Like `check_switch`."""
+    """Raise the reasons not to reverse, or else add the warnings to the command's steps."""
     sides, cutover = command.sides, command.record.now
     if one_way := [name for name in handover.targets if name in cutover.one_way]:
         why = "it was switched to with --no-reverse, or the source has been restored since"
@@ -228,13 +228,16 @@ def _unfenced_cascades(schemas: _Schemas, catalog: Catalog) -> Iterator[str]:
 
 
 def _triggers_in_the_way(fences: Mapping[str, Fence], catalog: Catalog) -> Iterator[str]:
+    # An interrupted switch may have created these, and drops them again.
+    ours = catalog.cutover.handover.triggers if catalog.cutover.handover else ()
     for shard, fence in fences.items():
-        scheduled = catalog.cutover.handover.triggers if catalog.cutover.handover else ()
-        for trigger in (t for t in fence.triggers(catalog.planned) if t.name not in scheduled):
-            yield f"trigger {trigger.name} on shard {shard} would fire for every replicated row. Drop it"
+        for trigger in fence.triggers(catalog.planned):
+            if trigger.name not in ours:
+                yield f"trigger {trigger.name} on shard {shard} would fire for every replicated row. Drop it"
 
 
 def _triggers_for(target: str, source_triggers: Mapping[str, list[Trigger]], catalog: Catalog) -> list[Trigger]:
+    """The triggers to create on one target shard. All the source shards that feed it must have the same."""
     wanted = []
     for name, spec in catalog.planned.items():
         first, *others = ([t for t in source_triggers[s] if t.table == name] for s in spec.plan.sources_of(target))
@@ -302,6 +305,7 @@ def _unreadable(keyspace: Keyspace, handover: Handover, table: str) -> Iterator[
 
 
 def _shared_ids(sides: Sides, handover: Handover, catalog: Catalog) -> Iterator[str]:
+    """Two servers' ids can meet if their offsets differ by a multiple of the gcd of their increments."""
     targets = sides.target.present(sides.target.names)
     series = {name: fence.id_series() for name, fence in targets.items()}
     clashes = (

@@ -9,7 +9,7 @@ from typing import Any
 from shardferry.connectors.fence import Fence
 from shardferry.cutover.sides import Sides
 from shardferry.cutover.steps import Steps
-from shardferry.errors import ConfigError, ShardferryError
+from shardferry.errors import ConfigError, LeaseError, ShardferryError
 from shardferry.planning.fence_survey import Survey, check_fences, survey
 from shardferry.planning.move import Move
 from shardferry.planning.routing_rules import record_routes
@@ -37,6 +37,10 @@ class Record:
     def replace(self, what: str, new: Cutover) -> None:
         changed = replace(new, serial=self.now.serial)
         self.now = self._steps.take(what, save_cutover, self._store, self._workflow, changed) or changed
+
+    def require_unchanged(self) -> None:
+        if load_cutover(self._store, self._workflow).serial != self.now.serial:
+            raise LeaseError("another cutover command has taken over")
 
     def end_handover(self) -> None:
         # With nothing switched, the choice of tables is free again.

@@ -51,6 +51,7 @@ def complete(
         retired = {table: retired_name(table) for table in cutover.tables}
         # Once the move is complete, a source table under one of the original names is somebody else's.
         live = {} if cutover.ending == "completed" else retired
+        # By its present name on the source, each table to drop and its name on the target.
         to_drop = {table: table for table in live} if drop else {}
         if drop and cutover.has_renamed:
             to_drop |= {name: table for table, name in retired.items()}

@@ -48,7 +48,7 @@ class TargetHistory:
     """The losses on the target since the switch, such as a TRUNCATE, which reverse replication did not repeat."""
 
     losses: list[str] = field(default_factory=list)
-    # The tables of which the binlog cannot tell.
+    # The tables for which the binlog does not show whether rows were lost.
     unknown: set[str] = field(default_factory=set)
     # By target shard, the moment up to which this is known.
     bookmarks: dict[str, str] = field(default_factory=dict)

@@ -52,6 +52,7 @@ class Drain:
             self._session.source.high_watermark()
             writers = [(spec, self._session.writers_of(spec)) for spec in engine.move.catalog().planned.values()]
             self._tables = [(spec, its) for spec, its in writers if its]
+            self._flows = [(spec, writer) for spec, its in writers for writer in its]
             for error, _ in self._session.unreachable.values():
                 raise error
             self._closing = stack.pop_all()
@@ -66,7 +67,7 @@ class Drain:
     def approach(self) -> None:
         """Before the fence: catch up under the spans' limits, until a catch-up is short or no longer gets shorter."""
         lost = None
-        for spec, writer in self._flows():
+        for spec, writer in self._flows:
             self._require_copied(spec, writer)
             try:
                 self._session.check_history(writer.checkpoints[spec.name])
@@ -128,7 +129,7 @@ class Drain:
         """Where rows are read on a replica, the primary can have been restored with no sign of it on the replica."""
         if self._session.workflow.source.shard(self._session.name).replica is None:
             return
-        for watermark in filter(None, {writer.checkpoints[spec.name].high_watermark for spec, writer in self._flows()}):
+        for watermark in filter(None, {writer.checkpoints[spec.name].high_watermark for spec, writer in self._flows}):
             try:
                 self._primary.check_history(watermark)
             except HistoryLost:
@@ -136,9 +137,6 @@ class Drain:
             except TableError as error:
                 _log.info("The replica has transactions of its own: %s", error.cause)
                 return
-
-    def _flows(self) -> Iterator[tuple[TableSpec, StreamWriter]]:
-        return ((spec, writer) for spec, writers in self._tables for writer in writers)
 
     def _tables_by_writer(self) -> Iterator[tuple[StreamWriter, list[str]]]:
         for writer in self._session.writers.values():
@@ -149,9 +147,9 @@ class Drain:
         goal = self._primary.high_watermark()
         while True:
             self._engine.outcomes(until=Reached(goal, self._session, throttler))
-            for spec, writer in self._flows():
+            for spec, writer in self._flows:
                 self._require_copied(spec, writer)
-            positions = {writer.checkpoints[spec.name].position for spec, writer in self._flows()}
+            positions = {writer.checkpoints[spec.name].position for spec, writer in self._flows}
             if all(self._session.source.has_reached(position or "", goal) for position in positions):
                 return
             self._wait_for_replica()

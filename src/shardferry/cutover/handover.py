@@ -29,7 +29,7 @@ from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
 from shardferry.planning.reverse import reversed_catalog
 from shardferry.sharding import KeyRange
-from shardferry.state.cutovers import Handover, load_cutover
+from shardferry.state.cutovers import Handover
 from shardferry.verify import unverified
 
 _MIN_RECOVERY_SECONDS = 10.0
@@ -99,15 +99,14 @@ class _HandoverRun:
     def __init__(
         self, command: Command, catalog: Catalog, handover: Handover, plan: checks.HandoverPlan, drift: TargetDrift
     ) -> None:
-        self._command, self._store, self._workflow = command, command.store, catalog.workflow.name
-        self._record, self._sides, self._steps = command.record, command.sides, command.steps
+        self._command, self._record, self._sides, self._steps = command, command.record, command.sides, command.steps
         self._handover, self._plan, self._drift, self._one_way = handover, plan, drift, plan.one_way
         self._is_switch = handover.command == "switch"
         self._old, self._new = command.sides.old_and_new(handover)
         self._catalog, self._tables = catalog, tuple(catalog.planned)
         moved = replace(self._record.now, tables=self._tables, target_only=plan.target_only)
-        forward = cutover_engine(self._store, catalog)
-        back = cutover_engine(self._store, reversed_catalog(catalog, moved))
+        forward = cutover_engine(command.store, catalog)
+        back = cutover_engine(command.store, reversed_catalog(catalog, moved))
         # The streams from the old side, which end, and those from the new side, which begin.
         self._ending, self._beginning = (forward, back) if self._is_switch else (back, forward)
         self._draining: dict[str, Drain] = {}
@@ -142,7 +141,7 @@ class _HandoverRun:
             has_fences=True,
             # Later than the last record's time, even if this machine's clock is behind.
             began_at=max(time.time(), now.began_at + 0.001, newest.began_at + 0.001),
-            left_behind=now.left_behind if now.sources else left_behind(self._catalog, self._store),
+            left_behind=now.left_behind if now.sources else left_behind(self._catalog, self._command.store),
         )
         take("take the streams over from their workers", self._take_streams)
         take(f"fence {new} against applications", self._on_new_side, self._fence)
@@ -175,7 +174,7 @@ class _HandoverRun:
             self._record.change("record which columns only the target has, now that it has caught up", target_only=now)
             others = [warning for warning in self._steps.warnings if warning not in checks.not_carried_back(before)]
             self._steps.warnings[:] = others + checks.not_carried_back(now)
-            self._beginning = cutover_engine(self._store, reversed_catalog(self._catalog, self._record.now))
+            self._beginning = cutover_engine(self._command.store, reversed_catalog(self._catalog, self._record.now))
             self._take_streams()
 
     def _hand_over(self) -> None:
@@ -186,7 +185,7 @@ class _HandoverRun:
         if names := self._record.now.handover and self._record.now.handover.triggers:
             take(f"create the triggers {listed(names)} on {new}", self._create_triggers)
         if not self._one_way:
-            begin = partial(Drain.begin, require_ours=self._require_ours)
+            begin = partial(Drain.begin, require_ours=self._record.require_unchanged)
             take(f"start the streams from {new} to {old}", self._on_drains, self._starting, begin)
         take("look for changes to the target that were not ours", self._check_drift)
         take(f"make the fence on {old} lasting", self._make_fence_lasting)
@@ -203,8 +202,8 @@ class _HandoverRun:
             drain.hand_back()
         if not self._is_switch:
             self._steps.warnings.append(
-                f"the rows that were carried back have not been compared. Run `shardferry verify {self._workflow}`"
-                " before you cancel the move, which drops the target's"
+                "the rows that were carried back have not been compared. Run `shardferry verify"
+                f" {self._sides.workflow.name}` before you cancel the move, which drops the target's"
             )
         self._record.end_handover()
 
@@ -240,8 +239,9 @@ class _HandoverRun:
             self._on_old_side(lambda fence: fence.evict_writers())
             for shard in self._old.names:
                 self._draining[shard] = self._drains.enter_context(closing(Drain(self._ending, shard)))
-            for shard in () if self._one_way else self._new.names:
-                self._starting[shard] = self._drains.enter_context(closing(Drain(self._beginning, shard)))
+            if not self._one_way:
+                for shard in self._new.names:
+                    self._starting[shard] = self._drains.enter_context(closing(Drain(self._beginning, shard)))
             if all(drain.claim() for drain in [*self._draining.values(), *self._starting.values()]):
                 return
             if time.monotonic() > self._deadline:
@@ -273,6 +273,7 @@ class _HandoverRun:
         return now + (self._deadline - now) / 10
 
     def _raise_counters(self) -> None:
+        """So that the new side hands out no AUTO_INCREMENT id that the old side has used."""
         highest: dict[str, int] = {}
         by_shard = self._sides.each(self._old.fences, lambda fence: fence.counters(self._tables), self._deadline)
         for counters in by_shard.values():
@@ -326,10 +327,6 @@ class _HandoverRun:
 
         self._sides.each(self._old.fences, write, deadline)
         self._sides.each(self._new.fences, lift, deadline)
-
-    def _require_ours(self) -> None:
-        if load_cutover(self._store, self._workflow).serial != self._record.now.serial:
-            raise LeaseError("another cutover command has taken over")
 
     def _on_old_side(self, action: Callable[[Fence], None]) -> None:
         self._sides.each(self._old.fences, action, self._deadline)

@@ -43,10 +43,11 @@ class Side:
         return {name: fence for name in names if (fence := self._fences[name])}
 
     def fences(self, names: Collection[str]) -> dict[str, Fence]:
+        """Like `present`, but every database must exist."""
         found = self.present(names)
-        for name in (name for name in names if name not in found):
-            cause = f"{self.keyspace.shard(name).primary} does not exist"
-            raise ServerError(cause, remedy="Check the shard's URL, or copy the tables first.", shard=name)
+        if absent := [name for name in names if name not in found]:
+            cause = f"{self.keyspace.shard(absent[0]).primary} does not exist"
+            raise ServerError(cause, remedy="Check the shard's URL, or copy the tables first.", shard=absent[0])
         return found
 
     def forget_absent(self) -> None:

@@ -51,6 +51,7 @@ class Blockers:
         return text
 
     def report_users(self, table: str, with_neighbours: Collection[str] = ()) -> str:
+        """`report` the transactions that keep DDL from a table."""
         return self.report(f"an open transaction is using table {table}", with_neighbours or [table])
 
     def _describe(self, locks: Collection[MetadataLock]) -> dict[int, str]:

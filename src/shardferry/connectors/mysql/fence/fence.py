@@ -54,6 +54,7 @@ class MySQLFence:
 
     def __init__(self, stream: str, primary: Endpoint, lease_seconds: int) -> None:
         """`stream` names the workflow that writes this shard while it is fenced."""
+        # `_tick` names a second row of the fence's table, which `try_hold` updates only to commit something.
         self._stream, self._tick = stream, f"{stream} tick"
         with ExitStack() as stack:
             self._connection = connection = stack.enter_context(closing(Connection(primary)))

@@ -72,7 +72,7 @@ class LiveDDL:
             if failure.is_caught:
                 cause = f"transactions keep using table {table}"
             else:
-                cause = self._blockers.report_users(change.table, change.tables)
+                cause = self._blockers.report_users(table, change.tables)
                 backoff.lengthen()
             if not backoff.pause(failure.stalled_seconds, lambda: self._tries.is_unused(change)):
                 raise TimeoutError(cause)

@@ -22,6 +22,16 @@ _BRIEF_SECONDS = 0.1
 _SLOW_WATCH_SECONDS = 0.02
 
 
+@dataclass(frozen=True)
+class Failure:
+    """A try that did not get its locks."""
+
+    # How long the try kept the application waiting.
+    stalled_seconds: float
+    # A transaction in its way was waiting at a gate, so a longer try would not have helped.
+    is_caught: bool = False
+
+
 def id_of(connection: Connection) -> int:
     return int(connection.value("SELECT CONNECTION_ID()"))
 
@@ -65,16 +75,6 @@ class WatchedStatement:
             self._outcome.set_exception(error)
         else:
             self._outcome.set_result(None)
-
-
-@dataclass(frozen=True)
-class Failure:
-    """A try that did not get its locks."""
-
-    # How long the try kept the application waiting.
-    stalled_seconds: float
-    # A transaction in its way was waiting at a gate, so a longer try would not have helped.
-    is_caught: bool = False
 
 
 class Runner:

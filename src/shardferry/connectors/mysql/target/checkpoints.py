@@ -157,6 +157,7 @@ class CheckpointTable:
         """
         self._lease.check()
         created = self._unreplaced(connection, checkpoints)
+        # The tables of which only the position changes. Those that move alike share one UPDATE.
         only_moved = defaultdict(list)
         for table, new in checkpoints.items():
             self.require_own(table)
@@ -197,11 +198,11 @@ class CheckpointTable:
             self.damaged.pop(table, None)
 
     def _unreplaced(self, connection: Connection, checkpoints: Mapping[str, Checkpoint]) -> dict[str, restores.Created]:
+        """The creation times to save with the checkpoints. Raises if a table was replaced since its last one."""
         saved = {name: self._saved.get(name) for name in checkpoints}
         begun = [name for name, row in saved.items() if row and row.checkpoint.clock != checkpoints[name].clock]
-        created, replaced = restores.compare(
-            connection, {name: row and row.created for name, row in saved.items()}, begun
-        )
+        remembered = {name: row and row.created for name, row in saved.items()}
+        created, replaced = restores.compare(connection, remembered, begun)
         if replaced and self._mark is None:
             raise TableError(
                 "the source's table was restored or replaced, and may lack writes that were carried back",
@@ -232,12 +233,10 @@ class CheckpointTable:
         assignments = ", ".join(f"{column} = %s" for column in changes)
         sql = f"UPDATE {CHECKPOINTS} SET {assignments} WHERE {_OURS} AND table_name IN %s AND token = %s"
         sql += "".join(f" AND {column} <=> %s" for column in found)
-        count = 0
+        count, arguments = 0, (*changes.values(), *self._stream, tables, self._lease.token, *found.values())
         # A dump that is being loaded may have dropped the checkpoint table, and not yet created it again.
         with ignoring(NO_SUCH_TABLE):
-            count = connection.execute(
-                sql, *changes.values(), *self._stream, tables, self._lease.token, *found.values()
-            )
+            count = connection.execute(sql, *arguments)
         if count != len(tables):
             raise LeaseError(
                 "another run has taken over, or the target was restored, so this one wrote nothing",

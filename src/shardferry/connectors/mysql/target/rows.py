@@ -33,11 +33,12 @@ class StreamRows:
         self.marker = source if is_marked(destination) else None
         self._ours = "TRUE" if self.marker is None else f"{quote(MARKER)} = X'{source.encode().hex()}'"
         owners = destination.owners
-        self._evidence = owners.columns if owners else (_MARKER_COLUMN,) if self.marker is not None else ()
+        # The columns that tell which source shard a row came from.
+        self._owner_columns = owners.columns if owners else (_MARKER_COLUMN,) if self.marker is not None else ()
 
     def select(self, columns: Sequence[Column], rest: str) -> pa.Table | None:
         """These columns, and whatever tells each row's owner."""
-        columns = list(dict.fromkeys([*columns, *self._evidence]))
+        columns = list(dict.fromkeys([*columns, *self._owner_columns]))
         sql = f"SELECT {values.select_list(columns)} FROM {self.name} {rest}"
         batches = list(self.connection.select(sql, values.fields(columns)))
         return pa.concat_tables(batches) if batches else None
@@ -50,7 +51,7 @@ class StreamRows:
         return [owner.decode(errors="replace") for owner in rows[MARKER].to_pylist()]
 
     def own(self, rows: pa.Table) -> pa.Table:
-        if not self._evidence:
+        if not self._owner_columns:
             return rows
         return rows.filter(pc.equal(pa.array(self.owners(rows), pa.string()), self.source))
 
@@ -70,7 +71,7 @@ class StreamRows:
         own = self.own(found)
         if own.num_rows < found.num_rows and self._shares_keys(found):
             # The key is not unique while a re-copy replaces it, so name the rows by their owner's columns too.
-            self.evict(own, [column for column in self._evidence if not column.as_text])
+            self.evict(own, [column for column in self._owner_columns if not column.as_text])
         else:
             self.evict(own)
 
@@ -129,6 +130,7 @@ def _add(loader: Loader, stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -
 
 
 def _clear_way(stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
+    """Delete the rows that hold a key or unique value which `rows` need. The arbiter raises for one that must stay."""
     table = stream.destination.table
     held = {column.name.lower() for column in table.columns if column.field in rows.column_names}
     for index in current_definition(stream.connection, table.name).of_kind("primary", "unique"):

@@ -23,6 +23,7 @@ _OR_START_OVER = "Or: drop the table on the target to copy it anew."
 def prepare(
     connection: Connection, workflow: str, token: str, destination: Destination, alteration: Alteration
 ) -> bool:
+    """Create, take on or alter the table. Returns whether the rows that it holds are still right."""
     name = destination.table.name
     stop_generating_keys(connection)
     shape = shape_of(destination, mariadb=connection.is_mariadb)

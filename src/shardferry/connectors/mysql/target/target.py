@@ -47,7 +47,7 @@ class CopiedTables:
     lease: Lease
     checkpoints: CheckpointTable
     # For a table that the server refuses to write.
-    remedy = "Mend the table on the target, or drop it there to copy it anew."
+    remedy = "Fix the table on the target, or drop it there to copy it anew."
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         self.lease.check()
