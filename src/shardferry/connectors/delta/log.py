@@ -8,12 +8,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, TableFeatures, Transaction
 from deltalake.exceptions import CommitFailedError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
+from tenacity import RetryError, Retrying, retry_if_result, stop_after_attempt
 
 from shardferry.connectors.delta.files import SHARD, DataFile, Folder, storage_errors
 from shardferry.connectors.marks import Mark, taken_by_namesake
@@ -25,6 +27,12 @@ FORMAT = 1
 # How often a commit is tried while other writers keep coming first.
 MAX_RACES = 100
 _OWNER = b"shardferry"
+# An attempt returns None if another writer came first. The waits are random, so that the writers drift apart.
+_RETRY_LOST_RACES = Retrying(
+    retry=retry_if_result(lambda outcome: outcome is None),
+    stop=stop_after_attempt(MAX_RACES),
+    wait=lambda state: random.uniform(0, 0.005 * (state.attempt_number - 1)),
+)
 # The table property that holds the move's Mark.
 _MARK = "shardferry.move"
 # Each commit reads all commits since the last Delta checkpoint, and each of those lists every file. The default is 100.
@@ -168,7 +176,7 @@ class DeltaLog:
             if properties.items() <= self.properties.items():
                 return
             commit = self.table.alter.set_table_properties
-            if self._race(commit, properties, raise_if_not_exists=False, post_commithook_properties=hooks):
+            if self._race(partial(commit, properties, raise_if_not_exists=False, post_commithook_properties=hooks)):
                 return
         raise TransientError(f"{self.folder.uri} has too many other writers to {purpose}")
 
@@ -218,24 +226,26 @@ class DeltaLog:
         now = int(time.time() * 1000)
         actions: list[Any] = [_add(file, changes_data=changes_data) for file in added]
         actions += [RemoveAction(file.path, changes_data, now, file.size, {SHARD: file.shard}) for file in removed]
-        for lost_races in range(MAX_RACES):
+
+        def attempt() -> bool | None:
             if not still_right() or (removed and not {*removed} <= {*self.files()}):
                 return False
-            commit = self.table.create_write_transaction
-            if self._race(commit, actions, "append", self.schema, [SHARD], transactions=transactions):
-                return True
-            # The waits are random, so that the writers drift apart.
-            time.sleep(random.uniform(0, 0.005 * lost_races))
-        raise TransientError(f"{self.folder.uri} has too many other writers")
+            commit = partial(self.table.create_write_transaction, actions, "append", self.schema, [SHARD])
+            return self._race(commit, transactions) or None
+
+        try:
+            return bool(_RETRY_LOST_RACES.copy()(attempt))
+        except RetryError:
+            raise TransientError(f"{self.folder.uri} has too many other writers") from None
 
     def replace(self, schema: pa.Schema, files: Sequence[DataFile]) -> bool:
         """Give the table a new schema and these files in one commit. Returns False if another commit came first."""
-        actions = [_add(file, changes_data=True) for file in files]
-        return self._race(self.table.create_write_transaction, actions, "overwrite", schema, [SHARD])
+        actions: list[Any] = [_add(file, changes_data=True) for file in files]
+        return self._race(partial(self.table.create_write_transaction, actions, "overwrite", schema, [SHARD]))
 
     def append_columns(self, fields: Sequence[pa.Field]) -> bool:
         """Files that lack a column read as NULL in it, so none is rewritten."""
-        return self._race(self.table.alter.add_columns, Schema.from_arrow(pa.schema(fields)).fields)
+        return self._race(partial(self.table.alter.add_columns, Schema.from_arrow(pa.schema(fields)).fields))
 
     def allow(self, schema: pa.Schema) -> bool:
         """Upgrade the table's protocol only if the schema needs that, so that old readers can read all other tables."""
@@ -243,18 +253,16 @@ class DeltaLog:
         if pa.timestamp("us") not in kinds or "timestampNtz" in (self.table.protocol().reader_features or ()):
             return True
         feature = TableFeatures.TimestampWithoutTimezone
-        return self._race(self.table.alter.add_feature, feature, allow_protocol_versions_increase=True)
+        return self._race(partial(self.table.alter.add_feature, feature, allow_protocol_versions_increase=True))
 
-    def _race(
-        self, commit: Callable[..., object], *args: Any, transactions: Mapping[str, int] | None = None, **options: Any
-    ) -> bool:
+    def _race(self, commit: Callable[..., object], transactions: Mapping[str, int] | None = None) -> bool:
         """Call one of deltalake's commits once, and move to the newest version. Returns False if another came first."""
         before = self.table.version()
         # `_head` is None where the log begins with a Delta checkpoint, and has no commit of that version.
         if self._head is not None and not self._is_on_stored_history():
             raise self._replaced()
         try:
-            commit(*args, **options, commit_properties=_without_retries(transactions or {}))
+            commit(commit_properties=_without_retries(transactions or {}))
         except CommitFailedError:
             if not self.refresh():
                 raise self._replaced() from None
