@@ -160,17 +160,17 @@ def test_a_tables_error_is_not_retried_and_blocks_no_other_table(simulate):
     assert len(s.commit_times("a")) == 1 and s.clock.now() == 0
 
 
-@pytest.mark.parametrize("is_long_work, attempts", [(False, 1), (True, 6)])
-def test_an_attempt_that_outlasts_the_timeout_restarts_it_only_in_long_work(is_long_work, attempts):
+@pytest.mark.parametrize("progressing, attempts", [(0, 2), (4, 5)])
+def test_only_progress_restarts_the_timeout_however_long_an_attempt_takes(progressing, attempts):
     clock, began = FakeClock(), []
 
     def work():
         began.append(clock.now())
-        if len(began) > 5:
-            raise ServerError("the end")
         clock.sleep(61)
-        raise TransientError("the connection was lost")
+        raise TransientError("the server did not answer")
 
-    with pytest.raises(ServerError):
-        RetryPolicy("move", 60, threading.Event(), clock, Tuning()).call(work, is_long_work=is_long_work)
+    with pytest.raises(TransientError):
+        RetryPolicy("move", 60, threading.Event(), clock, Tuning()).call(
+            work, progress=lambda: min(len(began), progressing)
+        )
     assert len(began) == attempts

@@ -9,6 +9,7 @@ import pytest
 
 from shardferry.errors import TransientError
 from shardferry.planning.discovery import discover
+from shardferry.verify import verify
 from support.cluster import wait_for
 from support.engine import result, snapshot
 from support.faults import SMALL_CHUNKS, at_row, await_equal, fill, following, results, sync_watching
@@ -92,6 +93,24 @@ def test_every_wait_for_a_silent_server_ends(cluster, proxied, side):
     cluster.workflow["retry_seconds"] = 20
     cluster.sync()
     cluster.assert_equal()
+
+
+@pytest.mark.parametrize("cuts, passes", [([1000, 1100, 1200], True), ([1000] * 50, False)], ids=["progress", "none"])
+def test_a_verification_outlasts_its_retry_timeout_only_while_it_gets_further(cluster, proxied, tune, cuts, passes):
+    cluster = fill(cluster(spans=SMALL_CHUNKS), 1500)
+    proxy, left = proxied(cluster, "old"), list(cuts)
+    cluster.sync()
+    cluster.workflow["retry_seconds"] = 0.05
+
+    def cut(verdict):
+        if left and verdict.rows >= left[0]:
+            del left[0]
+            proxy.cut()
+
+    tune(verify_save_seconds=3600)
+    with cluster.engine() as engine:
+        [verdict] = verify(engine, observer=cut)
+    assert (verdict.error is None, len(cuts) - len(left)) == (passes, 3 if passes else 2)
 
 
 def test_a_server_that_accepts_and_never_greets_is_given_only_the_time_to_connect(cluster, proxied):

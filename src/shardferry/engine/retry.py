@@ -43,31 +43,25 @@ class RetryPolicy:
         self,
         work: Callable[[], _T],
         may_pass: Callable[[BaseException], bool] = _is_transient,
-        *,
-        is_long_work: bool = False,
+        progress: Callable[[], int] = lambda: 0,
     ) -> _T:
         """Raises the last error once the timeout has passed, or the run is stopped.
 
-        With `is_long_work` the timeout counts from the first error, and again after any attempt that outlasts it.
+        The timeout counts from the first error, and again from any error before which `progress` has changed.
         """
-        began = failing_since = self.clock.now()
-        failures = 0
+        failing_since, failures, work_done = 0.0, 0, None
 
         def gives_up(_: RetryCallState) -> bool:
-            nonlocal failing_since, failures
-            now = self.clock.now()
-            has_progressed = now - began > max(self.timeout, self.tuning.longest_retry_seconds)
-            if is_long_work and (has_progressed or not failures):
-                failing_since, failures = now, 0
+            nonlocal failing_since, failures, work_done
+            if work_done != progress():
+                failing_since, failures, work_done = self.clock.now(), 0, progress()
             failures += 1
-            return self.stop.is_set() or now - failing_since >= self.timeout
+            return self.stop.is_set() or self.clock.now() - failing_since >= self.timeout
 
         def back_off(state: RetryCallState) -> None:
-            nonlocal began
             error = state.outcome and state.outcome.exception()
             assert isinstance(error, ShardferryError)
             self.back_off(error, failures)
-            began = self.clock.now()
 
         return Retrying(retry=retry_if_exception(may_pass), stop=gives_up, before_sleep=back_off, reraise=True)(work)
 

@@ -1,10 +1,11 @@
 """Verify groups of streams side by side, and reconnect a group after a fault that may pass."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -106,6 +107,12 @@ def _verify_group(
     move, retry = engine.move, engine.runtime.retry_policy()
     verdicts: list[Verdict] = []
     todo, has_connected = list(specs), False
+    # The furthest that each flow's scan has come. Rows that are read again after a fault are no progress.
+    rows_reached: Counter[tuple[str, Stream]] = Counter()
+
+    def observe(verdict: Verdict) -> None:
+        rows_reached[verdict.table, verdict.stream] = max(rows_reached[verdict.table, verdict.stream], verdict.rows)
+        options.observer(verdict)
 
     def may_pass(error: BaseException) -> bool:
         return has_connected and isinstance(error, TransientError | LeaseError)
@@ -117,11 +124,11 @@ def _verify_group(
             stack.enter_context(move.connections.holding(reader_connections(move.workflow, streams), "a verification"))
             readers, has_connected = Readers(engine, streams, stack), True
             while todo:
-                verdicts.extend(check_table(readers, todo[0], streams, options))
+                verdicts.extend(check_table(readers, todo[0], streams, replace(options, observer=observe)))
                 del todo[0]
 
     try:
-        retry.call(attempt, may_pass, is_long_work=True)
+        retry.call(attempt, may_pass, progress=lambda: len(verdicts) + rows_reached.total())
     except (ServerError, LeaseError, TableError, Interrupted) as error:
         verdicts += [Verdict(spec.name, stream, error=reason_of(error)) for spec in todo for stream in streams]
     return verdicts
