@@ -12,7 +12,7 @@ from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.target.checkpoints import watermark_of
 from shardferry.connectors.mysql.target.loading import Duplicates, Loader
 from shardferry.connectors.mysql.target.schema_changes import current_definition
-from shardferry.connectors.mysql.target.shape import MARKER, collation_on, is_marked
+from shardferry.connectors.mysql.target.shape import MARKER, collation_on
 from shardferry.connectors.target import Arbiter, Collision, Destination, Write
 from shardferry.errors import TableError
 from shardferry.model.schema import Column, values_of
@@ -30,7 +30,7 @@ class StreamRows:
         self.connection, self.source, self.destination = connection, source, destination
         self.key = destination.table.key_columns
         self.name = quote(destination.table.name)
-        self.marker = source if is_marked(destination) else None
+        self.marker = source if destination.is_marked else None
         self._ours = "TRUE" if self.marker is None else f"{quote(MARKER)} = X'{source.encode().hex()}'"
         owners = destination.owners
         # The columns that tell which source shard a row came from.

@@ -43,10 +43,6 @@ class Shape:
         return [part for part in self.parts.values() if part.kind == "column"]
 
 
-def is_marked(destination: Destination) -> bool:
-    return len(destination.sources) > 1 and destination.owners is None
-
-
 def shape_of(destination: Destination, *, mariadb: bool) -> Shape:
     table = destination.table
     definition = parse_definition(table.definition)

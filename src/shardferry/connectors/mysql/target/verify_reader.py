@@ -14,7 +14,7 @@ from shardferry.connectors.mysql.own_tables import CHECKPOINTS
 from shardferry.connectors.mysql.target.checkpoints import parse_table, sign_transaction
 from shardferry.connectors.mysql.target.records import read_record
 from shardferry.connectors.mysql.target.rows import RowWriter, StreamRows
-from shardferry.connectors.mysql.target.shape import MARKER, is_marked, shape_of
+from shardferry.connectors.mysql.target.shape import MARKER, shape_of
 from shardferry.connectors.mysql.target.target import prepare_to_write
 from shardferry.connectors.mysql.verify_reads import TableReader, expressions
 from shardferry.connectors.target import Arbiter, Destination, Write
@@ -86,7 +86,7 @@ class MySQLTargetVerifyReader:
             sign_transaction(connection, self._workflow, destination.sources[0], destination.table.name)
             stream = StreamRows(connection, destination.sources[0], destination)
             for match in ["TRUE"] if keys is None else values.matching(stream.key, keys):
-                if is_marked(destination):
+                if destination.is_marked:
                     names = ", ".join(f"X'{source.encode().hex()}'" for source in destination.sources)
                     connection.execute(f"DELETE FROM {stream.name} WHERE {match} AND {quote(MARKER)} NOT IN ({names})")
                 elif found := stream.select(stream.key, f"WHERE {match} FOR UPDATE"):
