@@ -12,6 +12,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from shardferry.local.mysqld import find_mysqld
+from shardferry.startup import tune_process
 from support.cluster import Cluster
 from support.commands import cli as cli
 from support.control_stores import cheap_control_stores as cheap_control_stores
@@ -37,6 +38,8 @@ def pytest_sessionstart():
 def pytest_collection_finish():
     # What has been imported lives as long as the process, so the garbage collector need not search it again and again.
     gc.freeze()
+    # As `shardferry run` does. Otherwise it would take effect only from the first test that runs that command.
+    tune_process()
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,9 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
         *("shardferry.engine.run", "shardferry.state.migrations", "sqlalchemy.dialects.sqlite"),
+        *("shardferry.config", "shardferry.cutover", "shardferry.routes", "shardferry.verify"),
+        *("shardferry.connectors.mysql.source.source", "shardferry.connectors.mysql.target.target"),
+        *("shardferry.connectors.mysql.fence.fence", "shardferry.connectors.delta.target"),
         *("pandas", "pyarrow.acero", "pytest"),
     ]
 )
