@@ -15,11 +15,11 @@ from shardferry.local.mysqld import find_mysqld
 from shardferry.startup import tune_process
 from support.cluster import Cluster
 from support.commands import cli as cli
-from support.control_stores import cheap_control_stores as cheap_control_stores
 from support.engine import tune as tune
 from support.lake import lake as lake
 from support.postgres import local_postgres
 from support.servers import MySQLServer, SharedServers
+from support.sqlite_engines import cheap_control_stores as cheap_control_stores
 
 # Or an S3 client would ask a cloud's metadata service where it runs, or for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -33,6 +33,10 @@ def pytest_sessionstart():
     # Under PYTHONDONTWRITEBYTECODE, each command that a test starts would otherwise compile all the source again.
     for folder in ("src", "pipelines", "assets", "resources"):
         compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("early"))
 
 
 def pytest_collection_finish():

@@ -1,12 +1,15 @@
 import shutil
+from functools import cache
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
-import sqlalchemy as sa
+from alembic.script import ScriptDirectory
 from dagster._core.storage.event_log.sqlite import consolidated_sqlite_event_log
 from dagster._core.storage.runs.sqlite import sqlite_run_storage
 
 from support.dagster_runs import Project
+from support.sqlite_engines import cheap_engine
 
 # By default Dagster creates a database for each run's events, and starts four processes to capture a run's output.
 SETTINGS = """
@@ -17,6 +20,8 @@ event_log_storage:
   class: ConsolidatedSqliteEventLogStorage
   config: {{base_dir: "{home}/events"}}
 """
+# Dagster reads all its migration scripts whenever it opens a storage, as each tick of a schedule does.
+_SCRIPTS_READ_ONCE = SimpleNamespace(from_config=cache(ScriptDirectory.from_config))
 
 
 @pytest.fixture(scope="session")
@@ -42,12 +47,12 @@ def pooled_storage(monkeypatch):
 
     def create_engine(url, **_):
         if url not in engines:
-            engines[url] = sa.create_engine(url, connect_args={"timeout": 30})
-            sa.event.listen(engines[url], "connect", lambda connection, _: connection.execute("PRAGMA synchronous = 0"))
+            engines[url] = cheap_engine(url, connect_args={"timeout": 30})
         return engines[url]
 
     for module in (consolidated_sqlite_event_log, sqlite_run_storage):
         monkeypatch.setattr(module, "create_engine", create_engine)
+    monkeypatch.setattr("dagster._core.storage.sql.ScriptDirectory", _SCRIPTS_READ_ONCE)
     yield
     for engine in engines.values():
         engine.dispose()

@@ -14,6 +14,7 @@ from support.dagster_servers import backfilled, eventually, is_listening, runnin
 WORKSPACE = Path(__file__).parents[2] / "workspace.yaml"
 
 
+@pytest.mark.early
 def test_the_sensor_has_a_new_table_loaded_into_the_graph_and_backfilled(cluster, instance, dagster_home, monkeypatch):
     c, port = cluster(2, 4), free_port()
     c.config["dagster"] = {"url": f"http://127.0.0.1:{port}"}

@@ -42,6 +42,7 @@ def read_until(process, text):
     assert any(text in line for line in process.stdout)
 
 
+@pytest.mark.early
 def test_the_demo_moves_the_shop_and_leaves_nothing(demo, tmp_path):
     process = demo()
     read_until(process, "Moving it")
