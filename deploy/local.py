@@ -21,9 +21,10 @@ from shardferry.cli.dev import interrupted_by_signals
 from shardferry.config import Config, find_config, load_config
 from shardferry.demo import shop
 from shardferry.errors import ConfigError, ServerError, ShardferryError
-from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
+from shardferry.local.mysqld import LocalMySQL, find_mysqld
 from shardferry.local.postgres import LocalPostgres, find_postgres
 from shardferry.local.programs import fetch, on_path
+from shardferry.local.server import free_port
 from shardferry.pipelines.dev_server import HOST, Process, await_port, configured_port, require_free, running, url_of
 from shardferry.pipelines.webserver import URL_VARIABLE
 from shardferry.planning.discovery import discover

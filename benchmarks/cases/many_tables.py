@@ -20,7 +20,7 @@ from benchmarks.tables import NARROW
 from shardferry.assets.execution import sensor_state_of
 from shardferry.assets.names import Names
 from shardferry.config import load_config
-from shardferry.local.mysqld import free_port
+from shardferry.local.server import free_port
 from shardferry.model.flow import Stream
 from shardferry.model.schema import Column
 from shardferry.pipelines import build_definitions

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from shardferry.connectors.mysql.settings import Settings
-from shardferry.local.mysqld import find_mysqld, free_port
+from shardferry.local.mysqld import find_mysqld
+from shardferry.local.server import free_port
 from support.mariadb import find_mariadbd
 from support.replica import admin, executed
 from support.servers import MySQLServer

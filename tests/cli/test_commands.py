@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from shardferry.local.mysqld import free_port
+from shardferry.local.server import free_port
 from support.oracle import even
 from support.writers import fill_orders
 

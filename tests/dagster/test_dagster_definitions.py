@@ -12,7 +12,7 @@ from dagster._core.execution.api import create_execution_plan, execute_run
 
 from shardferry.config import load_config
 from shardferry.errors import ConfigError
-from shardferry.local.mysqld import free_port
+from shardferry.local.server import free_port
 from shardferry.pipelines import build_definitions
 from support.dagster_runs import QUIET, SPLIT, fill, range_tags
 

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from shardferry.errors import ServerError
-from shardferry.local.mysqld import free_port
+from shardferry.local.server import free_port
 from shardferry.pipelines import webserver
 from shardferry.pipelines.webserver import UnansweredError, Webserver
 

@@ -8,7 +8,7 @@ import dagster as dg
 import pytest
 
 from shardferry.errors import ConfigError
-from shardferry.local.mysqld import free_port
+from shardferry.local.server import free_port
 from support.dagster_runs import failure, fill
 from support.dagster_servers import eventually, graphql, is_listening, running, shown_assets
 

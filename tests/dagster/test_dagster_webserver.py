@@ -7,7 +7,7 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from shardferry.local.mysqld import free_port
+from shardferry.local.server import free_port
 from support.dagster_runs import SPLIT, asked, fill
 from support.dagster_servers import backfilled, eventually, is_listening, running, shown_assets
 

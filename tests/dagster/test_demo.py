@@ -11,7 +11,7 @@ import pytest
 
 from shardferry.demo import shop
 from shardferry.demo.comparison import compare
-from shardferry.local.mysqld import free_port
+from shardferry.local.server import free_port
 from support.dagster_servers import eventually, is_listening, shown_assets
 from support.oracle import shard_of
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from shardferry.local.mysqld import free_port
+from shardferry.local.server import free_port
 from shardferry.planning.span_settings import set_spans
 from shardferry.sharding import KeyRange
 from support.background import repeating

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 import pymongo
 import pytest
 
-from shardferry.local.mysqld import free_port
 from shardferry.local.programs import fetch
+from shardferry.local.server import free_port
 from support.cluster import wait_for
 from support.mongo import LocalMongo, MongoFerry
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from shardferry.local.mysqld import free_port
+from shardferry.local.server import free_port
 from support.postgres import LOGICAL
 
 pytestmark = pytest.mark.soak

@@ -8,7 +8,7 @@ import pytest
 
 from shardferry.config import load_config
 from shardferry.errors import ShardferryError
-from shardferry.local.mysqld import free_port
+from shardferry.local.server import free_port
 from support.replica import admin
 from support.writers import fill_orders
 

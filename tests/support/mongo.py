@@ -9,8 +9,8 @@ from bson import json_util
 from bson.raw_bson import RawBSONDocument
 from pymongo.errors import ConnectionFailure
 
-from shardferry.local.mysqld import free_port
 from shardferry.local.programs import fetch
+from shardferry.local.server import free_port
 from support.cluster import wait_for
 from support.ferry import Ferry
 

@@ -6,8 +6,8 @@ import subprocess
 
 from pyarrow.fs import S3FileSystem
 
-from shardferry.local.mysqld import free_port
 from shardferry.local.programs import fetch
+from shardferry.local.server import free_port
 from support.cluster import wait_for
 
 

@@ -49,12 +49,23 @@ class MySQLServer(LocalMySQL):
 
     def __init__(self, program, folder, options=()):
         super().__init__(program, folder)
+        self.is_mariadb = program.name.startswith("mariadb")
         self.options = [*(() if self.is_mariadb else _MYSQL_OPTIONS), *options]
+        if self.is_mariadb:
+            self._mysql_only = ()
 
     def initialize(self):
-        _copy_template(self, super().initialize, LocalMySQL)
+        if self.is_mariadb:
+            _copy_template(self, self._install_mariadb, MySQLServer)
+        else:
+            _copy_template(self, super().initialize, LocalMySQL)
         # MySQL keeps its UUID in this file, and makes a new one if the file is missing.
         (self.folder / "data" / "auto.cnf").unlink(missing_ok=True)
+
+    def _install_mariadb(self):
+        base = self.program.parent.parent
+        options = f"--basedir={base}", "--skip-test-db", "--auth-root-authentication-method=normal"
+        self._prepare_data([base / "bin" / "mariadb-install-db", *self._common_options(), *options])
 
     def databases(self):
         with self.connect() as connection, connection.cursor() as cursor:

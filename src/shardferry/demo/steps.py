@@ -21,7 +21,8 @@ from shardferry.demo.shop import SqliteFiles
 from shardferry.demo.writer import Writer
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.lake import read_table
-from shardferry.local.mysqld import LocalMySQL, find_mysqld, free_port
+from shardferry.local.mysqld import LocalMySQL, find_mysqld
+from shardferry.local.server import free_port
 from shardferry.pipelines import build_definitions
 from shardferry.pipelines.dev_server import configured_port, dev_server, is_free, own_home, require_free, url_of
 from shardferry.planning.catalog import Catalog
