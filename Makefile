@@ -15,8 +15,9 @@ install: .venv/.installed
 demo: install
 	$(BIN)/shardferry demo $(ARGS)
 
+# Three workers keep two cores busy, since tests spend much of their time waiting for servers.
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 soak: install
 	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
