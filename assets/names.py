@@ -10,7 +10,7 @@ import dagster as dg
 WORKFLOW_TAG = "shardferry/workflow"
 # On the runs that may take hours, so that a deployment can limit them: `copy` or `verify`.
 WORK_TAG = "shardferry/work"
-# On the runs and backfills that a tick launches: a stamp of the control store that the tick saw.
+# On the runs and backfills that a tick launches: a receipt of the control store that the tick saw.
 STORE_TAG = "shardferry/store"
 # Dagster's own tags for the first and last partition of a run.
 RANGE_START_TAG, RANGE_END_TAG = "dagster/asset_partition_range_start", "dagster/asset_partition_range_end"
@@ -37,8 +37,8 @@ class Names:
     prefix: tuple[str, ...] = ()
     # Whether the source's tables are named `schema.name`.
     has_schemas: bool = False
-    # A stamp of the control store that the definitions were loaded from, for a run that has no STORE_TAG.
-    store_stamp: str | None = None
+    # A receipt of the control store that the definitions were loaded from, for a run that has no STORE_TAG.
+    store_receipt: str | None = None
 
     @property
     def base(self) -> str:

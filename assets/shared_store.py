@@ -1,4 +1,4 @@
-"""Refuse a control store that ticks and runs do not share: by Dagster's settings, and by stamps left in the store."""
+"""Refuse a control store that ticks and runs do not share: by Dagster's settings, and by receipts left in the store."""
 
 import uuid
 
@@ -7,7 +7,7 @@ import dagster as dg
 from shardferry.assets.names import STORE_TAG, Names
 from shardferry.errors import ConfigError
 from shardferry.state import ControlStore
-from shardferry.state.stamps import has_made, leave_mark, new_stamp, store_id
+from shardferry.state.identity import has_made, leave_mark, new_receipt, store_id
 
 _SHARE_IT = "every machine needs the same one: set `state: postgresql://...` in the config. See docs/deployment.md."
 
@@ -34,19 +34,19 @@ def require_shared_store(url: str, runner: str, *, example: str = "postgresql://
 
 def store_tags(store: ControlStore) -> dict[str, str]:
     """The tags by which a run that a tick launches can recognize that tick's control store."""
-    return {STORE_TAG: new_stamp(store)}
+    return {STORE_TAG: new_receipt(store)}
 
 
 def require_launchers_store(store: ControlStore, run: dg.DagsterRun, names: Names) -> None:
     if STORE_TAG in run.tags:
-        stamp, launcher = run.tags[STORE_TAG], "the tick that launched it"
+        receipt, launcher = run.tags[STORE_TAG], "the tick that launched it"
         advice = "the next tick works, and so does a new launch, but not a re-execution of this run"
-    elif names.store_stamp:
-        stamp, launcher = names.store_stamp, "the code location when it was loaded"
+    elif names.store_receipt:
+        receipt, launcher = names.store_receipt, "the code location when it was loaded"
         advice = "reload the code location and launch again"
     else:
         return
-    if not has_made(store, stamp):
+    if not has_made(store, receipt):
         raise ConfigError(
             f"this run sees another control store than {launcher}, and has done nothing",
             remedy=f"If the store has been deleted, replaced or restored, {advice}. Otherwise {_SHARE_IT}",

@@ -24,7 +24,7 @@ from shardferry.pipelines.sensor import table_sensor
 from shardferry.planning.move import Move
 from shardferry.resources import ConfigResource, ConnectionsResource, ControlStoreResource, LakeIOManager
 from shardferry.state import ControlStore
-from shardferry.state.stamps import new_stamp, store_of
+from shardferry.state.identity import new_receipt, store_of
 
 
 def build_definitions(
@@ -56,11 +56,11 @@ def _workflow_definitions(
 ) -> dg.Definitions:
     workflow = config.workflow(connections.workflow)
     catalog, base = Move(workflow, store).catalog(), Names(workflow.name, prefix).base
-    # A run must not make a stamp of its own: it tests its control store for the code server's.
-    stamp = as_planned(f"shardferry_store/{base}", lambda: new_stamp(store))
+    # A run must not make a receipt of its own: it tests its control store for the code server's.
+    receipt = as_planned(f"shardferry_store/{base}", lambda: new_receipt(store))
     # A run keeps the assets that it was planned with, though tables may have come or gone since.
     layout = AssetLayout.from_json(as_planned(f"shardferry/{base}", lambda: AssetLayout.of(catalog).to_json()))
-    names = Names(workflow.name, prefix, workflow.source.capabilities.has_schemas, stamp)
+    names = Names(workflow.name, prefix, workflow.source.capabilities.has_schemas, receipt)
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = [snapshot_assets(names, catalog, g) for g in layout.groups]
     jobs: list[AssetJob | dg.JobDefinition] = [
         asset_job(names, f"snapshot{group.suffix}", [*map(names.table, group.tables)], "Finish the tables' copies.")
@@ -68,7 +68,7 @@ def _workflow_definitions(
     ]
     jobs += [*data_jobs(names, workflow), *control_jobs(names), *cutover_jobs(names, workflow)]
     checks = [verify_checks(names, group) for group in layout.groups]
-    sensors = [table_sensor(names, connections, layout, digest_of(config, catalog, store_of(stamp)))]
+    sensors = [table_sensor(names, connections, layout, digest_of(config, catalog, store_of(receipt)))]
     resources: dict[str, object] = {names.resource: connections}
     if workflow.target.capabilities.feeds_assets:
         resources[names.io_manager] = LakeIOManager(workflow=workflow.name, config=connections.config)

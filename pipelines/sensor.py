@@ -29,8 +29,8 @@ from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
 from shardferry.resources import ConnectionsResource
+from shardferry.state.identity import store_id
 from shardferry.state.sensor_state import Launch, Partition, SensorState
-from shardferry.state.stamps import store_id
 
 _TICK_SECONDS = 5
 # How often the source's tables are listed, for a workflow that is started and for one that is not.

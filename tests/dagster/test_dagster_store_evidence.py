@@ -64,7 +64,7 @@ def test_a_copy_of_the_store_is_not_the_store(cluster, project):
 
 
 @pytest.mark.parametrize("mode", ["stream", "snapshot"])
-def test_every_schedule_passes_the_stamp_on(lake, project, mode):
+def test_every_schedule_passes_the_receipt_on(lake, project, mode):
     c, p = started(lake, project, mode=mode, schedule="* * * * *", verify_schedule="0 * * * *")
     c.sync()
     for name in ("schedule", "verify_schedule", "compact_schedule"):

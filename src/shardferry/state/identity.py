@@ -1,7 +1,7 @@
 """Evidence that two processes see one control store.
 
-A stamp is the store's random id and a count that rises with every stamp. Another store has another id, and a copy of
-this one, such as a file in a container image, lacks the stamps that were made since.
+A receipt is the store's random id and a count that rises with every receipt. Another store has another id, and a copy
+of this one, such as a file in a container image, lacks the receipts that were made since.
 """
 
 import uuid
@@ -16,32 +16,33 @@ from shardferry.state.store import ControlStore
 # The key of the store's own rows, in the table that it shares with the sensor state. No workflow's name is empty.
 _PLACE = {"workflow": "", "scope": "", "kind": "store"}
 _LOCK = "/store"
+_STORED_NAME = "stamp"
 
 
-def new_stamp(store: ControlStore) -> str:
+def new_receipt(store: ControlStore) -> str:
     with writing(store.engine, lock=_LOCK) as connection:
-        last = _read(connection, "stamp") or {"id": uuid.uuid4().hex, "count": 0}
-        stamp = {"id": last["id"], "count": last["count"] + 1}
-        upsert(connection, tables.sensor_state, [_PLACE | {"name": "stamp", "value": stamp}])
-    return f"{stamp['id']}/{stamp['count']}"
+        last = _read(connection, _STORED_NAME) or {"id": uuid.uuid4().hex, "count": 0}
+        receipt = {"id": last["id"], "count": last["count"] + 1}
+        upsert(connection, tables.sensor_state, [_PLACE | {"name": _STORED_NAME, "value": receipt}])
+    return f"{receipt['id']}/{receipt['count']}"
 
 
-def has_made(store: ControlStore, stamp: str) -> bool:
-    """Whether this store made the stamp. False for text that is not a stamp."""
+def has_made(store: ControlStore, receipt: str) -> bool:
+    """Whether this store made the receipt. False for text that is not a receipt."""
     with reading(store.engine) as connection:
-        last = _read(connection, "stamp")
-    id, _, count = stamp.partition("/")
+        last = _read(connection, _STORED_NAME)
+    id, _, count = receipt.partition("/")
     return last is not None and id == last["id"] and count.isdecimal() and int(count) <= last["count"]
 
 
 def store_id(store: ControlStore) -> str:
     with reading(store.engine) as connection:
-        last = _read(connection, "stamp")
-    return str(last["id"]) if last else store_of(new_stamp(store))
+        last = _read(connection, _STORED_NAME)
+    return str(last["id"]) if last else store_of(new_receipt(store))
 
 
-def store_of(stamp: str) -> str:
-    return stamp.partition("/")[0]
+def store_of(receipt: str) -> str:
+    return receipt.partition("/")[0]
 
 
 def leave_mark(store: ControlStore, name: str, mark: str) -> bool:
