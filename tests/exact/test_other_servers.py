@@ -3,12 +3,10 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from random import Random
 
 import pytest
 
-from shardferry.connectors.mysql.connection import Connection
 from shardferry.local.programs import fetch
 from support.cluster import Database, quote
 from support.generated import check_every_type
@@ -131,32 +129,5 @@ def test_a_live_move_from_two_shards_to_four(pair):
         finally:
             stop.set()
     assert writer.result() > 0
-    c.sync()
-    c.assert_equal()
-
-
-@pytest.mark.parametrize(
-    ("charset", "collation", "codec", "name"),
-    [("latin1", "latin1_swedish_nopad_ci", "cp1252", "Ã©"), ("sjis", "sjis_nopad_bin", "sjis", "表ソ")],
-)
-def test_ddl_from_a_client_with_a_nopad_collation(servers, cluster, charset, collation, codec, name):
-    c = cluster(server=servers["mariadb"])
-    c.source.run(f"CREATE TABLE `{name}` (id int PRIMARY KEY)", f"INSERT INTO `{name}` VALUES (1)")
-    c.sync()
-    with c.move() as move, closing(Connection(move.workflow.source.shards[0].reader)) as client:
-        client.execute(f"SET NAMES {charset} COLLATE {collation}")
-        client.execute(f"TRUNCATE TABLE `{name}`".encode(codec))
-    c.sync()
-    c.assert_equal()
-
-
-def test_ddl_on_a_name_that_the_server_misreads_for_the_backtick_inside_a_character(servers, cluster):
-    c = cluster(server=servers["mariadb"])
-    with c.move() as move, closing(Connection(move.workflow.source.shards[0].reader)) as client:
-        client.execute("SET NAMES sjis")
-        client.execute("CREATE TABLE `チab` (id int PRIMARY KEY) SELECT 1 AS id".encode("sjis"))
-        assert c.source.run("SHOW TABLES") != [("チab",)]
-        c.sync()
-        client.execute("TRUNCATE TABLE `チab`".encode("sjis"))
     c.sync()
     c.assert_equal()

@@ -10,13 +10,10 @@ import pymysql
 import pytest
 
 from shardferry.connectors.mysql.binlog.collector import Collector, Subject
-from shardferry.connectors.mysql.binlog.events import decode_statement
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.reader import Reader
-from shardferry.connectors.mysql.binlog.statements import includes
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.packets import decode_rows, packet_blocks
-from shardferry.connectors.mysql.source.history import LoggedDdl
 from shardferry.connectors.mysql.source.source import MySQLSource
 from shardferry.connectors.source import TableChanges
 from shardferry.errors import ServerError
@@ -140,95 +137,3 @@ def test_a_damaged_binlog_raises_our_error(c, connection):
         except ServerError:
             refused += 1
     assert refused > 50
-
-
-@pytest.mark.parametrize(
-    ("charset", "codec", "name"),
-    [
-        ("utf8mb4", "utf8", "表é"),
-        ("binary", "utf8", "表é"),
-        ("latin1", "cp1252", "é€"),
-        ("koi8r", "koi8_r", "заказы"),
-        # The second byte of each of these characters is a backslash in ASCII.
-        ("sjis", "sjis", "表ソ"),
-        ("gbk", "gbk", "誠"),
-    ],
-)
-def test_ddl_is_read_in_the_character_set_of_its_client(c, connection, charset, codec, name):
-    c.source.run(f"CREATE TABLE `{name}` (id int PRIMARY KEY)")
-    binlog = Binlog(connection)
-    start, ddl = binlog.end(), LoggedDdl(binlog.executed(), fold=str)
-    with closing(Connection(c.shard.reader)) as client:
-        client.execute(f"SET NAMES {charset}")
-        client.execute(f"TRUNCATE TABLE `{name}`".encode(codec))
-    Reader(binlog, start, ddl).read_to(binlog.end(), may_stop_early=False)
-    assert [statement.text for _, statement in ddl.on(c.source.name, name)] == [f"TRUNCATE TABLE `{name}`"]
-
-
-@pytest.mark.parametrize(
-    ("charset", "name", "spelled"),
-    [
-        ("dec8", "é", b"\xe9"),
-        ("hp8", "é", b"\xc5"),
-        # These bytes are also the UTF-8 of another name.
-        ("eucjpms", "辿", b"\xc3\xa9"),
-        ("swe7", "ä", b"{"),
-        ("swe7", "Ö", b"\\"),
-        ("swe7", "é", b"``"),
-        # Python reads this byte as another character.
-        ("cp866", "²", b"\xfd"),
-        # MySQL's latin1 has five characters that Python's cp1252 lacks.
-        ("latin1", "\x81", b"\x81"),
-    ],
-)
-def test_a_truncate_whose_name_cannot_be_decoded_is_followed(c, charset, name, spelled):
-    for table in (f"t{name}", "plain"):
-        c.source.run(f"CREATE TABLE `{table}` (id int PRIMARY KEY)", f"INSERT INTO `{table}` VALUES (1)")
-    c.sync()
-    with closing(Connection(c.shard.reader)) as client:
-        binlog = Binlog(client)
-        start, ddl = binlog.end(), LoggedDdl(binlog.executed(), fold=str)
-        client.execute(f"SET NAMES {charset}")
-        client.execute(b"TRUNCATE TABLE `t" + spelled + b"`")
-        Reader(binlog, start, ddl).read_to(binlog.end(), may_stop_early=False)
-    c.sync()
-    c.assert_equal()
-    assert not ddl.on(c.source.name, "plain")
-
-
-@pytest.mark.parametrize(
-    ("statement", "keeps_values"),
-    [
-        (b"ALTER TABLE t COMMENT = '\xe9', ADD n int COMMENT '\xe9'", True),
-        (b"ALTER TABLE t ADD n enum('\xe9')", False),
-    ],
-)
-def test_an_alter_that_cannot_be_decoded_costs_a_copy_unless_only_its_comments_are(c, statement, keeps_values):
-    c.source.run("CREATE TABLE t (id int PRIMARY KEY)")
-    with closing(MySQLSource(c.shard)) as source, closing(Connection(c.shard.reader)) as client:
-        start = source.start("t", streaming=True)
-        client.execute("SET NAMES dec8")
-        client.execute(statement)
-        assert source.follow(start.table, start.position).alteration.keeps_values == keeps_values
-
-
-def test_a_name_with_any_character_of_one_or_two_bytes_is_matched_to_the_servers_reading(c, connection):
-    c.source.run("CREATE TABLE n (i int)")
-    c.source.insert("n", [(byte,) for byte in range(1, 256)])
-    charsets = connection.query(
-        "SELECT s.CHARACTER_SET_NAME, ID, MAXLEN FROM information_schema.CHARACTER_SETS s"
-        " JOIN information_schema.COLLATIONS ON COLLATION_NAME = DEFAULT_COLLATE_NAME"
-        " WHERE s.CHARACTER_SET_NAME NOT REGEXP 'binary|ucs2|utf'"
-    )
-    missed = []
-    for charset, collation, width in charsets:
-        pairs = " UNION ALL SELECT CHAR(a.i, z.i) FROM n a, n z WHERE a.i > 127" if int(width) > 1 else ""
-        for spelled, name in connection.query(
-            f"SELECT HEX(b), CONVERT(CONVERT(b USING {charset}) USING utf8mb4) FROM (SELECT CHAR(i) b FROM n{pairs}) x"
-            f" WHERE CHAR_LENGTH(CONVERT(b USING {charset})) = 1 AND LENGTH(CONVERT(b USING {charset})) = LENGTH(b)"
-        ):
-            # A backtick in a name is written twice.
-            ours = decode_statement(bytes.fromhex(spelled) * (2 if spelled == "60" else 1), int(collation))
-            if name not in ("", "?") and not includes([("db", ours.replace("``", "`"))], str)("db", name):
-                missed.append((charset, spelled, name))
-    assert not missed

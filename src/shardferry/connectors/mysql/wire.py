@@ -16,11 +16,10 @@ _WRITE_BYTES = 1 << 20
 _UNVERIFIED = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 _UNVERIFIED.check_hostname = False
 _UNVERIFIED.verify_mode = ssl.CERT_NONE
-# The character set of each collation id that PyMySQL knows. MariaDB adds 1024 for a collation's NO PAD twin.
+# The character set of each collation id that PyMySQL knows.
 CHARSETS: dict[int, str] = {
-    number + nopad: charset.name
+    number: charset.name
     for number, charset in pymysql.charset._charsets._by_id.items()  # type: ignore[attr-defined]
-    for nopad in (0, 1024)
     if charset.name != "binary"
 }
 

@@ -1,6 +1,5 @@
 """The format of binlog events, other than their rows."""
 
-import re
 import struct
 import uuid
 import zlib
@@ -11,8 +10,6 @@ from typing import NamedTuple
 import zstandard
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
-from shardferry.connectors.mysql.binlog.statements import UNREADABLE
-from shardferry.connectors.mysql.wire import CHARSETS
 from shardferry.errors import ServerError
 
 HEADER_BYTES = 19
@@ -35,22 +32,6 @@ _MAX_EVENT_BYTES = 1 << 30
 SOUND = 0x2144DF1C
 # In a GTID event, this bit of the commit time says that another server's, the original one, follows.
 _HAS_ORIGINAL_TIME = 1 << 55
-# Python's codec for each character set that it knows by another name. Where it has none, only ASCII can be read.
-_CODECS = {"utf8mb3": "utf8", "utf8mb4": "utf8", "latin1": "cp1252", "koi8r": "koi8_r", "koi8u": "koi8_u"}
-_CODECS |= dict.fromkeys(("armscii8", "dec8", "eucjpms", "geostd8", "hp8", "keybcs2", "macce", "swe7"), "ascii")
-# What those codecs give where the server reads another character, as a pattern.
-_MISREAD = {
-    "big5": "[＼╴￣ˍ十卅／]",
-    "cp866": "[№¤]",
-    "gb18030": "\ue7c7",
-    "greek": "[‘’]",
-    "hebrew": "¯",
-    "koi8u": "∙",
-    "sjis": "＼",
-    "ujis": "＼",
-    # It has letters in place of this punctuation. Backticks and backslashes stay where they may quote.
-    "swe7": r"""[]@[^{|}~]|``|\\(?![\\'"])""",
-}
 _gtid_fields = struct.Struct("<16sQ").unpack_from
 
 
@@ -135,8 +116,8 @@ def _tagged_gtid(data: bytes, at: int) -> tuple[Gtid, int]:
     return (f"{origin}:{tag}", zigzag >> 1, 0), value if following == 7 else here
 
 
-def query(data: bytes, body: int, end: int, kind: int) -> tuple[str, str, bool]:
-    """A statement's default database and text, and whether backslashes escape in it."""
+def query(data: bytes, body: int, end: int, kind: int) -> tuple[str, bytes, int, bool]:
+    """A statement's default database, its text, its client's collation, and whether backslashes escape in it."""
     database_length, status_length = struct.unpack_from("<BxxH", data, body + 8)
     at = body + (26 if kind == LOAD_QUERY else 13)
     database = at + status_length
@@ -152,19 +133,7 @@ def query(data: bytes, body: int, end: int, kind: int) -> tuple[str, str, bool]:
     if kind == MARIADB_COMPRESSED_QUERY:
         text = inflate(text)
     name = data[database : database + database_length].decode(errors="replace")
-    return name, decode_statement(text, collation), not mode & _NO_BACKSLASH_ESCAPES
-
-
-def decode_statement(statement: bytes, collation: int) -> str:
-    """The text in its client's collation, with UNREADABLE for each character that we cannot tell."""
-    # `binary`, and the collations that are newer than PyMySQL's list, are UTF-8.
-    charset = CHARSETS.get(collation, "utf8mb4")
-    codec = _CODECS.get(charset, charset)
-    text = statement.decode(codec, errors="replace")
-    if text.count("`") != statement.count(b"`"):
-        # A character's second byte is a backtick, as in sjis. The server may then drop the next byte of a name.
-        text = "".join(UNREADABLE if b"`" in each.encode(codec, "replace")[1:] else each for each in text)
-    return re.sub(_MISREAD[charset], UNREADABLE, text) if charset in _MISREAD else text
+    return name, text, collation, not mode & _NO_BACKSLASH_ESCAPES
 
 
 def inflate(data: bytes) -> bytes:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import zstandard
 
 from shardferry.connectors.mysql.binlog import events
+from shardferry.connectors.mysql.binlog.charsets import charset_of, decode, read_statement
 from shardferry.connectors.mysql.binlog.events import HEADER_BYTES, QUERY, ROW_EVENTS, SOUND, TABLE_MAP, XID
 from shardferry.connectors.mysql.binlog.gtids import DomainSet, Gtid, GtidSet
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.position import Place
-from shardferry.connectors.mysql.binlog.statements import Statement, parse_statement
+from shardferry.connectors.mysql.binlog.statements import Statement
 from shardferry.connectors.mysql.packets import Block
 from shardferry.errors import ServerError, TransientError
 
@@ -203,7 +204,9 @@ class Reader:
         elif kind not in events.HARMLESS and not data[at + 17] & events.IGNORABLE_FLAG:
             self._listener.unreadable(self._gtid, f"an event of unknown type {kind}")
 
-    def _query(self, database: str, text: str, backslash_escapes: bool) -> None:
+    def _query(self, database: str, raw: bytes, collation: int, backslash_escapes: bool) -> None:
+        charset = charset_of(collation, is_mariadb=self._mariadb)
+        text = decode(raw, charset)
         if text == "BEGIN" or text.startswith("XA START "):
             self._began = True
         elif text.startswith("XA END "):
@@ -218,7 +221,8 @@ class Reader:
         elif text in ("COMMIT", "ROLLBACK"):
             self._end()
         else:
-            self._listener.statement(self._gtid, parse_statement(text, database, backslash_escapes=backslash_escapes))
+            statement = read_statement(raw, charset, database, backslash_escapes=backslash_escapes)
+            self._listener.statement(self._gtid, statement)
             # MySQL logs CREATE TABLE ... SELECT as a CREATE that opens a transaction, and then the rows.
             self._began |= text.endswith(" START TRANSACTION") and text.startswith("CREATE TABLE")
             if not self._began:

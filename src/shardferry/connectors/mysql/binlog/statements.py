@@ -44,10 +44,11 @@ class Statement:
 
     @property
     def is_readable(self) -> bool:
-        """Whether its tables' names and its clauses were decoded in full. The text of a COMMENT does not matter."""
+        """Whether all the names in it were decoded. Under ANSI_QUOTES, text in double quotes may be a name."""
         texts = [f"{database}.{table}" for database, table in self.tables]
         for clause in self.clauses:
-            texts += [token.text for before, token in pairwise(clause) if before.word not in ("COMMENT", "=")]
+            unquoted = [(before, token) for before, token in pairwise(clause) if not token.text.startswith("'")]
+            texts += [token.text for before, token in unquoted if before.word not in ("COMMENT", "DEFAULT", "=")]
         return not any(UNREADABLE in text for text in texts)
 
 

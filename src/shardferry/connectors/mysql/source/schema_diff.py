@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shardferry.connectors.mysql.binlog.statements import Statement
+from shardferry.connectors.mysql.binlog.statements import UNREADABLE, Statement
 from shardferry.connectors.mysql.definition import Part, parse_definition
 from shardferry.connectors.mysql.generated_keys import GENERATED_KEY
 from shardferry.connectors.mysql.lexer import Token, closing, outer_words, split_commas
@@ -61,10 +61,13 @@ class SchemaDiff:
         return self.order_is_known and [name.lower() for name in self.names] == [name.lower() for name in names]
 
     def apply(self, statement: Statement) -> None:
-        if statement.kind != "alter" or not statement.is_readable:
+        if statement.kind != "alter":
             self._keeps_values = False
             self.order_is_known &= statement.text.upper().split()[:1] == ["TRUNCATE"]
             return
+        if not statement.is_readable:
+            # Its clauses are still followed, so that an excluded column is not lost sight of when it is renamed.
+            self.order_is_known = self._keeps_values = False
         # Clauses name columns as they were before the statement. FIRST and AFTER name them as they become.
         before = {slot.name.lower(): slot for slot in self._slots}
         placed: list[tuple[_Slot, Sequence[Token]]] = []
@@ -177,13 +180,15 @@ def _keeps_column(slot: _Slot, name: str, old: Table, new: Table) -> bool:
         )
     was, now = old.column(slot.origin), new.column(name)
     old_line = parse_definition(old.definition).column(slot.origin)
+    # Types that could not be decoded may differ, although they read the same.
+    types = {(text, at if UNREADABLE in text else 0) for at, text in enumerate(slot.restatements)}
     return (
         widens(was, now)
         and was.collation == now.collation
         # The binlog does not say whether a key is signed, so older events would be read as other keys.
         and (was.signed == now.signed or name not in new.key)
         # Of several types we see only the last, and an earlier one may have cut the values short.
-        and len(set(slot.restatements)) <= 1
+        and len(types) <= 1
         and not (now.generated and slot.restatements)
         and ("AUTO_INCREMENT" in old_line.words or "AUTO_INCREMENT" not in line.words)
     )
