@@ -160,7 +160,7 @@ def test_a_tables_error_is_not_retried_and_blocks_no_other_table(simulate):
     assert len(s.commit_times("a")) == 1 and s.clock.now() == 0
 
 
-@pytest.mark.parametrize("progressing, attempts", [(0, 2), (4, 5)])
+@pytest.mark.parametrize("progressing, attempts", [(0, 1), (4, 5)])
 def test_only_progress_restarts_the_timeout_however_long_an_attempt_takes(progressing, attempts):
     clock, began = FakeClock(), []
 

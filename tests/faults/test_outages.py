@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pymysql
 import pytest
 
+from shardferry.engine.apply import Committer
 from shardferry.errors import TransientError
 from shardferry.planning.discovery import discover
 from shardferry.verify import verify
@@ -111,6 +112,34 @@ def test_a_verification_outlasts_its_retry_timeout_only_while_it_gets_further(cl
     with cluster.engine() as engine:
         [verdict] = verify(engine, observer=cut)
     assert (verdict.error is None, len(cuts) - len(left)) == (passes, 3 if passes else 2)
+
+
+def test_the_scan_that_follows_a_fault_in_a_repair_counts_as_progress(cluster, proxied, monkeypatch):
+    cluster = fill(cluster(spans=SMALL_CHUNKS), 1500)
+    proxy, commit, commits = proxied(cluster, "old"), Committer.commit, []
+    cluster.sync()
+    cluster.target.run("DELETE FROM t WHERE id < 200")
+    cluster.workflow["retry_seconds"] = 0.05
+    cuts_in_rescan = [1000]
+
+    def commit_and_cut_once(self, batch):
+        outcome = commit(self, batch)
+        if any(each.writes for each in batch.values()):
+            commits.append(batch)
+            if len(commits) == 1:
+                proxy.cut()
+        return outcome
+
+    def cut(verdict):
+        if commits and cuts_in_rescan and verdict.rows >= cuts_in_rescan[0]:
+            cuts_in_rescan.clear()
+            proxy.cut()
+
+    monkeypatch.setattr(Committer, "commit", commit_and_cut_once)
+    with cluster.engine() as engine:
+        [verdict] = verify(engine, repair=True, observer=cut)
+    assert verdict.error is None and len(commits) > 1 and not cuts_in_rescan
+    cluster.assert_equal()
 
 
 def test_a_server_that_accepts_and_never_greets_is_given_only_the_time_to_connect(cluster, proxied):

@@ -47,9 +47,9 @@ class RetryPolicy:
     ) -> _T:
         """Raises the last error once the timeout has passed, or the run is stopped.
 
-        The timeout counts from the first error, and again from any error before which `progress` has changed.
+        If the figure that `progress` returns has changed during an attempt, the timeout starts again at its error.
         """
-        failing_since, failures, work_done = 0.0, 0, None
+        failing_since, failures, work_done = self.clock.now(), 0, progress()
 
         def gives_up(_: RetryCallState) -> bool:
             nonlocal failing_since, failures, work_done

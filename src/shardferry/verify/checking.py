@@ -34,6 +34,8 @@ class Options:
     folder: Path
     repair: bool
     observer: Callable[[Verdict], None]
+    # Called after each batch of rows that a repair has committed.
+    on_repair: Callable[[], None] = lambda: None
 
 
 def check_table(readers: Readers, spec: TableSpec, streams: Sequence[Stream], options: Options) -> list[Verdict]:
@@ -82,7 +84,7 @@ def _attempt(
                 _compare(check, tallies, options)
                 _save(readers, tallies, lambda tally: tally.result() | {"checkpoint": None})
                 if options.repair and any(tally.verdict.differences for tally in tallies.values()):
-                    repair(check, tallies)
+                    repair(check, tallies, options.on_repair)
                     _save(readers, tallies, Tally.result)
         except (TableError, Interrupted) as error:
             for tally in tallies.values():

@@ -1,6 +1,6 @@
 """Write the differing rows again, as the source has them now, and see that they are right."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import cast
 
@@ -17,7 +17,7 @@ from shardferry.verify.rechecking import recheck
 from shardferry.verify.tally import Tally
 
 
-def repair(check: TableCheck, tallies: Mapping[Stream, Tally]) -> None:
+def repair(check: TableCheck, tallies: Mapping[Stream, Tally], on_commit: Callable[[], None]) -> None:
     """May raise SchemaChanged."""
     key = check.view.table.key
     differing = {stream: tally for stream, tally in tallies.items() if tally.verdict.differences}
@@ -30,6 +30,7 @@ def repair(check: TableCheck, tallies: Mapping[Stream, Tally]) -> None:
         for keys in _batches(check, stream, tally):
             check.throttle({}, {stream: len(keys) if keys else tally.verdict.rows})
             _rewrite(check, stream, keys and rows_of(key, keys))
+            on_commit()
     for stream, tally in differing.items():
         left = sum(len(recheck(check, stream, keys).differences) for keys in _batches(check, stream, tally))
         tally.count(repaired=max(0, tally.verdict.differences - left))

@@ -101,18 +101,33 @@ def _groups(workflow: Workflow, streams: Sequence[Stream], connections: int) -> 
     return (tuple(stream for stream in streams if stream.source in group) for group in groups)
 
 
+class _Progress:
+    """A count that rises whenever a verification gets further. Rows that are read again after a fault do not count."""
+
+    def __init__(self, observer: Callable[[Verdict], None]) -> None:
+        self.steps = 0
+        self._observer = observer
+        self._rows_reached: Counter[tuple[str, Stream]] = Counter()
+
+    def scanned(self, verdict: Verdict) -> None:
+        if verdict.rows > self._rows_reached[verdict.table, verdict.stream]:
+            self._rows_reached[verdict.table, verdict.stream] = verdict.rows
+            self.steps += 1
+        self._observer(verdict)
+
+    def repaired(self) -> None:
+        """After a fault in a repair the table is scanned from its start, which is then new work."""
+        self._rows_reached.clear()
+        self.steps += 1
+
+
 def _verify_group(
     engine: Engine, streams: Sequence[Stream], specs: Sequence[TableSpec], options: Options
 ) -> list[Verdict]:
-    move, retry = engine.move, engine.runtime.retry_policy()
+    move, retry, progress = engine.move, engine.runtime.retry_policy(), _Progress(options.observer)
+    options = replace(options, observer=progress.scanned, on_repair=progress.repaired)
     verdicts: list[Verdict] = []
     todo, has_connected = list(specs), False
-    # The furthest that each flow's scan has come. Rows that are read again after a fault are no progress.
-    rows_reached: Counter[tuple[str, Stream]] = Counter()
-
-    def observe(verdict: Verdict) -> None:
-        rows_reached[verdict.table, verdict.stream] = max(rows_reached[verdict.table, verdict.stream], verdict.rows)
-        options.observer(verdict)
 
     def may_pass(error: BaseException) -> bool:
         return has_connected and isinstance(error, TransientError | LeaseError)
@@ -124,11 +139,11 @@ def _verify_group(
             stack.enter_context(move.connections.holding(reader_connections(move.workflow, streams), "a verification"))
             readers, has_connected = Readers(engine, streams, stack), True
             while todo:
-                verdicts.extend(check_table(readers, todo[0], streams, replace(options, observer=observe)))
+                verdicts.extend(check_table(readers, todo[0], streams, options))
                 del todo[0]
 
     try:
-        retry.call(attempt, may_pass, progress=lambda: len(verdicts) + rows_reached.total())
+        retry.call(attempt, may_pass, progress=lambda: has_connected + len(verdicts) + progress.steps)
     except (ServerError, LeaseError, TableError, Interrupted) as error:
         verdicts += [Verdict(spec.name, stream, error=reason_of(error)) for spec in todo for stream in streams]
     return verdicts
