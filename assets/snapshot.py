@@ -1,14 +1,14 @@
-"""The snapshot assets: one for each table, with a partition for each of its streams, and its filters as run config."""
+"""The snapshot assets: one for each table, with a partition for each of its streams."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import dagster as dg
 import pyarrow as pa
 
 from shardferry.assets.events import Event, Metadata, copy_events
 from shardferry.assets.execution import Step, blocked_lines, markdown, open_step, summary
+from shardferry.assets.filters import apply_filters, filter_schema
 from shardferry.assets.layout import TableGroup, partitions_def, streams_in_run
 from shardferry.assets.names import Names
 from shardferry.config import Workflow
@@ -16,19 +16,12 @@ from shardferry.connectors.registry import conversion_for
 from shardferry.engine.report import Outcome
 from shardferry.engine.run import Copied
 from shardferry.model.flow import Scope
-from shardferry.planning.catalog import FILTER_KINDS, Catalog, TableSpec
+from shardferry.planning.catalog import Catalog, TableSpec
 from shardferry.planning.discovery import discover
-from shardferry.planning.move import Move
-from shardferry.planning.table_selection import override_filters, reset_filters
 from shardferry.resources.lake import TABLE_LABEL
-from shardferry.state import FilterKind
 
 # Each partition costs Dagster two events, and storing those is most of a small run's time.
 _TABLE_PARTITIONS_PER_RUN = 2000
-_FILTER_DESCRIPTIONS = {
-    "row_filters": "A condition by table pattern. It holds in the snapshot and ever after.",
-    "initial_snapshot_filters": "A condition by table pattern. It thins out the copy only.",
-}
 _DELTA_NAMES = {
     pa.int8(): "byte",
     pa.int16(): "short",
@@ -45,7 +38,7 @@ def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup) -> dg.Ass
         partitions_def=partitions_def(group.streams),
         backfill_policy=_backfill_policy(group),
         can_subset=True,
-        config_schema=_filter_schema(catalog.workflow),
+        config_schema=filter_schema(catalog.workflow),
         required_resource_keys={names.resource},
     )
     def copy(context: dg.AssetExecutionContext) -> Iterator[Event]:
@@ -56,7 +49,7 @@ def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup) -> dg.Ass
 
             def work() -> list[Outcome]:
                 discover(step.move).check()
-                if changed := _apply_filters(step.move, catalog.workflow, run_config):
+                if changed := apply_filters(step.move, catalog.workflow, run_config):
                     step.log.info(f"The filters have changed for: {', '.join(changed)}.")
                 step.move.note_launch()
                 return step.drive(Scope(tables, streams), Copied())
@@ -85,35 +78,6 @@ def _backfill_policy(group: TableGroup) -> dg.BackfillPolicy:
     widest = max(Counter(stream.source for stream in group.streams).values())
     limit = max(_TABLE_PARTITIONS_PER_RUN // len(group.tables) // widest, 1) * widest
     return dg.BackfillPolicy.single_run() if limit >= len(group.streams) else dg.BackfillPolicy.multi_run(limit)
-
-
-def configured_filters(workflow: Workflow) -> dict[FilterKind, dict[str, str]]:
-    return {
-        kind: {p.text: (f and f.condition(workflow.source)) or "" for p, f in getattr(workflow, kind).entries}
-        for kind in FILTER_KINDS
-    }
-
-
-def _filter_schema(workflow: Workflow) -> dict[str, Any]:
-    lasting = "What you change here lasts until it is reset. An empty filter is none."
-    schema: dict[str, Any] = {
-        kind: dg.Field({str: dg.Noneable(str)}, filters, description=f"{_FILTER_DESCRIPTIONS[kind]} {lasting}")
-        for kind, filters in configured_filters(workflow).items()
-    }
-    return schema | {"reset_filters": dg.Field([str], [], description="Tables that go back to the YAML's filters.")}
-
-
-def _apply_filters(move: Move, prefilled_from: Workflow, run_config: Mapping[str, Any]) -> list[str]:
-    """Store the filters that the user edited in the run config, and return the tables whose filters changed.
-
-    An entry that still has its prefilled text changes nothing, even if the YAML has changed since.
-    """
-    edited = {
-        kind: {pattern: sql for pattern, sql in run_config[kind].items() if prefilled.get(pattern) != (sql or "")}
-        for kind, prefilled in configured_filters(prefilled_from).items()
-    }
-    reset = reset_filters(move, run_config["reset_filters"]) if run_config["reset_filters"] else []
-    return sorted({*reset, *override_filters(move, edited)})
 
 
 def _spec(names: Names, catalog: Catalog, table: str) -> dg.AssetSpec:

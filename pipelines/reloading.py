@@ -4,8 +4,8 @@ import hashlib
 import time
 from dataclasses import dataclass
 
+from shardferry.assets.filters import configured_filters
 from shardferry.assets.layout import AssetLayout
-from shardferry.assets.snapshot import configured_filters
 from shardferry.config import Config
 from shardferry.errors import ServerError
 from shardferry.pipelines.webserver import UnansweredError, Webserver

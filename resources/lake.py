@@ -8,7 +8,7 @@ from pydantic import Field
 from shardferry.config import Workflow
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.model.flow import Stream
-from shardferry.resources.connections import ConfigResource
+from shardferry.resources.workflow import ConfigResource
 
 # The metadata key that has a lake table's name, which its asset key may spell differently.
 TABLE_LABEL = "shardferry/table"

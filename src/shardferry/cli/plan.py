@@ -56,8 +56,12 @@ def _table_json(entry: "Entry") -> dict[str, Any]:
 
 
 def _filter_json(found: "FilterInForce") -> dict[str, str | None] | None:
-    """None unless there is a filter, or a run has overridden the config's."""
-    return {"sql": str(found) or None, "origin": found.origin} if found.conditions or found.origin != "config" else None
+    return {"sql": str(found) or None, "origin": found.origin} if _is_shown(found) else None
+
+
+def _is_shown(found: "FilterInForce") -> bool:
+    """Whether there is a filter, or a run has overridden the config's."""
+    return bool(found.conditions) or found.origin != "config"
 
 
 def _excluded(entry: "Entry") -> list[str]:
@@ -101,6 +105,6 @@ def _notes(entry: "Entry") -> list[tuple[str, str]]:
     notes = [("blocked", entry.blocked)] if entry.blocked else []
     if spec := entry.spec:
         for title, found in (("row filter", spec.row_filter), ("initial filter", spec.initial_filter)):
-            if _filter_json(found):
+            if _is_shown(found):
                 notes.append((f"{title}, from {found.origin}", str(found) or "none"))
     return notes + ([("excluded columns", ", ".join(excluded))] if (excluded := _excluded(entry)) else [])

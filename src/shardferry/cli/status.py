@@ -1,19 +1,13 @@
-"""`status`: each table on each stream, as text, as JSON, as Prometheus metrics, or refreshed with `--watch`."""
+"""`status`: each table on each stream."""
 
 import logging
-import shutil
-import sys
-import time
-from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from shardferry.cli.dev import interrupted_by_signals
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
-from shardferry.cli.output import duration, plural, print_json_by_workflow, print_table, printable, size
+from shardferry.cli.output import duration, print_json_by_workflow, print_table, printable, size
 from shardferry.errors import ConfigError, ShardferryError
 
 if TYPE_CHECKING:
@@ -22,11 +16,6 @@ if TYPE_CHECKING:
     from shardferry.planning.move import Move
 
 _log = logging.getLogger(__name__)
-_REFRESH_SECONDS = 1.0
-# Long enough to hold several chunks of a slow copy.
-_RATE_WINDOW_SECONDS = 30.0
-_WATCH_HEADER = ("WORKFLOW", "TABLE", "STATE", "DONE", "COPIED", "ROWS/S", "LEFT", "LAG", "NOTE")
-_STATE_ORDER = {"blocked": 0, "copying": 1, "indexing": 2, "paused": 3, "waiting": 4}
 
 
 def status(
@@ -45,13 +34,17 @@ def status(
         for move in moves:
             check_fences(move)
         if watch:
-            _watch(moves)
+            from shardferry.cli.watch import watch as keep_showing
+
+            keep_showing(lambda: _table_views(moves))
             return
         views = _table_views(moves)
         logs = {move: _held_logs(move) for move in moves}
         if prometheus:
+            from shardferry.cli.metrics import metrics
+
             # A blocked table is a metric here, and no failure: the script that publishes them must go on.
-            print(_metrics(views, logs), end="")
+            print(metrics(views, logs), end="")
             return
         if as_json:
             print_json_by_workflow({move.name: _as_json(move, views[move], logs[move]) for move in moves}, workflow)
@@ -132,91 +125,3 @@ def _show(move: "Move", tables: list["TableView"], logs: Mapping[str, "RetainedL
         if not table.streams:
             rows.append((table.name, None, table.state, None, None, table.reason))
     print_table(("TABLE", "STREAM", "STATE", "COPIED", "LAG", "NOTE"), rows, right=("COPIED", "LAG"))
-
-
-def _metrics(views: Mapping["Move", list["TableView"]], logs: Mapping["Move", Mapping[str, "RetainedLog"]]) -> str:
-    from prometheus_client import CollectorRegistry, Gauge, generate_latest
-
-    from shardferry.engine.lifecycle import State
-
-    registry = CollectorRegistry()
-
-    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(name, meaning, ["workflow", *labels], namespace="shardferry", registry=registry)
-
-    by_stream = "table", "source", "target"
-    started = gauge("workflow_started", "1 if the schedule and the sensor may work on it.")
-    states = gauge("tables", "Tables in each state.", "state")
-    blocked = gauge("table_blocked", "1 if the table is blocked.", "table")
-    rows = gauge("copied_rows", "Rows of the present copy.", *by_stream)
-    size = gauge("copied_bytes", "Bytes of the present copy.", *by_stream)
-    ratio = gauge("copied_ratio", "How much of the copy is done, from 0 to 1.", *by_stream)
-    lag = gauge("lag_seconds", "Age of the source's instant that the target is known to have reached.", *by_stream)
-    held_bytes = gauge("held_log_bytes", "Log that a source shard holds for the workflow.", "source")
-    for move, tables in views.items():
-        for shard, held in logs[move].items():
-            if held.bytes is not None:
-                held_bytes.labels(move.name, shard).set(held.bytes)
-        started.labels(move.name).set(move.is_started)
-        for state in get_args(State):
-            states.labels(move.name, state).set(sum(table.state == state for table in tables))
-        for table in tables:
-            blocked.labels(move.name, table.name).set(table.state == "blocked")
-            for view in table.streams:
-                labels = move.name, table.name, view.stream.source, view.stream.target
-                rows.labels(*labels).set(view.status.rows)
-                size.labels(*labels).set(view.status.bytes)
-                ratio.labels(*labels).set(view.percent / 100)
-                if view.lag is not None:
-                    lag.labels(*labels).set(view.lag)
-    return generate_latest(registry).decode()
-
-
-class _Sample(NamedTuple):
-    """How far a table's copy was at one refresh."""
-
-    at: float
-    rows: int
-    percent: float
-
-
-def _watch(moves: Sequence["Move"]) -> None:
-    """Until Ctrl-C or SIGTERM. On a terminal each refresh replaces the last; elsewhere it follows it."""
-    samples: dict[tuple[str, str], deque[_Sample]] = defaultdict(deque)
-    with suppress(KeyboardInterrupt), interrupted_by_signals():
-        while True:
-            tables = [(move.name, table) for move, views in _table_views(moves).items() for table in views]
-            tables.sort(key=lambda each: _STATE_ORDER.get(each[1].state, len(_STATE_ORDER)))
-            rows = [_watch_row(workflow, table, samples[workflow, table.name]) for workflow, table in tables]
-            room = max(1, shutil.get_terminal_size().lines - 4) if sys.stdout.isatty() else len(rows)
-            # Clear the screen, and switch line wrapping off: long notes would scroll the first lines away.
-            start, end = ("\x1b[H\x1b[2J\x1b[?7l", "\x1b[?7h") if sys.stdout.isatty() else ("", "\n")
-            try:
-                print(start + time.strftime("%Y-%m-%d %H:%M:%S"))
-                print_table(_WATCH_HEADER, rows[:room], right=_WATCH_HEADER[3:8])
-                if len(rows) > room:
-                    print(f"and {plural(len(rows) - room, 'more table')}")
-            finally:
-                print(end, end="", flush=True)
-            time.sleep(_REFRESH_SECONDS)
-
-
-def _watch_row(workflow: str, table: "TableView", samples: deque[_Sample]) -> tuple[object, ...]:
-    """Adds a sample, and measures the rate and the time left between the oldest and the newest."""
-    now = _Sample(time.monotonic(), sum(view.status.rows for view in table.streams), table.percent or 0.0)
-    if samples and (table.state != "copying" or now.rows < samples[-1].rows):
-        samples.clear()
-    samples.append(now)
-    while now.at - samples[0].at > _RATE_WINDOW_SECONDS and len(samples) > 2:
-        samples.popleft()
-    first, rate, left = samples[0], None, None
-    if seconds := now.at - first.at:
-        rate = f"{(now.rows - first.rows) / seconds:,.0f}"
-        if now.percent > first.percent:
-            left = (100 - now.percent) * seconds / (now.percent - first.percent)
-    lag = max((view.lag for view in table.streams if view.lag is not None), default=None)
-    note = table.reason
-    if table.streams and table.state not in ("blocked", "paused"):
-        note = next((view.reason for view in table.streams if view.reason), "")
-    done = None if table.percent is None else f"{table.percent:.0f}%"
-    return workflow, table.name, table.state, done, f"{now.rows:,}", rate, duration(left), duration(lag), note
