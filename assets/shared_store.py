@@ -7,7 +7,7 @@ import dagster as dg
 from shardferry.assets.names import STORE_TAG, Names
 from shardferry.errors import ConfigError
 from shardferry.state import ControlStore
-from shardferry.state.identity import has_made, leave_mark, new_receipt, store_id
+from shardferry.state.identity import has_made, new_receipt, remember, store_id
 
 _SHARE_IT = "every machine needs the same one: set `state: postgresql://...` in the config. See docs/deployment.md."
 
@@ -64,8 +64,8 @@ def require_lasting_store(store: ControlStore, names: Names, cursor: str | None)
     last, _, has_just_changed = (cursor or current).partition(" ")
     if last == current:
         return current
-    # A failed tick cannot move its cursor. So it marks the store, and a tick that finds the mark goes on.
-    if cursor and has_just_changed and not leave_mark(store, names.base, cursor):
+    # A failed tick cannot move its cursor. So it leaves that in the store, and a tick that finds it there goes on.
+    if cursor and has_just_changed and not remember(store, names.base, cursor):
         raise ConfigError(
             "the control store has changed at each of the last two ticks",
             remedy=f"If you have replaced it twice, the next tick works. Otherwise {_SHARE_IT}",

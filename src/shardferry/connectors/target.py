@@ -51,7 +51,7 @@ class Destination:
     is_filtered: bool = False
 
     @property
-    def is_marked(self) -> bool:
+    def has_source_column(self) -> bool:
         """Whether each row must name its source shard, since nothing else tells where it came from."""
         return len(self.sources) > 1 and self.owners is None
 

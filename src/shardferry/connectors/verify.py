@@ -73,7 +73,7 @@ class View:
     initial_filter: tuple[str, ...] = ()
     # The initial filter's "now".
     clock: float = 0.0
-    is_marked: bool = False
+    has_source_column: bool = False
     is_thorough: bool = False
     # Into a lake: the source shard whose rows are meant. Values are then seen as `spelled` gives them, and keys are
     # in their canonical form.

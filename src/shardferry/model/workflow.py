@@ -15,7 +15,7 @@ from shardferry.suggestions import choose_from
 
 # Added to a workflow's name, it is the name under which its reverse replication is stored. No config's name has a dot.
 REVERSE_SUFFIX = ".reverse"
-# Each shard's name and the start of its range, in keyspace order. It is empty for those sharded by hand.
+# Each shard's name and the start of its range, in keyspace order. Shards that are made by hand have an empty start.
 ShardStarts = tuple[tuple[str, bytes], ...]
 
 
@@ -63,7 +63,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Shard:
-    """One database of a keyspace. `keyrange` is None if that is sharded by hand, and `primary` is None in a lake."""
+    """One database of a keyspace. A shard has no `keyrange` if sharded by hand, and no `primary` in a lake."""
 
     name: str
     keyrange: KeyRange | None

@@ -45,12 +45,12 @@ def store_of(receipt: str) -> str:
     return receipt.partition("/")[0]
 
 
-def leave_mark(store: ControlStore, name: str, mark: str) -> bool:
-    """Replaces the last mark of this name. Returns whether it was the same."""
+def remember(store: ControlStore, name: str, text: str) -> bool:
+    """Replaces the last text that was stored under this name. Returns whether it was the same."""
     with writing(store.engine, lock=_LOCK) as connection:
         last = _read(connection, f"mark/{name}")
-        upsert(connection, tables.sensor_state, [_PLACE | {"name": f"mark/{name}", "value": {"mark": mark}}])
-    return bool(last == {"mark": mark})
+        upsert(connection, tables.sensor_state, [_PLACE | {"name": f"mark/{name}", "value": {"mark": text}}])
+    return bool(last == {"mark": text})
 
 
 def _read(connection: Connection, name: str) -> Any:

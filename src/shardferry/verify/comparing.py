@@ -25,7 +25,7 @@ class Difference:
     values: tuple[tuple[str, bytes | None, bytes | None], ...] = ()
 
     @property
-    def marks(self) -> Sequence[Hashable]:
+    def symptoms(self) -> Sequence[Hashable]:
         """What will look the same at the next comparison, if the difference is real and not a row in flight."""
         return self.values or [self.kind]
 

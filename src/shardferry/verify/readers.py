@@ -112,7 +112,7 @@ class TableCheck:
 
     def target_view(self, target: str) -> View:
         destination = self.destinations[target]
-        return replace(self.view, is_marked=destination.is_marked)
+        return replace(self.view, has_source_column=destination.has_source_column)
 
     def expected(self, rows: pa.Table, streams: Sequence[Stream]) -> dict[Stream, pa.Table]:
         """Split rows of one source shard among its streams."""

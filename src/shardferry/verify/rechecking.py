@@ -53,8 +53,8 @@ def recheck(check: TableCheck, stream: Stream, keys: Collection[Key] | None) -> 
         if pending - real and (goal is None or source.has_reached(position or "", goal)):
             goal, rounds = source.high_watermark(), rounds + 1
             for key in pending - real:
-                marks = (mark for difference in by_key[key] for mark in difference.marks)
-                streaks[key] = Counter({mark: streaks[key][mark] + 1 for mark in marks})
+                symptoms = (symptom for difference in by_key[key] for symptom in difference.symptoms)
+                streaks[key] = Counter({symptom: streaks[key][symptom] + 1 for symptom in symptoms})
                 longest = max(streaks[key].values())
                 if longest >= _STUCK_ROUNDS:
                     real.add(key)

@@ -200,7 +200,7 @@ class MemoryTargetReader(Connection):
     def _viewed(self, view, ids):
         table = self._server.tables[view.table.name]
         viewed = encode_view([table.rows[id] for id in ids], view)
-        if not view.is_marked:
+        if not view.has_source_column:
             return viewed
         return viewed.append_column(OWNER, pa.array([table.owners.get(id) for id in ids], pa.large_binary()))
 

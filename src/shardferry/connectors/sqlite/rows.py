@@ -45,20 +45,20 @@ class StreamRows:
         self._file, self._source, self._destination = file, source, destination
         self.table = destination.table
         self._key, self._name = self.table.key_columns, quote(self.table.name)
-        self._statements = statements_for(self.table, [MARKER] if destination.is_marked else [])
+        self._statements = statements_for(self.table, [MARKER] if destination.has_source_column else [])
 
     def reader(self, columns: Sequence[Column] = ()) -> Reader:
         """A reader of all sources' rows, which gives the key, these columns, and whatever tells each row's source."""
         evidence = self._destination.owners.columns if self._destination.owners else ()
         fields = own_fields(self._statements, [*self._key, *columns, *evidence])
-        if self._destination.is_marked:
+        if self._destination.has_source_column:
             fields[OWNER] = marker_field(self._statements)
         return Reader(self._file, self._statements, fields)
 
     def owners(self, rows: pa.Table) -> list[str | None]:
         if self._destination.owners:
             return self._destination.owners.of(rows) if rows.num_rows else []
-        if not self._destination.is_marked:
+        if not self._destination.has_source_column:
             return [self._source] * rows.num_rows
         return [owner and owner.decode(errors="replace") for owner in rows[OWNER].to_pylist()]
 
@@ -70,7 +70,7 @@ class StreamRows:
 
     def remove_all(self) -> None:
         # Only a table without a key comes here, and in a merge those are always marked.
-        where, arguments = (f" WHERE {MARKER} = ?", [self._source]) if self._destination.is_marked else ("", [])
+        where, arguments = (f" WHERE {MARKER} = ?", [self._source]) if self._destination.has_source_column else ("", [])
         self._file.query(f"DELETE FROM {self._name}{where}", *arguments)
 
     def remove_unowned(self, keys: pa.Table | None) -> None:
@@ -93,7 +93,7 @@ class StreamRows:
         """Insert rows. OR ABORT overrides a REPLACE or IGNORE in the table's definition, which hides collisions."""
         columns = [c for c in self.table.columns if not c.generated and c.field in rows.column_names]
         names, values = [quote(column.name) for column in columns], _decoded(columns, rows)
-        if self._destination.is_marked:
+        if self._destination.has_source_column:
             names, values = [*names, MARKER], [*values, [self._source] * rows.num_rows]
         head = f"INSERT OR ABORT INTO {self._name} ({', '.join(names)}) VALUES"
         inserts = [(f"{head} ({', '.join(marks)})", batch) for marks, batch in _bindable(values)]

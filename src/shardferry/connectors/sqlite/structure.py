@@ -19,7 +19,7 @@ _START_OVER = "drop the table on the target to copy it anew"
 def prepare(file: SqliteFile, workflow: str, destination: Destination, earlier: Table | None) -> None:
     """Call it inside a transaction. `earlier` is the table as this stream last copied it."""
     table, name = destination.table, destination.table.name
-    if destination.is_marked and any(column.name.lower() == MARKER for column in columns_of(destination)):
+    if destination.has_source_column and any(column.name.lower() == MARKER for column in columns_of(destination)):
         raise TableError(f"it has a column named {MARKER}, which this merge needs", remedy="Put it in exclude_columns.")
     wanted = Record(workflow, destination.placement, definition.statements(table, destination.excluded))
     found, record = describe(file, name), records.read_records(file, name).get(name)
@@ -143,7 +143,7 @@ def _create(file: SqliteFile, destination: Destination, record: Record) -> None:
 
 
 def _add_marker(file: SqliteFile, destination: Destination, present: Sequence[Column]) -> None:
-    if destination.is_marked and all(column.name != MARKER for column in present):
+    if destination.has_source_column and all(column.name != MARKER for column in present):
         file.query(f"ALTER TABLE {quote(destination.table.name)} ADD COLUMN {MARKER} TEXT")
 
 
@@ -151,7 +151,7 @@ def _rebuild(file: SqliteFile, destination: Destination, existing: Table, old: R
     """Recreate the table with its rows, which readers and other streams need until the new copy has replaced them."""
     name, indexes = quote(existing.name), indexes_of(file, existing.name)
     origins = _origins(existing.columns, columns_of(destination), destination.table.key)
-    origins |= {MARKER: MARKER} if destination.is_marked else {}
+    origins |= {MARKER: MARKER} if destination.has_source_column else {}
     try:
         for index in indexes:
             file.query(f"DROP INDEX {quote(index)}")

@@ -60,8 +60,8 @@ class SqliteVerifyReader:
         self._file.close()
 
     def _reader(self, view: View) -> Reader:
-        statements = statements_for(view.table, [MARKER] if view.is_marked else [])
-        fields = verify_fields(statements, view) | ({OWNER: marker_field(statements)} if view.is_marked else {})
+        statements = statements_for(view.table, [MARKER] if view.has_source_column else [])
+        fields = verify_fields(statements, view) | ({OWNER: marker_field(statements)} if view.has_source_column else {})
         return Reader(self._file, statements, fields)
 
 

@@ -30,7 +30,7 @@ class StreamRows:
         self.connection, self.source, self.destination = connection, source, destination
         self.key = destination.table.key_columns
         self.name = quote(destination.table.name)
-        self.marker = source if destination.is_marked else None
+        self.marker = source if destination.has_source_column else None
         self._ours = "TRUE" if self.marker is None else f"{quote(MARKER)} = X'{source.encode().hex()}'"
         owners = destination.owners
         # The columns that tell which source shard a row came from.

@@ -69,7 +69,7 @@ def _follow_key(connection: Connection, destination: Destination, existing: Tabl
     shorter, longer = sorted([record.placement, destination.placement], key=len)
     if not f"{longer},".startswith(f"{shorter},"):
         return record
-    if destination.is_marked and shorter != longer:
+    if destination.has_source_column and shorter != longer:
         _add_marker(connection, existing)
         # No source would ever replace the unmarked rows, and each is about to send all of its rows.
         connection.execute(f"DELETE FROM {quote(existing.name)} WHERE {quote(MARKER)} = ''")
@@ -88,7 +88,7 @@ def _create(connection: Connection, destination: Destination, shape: Shape, reco
     indexes = {label: part for label, part in shape.parts.items() if part.kind in ("unique", "index")}
     deferred = {label: f"ADD {part.text}" for label, part in indexes.items() if label not in shape.needed}
     lines = [part.text for label, part in shape.parts.items() if label not in deferred]
-    if destination.is_marked:
+    if destination.has_source_column:
         lines.insert(len(shape.columns), MARKER_PART.text)
     # Write the record first: a table without one would pass for the user's, and never get its deferred indexes.
     write_record(connection, name, replace(record, deferred=deferred, foreign_keys=shape.foreign_keys))
@@ -101,7 +101,7 @@ def _adopt(connection: Connection, destination: Destination, existing: Table, re
     if problem := unfit(connection, destination, existing, record.parts):
         remedy = f"Alter it to match the source. {_OR_START_OVER}"
         raise TableError(f"the table that is on the target {problem}", remedy=remedy)
-    if destination.is_marked:
+    if destination.has_source_column:
         _add_marker(connection, existing)
     types = {column.name.lower(): column.type for column in destination.table.columns}
     declared = {c.name: c.type for c in existing.columns if types.get(c.name.lower(), c.type) != c.type}

@@ -86,7 +86,7 @@ class MySQLTargetVerifyReader:
             sign_transaction(connection, self._workflow, destination.sources[0], destination.table.name)
             stream = StreamRows(connection, destination.sources[0], destination)
             for match in ["TRUE"] if keys is None else values.matching(stream.key, keys):
-                if destination.is_marked:
+                if destination.has_source_column:
                     names = ", ".join(f"X'{source.encode().hex()}'" for source in destination.sources)
                     connection.execute(f"DELETE FROM {stream.name} WHERE {match} AND {quote(MARKER)} NOT IN ({names})")
                 elif found := stream.select(stream.key, f"WHERE {match} FOR UPDATE"):
@@ -96,7 +96,7 @@ class MySQLTargetVerifyReader:
         self._connection.close()
 
     def _reader(self, view: View, *, packed: bool = False) -> TableReader:
-        fields = expressions(view, packed=packed) | ({OWNER: quote(MARKER)} if view.is_marked else {})
+        fields = expressions(view, packed=packed) | ({OWNER: quote(MARKER)} if view.has_source_column else {})
         return TableReader(self._connection, self._tables[view.table.name], fields)
 
     @contextmanager
