@@ -142,6 +142,30 @@ def test_the_scan_that_follows_a_fault_in_a_repair_counts_as_progress(cluster, p
     cluster.assert_equal()
 
 
+def test_a_repair_that_does_not_hold_counts_as_progress_only_once(cluster, proxied, monkeypatch):
+    cluster = fill(cluster(), 50)
+    proxy, commit, commits = proxied(cluster, "old"), Committer.commit, []
+    cluster.sync()
+    cluster.target.run(
+        "UPDATE t SET v = 'x' WHERE id = 1",
+        *(f"CREATE TRIGGER on_{on} BEFORE {on} ON t FOR EACH ROW SET NEW.v = 'x'" for on in ("INSERT", "UPDATE")),
+    )
+    cluster.workflow["retry_seconds"] = 0.05
+
+    def commit_and_cut(self, batch):
+        outcome = commit(self, batch)
+        if any(each.writes for each in batch.values()):
+            commits.append(batch)
+            assert len(commits) <= 3
+            proxy.cut()
+        return outcome
+
+    monkeypatch.setattr(Committer, "commit", commit_and_cut)
+    with cluster.engine() as engine:
+        [verdict] = verify(engine, repair=True)
+    assert verdict.error and commits
+
+
 def test_a_server_that_accepts_and_never_greets_is_given_only_the_time_to_connect(cluster, proxied):
     cluster = fill(cluster())
     proxied(cluster, "old", options="read_timeout=3600&connect_timeout=1").freeze()

@@ -35,7 +35,7 @@ class Options:
     repair: bool
     observer: Callable[[Verdict], None]
     # Called after each batch of rows that a repair has committed.
-    on_repair: Callable[[], None] = lambda: None
+    on_repair: Callable[[Verdict], None] = lambda _: None
 
 
 def check_table(readers: Readers, spec: TableSpec, streams: Sequence[Stream], options: Options) -> list[Verdict]:

@@ -15,9 +15,10 @@ from shardferry.verify.comparing import Key
 from shardferry.verify.readers import TableCheck
 from shardferry.verify.rechecking import recheck
 from shardferry.verify.tally import Tally
+from shardferry.verify.verdicts import Verdict
 
 
-def repair(check: TableCheck, tallies: Mapping[Stream, Tally], on_commit: Callable[[], None]) -> None:
+def repair(check: TableCheck, tallies: Mapping[Stream, Tally], on_commit: Callable[[Verdict], None]) -> None:
     """May raise SchemaChanged."""
     key = check.view.table.key
     differing = {stream: tally for stream, tally in tallies.items() if tally.verdict.differences}
@@ -30,7 +31,7 @@ def repair(check: TableCheck, tallies: Mapping[Stream, Tally], on_commit: Callab
         for keys in _batches(check, stream, tally):
             check.throttle({}, {stream: len(keys) if keys else tally.verdict.rows})
             _rewrite(check, stream, keys and rows_of(key, keys))
-            on_commit()
+            on_commit(tally.verdict)
     for stream, tally in differing.items():
         left = sum(len(recheck(check, stream, keys).differences) for keys in _batches(check, stream, tally))
         tally.count(repaired=max(0, tally.verdict.differences - left))

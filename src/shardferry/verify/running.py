@@ -1,5 +1,6 @@
 """Verify groups of streams side by side, and reconnect a group after a fault that may pass."""
 
+import math
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -108,6 +109,7 @@ class _Progress:
         self.steps = 0
         self._observer = observer
         self._rows_reached: Counter[tuple[str, Stream]] = Counter()
+        self._fewest_differences: dict[tuple[str, Stream], int] = {}
 
     def scanned(self, verdict: Verdict) -> None:
         if verdict.rows > self._rows_reached[verdict.table, verdict.stream]:
@@ -115,10 +117,12 @@ class _Progress:
             self.steps += 1
         self._observer(verdict)
 
-    def repaired(self) -> None:
-        """After a fault in a repair the table is scanned from its start, which is then new work."""
-        self._rows_reached.clear()
-        self.steps += 1
+    def repaired(self, verdict: Verdict) -> None:
+        """After a fault in a repair the table is scanned from its start. That is new work while the repairs hold."""
+        if verdict.differences < self._fewest_differences.get((verdict.table, verdict.stream), math.inf):
+            self._fewest_differences[verdict.table, verdict.stream] = verdict.differences
+            self._rows_reached.clear()
+            self.steps += 1
 
 
 def _verify_group(
