@@ -1,14 +1,17 @@
 """DDL from clients of every character set. It must never go unnoticed, and costs a new copy only where it must."""
 
 from contextlib import closing
+from itertools import product
 
+import pymysql
 import pytest
 
-from shardferry.connectors.mysql.binlog.charsets import charset_of, decode
+from shardferry.connectors.mysql.binlog.charsets import charset_of, decode, read_statement
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.reader import Reader
 from shardferry.connectors.mysql.binlog.statements import includes
 from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.lexer import Syntax
 from shardferry.connectors.mysql.source.history import LoggedDdl
 from shardferry.connectors.mysql.source.source import MySQLSource
 from support.mariadb import find_mariadbd
@@ -172,15 +175,17 @@ def test_two_types_that_read_the_same_cost_a_copy(c):
     c.assert_equal()
 
 
-@pytest.mark.parametrize("added", [b"n varbinary(2) DEFAULT _binary'\xff'", b"`n\xe9` int"])
-def test_a_renamed_excluded_column_is_noticed_beside_text_that_cannot_be_decoded(cluster, added):
+@pytest.mark.parametrize(
+    "clauses", [b"%s, ADD n varbinary(2) DEFAULT _binary'\xff'", b"%s, ADD `n\xe9` int", b"MODIFY `\xe9` bigint, %s"]
+)
+def test_a_renamed_excluded_column_is_noticed_beside_text_that_cannot_be_decoded(cluster, clauses):
     c = cluster(exclude_columns={"*": ["ssn"]})
     for table in "tu":
-        c.source.run(f"CREATE TABLE {table} (id int PRIMARY KEY, ssn text)", f"INSERT INTO {table} VALUES (1, 'x')")
+        c.source.run(f"CREATE TABLE {table} (id int PRIMARY KEY, `é` int, ssn text) SELECT 1 id, 2 `é`, 'x' ssn")
     c.sync()
-    send(c, "dec8", b"ALTER TABLE t RENAME COLUMN ssn TO tax_id, ADD " + added)
+    send(c, "dec8", b"ALTER TABLE t " + clauses % b"RENAME COLUMN ssn TO tax_id")
     assert "excluded column ssn is now named tax_id" in c.try_sync()["t"]
-    assert c.target.run("SELECT * FROM t") == [(1,)]
+    assert c.target.run("SELECT * FROM t") == [(1, 2)]
 
 
 def test_utf8_that_is_sent_as_latin1_disturbs_no_other_table(c):
@@ -195,6 +200,60 @@ def test_a_no_break_space_is_a_space_in_latin1_unless_it_is_quoted(c, statement)
     send(copied(c, "t", "a\xa0b"), "latin1", statement.encode("latin1"))
     c.sync()
     c.assert_equal()
+
+
+@pytest.mark.parametrize(
+    ("names", "statements"),
+    [
+        ("utf8mb4", [b"/*M! x */ TRUNCATE TABLE t"]),
+        ("utf8mb4", [b"SET sql_mode = 'ANSI_QUOTES'", b'TRUNCATE TABLE "a\\"']),
+        ("utf8mb4", [b"TRUNCATE TABLE t\xc3"]),
+        ("dec8", [b"TRUNCATE\xa0TABLE t"]),
+        ("dec8", [b"ALTER\xa0TABLE t ADD n int DEFAULT 7"]),
+    ],
+)
+def test_ddl_in_an_unusual_spelling_is_followed(c, names, statements):
+    send(copied(c, "t", "a\\"), names, *statements)
+    c.sync()
+    c.assert_equal()
+
+
+@pytest.mark.parametrize("is_mariadb", [False, pytest.param(True, marks=pytest.mark.soak)])
+def test_every_byte_that_the_server_skips_is_skipped_in_every_character_set(cluster, request, is_mariadb):
+    c = cluster(server=request.getfixturevalue("mariadb")) if is_mariadb else cluster()
+    c.source.run("CREATE TABLE t (id int PRIMARY KEY)")
+    charsets = c.source.run(
+        "SELECT s.CHARACTER_SET_NAME, ID FROM information_schema.CHARACTER_SETS s"
+        " JOIN information_schema.COLLATIONS ON COLLATION_NAME = DEFAULT_COLLATE_NAME"
+        " WHERE s.CHARACTER_SET_NAME NOT REGEXP 'ucs2|utf16|utf32'"
+    )
+    forms = (b"%s%cFROM t", b"%s FROM t%c", b"%s --%c'\nFROM t")
+    accepted, missed = 0, []
+    with closing(c.source.connect()) as client:
+        for charset, collation in charsets:
+            client.query(f"SET NAMES {charset}")
+            for form, byte in product(forms, [*range(33), *range(127, 256)]):
+                try:
+                    client.query(form % (b"DELETE", byte))
+                except pymysql.MySQLError:
+                    continue
+                accepted += 1
+                ours = charset_of(collation, is_mariadb=is_mariadb)
+                truncate = form.replace(b"FROM", b"TABLE") % (b"TRUNCATE", byte)
+                statement = read_statement(truncate, ours, "db", Syntax(is_mariadb=is_mariadb))
+                if not includes(statement.tables, str)("db", "t"):
+                    missed.append((charset, truncate))
+    assert accepted > 1000 and not missed
+
+
+@pytest.mark.soak
+def test_a_name_with_a_leading_dot_on_mariadb(cluster, mariadb):
+    c = copied(cluster(server=mariadb), "t")
+    send(c, "utf8mb4", "TRUNCATE TABLE .t")
+    c.sync()
+    c.assert_equal()
+    send(c, "utf8mb4", "SET binlog_format = STATEMENT", "DELETE FROM .t")
+    assert "was logged as a statement" in c.try_sync()["t"]
 
 
 @pytest.mark.soak

@@ -36,15 +36,28 @@ class Token(NamedTuple):
         return re.sub(r"\\(.)", lambda match: _ESCAPES.get(match[1], match[1]), self.value, flags=re.DOTALL)
 
 
+class Syntax(NamedTuple):
+    """What the server and the session's `sql_mode` change in the reading of SQL."""
+
+    backslash_escapes: bool = True
+    ansi_quotes: bool = False
+    # MariaDB runs what is in a `/*M! */` comment, and MySQL skips it.
+    is_mariadb: bool = True
+
+
+_DEFAULT_SYNTAX = Syntax()
+
+
 @cache
-def _pattern(backslash_escapes: bool) -> re.Pattern[str]:
+def _pattern(syntax: Syntax) -> re.Pattern[str]:
     def quoted(quote: str) -> str:
+        backslash_escapes = syntax.backslash_escapes and not (syntax.ansi_quotes and quote == '"')
         inside = rf"[^{quote}\\]++|\\." if backslash_escapes else rf"[^{quote}]++"
         return rf"{quote}(?:{inside}|{quote}{quote})*+{quote}"
 
     return re.compile(
-        r"(?P<versioned>/\*M?!\d*)"
-        r"|(?P<skip>[ \t\r\n\f\v]+|(?:\#|--(?=[\x00-\x20]|\Z))[^\n]*|/\*.*?\*/)"
+        rf"(?P<versioned>/\*{'M?' if syntax.is_mariadb else ''}!\d*)"
+        r"|(?P<skip>[ \t\r\n\f\v]+|(?:\#|--(?=[\x00-\x20\x7f]|\Z))[^\n]*|/\*.*?\*/)"
         r"|(?P<name>`(?:[^`]++|``)*+`)"
         rf"""|(?P<string>{quoted("'")}|{quoted('"')})"""
         r"|(?P<word>[0-9A-Za-z_$\x80-\U0010ffff]+)"
@@ -54,9 +67,9 @@ def _pattern(backslash_escapes: bool) -> re.Pattern[str]:
     )
 
 
-def scan(sql: str, *, backslash_escapes: bool = True) -> Iterator[Token]:
+def scan(sql: str, syntax: Syntax = _DEFAULT_SYNTAX) -> Iterator[Token]:
     """Every token but white space and plain comments. Any text can be scanned."""
-    match_at, at, in_versioned = _pattern(backslash_escapes).match, 0, False
+    match_at, at, in_versioned = _pattern(syntax).match, 0, False
     while match := match_at(sql, at):
         if in_versioned and sql.startswith("*/", at):
             at, in_versioned = at + 2, False
@@ -67,9 +80,9 @@ def scan(sql: str, *, backslash_escapes: bool = True) -> Iterator[Token]:
             yield Token(match.lastgroup, match.group(), match.start(), at)  # type: ignore[arg-type]
 
 
-def tokens_of(sql: str, *, backslash_escapes: bool = True) -> list[Token]:
+def tokens_of(sql: str, syntax: Syntax = _DEFAULT_SYNTAX) -> list[Token]:
     """The code in `sql`, including that inside versioned comments."""
-    return [token for token in scan(sql, backslash_escapes=backslash_escapes) if token.kind != "versioned"]
+    return [token for token in scan(sql, syntax) if token.kind != "versioned"]
 
 
 def closing(tokens: Sequence[Token], opening: int) -> int:

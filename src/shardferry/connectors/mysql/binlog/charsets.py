@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from shardferry.connectors.mysql.binlog.statements import UNREADABLE, Statement, parse_statement
-from shardferry.connectors.mysql.lexer import scan
+from shardferry.connectors.mysql.lexer import Syntax, scan
 from shardferry.connectors.mysql.wire import CHARSETS
 
 # MariaDB numbers a NO PAD collation this far above its twin. MySQL leaves those numbers to users' own collations.
@@ -28,7 +28,9 @@ _MISREAD = {
     # It has letters in place of this punctuation. Backticks and backslashes stay where they may quote.
     "swe7": r"""[]@[^{|}~]|``|\\(?![\\'"])""",
 }
-_NO_BREAK_SPACE = "\xa0"
+_NO_BREAK_SPACE = re.compile("\xa0")
+# What a server may skip: a byte that we cannot decode, and one after `--` that is a control character in its charset.
+_MAY_BE_SPACE = re.compile(rf"{UNREADABLE}|(?<=--)[^\x00-\x7f]")
 
 
 def charset_of(collation: int, *, is_mariadb: bool) -> str:
@@ -48,17 +50,34 @@ def decode(raw: bytes, charset: str) -> str:
     return re.sub(_MISREAD[charset], UNREADABLE, text) if charset in _MISREAD else text
 
 
-def read_statement(raw: bytes, charset: str, database: str, *, backslash_escapes: bool) -> Statement:
+def read_statement(raw: bytes, charset: str, database: str, syntax: Syntax) -> Statement:
+    """Where we cannot tell how the server has read it, the statement touches the tables of both readings."""
     text = decode(raw, charset)
-    if _NO_BREAK_SPACE in text and len(text) == len(raw):
-        # Where it is one byte, as in latin1, the server takes it for a space unless it is quoted.
-        for token in scan(text, backslash_escapes=backslash_escapes):
-            if token.kind == "word" and _NO_BREAK_SPACE in token.text:
-                text = text[: token.start] + token.text.replace(_NO_BREAK_SPACE, " ") + text[token.end :]
-    statement = parse_statement(text, database, backslash_escapes=backslash_escapes)
+    if len(text) == len(raw):
+        # Where a no-break space is one byte, as in latin1, the server takes it for a space.
+        text = _with_spaces(text, _NO_BREAK_SPACE, syntax)
+    statement = parse_statement(text, database, syntax)
+    if (spaced := _with_spaces(text, _MAY_BE_SPACE, syntax)) != text:
+        other = parse_statement(spaced, database, syntax)
+        if not {*other.tables} <= {*statement.tables}:
+            kind = "replace" if other.kind == "alter" else other.kind
+            statement = Statement(text, kind, (*statement.tables, *other.tables))
     if statement.kind == "replace" and text.startswith("CREATE OR REPLACE"):
         # For CREATE OR REPLACE ... SELECT, MariaDB logs a statement of its own in UTF-8, under the client's collation.
-        names = parse_statement(decode(raw, "utf8mb4"), database).tables
+        names = parse_statement(decode(raw, "utf8mb4"), database, syntax).tables
         readable = [(schema, table) for schema, table in names if UNREADABLE not in f"{schema}.{table}"]
         return replace(statement, tables=(*statement.tables, *readable))
     return statement
+
+
+def _with_spaces(text: str, characters: re.Pattern[str], syntax: Syntax) -> str:
+    """The text with a space for each of these characters, unless it is quoted."""
+    if not characters.search(text):
+        return text
+    spaced = characters.sub(" ", text)
+    result = list(spaced)
+    # The scan is of the spaced text, since a space after `--` begins a comment, in which a quote opens nothing.
+    for token in scan(spaced, syntax):
+        if token.kind in ("name", "string"):
+            result[token.start : token.end] = text[token.start : token.end]
+    return "".join(result)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import zstandard
 
 from shardferry.connectors.mysql.binlog.gtids import Gtid
+from shardferry.connectors.mysql.lexer import Syntax
 from shardferry.errors import ServerError
 
 HEADER_BYTES = 19
@@ -26,6 +27,7 @@ ROW_EVENTS = {
 # These change no row, or only prepare a statement that follows.
 HARMLESS = frozenset({3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 41, 160, 161, 164, HEARTBEAT, MARIADB_GTID_LIST})
 IGNORABLE_FLAG = 0x80
+_ANSI_QUOTES = 1 << 2
 _NO_BACKSLASH_ESCAPES = 1 << 20
 _MAX_EVENT_BYTES = 1 << 30
 # The CRC-32 of an undamaged event: that of any bytes which end in their own CRC-32.
@@ -116,8 +118,8 @@ def _tagged_gtid(data: bytes, at: int) -> tuple[Gtid, int]:
     return (f"{origin}:{tag}", zigzag >> 1, 0), value if following == 7 else here
 
 
-def query(data: bytes, body: int, end: int, kind: int) -> tuple[str, bytes, int, bool]:
-    """A statement's default database, its text, its client's collation, and whether backslashes escape in it."""
+def query(data: bytes, body: int, end: int, kind: int, *, is_mariadb: bool) -> tuple[str, bytes, int, Syntax]:
+    """A statement's default database, its text, its client's collation, and the syntax that its session used."""
     database_length, status_length = struct.unpack_from("<BxxH", data, body + 8)
     at = body + (26 if kind == LOAD_QUERY else 13)
     database = at + status_length
@@ -133,7 +135,7 @@ def query(data: bytes, body: int, end: int, kind: int) -> tuple[str, bytes, int,
     if kind == MARIADB_COMPRESSED_QUERY:
         text = inflate(text)
     name = data[database : database + database_length].decode(errors="replace")
-    return name, text, collation, not mode & _NO_BACKSLASH_ESCAPES
+    return name, text, collation, Syntax(not mode & _NO_BACKSLASH_ESCAPES, bool(mode & _ANSI_QUOTES), is_mariadb)
 
 
 def inflate(data: bytes) -> bytes:

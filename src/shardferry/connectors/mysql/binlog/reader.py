@@ -16,6 +16,7 @@ from shardferry.connectors.mysql.binlog.gtids import DomainSet, Gtid, GtidSet
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.position import Place
 from shardferry.connectors.mysql.binlog.statements import Statement
+from shardferry.connectors.mysql.lexer import Syntax
 from shardferry.connectors.mysql.packets import Block
 from shardferry.errors import ServerError, TransientError
 
@@ -181,7 +182,7 @@ class Reader:
         elif kind == QUERY and not self._began and _is_begin(data, body, end):
             self._began = True
         elif kind in _QUERY_EVENTS:
-            self._query(*events.query(data, body, end, kind))
+            self._query(*events.query(data, body, end, kind, is_mariadb=self._mariadb))
         elif kind == events.XA_PREPARE:
             if not data[body]:
                 self._prepared[self._xid] = _Prepared(self._gtid, self.place, self._read | self._read)
@@ -204,7 +205,7 @@ class Reader:
         elif kind not in events.HARMLESS and not data[at + 17] & events.IGNORABLE_FLAG:
             self._listener.unreadable(self._gtid, f"an event of unknown type {kind}")
 
-    def _query(self, database: str, raw: bytes, collation: int, backslash_escapes: bool) -> None:
+    def _query(self, database: str, raw: bytes, collation: int, syntax: Syntax) -> None:
         charset = charset_of(collation, is_mariadb=self._mariadb)
         text = decode(raw, charset)
         if text == "BEGIN" or text.startswith("XA START "):
@@ -221,7 +222,7 @@ class Reader:
         elif text in ("COMMIT", "ROLLBACK"):
             self._end()
         else:
-            statement = read_statement(raw, charset, database, backslash_escapes=backslash_escapes)
+            statement = read_statement(raw, charset, database, syntax)
             self._listener.statement(self._gtid, statement)
             # MySQL logs CREATE TABLE ... SELECT as a CREATE that opens a transaction, and then the rows.
             self._began |= text.endswith(" START TRANSACTION") and text.startswith("CREATE TABLE")

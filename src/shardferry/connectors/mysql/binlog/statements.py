@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import Literal
 
-from shardferry.connectors.mysql.lexer import Token, outer_words, split_commas, tokens_of
+from shardferry.connectors.mysql.lexer import Syntax, Token, outer_words, split_commas, tokens_of
 
 # A database and a table; without a table, all of the database's.
 Name = tuple[str, str | None]
@@ -19,6 +19,7 @@ UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 _MAY_BE_UNREADABLE = re.compile(r"\W", re.ASCII)
 _WRITES_ONE_TABLE = ("INSERT", "REPLACE", "LOAD")
 _WRITES_UNKNOWN_TABLES = ("SELECT", "DO", "CALL", "SET", "EXECUTE", "HANDLER", "(")
+_JOIN_WORDS = ("FROM", "JOIN", "ON", "AS", "USING", "LOW_PRIORITY", "IGNORE")
 _MODIFIERS = (
     *("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO", "ONLINE", "OFFLINE"),
     *("TABLE", "TABLES", "IF", "EXISTS", "NOT", "LOCAL", "NO_WRITE_TO_BINLOG"),
@@ -65,8 +66,8 @@ def includes(names: Iterable[Name], fold: Fold) -> Callable[[str, str], bool]:
     return lambda database, table: bool(named) and not named.isdisjoint(product(keys(database), [*keys(table), None]))
 
 
-def parse_statement(text: str, database: str, *, backslash_escapes: bool = True) -> Statement:
-    tokens = tokens_of(text, backslash_escapes=backslash_escapes)
+def parse_statement(text: str, database: str, syntax: Syntax) -> Statement:
+    tokens = tokens_of(text, syntax)
     words = outer_words(tokens)
     if words[:2] == ["SET", "STATEMENT"] and "FOR" in words:
         tokens, words = tokens[words.index("FOR") + 1 :], words[words.index("FOR") + 1 :]
@@ -109,6 +110,9 @@ def _name(tokens: Sequence[Token], at: int, database: str) -> tuple[Name, int]:
     """The table name at `at`, past any modifiers, and where it ends."""
     while at + 1 < len(tokens) and tokens[at].word in _MODIFIERS and not _is_name_here(tokens, at):
         at += 1
+    if at < len(tokens) and tokens[at].word == ".":
+        # MariaDB and MySQL 5.7 take `.t` for a table in the default database.
+        at += 1
     if at + 2 < len(tokens) and tokens[at + 1].word == ".":
         return (tokens[at].value, tokens[at + 2].value), at + 3
     return (database, tokens[at].value if at < len(tokens) else ""), at + 1
@@ -131,8 +135,11 @@ def _other_tables(clause: Sequence[Token], database: str) -> list[Name]:
 
 
 def _every_name(tokens: Sequence[Token], database: str) -> tuple[Name, ...]:
+    def is_name(token: Token) -> bool:
+        return token.kind != "symbol" and token.word not in _JOIN_WORDS
+
     return tuple(
-        (tokens[at - 2].value if at > 1 and tokens[at - 1].word == "." else database, token.value)
-        for at, token in enumerate(tokens)
-        if token.kind != "symbol" and token.word not in ("FROM", "JOIN", "ON", "AS", "USING", "LOW_PRIORITY", "IGNORE")
+        (tokens[at - 2].value if at > 1 and tokens[at - 1].word == "." and is_name(tokens[at - 2]) else database, name)
+        for at, name in enumerate(token.value for token in tokens)
+        if is_name(tokens[at])
     )

@@ -4,7 +4,8 @@ Whatever is not understood counts as a change of values. That costs a re-copy, a
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from shardferry.connectors.mysql.binlog.statements import UNREADABLE, Statement
@@ -71,17 +72,23 @@ class SchemaDiff:
         # Clauses name columns as they were before the statement. FIRST and AFTER name them as they become.
         before = {slot.name.lower(): slot for slot in self._slots}
         placed: list[tuple[_Slot, Sequence[Token]]] = []
-        try:
-            for clause in statement.clauses:
+        for clause in statement.clauses:
+            with self._untraced_on_error():
                 if not self._apply_clause(clause, before, placed):
                     break
-            for slot, definition in placed:
+        for slot, definition in placed:
+            with self._untraced_on_error():
                 self._place(slot, definition)
-        except (LookupError, ValueError):
-            # The statement names a column that we do not know, or has a form that we do not.
-            self.order_is_known = self._keeps_values = False
         # The server puts a generated key back in first place, and leaves any other column of that name where it is.
         if GENERATED_KEY in self.names[1:] and next(iter(before), None) == GENERATED_KEY:
+            self.order_is_known = self._keeps_values = False
+
+    @contextmanager
+    def _untraced_on_error(self) -> Iterator[None]:
+        """A column or a form that we do not know costs a new copy. The other clauses are still followed."""
+        try:
+            yield
+        except (LookupError, ValueError):
             self.order_is_known = self._keeps_values = False
 
     def _apply_clause(
