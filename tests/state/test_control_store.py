@@ -1,4 +1,6 @@
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -46,6 +48,21 @@ def test_what_is_stored_comes_back_after_reopening(store_url):
         assert store.statuses("w") == [status]
         assert (store.workflow("w").started, store.workflow("other").started) == (True, None)
         assert store.facts("other") == {}
+
+
+def test_a_change_to_a_restored_store_gets_a_revision_that_no_worker_has_seen(tmp_path):
+    path = tmp_path / "store.db"
+    with (
+        ControlStore(f"sqlite:///{path}") as store,
+        closing(sqlite3.connect(path)) as live,
+        closing(sqlite3.connect(":memory:")) as backup,
+    ):
+        live.backup(backup)
+        store.ask_for_copies("w", ["a"])
+        seen = store.workflow("w").revision
+        backup.backup(live)
+        store.ask_for_copies("w", ["b"])
+        assert list(store.choices("w")) == ["b"] and store.workflow("w").revision != seen
 
 
 def test_many_can_open_a_new_store_at_once(store_url):

@@ -1,5 +1,6 @@
 """The control store, and what it holds about workflows and their tables. Each method is one transaction."""
 
+import secrets
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -30,7 +31,7 @@ class WorkflowState:
     # None until the workflow is first started or stopped.
     started: bool | None = None
     discovered_at: float | None = None
-    # Rises whenever its tables, choices or filters change, so that workers need to poll only this number.
+    # Changes whenever its tables, choices or filters change, so that workers need to poll only this number.
     revision: int = 0
 
 
@@ -155,7 +156,7 @@ class ControlStore:
         """A write under the workflow's lock, after which running workers read its tables and settings again."""
         with writing(self.engine, lock=workflow) as connection:
             yield connection
-            _raise_revision(connection, workflow)
+            _new_revision(connection, workflow)
 
     def workflow(self, workflow: str) -> WorkflowState:
         rows = self.read(tables.workflows, workflow)
@@ -177,7 +178,7 @@ class ControlStore:
             connection.execute(table.delete().where(table.c.workflow == workflow, table.c.table_name.in_(gone)))
             upsert(connection, tables.workflows, [{"workflow": workflow, "discovered_at": time.time()}])
             if changed or gone:
-                _raise_revision(connection, workflow)
+                _new_revision(connection, workflow)
 
     def choices(self, workflow: str) -> dict[str, Choice]:
         rows = self.read(tables.table_choices, workflow)
@@ -243,7 +244,8 @@ class ControlStore:
             upsert(connection, tables.span_overrides, [{"workflow": workflow, "overrides": edited}])
 
 
-def _raise_revision(connection: Connection, workflow: str) -> None:
+def _new_revision(connection: Connection, workflow: str) -> None:
+    """It is random, since a counter would repeat after the store is restored, and workers would miss a change."""
     table = tables.workflows
     upsert(connection, table, [{"workflow": workflow}])
-    connection.execute(table.update().filter_by(workflow=workflow).values(revision=table.c.revision + 1))
+    connection.execute(table.update().filter_by(workflow=workflow).values(revision=secrets.randbits(30)))
