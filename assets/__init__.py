@@ -1,1 +1,1 @@
-"""A partitioned asset for each table's snapshot, and one for each workflow's stream."""
+"""A partitioned asset for each table's snapshot, and for each workflow a stream asset and a status asset."""

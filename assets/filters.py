@@ -1,46 +1,79 @@
-"""A snapshot asset's filters as run config: prefilled from the YAML, and stored when a user edits them."""
+"""A snapshot asset's filters as run config: prefilled with those in force, and stored when a launch differs."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import dagster as dg
 
-from shardferry.config import Workflow
-from shardferry.planning.catalog import FILTER_KINDS
-from shardferry.planning.move import Move
-from shardferry.planning.table_selection import override_filters, reset_filters
+from shardferry.assets.execution import Step
+from shardferry.assets.text import summary
+from shardferry.planning.catalog import FILTER_KINDS, Catalog, TableSpec
+from shardferry.planning.filters import (
+    Entries,
+    configured_entries,
+    entries_in_force,
+    override_filters,
+    parse_entries,
+)
 from shardferry.state import FilterKind
 
-_FILTER_DESCRIPTIONS = {
+# By kind, the condition of each table pattern.
+Prefilled = Mapping[FilterKind, Mapping[str, str]]
+_DESCRIPTIONS = {
     "row_filters": "A condition by table pattern. It holds in the snapshot and ever after.",
     "initial_snapshot_filters": "A condition by table pattern. It thins out the copy only.",
 }
 
 
-def configured_filters(workflow: Workflow) -> dict[FilterKind, dict[str, str]]:
-    return {
-        kind: {p.text: (f and f.condition(workflow.source)) or "" for p, f in getattr(workflow, kind).entries}
-        for kind in FILTER_KINDS
-    }
+def prefilled_filters(catalog: Catalog) -> Prefilled:
+    return {kind: {p.text: text for p, text in entries_in_force(catalog, kind).items()} for kind in FILTER_KINDS}
 
 
-def filter_schema(workflow: Workflow) -> dict[str, Any]:
-    lasting = "What you change here lasts until it is reset. An empty filter is none."
+def filter_schema(prefilled: Prefilled) -> dict[str, Any]:
+    lasting = "Prefilled with the filters in force. A change lasts until it is reset. An empty filter is none."
     schema: dict[str, Any] = {
-        kind: dg.Field({str: dg.Noneable(str)}, filters, description=f"{_FILTER_DESCRIPTIONS[kind]} {lasting}")
-        for kind, filters in configured_filters(workflow).items()
+        kind: dg.Field({str: dg.Noneable(str)}, dict(filters), description=f"{_DESCRIPTIONS[kind]} {lasting}")
+        for kind, filters in prefilled.items()
     }
     return schema | {"reset_filters": dg.Field([str], [], description="Tables that go back to the YAML's filters.")}
 
 
-def apply_filters(move: Move, prefilled_from: Workflow, run_config: Mapping[str, Any]) -> list[str]:
-    """Store the filters that the user edited in the run config, and return the tables whose filters changed.
-
-    An entry that still has its prefilled text changes nothing, even if the YAML has changed since.
-    """
-    edited = {
-        kind: {pattern: sql for pattern, sql in run_config[kind].items() if prefilled.get(pattern) != (sql or "")}
-        for kind, prefilled in configured_filters(prefilled_from).items()
+def filter_metadata(spec: TableSpec) -> dict[str, str]:
+    filters = {"row_filter": spec.row_filter, "initial_snapshot_filter": spec.initial_filter}
+    return {
+        name: f"{str(f) or 'none'} (from {f.origin})" for name, f in filters.items() if f.conditions or f.is_override
     }
-    reset = reset_filters(move, run_config["reset_filters"]) if run_config["reset_filters"] else []
-    return sorted({*reset, *override_filters(move, edited)})
+
+
+def apply_filters(step: Step, prefilled: Prefilled) -> None:
+    """Store the filters that the launch gives, where they differ from those in force, and log what then holds."""
+    move, config = step.move, step.given_config
+    given = {k: _current(step, k, parse_entries(config[k]), prefilled) for k in FILTER_KINDS if config.get(k)}
+    if changed := override_filters(move, given, config.get("reset_filters") or ()):
+        step.log.info(f"The filters have changed for: {', '.join(changed)}.")
+    if config and (kept := _overrides(move.catalog())):
+        step.log.info(summary(kept) + "\nTo go back to the YAML's filters, name the tables in `reset_filters`.")
+
+
+def _current(step: Step, kind: FilterKind, given: Entries, prefilled: Prefilled) -> Entries:
+    """Without the entries that are prefilled from an earlier filter: the user has not asked to go back to it."""
+    shown, in_force = parse_entries(prefilled[kind]), entries_in_force(step.move.catalog(), kind)
+    configured = configured_entries(step.move.workflow, kind)
+    stale = {
+        p for p, text in given.items() if text == shown.get(p) and text not in (in_force.get(p), configured.get(p))
+    }
+    for pattern in stale:
+        step.log.warning(
+            f"The entry {pattern} of {kind} is ignored: the Launchpad was prefilled with it, and the filter has changed"
+            " since. To go back to it, reload the code location and launch again."
+        )
+    return {pattern: text for pattern, text in given.items() if pattern not in stale}
+
+
+def _overrides(catalog: Catalog) -> list[str]:
+    return [
+        f"In force for {name}, in place of the YAML's {kind}: {str(in_force) or 'no filter'}"
+        for name, spec in catalog.planned.items()
+        for kind, in_force in spec.filters.items()
+        if in_force.is_override
+    ]

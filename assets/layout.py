@@ -1,7 +1,7 @@
 """Which assets and partitions a workflow has."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +10,15 @@ from typing import Self
 
 import dagster as dg
 
-from shardferry.assets.names import short_hash
+from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG, short_hash
 from shardferry.engine.status import StreamView
 from shardferry.model.flow import Stream
 from shardferry.planning.catalog import Catalog
 from shardferry.state.sensor_state import Partition
 
 StepContext = dg.AssetExecutionContext | dg.OpExecutionContext
+# Each partition costs Dagster two events, and storing those is most of a small run's time.
+_TABLE_PARTITIONS_PER_RUN = 2000
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,12 @@ class TableGroup:
     tables: tuple[str, ...]
     # Appended to the names of the group's op and job. Empty for the largest group.
     suffix: str = ""
+
+    @property
+    def partitions_per_run(self) -> int:
+        """A run reads a source shard once for all its targets, so a run must have room for all of them."""
+        widest = max(Counter(stream.source for stream in self.streams).values())
+        return max(_TABLE_PARTITIONS_PER_RUN // len(self.tables) // widest, 1) * widest
 
 
 @dataclass(frozen=True)
@@ -96,9 +104,14 @@ def streams_in_run(context: StepContext, streams: Sequence[Stream]) -> list[Stre
     return [stream for stream in streams if stream.key in keys]
 
 
-def ranges(streams: Sequence[Stream], wanted: Collection[Stream]) -> Iterator[list[Stream]]:
-    """Split the wanted streams into ranges of consecutive partitions, since a run can take only one range."""
-    return (list(stretch) for is_wanted, stretch in groupby(streams, wanted.__contains__) if is_wanted)
+def ranges(streams: Sequence[Stream], wanted: Collection[Stream], most: int) -> Iterator[list[Stream]]:
+    """Split the wanted streams into ranges of at `most` so many consecutive partitions. A run can take one range."""
+    for stretch in (list(found) for is_wanted, found in groupby(streams, wanted.__contains__) if is_wanted):
+        yield from (stretch[start : start + most] for start in range(0, len(stretch), most))
+
+
+def range_tags(streams: Sequence[Stream]) -> dict[str, str]:
+    return {RANGE_START_TAG: streams[0].key, RANGE_END_TAG: streams[-1].key}
 
 
 def _pairs(streams: Iterable[Stream]) -> list[tuple[str, str]]:

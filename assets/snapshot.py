@@ -1,27 +1,26 @@
 """The snapshot assets: one for each table, with a partition for each of its streams."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import dagster as dg
 import pyarrow as pa
 
-from shardferry.assets.events import Event, Metadata, copy_events
-from shardferry.assets.execution import Step, blocked_lines, markdown, open_step, summary
-from shardferry.assets.filters import apply_filters, filter_schema
+from shardferry.assets.copying import copy_and_report
+from shardferry.assets.events import Metadata, intact_copies
+from shardferry.assets.execution import Event, Step, open_step
+from shardferry.assets.filters import Prefilled, apply_filters, filter_metadata, filter_schema
 from shardferry.assets.layout import TableGroup, partitions_def, streams_in_run
 from shardferry.assets.names import Names
+from shardferry.assets.text import blocked_lines, explain_partitions, markdown
 from shardferry.config import Workflow
 from shardferry.connectors.registry import conversion_for
-from shardferry.engine.report import Outcome
 from shardferry.engine.run import Copied
+from shardferry.errors import ConfigError
 from shardferry.model.flow import Scope
 from shardferry.planning.catalog import Catalog, TableSpec
 from shardferry.planning.discovery import discover
 from shardferry.resources.lake import TABLE_LABEL
 
-# Each partition costs Dagster two events, and storing those is most of a small run's time.
-_TABLE_PARTITIONS_PER_RUN = 2000
 _DELTA_NAMES = {
     pa.int8(): "byte",
     pa.int16(): "short",
@@ -31,35 +30,37 @@ _DELTA_NAMES = {
 }
 
 
-def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup) -> dg.AssetsDefinition:
+def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup, prefilled: Prefilled) -> dg.AssetsDefinition:
     @dg.multi_asset(
         name=names.of(f"tables{group.suffix}"),
         specs=[_spec(names, catalog, table) for table in group.tables],
         partitions_def=partitions_def(group.streams),
         backfill_policy=_backfill_policy(group),
         can_subset=True,
-        config_schema=filter_schema(catalog.workflow),
+        config_schema=filter_schema(prefilled),
         required_resource_keys={names.resource},
+        pool=names.pool_for("snapshot"),
     )
     def copy(context: dg.AssetExecutionContext) -> Iterator[Event]:
         selected, streams = context.selected_asset_keys, streams_in_run(context, group.streams)
         tables = {table for table in group.tables if names.table(table) in selected}
-        run_config = context.op_execution_context.op_config
+        scope = Scope(tables, streams)
         with open_step(context, names) as step:
-
-            def work() -> list[Outcome]:
-                discover(step.move).check()
-                if changed := apply_filters(step.move, catalog.workflow, run_config):
-                    step.log.info(f"The filters have changed for: {', '.join(changed)}.")
-                step.move.note_launch()
-                return step.drive(Scope(tables, streams), Copied())
-
-            outcomes = step.run(work)
-            yield from copy_events(step, outcomes, context)
-            step.conclude(outcomes)
+            try:
+                step.run(lambda: _prepare(step, prefilled))
+            except ConfigError:
+                yield from intact_copies(step, scope)
+                raise
+            yield from copy_and_report(step, lambda: step.drive(scope, Copied()), context)
             _explain_absent(step, tables)
 
     return copy
+
+
+def _prepare(step: Step, prefilled: Prefilled) -> None:
+    discover(step.move).check()
+    apply_filters(step, prefilled)
+    step.move.note_launch()
 
 
 def _explain_absent(step: Step, tables: set[str]) -> None:
@@ -70,24 +71,22 @@ def _explain_absent(step: Step, tables: set[str]) -> None:
         if not (entry and entry.blocked):
             step.log.warning(f"{table} is skipped: {entry.reason if entry else 'it was dropped on the source'}")
     if blocked := blocked_lines(entries.values()):
-        raise dg.Failure(summary(blocked))
+        raise step.failure(blocked)
 
 
 def _backfill_policy(group: TableGroup) -> dg.BackfillPolicy:
-    """A run reads a source shard once for all its targets, so a run must have room for all of them."""
-    widest = max(Counter(stream.source for stream in group.streams).values())
-    limit = max(_TABLE_PARTITIONS_PER_RUN // len(group.tables) // widest, 1) * widest
+    limit = group.partitions_per_run
     return dg.BackfillPolicy.single_run() if limit >= len(group.streams) else dg.BackfillPolicy.multi_run(limit)
 
 
 def _spec(names: Names, catalog: Catalog, table: str) -> dg.AssetSpec:
     # A run keeps the assets that it was launched with, and the table may have gone since.
     spec = catalog.planned.get(table)
-    asset = dg.AssetSpec(
-        names.table(table),
+    asset = names.spec(
+        "table",
+        table,
         description=_table_description(catalog, spec) if spec else None,
         metadata=_table_metadata(catalog, spec) if spec else None,
-        group_name=names.base,
         kinds=kinds_of(catalog.workflow),
         skippable=True,
     )
@@ -103,14 +102,25 @@ def kinds_of(workflow: Workflow) -> set[str]:
 
 def _table_description(catalog: Catalog, spec: TableSpec) -> str:
     workflow, plan = catalog.workflow, spec.plan
-    return markdown(
-        f"The snapshot of {spec.name}, from {workflow.source.name} to {workflow.target.name}. "
-        f"Of {len(plan.streams) + plan.pruned:,} shard pairs, {plan.pruned:,} are pruned: {plan.reason}."
-    )
+    paragraphs = [
+        f"The snapshot of {spec.name}, from {workflow.source.name} to {workflow.target.name}.",
+        explain_partitions(plan.streams[0]),
+        f"Of {len(plan.streams) + plan.pruned:,} shard pairs, {plan.pruned:,} are pruned: {plan.reason}.",
+    ]
+    return "\n\n".join(map(markdown, paragraphs))
 
 
 def _table_metadata(catalog: Catalog, spec: TableSpec) -> Metadata:
+    metadata: Metadata = {
+        "dagster/table_name": f"{catalog.workflow.target.name}.{spec.name}",
+        "streams": len(spec.plan.streams),
+        "pruned": spec.plan.pruned,
+        "reason": spec.plan.reason,
+        **filter_metadata(spec),
+    }
     kept = [column for column in catalog.entries[spec.name].facts.columns if column.name.lower() not in spec.excluded]
+    if not kept:
+        return metadata  # The source has not been listed yet.
     if conversion := conversion_for(catalog.workflow):
         columns = [dg.TableColumn(column.name, _delta_name(conversion.arrow_type(column))) for column in kept]
         columns.append(dg.TableColumn("_source_shard", "string", "The source shard that has the row."))
@@ -119,13 +129,7 @@ def _table_metadata(catalog: Catalog, spec: TableSpec) -> Metadata:
             dg.TableColumn(column.name, column.type, constraints=dg.TableColumnConstraints(nullable=column.nullable))
             for column in kept
         ]
-    return {
-        "dagster/column_schema": dg.TableSchema(columns),
-        "dagster/table_name": f"{catalog.workflow.target.name}.{spec.name}",
-        "streams": len(spec.plan.streams),
-        "pruned": spec.plan.pruned,
-        "reason": spec.plan.reason,
-    }
+    return metadata | {"dagster/column_schema": dg.TableSchema(columns)}
 
 
 def _delta_name(kind: pa.DataType) -> str:

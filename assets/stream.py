@@ -1,17 +1,26 @@
-"""The stream asset: a catch-up of all of a workflow's copied tables, with a partition for each stream."""
+"""The stream asset: CDC for all of a workflow's copied tables, with a partition for each stream."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import timedelta
 
 import dagster as dg
 
 from shardferry.assets import events
-from shardferry.assets.events import Event, Metadata
-from shardferry.assets.execution import Step, markdown, open_step
+from shardferry.assets.check_sync import CheckSync
+from shardferry.assets.events import Metadata
+from shardferry.assets.execution import Event, Step, open_step
+from shardferry.assets.following import follow, is_launched_to_follow
 from shardferry.assets.layout import AssetLayout, partitions_def, streams_in_run
-from shardferry.assets.names import Names
+from shardferry.assets.names import SCHEDULE_TAG, WORK_TAG, Names
+from shardferry.assets.run_slots import why_no_slot
 from shardferry.assets.snapshot import kinds_of
+from shardferry.assets.stream_events import stream_metadata
+from shardferry.assets.text import explain_partitions, markdown
+from shardferry.config.cron import longest_interval
+from shardferry.cutover.readiness import who_takes_writes
 from shardferry.engine.report import Outcome, merged
 from shardferry.engine.run import CaughtUp, Copied
 from shardferry.engine.status import StreamView, pending_work
@@ -25,10 +34,12 @@ _MAX_DIRECT_DEPS = 36
 _QUICK_BYTES = 64 * 2**20
 # The sensor lists the tables more often than this, so a scheduled run seldom has to.
 _SCHEDULED_LOOK_SECONDS = 20.0
+# The stream is late once this long has passed since it should have been materialized: a run must start, and catch up.
+_FRESHNESS_GRACE = timedelta(minutes=5)
 
 
 def is_quick_recopy(catalog: Catalog, view: StreamView) -> bool:
-    """Whether the stream asset makes this pending copy itself."""
+    """Whether a catch-up of the stream asset makes this pending copy itself."""
     entry = catalog.entries.get(view.table)
     return entry is not None and entry.facts.bytes < _QUICK_BYTES and view.status.caught_up_at is not None
 
@@ -39,19 +50,20 @@ def stream_assets(names: Names, catalog: Catalog, layout: AssetLayout) -> list[d
     hubs = []
     if len(deps) > _MAX_DIRECT_DEPS:
         description = "Stands for all of the workflow's tables. There is nothing to materialize."
-        hubs, deps = [dg.AssetSpec(names.hub, deps=deps, description=description, group_name=names.base)], [names.hub]
+        hubs = [names.spec("tables", deps=deps, description=description)]
+        deps = [names.hub]
     pairs = len(workflow.source.shards) * len(workflow.target.shards)
-    spec = dg.AssetSpec(
-        names.stream,
+    pruned = f"Of {pairs:,} shard pairs, {pairs - len(layout.streams):,} are pruned for every table."
+    spec = names.spec(
+        "stream",
         deps=deps,
-        description=markdown(
-            f"Brings the copied tables of {workflow.target.name} to the present of {workflow.source.name}. "
-            f"Of {pairs:,} shard pairs, {pairs - len(layout.streams):,} are pruned for every table."
+        description="\n\n".join(
+            map(markdown, [describe_direction(catalog), explain_partitions(layout.streams[0]), pruned])
         ),
         metadata={"streams": len(layout.streams), "pruned": pairs - len(layout.streams)},
-        group_name=names.base,
         kinds=kinds_of(workflow),
         skippable=True,
+        freshness_policy=_freshness_policy(catalog),
     )
 
     @dg.multi_asset(
@@ -60,21 +72,66 @@ def stream_assets(names: Names, catalog: Catalog, layout: AssetLayout) -> list[d
         partitions_def=partitions_def(layout.streams),
         backfill_policy=dg.BackfillPolicy.single_run(),
         required_resource_keys={names.resource},
+        pool=names.pool_for("stream"),
     )
     def stream(context: dg.AssetExecutionContext) -> Iterator[Event]:
-        streams, began = streams_in_run(context, layout.streams), time.monotonic()
-        max_age = _SCHEDULED_LOOK_SECONDS if "dagster/schedule_name" in context.run.tags else 0
+        streams = streams_in_run(context, layout.streams)
+        if is_launched_to_follow(context.run):
+            if (reason := why_no_slot(context.instance, context.run)) is None:
+                yield from follow(context, names, layout)
+                return
+            context.log.warning(f"This run catches up and ends, since {reason}. Raise it for a continuous stream.")
+            context.instance.add_run_tags(context.run.run_id, {WORK_TAG: "catch-up"})
+            streams = list(layout.streams)
         with open_step(context, names) as step:
-            outcomes, copies = step.run(lambda: _catch_up(step, layout, streams, max_age))
-            yield from events.copy_events(step, copies)
-            mine = {outcome.stream for outcome in outcomes}
-            views = [view for view in pending_work(step.move, include_live=True) if view.stream in mine]
-            yield from events.report_changes(step, views)
-            finished = _finished_partitions(step.move.catalog(), streams, outcomes, views, time.monotonic() - began)
-            yield from events.partition_events(names.stream, finished, context)
-            step.conclude(outcomes)
+            yield from _catch_up_and_report(step, context, layout, streams)
 
     return [stream, *hubs]
+
+
+def describe_direction(catalog: Catalog) -> str:
+    source, target, cutover = catalog.workflow.source.name, catalog.workflow.target.name, catalog.cutover
+    if cutover.ending:
+        doing = f"The move is {'complete' if cutover.is_completed else 'cancelled'}, so nothing is streamed."
+    elif not cutover.sources:
+        return f"Applies the changes of {source} to the copied tables of {target}."
+    elif len(cutover.sources) < len(catalog.workflow.source.shards):
+        doing = f"Applies the changes of {source} to {target} on the shards that are not switched."
+        if set(cutover.targets) - set(cutover.one_way):
+            doing += f" On the others it applies those of {target} to {source} (reverse replication)."
+    elif set(cutover.targets) - set(cutover.one_way):
+        doing = f"Applies the changes of {target} to {source} (reverse replication)."
+    else:
+        doing = "It was switched without reverse replication, so nothing is streamed."
+    # Without a handover that is under way, which is over long before the definitions could be loaded again.
+    return f"{doing} {who_takes_writes(replace(catalog, cutover=replace(cutover, handover=None)))}"
+
+
+def _freshness_policy(catalog: Catalog) -> dg.FreshnessPolicy | None:
+    """It warns when the schedule should have had the stream materialized, and fails after twice as long."""
+    workflow, cutover = catalog.workflow, catalog.cutover
+    is_one_way = len(cutover.one_way) == len(workflow.target.shards)
+    if workflow.schedule is None or cutover.ending or is_one_way:
+        return None
+    late = timedelta(seconds=longest_interval(workflow.schedule)) + _FRESHNESS_GRACE
+    return dg.FreshnessPolicy.time_window(fail_window=2 * late, warn_window=late)
+
+
+def _catch_up_and_report(
+    step: Step, context: dg.AssetExecutionContext, layout: AssetLayout, streams: list[Stream]
+) -> Iterator[Event]:
+    began, max_age = time.monotonic(), _SCHEDULED_LOOK_SECONDS if SCHEDULE_TAG in context.run.tags else 0
+    outcomes, copies = step.run(lambda: _catch_up(step, layout, streams, max_age))
+    recorded = yield from events.copy_events(step, copies)
+    tables, mine = events.read_tables(step.move), {outcome.stream for outcome in outcomes}
+    views = [view for view in events.flows_of(tables) if view.stream in mine]
+    recorded |= yield from events.report_changes(step, tables, views)
+    sync = CheckSync(step.instance, step.names, step.move, tables)
+    sync.sync_tables(recorded)
+    finished = _finished_partitions(step.move.catalog(), streams, outcomes, views, time.monotonic() - began)
+    yield from events.partition_events(step.names.stream, finished, context)
+    sync.sync_stream(with_lag=True)
+    step.conclude(outcomes)
 
 
 def _catch_up(
@@ -86,7 +143,7 @@ def _catch_up(
     catalog.check()
     move.note_launch()
     streams = {*asked, *_adopted(catalog, layout, asked)}
-    outcomes, copies = step.drive(Scope(streams=streams), CaughtUp(carry_counters=True)), []
+    outcomes, copies = step.drive(Scope(streams=streams), CaughtUp(carry_counters=True, waits=True)), []
     quick = defaultdict(set)
     if pending := {(o.table, o.stream) for o in outcomes if o.has_work_left}:
         for view in pending_work(move):
@@ -119,28 +176,11 @@ def _finished_partitions(
             by_stream[outcome.stream].append(outcome)
     for view in views:
         shown[view.stream].append(view)
-    return {
-        stream.key: _stream_metadata(by_stream[stream], shown[stream], seconds)
-        for stream in streams
-        if shown[stream] and any(o.is_done for o in by_stream[stream])
-        if not any(o.state == "blocked" for o in by_stream[stream])
-    }
-
-
-def _stream_metadata(outcomes: Sequence[Outcome], views: Sequence[StreamView], seconds: float) -> Metadata:
-    """For one stream. The figures are this run's, and the position and lag those of the table furthest behind."""
-    rows, done = sum(o.rows for o in outcomes), {o.table for o in outcomes if o.is_done}
-    [(usual, _)] = Counter(view.settings for view in views).most_common(1)
-    metadata: Metadata = {
-        "rows": rows,
-        "bytes": sum(o.bytes for o in outcomes),
-        "rows_per_second": events.rate(rows, seconds),
-        "tables": len(done),
-        **events.position_and_lag([view for view in views if view.table in done]),
-        "span_settings": dg.MetadataValue.json(usual.to_json()),
-    }
-    exceptions: dict[str, Metadata] = {
-        "other_span_settings": {view.table: view.settings.to_json() for view in views if view.settings != usual},
-        "skipped_tables": {o.table: o.reason or "pending" for o in outcomes if not o.is_done},
-    }
-    return metadata | {name: dg.MetadataValue.json(tables) for name, tables in exceptions.items() if tables}
+    finished = {}
+    for stream in streams:
+        mine = by_stream[stream]
+        if shown[stream] and any(o.is_done for o in mine) and not any(o.state == "blocked" for o in mine):
+            skipped = {o.table: o.reason or "pending" for o in mine if not o.is_done}
+            rows, size = sum(o.rows for o in mine), sum(o.bytes for o in mine)
+            finished[stream.key] = stream_metadata(catalog, shown[stream], skipped, rows, size, seconds)
+    return finished

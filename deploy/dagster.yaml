@@ -14,10 +14,10 @@ run_launcher:
 
 concurrency:
   runs:
-    # The workers' slots added up: two workers with two each. Further runs wait in Dagster's queue, where they can
-    # be seen and cancelled.
-    max_concurrent_runs: 4
-    # Copies and verifications take hours. These limits keep a slot free for the catch-ups.
+    # The workers' slots added up: two workers with four each. Further runs wait in Dagster's queue, where they can
+    # be seen and cancelled. Continuous streams keep at most half of the slots, one for each workflow.
+    max_concurrent_runs: 8
+    # Copies and verifications take hours. These limits keep a slot free for a stream's next run, or a control job.
     tag_concurrency_limits:
       - {key: shardferry/work, value: copy, limit: 2}
       - {key: shardferry/work, value: verify, limit: 1}
@@ -37,7 +37,7 @@ compute_logs:
   module: dagster._core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
 
-# So that a source which is slow to answer holds up no other workflow, and no lag check.
+# So that a source which is slow to answer holds up no other workflow, and no status.
 sensors: {use_threads: true, num_workers: 8}
 schedules: {use_threads: true, num_workers: 4}
 

@@ -8,7 +8,7 @@ broker_connection_retry_on_startup = True
 broker_connection_max_retries = None
 
 # Runs at once on each worker. dagster.yaml's max_concurrent_runs is the sum over all workers.
-worker_concurrency = 2
+worker_concurrency = 4
 # A process that has loaded the definitions keeps them, and would not know a table that came later.
 worker_max_tasks_per_child = 1
 # Otherwise a full worker reserves a catch-up, which waits behind its copies while another worker is idle.

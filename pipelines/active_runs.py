@@ -1,19 +1,21 @@
 """What Dagster is already doing for a workflow, whoever launched it."""
 
 import logging
+import math
 import time
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import product
 
 import dagster as dg
 
 from shardferry.assets.dagster_private import Backfill, unfinished_backfills
+from shardferry.assets.following import is_launched_to_follow
 from shardferry.assets.layout import AssetLayout, keys_of
 from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG, WORKFLOW_TAG, Names
 from shardferry.model.flow import Stream
 from shardferry.pipelines.jobs import op_name
-from shardferry.state.sensor_state import SensorState
+from shardferry.state.sensor_state import Partition, SensorState
 
 # How long a run may be silent before its host counts as dead. A queued run has no host yet.
 _MAX_SILENT_SECONDS = {
@@ -23,6 +25,8 @@ _MAX_SILENT_SECONDS = {
     dg.DagsterRunStatus.STARTED: 90.0,
     dg.DagsterRunStatus.CANCELING: 90.0,
 }
+# A follower that has been silent this long gets a successor at once, which does no harm if it is alive after all.
+_DOUBTFUL_SECONDS = 20.0
 
 # An asset and one of its partition keys; None is all of them.
 _Claim = tuple[dg.AssetKey, str | None]
@@ -36,6 +40,8 @@ class ActiveRuns:
     claims: set[_Claim] = field(default_factory=set)
     # The names of the jobs that have a living run.
     jobs: set[str] = field(default_factory=set)
+    # When each run of the continuous stream started, or infinity if it has yet to. They have no claims.
+    followers: list[float] = field(default_factory=list)
 
     def has_job(self, job: str) -> bool:
         return self.names.of(job) in self.jobs
@@ -58,26 +64,61 @@ def find_active_runs(
     Taking a live run for dead harms no rows: the engine's leases let only one run write.
     """
     active_runs, streams = ActiveRuns(names), _streams_by_asset(names, layout)
-    jobs = {names.of(f"snapshot{group.suffix}"): [*map(names.table, group.tables)] for group in layout.groups}
-    jobs[names.of("stream")] = [names.stream]
+    jobs = _assets_by_job(names, layout)
     # Read backfills before runs, so that a partition whose run is launched in between is not missed.
     for backfill in unfinished_backfills(instance):
         active_runs.claims.update(_still_to_launch(backfill, jobs, streams.keys()))
-    for run in _living_runs(instance, names, streams.keys(), sensor_state, log):
+    for record, silence in _living_runs(instance, names, streams.keys(), sensor_state, log):
+        run = record.dagster_run
         active_runs.jobs.add(run.job_name)
-        if run.job_name == names.of("copy"):
+        if run.job_name == names.of("stream") and is_launched_to_follow(run):
+            if record.start_time is None:
+                active_runs.followers.append(math.inf)
+            elif run.status == dg.DagsterRunStatus.STARTED and silence < _DOUBTFUL_SECONDS:
+                active_runs.followers.append(record.start_time)
+        elif run.job_name == names.of("copy"):
             asked = run.run_config.get("ops", {}).get(op_name(names, "copy"), {})  # type: ignore[attr-defined]
             for table, keys in asked.get("config", {}).get("partitions", {}).items():
                 active_runs.claims.update((names.table(table), key) for key in keys or [None])
         else:
-            for asset in [*(run.asset_selection or [])] or jobs.get(run.job_name, []):
-                active_runs.claims.update((asset, key) for key in _partitions(run, streams.get(asset, ())))
+            active_runs.claims.update(_planned(run, jobs, streams))
     return active_runs
+
+
+def failed_partitions(
+    instance: dg.DagsterInstance, names: Names, layout: AssetLayout, runs: Iterable[dg.DagsterRun]
+) -> Iterator[Partition]:
+    """The tables' partitions that these failed runs planned and did not materialize, which Dagster shows as failed."""
+    jobs, streams = _assets_by_job(names, layout), _streams_by_asset(names, layout)
+    tables = {names.table(table): table for table in layout.tables}
+    for run in runs:
+        planned = {(asset, key) for asset, key in _planned(run, jobs, streams) if asset in tables}
+        if planned:
+            made = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION)
+            planned -= {(each.asset_key, each.partition) for entry in made if (each := entry.asset_materialization)}
+        yield from ((tables[asset], key) for asset, key in planned if key)
+
+
+def has_runs_to_launch(backfill: Backfill) -> bool:
+    data = backfill.asset_backfill_data
+    return (
+        data is None
+        or bool(backfill.submitting_run_requests)
+        or bool((data.target_subset - data.requested_subset).asset_keys)
+    )
+
+
+def _planned(
+    run: dg.DagsterRun, jobs: dict[str, list[dg.AssetKey]], streams: dict[dg.AssetKey, Sequence[str]]
+) -> Iterator[_Claim]:
+    for asset in [*(run.asset_selection or [])] or jobs.get(run.job_name, []):
+        yield from ((asset, key) for key in _partitions(run, streams.get(asset, ())))
 
 
 def _living_runs(
     instance: dg.DagsterInstance, names: Names, ours: Set[dg.AssetKey], sensor_state: SensorState, log: logging.Logger
-) -> Iterator[dg.DagsterRun]:
+) -> Iterator[tuple[dg.RunRecord, float]]:
+    """Each with the seconds for which it has been silent."""
     beats = sensor_state.heartbeats()
     records = instance.get_run_records(dg.RunsFilter(statuses=list(_MAX_SILENT_SECONDS)))
     sensor_state.forget_heartbeats(beats.keys() - {record.dagster_run.run_id for record in records})
@@ -90,7 +131,7 @@ def _living_runs(
                 silence = min(silence, time.time() - last.timestamp)
         is_ours = run.tags.get(WORKFLOW_TAG) == names.base or (run.asset_selection and run.asset_selection <= ours)
         if silence < limit:
-            yield run
+            yield record, silence
         elif is_ours and run.status in _MAX_SILENT_SECONDS:
             note = f"Run {run.run_id} has shown no sign of life for {silence:.0f} s. Its work will be launched again."
             log.warning(note)
@@ -120,6 +161,11 @@ def _partitions(run: dg.DagsterRun, keys: Sequence[str]) -> Sequence[str | None]
     if start in keys and end in keys:
         return keys[keys.index(start) : keys.index(end) + 1]
     return [None]
+
+
+def _assets_by_job(names: Names, layout: AssetLayout) -> dict[str, list[dg.AssetKey]]:
+    jobs = {names.of(f"snapshot{group.suffix}"): [*map(names.table, group.tables)] for group in layout.groups}
+    return jobs | {names.of("stream"): [names.stream]}
 
 
 def _streams_by_asset(names: Names, layout: AssetLayout) -> dict[dg.AssetKey, Sequence[str]]:

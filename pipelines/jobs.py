@@ -6,11 +6,12 @@ from typing import Any
 
 import dagster as dg
 
-from shardferry.assets.checks import REPAIR, evaluations
+from shardferry.assets.checks import REPAIR, report_verdicts
+from shardferry.assets.copying import copy_and_report
 from shardferry.assets.dagster_private import AssetJob
-from shardferry.assets.events import Event, copy_events
-from shardferry.assets.execution import Step, open_step, summary, trouble_lines
+from shardferry.assets.execution import Event, Step, open_step
 from shardferry.assets.names import Names
+from shardferry.assets.text import summary
 from shardferry.config import Workflow
 from shardferry.engine.report import Outcome
 from shardferry.engine.run import Copied
@@ -21,15 +22,16 @@ from shardferry.planning.table_selection import find_tables, resnapshot_tables
 from shardferry.verify import Verdict, verify
 
 OpConfig = Mapping[str, Any]
-# The body of a job. It gets the op's config, and returns the outcomes of its copies, if it makes any.
-Work = Callable[[Step, OpConfig], list[Outcome] | None]
+# The body of a job. It gets the op's config.
+Work = Callable[[Step, OpConfig], None]
 _Events = Callable[[Step, OpConfig], Iterator[Event]]
 
 _PARTITIONS_HELP = "Partition keys by table. An empty list is all of them"
 _COPY = {"partitions": dg.Field({str: [str]}, description=f"{_PARTITIONS_HELP}.")}
-_VERIFY = REPAIR | {
+_REPAIR = {
     "partitions": dg.Field({str: [str]}, {}, description=f"{_PARTITIONS_HELP}, and no table at all is every table.")
 }
+_VERIFY = REPAIR | _REPAIR
 _COMPACT = {"tables": dg.Field([str], [], description="Names or patterns. An empty list is every table.")}
 
 
@@ -52,11 +54,18 @@ def plain_job(names: Names, name: str, description: str, schema: OpConfig, work:
     """A job of one op, which does not depend on the assets in the graph."""
 
     def events(step: Step, config: OpConfig) -> Iterator[Event]:
-        if outcomes := step.run(lambda: work(step, config)):
-            yield from copy_events(step, outcomes)
-            step.conclude(outcomes)
+        step.run(lambda: work(step, config))
+        yield from ()
 
     return _event_job(names, name, description, schema, events)
+
+
+def _copy_job(
+    names: Names, name: str, description: str, schema: OpConfig, copy: Callable[[Step, OpConfig], list[Outcome]]
+) -> dg.JobDefinition:
+    return _event_job(
+        names, name, description, schema, lambda step, config: copy_and_report(step, lambda: copy(step, config))
+    )
 
 
 def _event_job(names: Names, name: str, description: str, schema: OpConfig, events: _Events) -> dg.JobDefinition:
@@ -68,6 +77,7 @@ def _event_job(names: Names, name: str, description: str, schema: OpConfig, even
         config_schema=dict(schema),
         out=dg.Out(dg.Nothing),
         required_resource_keys={names.resource},
+        pool=names.pool_for(name),
     )
     def operation(context: dg.OpExecutionContext) -> Iterator[Event | dg.Output[None]]:
         with open_step(context, names) as step:
@@ -91,14 +101,15 @@ def partitions_config(names: Names, job: str, partitions: Mapping[str, Sequence[
 def data_jobs(names: Names, workflow: Workflow) -> list[dg.JobDefinition]:
     """The jobs that read or write rows, apart from those of the assets."""
     jobs = [
-        plain_job(names, "copy", "Finish the copies of tables, also of those that have no asset yet.", _COPY, _copy),
+        _copy_job(names, "copy", "Finish the copies of tables, also of those that have no asset yet.", _COPY, _copy),
         _event_job(names, "verify", "Compare source and target, and record each table's check.", _VERIFY, _verify),
+        _event_job(names, "repair", "Verify, and write the differing rows again from the source.", _REPAIR, _repair),
     ]
     if workflow.target.capabilities.needs_compaction:
         description = "Merge the lake's small files, and delete the expired ones."
         jobs.append(plain_job(names, "compact", description, _COMPACT, _compact))
     if workflow.mode == "snapshot":
-        jobs.append(plain_job(names, "refresh", "Copy every table again, in place.", {}, _refresh))
+        jobs.append(_copy_job(names, "refresh", "Copy every table again, in place.", {}, _refresh))
     return jobs
 
 
@@ -143,13 +154,11 @@ def _verdicts(step: Step, config: OpConfig) -> list[Verdict]:
 
 
 def _verify(step: Step, config: OpConfig) -> Iterator[Event]:
-    verdicts = step.run(lambda: _verdicts(step, config))
-    planned = step.move.catalog().planned
-    yield from evaluations(step, [verdict for verdict in verdicts if verdict.table in planned])
-    rows, repaired = sum(v.rows for v in verdicts), sum(v.repaired for v in verdicts)
-    step.log.info(f"Compared {rows:,} rows in {len(verdicts):,} partitions, and repaired {repaired:,}.")
-    if failures := [(verdict.table, verdict.stream, verdict.failure) for verdict in verdicts if verdict.failure]:
-        raise dg.Failure(summary(trouble_lines("has not passed", failures)), allow_retries=False)
+    return report_verdicts(step, step.run(lambda: _verdicts(step, config)))
+
+
+def _repair(step: Step, config: OpConfig) -> Iterator[Event]:
+    return _verify(step, {**config, "repair": True})
 
 
 def _compact(step: Step, config: OpConfig) -> None:

@@ -4,8 +4,9 @@ import hashlib
 import time
 from dataclasses import dataclass
 
-from shardferry.assets.filters import configured_filters
+from shardferry.assets.filters import filter_metadata, prefilled_filters
 from shardferry.assets.layout import AssetLayout
+from shardferry.assets.stream import describe_direction
 from shardferry.config import Config
 from shardferry.errors import ServerError
 from shardferry.pipelines.webserver import UnansweredError, Webserver
@@ -25,8 +26,8 @@ _CHANGED_NOTHING = (
 class GraphState:
     """The state of the asset graph that the webserver shows, as one tick found it."""
 
-    # Set if the webserver can take a backfill of the assets that the sensor was loaded with.
-    webserver: Webserver | None = None
+    # Whether the webserver has the assets that the sensor was loaded with, and so can show a backfill of them.
+    is_served: bool = False
     # Whether the missing assets are about to appear.
     is_reloading: bool = False
     problem: str | None = None
@@ -38,9 +39,10 @@ def digest_of(config: Config, catalog: Catalog, store_id: str) -> str:
     tables = []
     for name, spec in catalog.planned.items():
         columns = [(c.name, c.type, c.nullable) for c in catalog.entries[name].facts.columns]
-        tables.append((spec.plan.reason, sorted(spec.excluded), columns))
+        tables.append((spec.plan.reason, sorted(spec.excluded), columns, filter_metadata(spec)))
     settings = [workflow.target.kind, workflow.mode, workflow.schedule, workflow.verify_schedule]
-    shown = [[*config.workflows], settings, workflow.max_lag_seconds, configured_filters(workflow), tables, store_id]
+    settings += [f"{workflow.is_continuous} {workflow.max_lag_seconds}", describe_direction(catalog)]
+    shown = [[*config.workflows], settings, prefilled_filters(catalog), tables, store_id]
     return hashlib.sha256(repr([AssetLayout.of(catalog).to_json(), shown]).encode()).hexdigest()[:16]
 
 
@@ -59,7 +61,7 @@ def update_graph(
     if served == loaded == wanted:
         if last:
             sensor_state.save_reload(None)
-        return GraphState(webserver)
+        return GraphState(is_served=True)
     if last is None or last.digest != wanted or (served != wanted and now - last.at > _RETRY_SECONDS):
         # Save the request first, since the reload may end the very process that asks for it.
         sensor_state.save_reload(Reload(wanted, now))
@@ -68,7 +70,7 @@ def update_graph(
     problem = last.problem if served != wanted else None
     if not problem and now - last.at > _DAEMON_REFRESH_SECONDS:
         problem = _CHANGED_NOTHING
-    return GraphState(webserver if served in (loaded, wanted) else None, not problem, problem)
+    return GraphState(served in (loaded, wanted), not problem, problem)
 
 
 def _reload(webserver: Webserver, sensor: str, before: str | None) -> str | None:

@@ -1,17 +1,24 @@
 """The schedules. They are on from the start, and launch nothing until the workflow is started."""
 
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import dagster as dg
 
+from shardferry.assets.check_results import why_idle
 from shardferry.assets.dagster_private import AssetJob
 from shardferry.assets.execution import open_move, sensor_state_of
-from shardferry.assets.layout import AssetLayout, ranges
-from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG, Names
+from shardferry.assets.layout import AssetLayout, range_tags, ranges
+from shardferry.assets.names import FOLLOW, WORK_TAG, Names
 from shardferry.assets.shared_store import store_tags
+from shardferry.assets.text import with_jobs
 from shardferry.config import Workflow
 from shardferry.engine.status import table_views
+from shardferry.formatting import duration
+from shardferry.model.flow import Stream
+from shardferry.model.workflow_settings import HANDOVER_SECONDS
 from shardferry.pipelines.active_runs import ActiveRuns, find_active_runs
 from shardferry.pipelines.jobs import partitions_config
 from shardferry.planning.move import Move
@@ -26,20 +33,6 @@ _Decision = dg.RunRequest | list[dg.RunRequest] | dg.SkipReason
 _Decide = Callable[[Move, ActiveRuns], _Decision]
 
 
-def why_idle(move: Move, names: Names) -> str | None:
-    """Why no schedule or sensor may launch anything, if that is so."""
-    start = f"Run `shardferry start {names.workflow}`, or the job {names.of('start')}."
-    match move.catalog().cutover.ending:
-        case "completed":
-            return f"{names.workflow} is complete."
-        case "cancelled":
-            return f"{names.workflow} was cancelled, and can begin again. {start}"
-        case "completing" | "cancelling" as ending:
-            command = "complete" if ending == "completing" else "cancel"
-            return f"`{command}` has begun on {names.workflow}. If it was cut short, run it again."
-    return None if move.is_started else f"{names.workflow} is not started. {start}"
-
-
 def schedules_for(
     jobs: Sequence[_Job], names: Names, connections: ConnectionsResource, layout: AssetLayout, workflow: Workflow
 ) -> Iterator[dg.ScheduleDefinition]:
@@ -51,8 +44,8 @@ def schedules_for(
         @dg.schedule(cron, name=names.of(name), description=description, job=job, default_status=running)
         def schedule(context: dg.ScheduleEvaluationContext) -> _Decision:
             with open_move(connections, context.instance) as move:
-                if reason := why_idle(move, names):
-                    return dg.SkipReason(reason)
+                if reason := why_idle(move):
+                    return dg.SkipReason(with_jobs(reason, names))
                 sensor_state = sensor_state_of(move, names, context.instance)
                 return decide(move, find_active_runs(context.instance, names, layout, sensor_state, context.log))
 
@@ -60,7 +53,11 @@ def schedules_for(
 
     for job in jobs:
         if job.name == names.of("stream") and workflow.schedule:
-            description = "Catches up each stream that has copied tables, is not paused, and has no run under way."
+            description = (
+                "Keeps a run following the source, and starts its successor before it ends."
+                if workflow.is_continuous
+                else "Catches up each stream that has copied tables, is not paused, and has no run under way."
+            )
             yield define("schedule", job, workflow.schedule, partial(_stream_runs, layout), description)
         elif job.name == names.of("refresh") and workflow.schedule:
             description = "Copies every table again, unless a copy is under way."
@@ -79,19 +76,30 @@ def _stream_runs(layout: AssetLayout, move: Move, active_runs: ActiveRuns) -> _D
     returning = move.catalog().cutover.returning_targets
     views = [view for view in views if view.state != "switched" or view.stream.target in returning]
     ready = {v.stream for v in views if not v.paused and (v.status.caught_up_at or not v.is_pending)}
+    ready &= {*layout.streams}
     if not ready:
-        return dg.SkipReason("Every table is paused, not yet copied, or switched with no way back.")
-    due = {stream for stream in ready if not active_runs.is_streaming(stream)}
-    runs = [
-        stretch[start : start + _STREAMS_PER_RUN]
-        for stretch in ranges(layout.streams, due)
-        for start in range(0, len(stretch), _STREAMS_PER_RUN)
-    ]
-    tags = store_tags(move.store)
+        return dg.SkipReason("Every table is paused, not yet copied, or switched without reverse replication.")
+    if move.workflow.is_continuous:
+        return _following_run(layout, move, active_runs, ready)
+    due, tags = {stream for stream in ready if not active_runs.is_streaming(stream)}, store_tags(move.store)
     # Dagster compares a schedule's run keys only within one tick, so the next tick may use them again.
-    return [
-        dg.RunRequest(run[0].key, tags=tags | {RANGE_START_TAG: run[0].key, RANGE_END_TAG: run[-1].key}) for run in runs
-    ] or _UNFINISHED
+    runs = ranges(layout.streams, due, _STREAMS_PER_RUN)
+    return [dg.RunRequest(run[0].key, tags=tags | range_tags(run)) for run in runs] or _UNFINISHED
+
+
+def _following_run(layout: AssetLayout, move: Move, active_runs: ActiveRuns, ready: set[Stream]) -> _Decision:
+    left = max(active_runs.followers, default=0) + move.workflow.stream_run_seconds - time.time()
+    if left == math.inf:
+        return dg.SkipReason("The stream's next run has yet to start.")
+    if left > HANDOVER_SECONDS:
+        return dg.SkipReason(f"A run is following the source, for another {duration(left)}.")
+    # A run that found no slot catches up instead, and such runs must not pile up.
+    if not active_runs.followers and all(map(active_runs.is_streaming, ready)):
+        return _UNFINISHED
+    # The run follows every stream. Dagster shows those of its range as under way, so that has no paused one.
+    first = next(ranges(layout.streams, ready, _STREAMS_PER_RUN))
+    # The priority keeps a queue of backfill runs from delaying the handover.
+    return dg.RunRequest(tags=store_tags(move.store) | range_tags(first) | {WORK_TAG: FOLLOW, "dagster/priority": "1"})
 
 
 def _refresh_run(move: Move, active_runs: ActiveRuns) -> _Decision:

@@ -1,32 +1,37 @@
 """The sensor: find new and unfinished tables, get them into the graph, and have their missing partitions copied."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import dagster as dg
 
-from shardferry.assets.execution import blocked_lines, open_move, sensor_state_of, summary
+from shardferry.assets.check_results import why_idle
+from shardferry.assets.dagster_private import AssetJob
+from shardferry.assets.events import flows_of, read_tables
+from shardferry.assets.execution import open_move, sensor_state_of
 from shardferry.assets.layout import AssetLayout, partition_of
 from shardferry.assets.names import Names
 from shardferry.assets.shared_store import require_lasting_store, store_tags
 from shardferry.assets.stream import is_quick_recopy
+from shardferry.assets.text import blocked_lines, summary, with_jobs
 from shardferry.engine.retry import backoff_seconds
-from shardferry.engine.status import StreamView, pending_work
-from shardferry.errors import ServerError
+from shardferry.engine.status import StreamView
 from shardferry.pipelines.active_runs import ActiveRuns, find_active_runs
+from shardferry.pipelines.backfills import Backfills, plan_runs
 from shardferry.pipelines.jobs import partitions_config
 from shardferry.pipelines.reloading import GraphState, digest_of, update_graph
 from shardferry.pipelines.reports import Reporter, listed
-from shardferry.pipelines.schedules import why_idle
-from shardferry.pipelines.webserver import DIGEST_LABEL, UnansweredError, Webserver, find_webserver
+from shardferry.pipelines.webserver import DIGEST_LABEL, find_webserver
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
+from shardferry.planning.move import Move
 from shardferry.resources import ConnectionsResource
 from shardferry.state.identity import store_id
 from shardferry.state.sensor_state import Launch, Partition, SensorState
 
-_TICK_SECONDS = 5
+# The daemon looks at its sensors every 5 s. At 5 here, it would often find that a little less had passed, and skip.
+_TICK_SECONDS = 4
 # How often the source's tables are listed, for a workflow that is started and for one that is not.
 _DISCOVERY_SECONDS, _IDLE_DISCOVERY_SECONDS = 8.0, 30.0
 # Listing takes time on every shard, so with many tables it is done less often.
@@ -36,12 +41,18 @@ _Views = list[StreamView]
 
 
 def table_sensor(
-    names: Names, connections: ConnectionsResource, layout: AssetLayout, digest: str
+    names: Names,
+    connections: ConnectionsResource,
+    layout: AssetLayout,
+    jobs: Sequence[AssetJob | dg.JobDefinition],
+    digest: str,
 ) -> dg.SensorDefinition:
+    launched = {names.of("copy"), *(names.of(f"snapshot{group.suffix}") for group in layout.groups)}
+
     @dg.sensor(
         name=names.of("sensor"),
         description="Brings new tables into the graph and, once the workflow is started, has them copied.",
-        job_name=names.of("copy"),
+        jobs=[job for job in jobs if job.name in launched],
         minimum_interval_seconds=_TICK_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,
         metadata={DIGEST_LABEL: digest},
@@ -49,8 +60,11 @@ def table_sensor(
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         config = connections.config.load()
         with open_move(connections, context.instance) as move:
-            idle_reason, sensor_state = why_idle(move, names), sensor_state_of(move, names, context.instance)
+            idle_reason, sensor_state = why_idle(move), sensor_state_of(move, names, context.instance)
             cursor = require_lasting_store(move.store, names, context.cursor)
+            backfills = Backfills(context.instance, names, sensor_state)
+            backfills.store_launched()
+            notes = backfills.end_paused()
             interval = _IDLE_DISCOVERY_SECONDS if idle_reason else _DISCOVERY_SECONDS
             catalog = discover(move, max_age=interval + _DISCOVERY_SECONDS_PER_TABLE * len(layout.tables))
             webserver = find_webserver(config.dagster, context)
@@ -59,33 +73,31 @@ def table_sensor(
             catalog.check()
             # Read the runs before the statuses, or a run that ends in between would seem to have done nothing.
             active_runs = find_active_runs(context.instance, names, layout, sensor_state, context.log)
-            views = pending_work(move, include_live=True)
+            tables = read_tables(move)
             catalog = move.catalog(fresh=False)
-            views = [view for view in views if view.table in catalog.planned]
-            idle = [view for view in views if not _is_being_copied(catalog, active_runs, view) and not view.paused]
-            reporter = Reporter(context.instance, names, move, sensor_state, active_runs)
-            notes = reporter.report_copies(idle) + reporter.report_changes(views)
+            views = [view for view in flows_of(tables) if view.table in catalog.planned]
+            idle = [view for view in views if not _is_being_copied(catalog, active_runs, view)]
+            reporter = Reporter(context.instance, names, move, tables, sensor_state, active_runs)
+            reporter.forget_failed(layout)
+            notes += reporter.report_copies(idle) + reporter.report_changes()
             requests: list[dg.RunRequest] = []
             if idle_reason is None:
-                due, waiting = _due(catalog, sensor_state, views, idle)
-                backfill, plain = _split(due, graph, layout)
-                if backfill or plain:
-                    # Save the attempt first: if this tick dies, a late retry is better than a second launch.
-                    _save_attempts(catalog, sensor_state, backfill + plain)
-                    requests, launched = _launch(names, graph.webserver, backfill, plain, store_tags(move.store))
-                    notes += launched
-                notes += waiting
+                due, waiting = _due(catalog, sensor_state, views, [view for view in idle if not view.paused])
+                requests, launches = _launch(move, catalog, backfills, layout, *_split(due, graph, layout))
+                notes += launches + waiting
             else:
                 notes.append(idle_reason)
         if graph.is_reloading:
             notes.append("Reloading the code location.")
         problems = ([graph.problem] if graph.problem else []) + blocked_lines(catalog.entries.values())
         if requests:
-            context.log.info(summary(notes + problems))
+            context.log.info(with_jobs(summary(notes + problems), names))
             return dg.SensorResult(run_requests=requests, cursor=cursor)
         if not notes and any(view.is_pending for view in views):
             notes.append("Every unfinished copy is under way, or paused.")
-        return dg.SensorResult(skip_reason=summary(notes + problems) or "Nothing to copy.", cursor=cursor)
+        return dg.SensorResult(
+            skip_reason=with_jobs(summary(notes + problems), names) or "Nothing to copy.", cursor=cursor
+        )
 
     return sensor
 
@@ -118,7 +130,7 @@ def _split(due: _Views, graph: GraphState, layout: AssetLayout) -> tuple[_Views,
     """The partitions that a backfill can take, and those left to a plain run. During a reload those wait for assets."""
     backfill, plain = [], []
     for view in due:
-        if graph.webserver and layout.has(view.table, view.stream):
+        if graph.is_served and layout.has(view.table, view.stream):
             backfill.append(view)
         elif not graph.is_reloading:
             plain.append(view)
@@ -132,25 +144,25 @@ def _save_attempts(catalog: Catalog, sensor_state: SensorState, views: _Views) -
 
 
 def _launch(
-    names: Names, webserver: Webserver | None, backfill: _Views, plain: _Views, tags: dict[str, str]
+    move: Move, catalog: Catalog, backfills: Backfills, layout: AssetLayout, backfill: _Views, plain: _Views
 ) -> tuple[list[dg.RunRequest], list[str]]:
-    """Launch the backfill. Returns the request for the plain run, which also takes a refused backfill, and notes."""
-    notes = []
-    if backfill and webserver:
-        partitions = {names.table(table): keys for table, keys in _keys_by_table(backfill).items()}
-        title = f"Missing partitions of {names.workflow}"
-        try:
-            backfill_id = webserver.backfill(partitions, names.tags_for("copy") | tags, title)
-            notes.append(f"Launched backfill {backfill_id}: {listed(backfill)}.")
-        except UnansweredError as error:
-            notes.append(str(error))
-        except ServerError as error:
-            notes.append(str(error))
-            plain = plain + backfill
-    if not plain:
-        return [], notes
-    request = dg.RunRequest(run_config=partitions_config(names, "copy", _keys_by_table(plain)), tags=tags)
-    return [request], [*notes, f"Launched a run in place of a backfill: {listed(plain)}."]
+    """Returns the requests for a backfill's runs and for a plain run, and notes."""
+    runs, names = plan_runs(layout, backfill), backfills.names
+    in_runs = {(table, stream) for run in runs for table in run.tables for stream in run.streams}
+    backfill = [view for view in backfill if (view.table, view.stream) in in_runs]
+    if not backfill and not plain:
+        return [], []
+    # Save the attempt first: if this tick dies, a late retry is better than a second launch.
+    _save_attempts(catalog, backfills.sensor_state, backfill + plain)
+    requests, notes, tags = list[dg.RunRequest](), [], store_tags(move.store)
+    if runs:
+        backfill_id, requests = backfills.launch(runs, tags)
+        notes.append(f"Launched backfill {backfill_id}: {listed(backfill)}.")
+    if plain:
+        config = partitions_config(names, "copy", _keys_by_table(plain))
+        requests.append(dg.RunRequest(job_name=names.of("copy"), run_config=config, tags=tags))
+        notes.append(f"Launched a run in place of a backfill: {listed(plain)}.")
+    return requests, notes
 
 
 def _versions(catalog: Catalog, views: Iterable[StreamView]) -> dict[Partition, str]:

@@ -1,9 +1,9 @@
-"""The sensor's GraphQL requests to Dagster's webserver: read the digest, reload, and launch a backfill."""
+"""The sensor's GraphQL requests to Dagster's webserver: read the digest of its definitions, and reload them."""
 
 import os
 import ssl
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,8 +26,6 @@ _DIGEST = """query($sensor: SensorSelector!) { answer: sensorOrError(sensorSelec
 _RELOAD = """mutation($location: String!) { answer: reloadRepositoryLocation(repositoryLocationName: $location) {
   __typename ... on Error { message }
   ... on WorkspaceLocationEntry { locationOrLoadError { ... on PythonError { message } } } } }"""
-_BACKFILL = """mutation($params: LaunchBackfillParams!) { answer: launchPartitionBackfill(backfillParams: $params) {
-  __typename ... on Error { message } ... on LaunchBackfillSuccess { backfillId } } }"""
 
 
 class UnansweredError(ServerError):
@@ -53,16 +51,6 @@ class Webserver:
         entry = self._ask(_RELOAD, {"location": self.location}, "WorkspaceLocationEntry", _RELOAD_SECONDS)
         if message := (entry["locationOrLoadError"] or {}).get("message"):
             raise ServerError(f"the code location {self.location} did not load: {message}")
-
-    def backfill(self, partitions: Mapping[dg.AssetKey, Sequence[str]], tags: Mapping[str, str], title: str) -> str:
-        """Returns the backfill's id."""
-        selectors = [
-            {"assetKey": {"path": list(asset.path)}, "partitions": {"ranges": [{"start": k, "end": k} for k in keys]}}
-            for asset, keys in partitions.items()
-        ]
-        pairs = [{"key": key, "value": value} for key, value in tags.items()]
-        params = {"partitionsByAssets": selectors, "tags": pairs, "title": title}
-        return str(self._ask(_BACKFILL, {"params": params}, "LaunchBackfillSuccess")["backfillId"])
 
     def _ask(self, query: str, variables: Mapping[str, Any], expected: str, seconds: float = _SECONDS) -> Any:
         callers_error = sys.exception()

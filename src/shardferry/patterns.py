@@ -79,6 +79,11 @@ class TablePattern:
         return "*".join(self._name)
 
     @property
+    def schema(self) -> str | None:
+        """The schema's name, if the pattern gives one without a wildcard."""
+        return self._schema[0] if self._schema and len(self._schema) == 1 else None
+
+    @property
     def specificity(self) -> tuple[bool, int, int]:
         """The greater wins. The schema only breaks ties, or `commerce.*` would beat `order*`."""
         return self.exact, sum(map(len, self._name)), sum(map(len, self._schema or ()))

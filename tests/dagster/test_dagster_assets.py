@@ -57,7 +57,7 @@ def test_a_bad_table_fails_the_run_after_the_others_are_recorded(cluster, projec
 
 
 def test_a_paused_partition_of_a_range_is_neither_failed_nor_materialized(cluster, project):
-    c = cluster(2, 4)
+    c = cluster(2, 4, schedule="* * * * *")
     fill(c, "orders")
     p = project(c)
     p.run("spans_set", {"table": "orders", "keyrange": "80-c0", "settings": {"paused": True}})

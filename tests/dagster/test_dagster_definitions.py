@@ -33,7 +33,7 @@ def test_pruned_pairs_are_no_partitions_and_each_asset_says_why(cluster, project
         fill(c, table, 0)
     c.config["keyspaces"]["new"]["sharding"]["by_n"] = {"vindex": "hash", "column": "n"}
     p = project(c)
-    assert keys(p.defs) == {"move/orders", "move/users", "move/by_n", "move/move_stream"}
+    assert keys(p.defs) == {"move/orders", "move/users", "move/by_n", "move/move_stream", "move/move_status"}
     orders, by_n, stream = (spec(p.defs, "move", name) for name in ("orders", "by_n", "move_stream"))
     every_pair = [f"{s}_to_{t}" for s in ("-80", "80-") for t in ("-40", "40-80", "80-c0", "c0-")]
     assert orders.partitions_def.get_partition_keys() == SPLIT
@@ -55,7 +55,7 @@ def test_pruned_pairs_are_no_partitions_and_each_asset_says_why(cluster, project
 
 def test_odd_names_get_keys_of_their_own_and_stay_text(cluster, project):
     c = cluster()
-    tables = ["a-b", "a_b", "a b", "move_stream", "move_tables", "заказы", "[x](y) <b>*", "class"]
+    tables = ["a-b", "a_b", "a b", "move_stream", "move_tables", "move_status", "заказы", "[x](y) <b>*", "class"]
     for table in tables:
         fill(c, table, 3)
     p = project(c)
@@ -65,12 +65,13 @@ def test_odd_names_get_keys_of_their_own_and_stay_text(cluster, project):
         if "dagster/table_name" in node.metadata
     }
     assert sorted(by_table) == sorted(tables)
-    assert len(keys(p.defs)) == len(tables) + 1
+    assert len(keys(p.defs)) == len(tables) + 2
+    assert by_table["move_status"].key.path == ["move", "move_status"]
     assert all(re.fullmatch(r"move/\w+", key, re.ASCII) for key in keys(p.defs))
     assert by_table["a_b"].key.path == ["move", "a_b"]
     # printf a-b | sha256sum
     assert by_table["a-b"].key.path == ["move", "a_b_d44362d6"]
-    assert r"\[x\]\(y\) \<b\>\*" in by_table["[x](y) <b>*"].description
+    assert r"\[x\](y) \<b>\*" in by_table["[x](y) <b>*"].description
     assert len(p.run("snapshot").get_asset_materialization_events()) == len(tables)
     p.run("stream")
     c.assert_equal()
@@ -96,7 +97,7 @@ def test_definitions_load_while_every_database_is_away(cluster, project):
     for name, keyspace in c.config["keyspaces"].items():
         keyspace["shards"] = {"-": f"mysql://root@127.0.0.1:{closed}/{name}"}
     p.load(discovers=False)
-    assert keys(p.defs) == {"move/orders", "move/move_stream"}
+    assert keys(p.defs) == {"move/orders", "move/move_stream", "move/move_status"}
 
 
 def test_two_sets_merge_with_a_users_own(cluster, project, instance):
@@ -118,7 +119,7 @@ def test_two_sets_merge_with_a_users_own(cluster, project, instance):
     )
     dg.Definitions.validate_loadable(defs)
     assert keys(defs) == {"report"} | {
-        f"{prefix}/move/{name}" for prefix in ("eu", "us/west-1") for name in ("orders", "move_stream")
+        f"{prefix}/move/{name}" for prefix in ("eu", "us/west-1") for name in ("orders", "move_stream", "move_status")
     }
     for job in (job.name for job in defs.jobs if job.name.endswith("move_snapshot")):
         assert defs.resolve_job_def(job).execute_in_process(QUIET, instance, partition_key="-_to_-").success
@@ -135,7 +136,7 @@ def test_workflows_whose_names_differ_by_a_hyphen_load_together(cluster, cli):
     assert cli(c, "plan").code == 0
     defs = build_definitions(c.path)
     dg.Definitions.validate_loadable(defs)
-    assert keys(defs) == {"a-b/orders", "a-b/a-b_stream", "a_b/orders", "a_b/a_b_stream"}
+    assert keys(defs) == {f"{w}/{name}" for w in ("a-b", "a_b") for name in ("orders", f"{w}_stream", f"{w}_status")}
 
 
 def test_with_no_config_the_code_location_says_how_to_get_one(tmp_path, monkeypatch):

@@ -55,9 +55,9 @@ def test_each_partition_has_a_check_that_only_a_verification_runs(cluster, proje
 
     c.targets["-40"].run("DELETE FROM orders LIMIT 1")
     c.targets["c0-"].run("DELETE FROM orders LIMIT 1")
-    as_the_ui_does(p, [], partition_key=SPLIT[0])
+    assert not as_the_ui_does(p, [], partition_key=SPLIT[0], raise_on_error=False).success
     assert passed(p) == {key: key != SPLIT[0] for key in SPLIT}
-    as_the_ui_does(p, [], tags=range_tags(SPLIT[2], SPLIT[3]))
+    assert not as_the_ui_does(p, [], tags=range_tags(SPLIT[2], SPLIT[3]), raise_on_error=False).success
     assert passed(p) == {key: key in SPLIT[1:3] for key in SPLIT}
 
 
@@ -68,7 +68,7 @@ def test_a_bad_verify_schedule_is_refused(cluster):
 
 @pytest.mark.soak
 def test_the_schedule_and_the_sensor_follow_a_cutover(cluster, project):
-    c = cluster(1, 2, verify_schedule="@daily")
+    c = cluster(1, 2, schedule="* * * * *", verify_schedule="@daily")
     fill(c, "orders")
     p = project(c)
     p.run("snapshot")
@@ -96,7 +96,7 @@ def test_the_schedule_and_the_sensor_follow_a_cutover(cluster, project):
     c.assert_equal("orders")
     p.run("verify")
     p.run("switch", REAL | {"timeout": 120, "no_reverse": True})
-    assert "no way back" in p.schedule().skip_message
+    assert "without reverse replication" in p.schedule().skip_message
     p.run("complete", REAL | {"drop": True})
     assert c.source.tables() == []
     p.run("start")

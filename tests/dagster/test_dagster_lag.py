@@ -17,6 +17,7 @@ def age(c, seconds, table, target):
 
 def test_the_lag_check_fails_while_nothing_runs_and_the_source_is_away(cluster, project, monkeypatch):
     monkeypatch.setattr("shardferry.pipelines.lag._REPEAT_SECONDS", float("inf"))
+    monkeypatch.setattr("shardferry.pipelines.lag._TOLERANCE_SECONDS", 300)
     c, cursor = cluster(2, 4, max_lag_seconds=3600), None
     for table in ("orders", "[x](y)"):
         fill(c, table)
@@ -49,7 +50,13 @@ def test_the_lag_check_fails_while_nothing_runs_and_the_source_is_away(cluster, 
     assert not late.passed and late.severity == dg.AssetCheckSeverity.ERROR
     assert (shown["table"], shown["stream"], shown["partitions_behind"]) == ("[x](y)", SPLIT[1], 1)
     assert 5000 <= shown["lag_seconds"] < 5300
-    assert late.description.startswith(r"\[x\]\(y\) is furthest behind") and "is stopped" in late.description
+    assert late.description.startswith(r"\[x\](y) is furthest behind") and "is stopped" in late.description
+
+    # The figure follows `status` while the verdict stays the same.
+    age(c, 4000, "[x](y)", "40-80")
+    [nearer] = tick()
+    assert not nearer.passed and 4000 <= nearer.metadata["lag_seconds"].value < 4300
+    assert tick() == []
 
     by_hand = dg.define_asset_job("by_hand", dg.AssetSelection.checks(late.asset_check_key))
     job = dg.Definitions.merge(p.defs, dg.Definitions(jobs=[by_hand])).resolve_job_def("by_hand")
@@ -67,5 +74,5 @@ def test_there_is_no_lag_check_without_a_bound(cluster, project):
     c = cluster()
     fill(c, "orders")
     repository = project(c).repository
-    assert [sensor.name for sensor in repository.sensor_defs] == ["move_sensor"]
-    assert {key.name for key in repository.asset_graph.asset_check_keys} == {"verify"}
+    assert {sensor.name for sensor in repository.sensor_defs} == {"move_sensor", "move_status_sensor"}
+    assert {key.name for key in repository.asset_graph.asset_check_keys} == {"verify", "state"}

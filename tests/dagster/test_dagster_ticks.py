@@ -36,7 +36,7 @@ def test_nothing_is_launched_unless_the_workflow_is_started(cluster, project):
 
 
 def test_the_schedule_waits_for_living_runs_and_not_for_dead_ones(cluster, project):
-    c = cluster(2, 4)
+    c = cluster(2, 4, schedule="* * * * *")
     fill(c, "orders")
     p = project(c)
     snapshot = p.run("snapshot")
@@ -59,7 +59,7 @@ def test_in_snapshot_mode_the_schedule_copies_again(cluster, project):
     c = cluster(2, 4, mode="snapshot", schedule="@daily")
     fill(c, "orders")
     p = project(c)
-    assert [key.path[-1] for key in p.repository.asset_graph.get_all_asset_keys()] == ["orders"]
+    assert {key.path[-1] for key in p.repository.asset_graph.get_all_asset_keys()} == {"orders", "move_status"}
     assert not p.schedule().run_requests
     p.run("snapshot")
     c.each_source("UPDATE orders SET n = 0", "DELETE FROM orders WHERE id < 9")

@@ -7,6 +7,7 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
+from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG
 from shardferry.local.server import free_port
 from support.dagster_runs import SPLIT, asked, fill
 from support.dagster_servers import backfilled, eventually, is_listening, running, shown_assets
@@ -30,6 +31,13 @@ def test_the_sensor_has_a_new_table_loaded_into_the_graph_and_backfilled(cluster
             log.read_text()
         )
         assert shown_assets(port) == {"orders": 4, "move_stream": 0}
+        [backfill] = eventually(lambda: [each for each in instance.get_backfills() if each.end_timestamp])
+        assert (backfill.status.name, backfill.tags["dagster/sensor_name"]) == ("COMPLETED_SUCCESS", "move_sensor")
+        [sensor] = [state for state in instance.all_instigator_state() if state.name == "move_sensor"]
+        ticks = instance.get_ticks(sensor.instigator_origin_id, sensor.selector_id)
+        assert [(tick.status.name, tick.run_ids) for tick in ticks if tick.run_ids] == [
+            ("SUCCESS", instance.get_run_ids())
+        ]
     assert backfilled(instance) == [{"orders": set(SPLIT)}]
     c.assert_equal()
 
@@ -69,6 +77,7 @@ def test_new_tables_become_materialized_assets_while_another_streams(cluster, in
         eventually(lambda: all(target.value("SELECT MAX(n) FROM orders") == -1 for target in c.targets.values()))
         c.assert_equal()
         assert c.copies("orders") == copies
+        eventually(lambda: len(instance.get_backfills()) == 2)
         assert backfilled(instance) == [{"created": set(SPLIT)}, {"extra": set(SPLIT)}]
         runs = instance.get_runs()
         assert {run.job_name for run in runs if "dagster/backfill" not in run.tags} == {"move_stream"}
@@ -90,12 +99,18 @@ def test_a_server_that_cannot_reload_is_named_and_its_tables_are_copied_anyway(c
         eventually(lambda: is_listening(code_port))
         with running(["dagster_webserver", "-w", workspace, "-h", "127.0.0.1", "-p", port], dagster_home, c.path, log):
             eventually(lambda: is_listening(port) and "orders" in shown_assets(port))
-            assert "Launched backfill" in p.sense().skip_message
-            # No daemon runs it. It stays in the way of a second one, even for a new version of the table.
+            requests = p.sense().run_requests
+            assert [(each.tags[RANGE_START_TAG], each.tags[RANGE_END_TAG]) for each in requests] == [
+                (SPLIT[0], SPLIT[0]),
+                (SPLIT[2], SPLIT[3]),
+            ]
+            # No daemon runs them. They stay in the way of a second backfill, even for a new version of the table.
+            for request in requests:
+                p.leave_run("snapshot", dg.DagsterRunStatus.NOT_STARTED, request.tags)
             p.run("tables_resnapshot", {"tables": ["orders"]})
+            [request] = p.sense().run_requests
+            assert request.tags[RANGE_START_TAG] == request.tags[RANGE_END_TAG] == SPLIT[1]
             assert backfilled(p.instance) == [{"orders": {SPLIT[0], SPLIT[2], SPLIT[3]}}]
-            p.sense()
-            assert backfilled(p.instance)[1:] == [{"orders": {SPLIT[1]}}]
 
             fill(c, "later")
             tick = p.sense()

@@ -131,5 +131,5 @@ def test_another_worker_finishes_the_copy_of_one_that_is_killed(cluster, monkeyp
         query = (
             f'{{ assetNodeOrError(assetKey: {{path: ["move", "move_stream"]}}) {{ ... on AssetNode {{ {check} }} }} }}'
         )
-        passed = [{"executionForLatestMaterialization": {"status": "SUCCEEDED"}}]
+        passed = [{"executionForLatestMaterialization": {"status": "SUCCEEDED"}}] * 2
         eventually(lambda: graphql(port, query)["assetNodeOrError"]["assetChecksOrError"]["checks"] == passed)

@@ -5,7 +5,7 @@ import pytest
 
 from shardferry.errors import ConfigError
 from shardferry.planning.discovery import discover
-from shardferry.planning.table_selection import override_filters, reset_filters
+from shardferry.planning.filters import override_filters, parse_entries, reset_filters
 from support.cluster import wait_for
 from support.counters import reset_statements, rows_read, statements
 from support.engine import snapshot
@@ -206,7 +206,7 @@ def test_an_override_lasts_until_it_is_reset_or_the_config_changes(cluster, cli)
 
     def override(condition):
         with c.move() as move:
-            return override_filters(move, {"row_filters": {"orders": condition}})
+            return override_filters(move, {"row_filters": parse_entries({"orders": condition})})
 
     def holds(condition, origin):
         c.sync()
@@ -217,8 +217,9 @@ def test_an_override_lasts_until_it_is_reset_or_the_config_changes(cluster, cli)
         }
 
     assert override("total < 10") == []
-    assert override("total < 20") == ["orders"]
-    assert override("total < 10") == []
+    for condition in ("total < 20", "total < 10", "total < 20"):
+        assert override(condition) == ["orders"]
+        assert override(condition) == []
     with pytest.raises(ConfigError, match="nonsense"):
         override("nonsense")
     holds("total < 20", "run config")

@@ -100,7 +100,11 @@ class Project:
         """The latest evaluation of each partition's check."""
         key = dg.AssetCheckKey(dg.AssetKey(["move", asset]), "verify")
         history = self.instance.event_log_storage.get_asset_check_execution_history(key, 1000)
-        return {each.partition: each.evaluation for each in reversed(history) if each.status.name != "PLANNED"}
+        return {
+            each.partition: each.evaluation
+            for each in reversed(history)
+            if each.partition and each.status.name != "PLANNED"
+        }
 
     def said(self, result):
         return "\n".join(entry.user_message for entry in self.instance.all_logs(result.run_id))

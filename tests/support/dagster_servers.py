@@ -55,10 +55,10 @@ def graphql(port, query):
 
 
 def shown_assets(port, workflow="move"):
-    """What the UI shows: by each asset's name, how many of its partitions are materialized."""
+    """What the UI shows: by each partitioned asset's name, how many of its partitions are materialized."""
     nodes = graphql(port, "{ assetNodes { assetKey { path } partitionStats { numMaterialized } } }")["assetNodes"]
-    nodes = [node for node in nodes if node["assetKey"]["path"][0] == workflow]
-    return {node["assetKey"]["path"][-1]: (node["partitionStats"] or {}).get("numMaterialized") for node in nodes}
+    nodes = [node for node in nodes if node["assetKey"]["path"][0] == workflow and node["partitionStats"]]
+    return {node["assetKey"]["path"][-1]: node["partitionStats"]["numMaterialized"] for node in nodes}
 
 
 def backfilled(instance):

@@ -180,7 +180,8 @@ def _dagster_names(config):
             yield from (f"{name}: depends on {key.to_user_string()}" for key in asset.parent_keys)
             yield from (f"{name}: check {key.name}" for key in asset.check_keys)
             yield from (f"{name}: metadata {key}" for key in asset.metadata)
-            yield from (f"{name}: partition {key}" for key in asset.partitions_def.get_partition_keys())
+            if asset.partitions_def:
+                yield from (f"{name}: partition {key}" for key in asset.partitions_def.get_partition_keys())
         yield from (f"dagster schedule {each.name} launches {each.job_name}" for each in repository.schedule_defs)
         yield from (f"dagster sensor {each.name}" for each in repository.sensor_defs)
         yield from (f"dagster resource {key}: {type(each).__name__}" for key, each in definitions.resources.items())

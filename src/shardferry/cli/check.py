@@ -6,8 +6,9 @@ from collections import defaultdict
 import typer
 
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
-from shardferry.cli.output import plural, print_json, printable
+from shardferry.cli.output import print_json, printable
 from shardferry.errors import ConfigError
+from shardferry.formatting import plural
 
 _JSON_KEYS = ("level", "cause", "remedy", "workflow", "shard", "table")
 

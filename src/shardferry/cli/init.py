@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from shardferry.cli.output import plural, print_json
+from shardferry.cli.output import print_json
 from shardferry.errors import ConfigError
+from shardferry.formatting import plural
 
 _URL = "[NAME=]URL"
 

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from shardferry.cli.options import AnyWorkflow, ConfigPath, OneWorkflow, open_moves
-from shardferry.cli.output import plural, print_table, printable
+from shardferry.cli.output import print_table, printable
 from shardferry.errors import ConfigError
+from shardferry.formatting import plural
 
 
 def export(

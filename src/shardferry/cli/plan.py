@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
-from shardferry.cli.output import plural, print_json_by_workflow, print_table, printable
+from shardferry.cli.output import print_json_by_workflow, print_table, printable
+from shardferry.formatting import plural
 
 if TYPE_CHECKING:
     from shardferry.config import Workflow

@@ -20,10 +20,11 @@ from rich.progress import (
 )
 
 from shardferry.cli.logs import logs_json
-from shardferry.cli.output import plural, printable
+from shardferry.cli.output import printable
 from shardferry.engine.report import Outcome
 from shardferry.engine.run import Event
 from shardferry.errors import TransientError
+from shardferry.formatting import plural
 from shardferry.model.flow import Stream
 from shardferry.planning.catalog import TableSpec
 from shardferry.planning.move import Move

@@ -15,8 +15,8 @@ import typer
 
 from shardferry.cli.logs import LogFormat
 from shardferry.cli.options import AnyWorkflow, ConfigPath, OneWorkflow, open_move, open_moves
-from shardferry.cli.output import duration, listed_streams, plural, size
 from shardferry.errors import ShardferryError
+from shardferry.formatting import duration, listed_streams, plural, size
 from shardferry.startup import tune_process
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ def start(workflow: OneWorkflow, config: ConfigPath = None) -> None:
 
 
 def stop(workflow: OneWorkflow, config: ConfigPath = None) -> None:
-    """Have the schedule and sensor leave a workflow alone. Runs under way finish."""
+    """End Dagster's continuous stream, and have it launch nothing more. Other runs finish."""
     with open_move(config, workflow) as move:
         move.set_started(False)
     print(f"{workflow} is stopped. It can go on for as long as the source keeps its log.")

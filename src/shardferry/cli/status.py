@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
-from shardferry.cli.output import duration, print_json_by_workflow, print_table, printable, size
+from shardferry.cli.output import print_json_by_workflow, print_table, printable
 from shardferry.errors import ConfigError, ShardferryError
+from shardferry.formatting import duration, size
 
 if TYPE_CHECKING:
     from shardferry.connectors.source import RetainedLog

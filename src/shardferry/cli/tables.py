@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from shardferry.cli.options import AsJson, ConfigPath, OneWorkflow, open_move
-from shardferry.cli.output import print_json, print_table, printable, size
+from shardferry.cli.output import print_json, print_table, printable
 from shardferry.cli.status import state_text
+from shardferry.formatting import size
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="See and change a workflow's tables, also while it runs."
@@ -79,7 +80,7 @@ def resnapshot(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None
 @app.command("reset-filters")
 def reset(workflow: OneWorkflow, tables: _Tables, config: ConfigPath = None) -> None:
     """Forget the filters that Dagster runs have set, and go back to the config's."""
-    from shardferry.planning.table_selection import reset_filters
+    from shardferry.planning.filters import reset_filters
 
     with open_move(config, workflow) as move:
         names = reset_filters(move, tables)

@@ -9,8 +9,9 @@ import typer
 
 from shardferry.cli.logs import LogFormat
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
-from shardferry.cli.output import duration, listed_streams, plural, print_json_by_workflow, print_table, printable
+from shardferry.cli.output import print_json_by_workflow, print_table, printable
 from shardferry.cli.run import stopping_on_signals
+from shardferry.formatting import duration, listed_streams, plural
 from shardferry.startup import tune_process
 
 if TYPE_CHECKING:

@@ -9,8 +9,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shardferry.cli.dev import interrupted_by_signals
-from shardferry.cli.output import duration, plural, print_table
-from shardferry.engine.status import TableView
+from shardferry.cli.output import print_table
+from shardferry.engine.status import TableView, seconds_left
+from shardferry.formatting import duration, plural
 from shardferry.planning.move import Move
 
 _EVERY_SECONDS = 1.0
@@ -59,11 +60,7 @@ def _row(workflow: str, table: TableView, samples: deque[_Sample]) -> tuple[obje
     first, rate, left = samples[0], None, None
     if seconds := now.at - first.at:
         rate = f"{(now.rows - first.rows) / seconds:,.0f}"
-        if now.percent > first.percent:
-            left = (100 - now.percent) * seconds / (now.percent - first.percent)
-    lag = max((view.lag for view in table.streams if view.lag is not None), default=None)
-    note = table.reason
-    if table.streams and table.state not in ("blocked", "paused"):
-        note = next((view.reason for view in table.streams if view.reason), "")
+        left = seconds_left(first.percent, now.percent, seconds)
     done = None if table.percent is None else f"{table.percent:.0f}%"
-    return workflow, table.name, table.state, done, f"{now.rows:,}", rate, duration(left), duration(lag), note
+    figures = done, f"{now.rows:,}", rate, duration(left), duration(table.lag)
+    return workflow, table.name, table.state, *figures, table.note

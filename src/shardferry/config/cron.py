@@ -1,6 +1,8 @@
 """Check a schedule while the config loads, where the error can name a line and Dagster need not be imported."""
 
 import re
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 from croniter import croniter  # type: ignore[import-untyped]
 
@@ -29,3 +31,15 @@ def parse_schedule(text: str) -> str:
     if "*" not in days + months and not croniter.is_valid(f"* * {days} {months} *", strict=True):
         raise ConfigError(f"the schedule {text!r} names a date that never comes", remedy="Choose an earlier day.")
     return schedule
+
+
+def longest_interval(schedule: str) -> float:
+    """The most seconds between two ticks. It is sampled from fixed dates, so it is the same whenever it is asked."""
+    gaps = []
+    # Every six hours of a week finds the gaps of nights and weekends, and each month those of the rarer schedules.
+    starts = [datetime(2024, 1, day, hour, tzinfo=UTC) for day in range(1, 8) for hour in range(0, 24, 6)]
+    for start in [*starts, *(datetime(2024, month, 15, tzinfo=UTC) for month in range(1, 13))]:
+        ticks = croniter(schedule, start + timedelta(seconds=1))
+        times = [ticks.get_prev(float), *(ticks.get_next(float) for _ in range(3))]
+        gaps += [later - earlier for earlier, later in pairwise(times)]
+    return float(max(gaps))

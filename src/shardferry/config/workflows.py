@@ -34,7 +34,12 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
     if section.mode != "stream" and section.max_lag_seconds is not None:
         raise (place / "max_lag_seconds").error("a workflow in `mode: snapshot` has no lag", "Remove it.")
     settings = {field.name: getattr(section, field.name) for field in fields(WorkflowSettings)}
-    if "schedule" not in section.model_fields_set and section.mode != "stream":
+    has_schedule_key = "schedule" in section.model_fields_set
+    if "stream_run_seconds" in section.model_fields_set and (has_schedule_key or section.mode != "stream"):
+        other = "`schedule`" if section.mode == "stream" else "`mode: snapshot`"
+        cause = f"a workflow with {other} has no continuous stream"
+        raise (place / "stream_run_seconds").error(cause, "Remove one of the two.")
+    if not has_schedule_key and section.mode != "stream":
         settings["schedule"] = None
     for key in ("schedule", "verify_schedule"):
         with (place / key).locating_errors():
@@ -55,6 +60,7 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
         ),
         exclude_columns=read_pattern_map(section.exclude_columns, place / "exclude_columns", _columns),
         spans=tuple(_span(span, place / "spans" / index) for index, span in enumerate(section.spans)),
+        has_schedule_key=has_schedule_key,
         **settings,
     )
 

@@ -64,6 +64,8 @@ class Tally:
     nulled: int = 0
     # When a catch-up last made a difference to its rows.
     changed_at: float | None = None
+    # How many of this stream's rows readers see now, if the target knows without counting them.
+    rows: int | None = None
 
 
 @dataclass(frozen=True)

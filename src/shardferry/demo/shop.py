@@ -118,7 +118,10 @@ def write_config(server: Host, folder: Path) -> Path:
         rules = '      "*": {vindex: hash, column: customer_id}\n      countries: reference\n'
         return f"  {name}:\n    shards:\n{shards}    sharding:\n{rules}"
 
-    path, mode = folder / "shardferry.yaml", "    mode: snapshot\n" if isinstance(server, SqliteFiles) else ""
+    path, mode = (
+        folder / "shardferry.yaml",
+        "    mode: snapshot\n" if isinstance(server, SqliteFiles) else "    max_lag_seconds: 120\n",
+    )
     path.write_text(
         f"keyspaces:\n{keyspace('commerce', SOURCES)}{keyspace('customer', TARGETS)}"
         "  analytics:\n    lake: ./lake\n\n"

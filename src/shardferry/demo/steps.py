@@ -13,7 +13,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG
+from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG, Names
 from shardferry.config import Config, load_config
 from shardferry.demo import shop
 from shardferry.demo.comparison import compare, revenue_on_source
@@ -191,8 +191,9 @@ def _serve(config: Config, writer: Writer | None, port: int | None) -> None:
         try:
             writing = writer.writing(20) if writer else nullcontext()
             with dev_server(config, own_home(config), port, log) as server, writing:
-                goes_on = " The writer goes on, and the schedule catches up every minute." if writer else ""
-                _say(f"Dagster is at {url_of(port)}.{goes_on}")
+                _say(f"Dagster is at {url_of(port)}/assets/{Names(shop.WORKFLOW).status.to_user_string()}")
+                if writer:
+                    _say("  The writer goes on, and within a minute a run follows it.")
                 _say(f"  For other commands: export SHARDFERRY_CONFIG={config.path}")
                 shards = config.workflow(shop.WORKFLOW).source.shards
                 _say(f"  The source shards:  {', '.join(str(shard.reader) for shard in shards)}")

@@ -1,8 +1,9 @@
-"""`run --follow`: one CDC worker for each source shard, and beside them a loop that copies tables as they need it."""
+"""A follower: one CDC worker for each source shard, and in `run --follow` a loop that copies tables as they need it."""
 
 import logging
 import math
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
@@ -23,10 +24,31 @@ from shardferry.planning.discovery import discover
 _log = logging.getLogger(__name__)
 # The back-off of a table whose copy is blocked.
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 2.0, 300.0
+# A follower that makes no copies lists the source's tables only if nothing else has for this long.
+_MAX_LISTING_AGE_SECONDS = 60.0
 
 
 def follow(runtime: Runtime) -> list[Outcome]:
     """Returns once the run is stopped, or a worker has met a fault that cannot pass."""
+    return _follow(runtime, _copy_as_needed)
+
+
+def follow_for(runtime: Runtime, seconds: float) -> list[Outcome]:
+    """As `follow`, but it leaves every copy to other runs, and stops itself after so long."""
+
+    def stop_at_deadline() -> None:
+        runtime.sleep(seconds)
+        runtime.stop.set()
+
+    with ThreadPoolExecutor(1, "deadline") as pool:
+        pool.submit(stop_at_deadline)
+        try:
+            return _follow(runtime, _keep_catalog_current)
+        finally:
+            runtime.stop.set()
+
+
+def _follow(runtime: Runtime, beside: Callable[[Runtime], list[Outcome]]) -> list[Outcome]:
     move = runtime.move
     launch(move, runtime.retry_policy(math.inf))
     sources = move.workflow.source.shards if move.workflow.mode == "stream" else ()
@@ -38,7 +60,7 @@ def follow(runtime: Runtime) -> list[Outcome]:
             sum(needed) + max(needed),
         )
     with ThreadPoolExecutor(len(sources) + 2, "follow") as pool:
-        futures = [pool.submit(_copy_as_needed, runtime)]
+        futures = [pool.submit(beside, runtime)]
         futures += [pool.submit(_follow_source, runtime, shard.name) for shard in sources]
         futures.append(pool.submit(_follow_switched_targets, runtime))
         try:
@@ -68,6 +90,15 @@ def _follow_switched_targets(forward: Runtime) -> list[Outcome]:
         for worker in workers.values()
         for o in worker.result()
     ]
+
+
+def _keep_catalog_current(runtime: Runtime) -> list[Outcome]:
+    while not runtime.sleep(runtime.tuning.discover_seconds):
+        try:
+            discover(runtime.move, max_age=_MAX_LISTING_AGE_SECONDS)
+        except TransientError as error:
+            _log.warning("%s", error)
+    return []
 
 
 def _copy_as_needed(runtime: Runtime) -> list[Outcome]:

@@ -94,6 +94,8 @@ class Report:
     def count(self, table: str, target: str, **figures: float) -> None:
         old = self.outcome(table, target)
         self._outcomes[table, target] = replace(old, **{name: getattr(old, name) + n for name, n in figures.items()})
+        forward = old.stream.reversed() if self._move.workflow.is_reverse else old.stream
+        self._runtime.totals.add(table, forward, figures)
 
     def conclude(self, table: str, target: str, action: Action) -> None:
         """Note what the flow is left with if the run ends now."""

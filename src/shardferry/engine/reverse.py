@@ -16,8 +16,9 @@ _NOT_STARTED = "it was switched under another sharding than the config's. Restor
 
 
 def reverse_runtime(forward: Runtime) -> Runtime:
-    """For the workers from the target to the source. They stop with the forward ones."""
-    return Runtime.of(forward.move.reversed(), forward.stop, forward.clock, forward.tuning)
+    """For the workers from the target to the source. They stop with the forward ones, and add to their totals."""
+    runtime = Runtime.of(forward.move.reversed(), forward.stop, forward.clock, forward.tuning)
+    return replace(runtime, totals=forward.totals)
 
 
 def switched_flow(workflow: str, cutover: Cutover, spec: TableSpec, stream: Stream) -> Flow:

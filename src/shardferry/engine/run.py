@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from queue import Empty, Queue
 
 from shardferry.clock import Clock
-from shardferry.engine.follow import follow
+from shardferry.engine.follow import follow, follow_for
 from shardferry.engine.passes import catch_up_pass, copy_pass
 from shardferry.engine.report import Outcome
 from shardferry.engine.runtime import Observer, Runtime
 from shardferry.engine.session import ShardSession
 from shardferry.engine.streaming import reach_watermark
-from shardferry.engine.sync import copy_all, sync
+from shardferry.engine.sync import catch_up_all, copy_all, sync
 from shardferry.engine.throttle import Throttler
 from shardferry.engine.tuning import Tuning
 from shardferry.model.flow import EVERYTHING, Scope
@@ -45,6 +45,8 @@ class CaughtUp:
 
     # Whether to raise the AUTO_INCREMENT counters of the tables that changed.
     carry_counters: bool = False
+    # Whether to wait until another run that is writing a table, such as a follower, has brought it that far.
+    waits: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,13 @@ class Stopped:
 
 
 @dataclass(frozen=True)
+class Deadline:
+    """No goal: stream the workflow's copied tables for so long, and those that other runs copy meanwhile."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Reached:
     """A cutover's goal: the tables that its open session has claimed reach a watermark. A fault is not retried."""
 
@@ -66,7 +75,7 @@ class Reached:
     throttler: Throttler
 
 
-Until = Copied | CaughtUp | Synced | Stopped | Reached
+Until = Copied | CaughtUp | Synced | Stopped | Deadline | Reached
 
 
 class Engine:
@@ -114,13 +123,16 @@ def _drive(runtime: Runtime, scope: Scope, until: Until, events: Queue[StreamSta
         match until:
             case Copied(waits):
                 return copy_all(runtime, scope) if waits else copy_pass(runtime, scope)
-            case CaughtUp(carry_counters):
-                return catch_up_pass(runtime, scope, carry_counters=carry_counters)
+            case CaughtUp(carry_counters, waits):
+                return (catch_up_all if waits else catch_up_pass)(runtime, scope, carry_counters=carry_counters)
             case Synced():
                 return sync(runtime, scope)
             case Stopped():
                 assert scope == EVERYTHING, "a follower takes the whole workflow"
                 return follow(runtime)
+            case Deadline(seconds):
+                assert scope == EVERYTHING, "a follower takes the whole workflow"
+                return follow_for(runtime, seconds)
             case Reached(watermark, session, throttler):
                 return reach_watermark(session, throttler, watermark)
     finally:

@@ -2,12 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from shardferry.clock import Clock
 from shardferry.engine.limiter import BatchLimiter
 from shardferry.engine.retry import RetryPolicy
+from shardferry.engine.totals import Totals
 from shardferry.engine.tuning import Tuning
 from shardferry.planning.connection_budget import max_workers
 from shardferry.planning.move import Move
@@ -27,6 +28,7 @@ class Runtime:
     limiter: BatchLimiter
     # Each is called with each new status, in the worker's thread.
     observers: tuple[Observer, ...] = ()
+    totals: Totals = field(default_factory=Totals)
 
     @classmethod
     def of(cls, move: Move, stop: threading.Event, clock: Clock, tuning: Tuning) -> Self:

@@ -38,6 +38,8 @@ class StreamWriter:
     checkpoints: dict[str, Checkpoint] = field(default_factory=dict)
     # After a parallel load has failed, chunks are loaded one by one until this time.
     serial_until: float = -math.inf
+    # Whether a follower last found the stream claimed by another, and so stands by to take it over.
+    has_other_follower: bool = False
 
     @property
     def name(self) -> str:
@@ -152,7 +154,7 @@ class ShardSession:
             **{key: getattr(checkpoint, key) for key in ("fingerprint", "generation", "rows", "bytes", "scanned")},
         } | status
         if tally := writer.target.tally(name):
-            status |= {"nulled": tally.nulled, "changed_at": tally.changed_at}
+            status |= {"nulled": tally.nulled, "changed_at": tally.changed_at, "target_rows": tally.rows}
         self.report.update(name, writer.name, **status)
 
     def block(self, table: str, writers: Iterable[StreamWriter], error: ShardferryError) -> None:

@@ -12,6 +12,7 @@ from shardferry.model.workflow import REVERSE_SUFFIX
 from shardferry.planning.catalog import Entry, TableSpec
 from shardferry.planning.move import Move
 from shardferry.planning.span_settings import TableSpans, pause_reason, spans_by_table, spans_touching, strictest
+from shardferry.sharding import Reference
 from shardferry.spans import SpanConfig
 from shardferry.state import StreamStatus
 
@@ -63,6 +64,38 @@ class TableView:
     @property
     def percent(self) -> float | None:
         return sum(stream.percent for stream in self.streams) / len(self.streams) if self.streams else None
+
+    @property
+    def lag(self) -> float | None:
+        return max((lag for stream in self.streams if (lag := stream.lag) is not None), default=None)
+
+    @property
+    def note(self) -> str:
+        """Why it is held up or left out, or else what a worker has to say of it."""
+        if not self.streams or self.state in ("blocked", "paused"):
+            return self.reason
+        return next((stream.reason for stream in self.streams if stream.reason), "")
+
+    @property
+    def rows(self) -> int:
+        """The table's rows on the target: as copied, unless the target keeps count. Each row counts once."""
+        statuses = [view.status for view in self.streams]
+        if self.entry.spec and isinstance(self.entry.spec.plan.target_rule, Reference):
+            statuses = [status for status in statuses if status.target == statuses[0].target]
+        return sum(s.rows if s.target_rows is None or s.state == "copying" else s.target_rows for s in statuses)
+
+    @property
+    def expected_rows(self) -> int:
+        """The source's estimate of the table's rows, before any filter."""
+        spec, rows = self.entry.spec, self.entry.facts.rows
+        if spec and isinstance(spec.plan.source_rule, Reference):
+            return max((view.status.expected_rows for view in self.streams), default=0) or rows
+        return rows
+
+
+def seconds_left(earlier_percent: float, percent: float, seconds_between: float) -> float | None:
+    """How long a copy has to go at its recent rate. None if it has not moved."""
+    return (100 - percent) * seconds_between / (percent - earlier_percent) if percent > earlier_percent else None
 
 
 class _Reported(NamedTuple):

@@ -56,7 +56,8 @@ def follow_shard(session: ShardSession) -> None:
     reported: dict[str, float] = {}
     while not runtime.stop.is_set():
         now, goal, expects_backlog = runtime.clock.now(), session.source.high_watermark(), False
-        if now - claimed_at > tuning.claim_seconds:
+        has_taken_over = _take_over(session)
+        if has_taken_over or now - claimed_at > tuning.claim_seconds:
             if session.catalog(fresh=True).streams != catalog.streams:
                 return
             report.reload()
@@ -80,7 +81,20 @@ def follow_shard(session: ShardSession) -> None:
         report.save(now=not keeps_connections)
         if not keeps_connections:
             return
-        runtime.sleep(max(w.target.pace for w in session.writers.values()) if applier.changed else tuning.poll_seconds)
+        stands_by = not claimed and any(writer.has_other_follower for writer in session.writers.values())
+        idle = tuning.takeover_seconds if stands_by else tuning.poll_seconds
+        runtime.sleep(max(writer.target.pace for writer in session.writers.values()) if applier.changed else idle)
+
+
+def _take_over(session: ShardSession) -> bool:
+    """Ask again for the streams that another follower had. Returns whether that got any."""
+    won = [_claim_stream(writer) for writer in session.writers.values() if writer.has_other_follower]
+    return any(won)
+
+
+def _claim_stream(writer: StreamWriter) -> bool:
+    writer.has_other_follower = not writer.target.claim([_FOLLOWER_CLAIM])
+    return not writer.has_other_follower
 
 
 def _claimed_flows(session: ShardSession) -> set[tuple[str, str]]:
@@ -112,7 +126,7 @@ def _claim_on(
 ) -> None:
     report, saved = session.report, writer.target.checkpoints()
     copied = [name for name, spec in specs.items() if is_copied(spec.flow(writer.stream), saved.get(name))]
-    won = writer.claim(copied) if copied and (not as_follower or writer.target.claim([_FOLLOWER_CLAIM])) else set()
+    won = writer.claim(copied) if copied and (not as_follower or _claim_stream(writer)) else set()
     history_errors: dict[str | None, TableError] = {}
     # In the order of their copies, so that the source can check their history in one pass over its log.
     for name in sorted(specs, key=lambda name: saved[name].clock if name in saved else 0):

@@ -33,6 +33,19 @@ def copy_all(runtime: Runtime, scope: Scope) -> list[Outcome]:
     return outcomes
 
 
+def catch_up_all(runtime: Runtime, scope: Scope, *, carry_counters: bool) -> list[Outcome]:
+    """Catch up the scope's copied tables, and wait for those that other runs are writing to get as far."""
+    goals: dict[tuple[str, str], str] = {}
+    outcomes = catch_up_pass(runtime, scope, goals=goals, carry_counters=carry_counters)
+    while busy := {outcome.stream for outcome in outcomes if outcome.is_claimed_elsewhere}:
+        if runtime.sleep(2 * runtime.tuning.wait_seconds):
+            break
+        again = catch_up_pass(runtime, replace(scope, streams=busy), goals=goals, carry_counters=carry_counters)
+        # A table that has left the workflow meanwhile has no new outcome, and must not be waited for.
+        outcomes = merged((outcome for outcome in outcomes if not outcome.is_claimed_elsewhere), again)
+    return outcomes
+
+
 def _rediscover(move: Move) -> None:
     """A blocked table may have been dropped meanwhile, which is no failure. A source that is down hides no outcome."""
     try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from shardferry.errors import ConfigError
 from shardferry.model.capabilities import Capabilities
-from shardferry.model.workflow_settings import WorkflowSettings
+from shardferry.model.workflow_settings import EVERY_MINUTE, WorkflowSettings
 from shardferry.patterns import QUALIFIED, PatternMap, TablePattern
 from shardferry.sharding import KeyRange, Sharding
 from shardferry.suggestions import choose_from
@@ -181,6 +181,13 @@ class Workflow(WorkflowSettings):
     move_id: str = field(default="", compare=False)
     # Not a config key. Whether it carries a switched target's writes back to the source.
     is_reverse: bool = False
+    # Not a config key. Whether the config has a `schedule`, if only `null`.
+    has_schedule_key: bool = False
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether Dagster's schedule keeps a follower running, in place of launching catch-ups that end."""
+        return self.mode == "stream" and not self.has_schedule_key and self.schedule == EVERY_MINUTE
 
     def matching(self, patterns: Iterable[TablePattern], table: str) -> list[TablePattern]:
         """Those of the patterns that match this source table."""

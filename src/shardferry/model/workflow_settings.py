@@ -6,6 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, GetPydanticSchema, StringConstraints
 
 MAX_INT = 2**63 - 1
+EVERY_MINUTE = "* * * * *"
+# A continuous stream's next run is launched once the last has this long left: a tick's interval, and a minute to start.
+HANDOVER_SECONDS = 120
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 # A number of bytes, which may be written as 4MB or 4MiB.
@@ -32,10 +35,14 @@ class WorkflowSettings:
     schedule: Annotated[
         Text | None,
         key(
-            "five cron fields, or `@hourly`, `@daily`, `@weekly`, `@monthly`, `@yearly`; `null` turns it off",
-            default_note="{} in stream mode, else none",
+            "when Dagster catches up, or refreshes a snapshot: five cron fields, or `@hourly`, `@daily`, `@weekly`, "
+            "`@monthly`, `@yearly`; `null` is never",
+            default_note="a [continuous stream](dagster.md#the-continuous-stream) in stream mode, else none",
         ),
-    ] = "* * * * *"
+    ] = EVERY_MINUTE
+    stream_run_seconds: Annotated[
+        int, key("how long each Dagster run of the continuous stream lasts", ge=1, le=31_536_000)
+    ] = 3600
     verify_schedule: Annotated[
         Text | None, key("when Dagster [verifies](verify.md) the workflow, written as `schedule` is")
     ] = None

@@ -32,6 +32,10 @@ class FilterInForce:
     # `config`, or `run config` for an override that a Dagster run has stored.
     origin: str = "config"
 
+    @property
+    def is_override(self) -> bool:
+        return self.origin != "config"
+
     def __str__(self) -> str:
         return self.conditions[0] if len(self.conditions) == 1 else " AND ".join(f"({c})" for c in self.conditions)
 
@@ -60,9 +64,12 @@ class TableSpec:
         return self.fingerprint, self.generation
 
     @property
+    def filters(self) -> dict[FilterKind, FilterInForce]:
+        return dict(zip(FILTER_KINDS, (self.row_filter, self.initial_filter)))
+
+    @property
     def conditions(self) -> list[tuple[FilterKind, str]]:
-        filters = zip(FILTER_KINDS, (self.row_filter, self.initial_filter))
-        return [(kind, condition) for kind, in_force in filters for condition in in_force.conditions]
+        return [(kind, condition) for kind, in_force in self.filters.items() for condition in in_force.conditions]
 
     def flow(self, stream: Stream, **circumstances: Any) -> Flow:
         """The table on one stream. The keywords are Flow's other fields."""

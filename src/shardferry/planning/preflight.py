@@ -13,6 +13,7 @@ from shardferry.connectors.registry import open_source, source_side, target_side
 from shardferry.errors import ServerError, ShardferryError, TableError
 from shardferry.model.findings import Finding, PreflightResult
 from shardferry.model.workflow import Keyspace, Shard, Workflow
+from shardferry.model.workflow_settings import HANDOVER_SECONDS
 from shardferry.planning.catalog import Catalog, build_catalog
 from shardferry.planning.connection_budget import MAX_PARALLEL_SHARDS
 from shardferry.planning.discovery import discover
@@ -66,7 +67,7 @@ def _check(move: Move) -> _Checked:
         reader = workflow
     sources = _on_each_shard(workflow.source, partial(_preflight_source, reader))
     sources |= _duplicate_databases("source", sources, {})
-    checked = _Checked(_findings("source", sources))
+    checked = _Checked([*_findings("source", sources), *_short_stream_runs(workflow)])
     if readable := next((name for name, found in sources.items() if found.is_readable), None):
         try:
             discover(move)
@@ -79,6 +80,16 @@ def _check(move: Move) -> _Checked:
     checked.findings += _findings("target", targets | _duplicate_databases("target", targets, sources))
     checked.target_identities = {identity for found in targets.values() for identity in found.identities}
     return checked
+
+
+def _short_stream_runs(workflow: Workflow) -> Iterator[Finding]:
+    if workflow.is_continuous and workflow.stream_run_seconds < HANDOVER_SECONDS:
+        yield Finding(
+            "warning",
+            f"stream_run_seconds is {workflow.stream_run_seconds}, and Dagster's schedule ticks once a minute, so the"
+            " stream can stand still between two runs",
+            f"Raise it to {HANDOVER_SECONDS} or more.",
+        )
 
 
 def _catalog_to_check(move: Move) -> Catalog:

@@ -1,7 +1,7 @@
 """What the sensor remembers between ticks: what it launched, what was reported to Dagster, and which runs are alive."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,18 @@ class Reload:
     problem: str | None = None
 
 
+@stored("partitions storage_id at")
+@dataclass(frozen=True)
+class LaunchedBackfill:
+    """A backfill whose runs the last tick asked for, and that Dagster has yet to be told of."""
+
+    # Partition keys by table.
+    partitions: Mapping[str, Sequence[str]]
+    # The end of Dagster's event log, and the time, before any of its runs.
+    storage_id: int
+    at: float
+
+
 class SensorState:
     """One workflow's sensor state. `scope` names the Dagster instance, so that a new instance inherits nothing."""
 
@@ -53,6 +65,9 @@ class SensorState:
     def save_reported(self, copies: Mapping[Partition, float | None]) -> None:
         self._write_times("reported", copies)
 
+    def forget_reported(self, partitions: Collection[Partition]) -> None:
+        self._write("reported", {}, [*map(json.dumps, partitions)])
+
     def save_reported_copies(self, statuses: Mapping[Partition, StreamStatus], *, with_changes: bool) -> None:
         """Keep the sensor from reporting these copies again, or, `with_changes`, the changes that they include."""
         self.save_reported({key: status.copy_began_at for key, status in statuses.items()})
@@ -65,6 +80,32 @@ class SensorState:
 
     def save_reported_changes(self, changes: Mapping[Partition, float | None]) -> None:
         self._write_times("changed", {key: at for key, at in changes.items() if at is not None})
+
+    def launched_backfills(self) -> dict[str, LaunchedBackfill]:
+        return {id: from_stored(LaunchedBackfill, value) for id, value in self._read("backfill").items()}
+
+    def save_launched_backfill(self, id: str, backfill: LaunchedBackfill) -> None:
+        self._write("backfill", {id: to_stored(backfill)})
+
+    def paused_backfills(self) -> dict[str, str]:
+        """By id, the backfills in which a run has skipped paused tables, and those tables."""
+        return self._read("paused_backfill")
+
+    def save_paused_backfill(self, id: str, tables: str) -> None:
+        self._write("paused_backfill", {id: tables})
+
+    def forget_launched_backfill(self, id: str) -> None:
+        self._write("backfill", {}, [id])
+
+    def forget_paused_backfill(self, id: str) -> None:
+        self._write("paused_backfill", {}, [id])
+
+    def failures_seen_until(self) -> float | None:
+        """When the last failed run ended that the sensor has dealt with."""
+        return next(map(float, self._read("failures").values()), None)
+
+    def save_failures_seen(self, until: float) -> None:
+        self._write("failures", {"": repr(until)})
 
     def heartbeats(self) -> dict[str, float]:
         return self._read("heartbeat")

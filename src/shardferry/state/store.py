@@ -78,7 +78,7 @@ class FilterOverride:
 
 @stored(
     "table source target state fingerprint generation copy_began_at rows bytes scanned expected_rows position "
-    "caught_up_at behind changed_at nulled error error_version note"
+    "caught_up_at behind changed_at nulled target_rows error error_version note"
 )
 @dataclass(frozen=True)
 class StreamStatus:
@@ -106,6 +106,8 @@ class StreamStatus:
     changed_at: float | None = None
     # Values that a lake's types could not hold, and that were written as NULL.
     nulled: int = 0
+    # The rows that the target has now, where it keeps count. `rows` is the copy's count, which no catch-up changes.
+    target_rows: int | None = None
     error: str | None = None
     # The table's version when the error arose. After a new filter or a resnapshot, the error no longer applies.
     error_version: str = ""

@@ -18,11 +18,10 @@ from shardferry.model.flow import Stream
 from shardferry.model.schema import rows_of, show_row
 from shardferry.state.verifications import Part
 from shardferry.verify.comparing import Comparison, Key
-from shardferry.verify.verdicts import KINDS, Sample, Verdict
+from shardferry.verify.verdicts import Sample, Verdict
 
 _Json = Mapping[str, Any]
 _SAMPLES_PER_KIND = 5
-_COUNTS = ("rows", *KINDS, "left_out", "hot")
 # What was compared longer ago than this says little about today.
 _RESUME_SECONDS = 24 * 3600
 
@@ -67,8 +66,7 @@ class Tally:
             if resume_point and self._can_resume(resume_point):
                 self.cursor, self._began_at, self._size = (resume_point[k] for k in ("cursor", "began_at", "size"))
                 self._bookmark = resume_point.get("bookmark")
-                samples = tuple(Sample(s["kind"], s["key"], tuple(s["columns"])) for s in resume_point["samples"])
-                self.verdict = replace(self.verdict, **resume_point["counts"], samples=samples, resumed=True)
+                self.verdict = replace(self.verdict.with_findings(resume_point), resumed=True)
             if self._size:
                 os.truncate(self._path, self._size)
                 self.verdict = replace(self.verdict, keys_file=self._path)
@@ -122,14 +120,23 @@ class Tally:
             "began_at": self._began_at,
             "bookmark": self._bookmark,
             "size": self._size,
-            "counts": {name: getattr(self.verdict, name) for name in _COUNTS},
-            "samples": [{"kind": s.kind, "key": s.key, "columns": s.columns} for s in self.verdict.samples],
+            **self.verdict.findings(),
         }
         return {"checkpoint": resume_point, **(self.result() if self.verdict.differences else {})}
 
     def result(self) -> dict[Part, Any]:
-        result = {"copy": self._copy, "failure": self.verdict.failure, "at": time.time()}
-        return {"result": result | {"bookmark": self._bookmark, "rows": self.verdict.rows - self.verdict.left_out}}
+        verdict = self.verdict
+        result = {
+            "copy": self._copy,
+            "failure": verdict.failure,
+            "at": time.time(),
+            "bookmark": self._bookmark,
+            "rows": verdict.rows - verdict.left_out,
+            "error": verdict.error,
+            "keys_file": verdict.keys_file and str(verdict.keys_file),
+            **verdict.findings(),
+        }
+        return {"result": result}
 
 
 def _spell(value: bytes | None) -> str | dict[str, str] | None:

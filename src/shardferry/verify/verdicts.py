@@ -1,9 +1,9 @@
 """What a verification concludes, and which copies still lack a passing one."""
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, Self, get_args
 
 from shardferry.engine.status import StreamView, TableView, table_views
 from shardferry.model.flow import Scope, Stream
@@ -13,6 +13,7 @@ from shardferry.state.verifications import read_verifications
 
 Kind = Literal["missing", "extra", "changed", "misplaced"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+COUNTS = ("rows", *KINDS, "left_out", "hot", "repaired")
 NOT_COPIED = "its copy has not finished. Run the workflow first."
 
 
@@ -55,6 +56,8 @@ class Verdict:
     resumed: bool = False
     # Why it could not finish.
     error: str | None = None
+    # When it was reached. Set only on a verdict that is read from the control store.
+    at: float | None = None
 
     @property
     def differences(self) -> int:
@@ -70,6 +73,38 @@ class Verdict:
         found = ", ".join(f"{getattr(self, kind):,} {kind}" for kind in KINDS if getattr(self, kind))
         return None if self.passed else self.error or f"rows differ: {found}"
 
+    def findings(self) -> dict[str, Any]:
+        """The counts and samples, as they are stored."""
+        samples = [{"kind": s.kind, "key": s.key, "columns": s.columns} for s in self.samples]
+        return {"counts": {name: getattr(self, name) for name in COUNTS}, "samples": samples}
+
+    def with_findings(self, stored: Mapping[str, Any]) -> Self:
+        samples = tuple(Sample(s["kind"], s["key"], tuple(s["columns"])) for s in stored["samples"])
+        return replace(self, **stored["counts"], samples=samples)
+
+
+def stored_verdicts(move: Move, tables: Iterable[TableView]) -> dict[str, dict[Stream, Verdict]]:
+    """By table and stream, the last verdict on each present copy, whoever verified it. It asks only the store."""
+    results = read_verifications(move.store, move.name, "result")
+    verdicts: dict[str, dict[Stream, Verdict]] = {}
+    for view in (view for table in tables for view in table.streams):
+        result = results.get((view.table, view.stream.source, view.stream.target))
+        if result is None or not _is_of_present_copy(result, view):
+            continue
+        verdict = Verdict(view.table, view.stream, rows=result.get("rows", 0), error=result["failure"], at=result["at"])
+        # Format 1 stored no findings, and so has only the failure's text.
+        if "counts" in result:
+            keys_file = result["keys_file"] and Path(result["keys_file"])
+            verdict = replace(verdict.with_findings(result), error=result["error"], keys_file=keys_file)
+        if verdict.passed and result.get("voided"):
+            verdict = replace(verdict, error=result["voided"])
+        verdicts.setdefault(view.table, {})[view.stream] = verdict
+    return verdicts
+
+
+def _is_of_present_copy(result: Mapping[str, Any], view: StreamView) -> bool:
+    return bool(result["copy"] == [view.status.fingerprint, view.status.generation, view.status.copy_began_at])
+
 
 def unverified(move: Move, streams: Collection[Stream] | None = None) -> list[tuple[str, Stream, str]]:
     """Table, stream and reason, wherever the present copy has no passing verification. It asks only the store."""
@@ -81,7 +116,7 @@ def unverified(move: Move, streams: Collection[Stream] | None = None) -> list[tu
             lacking.append((table, stream, view))
         elif result is None:
             lacking.append((table, stream, "it has not been verified"))
-        elif result["copy"] != [view.status.fingerprint, view.status.generation, view.status.copy_began_at]:
+        elif not _is_of_present_copy(result, view):
             lacking.append((table, stream, "it has been copied again since it was verified"))
         elif result["failure"]:
             lacking.append((table, stream, f"its last verification did not pass: {result['failure']}"))

@@ -37,6 +37,8 @@ class Partition:
         self.version = 0
         self.checked_at = 0.0
         self._staged: list[DataFile] = []
+        # A transaction version, and the rows at that version.
+        self._counted = (-1, 0)
 
     def take_over(self) -> None:
         """Load the current record, and fence off any commit that an earlier owner still has in flight."""
@@ -71,6 +73,13 @@ class Partition:
         if self.log.exists and self.log.files(self._source):
             return Damage("the control store has no checkpoint for its rows in the lake")
         return None
+
+    @property
+    def rows(self) -> int:
+        """The rows that readers see. A follower asks after every poll, so they are added up once for each commit."""
+        if self._counted[0] != self.version and self.log.exists:
+            self._counted = self.version, sum(file.rows for file in self.log.files(self._source))
+        return self._counted[1]
 
     def check(self) -> None:
         """Move to the table's newest version, and raise LeaseError unless it holds the rows that we left there."""

@@ -155,8 +155,10 @@ class LakeTarget:
         """A lake has no AUTO_INCREMENT."""
 
     def tally(self, table: str) -> Tally | None:
-        record = self._claimed[table].record if table in self._claimed else None
-        return self._tallies.get(table, Tally()) if record is None else Tally(record.nulled, record.changed_at)
+        partition = self._claimed.get(table)
+        if partition is None or partition.record is None:
+            return self._tallies.get(table, Tally())
+        return Tally(partition.record.nulled, partition.record.changed_at, partition.rows)
 
     def server_load(self) -> ServerLoad:
         return ServerLoad()

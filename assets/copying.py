@@ -1,0 +1,97 @@
+"""Make copies in a step, and tell Dagster as they go how far each table is, and which are finished."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+
+import dagster as dg
+
+from shardferry.assets.check_sync import CheckSync
+from shardferry.assets.events import Metadata, copy_events, read_tables
+from shardferry.assets.execution import Event, Step
+from shardferry.assets.filters import filter_metadata
+from shardferry.assets.text import summary
+from shardferry.engine.lifecycle import UP_TO_DATE
+from shardferry.engine.report import Outcome
+from shardferry.engine.status import StreamView, TableView, seconds_left
+from shardferry.formatting import duration
+
+_PROGRESS_SECONDS = 10.0
+# The time left is reckoned from this many reports, which is long enough to hold several chunks of a slow copy.
+_SAMPLES = 6
+_MAX_OBSERVED_TABLES = 20
+
+
+def copy_and_report(
+    step: Step, work: Callable[[], list[Outcome]], context: dg.AssetExecutionContext | None = None
+) -> Iterator[Event]:
+    """Fails if a table is blocked, once the others are recorded. `context` is that of the tables' own op."""
+    progress = _Progress(step, context)
+    outcomes = yield from step.watch(work, progress.report, _PROGRESS_SECONDS)
+    yield from progress.record([outcome for outcome in outcomes if outcome.table not in progress.recorded])
+    step.conclude(outcomes)
+
+
+class _Progress:
+    """The reports of one step's copies."""
+
+    def __init__(self, step: Step, context: dg.AssetExecutionContext | None) -> None:
+        self._step, self._context = step, context
+        # By table: when each of the last reports was, and its percentage.
+        self._samples: dict[str, deque[tuple[float, float]]] = {}
+        self.recorded: set[str] = set()
+
+    def report(self) -> Iterator[Event]:
+        step, totals = self._step, self._step.engine.runtime.totals.read()
+        copied = {flow for flow, figures in totals.items() if figures["seconds"]}
+        copying, finished = [], []
+        for name, table in read_tables(step.move).items():
+            ours = [view for view in table.streams if self._is_ours(view)]
+            if any(view.state in ("copying", "indexing") for view in ours):
+                copying.append(table)
+            # Only the engine knows that a copy which was finished before this run is still on the target.
+            elif all(view.state == "live" and (name, view.stream) in copied for view in ours):
+                for view in ours if name not in self.recorded else ():
+                    figures = totals[name, view.stream]
+                    done = Outcome(
+                        name, view.stream, UP_TO_DATE, view.status, figures["rows"], seconds=figures["seconds"]
+                    )
+                    finished.append(done)
+        yield from self.record(finished)
+        lines = []
+        for table in copying[:_MAX_OBSERVED_TABLES]:
+            metadata = self._measure(table)
+            lines.append(f"Copying {table.name}: {metadata['progress']}.")
+            yield dg.AssetObservation(step.names.table(table.name), metadata=metadata)
+        if lines:
+            step.log.info(summary(lines))
+
+    def record(self, outcomes: Sequence[Outcome]) -> Generator[Event, None, None]:
+        step = self._step
+        if tables := (yield from copy_events(step, outcomes, self._context)):
+            self.recorded |= tables
+            CheckSync(step.instance, step.names, step.move, read_tables(step.move)).sync_tables(tables)
+
+    def _is_ours(self, view: StreamView) -> bool:
+        return any(scope.has_table(view.table) and scope.has_stream(view.stream) for scope in self._step.scopes)
+
+    def _measure(self, table: TableView) -> Metadata:
+        now, percent = time.monotonic(), table.percent or 0.0
+        samples = self._samples.setdefault(table.name, deque(maxlen=_SAMPLES))
+        if not samples:
+            began = max(view.status.copy_began_at or 0 for view in table.streams)
+            # A copy that has just begun was at 0 then. One that is resumed has no rate yet.
+            if 0 < (age := time.time() - began) < 2 * _PROGRESS_SECONDS:
+                samples.append((now - age, 0.0))
+        left = seconds_left(samples[0][1], percent, now - samples[0][0]) if samples else None
+        samples.append((now, percent))
+        text = f"{percent:.0f}% of about {table.expected_rows:,} rows, {table.rows:,} copied"
+        if table.state == "indexing":
+            text += "; adding indexes"
+        elif left is not None:
+            text += f"; about {duration(left)} left"
+        metadata: Metadata = {"progress": text, "percent": round(percent, 1), "rows_copied": table.rows}
+        metadata["rows_expected"] = table.expected_rows
+        if left is not None:
+            metadata["seconds_left"] = round(left)
+        return metadata | (filter_metadata(table.entry.spec) if table.entry.spec else {})

@@ -1,0 +1,89 @@
+"""Messages as Dagster shows them: bounded, with the job for each command that they name, and safe in Markdown."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from shardferry.assets.names import Names
+from shardferry.formatting import listed_streams
+from shardferry.model.flow import Stream
+from shardferry.planning.catalog import Entry
+
+# A table, one of its streams, and what is wrong there.
+Trouble = tuple[str, Stream, str]
+_MAX_LINES = 20
+
+_SAME_NAME = ("start", "stop", "verify", "compact", "switch", "reverse", "complete", "cancel", "recover")
+_JOBS = {command: command for command in _SAME_NAME} | {
+    "run": "snapshot",
+    "tables add": "tables_add",
+    "tables remove": "tables_remove",
+    "tables resnapshot": "tables_resnapshot",
+    "tables reset-filters": "tables_reset_filters",
+}
+_SHOWN_BY_STATUS = ("status", "plan", "tables list")
+_COMMAND = rf"(?<!\(or )`shardferry (?P<command>{'|'.join([*_JOBS, *_SHOWN_BY_STATUS])})(?P<arguments>(?: [^`]*)?)`"
+_FLAG = r"(?<!\S)--(?:(?P<switch>leave-behind|no-reverse|allow-data-loss|drop)|(?P<option>keyrange|timeout))\b"
+# Other text in backticks is matched too, so that the flags in it are left alone.
+_REMEDY = re.compile(rf"{_COMMAND}|`[^`]*`|{_FLAG}")
+
+# What can begin Markdown within a line. An `_` after a letter or digit cannot, and `[` covers links and images.
+_INLINE_SYNTAX = re.compile(r"[\\`*\[\]<~|$]|&(?=#?\w+;)|(?<![^\W_])_")
+_BLOCK_SYNTAX = re.compile(r"^(\d*)((?<=\d)[.)](?= |$)|(?<!\d)[#>]|(?<!\d)[-+](?=[ -]|$))")
+# GitHub's Markdown makes links of bare addresses, whatever is escaped in them, unless they are code.
+_ADDRESS = re.compile(r"((?:https?://|www\.|[\w.+-]+@)[^\s`]*[^\s`.,:;)])", re.IGNORECASE)
+
+
+def with_jobs(text: str, names: Names) -> str:
+    """Name the job beside each command in a message, and write each flag as that job's run config."""
+
+    def translate(found: re.Match[str]) -> str:
+        if found["switch"]:
+            return f"{found['switch'].replace('-', '_')}: true"
+        if not (command := found["command"]):
+            return found["option"] or found[0]
+        arguments = found["arguments"].split()
+        if command in _SHOWN_BY_STATUS:
+            return f"the asset {names.status.to_user_string()} (or {found[0]})"
+        if arguments and not command.startswith("tables") and arguments[0] not in (names.workflow, "--repair"):
+            return found[0]
+        return f"the job {names.of('repair' if '--repair' in arguments else _JOBS[command])} (or {found[0]})"
+
+    return _REMEDY.sub(translate, text)
+
+
+def markdown(text: str) -> str:
+    """One line of text that Markdown shows literally. It escapes no more than it must: Dagster's lists show it raw."""
+    parts = _ADDRESS.split(" ".join(text.split()))
+    parts[::2] = [_INLINE_SYNTAX.sub(r"\\\g<0>", part) for part in parts[::2]]
+    parts[1::2] = [f"`{address}`" for address in parts[1::2]]
+    return _BLOCK_SYNTAX.sub(r"\1\\\2", "".join(parts))
+
+
+def summary(lines: list[str]) -> str:
+    if len(lines) > _MAX_LINES:
+        lines = [*lines[:_MAX_LINES], f"And {len(lines) - _MAX_LINES:,} more: see `shardferry status`."]
+    return "\n".join(lines)
+
+
+def blocked_lines(entries: Iterable[Entry | None]) -> list[str]:
+    return [f"{entry.facts.name} is blocked: {entry.blocked}" for entry in entries if entry and entry.blocked]
+
+
+def trouble_lines(verb: str, troubles: Iterable[Trouble]) -> list[str]:
+    """The streams on which a table has the same reason share one line."""
+    streams = defaultdict(list)
+    for table, stream, reason in troubles:
+        streams[table, reason].append(stream.key)
+    return [f"{table} {verb} on {listed_streams(keys)}: {reason}" for (table, reason), keys in streams.items()]
+
+
+def clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def explain_partitions(example: Stream) -> str:
+    return (
+        f"Each partition is a pair of shards: {example.key} holds the rows that go from source shard {example.source}"
+        f" to target shard {example.target}."
+    )

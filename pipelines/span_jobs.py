@@ -1,0 +1,111 @@
+"""The jobs that pause, resume and throttle tables, by their spans."""
+
+import json
+
+import dagster as dg
+
+from shardferry.assets.execution import Step
+from shardferry.assets.names import Names
+from shardferry.assets.text import summary
+from shardferry.engine.status import table_views
+from shardferry.errors import SpanError
+from shardferry.pipelines.jobs import OpConfig, Work, plain_job
+from shardferry.planning.discovery import discover
+from shardferry.planning.move import Move
+from shardferry.planning.span_requests import parse_request, parse_settings
+from shardferry.planning.span_settings import get_spans, set_spans, unset_spans, update_spans
+from shardferry.planning.table_selection import find_tables
+from shardferry.sharding import KeyRange
+
+_EVERY_TABLE = "*"
+_KEYRANGE = {"keyrange": dg.Field(str, "-", description='As in "80-c0", or "-80" in quotes.')}
+_TABLES = {
+    "tables": dg.Field([str], description='Names or patterns. ["*"] is every table, also later ones.')
+} | _KEYRANGE
+# The Launchpad is prefilled with a blank, which is refused, so that no click acts on every table unasked.
+_PLACE = {"table": dg.Field(dg.Noneable(str), "", description="A table's name, or null for every table.")} | _KEYRANGE
+_SET = _PLACE | {"settings": dg.Field(dict, is_required=True, description="As in {max_rows_per_second: 5000}.")}
+_UNSET = _PLACE | {"settings": dg.Field([str], [], description="Names of settings. An empty list is all of them.")}
+_UPDATE = {
+    "to_delete": dg.Field([str], [], description="Stored spans, as in /workflow/table/80-c0."),
+    "to_upsert": dg.Field([{"span": str, "config": dict}], []),
+}
+
+
+def span_jobs(names: Names) -> list[dg.JobDefinition]:
+    jobs: list[tuple[str, str, OpConfig, Work]] = [
+        ("pause", "Pause tables. Their copies and streams stop within seconds, and keep their place.", _TABLES, _pause),
+        ("resume", "Let paused tables go on.", _TABLES, _resume),
+        ("spans_set", "Slow or reorder a table or a keyrange, or set anything else of its spans.", _SET, _set),
+        ("spans_unset", "Take span overrides away, so that the config's settings hold again.", _UNSET, _unset),
+        ("spans_update", "Apply a raw request to the span store.", _UPDATE, _update),
+    ]
+    return [plain_job(names, *job) for job in jobs]
+
+
+def _pause(step: Step, config: OpConfig) -> None:
+    keyrange = KeyRange.parse(config["keyrange"])
+    for table in _named_tables(step.move, config):
+        set_spans(step.move, table, keyrange, {"paused": True})
+    _show_paused(step)
+
+
+def _resume(step: Step, config: OpConfig) -> None:
+    move, keyrange = step.move, KeyRange.parse(config["keyrange"])
+    for table in _named_tables(move, config):
+        unset_spans(move, table, keyrange, ["paused"])
+        # The config, or a pause of every table, may hold it too.
+        if any(entry.config.paused for entry in get_spans(move, table, keyrange)):
+            set_spans(move, table, keyrange, {"paused": False})
+    _show_paused(step)
+
+
+def _named_tables(move: Move, config: OpConfig) -> list[str | None]:
+    """None stands for every table."""
+    if not config["tables"]:
+        raise SpanError("no table is named", remedy='For example: tables: [orders]. For every table, write ["*"].')
+    catalog = _with_tables(move).catalog()
+    return [None] if _EVERY_TABLE in config["tables"] else [*find_tables(catalog, config["tables"], catalog.chosen)]
+
+
+def _show_paused(step: Step) -> None:
+    paused = [table.name for table in table_views(step.move) if any(view.paused for view in table.streams)]
+    step.log.info(summary([f"{name} is paused." for name in paused]) or "No table is paused.")
+
+
+def _set(step: Step, config: OpConfig) -> None:
+    table = _table(step)
+    if not config["settings"]:
+        raise SpanError("no setting is given", remedy="For example: settings: {max_rows_per_second: 5000}.")
+    settings = parse_settings([f"{name}={value}" for name, value in config["settings"].items()])
+    set_spans(_with_tables(step.move), table, KeyRange.parse(config["keyrange"]), settings)
+    _show_spans(step, table)
+
+
+def _unset(step: Step, config: OpConfig) -> None:
+    table = _table(step)
+    unset_spans(_with_tables(step.move), table, KeyRange.parse(config["keyrange"]), config["settings"] or None)
+    _show_spans(step, table)
+
+
+def _table(step: Step) -> str | None:
+    """A run config that leaves the table out means every table, as null does."""
+    table: str | None = step.given_config.get("table")
+    if table is not None and not table.strip():
+        raise SpanError("no table is named", remedy="Name one under `table`, or write null there for every table.")
+    return table
+
+
+def _update(step: Step, config: OpConfig) -> None:
+    update_spans(_with_tables(step.move), *parse_request(json.dumps(dict(config))))
+    _show_spans(step, None)
+
+
+def _with_tables(move: Move) -> Move:
+    """List the source's tables only if none are known yet: an operator must be able to pause while it is down."""
+    discover(move, max_age=float("inf"))
+    return move
+
+
+def _show_spans(step: Step, table: str | None) -> None:
+    step.log.info(summary([f"{e.span} {json.dumps(e.config.to_json())}" for e in get_spans(step.move, table)]))

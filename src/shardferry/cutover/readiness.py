@@ -1,0 +1,47 @@
+"""Which side takes a workflow's writes, and what a switch still waits for. It asks only the control store."""
+
+from collections.abc import Sequence
+
+from shardferry.cutover.checks import unready_tables
+from shardferry.cutover.shard_groups import plan_handover
+from shardferry.cutover.steps import listed
+from shardferry.engine.status import TableView
+from shardferry.model.workflow import Workflow
+from shardferry.planning.catalog import Catalog
+from shardferry.planning.move import Move
+from shardferry.sharding import KeyRange
+from shardferry.verify import unverified
+
+
+def can_switch(workflow: Workflow) -> bool:
+    return workflow.target.capabilities.cuts_over and workflow.mode == "stream"
+
+
+def who_takes_writes(catalog: Catalog) -> str:
+    """One sentence."""
+    workflow, cutover = catalog.workflow, catalog.cutover
+    source, target = f"{workflow.source.name} (the source)", f"{workflow.target.name} (the target)"
+    if catalog.disagreement:
+        return "It is not known which side takes the writes: the fences disagree with the control store."
+    if handover := cutover.handover:
+        return (
+            f"A {handover.command} is under way or was interrupted, so it may be that neither side takes the writes"
+            f" of source shard {listed(handover.sources)}."
+        )
+    if not cutover.sources:
+        return f"{source} takes the writes."
+    if rest := [shard.name for shard in workflow.source.shards if shard.name not in cutover.sources]:
+        return f"{target} takes the writes on shard {listed(cutover.targets)}, and {source} on shard {listed(rest)}."
+    return f"{target} takes the writes."
+
+
+def missing_for_switch(move: Move, tables: Sequence[TableView]) -> list[str] | None:
+    """What `switch` would refuse for before it asks a server. None if there is nothing that it could switch."""
+    catalog = move.catalog(fresh=False)
+    if not can_switch(move.workflow) or catalog.cutover.ending:
+        return None
+    handover = plan_handover(catalog, catalog.cutover, "switch", KeyRange())
+    if handover is None:
+        return None
+    streams = [stream for stream in catalog.streams if stream.source in handover.sources]
+    return [*map(str, catalog.mistakes), *unready_tables(catalog, handover, tables, unverified(move, streams))]
