@@ -12,11 +12,12 @@ from shardferry.assets.events import Metadata
 from shardferry.assets.names import Names
 from shardferry.assets.text import clipped, markdown, trouble_lines, with_jobs
 from shardferry.cutover.readiness import who_takes_writes
+from shardferry.cutover.steps import listed
 from shardferry.engine.status import TableView
 from shardferry.formatting import plural
 from shardferry.model.flow import Stream
 from shardferry.planning.move import Move
-from shardferry.verify import Verdict
+from shardferry.verify import Verdict, stored_verdicts
 from shardferry.verify.verdicts import COUNTS
 
 # The checks' names: of each table; of each table, the stream and the status asset; and of the stream.
@@ -67,7 +68,7 @@ def partition_verdict(verdict: Verdict) -> Result:
         metadata["keys_file"] = dg.MetadataValue.path(verdict.keys_file)
     if verdict.passed:
         return Result(None, ["The differing rows were repaired." if verdict.repaired else "Equal."], metadata)
-    if not differs(verdict):
+    if not verdict.differs:
         return Result(_WARN, [f"Not verified: {verdict.error}"], metadata)
     return Result(_ERROR, [verdict.failure or "", *_keys([verdict]), how_to_repair([verdict.table])], metadata)
 
@@ -75,7 +76,7 @@ def partition_verdict(verdict: Verdict) -> Result:
 def table_verdict(table: TableView, stored: Mapping[Stream, Verdict], failed: Collection[Verdict] = ()) -> Result:
     """Over all of a table's partitions. `failed` are the verifications just now that could not store a verdict."""
     verdicts = [*({**stored, **{verdict.stream: verdict for verdict in failed}}).values()]
-    differing = [verdict for verdict in verdicts if differs(verdict)]
+    differing = [verdict for verdict in verdicts if verdict.differs]
     equal = [verdict for verdict in verdicts if verdict.passed]
     # The stored verdicts alone decide the revision, so that a failed attempt stays in view until the next verdict.
     metadata: Metadata = {name: sum(getattr(verdict, name) for verdict in verdicts) for name in COUNTS}
@@ -98,11 +99,6 @@ def table_verdict(table: TableView, stored: Mapping[Stream, Verdict], failed: Co
     return Result(_WARN, [heading, *troubles], metadata)
 
 
-def differs(verdict: Verdict) -> bool:
-    # A verdict that format 1 stored has no counts, and says so only in its text.
-    return verdict.differences > verdict.repaired or (verdict.error or "").startswith("rows differ")
-
-
 def how_to_repair(tables: Collection[str]) -> str:
     return f"To repair {', '.join(tables) if len(tables) < 5 else 'them'}, run `shardferry verify --repair`."
 
@@ -116,7 +112,7 @@ def table_state(table: TableView, names: Names) -> Result:
 
 
 def workflow_state(move: Move, tables: Collection[TableView], names: Names) -> Result:
-    """An error if anything is blocked, and a warning if anything is paused or the workflow is not started."""
+    """An error if anything is blocked or differs, and a warning if anything is paused or stopped."""
     catalog = move.catalog(fresh=False)
     writes, ending = who_takes_writes(catalog), catalog.cutover.ending
     if catalog.disagreement:
@@ -124,6 +120,9 @@ def workflow_state(move: Move, tables: Collection[TableView], names: Names) -> R
     if ending == "completed":
         return Result(None, [f"The move is complete. {writes}"])
     errors = [*map(str, catalog.mistakes), *(line for t in tables for line in _held(t, "blocked"))]
+    verdicts = (verdict for each in stored_verdicts(move, tables).values() for verdict in each.values())
+    if differing := sorted({verdict.table for verdict in verdicts if verdict.differs}):
+        errors.insert(0, f"Rows differ in {listed(differing)}. {how_to_repair(differing)}")
     paused = [table for table in tables if any(view.state == "paused" for view in table.streams)]
     warnings = _bounded([line for table in paused for line in _held(table, "paused")]) + _how_to_resume(paused, names)
     if idle := why_idle(move):
@@ -179,7 +178,7 @@ def _how_to_resume(paused: Collection[TableView], names: Names) -> list[str]:
 
 
 def _is_unknown(verdict: Verdict) -> bool:
-    return not verdict.passed and not differs(verdict)
+    return not verdict.passed and not verdict.differs
 
 
 def _keys(verdicts: Iterable[Verdict]) -> list[str]:

@@ -78,7 +78,7 @@ def report_verdicts(step: Step, verdicts: Sequence[Verdict]) -> Iterator[Event]:
     stored, unfinished = stored_verdicts(step.move, tables.values()), defaultdict(list)
     for verdict in verified.values():
         last = stored.get(verdict.table, {}).get(verdict.stream)
-        if verdict.error and last and results.differs(last):
+        if verdict.error and last and last.differs:
             verdict = last  # A verification that could not finish must not hide that rows differ.
         elif verdict.error:
             unfinished[verdict.table].append(verdict)
@@ -88,7 +88,7 @@ def report_verdicts(step: Step, verdicts: Sequence[Verdict]) -> Iterator[Event]:
     rows, repaired = sum(v.rows for v in verdicts), sum(v.repaired for v in verdicts)
     step.log.info(f"Compared {rows:,} rows in {len(verdicts):,} partitions, and repaired {repaired:,}.")
     if failures := [(verdict.table, verdict.stream, verdict.failure) for verdict in verdicts if verdict.failure]:
-        differing = [verdict for verdict in verdicts if results.differs(verdict)]
+        differing = [verdict for verdict in verdicts if verdict.differs]
         remedy = [results.how_to_repair(sorted({verdict.table for verdict in differing}))] if differing else []
         samples = [f"For example, in {v.table}: {v.samples[0]}" for v in differing if v.samples][:3]
         raise step.failure([*remedy, *samples, *trouble_lines("has not passed", failures)], allow_retries=False)
@@ -123,7 +123,9 @@ def workflow_state_check(names: Names, op: str, key: dg.AssetKey) -> dg.AssetChe
     def result(step: Step, views: Tables, _: dg.AssetKey) -> Result:
         return results.workflow_state(step.move, views.values(), names)
 
-    description = "Fails while a table is blocked. Warns while one is paused, or the workflow is not started."
+    description = (
+        "Fails while a table is blocked or differs. Warns while one is paused, or the workflow is not started."
+    )
     return _store_checks(names, op, STATE, [key], description, result)
 
 

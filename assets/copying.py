@@ -3,18 +3,19 @@
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
 
 import dagster as dg
 
 from shardferry.assets.check_sync import CheckSync
-from shardferry.assets.events import Metadata, copy_events, read_tables
+from shardferry.assets.events import Metadata, copy_events, flows_of, read_tables
 from shardferry.assets.execution import Event, Step
 from shardferry.assets.filters import filter_metadata
 from shardferry.assets.text import summary
-from shardferry.engine.lifecycle import UP_TO_DATE
+from shardferry.engine.lifecycle import UP_TO_DATE, Wait
 from shardferry.engine.report import Outcome
 from shardferry.engine.status import StreamView, TableView, seconds_left
-from shardferry.formatting import duration
+from shardferry.formatting import rough_duration
 
 _PROGRESS_SECONDS = 10.0
 # The time left is reckoned from this many reports, which is long enough to hold several chunks of a slow copy.
@@ -29,7 +30,15 @@ def copy_and_report(
     progress = _Progress(step, context)
     outcomes = yield from step.watch(work, progress.report, _PROGRESS_SECONDS)
     yield from progress.record([outcome for outcome in outcomes if outcome.table not in progress.recorded])
-    step.conclude(outcomes)
+    step.conclude(_with_pauses(step, outcomes))
+
+
+def _with_pauses(step: Step, outcomes: Sequence[Outcome]) -> Iterator[Outcome]:
+    """To the engine a finished copy is done even while it is paused. But it is not recorded, so it was skipped."""
+    paused = {(view.table, view.stream): view for view in flows_of(read_tables(step.move)) if view.paused}
+    for outcome in outcomes:
+        view = paused.get((outcome.table, outcome.stream))
+        yield replace(outcome, action=Wait(view.reason, "paused")) if view and outcome.is_done else outcome
 
 
 class _Progress:
@@ -89,7 +98,7 @@ class _Progress:
         if table.state == "indexing":
             text += "; adding indexes"
         elif left is not None:
-            text += f"; about {duration(left)} left"
+            text += f"; about {rough_duration(left)} left"
         metadata: Metadata = {"progress": text, "percent": round(percent, 1), "rows_copied": table.rows}
         metadata["rows_expected"] = table.expected_rows
         if left is not None:

@@ -54,7 +54,8 @@ def add_launched_backfill(
     storage_id: int,
 ) -> None:
     """Store a backfill whose runs all exist, so that the daemon only follows them, from `storage_id` in the log on."""
-    subset = AssetGraphSubset({key: DefaultPartitionsSubset(set(keys)) for key, keys in partitions.items()}, set())
+    by_asset: dict[dg.AssetKey, Any] = {key: DefaultPartitionsSubset(set(keys)) for key, keys in partitions.items()}
+    subset = AssetGraphSubset.create_empty_subset()._replace(partitions_subsets_by_asset_key=by_asset)
     backfill = PartitionBackfill.from_asset_graph_subset(id, at, tags, instance, subset, title, None, None)
     data = backfill.asset_backfill_data.replace_requested_subset(subset)
     data = data.with_requested_runs_for_target_roots(True).with_latest_storage_id(storage_id)

@@ -15,7 +15,7 @@ from shardferry.config import Workflow
 from shardferry.cutover.readiness import can_switch, missing_for_switch, who_takes_writes
 from shardferry.engine.lifecycle import State
 from shardferry.engine.status import StreamView, TableView
-from shardferry.formatting import duration, plural
+from shardferry.formatting import duration, plural, rough_duration
 from shardferry.model.flow import Stream
 from shardferry.planning.catalog import TableSpec
 from shardferry.planning.move import Move
@@ -87,10 +87,10 @@ def _readiness(move: Move, names: Names, tables: Sequence[TableView]) -> Metadat
             why += " To end the move, run `shardferry complete`."
         return {"ready_to_switch": False, "next_step": with_jobs(why, names)}
     if missing:
-        lines = [clipped(with_jobs(line[0].upper() + line[1:], names), _MAX_TEXT) for line in missing[:_MAX_MISSING]]
+        lines = [clipped(with_jobs(line, names), _MAX_TEXT) for line in missing[:_MAX_MISSING]]
         if len(missing) > len(lines):
             lines.append(f"And {len(missing) - len(lines):,} more")
-        return {"ready_to_switch": False, "missing_for_switch": _table([{"missing": line} for line in lines])}
+        return {"ready_to_switch": False, "missing_for_switch": " ".join(f"{line.rstrip('.')}." for line in lines)}
     step = "Run `shardferry switch`. A dry run of it also checks the servers."
     if any(spec.conditions or spec.excluded for spec in catalog.planned.values()):
         step += " Filtered rows or excluded columns stay behind, so it needs --leave-behind."
@@ -104,13 +104,15 @@ def _counts(tables: Collection[TableView]) -> str:
 
 
 def _table_row(table: TableView, names: Names, seconds_left: float | None) -> _Row:
-    note = table.note if seconds_left is None else f"about {duration(seconds_left)} left. {table.note}".rstrip(". ")
+    note = (
+        table.note if seconds_left is None else f"about {rough_duration(seconds_left)} left. {table.note}".rstrip(". ")
+    )
     return {
         "table": table.name,
         "state": table.state,
         "percent": None if table.percent is None else round(table.percent),
         "rows": table.rows if table.streams else None,
-        "lag": duration(table.lag),
+        "lag": duration(table.lag).replace(" ", "\N{NO-BREAK SPACE}"),
         "filter": clipped(_filter_text(table.entry.spec), _MAX_TEXT),
         # A switched table's reason is the same for all, and `writes` gives it.
         "note": "" if table.state == "switched" else clipped(with_jobs(note, names), _MAX_TEXT),

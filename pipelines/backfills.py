@@ -72,6 +72,7 @@ class Backfills:
             dg.RunRequest(
                 job_name=self.names.of(f"snapshot{run.group.suffix}"),
                 asset_selection=[*map(self.names.table, run.tables)],
+                asset_check_keys=[],
                 tags={**tags, **range_tags(run.streams), BACKFILL_TAG: id},
             )
             for run in runs

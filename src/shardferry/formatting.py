@@ -20,6 +20,11 @@ def duration(seconds: float | None) -> str:
     return f"{seconds:.1f} s"
 
 
+def rough_duration(seconds: float) -> str:
+    """For an estimate, which has no use for tenths of a second."""
+    return f"{max(1, round(seconds))} s" if seconds < 120 else duration(seconds)
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -26,6 +26,7 @@ from shardferry.planning.reverse import reversed_catalog
 from shardferry.sharding import Sharded
 from shardferry.state import ControlStore
 from shardferry.state.cutovers import Cutover, Handover
+from shardferry.verify.verdicts import ROWS_DIFFER
 
 # The definition of each moved table, by name and then shard.
 _Schemas = Mapping[str, Mapping[str, Table]]
@@ -133,13 +134,21 @@ def unready_tables(
     catalog: Catalog, handover: Handover, views: Sequence[TableView], unverified: Iterable[tuple[str, Stream, str]]
 ) -> Iterator[str]:
     """Why tables are not yet copied, caught up and verified on the handover's streams."""
-    workflow, views = catalog.workflow.name, [view for view in views if view.entry.chosen]
-    if not views:
+    if not catalog.chosen:
         yield "it has no tables"
+    for (name, what), streams in unready_flows(catalog, handover, views, unverified).items():
+        yield f"on {listed(streams)}, {name} {what}" if streams else f"{name} {what}"
+
+
+def unready_flows(
+    catalog: Catalog, handover: Handover, views: Sequence[TableView], unverified: Iterable[tuple[str, Stream, str]]
+) -> dict[tuple[str, str], list[str]]:
+    """By table and what it lacks, the keys of the streams. A table that has no plan has none."""
+    workflow, views = catalog.workflow.name, [view for view in views if view.entry.chosen]
     unready: dict[tuple[str, str], list[str]] = defaultdict(list)
     for table in views:
         if not table.streams:
-            yield f"{table.name} is blocked: {table.reason}"
+            unready[table.name, f"is blocked: {table.reason}"] = []
         for view in (view for view in table.streams if view.stream.source in handover.sources):
             if view.state in ("copying", "waiting", "indexing"):
                 unready[table.name, f"is {view.state}: let `shardferry run {workflow}` finish"].append(view.stream.key)
@@ -150,9 +159,9 @@ def unready_tables(
     waiting = {table for table, _ in unready}
     for name, stream, reason in unverified:
         if name not in waiting:
-            remedy = f"Run `shardferry verify {workflow}`"
+            remedy = f"Run `shardferry verify {workflow}{' --repair' if ROWS_DIFFER in reason else ''}`"
             unready[name, f"has no passing verification: {reason.rstrip('.')}. {remedy}"].append(stream.key)
-    yield from (f"on {listed(streams)}, {name} {what}" for (name, what), streams in unready.items())
+    return unready
 
 
 def _damaged(workflow: Workflow, store: ControlStore, catalog: Catalog, handover: Handover) -> Iterator[str]:

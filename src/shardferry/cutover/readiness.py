@@ -1,8 +1,9 @@
 """Which side takes a workflow's writes, and what a switch still waits for. It asks only the control store."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from shardferry.cutover.checks import unready_tables
+from shardferry.cutover.checks import unready_flows
 from shardferry.cutover.shard_groups import plan_handover
 from shardferry.cutover.steps import listed
 from shardferry.engine.status import TableView
@@ -44,4 +45,10 @@ def missing_for_switch(move: Move, tables: Sequence[TableView]) -> list[str] | N
     if handover is None:
         return None
     streams = [stream for stream in catalog.streams if stream.source in handover.sources]
-    return [*map(str, catalog.mistakes), *unready_tables(catalog, handover, tables, unverified(move, streams))]
+    alike = defaultdict(list)
+    for name, what in unready_flows(catalog, handover, tables, unverified(move, streams)):
+        alike[what].append(name)
+    missing = [*map(str, catalog.mistakes)] if catalog.chosen else ["There are no tables"]
+    for what, names in alike.items():
+        missing.append(f"{names[0]} {what}" if len(names) == 1 else f"Each of {listed(names)} {what}")
+    return missing

@@ -14,6 +14,7 @@ from shardferry.state.verifications import read_verifications
 Kind = Literal["missing", "extra", "changed", "misplaced"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 COUNTS = ("rows", *KINDS, "left_out", "hot", "repaired")
+ROWS_DIFFER = "rows differ"
 NOT_COPIED = "its copy has not finished. Run the workflow first."
 
 
@@ -68,10 +69,15 @@ class Verdict:
         return self.error is None and self.repaired == self.differences
 
     @property
+    def differs(self) -> bool:
+        """Whether rows are known to differ. A verdict that format 1 stored has no counts, and says so in its text."""
+        return self.differences > self.repaired or (self.error or "").startswith(ROWS_DIFFER)
+
+    @property
     def failure(self) -> str | None:
         """Why it has not passed."""
         found = ", ".join(f"{getattr(self, kind):,} {kind}" for kind in KINDS if getattr(self, kind))
-        return None if self.passed else self.error or f"rows differ: {found}"
+        return None if self.passed else self.error or f"{ROWS_DIFFER}: {found}"
 
     def findings(self) -> dict[str, Any]:
         """The counts and samples, as they are stored."""
