@@ -40,6 +40,7 @@ CASES: dict[str, Callable[[Rig, Sheet], None]] = {
     "keys": partial(changes.keys, shape=NARROW, rows=1_000_000),
     "keys-wide": partial(changes.keys, shape=WIDE, rows=200_000),
     "lag": changes.lag,
+    "dagster-lag": changes.lag_in_dagster,
     "split": shards.split,
     "pruning": shards.pruning,
     "lake-shards": shards.into_lake,

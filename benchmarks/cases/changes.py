@@ -8,10 +8,12 @@ import time
 from contextlib import closing
 from multiprocessing.connection import Connection
 
+import dagster as dg
 import numpy as np
 import pymysql
 
 from benchmarks import peers
+from benchmarks.dagster_dev import await_dagster, started_in_dagster
 from benchmarks.rig import PROGRAMS, Rig, checksum, cpu_seconds, keyspace, shardferry, sql
 from benchmarks.sheet import Sheet, WrongResult, require_equal
 from benchmarks.tables import NARROW, Shape
@@ -132,12 +134,41 @@ def lag(rig: Rig, sheet: Sheet) -> None:
             finally:
                 follower.terminate()
         require_equal("the copy", checksum(rig.target, NARROW, "copy"), checksum(rig.source, NARROW, "busy"))
-        sheet.record("writes a second", writes / seconds)
         sheet.record("source's CPU, % of a core", 100 * (cpu_seconds(rig.source) - before) / seconds)
-        for name, share in (("median", 0.5), ("p99", 0.99), ("longest", 1.0)):
-            sheet.record(f"{name} lag, s", float(np.quantile(lags, share)))
+        _record_lags(sheet, lags, writes / seconds)
     sheet.at_least("writes a second", sheet.median("writes a second"), 0.99 * _WRITES_PER_SECOND)
     sheet.at_most("p99 lag, s", sheet.median("p99 lag, s"), 1)
+
+
+def lag_in_dagster(rig: Rig, sheet: Sheet) -> None:
+    """As `lag`, with the continuous stream. Its runs are as short as they can be, so that one ends every minute."""
+    rows, writes = rig.sized(100_000), 130 * _WRITES_PER_SECOND
+    sheet.work = f"`shardferry dev` under {writes:,} one-row inserts and updates, at {_WRITES_PER_SECOND:,} a second"
+    rig.fill("busy", NARROW, rows)
+    config = rig.config("dev", keyspace(rig.source, ["busy"]), keyspace(rig.target, ["copy"]), stream_run_seconds=120)
+    rig.measure(shardferry("run", config))
+    with started_in_dagster(rig, config) as instance:
+
+        def runs(status: dg.DagsterRunStatus) -> int:
+            return instance.get_runs_count(dg.RunsFilter(job_name="move_stream", statuses=[status]))
+
+        await_dagster(lambda: runs(dg.DagsterRunStatus.STARTED) > 1)
+        for run in range(rig.runs):
+            before = runs(dg.DagsterRunStatus.SUCCESS)
+            lags, seconds = _lags(rig, rows + 1 + run * writes, writes, rows)
+            sheet.record("handovers", runs(dg.DagsterRunStatus.SUCCESS) - before)
+            _record_lags(sheet, lags, writes / seconds)
+        require_equal("failed runs", runs(dg.DagsterRunStatus.FAILURE), 0)
+    require_equal("the copy", checksum(rig.target, NARROW, "copy"), checksum(rig.source, NARROW, "busy"))
+    sheet.at_least("writes a second", sheet.median("writes a second"), 0.99 * _WRITES_PER_SECOND)
+    sheet.at_least("fewest handovers in a measurement", min(sheet.samples["handovers"]), 1)
+    sheet.at_most("highest p99 lag, s", max(sheet.samples["p99 lag, s"]), 2)
+
+
+def _record_lags(sheet: Sheet, lags: np.ndarray, writes_per_second: float) -> None:
+    sheet.record("writes a second", writes_per_second)
+    for name, share in (("median", 0.5), ("p99", 0.99), ("longest", 1.0)):
+        sheet.record(f"{name} lag, s", float(np.quantile(lags, share)))
 
 
 def _lags(rig: Rig, first: int, writes: int, rows: int) -> tuple[np.ndarray, float]:

@@ -4,7 +4,7 @@ import sys
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -14,24 +14,23 @@ from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
 from cryptography.hazmat.primitives.ciphers import Cipher, modes
 from dagster._core.execution.backfill import BULK_ACTION_TERMINAL_STATUSES, BulkActionsFilter
 
+from benchmarks.dagster_dev import await_dagster, started_in_dagster
 from benchmarks.rig import Rig, keyspace, shardferry, sql
-from benchmarks.sheet import Sheet, WrongResult, require_equal
+from benchmarks.sheet import Sheet, require_equal
 from benchmarks.tables import NARROW
 from shardferry.assets.execution import sensor_state_of
 from shardferry.assets.names import Names
 from shardferry.config import load_config
-from shardferry.local.server import free_port
 from shardferry.model.flow import Stream
 from shardferry.model.schema import Column
 from shardferry.pipelines import build_definitions
-from shardferry.pipelines.dev_server import dev_server, own_home
+from shardferry.pipelines.dev_server import own_home
 from shardferry.planning.catalog import build_catalog
 from shardferry.planning.move import Move
 from shardferry.state import ControlStore, TableFacts
 
 _OLD, _NEW = ["many_old0", "many_old1"], ["many_new0", "many_new1", "many_new2", "many_new3"]
 _ROWS = range(1, 41)
-_TIMEOUT_SECONDS = 1800
 _LOAD = """
 from shardferry.pipelines.definitions import defs
 repository = defs.get_repository_def()
@@ -53,19 +52,27 @@ def thousand_tables(rig: Rig, sheet: Sheet) -> None:
         sheet.record("first copy by `run`, once, s", rig.measure(shardferry("run", path)).seconds)
     _check(rig, tables)
     _at_rest(rig, sheet, path, len(tables))
-    for name in ("load the definitions, s", "sensor tick, s", "idle catch-up by `run`, s", "idle catch-up job, s"):
+    for name in (
+        "load the definitions, s",
+        "sensor tick, s",
+        "status tick, s",
+        "idle catch-up by `run`, s",
+        "idle catch-up job, s",
+    ):
         sheet.at_most(name, sheet.median(name), 5)
 
 
 def first_backfill(rig: Rig, sheet: Sheet) -> None:
     """Made once, by the sensor and the daemon of `shardferry dev`, on Dagster's SQLite storage."""
     tables, path = _many(rig, sheet)
-    with _counting_connections(rig, sheet), _dagster(rig, path) as instance:
+    with _counting_connections(rig, sheet), started_in_dagster(rig, path) as instance:
         with _timed(sheet, "first backfill, once"):
-            _await(lambda: instance.get_backfills_count(BulkActionsFilter(statuses=BULK_ACTION_TERMINAL_STATUSES)))
+            await_dagster(
+                lambda: instance.get_backfills_count(BulkActionsFilter(statuses=BULK_ACTION_TERMINAL_STATUSES))
+            )
         runs = instance.get_runs()
         require_equal("runs", {(run.is_success, "dagster/backfill" in run.tags) for run in runs}, {(True, True)})
-        made = sum(len(instance.get_materialized_partitions(key)) for key in instance.all_asset_keys())
+        made = sum(len(instance.get_materialized_partitions(dg.AssetKey(["move", table]))) for table in tables)
     require_equal("materialized partitions", made, len(tables) * len(_NEW))
     _check(rig, tables)
     sheet.at_most("runs", len(runs), 99)
@@ -75,17 +82,20 @@ def new_table(rig: Rig, sheet: Sheet) -> None:
     sheet.work = f"From CREATE TABLE to its 4 materialized partitions, for {len(_ROWS)} rows"
     tables = [f"t{number}" for number in range(rig.runs + 1)]
     _create(rig, tables[:1])
-    with _dagster(rig, _config(rig)) as instance:
+    with started_in_dagster(rig, _config(rig)) as instance:
 
         def await_copy(table: str) -> None:
-            _await(lambda: len(instance.get_materialized_partitions(dg.AssetKey(["move", table]))) == len(_NEW))
+            await_dagster(lambda: len(instance.get_materialized_partitions(dg.AssetKey(["move", table]))) == len(_NEW))
 
         await_copy(tables[0])
-        for table in tables[1:]:
+        for number, table in enumerate(tables[1:]):
+            # So that the tables are created at different points between the sensor's ticks.
+            time.sleep(7 * number % 10)
             with _timed(sheet, "a new table"):
                 _create(rig, [table])
                 await_copy(table)
     _check(rig, tables)
+    sheet.at_most("the slowest, s", max(sheet.samples["a new table, s"]), 45)
 
 
 def wide_plan(rig: Rig, sheet: Sheet) -> None:
@@ -157,29 +167,6 @@ def _check(rig: Rig, tables: list[str]) -> None:
 
 
 @contextmanager
-def _dagster(rig: Rig, path: Path) -> Iterator[dg.DagsterInstance]:
-    rig.measure(shardferry("plan", path))
-    config = load_config(path)
-    home = own_home(config)
-    with (
-        dg.DagsterInstance.from_config(str(home)) as instance,
-        (path.parent / "dagster.log").open("wb") as log,
-        dev_server(config, home, free_port(), log),
-    ):
-        # Only now: a sensor that ticks before the webserver listens launches a plain run, and no backfill.
-        rig.measure(shardferry("start", path))
-        yield instance
-
-
-def _await(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + _TIMEOUT_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise WrongResult(f"Dagster had not finished after {_TIMEOUT_SECONDS} s")
-        time.sleep(0.5)
-
-
-@contextmanager
 def _counting_connections(rig: Rig, sheet: Sheet) -> Iterator[None]:
     for server in (rig.source, rig.target):
         sql(server, "FLUSH STATUS")
@@ -205,7 +192,7 @@ def _at_rest(rig: Rig, sheet: Sheet, path: Path, tables: int) -> None:
         for _ in range(rig.runs):
             for name, program in (("load the definitions", _LOAD), ("load and describe them", _LOAD + _DESCRIBE)):
                 loaded = rig.measure([sys.executable, "-c", program], {"SHARDFERRY_CONFIG": str(path)})
-                require_equal("assets, with the stream and the hub", int(loaded.output), tables + 2)
+                require_equal("assets, with the stream, the hub and the status", int(loaded.output), tables + 3)
                 sheet.record(f"{name}, s", loaded.seconds)
 
             # The slowest kind of tick is timed: one that is due to list the tables on every shard.
@@ -214,6 +201,10 @@ def _at_rest(rig: Rig, sheet: Sheet, path: Path, tables: int) -> None:
             with dg.build_sensor_context(instance, repository_def=repository) as context, _timed(sheet, "sensor tick"):
                 tick = sensor.evaluate_tick(context)
             require_equal("the tick", tick.skip_message, "Nothing to copy.")
+
+            with dg.build_sensor_context(instance, repository_def=repository) as context, _timed(sheet, "status tick"):
+                status, _ = repository.get_sensor_def("move_status_sensor").evaluate_tick(context).asset_events
+            sheet.record("status event, kB", len(dg.serialize_value(status)) / 1000)
 
             sheet.record("idle catch-up by `run`, s", rig.measure(shardferry("run", path)).seconds)
             with _timed(sheet, "idle catch-up job"):

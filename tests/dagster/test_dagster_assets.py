@@ -165,3 +165,26 @@ def test_a_run_waits_for_a_copy_that_another_is_making(cluster, project):
     c.assert_equal()
     other.join()
     assert p.statuses("orders") == {"-_to_-": "materialized"}
+
+
+def test_a_launch_with_the_yamls_filter_takes_effect_and_one_with_no_config_changes_nothing(cluster, project):
+    c = cluster(row_filters={"orders": "n > 10"})
+    fill(c, "orders")
+    p = project(c)
+    p.run("snapshot", {"row_filters": {"orders": "n > 20"}})
+    p.load()
+    prefilled = dg.validate_run_config(p.repository.get_job("move_snapshot"))["ops"]["move_tables"]["config"]
+    assert prefilled["row_filters"] == {"orders": "n > 20"}
+    p.run("snapshot", {"row_filters": {"orders": "n > 10"}})
+    c.assert_equal(where="n > 10")
+
+    # The definitions are out of date now.
+    p.run("snapshot")
+    assert "orders of row_filters is ignored" in p.said(p.run("snapshot", prefilled))
+    c.assert_equal(where="n > 10")
+
+    # A launch that is refused changes nothing.
+    p.run("snapshot", {"row_filters": {"orders": "n > 30"}})
+    p.run("snapshot", {"row_filters": {"orders": "nope"}, "reset_filters": ["orders"]}, succeeds=False)
+    assert "In force for orders" in p.said(p.run("snapshot", {"reset_filters": []}))
+    c.assert_equal(where="n > 30")

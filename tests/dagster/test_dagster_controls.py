@@ -1,5 +1,7 @@
 """The jobs that steer a workflow."""
 
+import dagster as dg
+
 from shardferry.planning.span_settings import get_spans
 from support.dagster_runs import failure, fill
 
@@ -56,4 +58,42 @@ def test_spans_are_set_updated_and_unset(cluster, project):
     assert spans(c)["/move/orders/80-c0"] == (False, 7)
     assert "Did you mean paused?" in failure(p.run("spans_set", {"settings": {"pausd": True}}, succeeds=False))
     p.run("spans_unset")
+    assert list(spans(c).values()) == [(False, 0)]
+
+
+def test_tables_are_paused_and_resumed_whatever_paused_them(cluster, project):
+    c = cluster(spans=[{"table": "by_config", "paused": True}])
+    for table in ("a", "b", "by_config"):
+        fill(c, table, 0)
+    p = project(c)
+
+    def paused_after(job, *tables):
+        p.run(job, {"tables": list(tables)})
+        return {name for name, view in c.views().items() if view.state == "paused"}
+
+    assert paused_after("pause", "a") == {"a", "by_config"}
+    assert paused_after("resume", "by_*") == {"a"}
+    assert paused_after("pause", "*") == {"a", "b", "by_config"}
+    assert paused_after("resume", "b") == {"a", "by_config"}
+    assert paused_after("resume", "*") == set()
+    assert "no table matches c" in failure(p.run("pause", {"tables": ["a", "c"]}, succeeds=False))
+    assert c.views()["a"].state == "waiting"
+
+
+def test_no_prefilled_config_acts_on_every_table(cluster, project):
+    c = cluster()
+    fill(c, "orders", 0)
+    p = project(c)
+    p.run("spans_set", {"table": "orders", "settings": {"priority": 3}})
+    # What the Launchpad scaffolds for the keys that have no default.
+    for job, scaffolded in (
+        ("pause", {"tables": []}),
+        ("spans_set", {"settings": {"paused": True}}),
+        ("spans_unset", {}),
+    ):
+        op = f"move_{job}_op"
+        prefilled = dg.validate_run_config(p.repository.get_job(f"move_{job}"), {"ops": {op: {"config": scaffolded}}})
+        assert "no table is named" in failure(p.run(job, prefilled["ops"][op]["config"], succeeds=False))
+    assert list(spans(c).values()) == [(False, 3)]
+    p.run("spans_unset", {"table": None})
     assert list(spans(c).values()) == [(False, 0)]

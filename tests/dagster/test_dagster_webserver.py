@@ -1,6 +1,8 @@
 """The sensor with a real webserver, and `shardferry dev`."""
 
 import os
+import re
+import signal
 import socket
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import pytest
 from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG
 from shardferry.local.server import free_port
 from support.dagster_runs import SPLIT, asked, fill
-from support.dagster_servers import backfilled, eventually, is_listening, running, shown_assets
+from support.dagster_servers import backfilled, eventually, graphql, is_listening, running, shown_assets
 
 WORKSPACE = Path(__file__).parents[2] / "workspace.yaml"
 
@@ -31,7 +33,7 @@ def test_the_sensor_has_a_new_table_loaded_into_the_graph_and_backfilled(cluster
             log.read_text()
         )
         assert shown_assets(port) == {"orders": 4, "move_stream": 0}
-        [backfill] = eventually(lambda: [each for each in instance.get_backfills() if each.end_timestamp])
+        [backfill] = eventually(lambda: [each for each in instance.get_backfills() if each.backfill_end_timestamp])
         assert (backfill.status.name, backfill.tags["dagster/sensor_name"]) == ("COMPLETED_SUCCESS", "move_sensor")
         [sensor] = [state for state in instance.all_instigator_state() if state.name == "move_sensor"]
         ticks = instance.get_ticks(sensor.instigator_origin_id, sensor.selector_id)
@@ -140,3 +142,38 @@ def test_dev_finds_the_tables_first_keeps_its_history_and_stops_everything(clust
     assert process.returncode == 0 and not is_listening(port)
     with dg.DagsterInstance.from_config(str(c.folder / ".shardferry" / "dagster")) as instance:
         assert not instance.telemetry_enabled
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+def test_a_following_run_is_replaced_when_it_is_terminated_or_killed(cluster, instance, dagster_home):
+    c, port = cluster(2, 4), free_port()
+    c.config["dagster"] = {"url": f"http://127.0.0.1:{port}"}
+    fill(c, "orders")
+    c.sync()
+    following = dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED], tags={"shardferry/work": "follow"})
+
+    def follower(n):
+        """The one run, once it has carried a change."""
+        c.each_source(f"UPDATE orders SET n = {n}")
+        eventually(lambda: all(target.value("SELECT MAX(n) FROM orders") == n for target in c.targets.values()))
+        [run] = instance.get_runs(following)
+        said = "\n".join(entry.message for entry in instance.all_logs(run.run_id))
+        return run.run_id, int(re.search(r"Started process for run \(pid: (\d+)\)", said)[1])
+
+    command = ["dagster", "dev", "-w", WORKSPACE, "-h", "127.0.0.1", "-p", port]
+    with running(command, dagster_home, c.path, c.folder / "dagster.log"):
+        first, _ = follower(-1)
+        graphql(port, f'mutation {{ terminateRun(runId: "{first}") {{ __typename }} }}')
+        eventually(lambda: instance.get_run_by_id(first).is_finished)
+        assert instance.get_run_by_id(first).status == dg.DagsterRunStatus.CANCELED
+
+        second, pid = follower(-2)
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: instance.get_run_by_id(second).is_failure)
+
+        third, _ = follower(-3)
+        assert c.start("stop", "move").wait() == 0
+        eventually(lambda: instance.get_run_by_id(third).is_success)
+        assert shown_assets(port) == {"orders": 4, "move_stream": 4}
+    c.assert_equal()

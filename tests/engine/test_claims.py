@@ -81,3 +81,13 @@ def test_a_copy_releases_its_claim_before_the_next_table_begins(simulate):
     assert all(claims <= {("-", table)} for table, _, claims in held)
     assert ("a", "indexing", set()) in held, "a catch-up must be able to write the table while its indexes are built"
     assert all(table.has_indexes for table in s.target.tables.values())
+
+
+def test_a_catch_up_that_waits_ends_once_the_table_has_got_as_far(simulate):
+    s = simulate({"a": 1})
+    s.run(Synced())
+    s.target.claim_for_another_run("a")
+    s.change("a")
+    s.clock.at(2.5, s.target.end_other_run)
+    assert s.run(CaughtUp(waits=True)) == {"a": "done"}
+    assert s.arrival_of_change("a") == s.clock.now() == 3

@@ -2,8 +2,9 @@
 
 import pytest
 
-from shardferry.engine.run import Synced
+from shardferry.engine.run import Deadline, Synced
 from shardferry.errors import ServerError, TableError
+from shardferry.planning.discovery import discover
 from shardferry.planning.table_selection import resnapshot_tables
 from support.memory.simulation import gaps
 
@@ -95,3 +96,34 @@ def test_a_follower_streams_other_tables_past_a_locked_one(simulate):
     s.follow(stop_at=4)
     assert s.arrival_of_change("b") == pytest.approx(1.6)
     assert 2.55 < s.arrival_of_change("a") <= 3.7
+
+
+def follow_for(s, seconds):
+    # Its CDC worker, its listing of the tables, its watch for a switch, and its timer.
+    s.clock.threads = 4
+    try:
+        return s.run(Deadline(seconds))
+    finally:
+        s.clock.threads = 1
+
+
+def test_a_follower_with_a_deadline_streams_until_then_and_copies_nothing(simulate):
+    s = simulate({"a": 1})
+    s.run(Synced())
+    s.create("b", 1)
+    discover(s.move)
+    s.clock.at(3.05, lambda: s.change("a"))
+    assert follow_for(s, 20) == {"a": "done", "b": "pending"}
+    assert s.arrival_of_change("a") == pytest.approx(3.1)
+    assert s.clock.now() == 20 and s.commit_times("b") == [] and s.target.claims == {}
+
+
+def test_a_follower_that_stands_by_takes_over_within_a_fifth_of_a_second(simulate):
+    s = simulate({"a": 1})
+    s.run(Synced())
+    for name in ("_shardferry_stream", "a"):
+        s.target.claim_for_another_run(name)
+    s.change("a")
+    s.clock.at(4.5, s.target.end_other_run)
+    assert follow_for(s, 10) == {"a": "done"}
+    assert s.arrival_of_change("a") == pytest.approx(4.6)

@@ -1,7 +1,10 @@
 """A Cluster's workflow on a real Dagster instance, with runs, ticks and partition statuses read back from it."""
 
+import asyncio
+
 import dagster as dg
 from dagster._core.definitions.partitions.context import partition_loading_context
+from dagster._core.loader import LoadingContextForTest
 from dagster._core.storage.partition_status_cache import get_and_update_asset_status_cache_value
 
 from shardferry.pipelines import build_definitions
@@ -24,9 +27,9 @@ def fill(cluster, table, count=40):
 class Project:
     """A Cluster's Dagster definitions, whose jobs and ticks run in this process."""
 
-    def __init__(self, cluster, instance):
-        self.cluster, self.instance = cluster, instance
-        self.load()
+    def __init__(self, cluster, instance, *, discovers=True):
+        self.cluster, self.instance, self._cursors = cluster, instance, {}
+        self.load(discovers=discovers)
 
     def discover(self):
         with self.cluster.move() as move:
@@ -67,6 +70,16 @@ class Project:
         with dg.build_sensor_context(self.instance, repository_def=self.repository) as context:
             return self.repository.get_sensor_def("move_sensor").evaluate_tick(context)
 
+    def tick(self, name, *, is_first=False):
+        """One tick of the sensor `move_<name>`, whose events and cursor are kept as the daemon keeps them."""
+        cursor = None if is_first else self._cursors.get(name)
+        with dg.build_sensor_context(self.instance, cursor, repository_def=self.repository) as context:
+            result = self.repository.get_sensor_def(f"move_{name}").evaluate_tick(context)
+        self._cursors[name] = result.cursor
+        for event in result.asset_events:
+            self.instance.report_runless_asset_event(event)
+        return result
+
     def schedule(self, name="schedule"):
         with dg.build_schedule_context(self.instance, repository_def=self.repository) as context:
             return self.repository.get_schedule_def(f"move_{name}").evaluate_tick(context)
@@ -105,6 +118,15 @@ class Project:
             for each in reversed(history)
             if each.partition and each.status.name != "PLANNED"
         }
+
+    def shown_check(self, asset, name):
+        """The evaluation that the asset's Overview shows, if any."""
+        key, context = dg.AssetCheckKey(dg.AssetKey(["move", asset]), name), LoadingContextForTest(self.instance)
+        record = self.instance.event_log_storage.get_latest_asset_check_execution_by_key([key]).get(key)
+        is_shown = (
+            record and record.status.name != "PLANNED" and asyncio.run(record.targets_latest_materialization(context))
+        )
+        return record.evaluation if is_shown else None
 
     def said(self, result):
         return "\n".join(entry.user_message for entry in self.instance.all_logs(result.run_id))
