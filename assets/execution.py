@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Generator, Iterable, Iterator, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -66,8 +66,8 @@ class Step:
     log: RunLog
     instance: dg.DagsterInstance
     dagster_run: dg.DagsterRun
-    # The op's config as it was submitted, without the defaults that Dagster fills in.
-    given_config: Mapping[str, Any]
+    # The keys of the op's config that the launch gave. Dagster fills the others in with their defaults.
+    given_keys: frozenset[str]
     # What `drive` has been asked to work on so far.
     scopes: list[Scope] = field(default_factory=list)
 
@@ -138,14 +138,14 @@ def open_step(context: StepContext, names: Names) -> Iterator[Step]:
     connections: ConnectionsResource = getattr(context.resources, names.resource)
     log, run = RunLog(context.log, names), context.run
     ops: Any = run.run_config.get("ops") or {}
-    given_config = (ops.get(context.op_def.name) or {}).get("config") or {}
+    given_keys = frozenset((ops.get(context.op_def.name) or {}).get("config") or ())
     engine_log, handler = logging.getLogger("shardferry"), _LogForwarder(log)
     engine_log.addHandler(handler)
     try:
         with open_move(connections, context.instance, context.job_def.executor_def) as move:
             require_launchers_store(move.store, run, names)
             sensor_state = sensor_state_of(move, names, context.instance)
-            step = Step(names, Engine(move), sensor_state, log, context.instance, run, given_config)
+            step = Step(names, Engine(move), sensor_state, log, context.instance, run, given_keys)
             with _heartbeat(step):
                 yield step
     except ShardferryError as error:

@@ -45,13 +45,14 @@ def filter_metadata(spec: TableSpec) -> dict[str, str]:
     }
 
 
-def apply_filters(step: Step, prefilled: Prefilled) -> None:
+def apply_filters(step: Step, config: Mapping[str, Any], prefilled: Prefilled) -> None:
     """Store the filters that the launch gives, where they differ from those in force, and log what then holds."""
-    move, config = step.move, step.given_config
-    given = {k: _current(step, k, parse_entries(config[k]), prefilled) for k in FILTER_KINDS if config.get(k)}
-    if changed := override_filters(move, given, config.get("reset_filters") or ()):
+    # A job of the user's own may have other defaults, which count as given.
+    kinds = [kind for kind in FILTER_KINDS if kind in step.given_keys or config[kind] != prefilled[kind]]
+    move, given = step.move, {kind: _current(step, kind, parse_entries(config[kind]), prefilled) for kind in kinds}
+    if changed := override_filters(move, given, config["reset_filters"]):
         step.log.info(f"The filters have changed for: {', '.join(changed)}.")
-    if config and (kept := _overrides(move.catalog())):
+    if step.given_keys and (kept := _overrides(move.catalog())):
         step.log.info(summary(kept) + "\nTo go back to the YAML's filters, name the tables in `reset_filters`.")
 
 

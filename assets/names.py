@@ -29,8 +29,8 @@ _WORK = {"snapshot": "copy", "copy": "copy", "refresh": "copy", "verify": "verif
 _PLAINLY_QUALIFIED = re.compile(r"[A-Za-z0-9]+(_[A-Za-z0-9]+)*\.[A-Za-z0-9]+(_[A-Za-z0-9]+)*")
 
 AssetKind = Literal["table", "stream", "status", "tables"]
-# Given an asset's kind, its name and its default spec, it returns the spec to use.
-Translator = Callable[[AssetKind, str, dg.AssetSpec], dg.AssetSpec]
+# Given an asset's kind, its table if it has one, and its default spec, it returns the spec to use.
+Translator = Callable[[AssetKind, str | None, dg.AssetSpec], dg.AssetSpec]
 
 
 def short_hash(text: str) -> str:
@@ -107,7 +107,7 @@ class Names:
         spec = dg.AssetSpec(self._default_key(kind, name), group_name=self.base, **attributes)
         if self.translator is None:
             return spec
-        translated = self.translator(kind, name, spec)
+        translated = self.translator(kind, name if kind == "table" else None, spec)
         if translated.partitions_def is not None:
             raise ConfigError(
                 f"the translation of {name} sets its partitions, which must be its pairs of shards",

@@ -1,6 +1,7 @@
 """The snapshot assets: one for each table, with a partition for each of its streams."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import dagster as dg
 import pyarrow as pa
@@ -47,7 +48,7 @@ def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup, prefilled
         scope = Scope(tables, streams)
         with open_step(context, names) as step:
             try:
-                step.run(lambda: _prepare(step, prefilled))
+                step.run(lambda: _prepare(step, context.op_execution_context.op_config, prefilled))
             except ConfigError:
                 yield from intact_copies(step, scope)
                 raise
@@ -57,9 +58,9 @@ def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup, prefilled
     return copy
 
 
-def _prepare(step: Step, prefilled: Prefilled) -> None:
+def _prepare(step: Step, config: Mapping[str, Any], prefilled: Prefilled) -> None:
     discover(step.move).check()
-    apply_filters(step, prefilled)
+    apply_filters(step, config, prefilled)
     step.move.note_launch()
 
 

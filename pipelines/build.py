@@ -50,7 +50,7 @@ def build_definitions(config: _Config = None, *, key_prefix: str | Sequence[str]
 def definitions_for(
     config: _Config,
     key_prefix: str | Sequence[str],
-    translate: Callable[[Workflow, AssetKind, str, dg.AssetSpec], dg.AssetSpec] | None,
+    translate: Callable[[Workflow, AssetKind, str | None, dg.AssetSpec], dg.AssetSpec] | None,
     pools: Mapping[str, str | None],
 ) -> dg.Definitions:
     prefix = tuple(key_prefix.split("/") if key_prefix and isinstance(key_prefix, str) else key_prefix or ())

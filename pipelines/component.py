@@ -42,8 +42,10 @@ class ShardferryAsset:
 
     # `tables` is the asset that stands for all tables, in a workflow that has many.
     kind: AssetKind
-    # The table's name on the source. For another kind, the default key's last part, as in `reshard_stream`.
+    # The default key's last part, as in `orders` or `reshard_stream`. Unlike a table's own name, it is safe in a key.
     name: str
+    # The table's name on the source, or None for another kind.
+    table: str | None
     workflow: str
     # The keyspaces' names.
     source: str
@@ -53,7 +55,7 @@ class ShardferryAsset:
 
 
 def _template_variables(asset: ShardferryAsset) -> Mapping[str, Any]:
-    return {name: getattr(asset, name) for name in ("kind", "name", "workflow", "source", "target")}
+    return {name: getattr(asset, name) for name in ("kind", "name", "table", "workflow", "source", "target")}
 
 
 class ScaffoldParams(BaseModel):
@@ -116,8 +118,8 @@ class ShardferryComponent(dg.Component, dg.Resolvable):
             folder / self.config, self.key_prefix or (), self._translate, _POOLS | (self.pools or {})
         )
 
-    def _translate(self, workflow: Workflow, kind: AssetKind, name: str, spec: dg.AssetSpec) -> dg.AssetSpec:
-        keyspaces = {"source": workflow.source.name, "target": workflow.target.name}
-        asset = ShardferryAsset(kind=kind, name=name, workflow=workflow.name, spec=spec, **keyspaces)
+    def _translate(self, workflow: Workflow, kind: AssetKind, table: str | None, spec: dg.AssetSpec) -> dg.AssetSpec:
+        names = {"workflow": workflow.name, "source": workflow.source.name, "target": workflow.target.name}
+        asset = ShardferryAsset(kind=kind, name=spec.key.path[-1], table=table, spec=spec, **names)
         spec = self.get_asset_spec(asset)
         return self.translation(spec, asset) if self.translation else spec

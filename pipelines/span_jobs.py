@@ -74,7 +74,7 @@ def _show_paused(step: Step) -> None:
 
 
 def _set(step: Step, config: OpConfig) -> None:
-    table = _table(step)
+    table = _table(step, config)
     if not config["settings"]:
         raise SpanError("no setting is given", remedy="For example: settings: {max_rows_per_second: 5000}.")
     settings = parse_settings([f"{name}={value}" for name, value in config["settings"].items()])
@@ -83,17 +83,17 @@ def _set(step: Step, config: OpConfig) -> None:
 
 
 def _unset(step: Step, config: OpConfig) -> None:
-    table = _table(step)
+    table = _table(step, config)
     unset_spans(_with_tables(step.move), table, KeyRange.parse(config["keyrange"]), config["settings"] or None)
     _show_spans(step, table)
 
 
-def _table(step: Step) -> str | None:
+def _table(step: Step, config: OpConfig) -> str | None:
     """A run config that leaves the table out means every table, as null does."""
-    table: str | None = step.given_config.get("table")
-    if table is not None and not table.strip():
+    table: str | None = config["table"]
+    if table == "" and "table" in step.given_keys:
         raise SpanError("no table is named", remedy="Name one under `table`, or write null there for every table.")
-    return table
+    return table or None
 
 
 def _update(step: Step, config: OpConfig) -> None:

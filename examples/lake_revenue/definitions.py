@@ -3,7 +3,7 @@
 Set COMMERCE_0_URL and COMMERCE_1_URL to two MySQL databases that have `orders (order_id, status, total)`. Then, in
 this folder:
 
-    shardferry start to_lake      # first, since `to_lake/orders` is an asset only once the table has been seen
+    shardferry start to_lake
     dagster dev -f definitions.py
 """
 

@@ -8,11 +8,11 @@ from shardferry.config import load_config
 ROOT = Path(__file__).parents[2]
 # The reference's own examples need files beside them, and are loaded with the other config tests.
 PAGES = [ROOT / "README.md", *(page for page in sorted((ROOT / "docs").rglob("*.md")) if page.name != "config.md")]
-# `ops` is a Dagster run's config, and not ours.
+# `ops` begins a Dagster run's config and `type` a component's, which are not ours.
 EXAMPLES = [
     pytest.param(example, id=page.name)
     for page in PAGES
-    for example in re.findall(r"^```yaml\n(?!ops:)(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    for example in re.findall(r"^```yaml\n(?!ops:|type:)(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 ]
 # For the examples that show a part of a config.
 KEYSPACES = """

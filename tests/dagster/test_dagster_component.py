@@ -110,13 +110,13 @@ def test_a_translation_and_an_override_reach_every_event(cluster, project):
     }
     assert pools == {"snapshot": "reads", "copy": "reads", "stream": "shardferry_stream", "verify": None, "pause": None}
     # This one has no asset yet.
-    fill(c, "later")
+    fill(c, "a-b")
     p.run("copy", {"partitions": {"*": []}})
     for job in ("stream", "verify"):
         p.run(job)
     p.tick("status_sensor")
     recorded = {key.to_user_string() for key in p.instance.all_asset_keys()}
-    assert recorded == {"old/orders", "old/later", "old/move_stream", "old/move_status"}
+    assert recorded == {"old/orders", "old/a_b_d44362d6", "old/move_stream", "old/move_status"}
 
 
 @pytest.mark.parametrize(
@@ -149,11 +149,12 @@ def test_the_streams_freshness_follows_the_schedules_longest_gap(cluster, schedu
     assert (policy and policy.warn_window.to_timedelta().total_seconds()) == late
 
 
-def test_a_users_job_over_the_whole_group_still_runs(cluster, project):
+def test_a_users_job_over_the_whole_group_runs_with_its_own_config(cluster, project):
     c = cluster()
     fill(c, "orders")
     p = project(c)
-    mine = dg.Definitions(jobs=[dg.define_asset_job("mine", dg.AssetSelection.groups("move"))])
+    config = {"ops": {"move_tables": {"config": {"row_filters": {"orders": "n > 5"}}}}}
+    mine = dg.Definitions(jobs=[dg.define_asset_job("mine", dg.AssetSelection.groups("move"), config=config)])
     job = dg.Definitions.merge(p.defs, mine).resolve_job_def("mine")
-    assert job.execute_in_process(QUIET, p.instance, partition_key="-_to_-").success
-    c.assert_equal()
+    assert job.execute_in_process(instance=p.instance, partition_key="-_to_-").success
+    c.assert_equal(where="n > 5")

@@ -69,6 +69,7 @@ def test_one_run_follows_through_new_tables_pauses_and_a_new_config_until_a_stop
 
         p.run("pause", {"tables": ["orders"]})
         wait_for(lambda: all("orders" in each.get("paused_tables", ()) for each in p.metadata("move_stream").values()))
+        wait_for(lambda: all(view.lag > 2 for view in c.views()["orders"].streams))
         c.each_source("UPDATE orders SET n = id")
         await_update(c, "later", 3)
         assert c.target.value("SELECT MAX(n) FROM orders") == 1

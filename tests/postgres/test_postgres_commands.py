@@ -1,12 +1,13 @@
 """The commands and Dagster's jobs work on tables that are named with their schema."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import dagster as dg
 import pyarrow.parquet as pq
 import pytest
 
 from support.dagster_runs import Project
+from support.faults import await_equal, following
 from support.postgres import PostgresDatabase
 from support.verifying import run_verify
 
@@ -46,6 +47,22 @@ def test_dagster_copies_and_streams(c):
         project.run("stream")
     c.assert_equal(select="SELECT * FROM items WHERE n > 2")
     assert c.has_passed(end)
+
+
+def test_a_follower_that_stands_by_takes_the_slot_over(c):
+    c.items()
+    c.publish()
+    c.sync()
+    with ExitStack() as first:
+        first.enter_context(following(c))
+        c.run("UPDATE items SET n = 1")
+        await_equal(c)
+        with following(c):
+            c.run("UPDATE items SET n = 2")
+            await_equal(c)
+            first.close()
+            c.run("UPDATE items SET n = 3")
+            await_equal(c)
 
 
 def test_a_reference_table_of_sharded_databases_arrives_once(c):
