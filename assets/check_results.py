@@ -108,6 +108,8 @@ def table_state(table: TableView, names: Names) -> Result:
         return Result(_ERROR, _held(table, "blocked"), {"state": table.state})
     if table.state == "paused":
         return Result(_WARN, [*_held(table, "paused"), *_how_to_resume([table], names)], {"state": table.state})
+    if table.state == "not replicated":
+        return Result(_WARN, _held(table, table.state), {"state": table.state})
     # During a re-copy the Overview shows the last materialization, and so only this can show progress there.
     progress = f": at least {(table.percent or 0) // 5 * 5:.0f}% done" if table.state == "copying" else ""
     return Result(None, [f"{table.name} is {table.state}{progress}."], {"state": table.state})

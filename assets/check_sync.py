@@ -33,7 +33,7 @@ class CheckSync:
 
     def sync_tables(self, chosen: Collection[str]) -> None:
         """Failures go first, and what there is no time for waits."""
-        tables = [table for name in chosen if (table := self._tables.get(name)) and table.streams]
+        tables = [table for name in chosen if (table := self._tables.get(name))]
         if not tables:
             return
         verdicts = stored_verdicts(self._move, tables)
@@ -41,7 +41,11 @@ class CheckSync:
         for table in tables:
             asset = self._names.table(table.name)
             wanted[dg.AssetCheckKey(asset, STATE)] = table, results.table_state(table, self._names)
-            wanted[dg.AssetCheckKey(asset, VERIFY)] = table, results.table_verdict(table, verdicts.get(table.name, {}))
+            if table.streams:
+                wanted[dg.AssetCheckKey(asset, VERIFY)] = (
+                    table,
+                    results.table_verdict(table, verdicts.get(table.name, {})),
+                )
         shown = private.latest_checks(self._instance, [*wanted])
         targets = private.latest_materializations(self._instance, {key.asset_key for key in wanted})
         due = [
@@ -103,7 +107,7 @@ class CheckSync:
                 run_id = None
             elif status != ("SUCCEEDED" if verdict.passed else "FAILED"):
                 run_id = None
-            elif verdict.passed or (info and info.is_current):
+            elif verdict.passed:
                 # A lake's next change hides a pass. The table's result still has it, and that costs far fewer events.
                 continue
             result = results.partition_verdict(verdict) if verdict else results.NOT_VERIFIED

@@ -116,7 +116,7 @@ def table_state_checks(names: Names, group: TableGroup) -> dg.AssetChecksDefinit
         return results.table_state(view, names) if view else Result(None, ["The source no longer has the table."])
 
     description = "Fails while the table is blocked, and warns while it is paused."
-    return _store_checks(names, f"state_checks{group.suffix}", STATE, tables, description, result)
+    return _store_checks(names, f"table_states{group.suffix}", STATE, tables, description, result)
 
 
 def workflow_state_check(names: Names, op: str, key: dg.AssetKey) -> dg.AssetChecksDefinition:

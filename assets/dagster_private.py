@@ -83,6 +83,13 @@ def run_limits(instance: dg.DagsterInstance) -> tuple[int | None, Sequence[Mappi
     return queue.max_concurrent_runs if queue.max_concurrent_runs >= 0 else None, queue.tag_concurrency_limits or ()
 
 
+def pool_limit(instance: dg.DagsterInstance, pool: str) -> int | None:
+    storage = instance.event_log_storage
+    limits = storage.get_pool_limits() if storage.supports_global_concurrency_limits else ()
+    own = next((each.limit for each in limits if each.name == pool and not each.from_default), None)
+    return instance.get_concurrency_config().pool_config.default_pool_limit if own is None else own
+
+
 def latest_materialization(
     instance: dg.DagsterInstance, key: dg.AssetKey, partition: str | None = None
 ) -> Materialization | None:

@@ -1,6 +1,6 @@
 """A snapshot asset's filters as run config: prefilled with those in force, and stored when a launch differs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import dagster as dg
@@ -45,23 +45,36 @@ def filter_metadata(spec: TableSpec) -> dict[str, str]:
     }
 
 
-def apply_filters(step: Step, config: Mapping[str, Any], prefilled: Prefilled) -> None:
-    """Store the filters that the launch gives, where they differ from those in force, and log what then holds."""
+def apply_filters(step: Step, config: Mapping[str, Any], prefilled: Prefilled, tables: Set[str]) -> None:
+    """Store the filters that the launch gives, where they differ from those in force, and log what then holds.
+
+    `tables` are those that the run is for.
+    """
     # A job of the user's own may have other defaults, which count as given.
     kinds = [kind for kind in FILTER_KINDS if kind in step.given_keys or config[kind] != prefilled[kind]]
-    move, given = step.move, {kind: _current(step, kind, parse_entries(config[kind]), prefilled) for kind in kinds}
+    move, given = (
+        step.move,
+        {kind: _current(step, kind, parse_entries(config[kind]), prefilled, tables) for kind in kinds},
+    )
     if changed := override_filters(move, given, config["reset_filters"]):
         step.log.info(f"The filters have changed for: {', '.join(changed)}.")
     if step.given_keys and (kept := _overrides(move.catalog())):
         step.log.info(summary(kept) + "\nTo go back to the YAML's filters, name the tables in `reset_filters`.")
 
 
-def _current(step: Step, kind: FilterKind, given: Entries, prefilled: Prefilled) -> Entries:
-    """Without the entries that are prefilled from an earlier filter: the user has not asked to go back to it."""
-    shown, in_force = parse_entries(prefilled[kind]), entries_in_force(step.move.catalog(), kind)
-    configured = configured_entries(step.move.workflow, kind)
+def _current(step: Step, kind: FilterKind, given: Entries, prefilled: Prefilled, tables: Set[str]) -> Entries:
+    """Without the entries that are prefilled from an earlier filter: the user has not asked to go back to it.
+
+    The YAML's own entry does count as asked for, if it is only for tables of this run.
+    """
+    catalog, workflow = step.move.catalog(), step.move.workflow
+    shown, in_force = parse_entries(prefilled[kind]), entries_in_force(catalog, kind)
+    configured, others = configured_entries(workflow, kind), catalog.planned.keys() - tables
     stale = {
-        p for p, text in given.items() if text == shown.get(p) and text not in (in_force.get(p), configured.get(p))
+        pattern
+        for pattern, text in given.items()
+        if text == shown.get(pattern) != in_force.get(pattern)
+        if text != configured.get(pattern) or any(workflow.matching([pattern], name) for name in others)
     }
     for pattern in stale:
         step.log.warning(

@@ -53,8 +53,9 @@ class Names:
     has_schemas: bool = False
     # A receipt of the control store that the definitions were loaded from, for a run that has no STORE_TAG.
     store_receipt: str | None = None
-    # Whether a table has the name of the status asset. The table keeps its key.
+    # Whether a table, or another workflow, is named `<workflow>_status`. They keep their keys and names.
     has_status_table: bool = False
+    has_status_workflow: bool = False
     translator: Translator | None = None
     # Dagster's concurrency pools, for `copy`, `verify` and `stream`.
     pools: Mapping[str, str | None] = field(default_factory=dict)
@@ -77,6 +78,10 @@ class Names:
     @property
     def io_manager(self) -> str:
         return self.of("io_manager")
+
+    @property
+    def status_sensor(self) -> str:
+        return self.of("status_asset_sensor" if self.has_status_workflow else "status_sensor")
 
     def tags_for(self, job: str) -> dict[str, str]:
         work = _WORK.get(job.partition("_")[0])

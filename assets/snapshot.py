@@ -48,7 +48,7 @@ def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup, prefilled
         scope = Scope(tables, streams)
         with open_step(context, names) as step:
             try:
-                step.run(lambda: _prepare(step, context.op_execution_context.op_config, prefilled))
+                step.run(lambda: _prepare(step, context.op_execution_context.op_config, prefilled, tables))
             except ConfigError:
                 yield from intact_copies(step, scope)
                 raise
@@ -58,9 +58,9 @@ def snapshot_assets(names: Names, catalog: Catalog, group: TableGroup, prefilled
     return copy
 
 
-def _prepare(step: Step, config: Mapping[str, Any], prefilled: Prefilled) -> None:
+def _prepare(step: Step, config: Mapping[str, Any], prefilled: Prefilled, tables: set[str]) -> None:
     discover(step.move).check()
-    apply_filters(step, config, prefilled)
+    apply_filters(step, config, prefilled, tables)
     step.move.note_launch()
 
 

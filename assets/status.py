@@ -30,8 +30,10 @@ _Row = dict[str, str | int | float | bool | None]
 def status_spec(names: Names, workflow: Workflow) -> dg.AssetSpec:
     description = (
         f"How {workflow.name} stands, from {workflow.source.name} to {workflow.target.name}. "
-        f"The sensor {names.of('status_sensor')} keeps it current, also while nothing runs."
+        f"The sensor {names.status_sensor} keeps it current, also while nothing runs."
     )
+    if not workflow.target.capabilities.feeds_assets:
+        description += " Its rows are those that were copied: later inserts and deletes do not count."
     return names.spec("status", description=markdown(description), kinds=kinds_of(workflow))
 
 

@@ -77,7 +77,7 @@ def stream_assets(names: Names, catalog: Catalog, layout: AssetLayout) -> list[d
     def stream(context: dg.AssetExecutionContext) -> Iterator[Event]:
         streams = streams_in_run(context, layout.streams)
         if is_launched_to_follow(context.run):
-            if (reason := why_no_slot(context.instance, context.run)) is None:
+            if (reason := why_no_slot(context.instance, context.run, names.pool_for("stream"))) is None:
                 yield from follow(context, names, layout)
                 return
             context.log.warning(f"This run catches up and ends, since {reason}. Raise it for a continuous stream.")

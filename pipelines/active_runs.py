@@ -64,7 +64,8 @@ def find_active_runs(
     Taking a live run for dead harms no rows: the engine's leases let only one run write.
     """
     active_runs, streams = ActiveRuns(names), _streams_by_asset(names, layout)
-    jobs = _assets_by_job(names, layout)
+    jobs = {names.of(f"snapshot{group.suffix}"): [*map(names.table, group.tables)] for group in layout.groups}
+    jobs[names.of("stream")] = [names.stream]
     # Read backfills before runs, so that a partition whose run is launched in between is not missed.
     for backfill in unfinished_backfills(instance):
         active_runs.claims.update(_still_to_launch(backfill, jobs, streams.keys()))
@@ -81,7 +82,8 @@ def find_active_runs(
             for table, keys in asked.get("config", {}).get("partitions", {}).items():
                 active_runs.claims.update((names.table(table), key) for key in keys or [None])
         else:
-            active_runs.claims.update(_planned(run, jobs, streams))
+            for asset in [*(run.asset_selection or [])] or jobs.get(run.job_name, []):
+                active_runs.claims.update((asset, key) for key in _partitions(run, streams.get(asset, ())))
     return active_runs
 
 
@@ -89,10 +91,12 @@ def failed_partitions(
     instance: dg.DagsterInstance, names: Names, layout: AssetLayout, runs: Iterable[dg.DagsterRun]
 ) -> Iterator[Partition]:
     """The tables' partitions that these failed runs planned and did not materialize, which Dagster shows as failed."""
-    jobs, streams = _assets_by_job(names, layout), _streams_by_asset(names, layout)
-    tables = {names.table(table): table for table in layout.tables}
+    streams, tables = _streams_by_asset(names, layout), {names.table(table): table for table in layout.tables}
     for run in runs:
-        planned = {(asset, key) for asset, key in _planned(run, jobs, streams) if asset in tables}
+        # From its events, since a job of the user's own may have the tables too.
+        plans = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED)
+        assets = tables.keys() & {entry.get_dagster_event().asset_key for entry in plans}
+        planned = {(asset, key) for asset in assets for key in _partitions(run, streams[asset])}
         if planned:
             made = instance.all_logs(run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION)
             planned -= {(each.asset_key, each.partition) for entry in made if (each := entry.asset_materialization)}
@@ -106,13 +110,6 @@ def has_runs_to_launch(backfill: Backfill) -> bool:
         or bool(backfill.submitting_run_requests)
         or bool((data.target_subset - data.requested_subset).asset_keys)
     )
-
-
-def _planned(
-    run: dg.DagsterRun, jobs: dict[str, list[dg.AssetKey]], streams: dict[dg.AssetKey, Sequence[str]]
-) -> Iterator[_Claim]:
-    for asset in [*(run.asset_selection or [])] or jobs.get(run.job_name, []):
-        yield from ((asset, key) for key in _partitions(run, streams.get(asset, ())))
 
 
 def _living_runs(
@@ -161,11 +158,6 @@ def _partitions(run: dg.DagsterRun, keys: Sequence[str]) -> Sequence[str | None]
     if start in keys and end in keys:
         return keys[keys.index(start) : keys.index(end) + 1]
     return [None]
-
-
-def _assets_by_job(names: Names, layout: AssetLayout) -> dict[str, list[dg.AssetKey]]:
-    jobs = {names.of(f"snapshot{group.suffix}"): [*map(names.table, group.tables)] for group in layout.groups}
-    return jobs | {names.of("stream"): [names.stream]}
 
 
 def _streams_by_asset(names: Names, layout: AssetLayout) -> dict[dg.AssetKey, Sequence[str]]:

@@ -72,6 +72,7 @@ def definitions_for(
             workflow.source.capabilities.has_schemas,
             receipt,
             has_status_table=f"{workflow.name}_status" in layout.tables,
+            has_status_workflow=f"{workflow.name}_status" in loaded.workflows,
             translator=translate and partial(translate, workflow),
             pools=pools,
         )

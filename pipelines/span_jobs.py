@@ -7,13 +7,14 @@ import dagster as dg
 from shardferry.assets.execution import Step
 from shardferry.assets.names import Names
 from shardferry.assets.text import summary
+from shardferry.cutover.steps import listed
 from shardferry.engine.status import table_views
 from shardferry.errors import SpanError
 from shardferry.pipelines.jobs import OpConfig, Work, plain_job
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
 from shardferry.planning.span_requests import parse_request, parse_settings
-from shardferry.planning.span_settings import get_spans, set_spans, unset_spans, update_spans
+from shardferry.planning.span_settings import get_spans, set_spans, spans_by_table, unset_spans, update_spans
 from shardferry.planning.table_selection import find_tables
 from shardferry.sharding import KeyRange
 
@@ -52,11 +53,23 @@ def _pause(step: Step, config: OpConfig) -> None:
 
 def _resume(step: Step, config: OpConfig) -> None:
     move, keyrange = step.move, KeyRange.parse(config["keyrange"])
-    for table in _named_tables(move, config):
+    named = _named_tables(move, config)
+    for table in named:
         unset_spans(move, table, keyrange, ["paused"])
-        # The config, or a pause of every table, may hold it too.
-        if any(entry.config.paused for entry in get_spans(move, table, keyrange)):
-            set_spans(move, table, keyrange, {"paused": False})
+    # The config, or a pause of every table, may hold some too. Override it for those alone, so that later pauses work.
+    spans, chosen = spans_by_table(move.store, move.name), move.catalog().chosen
+    held = [
+        table
+        for table in (chosen if named == [None] else filter(None, named))
+        if any(entry.config.paused and ids.intersects(keyrange) for ids, entry in spans.get(table, ()))
+    ]
+    for table in held:
+        set_spans(move, table, keyrange, {"paused": False})
+    if held:
+        step.log.info(
+            f"{listed(held)}: `paused: false` now overrides the config and any pause of every table so far."
+            f" The job {step.names.of('spans_unset')} takes that away."
+        )
     _show_paused(step)
 
 

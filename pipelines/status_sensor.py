@@ -66,7 +66,7 @@ def status_sensor(
     check = dg.AssetCheckKey(names.status, STATE)
 
     @dg.sensor(
-        name=names.of("status_sensor"),
+        name=names.status_sensor,
         description="Keeps the status asset and the tables' checks current, whether or not anything is running.",
         minimum_interval_seconds=_TICK_SECONDS,
         default_status=dg.DefaultSensorStatus.RUNNING,

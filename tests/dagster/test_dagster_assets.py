@@ -188,3 +188,28 @@ def test_a_launch_with_the_yamls_filter_takes_effect_and_one_with_no_config_chan
     p.run("snapshot", {"row_filters": {"orders": "nope"}, "reset_filters": ["orders"]}, succeeds=False)
     assert "In force for orders" in p.said(p.run("snapshot", {"reset_filters": []}))
     c.assert_equal(where="n > 30")
+
+
+def test_a_launch_changes_no_override_that_it_does_not_name(cluster, project):
+    c = cluster(row_filters={"a*": "id > 30", "b": "id > 30"})
+    for table in ("a1", "a2", "b"):
+        fill(c, table)
+    p = project(c)
+    prefilled = dg.validate_run_config(p.repository.get_job("move_snapshot"))["ops"]["move_tables"]["config"]
+    p.run("snapshot", {"row_filters": {"a*": "id > 5", "b": ""}})
+    assert "b of row_filters is ignored" in p.said(p.run("snapshot", prefilled, tables=["a2"]))
+    assert "only some of the entries" in failure(p.run("snapshot", {"row_filters": {"a1": "n > 6"}}, succeeds=False))
+    p.run("snapshot")
+    c.assert_equal("a1", "a2", where="id > 5")
+    c.assert_equal("b")
+
+    p.run("snapshot", {"row_filters": {"a*": "id > 5", "a1": "n < 35"}})
+    c.assert_equal("a1", where="id > 5 AND n < 35")
+    p.run("snapshot", {"row_filters": {"a1": "n < 36"}, "reset_filters": ["a1"]})
+    c.assert_equal("a1", where="id > 30 AND n < 36")
+
+    # Two entries that say the same make no new copy.
+    p.run("snapshot", {"reset_filters": ["*"]})
+    copies = c.copies("a1")
+    p.run("snapshot", {"row_filters": {"a1": "id > 30"}})
+    assert c.copies("a1") == copies

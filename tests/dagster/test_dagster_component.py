@@ -158,3 +158,14 @@ def test_a_users_job_over_the_whole_group_runs_with_its_own_config(cluster, proj
     job = dg.Definitions.merge(p.defs, mine).resolve_job_def("mine")
     assert job.execute_in_process(instance=p.instance, partition_key="-_to_-").success
     c.assert_equal(where="n > 5")
+
+
+def test_a_stream_does_not_keep_the_only_slot_of_its_pool(cluster, project):
+    c = cluster()
+    fill(c, "orders")
+    p = project(c)
+    p.run("snapshot")
+    p.repository = load(c).get_repository_def()
+    p.instance.event_log_storage.set_concurrency_slots("shardferry_stream", 1)
+    [request] = p.schedule().run_requests
+    assert "since the limit of the pool shardferry_stream is 1" in p.said(p.run("stream", tags=request.tags))

@@ -76,6 +76,9 @@ def test_tables_are_paused_and_resumed_whatever_paused_them(cluster, project):
     assert paused_after("pause", "*") == {"a", "b", "by_config"}
     assert paused_after("resume", "b") == {"a", "by_config"}
     assert paused_after("resume", "*") == set()
+    c.workflow["spans"].append({"table": "b", "paused": True})
+    p.discover()
+    assert c.views()["b"].state == "paused"
     assert "no table matches c" in failure(p.run("pause", {"tables": ["a", "c"]}, succeeds=False))
     assert c.views()["a"].state == "waiting"
 

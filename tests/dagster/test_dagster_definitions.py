@@ -139,6 +139,18 @@ def test_workflows_whose_names_differ_by_a_hyphen_load_together(cluster, cli):
     assert keys(defs) == {f"{w}/{name}" for w in ("a-b", "a_b") for name in ("orders", f"{w}_stream", f"{w}_status")}
 
 
+def test_workflows_that_are_named_like_anothers_status_or_state_load_together(cluster):
+    c = cluster(tables={"include": ["orders"]})
+    c.config["workflows"] = {}
+    for name in ("shop", "shop_status", "shop_state"):
+        c.config["keyspaces"][name] = {"url": f"{c.target.url}_{name}"}
+        c.config["workflows"][name] = c.workflow | {"target": name}
+    repository = build_definitions(c.path).get_repository_def()
+    repository.load_all_definitions()
+    assert repository.get_sensor_def("shop_status_sensor").description.startswith("Brings new tables")
+    assert len(repository.sensor_defs) == 6
+
+
 def test_with_no_config_the_code_location_says_how_to_get_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("SHARDFERRY_CONFIG", raising=False)

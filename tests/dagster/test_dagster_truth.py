@@ -5,7 +5,7 @@ import pytest
 from dagster._core.execution.backfill import BulkActionStatus
 
 from shardferry.assets.dagster_private import add_launched_backfill, event_log_end
-from support.dagster_runs import SPLIT, failure, fill, range_tags
+from support.dagster_runs import QUIET, SPLIT, failure, fill, range_tags
 
 
 def test_verdicts_of_the_command_line_are_shown_and_an_unfinished_verification_hides_none(cluster, project, cli):
@@ -38,13 +38,25 @@ def test_verdicts_of_the_command_line_are_shown_and_an_unfinished_verification_h
     c.assert_equal()
     assert shown() == (True, [])
 
+    # A partition that could not be verified, and then differs.
+    p.run("pause", {"tables": ["orders"]})
+    p.run("verify", succeeds=False)
+    p.run("resume", {"tables": ["orders"]})
+    c.targets["40-80"].run("DELETE FROM orders LIMIT 1")
+    assert cli(c, "verify").code == 1
+    assert shown() == ("ERROR", [SPLIT[1]]) and p.checks("orders")[SPLIT[1]].metadata["missing"].value == 1
+
     before = event_log_end(p.instance)
     status_events = p.tick("status_sensor").asset_events
     assert event_log_end(p.instance) == before + len(status_events)
 
     p.run("tables_resnapshot", {"tables": ["orders"]})
     p.run("snapshot")
-    assert shown() == ("WARN", [])
+    assert shown()[0] == "WARN"
+
+    p.run("tables_remove", {"tables": ["orders"]})
+    p.tick("status_sensor")
+    assert p.shown_check("orders", "state").description.startswith("orders is not replicated")
 
 
 def test_a_whole_copy_does_not_stay_red_after_a_failed_run_and_a_blocked_one_does(cluster, project):
@@ -56,7 +68,9 @@ def test_a_whole_copy_does_not_stay_red_after_a_failed_run_and_a_blocked_one_doe
     shards = c.config["keyspaces"]["old"]["shards"]
     c.config["keyspaces"]["old"]["shards"] = {name: url.replace("root@", "nobody@") for name, url in shards.items()}
     assert c.path.exists()
-    p.run("snapshot", succeeds=False)
+    mine = dg.define_asset_job("nightly", ["move/orders", "move/broken"])
+    job = dg.Definitions.merge(p.defs, dg.Definitions(jobs=[mine])).resolve_job_def("nightly")
+    job.execute_in_process(QUIET, p.instance, tags=range_tags(SPLIT[0], SPLIT[-1]), raise_on_error=False)
     assert p.statuses("orders") == dict.fromkeys(SPLIT, "failed")
 
     c.config["keyspaces"]["old"]["shards"] = shards

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from contextlib import closing
+from itertools import product
 
 from shardferry.connectors.registry import open_source
 from shardferry.errors import ConfigError, TableError
@@ -59,26 +60,29 @@ def override_filters(move: Move, given: Mapping[FilterKind, Entries], reset: Col
     """Make the given entries the ones in force, and return the tables whose filters that changes.
 
     An entry that is already in force, or is left out, changes nothing. A table that any other entry matches gets the
-    config's entries with the given ones laid over them. The other tables that `reset` matches go back to the config's
-    filters. Each new filter is tried on the source first, and nothing is stored unless all pass.
+    config's entries with the given ones laid over them, unless that would silently drop a part of its override. The
+    other tables that `reset` matches go back to the config's filters. Each new filter is tried on the source first, and
+    nothing is stored unless all pass.
     """
     workflow, catalog = move.workflow, move.catalog()
-    changes: dict[tuple[str, FilterKind], FilterOverride | None] = {
-        (name, kind): None for name in find_tables(catalog, reset, catalog.entries) for kind in FILTER_KINDS
-    }
+    to_reset = find_tables(catalog, reset, catalog.entries)
+    changes: dict[tuple[str, FilterKind], FilterOverride | None] = dict.fromkeys(product(to_reset, FILTER_KINDS))
     for kind, entries in given.items():
         in_force = entries_in_force(catalog, kind)
         edited = [pattern.text for pattern, condition in entries.items() if condition != in_force.get(pattern)]
-        configured: PatternMap[Filter | None] = getattr(workflow, kind)
-        written = configured_entries(workflow, kind)
-        # The config's own text is kept where it is the same but for spaces, since a fingerprint is made of it.
-        laid = {p: Filter(text, text) if text else None for p, text in entries.items() if text != written.get(p)}
-        merged = PatternMap(tuple((dict(configured.entries) | laid).items()))
+        over_config, over_in_force = _laid_over(workflow, kind, entries), _laid_over(workflow, kind, in_force | entries)
         for name in find_tables(catalog, edited, catalog.planned):
-            conditions, replaced = conditions_for(merged, name, workflow), conditions_for(configured, name, workflow)
-            spec = catalog.planned.get(name)
-            if spec is None or sorted(conditions) != sorted(spec.filters[kind].conditions):
-                changes[name, kind] = None if conditions == replaced else FilterOverride(conditions, replaced)
+            conditions = tuple(dict.fromkeys(conditions_for(over_config, name, workflow)))
+            if name not in to_reset and {*conditions} != {*conditions_for(over_in_force, name, workflow)}:
+                raise ConfigError(
+                    f"it has an override of its {kind}, and the launch gives only some of the entries that match it",
+                    remedy="Give all of them, as the Launchpad does, or name the table in `reset_filters` too.",
+                    workflow=move.name,
+                    table=name,
+                )
+            spec, replaced = catalog.planned.get(name), conditions_for(getattr(workflow, kind), name, workflow)
+            if spec is None or name in to_reset or {*conditions} != {*spec.filters[kind].conditions}:
+                changes[name, kind] = None if {*conditions} == {*replaced} else FilterOverride(conditions, replaced)
     stored = move.store.filter_overrides(move.name)
     changes = {key: override for key, override in changes.items() if stored.get(key) != override}
     if changes:
@@ -87,6 +91,13 @@ def override_filters(move: Move, given: Mapping[FilterKind, Entries], reset: Col
             _try_filters(workflow, changes)
         move.store.save_filter_overrides(move.name, changes)
     return sorted({name for name, _ in changes})
+
+
+def _laid_over(workflow: Workflow, kind: FilterKind, entries: Entries) -> PatternMap[Filter | None]:
+    """The config's own text is kept where it is the same but for spaces, since a fingerprint is made of it."""
+    written = configured_entries(workflow, kind)
+    laid = {p: Filter(text, text) if text else None for p, text in entries.items() if text != written.get(p)}
+    return PatternMap(tuple((dict(getattr(workflow, kind).entries) | laid).items()))
 
 
 def reset_filters(move: Move, patterns: Collection[str]) -> list[str]:
