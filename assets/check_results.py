@@ -73,12 +73,11 @@ def partition_verdict(verdict: Verdict) -> Result:
     return Result(_ERROR, [verdict.failure or "", *_keys([verdict]), how_to_repair([verdict.table])], metadata)
 
 
-def table_verdict(table: TableView, stored: Mapping[Stream, Verdict], failed: Collection[Verdict] = ()) -> Result:
-    """Over all of a table's partitions. `failed` are the verifications just now that could not store a verdict."""
-    verdicts = [*({**stored, **{verdict.stream: verdict for verdict in failed}}).values()]
+def table_verdict(table: TableView, stored: Mapping[Stream, Verdict]) -> Result:
+    """Over all of a table's partitions."""
+    verdicts = [*stored.values()]
     differing = [verdict for verdict in verdicts if verdict.differs]
     equal = [verdict for verdict in verdicts if verdict.passed]
-    # The stored verdicts alone decide the revision, so that a failed attempt stays in view until the next verdict.
     metadata: Metadata = {name: sum(getattr(verdict, name) for verdict in verdicts) for name in COUNTS}
     metadata[REVISION] = _digest(sorted((v.stream.key, v.at or 0, v.failure or "") for v in stored.values()))
     if times := [verdict.at for verdict in stored.values() if verdict.at]:
@@ -112,7 +111,14 @@ def table_state(table: TableView, names: Names) -> Result:
         return Result(_WARN, _held(table, table.state), {"state": table.state})
     # During a re-copy the Overview shows the last materialization, and so only this can show progress there.
     progress = f": at least {(table.percent or 0) // 5 * 5:.0f}% done" if table.state == "copying" else ""
+    if part := partly_switched(table):
+        progress += f", and {part}"
     return Result(None, [f"{table.name} is {table.state}{progress}."], {"state": table.state})
+
+
+def partly_switched(table: TableView) -> str:
+    count = sum(view.state == "switched" for view in table.streams)
+    return f"switched on {count:,} of {len(table.streams):,} shard pairs" if 0 < count < len(table.streams) else ""
 
 
 def workflow_state(move: Move, tables: Collection[TableView], names: Names) -> Result:

@@ -1,7 +1,6 @@
 """The ops behind the checks: `verify` on each table, `state` on every asset, and `lag` on the stream."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -75,16 +74,13 @@ def report_verdicts(step: Step, verdicts: Sequence[Verdict]) -> Iterator[Event]:
         if verified[view.table, view.stream].repaired:
             key, metadata = step.names.table(view.table), snapshot_metadata(workflow.target, tables[view.table], view)
             yield dg.AssetMaterialization(key, "A repair changed its rows.", metadata, view.stream.key)
-    stored, unfinished = stored_verdicts(step.move, tables.values()), defaultdict(list)
+    stored = stored_verdicts(step.move, tables.values())
     for verdict in verified.values():
-        last = stored.get(verdict.table, {}).get(verdict.stream)
-        if verdict.error and last and last.differs:
-            verdict = last  # A verification that could not finish must not hide that rows differ.
-        elif verdict.error:
-            unfinished[verdict.table].append(verdict)
-        yield _evaluation(step, verdict)
+        # A verification that was refused or cut short changes no verdict.
+        last = stored.get(verdict.table, {}).get(verdict.stream) if verdict.error else None
+        yield _evaluation(step, last or verdict)
     for name in dict.fromkeys(table for table, _ in verified):
-        _record_table(step, tables, name, results.table_verdict(tables[name], stored.get(name, {}), unfinished[name]))
+        _record_table(step, tables, name, results.table_verdict(tables[name], stored.get(name, {})))
     rows, repaired = sum(v.rows for v in verdicts), sum(v.repaired for v in verdicts)
     step.log.info(f"Compared {rows:,} rows in {len(verdicts):,} partitions, and repaired {repaired:,}.")
     if failures := [(verdict.table, verdict.stream, verdict.failure) for verdict in verdicts if verdict.failure]:
@@ -156,7 +152,13 @@ def _store_checks(
         with open_step(context.op_execution_context, names) as step:
             views = read_tables(step.move)
             for key in context.selected_asset_check_keys:
-                target = latest_materialization(step.instance, key.asset_key)
-                yield result(step, views, key.asset_key).evaluation(names, key, target)
+                found = result(step, views, key.asset_key).evaluation(names, key, None)
+                yield dg.AssetCheckResult(
+                    asset_key=key.asset_key,
+                    passed=found.passed,
+                    metadata=found.metadata,
+                    severity=found.severity,
+                    description=found.description,
+                )
 
     return check

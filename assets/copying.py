@@ -30,6 +30,7 @@ def copy_and_report(
     progress = _Progress(step, context)
     outcomes = yield from step.watch(work, progress.report, _PROGRESS_SECONDS)
     yield from progress.record([outcome for outcome in outcomes if outcome.table not in progress.recorded])
+    yield from progress.observe_unfinished(outcomes)
     step.conclude(_with_pauses(step, outcomes))
 
 
@@ -75,6 +76,12 @@ class _Progress:
         if lines:
             step.log.info(summary(lines))
 
+    def observe_unfinished(self, outcomes: Sequence[Outcome]) -> Iterator[Event]:
+        """Otherwise the last report of a copy that is paused or blocked would go on giving a time left."""
+        if unfinished := {outcome.table for outcome in outcomes if not outcome.is_done} & self._samples.keys():
+            for table in (table for name, table in read_tables(self._step.move).items() if name in unfinished):
+                yield dg.AssetObservation(self._step.names.table(table.name), metadata=self._measure(table))
+
     def record(self, outcomes: Sequence[Outcome]) -> Generator[Event, None, None]:
         step = self._step
         if tables := (yield from copy_events(step, outcomes, self._context)):
@@ -97,6 +104,8 @@ class _Progress:
         text = f"{percent:.0f}% of about {table.expected_rows:,} rows, {table.rows:,} copied"
         if table.state == "indexing":
             text += "; adding indexes"
+        elif table.state != "copying":
+            text, left = f"{table.state} at {text}", None
         elif left is not None:
             text += f"; about {rough_duration(left)} left"
         metadata: Metadata = {"progress": text, "percent": round(percent, 1), "rows_copied": table.rows}

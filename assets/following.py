@@ -46,7 +46,15 @@ def follow(context: dg.AssetExecutionContext, names: Names, layout: AssetLayout)
     while True:
         with open_step(context, names) as step:
             follower = _Follower(step, layout, getattr(context.resources, names.resource))
-            yield from follower.run(began + step.move.workflow.stream_run_seconds - time.time())
+            try:
+                yield from follower.run(began + step.move.workflow.stream_run_seconds - time.time())
+            except dg.DagsterExecutionInterruptedError:
+                run = step.instance.get_run_by_id(context.run.run_id)
+                # A user's termination must end as canceled. A SIGTERM, as at a shutdown, is no failure of the stream.
+                if run is None or run.status != dg.DagsterRunStatus.STARTED:
+                    raise
+                step.log.info("The run ends, since its process was told to stop.")
+                return
         if not follower.has_new_config:
             return
 

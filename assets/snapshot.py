@@ -121,7 +121,7 @@ def _table_metadata(catalog: Catalog, spec: TableSpec) -> Metadata:
     }
     kept = [column for column in catalog.entries[spec.name].facts.columns if column.name.lower() not in spec.excluded]
     if not kept:
-        return metadata  # The source has not been listed yet.
+        return metadata  # Its plan is only presumed.
     if conversion := conversion_for(catalog.workflow):
         columns = [dg.TableColumn(column.name, _delta_name(conversion.arrow_type(column))) for column in kept]
         columns.append(dg.TableColumn("_source_shard", "string", "The source shard that has the row."))

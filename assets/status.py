@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import dagster as dg
 
+from shardferry.assets.check_results import partly_switched, why_idle
 from shardferry.assets.events import Metadata
 from shardferry.assets.names import Names
 from shardferry.assets.snapshot import kinds_of
@@ -14,15 +15,18 @@ from shardferry.assets.text import clipped, markdown, with_jobs
 from shardferry.config import Workflow
 from shardferry.cutover.readiness import can_switch, missing_for_switch, who_takes_writes
 from shardferry.engine.lifecycle import State
-from shardferry.engine.status import StreamView, TableView
+from shardferry.engine.status import StreamView, TableView, workflow_state_text
 from shardferry.formatting import duration, plural, rough_duration
 from shardferry.model.flow import Stream
+from shardferry.model.schema import OWN_PREFIX
 from shardferry.planning.catalog import TableSpec
 from shardferry.planning.move import Move
+from shardferry.verify import stored_verdicts
 
 # These bound an event's size, whatever the number of tables and shards.
 MAX_TABLES = 50
 _MAX_GRID_SOURCES, _MAX_GRID_TARGETS, _MAX_MISSING, _MAX_TEXT = 32, 8, 8, 400
+_NOTABLE_LAG_SECONDS = 30
 _BY_URGENCY = get_args(State)
 _Row = dict[str, str | int | float | bool | None]
 
@@ -46,26 +50,29 @@ class Status:
     outline: object
 
 
-def most_urgent(tables: Iterable[TableView]) -> list[TableView]:
+def most_urgent(tables: Iterable[TableView], differing: Collection[str] = ()) -> list[TableView]:
     """The tables that the asset lists: by state, and within one state those that have a note or a filter first."""
 
-    def rank(table: TableView) -> tuple[int, bool, bool]:
-        return _BY_URGENCY.index(table.state), not table.note, not _filter_text(table.entry.spec)
+    def rank(table: TableView) -> tuple[int, bool, bool, bool]:
+        has_filter = bool(_filter_text(table.entry.spec))
+        return _BY_URGENCY.index(table.state), table.name not in differing, not table.note, not has_filter
 
     return sorted(tables, key=rank)[:MAX_TABLES]
 
 
 def status_of(move: Move, names: Names, tables: Sequence[TableView], seconds_left: Mapping[str, float]) -> Status:
     """`seconds_left` has an estimate for some of the tables that are being copied."""
-    catalog, listed = move.catalog(fresh=False), most_urgent(tables)
-    started = {None: "not started", True: "started", False: "stopped"}[move.store.workflow(move.name).started]
+    catalog, tables = move.catalog(fresh=False), [table for table in tables if not table.name.startswith(OWN_PREFIX)]
+    verdicts = stored_verdicts(move, tables)
+    differing = {name for name, each in verdicts.items() if any(verdict.differs for verdict in each.values())}
+    listed = most_urgent(tables, differing)
     facts: Metadata = {
-        "workflow": catalog.cutover.ending or started,
+        "workflow": workflow_state_text(move),
         "writes": with_jobs(who_takes_writes(catalog), names),
         **_readiness(move, names, tables),
         "summary": _counts(tables) or "No tables are known yet.",
     }
-    rows = [_table_row(table, names, seconds_left.get(table.name)) for table in listed]
+    rows = [_table_row(table, names, seconds_left.get(table.name), differs=table.name in differing) for table in listed]
     metadata = facts | {"tables": _table(rows)} if rows else dict(facts)
     if len(tables) > len(listed):
         shown = {table.name for table in listed}
@@ -84,16 +91,20 @@ def _readiness(move: Move, names: Names, tables: Sequence[TableView]) -> Metadat
         return {}
     catalog, missing = move.catalog(fresh=False), missing_for_switch(move, tables)
     if missing is None:
-        why = "The move was cancelled." if catalog.cutover.is_cancelled else "Everything is switched."
-        if not catalog.cutover.ending:
-            why += " To end the move, run `shardferry complete`."
-        return {"ready_to_switch": False, "next_step": with_jobs(why, names)}
+        why = why_idle(move) if catalog.cutover.ending else "To end the move, run `shardferry complete`."
+        if catalog.cutover.ending == "completed":
+            why = "The move is complete. Take the workflow out of the config."
+        return {"ready_to_switch": False, "next_step": with_jobs(why or "", names)}
+    if missing and not move.is_started and any(view.is_pending for table in tables for view in table.streams):
+        missing.insert(0, why_idle(move) or "")
     if missing:
         lines = [clipped(with_jobs(line, names), _MAX_TEXT) for line in missing[:_MAX_MISSING]]
         if len(missing) > len(lines):
             lines.append(f"And {len(missing) - len(lines):,} more")
         return {"ready_to_switch": False, "missing_for_switch": " ".join(f"{line.rstrip('.')}." for line in lines)}
     step = "Run `shardferry switch`. A dry run of it also checks the servers."
+    if any((table.lag or 0) > _NOTABLE_LAG_SECONDS for table in tables):
+        step += " The target is behind, which the switch must first make up."
     if any(spec.conditions or spec.excluded for spec in catalog.planned.values()):
         step += " Filtered rows or excluded columns stay behind, so it needs --leave-behind."
     return {"ready_to_switch": True, "next_step": with_jobs(step, names)}
@@ -105,10 +116,15 @@ def _counts(tables: Collection[TableView]) -> str:
     return states and f"{plural(len(tables), 'table')}: {states}"
 
 
-def _table_row(table: TableView, names: Names, seconds_left: float | None) -> _Row:
-    note = (
-        table.note if seconds_left is None else f"about {rough_duration(seconds_left)} left. {table.note}".rstrip(". ")
-    )
+def _table_row(table: TableView, names: Names, seconds_left: float | None, *, differs: bool) -> _Row:
+    # A switched stream's reason is the same for all tables, and `writes` gives it.
+    reason = replace(table, streams=tuple(v for v in table.streams if v.state != "switched") or table.streams).note
+    notes = [
+        "" if table.state == "switched" else reason,
+        partly_switched(table),
+        "its rows differ" if differs else "",
+        "" if seconds_left is None else f"about {rough_duration(seconds_left)} left",
+    ]
     return {
         "table": table.name,
         "state": table.state,
@@ -116,8 +132,7 @@ def _table_row(table: TableView, names: Names, seconds_left: float | None) -> _R
         "rows": table.rows if table.streams else None,
         "lag": duration(table.lag).replace(" ", "\N{NO-BREAK SPACE}"),
         "filter": clipped(_filter_text(table.entry.spec), _MAX_TEXT),
-        # A switched table's reason is the same for all, and `writes` gives it.
-        "note": "" if table.state == "switched" else clipped(with_jobs(note, names), _MAX_TEXT),
+        "note": clipped(with_jobs("; ".join(filter(None, notes)), names), _MAX_TEXT),
     }
 
 

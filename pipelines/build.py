@@ -28,9 +28,9 @@ from shardferry.pipelines.schedules import schedules_for
 from shardferry.pipelines.sensor import table_sensor
 from shardferry.pipelines.span_jobs import span_jobs
 from shardferry.pipelines.status_sensor import status_sensor
-from shardferry.planning.catalog import Catalog
+from shardferry.planning.catalog import Catalog, build_catalog
 from shardferry.planning.move import Move
-from shardferry.planning.presumed import presumed_catalog
+from shardferry.planning.presumed import with_named_tables
 from shardferry.resources import ConfigResource, ConnectionsResource, ControlStoreResource, LakeIOManager
 from shardferry.state.identity import new_receipt, store_of
 
@@ -65,7 +65,9 @@ def definitions_for(
     for catalog, receipt in _read_store(store, loaded, prefix):
         workflow, base = catalog.workflow, Names(catalog.workflow.name, prefix).base
         # A run keeps the assets that it was planned with, though tables may have come or gone since.
-        layout = AssetLayout.from_json(as_planned(f"shardferry/{base}", AssetLayout.of(catalog).to_json))
+        layout = AssetLayout.from_json(
+            as_planned(f"shardferry/{base}", AssetLayout.of(with_named_tables(catalog)).to_json)
+        )
         names = Names(
             workflow.name,
             prefix,
@@ -92,23 +94,22 @@ def _read_store(
             for name, workflow in config.workflows.items():
                 # A run must not make a receipt of its own: it tests its control store for the code server's.
                 receipt = as_planned(f"shardferry_store/{Names(name, prefix).base}", lambda: new_receipt(store))
-                is_listed = store.workflow(name).discovered_at is not None
-                found.append((Move(workflow, store).catalog() if is_listed else presumed_catalog(workflow), receipt))
+                found.append((Move(workflow, store).catalog(), receipt))
     except TransientError as error:
         _log.warning("Only the tables that `include` names exactly have assets until the sensor reloads: %s", error)
-        return [(presumed_catalog(workflow), None) for workflow in config.workflows.values()]
+        return [(build_catalog(workflow, {}, {}, {}, discovered=False), None) for workflow in config.workflows.values()]
     return found
 
 
 def _workflow_definitions(
     config: Config, catalog: Catalog, layout: AssetLayout, names: Names, connections: ConnectionsResource
 ) -> dg.Definitions:
-    workflow, groups = catalog.workflow, layout.groups
+    workflow, groups, shown = catalog.workflow, layout.groups, with_named_tables(catalog)
     prefilled = json.loads(
         as_planned(f"shardferry_filters/{names.base}", lambda: json.dumps(prefilled_filters(catalog)))
     )
     assets: list[dg.AssetsDefinition | dg.AssetSpec] = [status_spec(names, workflow)]
-    assets += [snapshot_assets(names, catalog, group, prefilled) for group in groups]
+    assets += [snapshot_assets(names, shown, group, prefilled) for group in groups]
     jobs: list[AssetJob | dg.JobDefinition] = [
         asset_job(names, f"snapshot{group.suffix}", [*map(names.table, group.tables)], "Finish the tables' copies.")
         for group in groups

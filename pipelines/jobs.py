@@ -40,6 +40,8 @@ def asset_job(names: Names, name: str, keys: Sequence[dg.AssetKey], description:
         names.of(name),
         dg.AssetSelection.assets(*keys).without_checks(),
         description=description,
+        # A launch from the UI or GraphQL takes `tags`, and one by a tick takes `run_tags`.
+        tags=names.tags_for(name),
         run_tags=names.tags_for(name),
         executor_def=dg.in_process_executor,
     )
@@ -85,7 +87,11 @@ def _event_job(names: Names, name: str, description: str, schema: OpConfig, even
         yield dg.Output(None)
 
     @dg.job(
-        name=names.of(name), description=description, run_tags=names.tags_for(name), executor_def=dg.in_process_executor
+        name=names.of(name),
+        description=description,
+        tags=names.tags_for(name),
+        run_tags=names.tags_for(name),
+        executor_def=dg.in_process_executor,
     )
     def job() -> None:
         operation()

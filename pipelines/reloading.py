@@ -11,6 +11,7 @@ from shardferry.config import Config
 from shardferry.errors import ServerError
 from shardferry.pipelines.webserver import UnansweredError, Webserver
 from shardferry.planning.catalog import Catalog
+from shardferry.planning.presumed import with_named_tables
 from shardferry.state.sensor_state import Reload, SensorState
 
 # A daemon that runs apart from the webserver looks at its code locations once a minute.
@@ -35,14 +36,14 @@ class GraphState:
 
 def digest_of(config: Config, catalog: Catalog, store_id: str) -> str:
     """Changes whenever a reload would change the workflow's definitions, or add a workflow."""
-    workflow = catalog.workflow
+    workflow, prefilled, catalog = catalog.workflow, prefilled_filters(catalog), with_named_tables(catalog)
     tables = []
     for name, spec in catalog.planned.items():
         columns = [(c.name, c.type, c.nullable) for c in catalog.entries[name].facts.columns]
         tables.append((spec.plan.reason, sorted(spec.excluded), columns, filter_metadata(spec)))
     settings = [workflow.target.kind, workflow.mode, workflow.schedule, workflow.verify_schedule]
     settings += [f"{workflow.is_continuous} {workflow.max_lag_seconds}", describe_direction(catalog)]
-    shown = [[*config.workflows], settings, prefilled_filters(catalog), tables, store_id]
+    shown = [[*config.workflows], settings, prefilled, tables, store_id]
     return hashlib.sha256(repr([AssetLayout.of(catalog).to_json(), shown]).encode()).hexdigest()[:16]
 
 

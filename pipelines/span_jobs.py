@@ -6,7 +6,7 @@ import dagster as dg
 
 from shardferry.assets.execution import Step
 from shardferry.assets.names import Names
-from shardferry.assets.text import summary
+from shardferry.assets.text import summary, trouble_lines
 from shardferry.cutover.steps import listed
 from shardferry.engine.status import table_views
 from shardferry.errors import SpanError
@@ -82,8 +82,9 @@ def _named_tables(move: Move, config: OpConfig) -> list[str | None]:
 
 
 def _show_paused(step: Step) -> None:
-    paused = [table.name for table in table_views(step.move) if any(view.paused for view in table.streams)]
-    step.log.info(summary([f"{name} is paused." for name in paused]) or "No table is paused.")
+    views = (view for table in table_views(step.move) for view in table.streams if view.paused)
+    lines = trouble_lines("is paused", ((view.table, view.stream, view.reason or "") for view in views))
+    step.log.info(summary(lines) or "Done: no table is paused now.")
 
 
 def _set(step: Step, config: OpConfig) -> None:

@@ -88,6 +88,14 @@ def test_exact_names_have_their_assets_with_no_store_and_no_server(cluster, proj
     c.assert_equal("users")
     assert "move/logs" in assets(p.defs)
 
+    for job, config in (("tables_remove", {"tables": ["orders"]}), ("cancel", {"dry_run": False})):
+        p.run(job, config)
+        p.load()
+        assert assets(p.defs).keys() >= {"move/orders", "move/users", "move/move_stream"}
+        p.run("stop")
+        assert "out of date" not in p.sense().skip_message
+    assert "move/logs" not in assets(p.defs)
+
 
 def test_a_translation_and_an_override_reach_every_event(cluster, project):
     class Owned(ShardferryComponent):

@@ -44,6 +44,8 @@ def test_pruned_pairs_are_no_partitions_and_each_asset_says_why(cluster, project
         ("id", "bigint")
     ]
     assert {key.path[-1] for key in stream.parent_keys} == {"orders", "users", "by_n"}
+    # The UI and GraphQL give a run its job's `tags`.
+    assert p.repository.get_job("move_verify").tags == {"shardferry/workflow": "move", "shardferry/work": "verify"}
     [other] = [job.name for job in p.defs.jobs if job.name.startswith("move_snapshot_")]
     p.run("snapshot")
     p.run(other.removeprefix("move_"))

@@ -82,6 +82,7 @@ def screens(cluster, project, dagster_home, cli):
         after, page = cli(c, "status", "move", "--json").json, p.page("move_status")
         rows = {row["table"]: row for row in page.metadata["tables"]}
         assert rows.keys() == after["tables"].keys()
+        assert f"move: {page.metadata['workflow']}\n" in cli(c, "status", "move").out
         for name, table in after["tables"].items():
             assert rows[name]["state"] == table["state"] and p.page(name).colour("state") == COLOURS.get(
                 table["state"], "green"
@@ -150,7 +151,8 @@ def test_the_screens_agree_with_status_from_the_first_copy_to_complete(screens):
         orders = p.page("orders")
         assert (orders.colour("verify"), orders.red_partitions()) == ("red", [SPLIT[1]])
         assert f"id={key}" in orders.says("verify") and "the job move_repair" in orders.says("verify")
-    assert p.agreed().colour("state") == "red"
+    page = p.agreed()
+    assert (page.colour("state"), page.metadata["tables"][0]["note"]) == ("red", "its rows differ")
     launch(p, {"move_checks": {"repair": True}})
     c.assert_equal()
     assert (p.page("orders").colour("verify"), p.page("orders").red_partitions()) == ("green", [])
@@ -170,6 +172,14 @@ def test_the_screens_agree_with_status_from_the_first_copy_to_complete(screens):
     p.run("resume", {"tables": ["orders"]})
 
     cutover = {"timeout": 120, "leave_behind": True}
+    p.run("switch", cutover | {"dry_run": False, "keyrange": "-80"})
+    page = p.agreed()
+    assert (
+        page.metadata["writes"]
+        == "new (the target) takes the writes on shard -40, 40-80, and old (the source) on shard 80-."
+    )
+    assert {row["note"] for row in page.metadata["tables"]} == {"switched on 2 of 4 shard pairs"}
+    p.run("reverse", {"dry_run": False, "timeout": 120})
     for dry_run, side in ((True, "old (the source)"), (False, "new (the target)")):
         result = p.run("switch", cutover | {"dry_run": dry_run})
         tags = graphql(

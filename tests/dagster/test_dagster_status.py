@@ -131,13 +131,21 @@ def test_a_copy_reports_its_progress_and_each_table_as_it_finishes(cluster, proj
             assert abs(seen["percent"] - 100 * seen["rows_copied"] / seen["rows_expected"]) < 1
             assert status(p)[0]["tables"][0]["state"] == "copying"
         finally:
-            p.run("spans_set", {"table": "slow", "settings": {"max_rows_per_second": 10**6}})
+            p.run("pause", {"tables": ["slow"]})
     assert " left." in p.said(run.result())
+    [last] = p.instance.fetch_observations(dg.AssetKey(["move", "slow"]), 1).records
+    before = [target.count("slow") for target in c.targets.values()]
+    progress = last.asset_observation.metadata["progress"].value
+    assert progress.startswith("paused at") and progress.endswith(f" {sum(before):,} copied")
+
+    p.run("spans_set", {"table": "slow", "settings": {"paused": False, "max_rows_per_second": 10**6}})
+    p.run("snapshot", tables=["slow"])
     assert len(p.materializations("quick")) == 2
     for table in ("quick", "slow"):
         shown = list(p.metadata(table).values())
         assert [each["dagster/row_count"] for each in shown] == [c.source.count(table)] * 2
-        assert [each["rows_in_this_run"] for each in shown] == [target.count(table) for target in c.targets.values()]
+    written = [each["rows_in_this_run"] for each in p.metadata("quick").values()]
+    assert written == [target.count("quick") for target in c.targets.values()]
 
 
 def test_a_reference_table_counts_its_rows_once(cluster, project):

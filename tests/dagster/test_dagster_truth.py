@@ -38,9 +38,9 @@ def test_verdicts_of_the_command_line_are_shown_and_an_unfinished_verification_h
     c.assert_equal()
     assert shown() == (True, [])
 
-    # A partition that could not be verified, and then differs.
     p.run("pause", {"tables": ["orders"]})
     p.run("verify", succeeds=False)
+    assert shown() == (True, [])
     p.run("resume", {"tables": ["orders"]})
     c.targets["40-80"].run("DELETE FROM orders LIMIT 1")
     assert cli(c, "verify").code == 1

@@ -172,7 +172,12 @@ def test_a_following_run_is_replaced_when_it_is_terminated_or_killed(cluster, in
         os.kill(pid, signal.SIGKILL)
         eventually(lambda: instance.get_run_by_id(second).is_failure)
 
-        third, _ = follower(-3)
+        evicted, pid = follower(-3)
+        os.kill(pid, signal.SIGTERM)
+        eventually(lambda: instance.get_run_by_id(evicted).is_finished)
+        assert instance.get_run_by_id(evicted).is_success
+
+        third, _ = follower(-4)
         assert c.start("stop", "move").wait() == 0
         eventually(lambda: instance.get_run_by_id(third).is_success)
         assert shown_assets(port) == {"orders": 4, "move_stream": 4}

@@ -106,8 +106,10 @@ def _stream_json(view: "StreamView") -> dict[str, Any]:
 
 
 def _show(move: "Move", tables: list["TableView"], logs: Mapping[str, "RetainedLog"]) -> None:
+    from shardferry.engine.status import workflow_state_text
+
     ending = move.catalog().cutover.ending
-    print(f"{move.name}: {ending or ('started' if move.is_started else 'not started')}")
+    print(f"{move.name}: {workflow_state_text(move)}")
     if block := move.catalog().disagreement:
         print(printable(f"The fences disagree with the control store: {block.reason}"))
     for shard, held in logs.items():

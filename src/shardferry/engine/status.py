@@ -141,6 +141,11 @@ def table_views(move: Move) -> list[TableView]:
     return views
 
 
+def workflow_state_text(move: Move) -> str:
+    started = {None: "not started", True: "started", False: "stopped"}[move.store.workflow(move.name).started]
+    return move.catalog().cutover.ending or started
+
+
 def pending_work(move: Move, *, include_live: bool = False) -> list[StreamView]:
     """The flows that have a copy or indexes left to do, failed ones included."""
     views = (view for table in table_views(move) if not table.entry.blocked for view in table.streams)

@@ -1,11 +1,12 @@
-"""The catalog that the config alone implies, for Dagster's definitions before any source has been listed."""
+"""Presume the tables that the config names exactly, so that they have Dagster assets whatever is known of them."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from shardferry.errors import TableError
 from shardferry.model.schema import Column
 from shardferry.model.workflow import Workflow
-from shardferry.patterns import TablePattern, qualified
+from shardferry.patterns import TablePattern, qualified, split_name
 from shardferry.planning.catalog import Catalog, build_catalog
 from shardferry.sharding import Sharded
 from shardferry.state import TableFacts
@@ -13,16 +14,23 @@ from shardferry.state import TableFacts
 _DEFAULT_SCHEMA = "public"
 
 
-def presumed_catalog(workflow: Workflow) -> Catalog:
-    """The tables that `include` names exactly, planned as if they had the columns that the config names.
+def with_named_tables(catalog: Catalog) -> Catalog:
+    """Add a plan for each table that `include` names exactly and that has none, as if it had the config's columns.
 
-    Their facts have no columns. Nothing may be copied by this catalog: discovery replaces it.
+    That covers a source that has not been listed, a cancelled move, and a table that is removed or dropped. The added
+    facts have no columns. The result is for definitions only: nothing may be copied by it.
     """
-    names = [_table_name(workflow, pattern) for pattern in workflow.include if pattern.exact]
-    facts = {name: TableFacts(name, _named_columns(workflow, name)) for name in names}
-    catalog = build_catalog(workflow, facts, {}, {}, discovered=False)
-    entries = {name: replace(entry, facts=TableFacts(name, ())) for name, entry in catalog.entries.items()}
-    return replace(catalog, entries=entries)
+    workflow, namesakes = catalog.workflow, defaultdict(list)
+    for name in catalog.entries:
+        namesakes[split_name(name, workflow.source.schemas)[0]].append(name)
+    names: set[str] = set()
+    for pattern in (pattern for pattern in workflow.include if pattern.exact):
+        known = [name for name in namesakes[pattern.name] if pattern.matches(name, workflow.source.schemas)]
+        names.update(known or [_table_name(workflow, pattern)])
+    facts = {name: TableFacts(name, _named_columns(workflow, name)) for name in names - catalog.planned.keys()}
+    presumed = build_catalog(workflow, facts, {}, {}, discovered=False).entries
+    added = {name: replace(entry, facts=TableFacts(name, ())) for name, entry in presumed.items() if entry.spec}
+    return replace(catalog, entries=dict(sorted({**catalog.entries, **added}.items()))) if added else catalog
 
 
 def _table_name(workflow: Workflow, pattern: TablePattern) -> str:
