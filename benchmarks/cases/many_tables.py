@@ -73,9 +73,12 @@ def first_backfill(rig: Rig, sheet: Sheet) -> None:
         runs = instance.get_runs()
         require_equal("runs", {(run.is_success, "dagster/backfill" in run.tags) for run in runs}, {(True, True)})
         made = sum(len(instance.get_materialized_partitions(dg.AssetKey(["move", table]))) for table in tables)
+        shown = instance.fetch_materializations(dg.AssetKey(["move", "move_status"]), 10_000, ascending=True).records
     require_equal("materialized partitions", made, len(tables) * len(_NEW))
     _check(rig, tables)
     sheet.at_most("runs", len(runs), 99)
+    gaps = [later.timestamp - earlier.timestamp for earlier, later in pairwise(shown)]
+    sheet.at_most("longest wait for a new status, s", max(gaps), 30)
 
 
 def new_table(rig: Rig, sheet: Sheet) -> None:

@@ -124,6 +124,8 @@ def test_a_lakes_changes_are_announced_while_the_run_lasts_and_keep_their_verdic
         assert shown["row_filter"] == "n < 1000 (from config)"
         wait_for(lambda: p.shown_check("orders", "verify"))
         assert p.shown_check("orders", "verify").passed and not run.done()
+    p.tick("status_sensor")
+    assert p.metadata("move_status")[None]["writes"].startswith("This workflow only reads old")
 
 
 def test_a_run_ends_at_its_time_and_the_next_goes_on(cluster, project):

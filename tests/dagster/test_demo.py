@@ -105,7 +105,7 @@ def test_an_interrupted_demo_stops_its_server(demo, tmp_path, number):
 def test_the_demos_ui_shows_the_move_until_it_is_stopped(demo, tmp_path):
     port = free_port()
     process = demo("--ui", "--port", str(port))
-    read_until(process, "Press Ctrl-C")
+    read_until(process, f"Dagster is at http://127.0.0.1:{port}/assets/reshard/reshard_status")
     ports = port, mysql_port(tmp_path)
     assert eventually(lambda: shown_assets(port, "reshard")) == dict.fromkeys(
         [*shop.SHARDED, *shop.REFERENCE, "reshard_stream"], 4

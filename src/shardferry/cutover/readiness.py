@@ -22,6 +22,9 @@ def who_takes_writes(catalog: Catalog) -> str:
     """One sentence."""
     workflow, cutover = catalog.workflow, catalog.cutover
     source, target = f"{workflow.source.name} (the source)", f"{workflow.target.name} (the target)"
+    if not can_switch(workflow):
+        # Another workflow may have moved them away from its source.
+        return f"This workflow only reads {workflow.source.name}, and never moves the application's writes."
     if catalog.disagreement:
         return "It is not known which side takes the writes: the fences disagree with the control store."
     if handover := cutover.handover:
