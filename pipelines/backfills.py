@@ -21,8 +21,9 @@ from shardferry.model.flow import Stream
 from shardferry.pipelines.active_runs import has_runs_to_launch
 from shardferry.state.sensor_state import LaunchedBackfill, SensorState
 
-# Dagster stores thousands of events to create a large run. What is left over goes in the next tick's backfill.
-_MAX_RUNS = 25
+# To create a run Dagster stores an event for each table's partition, and other sensors may have to wait for that.
+# What is left over goes in the next tick's backfill.
+_MAX_RUNS, _MAX_PARTITIONS = 25, 2000
 _SENSOR_TAG = "dagster/sensor_name"
 
 
@@ -49,7 +50,13 @@ def plan_runs(layout: AssetLayout, due: Collection[StreamView]) -> list[PlannedR
                 for part in ranges(group.streams, streams, group.partitions_per_run):
                     yield PlannedRun(group, tables, part)
 
-    return [*islice(runs(), _MAX_RUNS)]
+    planned, partitions = list[PlannedRun](), 0
+    for run in islice(runs(), _MAX_RUNS):
+        partitions += len(run.tables) * len(run.streams)
+        if planned and partitions > _MAX_PARTITIONS:
+            break
+        planned.append(run)
+    return planned
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,10 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+# So that a source which is slow to answer, or a large launch, holds up no status asset.
+sensors:
+  use_threads: true
+  num_workers: 4
 retention:
   sensor:
     purge_after_days:

@@ -67,9 +67,7 @@ def first_backfill(rig: Rig, sheet: Sheet) -> None:
     tables, path = _many(rig, sheet)
     with _counting_connections(rig, sheet), started_in_dagster(rig, path) as instance:
         with _timed(sheet, "first backfill, once"):
-            await_dagster(
-                lambda: instance.get_backfills_count(BulkActionsFilter(statuses=BULK_ACTION_TERMINAL_STATUSES))
-            )
+            await_dagster(lambda: _backfilled_partitions(instance) == len(tables) * len(_NEW))
         runs = instance.get_runs()
         require_equal("runs", {(run.is_success, "dagster/backfill" in run.tags) for run in runs}, {(True, True)})
         made = sum(len(instance.get_materialized_partitions(dg.AssetKey(["move", table]))) for table in tables)
@@ -79,6 +77,12 @@ def first_backfill(rig: Rig, sheet: Sheet) -> None:
     sheet.at_most("runs", len(runs), 99)
     gaps = [later.timestamp - earlier.timestamp for earlier, later in pairwise(shown)]
     sheet.at_most("longest wait for a new status, s", max(gaps), 30)
+
+
+def _backfilled_partitions(instance: dg.DagsterInstance) -> int:
+    """Those of the backfills that have ended."""
+    ended = instance.get_backfills(BulkActionsFilter(statuses=BULK_ACTION_TERMINAL_STATUSES))
+    return sum(each.asset_backfill_data.target_subset.num_partitions_and_non_partitioned_assets for each in ended)
 
 
 def new_table(rig: Rig, sheet: Sheet) -> None:

@@ -1,10 +1,15 @@
 """Verdicts, partitions and backfills that Dagster by itself would show wrongly, and how they are put right."""
 
+from types import SimpleNamespace
+
 import dagster as dg
 import pytest
 from dagster._core.execution.backfill import BulkActionStatus
 
 from shardferry.assets.dagster_private import add_launched_backfill, event_log_end
+from shardferry.assets.layout import AssetLayout, TableGroup
+from shardferry.model.flow import Stream
+from shardferry.pipelines.backfills import plan_runs
 from support.dagster_runs import QUIET, SPLIT, failure, fill, range_tags
 
 
@@ -103,3 +108,11 @@ def test_a_backfill_of_a_paused_table_is_canceled_and_says_why(cluster, project,
     backfill = p.instance.get_backfill("id")
     assert backfill.status == BulkActionStatus.CANCELING
     assert backfill.description.startswith("Paused: orders. The job move_resume")
+
+
+@pytest.mark.parametrize("tables, expected", [(3, [2, 2]), (1000, [2])])
+def test_one_tick_launches_a_bounded_number_of_partitions(tables, expected):
+    streams, names = tuple(Stream(source, target) for source in "abc" for target in "xy"), [*map(str, range(tables))]
+    layout = AssetLayout((TableGroup(streams, tuple(names)),), streams)
+    due = [SimpleNamespace(table=name, stream=stream) for name in names for stream in streams if stream.source != "b"]
+    assert [len(run.streams) for run in plan_runs(layout, due)] == expected
