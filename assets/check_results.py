@@ -1,6 +1,5 @@
 """What each check says. The results are made from the control store, so they agree with `shardferry status`."""
 
-import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -9,7 +8,7 @@ import dagster as dg
 
 from shardferry.assets.dagster_private import Materialization
 from shardferry.assets.events import Metadata
-from shardferry.assets.names import Names
+from shardferry.assets.names import Names, short_hash
 from shardferry.assets.text import clipped, markdown, trouble_lines, with_jobs
 from shardferry.cutover.readiness import who_takes_writes
 from shardferry.cutover.steps import listed
@@ -39,7 +38,7 @@ class Result:
 
     @property
     def revision(self) -> str:
-        return str(self.metadata.get(REVISION) or _digest([self.severity, self.lines]))
+        return str(self.metadata.get(REVISION) or short_hash(repr([self.severity, self.lines])))
 
     def evaluation(
         self, names: Names, key: dg.AssetCheckKey, target: Materialization | None, partition: str | None = None
@@ -79,7 +78,7 @@ def table_verdict(table: TableView, stored: Mapping[Stream, Verdict]) -> Result:
     differing = [verdict for verdict in verdicts if verdict.differs]
     equal = [verdict for verdict in verdicts if verdict.passed]
     metadata: Metadata = {name: sum(getattr(verdict, name) for verdict in verdicts) for name in COUNTS}
-    metadata[REVISION] = _digest(sorted((v.stream.key, v.at or 0, v.failure or "") for v in stored.values()))
+    metadata[REVISION] = short_hash(repr(sorted((v.stream.key, v.at or 0, v.failure or "") for v in stored.values())))
     if times := [verdict.at for verdict in stored.values() if verdict.at]:
         metadata["verified_at"] = dg.MetadataValue.timestamp(datetime.fromtimestamp(min(times), UTC))
     total = plural(len(table.streams), "partition")
@@ -198,7 +197,3 @@ def _keys(verdicts: Iterable[Verdict]) -> list[str]:
 
 def _bounded(lines: list[str]) -> list[str]:
     return lines if len(lines) <= _MAX_LINES else [*lines[:_MAX_LINES], f"And {len(lines) - _MAX_LINES:,} more."]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:8]

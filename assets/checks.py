@@ -70,8 +70,8 @@ def report_verdicts(step: Step, verdicts: Sequence[Verdict]) -> Iterator[Event]:
     # A verification may catch a stream up. Report those changes first: a later materialization would hide the results.
     yield from report_changes(step, tables, views)
     # In snapshot mode no catch-up will report the repaired rows.
-    for view in views if workflow.target.capabilities.feeds_assets and workflow.mode == "snapshot" else ():
-        if verified[view.table, view.stream].repaired:
+    if workflow.target.capabilities.feeds_assets and workflow.mode == "snapshot":
+        for view in (view for view in views if verified[view.table, view.stream].repaired):
             key, metadata = step.names.table(view.table), snapshot_metadata(workflow.target, tables[view.table], view)
             yield dg.AssetMaterialization(key, "A repair changed its rows.", metadata, view.stream.key)
     stored = stored_verdicts(step.move, tables.values())

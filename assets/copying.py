@@ -60,8 +60,8 @@ class _Progress:
             if any(view.state in ("copying", "indexing") for view in ours):
                 copying.append(table)
             # Only the engine knows that a copy which was finished before this run is still on the target.
-            elif all(view.state == "live" and (name, view.stream) in copied for view in ours):
-                for view in ours if name not in self.recorded else ():
+            elif name not in self.recorded and all(v.state == "live" and (name, v.stream) in copied for v in ours):
+                for view in ours:
                     figures = totals[name, view.stream]
                     done = Outcome(
                         name, view.stream, UP_TO_DATE, view.status, figures["rows"], seconds=figures["seconds"]

@@ -52,10 +52,8 @@ def apply_filters(step: Step, config: Mapping[str, Any], prefilled: Prefilled, t
     """
     # A job of the user's own may have other defaults, which count as given.
     kinds = [kind for kind in FILTER_KINDS if kind in step.given_keys or config[kind] != prefilled[kind]]
-    move, given = (
-        step.move,
-        {kind: _current(step, kind, parse_entries(config[kind]), prefilled, tables) for kind in kinds},
-    )
+    move = step.move
+    given = {kind: _current(step, kind, parse_entries(config[kind]), prefilled, tables) for kind in kinds}
     if changed := override_filters(move, given, config["reset_filters"]):
         step.log.info(f"The filters have changed for: {', '.join(changed)}.")
     if step.given_keys and (kept := _overrides(move.catalog())):

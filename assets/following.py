@@ -139,14 +139,14 @@ class _Follower:
             by_stream[view.stream].append(view)
         for stream, views in by_stream.items():
             at, shown, _ = self._recorded.get(stream, (-math.inf, None, None))
-            is_news = self._outline(views) != shown
+            is_news = self._direction_and_skipped(views) != shown
             has_advanced = any((view.status.caught_up_at or 0) > max(at, self._began) for view in views)
             has_ended = is_news and all(view.state == "switched" and view.lag is None for view in views)
             is_due = is_last or is_news or time.time() - at >= _STREAM_SECONDS
             if is_due and (has_advanced or has_ended) and not any(view.state == "blocked" for view in views):
                 yield views
 
-    def _outline(self, views: Sequence[StreamView]) -> object:
+    def _direction_and_skipped(self, views: Sequence[StreamView]) -> object:
         return direction(self._step.move.catalog(fresh=False), views[0].stream), _skipped(views)
 
     def _stream_events(self, due: list[list[StreamView]]) -> Iterator[Event]:
@@ -160,7 +160,7 @@ class _Follower:
             since, catalog = written[stream] - before, step.move.catalog(fresh=False)
             metadata = stream_metadata(catalog, views, _skipped(views), since["rows"], since["bytes"], now - at)
             yield dg.AssetMaterialization(step.names.stream, partition=stream.key, metadata=metadata)
-            self._recorded[stream] = now, self._outline(views), written[stream]
+            self._recorded[stream] = now, self._direction_and_skipped(views), written[stream]
 
 
 def _skipped(views: Sequence[StreamView]) -> dict[str, str]:

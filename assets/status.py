@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import get_args
 
 import dagster as dg
 
@@ -14,8 +13,7 @@ from shardferry.assets.snapshot import kinds_of
 from shardferry.assets.text import clipped, markdown, with_jobs
 from shardferry.config import Workflow
 from shardferry.cutover.readiness import can_switch, missing_for_switch, who_takes_writes
-from shardferry.engine.lifecycle import State
-from shardferry.engine.status import StreamView, TableView, workflow_state_text
+from shardferry.engine.status import BY_URGENCY, StreamView, TableView, workflow_state_text
 from shardferry.formatting import duration, plural, rough_duration
 from shardferry.model.flow import Stream
 from shardferry.model.schema import OWN_PREFIX
@@ -24,10 +22,9 @@ from shardferry.planning.move import Move
 from shardferry.verify import stored_verdicts
 
 # These bound an event's size, whatever the number of tables and shards.
-MAX_TABLES = 50
+_MAX_TABLES = 50
 _MAX_GRID_SOURCES, _MAX_GRID_TARGETS, _MAX_MISSING, _MAX_TEXT = 32, 8, 8, 400
 _NOTABLE_LAG_SECONDS = 30
-_BY_URGENCY = get_args(State)
 _Row = dict[str, str | int | float | bool | None]
 
 
@@ -46,8 +43,8 @@ class Status:
     """What the status asset shows at one moment."""
 
     metadata: Metadata
-    # What must be shown at once when it changes: everything but the figures.
-    outline: object
+    # Everything but the figures. A change of it must be shown at once.
+    states: object
 
 
 def most_urgent(tables: Iterable[TableView], differing: Collection[str] = ()) -> list[TableView]:
@@ -55,9 +52,9 @@ def most_urgent(tables: Iterable[TableView], differing: Collection[str] = ()) ->
 
     def rank(table: TableView) -> tuple[int, bool, bool, bool]:
         has_filter = bool(_filter_text(table.entry.spec))
-        return _BY_URGENCY.index(table.state), table.name not in differing, not table.note, not has_filter
+        return BY_URGENCY.index(table.state), table.name not in differing, not table.note, not has_filter
 
-    return sorted(tables, key=rank)[:MAX_TABLES]
+    return sorted(tables, key=rank)[:_MAX_TABLES]
 
 
 def status_of(move: Move, names: Names, tables: Sequence[TableView], seconds_left: Mapping[str, float]) -> Status:
@@ -112,7 +109,7 @@ def _readiness(move: Move, names: Names, tables: Sequence[TableView]) -> Metadat
 
 def _counts(tables: Collection[TableView]) -> str:
     counts = Counter(table.state for table in tables)
-    states = ", ".join(f"{counts[state]:,} {state}" for state in _BY_URGENCY if counts[state])
+    states = ", ".join(f"{counts[state]:,} {state}" for state in BY_URGENCY if counts[state])
     return states and f"{plural(len(tables), 'table')}: {states}"
 
 
@@ -137,8 +134,10 @@ def _table_row(table: TableView, names: Names, seconds_left: float | None, *, di
 
 
 def _filter_text(spec: TableSpec | None) -> str:
+    if spec is None:
+        return ""
     parts = []
-    for label, in_force in zip(("", "copy only: "), spec.filters.values()) if spec else ():
+    for label, in_force in zip(("", "copy only: "), spec.filters.values()):
         if in_force.is_override:
             parts.append(f"{label}{str(in_force) or 'none'} (from {in_force.origin})")
         elif in_force.conditions:
@@ -168,7 +167,7 @@ def _grid(workflow: Workflow, tables: Iterable[TableView]) -> list[_Row]:
 
 
 def _urgency(state: str) -> int:
-    return _BY_URGENCY.index(state) if state in _BY_URGENCY else len(_BY_URGENCY)
+    return BY_URGENCY.index(state) if state in BY_URGENCY else len(BY_URGENCY)
 
 
 def _state(views: Sequence[StreamView]) -> str:

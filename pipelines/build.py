@@ -63,11 +63,7 @@ def definitions_for(
         resource = ConfigResource(path=str(loaded.path))
     store, parts = ControlStoreResource(config=resource), []
     for catalog, receipt in _read_store(store, loaded, prefix):
-        workflow, base = catalog.workflow, Names(catalog.workflow.name, prefix).base
-        # A run keeps the assets that it was planned with, though tables may have come or gone since.
-        layout = AssetLayout.from_json(
-            as_planned(f"shardferry/{base}", AssetLayout.of(with_named_tables(catalog)).to_json)
-        )
+        workflow, layout = catalog.workflow, _planned_layout(catalog, prefix)
         names = Names(
             workflow.name,
             prefix,
@@ -99,6 +95,12 @@ def _read_store(
         _log.warning("Only the tables that `include` names exactly have assets until the sensor reloads: %s", error)
         return [(build_catalog(workflow, {}, {}, {}, discovered=False), None) for workflow in config.workflows.values()]
     return found
+
+
+def _planned_layout(catalog: Catalog, prefix: tuple[str, ...]) -> AssetLayout:
+    """A run keeps the assets that it was planned with, though tables may have come or gone since."""
+    key = f"shardferry/{Names(catalog.workflow.name, prefix).base}"
+    return AssetLayout.from_json(as_planned(key, lambda: AssetLayout.of(with_named_tables(catalog)).to_json()))
 
 
 def _workflow_definitions(

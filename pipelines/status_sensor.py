@@ -35,18 +35,18 @@ _SAMPLES = 6
 class _Cursor:
     """What was last recorded, and when."""
 
-    outline: str = ""
+    states: str = ""
     figures: str = ""
     at: float = 0.0
     # For each table that is being copied, the time and the percentage at the last ticks.
     samples: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
 
-    def is_due(self, outline: object, figures: object) -> bool:
+    def is_due(self, states: object, figures: object) -> bool:
         """If so, it takes these for recorded."""
-        new, age = (_digest(outline), _digest(figures)), time.time() - self.at
-        if new[0] == self.outline and 0 <= age < (_REPEAT_SECONDS if new[1] == self.figures else _FIGURES_SECONDS):
+        new, age = (_digest(states), _digest(figures)), time.time() - self.at
+        if new[0] == self.states and 0 <= age < (_REPEAT_SECONDS if new[1] == self.figures else _FIGURES_SECONDS):
             return False
-        (self.outline, self.figures), self.at = new, time.time()
+        (self.states, self.figures), self.at = new, time.time()
         return True
 
     def estimate(self, tables: Iterable[TableView]) -> dict[str, float]:
@@ -79,7 +79,7 @@ def status_sensor(
                 views = [*tables.values()]
                 status = status_of(move, names, views, cursor.estimate(most_urgent(views)))
                 metadata, state = status.metadata, workflow_state(move, views, names)
-                outline = status.outline
+                states = status.states
                 sync = CheckSync(context.instance, names, move, tables)
                 sync.sync_tables(layout.tables)
                 if has_stream:
@@ -87,9 +87,9 @@ def status_sensor(
         except ShardferryError as error:
             # A tick that failed would leave the last status in view, and green.
             state = Result(dg.AssetCheckSeverity.ERROR, [f"The status cannot be read: {error}"])
-            outline = metadata = {"workflow": "unknown", "error": str(error)}
+            states = metadata = {"workflow": "unknown", "error": str(error)}
         events: list[dg.AssetObservation | dg.AssetMaterialization | dg.AssetCheckEvaluation] = []
-        if cursor.is_due([outline, state.revision], metadata):
+        if cursor.is_due([states, state.revision], metadata):
             # Dagster takes a runless result to be about the last materialization, if that is runless too.
             events = [dg.AssetMaterialization(names.status, metadata=metadata), state.evaluation(names, check, None)]
         note = "Recorded the status." if events else "The status has not changed."

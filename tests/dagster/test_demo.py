@@ -12,7 +12,7 @@ import pytest
 from shardferry.demo import shop
 from shardferry.demo.comparison import compare
 from shardferry.local.server import free_port
-from support.dagster_servers import eventually, is_listening, shown_assets
+from support.dagster_servers import eventually, graphql, is_listening, shown_assets
 from support.oracle import shard_of
 
 
@@ -111,6 +111,9 @@ def test_the_demos_ui_shows_the_move_until_it_is_stopped(demo, tmp_path):
         [*shop.SHARDED, *shop.REFERENCE, "reshard_stream"], 4
     )
     assert shown_assets(port, "to_lake").keys() == {*shop.SHARDED, "to_lake_stream"}
+    checks = "... on AssetNode { assetChecksOrError { ... on AssetChecks { checks { name } } } }"
+    stream = graphql(port, f'{{ assetNodeOrError(assetKey: {{path: ["reshard", "reshard_stream"]}}) {{ {checks} }} }}')
+    assert {"name": "lag"} in stream["assetNodeOrError"]["assetChecksOrError"]["checks"]
     [config] = tmp_path.glob("shardferry-demo-*/shardferry.yaml")
     subprocess.run([sys.executable, "-m", "shardferry", "switch", "reshard", "--yes", "-c", config], check=True)
     process.terminate()

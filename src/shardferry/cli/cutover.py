@@ -37,7 +37,7 @@ def switch(
         bool, typer.Option("--leave-behind", help="Go ahead though filtered rows or excluded columns stay behind.")
     ] = False,
     no_reverse: Annotated[
-        bool, typer.Option("--no-reverse", help="Start no reverse streams. There is then no way back.")
+        bool, typer.Option("--no-reverse", help="Start no reverse streams. The switch then cannot be reversed.")
     ] = False,
     dry_run: _DryRun = False,
     yes: _Yes = False,

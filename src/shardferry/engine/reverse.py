@@ -30,7 +30,7 @@ def switched_flow(workflow: str, cutover: Cutover, spec: TableSpec, stream: Stre
     if cutover.ending:
         reason = "the move is complete" if cutover.ending == "completed" else "`complete` has begun and not ended"
     elif stream.target in cutover.one_way:
-        reason = "the target takes the writes, with no way back"
+        reason = "the target takes the writes, with no reverse replication"
     else:
         reason = "the target takes the writes, and they are carried back to the source"
     return spec.flow(stream, switched=reason)
@@ -89,4 +89,4 @@ def with_reverse_outcomes(switched: list[Outcome], returned: list[Outcome], reve
 
 
 def reverse_reason(reason: str | None) -> str | None:
-    return reason and f"on the way back: {reason}"
+    return reason and f"in reverse replication: {reason}"

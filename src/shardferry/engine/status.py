@@ -17,7 +17,7 @@ from shardferry.spans import SpanConfig
 from shardferry.state import StreamStatus
 
 # A table shows the first of these that any of its streams is in.
-_BY_URGENCY = get_args(State)
+BY_URGENCY = get_args(State)
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def table_views(move: Move) -> list[TableView]:
             views.append(TableView(name, entry, state, entry.blocked or entry.reason))
             continue
         streams = tuple(stream_view(entry, entry.spec, stream) for stream in entry.spec.plan.streams)
-        worst = min(streams, key=lambda view: (_BY_URGENCY.index(view.state), view.reason is None))
+        worst = min(streams, key=lambda view: (BY_URGENCY.index(view.state), view.reason is None))
         is_under_way = worst.state == "waiting" and any(not view.is_pending for view in streams)
         state = "copying" if is_under_way else worst.state
         views.append(TableView(name, entry, state, worst.reason or entry.reason, streams))

@@ -43,8 +43,9 @@ def entries_in_force(catalog: Catalog, kind: FilterKind) -> Entries:
         if matched and configured not in shared:
             entries[pattern] = shared[0] if shared else ""
             overridden.update(matched)
-        for name in matched if entries[pattern] else ():
-            unwritten[name].remove(entries[pattern])
+        if entries[pattern]:
+            for name in matched:
+                unwritten[name].remove(entries[pattern])
     for name in sorted(overridden):
         own = [pattern for pattern in workflow.matching(entries, name) if pattern.exact]
         for pattern in own:

@@ -40,7 +40,7 @@ class ReverseTables:
     # The shard that this stream reads, which is one of the move's targets.
     source: str
     # For a table that the server refuses to write.
-    remedy = "Fix the table on the source. Do not drop it on either side: the way back copies nothing anew."
+    remedy = "Fix the table on the source. Do not drop it on either side: reverse replication copies nothing anew."
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         name = destination.table.name
