@@ -11,8 +11,9 @@ from shardferry.errors import TableError
 from shardferry.model.flow import Stream
 from shardferry.model.workflow import Keyspace, Shard
 from shardferry.patterns import PatternMap, TablePattern
-from shardferry.planning.streams import plan_table, union_streams
+from shardferry.planning.streams import union_streams
 from shardferry.sharding import KeyRange, Reference, Refusal, Sharded, Sharding, build_vindex, even_ranges
+from support.plans import plan_table
 
 TYPES = {"id": "bigint", "customer_id": "bigint"}
 MYSQL = mysql.CONNECTOR.capabilities

@@ -39,6 +39,11 @@ class Place:
             return Place(self.path, value[key])
         return self
 
+    @property
+    def origin(self) -> str:
+        """For an error that shows only later. It may be stored, so it names no folder."""
+        return f"{self.path.name}:{self.node.line}"
+
     def error(self, cause: str, remedy: str | None) -> ConfigError:
         return error_at(self.path, self.node.line, cause, remedy)
 

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Mapping
 
+from shardferry.config.buckets import check_buckets, read_ownership, slots
 from shardferry.config.files import Place, beside
-from shardferry.config.models import KeyspaceSection, ShardSection
-from shardferry.config.rules import read_regions, read_sharding
+from shardferry.config.models import KeyspaceSection, NamedShardSection, ShardSection
+from shardferry.config.rules import ShardLayout, read_regions, read_sharding
 from shardferry.config.urls import fill_url, parse_endpoint
 from shardferry.config.vschema import read_vschema
 from shardferry.connectors.registry import CONNECTORS
 from shardferry.model.limits import MAX_SHARDS
 from shardferry.model.workflow import Endpoint, Keyspace, Shard
-from shardferry.sharding import KeyRange, Sharding, check_coverage
+from shardferry.sharding import KeyRange, NullShard, Ownership, Sharding, check_coverage
 
 
 def read_keyspace(name: str, section: KeyspaceSection, place: Place, variables: Mapping[str, str]) -> Keyspace:
@@ -21,7 +22,14 @@ def read_keyspace(name: str, section: KeyspaceSection, place: Place, variables: 
             f"keyspace {name} needs exactly one of `url`, `shards` and `lake`",
             "Write `url` for one database, or `shards` for several.",
         )
-    sharding = _sharding(section, place)
+    if section.shards is not None and not 1 <= len(section.shards) <= MAX_SHARDS:
+        raise (place / "shards").error(
+            f"the keyspace has {len(section.shards)} shards", f"List from 1 to {MAX_SHARDS}."
+        )
+    ownership = read_ownership(section.shards or {}, place / "shards")
+    sharding = _sharding(section, place, _layout([*(section.shards or "-")], ownership))
+    if ownership:
+        check_buckets(ownership, sharding, place)
     if section.lake:
         if sharding:
             raise place.error("a lake is not sharded", "Remove `sharding` or `vschema`.")
@@ -34,12 +42,20 @@ def read_keyspace(name: str, section: KeyspaceSection, place: Place, variables: 
         return Keyspace(name, (Shard("-", KeyRange(), None, capabilities=CONNECTORS["lake"].capabilities),), None, lake)
     if section.url:
         return Keyspace(name, (_shard("-", KeyRange(), section.url, place / "url", variables),), sharding)
-    return Keyspace(name, _shards(section.shards or {}, sharding, place / "shards", variables), sharding)
+    return Keyspace(name, _shards(section.shards or {}, sharding, ownership, place / "shards", variables), sharding)
 
 
-def _sharding(section: KeyspaceSection, place: Place) -> Sharding | None:
+def _layout(names: list[str], ownership: Ownership | None) -> ShardLayout:
+    if ownership:
+        return ShardLayout({owner.name: NullShard(owner.name, owner.id) for owner in ownership.owners}, ownership)
+    # A name that is no keyrange is refused later, if a rule needs one.
+    starts = {name: bytes.fromhex(name.partition("-")[0]) for name in names if "-" in name and KeyRange.is_name(name)}
+    return ShardLayout({name: NullShard(name.lower(), starts.get(name) or b"\0") for name in names}, None)
+
+
+def _sharding(section: KeyspaceSection, place: Place, shards: ShardLayout) -> Sharding | None:
     if section.vschema is None:
-        return read_sharding(section.sharding, place / "sharding") if section.sharding else None
+        return read_sharding(section.sharding, place / "sharding", shards) if section.sharding else None
     place /= "vschema"
     if section.sharding:
         raise place.error("the keyspace has both `sharding` and `vschema`", "Keep one of the two.")
@@ -52,17 +68,20 @@ def _sharding(section: KeyspaceSection, place: Place) -> Sharding | None:
 
 
 def _shards(
-    sections: Mapping[str, ShardSection], sharding: Sharding | None, place: Place, variables: Mapping[str, str]
+    sections: Mapping[str, NamedShardSection],
+    sharding: Sharding | None,
+    ownership: Ownership | None,
+    place: Place,
+    variables: Mapping[str, str],
 ) -> tuple[Shard, ...]:
-    if not 1 <= len(sections) <= MAX_SHARDS:
-        raise place.error(f"the keyspace has {len(sections)} shards", f"List from 1 to {MAX_SHARDS}.")
-    ranges = _ranges(list(sections), sharding, place)
+    ranges = slots(sections) if ownership else _ranges(list(sections), sharding, place)
+    owns = {owner.name: owner.values for owner in ownership.owners} if ownership else {}
     shards: list[Shard] = []
     owners: dict[tuple[str, int, str], str] = {}
     for written, section in sections.items():
         _check_name("shard", written, place / written)
-        name = written.lower() if ranges and KeyRange.is_name(written) else written
-        shard = _shard(name, ranges.get(written), section, place / written, variables)
+        name = written.lower() if ranges and not ownership and KeyRange.is_name(written) else written
+        shard = _shard(name, ranges.get(written), section, place / written, variables, owns.get(written))
         if shards and shard.kind != shards[0].kind:
             raise (place / written).error(
                 f"shard {name} is {shard.capabilities.title}, and shard {shards[0].name} is "
@@ -95,16 +114,25 @@ def _ranges(names: list[str], sharding: Sharding | None, place: Place) -> dict[s
 
 
 def _shard(
-    name: str, keyrange: KeyRange | None, section: ShardSection, place: Place, variables: Mapping[str, str]
+    name: str,
+    keyrange: KeyRange | None,
+    section: ShardSection | NamedShardSection,
+    place: Place,
+    variables: Mapping[str, str],
+    owns: tuple[str, ...] | None = None,
 ) -> Shard:
+    has_url = isinstance(section, NamedShardSection) and section.url is not None
+    if has_url == (section.primary is not None):
+        cause = "the shard has both `url` and `primary`" if has_url else "'primary' is missing"
+        raise place.error(cause, "Give the shard a `url`, or a `primary` and a `replica`.")
     replica = _endpoint(place / "replica", variables) if section.replica else None
-    primary = _endpoint(place / "primary", variables)
+    primary = _endpoint(place / ("url" if has_url else "primary"), variables)
     capabilities = CONNECTORS[primary.kind].capabilities
     if replica and not capabilities.has_replicas:
         raise (place / "replica").error("only a MySQL shard can have a `replica`", "Give the shard one URL.")
     if replica and replica.kind != primary.kind:
         raise (place / "replica").error("the replica is another kind of database than its primary", "Check its URL.")
-    return Shard(name, keyrange, primary, replica, capabilities=capabilities)
+    return Shard(name, keyrange, primary, replica, capabilities=capabilities, owns=owns)
 
 
 def _endpoint(place: Place, variables: Mapping[str, str]) -> Endpoint:

@@ -13,12 +13,16 @@ from shardferry.model.limits import MAX_FILTER_LENGTH
 from shardferry.model.workflow import Workflow
 from shardferry.model.workflow_settings import MAX_INT, Positive, Size, Text, WorkflowSettings, key
 from shardferry.patterns import split_patterns
-from shardferry.sharding import VINDEX_PARAMS
+from shardferry.sharding import BUCKET_PARAMS, VINDEX_PARAMS
 
 
 def _comma_separated(value: Any) -> Any:
     is_flat_list = isinstance(value, list) and all(isinstance(item, str | None) for item in value)
     return ",".join(item or "" for item in value) if is_flat_list else value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 Names = Annotated[list[Text], BeforeValidator(lambda value: split_patterns(value) if isinstance(value, str) else value)]
@@ -34,18 +38,39 @@ class ShardSection(Section):
     replica: Annotated[Text | None, key("the server that is read")] = None
 
 
+class NamedShardSection(Section):
+    """One entry of `shards`."""
+
+    shorthand = "url"
+
+    url: Annotated[Text | None, key("its one server")] = None
+    primary: Annotated[Text | None, key("in place of `url`: the server that takes writes")] = None
+    replica: Annotated[Text | None, key("the server that is read")] = None
+    owns: Annotated[
+        Annotated[list[str], BeforeValidator(_as_list)] | None,
+        key('its [buckets](#buckets): a value, a range such as `"100..699"`, `"*"`, or a list of those'),
+    ] = None
+
+
 class RuleSection(Section):
     """One entry of `sharding`."""
 
     shorthand = "vindex"
     nullable = ("vindex",)  # `vindex: null` is the vindex of that name
 
-    vindex: Annotated[Text | None, key(f"`reference`, or one of {', '.join(VINDEX_PARAMS)}")]
+    vindex: Annotated[Text | None, key(f"`reference`, or one of {', '.join([*BUCKET_PARAMS, *VINDEX_PARAMS])}")] = None
     column: Annotated[Text | None, key("the sharding column")] = None
     columns: Annotated[Names | None, key("the sharding columns, for a vindex that takes several")] = None
     params: Annotated[
         dict[str, Annotated[Text, BeforeValidator(_comma_separated)]], key("the vindex's parameters")
     ] = {}
+    parent: Annotated[
+        Text | None, key("in place of `vindex`: the table with whose rows this table's [are placed](#parents)")
+    ] = None
+    join: Annotated[
+        dict[str, Text], key("each of the table's columns with the parent's; without it, those of the foreign key")
+    ] = {}
+    null_shard: Annotated[Text | None, key("the shard for rows whose sharding value is NULL, and for orphans")] = None
 
 
 class VSchemaSection(Section):
@@ -61,7 +86,7 @@ class KeyspaceSection(Section):
     """One entry of `keyspaces`."""
 
     url: Annotated[ShardSection | None, key("one database: a single shard named `-`")] = None
-    shards: Annotated[dict[str, ShardSection] | None, key("in place of `url`: a URL for each shard name")] = None
+    shards: Annotated[dict[str, NamedShardSection] | None, key("in place of `url`: the shards, by name")] = None
     lake: Annotated[
         Text | None, key("in place of `url`: a folder or `s3://bucket/prefix` for [Delta tables](lake.md)")
     ] = None

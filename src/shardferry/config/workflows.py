@@ -102,7 +102,7 @@ def _check_source_and_target(source: Keyspace, target: Keyspace, place: Place) -
     if target.shards[0].keyrange is None:
         raise place.error(
             f"keyspace {target.name} is sharded by hand, so it can only be a source",
-            "Name its shards by keyrange, and give it `sharding` or a `vschema` to say where each row goes.",
+            "Say where each row goes, with `sharding` or a `vschema`. Give each shard `owns`, or name it by keyrange.",
         )
     sources = {endpoint.address: shard.name for shard in source.shards for endpoint in shard.endpoints}
     for shard in target.shards:

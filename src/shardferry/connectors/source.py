@@ -8,6 +8,7 @@ from typing import Protocol, runtime_checkable
 import pyarrow as pa
 
 from shardferry.errors import TableError
+from shardferry.model.ancestry import Ancestry
 from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.schema import Alteration, Column, ServerLoad, Table
 
@@ -199,6 +200,21 @@ class Source(Protocol):
     def server_load(self) -> ServerLoad: ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class ParentLookUps(Protocol):
+    """A source whose reads take an InheritedColumn, so that rows can be placed with their parents."""
+
+    def start_child(self, name: str, ancestry: Ancestry, *, streaming: bool) -> Start | None:
+        """As `start`. The table's changed keys then include those of the rows whose ancestors move, come or go."""
+
+
+def start_table(source: Source, name: str, ancestry: Ancestry | None, *, streaming: bool) -> Start | None:
+    if ancestry is None:
+        return source.start(name, streaming=streaming)
+    assert isinstance(source, ParentLookUps)
+    return source.start_child(name, ancestry, streaming=streaming)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Compaction:
 
 @dataclass(frozen=True)
 class Owners:
-    """A way to tell which source shard a row came from, by the values in `columns`."""
+    """A way to tell which source shard a row came from, by the values in `columns`. It may ask the source shards."""
 
     columns: tuple[Column, ...]
     of: Callable[[pa.Table], list[str | None]]

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 
 from shardferry.connectors.damage import damaged_tables
 from shardferry.connectors.registry import open_source
-from shardferry.connectors.source import HistoryLost
+from shardferry.connectors.source import HistoryLost, start_table
 from shardferry.engine.apply import Commit, Committer
 from shardferry.engine.limiter import BatchLimiter
 from shardferry.engine.report import Report
@@ -98,8 +99,8 @@ class Drain:
         session, goal = self._session, self._primary.stamped_watermark()
         source, commits = session.source, {writer: Commit() for writer in session.writers.values()}
         for spec, writers in self._tables:
-            name = spec.name
-            while (start := source.start(name, streaming=True)) and not source.has_reached(start.position or "", goal):
+            name, take_start = spec.name, partial(start_table, source, spec.name, spec.plan.ancestry, streaming=True)
+            while (start := take_start()) and not source.has_reached(start.position or "", goal):
                 self._wait_for_replica()
             if start is None:
                 raise TableError("it has been dropped", table=name)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from shardferry.connectors.fence import FenceState
 from shardferry.cutover.steps import listed
 from shardferry.formatting import shard_text
+from shardferry.model.ancestry import Ancestry
 from shardferry.model.schema import Table
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.fence_survey import Survey
@@ -66,19 +67,30 @@ def staying_data(catalog: Catalog) -> Iterator[str]:
 def irreversible(catalog: Catalog, on_source: Mapping[str, Table], cascading: Collection[str]) -> Iterator[str]:
     """Why reverse replication could not be exact. `cascading` are the tables with such a foreign key on the target."""
     back = reversed_catalog(catalog, Cutover(tables=tuple(catalog.planned)))
-    if unplaced := [name for name, entry in back.entries.items() if entry.blocked]:
-        source = catalog.workflow.source.name
+    source, blocked = catalog.workflow.source.name, {name: e.blocked for name, e in back.entries.items() if e.blocked}
+    if unplaced := [name for name in blocked if catalog.planned[name].plan.source_rule is None]:
         yield f"keyspace {source} is sharded by hand, so new rows of {listed(unplaced)} have no shard to go back to"
+    for name in (name for name in blocked if name not in unplaced):
+        yield (
+            f"keyspace {source} places {name} with its parent, which may lie on another shard of keyspace"
+            f" {catalog.workflow.target.name}, so its new rows have no shard to go back to"
+        )
     for name, table in on_source.items():
         spec = catalog.planned[name]
         excluded = spec.excluded & {column.name.lower() for column in table.columns}
         is_partial = spec.conditions or excluded
-        is_merged = any(len(spec.plan.sources_of(target.name)) > 1 for target in catalog.workflow.target.shards)
+        is_merged = spec.plan.merges
+        returning = back.planned.get(name)
         if not table.key and (is_partial or is_merged):
             why = "from what stayed behind" if is_partial else "by source shard"
             yield f"{name} has no key, so its new rows could not be told apart {why}"
+        elif not table.key and spec.plan.ancestry and returning and returning.plan.merges:
+            yield f"{name} has no key and follows its parent, so its rows could not be told apart by target shard"
+        if returning and (ancestry := returning.plan.ancestry):
+            yield from _incomplete_ancestors(catalog, name, ancestry)
         rules = [rule for rule in (spec.plan.source_rule, spec.plan.target_rule) if isinstance(rule, Sharded)]
-        movable = {column.lower() for rule in rules for column in rule.columns} - {key.lower() for key in table.key}
+        movable = {column.lower() for rule in rules for column in rule.own_columns} - {key.lower() for key in table.key}
+        movable |= {f"its parent {rule.links[0].parent}" for rule in rules if rule.links}
         if table.key and excluded and movable:
             yield (
                 f"{name} is sharded by {listed(sorted(movable))}, which is not in its key, so a row that changes shard"
@@ -86,3 +98,11 @@ def irreversible(catalog: Catalog, on_source: Mapping[str, Table], cascading: Co
             )
         if spec.conditions and name in cascading:
             yield f"{name} is filtered and has a cascading foreign key, so rows left behind would pass for deleted"
+
+
+def _incomplete_ancestors(catalog: Catalog, table: str, ancestry: Ancestry) -> Iterator[str]:
+    """Reverse replication looks a row's ancestors up on the target."""
+    for link in ancestry.links:
+        spec = catalog.planned.get(link.parent)
+        if spec is None or spec.conditions or spec.excluded & {name.lower() for name in link.parent_columns}:
+            yield f"{link.parent} does not move whole, so the target could not tell where rows of {table} go back to"

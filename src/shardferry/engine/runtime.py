@@ -7,6 +7,7 @@ from typing import Self
 
 from shardferry.clock import Clock
 from shardferry.engine.limiter import BatchLimiter
+from shardferry.engine.primaries import SharedPrimaries
 from shardferry.engine.retry import RetryPolicy
 from shardferry.engine.totals import Totals
 from shardferry.engine.tuning import Tuning
@@ -26,6 +27,7 @@ class Runtime:
     clock: Clock
     tuning: Tuning
     limiter: BatchLimiter
+    primaries: SharedPrimaries
     # Each is called with each new status, in the worker's thread.
     observers: tuple[Observer, ...] = ()
     totals: Totals = field(default_factory=Totals)
@@ -35,7 +37,8 @@ class Runtime:
     @classmethod
     def of(cls, move: Move, stop: threading.Event, clock: Clock, tuning: Tuning) -> Self:
         slots = max(1, max_workers(move.workflow) // move.workflow.target.capabilities.worker_cost)
-        return cls(move, stop, clock, tuning, BatchLimiter(slots, tuning.batch_slot_seconds, clock))
+        limiter = BatchLimiter(slots, tuning.batch_slot_seconds, clock)
+        return cls(move, stop, clock, tuning, limiter, SharedPrimaries(move.connections))
 
     def sleep(self, seconds: float) -> bool:
         """Returns whether the run has been stopped, which also ends the sleep."""

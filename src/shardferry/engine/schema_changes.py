@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from shardferry.connectors.damage import Damage, damaged_tables
-from shardferry.connectors.source import Followed, Request, SchemaChanged, Source, Start
+from shardferry.connectors.source import Followed, Request, SchemaChanged, Source, Start, start_table
 from shardferry.engine.apply import Commit, Committer
 from shardferry.engine.lifecycle import CopyChunk
 from shardferry.engine.log_retention import retaining
@@ -28,7 +28,8 @@ def begin_copy(session: ShardSession, spec: TableSpec, writers: Sequence[StreamW
         for kind, condition in spec.conditions:
             session.source.try_filter(spec.name, condition, lasting=kind == "row_filters")
     with retaining(session.source):
-        start = session.source.start(spec.name, streaming=session.workflow.mode == "stream")
+        streaming = session.workflow.mode == "stream"
+        start = start_table(session.source, spec.name, spec.plan.ancestry, streaming=streaming)
         if start is None:
             raise TableError(_DROPPED)
         _require_agreement(session, spec, start.table, {s for w in writers for s in spec.plan.sources_of(w.name)})

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
-from shardferry.connectors.registry import open_source, open_target
+from shardferry.connectors.registry import open_target
 from shardferry.connectors.source import HistoryLost, Listing, Source
 from shardferry.connectors.target import Target
 from shardferry.engine.lifecycle import is_copied, next_action
+from shardferry.engine.primaries import open_shard
 from shardferry.engine.report import Report
 from shardferry.engine.runtime import Runtime
 from shardferry.errors import ServerError, ShardferryError, TableError
@@ -76,12 +77,13 @@ class ShardSession:
         # Tables that another database session had locked, and when to try each again.
         self.locked_until: dict[str, float] = {}
         self._spare_connections = 0
-        self._peer: tuple[str, Source] | None = None
+        self._peer: tuple[tuple[str, bool], Source] | None = None
         self._peer_lock = threading.Lock()
         self._routes: dict[str, tuple[Catalog, Route]] = {}
         self._checked_watermarks: set[str] = set()
-        self.source = self._open_source(source)
+        self.source = open_shard(self.workflow, source)
         self._closing = ExitStack()
+        self._closing.enter_context(runtime.primaries.kept_open())
         self._closing.callback(lambda: self._move.connections.release(self._spare_connections))
         self._closing.callback(self._close_peer)
         self._closing.callback(self.source.close)
@@ -105,7 +107,7 @@ class ShardSession:
         catalog = self.catalog()
         made_for, route = self._routes.get(spec.name, (None, None))
         if route is None or made_for is not catalog or route.spec is not spec or route.table != table:
-            route = Route(catalog, spec, table, self.name)
+            route = Route(catalog, spec, table, self.name, self.primary)
             self._routes[spec.name] = catalog, route
         return route
 
@@ -114,13 +116,24 @@ class ShardSession:
         return {listing.name: listing for listing in self.source.list_tables()}
 
     @contextmanager
-    def peer(self, shard: str) -> Iterator[Source]:
+    def peer(self, shard: str, *, on_primary: bool = False) -> Iterator[Source]:
         """A second connection to any source shard, for a short query from any thread."""
         with self._peer_lock:
-            if self._peer is None or self._peer[0] != shard:
+            if self._peer is None or self._peer[0] != (shard, on_primary):
                 self._close_peer()
-                self._peer = shard, self._open_source(shard)
+                self._peer = (shard, on_primary), open_shard(self.workflow, shard, on_primary=on_primary)
             yield self._peer[1]
+
+    @contextmanager
+    def primary(self, shard: str) -> Iterator[Source]:
+        """As `peer`, for queries that go to many shards in turn, and so should find their connections open."""
+        leaving = session_connections(self.workflow, len(self.writers))
+        with self.runtime.primaries.lent(self.workflow, shard, leaving=leaving) as shared:
+            if shared:
+                yield shared
+                return
+        with self.peer(shard, on_primary=True) as source:
+            yield source
 
     def take_spare_connection(self) -> bool:
         """Reserve one more until the session ends, if that leaves enough for a catch-up beside a long copy."""
@@ -187,12 +200,6 @@ class ShardSession:
         if entry and entry.spec and not entry.blocked:
             block = Block("lost_history", reason_of(error), table, entry.spec.generation)
             save_blocks(self._move.store, self._move.name, [block])
-
-    def _open_source(self, shard: str) -> Source:
-        try:
-            return open_source(self.workflow.source.shard(shard), self.workflow)
-        except ShardferryError as error:
-            raise error.at(shard=shard) from error.__cause__
 
     def _close_peer(self) -> None:
         if self._peer is not None:

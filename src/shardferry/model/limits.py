@@ -3,7 +3,8 @@
 MAX_FILE_BYTES = 4 * 2**20
 MAX_DEPTH = 32
 # These two count what aliases and variables expand to.
-MAX_VALUES = 200_000
+MAX_VALUES = 500_000
 MAX_CHARACTERS = 32 * 2**20
 MAX_SHARDS = 4096
+MAX_BUCKETS = 2**20
 MAX_FILTER_LENGTH = 65_536

@@ -70,6 +70,8 @@ class Shard:
     primary: Endpoint | None
     replica: Endpoint | None = None
     capabilities: Capabilities = field(kw_only=True, repr=False)
+    # Its buckets, as written. Its `keyrange` is then no user's: it only gives the shard a place among the spans.
+    owns: tuple[str, ...] | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     @property
     def kind(self) -> str:
@@ -101,7 +103,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class Keyspace:
-    """A logical database. Its shards are sorted by range, or by name when they have no ranges."""
+    """A logical database. Its shards are sorted by range, or by name when they are not named by one."""
 
     name: str
     shards: tuple[Shard, ...]
@@ -115,6 +117,11 @@ class Keyspace:
     @property
     def capabilities(self) -> Capabilities:
         return self.shards[0].capabilities
+
+    @property
+    def has_buckets(self) -> bool:
+        """Whether its shards have free names and `owns`."""
+        return self.shards[0].owns is not None
 
     @cached_property
     def schemas(self) -> frozenset[str]:
@@ -132,7 +139,7 @@ class Keyspace:
         """The shard of this name, or of this range however it is spelled. Raises ConfigError."""
         if name in self._by_name:
             return self._by_name[name]
-        if KeyRange.is_name(name):
+        if KeyRange.is_name(name) and not self.has_buckets:
             keyrange = KeyRange.parse(name)
             for shard in self.shards:
                 if shard.keyrange == keyrange:

@@ -3,9 +3,9 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_args
 
 from shardferry.errors import ConfigError, ShardferryError, TableError
@@ -13,6 +13,7 @@ from shardferry.model.flow import Flow, Scope, Stream
 from shardferry.model.workflow import Filter, Workflow
 from shardferry.patterns import PatternMap, TablePattern, split_name
 from shardferry.planning.streams import TablePlan, plan_table, union_streams
+from shardferry.planning.table_rules import TableRules
 from shardferry.state import Choice, FilterKind, FilterOverride, TableFacts
 from shardferry.state.blocks import EVERY_TABLE, FENCE_KINDS, Block
 from shardferry.state.cutovers import Cutover
@@ -151,8 +152,10 @@ def build_catalog(
     blocks: Collection[Block] = (),
 ) -> Catalog:
     cutover = cutover or Cutover()
+    plan = partial(plan_table, *TableRules.of_sides(workflow.source, workflow.target, facts))
     entries = {
-        name: _entry(workflow, facts[name], choices.get(name, Choice()), overrides, cutover) for name in sorted(facts)
+        name: _entry(workflow, facts[name], plan, choices.get(name, Choice()), overrides, cutover)
+        for name in sorted(facts)
     }
     # A block on every table comes last, so that its reason is the one shown.
     for block in sorted(blocks, key=lambda block: block.table == EVERY_TABLE):
@@ -205,7 +208,14 @@ def _mistakes(workflow: Workflow, facts: Mapping[str, TableFacts]) -> Iterator[C
         )
 
 
-def _entry(workflow: Workflow, facts: TableFacts, choice: Choice, overrides: _Overrides, cutover: Cutover) -> Entry:
+def _entry(
+    workflow: Workflow,
+    facts: TableFacts,
+    plan: Callable[[str], TablePlan],
+    choice: Choice,
+    overrides: _Overrides,
+    cutover: Cutover,
+) -> Entry:
     chosen, reason = _choose(workflow, facts, choice)
     if chosen and cutover.is_cancelled:
         chosen, reason = False, "the move was cancelled"
@@ -214,7 +224,7 @@ def _entry(workflow: Workflow, facts: TableFacts, choice: Choice, overrides: _Ov
     if not chosen:
         return Entry(facts, chosen, reason)
     try:
-        spec = replace(_spec(workflow, facts, choice, overrides), idle=cutover.idle_sources)
+        spec = replace(_spec(workflow, facts, plan(facts.name), choice, overrides), idle=cutover.idle_sources)
     except TableError as error:
         return Entry(facts, chosen, reason, blocked=reason_of(error))
     return Entry(facts, chosen, reason, spec, _why_blocked(facts, spec))
@@ -237,9 +247,8 @@ def _choose(workflow: Workflow, facts: TableFacts, choice: Choice) -> tuple[bool
     return (True, f"included by {included[0]}") if included else (False, "no pattern in tables.include matches it")
 
 
-def _spec(workflow: Workflow, facts: TableFacts, choice: Choice, overrides: _Overrides) -> TableSpec:
+def _spec(workflow: Workflow, facts: TableFacts, plan: TablePlan, choice: Choice, overrides: _Overrides) -> TableSpec:
     name, source, target = facts.name, workflow.source, workflow.target
-    plan = plan_table(source, target, name, {c.name: c.type for c in facts.columns}, facts.target_types)
     filters = [_filter_in_force(workflow, name, kind, overrides) for kind in FILTER_KINDS]
     excluded = _excluded(workflow, facts, plan)
     conditions = [sorted(each.conditions) for each in filters]
@@ -275,7 +284,7 @@ def _excluded(workflow: Workflow, facts: TableFacts, plan: TablePlan) -> frozens
         if unknown := [column for column in columns if column.lower() not in names]:
             remedy = did_you_mean(unknown[0], names.values()) or "Correct the name, or take it out."
             raise TableError(f"exclude_columns names {unknown[0]}, and the table has no such column", remedy=remedy)
-    if needed := [column for rule in plan.sharded_rules for column in rule.columns if column.lower() in excluded]:
+    if needed := [column for rule in plan.sharded_rules for column in rule.own_columns if column.lower() in excluded]:
         cause = f"{needed[0]} is a sharding column, and cannot be excluded"
         raise TableError(cause, remedy="Take it out of exclude_columns.")
     return excluded

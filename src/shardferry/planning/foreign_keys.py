@@ -55,6 +55,10 @@ def plan_foreign_key(catalog: Catalog, child: TableSpec, key: ForeignKey) -> For
     differently = f"{child.name} is sharded by {ours}"
     if parent.name != child.name:
         differently += f" and {parent.name} by {theirs}"
+    if ours.links and ours.links[0].is_by(key):
+        return ForeignKeyPlan(link, is_certain=is_whole)
+    if ours.links or theirs.links:
+        return ForeignKeyPlan(link, f"a row and its parent can lie on different shards: {differently}")
     if (ours.vindex, ours.keeps_zeros) != (theirs.vindex, theirs.keeps_zeros):
         return ForeignKeyPlan(link, differently + (" with other parameters" if str(ours) == str(theirs) else ""))
     joined = {down.lower(): up.lower() for down, up in zip(key.columns, key.parent_columns)}
@@ -64,7 +68,8 @@ def plan_foreign_key(catalog: Catalog, child: TableSpec, key: ForeignKey) -> For
         is_text = any(c.collation and c.name in ours.columns for c in catalog.entries[child.name].facts.columns)
         return ForeignKeyPlan(link, is_certain=is_whole and not is_text)
     # Where the key joins a sharding column to some other column, an equal name is a coincidence, as with `id`.
-    if any(down != up or down in joined or up in joined.values() for down, up in unjoined):
+    is_coincidence = any(down != up or down in joined or up in joined.values() for down, up in unjoined)
+    if is_coincidence or (ours.null_shard != theirs.null_shard and any(c.nullable for c in ours.definitions)):
         return ForeignKeyPlan(link, f"a row and its parent can lie on different shards: {differently}")
     return _by_rows(catalog, child, replace(link, shared_columns=ours.columns))
 

@@ -74,11 +74,10 @@ def _sources(route: Route) -> set[str]:
 
 def _risks(catalog: Catalog, route: Route) -> Iterator[_Risk]:
     plan, target = route.spec.plan, catalog.workflow.target
-    merges = any(len(plan.sources_of(shard.name)) > 1 for shard in target.shards)
     # In a merge, the source's rule tells which shard a target row came from.
-    uses_source_rule = merges and route.table.key and not target.capabilities.separates_sources
+    uses_source_rule = plan.merges and route.table.key and not target.capabilities.separates_sources
     for rule in dict.fromkeys([plan.target_rule, plan.source_rule if uses_source_rule else None]):
-        if not isinstance(rule, Sharded):
+        if not isinstance(rule, Sharded) or rule.links:
             continue
         for index, column in enumerate(route.table.select(rule.columns)):
             is_integer = column.kind.lower().endswith(("int", "integer"))

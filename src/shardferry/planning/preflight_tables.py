@@ -66,8 +66,7 @@ def _missing_key(catalog: Catalog, route: Route) -> Iterator[Finding]:
     # Reading `selection` also raises TableError for a column that cannot be excluded.
     if route.selection.table.key:
         return
-    merges = any(len(route.spec.plan.sources_of(target.name)) > 1 for target in workflow.target.shards)
-    if merges and not workflow.target.capabilities.separates_sources:
+    if route.spec.plan.merges and not workflow.target.capabilities.separates_sources:
         remedy = "Add a primary key whose values differ across the source shards."
     else:
         remedy = source_side(workflow.source.kind).key_remedy(name)
@@ -80,7 +79,7 @@ def _missing_key(catalog: Catalog, route: Route) -> Iterator[Finding]:
 def _non_integer_column(route: Route) -> Iterator[Finding]:
     """An integer vindex on another type is only a warning, since every value may still be a whole number."""
     rule = route.spec.plan.target_rule
-    if not isinstance(rule, Sharded) or rule.vindex.type not in _INTEGER_VINDEXES:
+    if not isinstance(rule, Sharded) or rule.links or rule.vindex.type not in _INTEGER_VINDEXES:
         return
     for column in route.table.select(rule.columns):
         if not column.kind.lower().endswith(("int", "integer")):
@@ -92,7 +91,7 @@ def _non_integer_column(route: Route) -> Iterator[Finding]:
 def _hashed_text(route: Route) -> Iterator[Finding]:
     """Warn where an application that routes by its own spelling of a value may reach the wrong shard."""
     rule = route.spec.plan.target_rule
-    if not isinstance(rule, Sharded):
+    if not isinstance(rule, Sharded) or rule.links:
         return
     for index, column in enumerate(route.table.select(rule.columns)):
         if not rule.vindex.hashes_text(index) or column.is_coded:

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from shardferry.errors import TableError
-from shardferry.model.workflow import REVERSE_SUFFIX, Keyspace, Workflow
-from shardferry.patterns import PatternMap, TablePattern
+from shardferry.model.workflow import REVERSE_SUFFIX, Workflow
 from shardferry.planning.catalog import Catalog, Entry, FilterInForce, TableSpec, digest, reason_of
-from shardferry.planning.streams import TablePlan, plan_table
-from shardferry.sharding import Rule, Sharding
+from shardferry.planning.streams import plan_table
+from shardferry.planning.table_rules import TableRules
+from shardferry.state import TableFacts
 from shardferry.state.cutovers import Cutover, LeftBehind
 
 
@@ -22,11 +22,13 @@ def reversed_catalog(forward: Catalog, cutover: Cutover) -> Catalog:
     workflow = reversed_workflow(forward.workflow)
     idle = frozenset(shard.name for shard in workflow.source.shards) - cutover.returning_targets
     blocked = forward.disagreement.reason if forward.disagreement else None
+    tables = {name: _as_on_target(entry.facts) for name, entry in forward.entries.items()}
+    source, target = TableRules.of_sides(forward.workflow.source, forward.workflow.target, tables)
     entries = {}
     for name in sorted(forward.planned.keys() & {*cutover.tables}):
         facts, forward_spec = forward.entries[name].facts, forward.planned[name]
         try:
-            plan = _reversed_plan(forward, forward_spec)
+            plan = plan_table(target, source, name)
         except TableError as error:
             entries[name] = Entry(facts, True, "switched", blocked=reason_of(error))
             continue
@@ -42,20 +44,10 @@ def reversed_catalog(forward: Catalog, cutover: Cutover) -> Catalog:
     return Catalog(workflow, entries)
 
 
-def _reversed_plan(forward: Catalog, spec: TableSpec) -> TablePlan:
-    """From the forward plan's own rules, since a qualified pattern need not match with the sides swapped."""
-
-    def ruled(keyspace: Keyspace, rule: Rule | None) -> Keyspace:
-        sharding = None if rule is None else Sharding(PatternMap(((TablePattern.literal(spec.name), rule),)))
-        return replace(keyspace, sharding=sharding)
-
-    facts, workflow = forward.entries[spec.name].facts, forward.workflow
-    types = {column.name: column.type for column in facts.columns}
+def _as_on_target(facts: TableFacts) -> TableFacts:
+    """The table with its two sides' column types swapped."""
+    if not facts.target_types:
+        return facts
     declared = {name.lower(): kind for name, kind in facts.target_types.items()}
-    return plan_table(
-        ruled(workflow.target, spec.plan.target_rule),
-        ruled(workflow.source, spec.plan.source_rule),
-        spec.name,
-        {name: declared.get(name.lower(), kind) for name, kind in types.items()},
-        types,
-    )
+    columns = tuple(replace(column, type=declared.get(column.name.lower(), column.type)) for column in facts.columns)
+    return replace(facts, columns=columns, target_types={column.name: column.type for column in facts.columns})

@@ -94,7 +94,11 @@ def spans_touching(catalog: Catalog, spans: Mapping[str, TableSpans], spec: Tabl
     source = catalog.workflow.source.shard(stream.source).possible_ids
     target = catalog.workflow.target.shard(stream.target).possible_ids
     if isinstance(spec.plan.target_rule, Sharded):
-        ids = (target.intersection(source) or target) if spec.plan.aligned else target
+        ids = (
+            (target.intersection(source) or target)
+            if spec.plan.source_rule == spec.plan.target_rule and spec.plan.aligned
+            else target
+        )
     else:
         ids = source if isinstance(spec.plan.source_rule, Sharded) else KeyRange()
     return [(keyrange, entry) for keyrange, entry in spans.get(spec.name, ()) if keyrange.intersects(ids)]

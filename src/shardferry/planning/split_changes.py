@@ -85,9 +85,13 @@ def _unique_within_a_shard(catalog: Catalog, spec: TableSpec, rule: Sharded) -> 
         parts = {part.lower() for part in index.parts}
         if parts & spec.excluded:
             continue  # The target does not get the index at all.
-        if lacking := [column for column in rule.columns if column.lower() not in parts]:
-            why = f"it lacks the sharding column {lacking[0]}"
-        elif caseless:
+        if lacking := [column for column in rule.own_columns if column.lower() not in parts]:
+            why = (
+                f"it lacks {lacking[0]}, which leads to its parent"
+                if rule.links
+                else f"it lacks the sharding column {lacking[0]}"
+            )
+        elif caseless and not rule.links:
             why = f"{caseless[0]} ignores case, and {rule} does not"
         else:
             continue

@@ -1,17 +1,21 @@
 """Which (source shard, target shard) pairs can carry a table's rows, and why the others cannot."""
 
+import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
+import pyarrow as pa
+
 from shardferry.errors import TableError
+from shardferry.model.ancestry import Ancestry, ParentLink
 from shardferry.model.flow import Stream
 from shardferry.model.workflow import Keyspace, ShardStarts
-from shardferry.sharding import Reference, Rule, Sharded
-from shardferry.suggestions import did_you_mean
-
-_Pairing = Callable[[ShardStarts, ShardStarts], Iterator[Stream]]
+from shardferry.planning.parents import ParentError
+from shardferry.planning.pruning import EVERY_PAIR, Pairing, one_source_each
+from shardferry.planning.table_rules import TableRules, UnfitColumn
+from shardferry.sharding import Bucketed, Reference, Rule, Sharded
 
 
 class _Streams(tuple[Stream, ...]):
@@ -30,8 +34,7 @@ class _Streams(tuple[Stream, ...]):
 class TablePlan:
     """The streams of one table, by source and then target in keyspace order.
 
-    A rule is None on a side with one shard, and on a source with no usable rule. `aligned` says that both sides
-    shard the table alike, so that pairs were pruned by range.
+    A rule is None on a side with one shard, and on a source with no usable rule.
     """
 
     table: str
@@ -40,7 +43,24 @@ class TablePlan:
     reason: str
     source_rule: Rule | None
     target_rule: Rule | None
-    aligned: bool
+    pairing: Pairing
+    # Why the source's rule cannot take the table's column, if that is why it has none.
+    source_mistake: TableError | None = field(default=None, compare=False)
+
+    @property
+    def aligned(self) -> bool:
+        """Whether both sides shard the table alike, so that pairs were pruned by their keyranges or buckets."""
+        return self.pairing.kind == "sharing"
+
+    @property
+    def merges(self) -> bool:
+        """Whether any target shard takes rows from several source shards."""
+        return len(self.streams) > len(self.streams.sources)
+
+    @property
+    def ancestry(self) -> Ancestry | None:
+        """Set where a row's target shard is its parent's."""
+        return self.target_rule.ancestry if isinstance(self.target_rule, Sharded) else None
 
     @property
     def sharded_rules(self) -> list[Sharded]:
@@ -60,33 +80,26 @@ class TablePlan:
         return self.streams.sources.get(target, ())
 
 
-def plan_table(
-    source: Keyspace,
-    target: Keyspace,
-    table: str,
-    source_types: Mapping[str, str],
-    target_types: Mapping[str, str] | None = None,
-) -> TablePlan:
-    """Plan one table from its columns' SQL types. A column that `target_types` leaves out is as on the source.
-
-    Raises TableError when the target has several shards and cannot place the table's rows.
-    """
-    # A qualified pattern may name either side: rules are often copied from the source's keyspace to the target's.
-    target_rule = _rule(target, table, source_types, source.schemas)
-    pairing: _Pairing
+def plan_table(source: TableRules, target: TableRules, table: str) -> TablePlan:
+    """Raises TableError when the target has several shards and cannot place the table's rows."""
+    target_rule, mistake = target.of(table), None
     try:
-        source_rule = _rule(source, table, source_types)
+        source_rule = source.of(table)
+    except ParentError:
+        raise
     except TableError as error:
-        source_rule, pairing = None, _every_pair
+        source_rule, pairing, mistake = None, EVERY_PAIR, error if isinstance(error, UnfitColumn) else None
         reason = f"nothing is pruned, since any source shard may hold any row: {error.cause}"
     else:
-        if isinstance(source_rule, Sharded) and target.capabilities.separates_sources:
+        if isinstance(source_rule, Sharded) and target.keyspace.capabilities.separates_sources:
             # A lake keeps each source shard's rows apart, so no row's place depends on the padding.
             source_rule = replace(source_rule, zerofill=())
-        pairing, reason = _choose_pairing(source_rule, target_rule, source_types, target_types or {})
-    streams = _streams(pairing, source.shard_starts, target.shard_starts)
-    pruned = len(source.shards) * len(target.shards) - len(streams)
-    return TablePlan(table, streams, pruned, reason, source_rule, target_rule, aligned=pairing is _intersecting)
+        pairing, reason = _choose_pairing(source, target, table, source_rule, target_rule)
+    if isinstance(target_rule, Sharded):
+        _require_parents_at_hand(source, table, target_rule)
+    streams = _streams(pairing, source.keyspace.shard_starts, target.keyspace.shard_starts)
+    pruned = len(source.keyspace.shards) * len(target.keyspace.shards) - len(streams)
+    return TablePlan(table, streams, pruned, reason, source_rule, target_rule, pairing, mistake)
 
 
 def union_streams(source: Keyspace, target: Keyspace, groups: Iterable[Iterable[Stream]]) -> tuple[Stream, ...]:
@@ -98,68 +111,97 @@ def union_streams(source: Keyspace, target: Keyspace, groups: Iterable[Iterable[
     return tuple(sorted(streams, key=lambda stream: (sources[stream.source], targets[stream.target])))
 
 
-def _rule(
-    keyspace: Keyspace, table: str, types: Mapping[str, str], other_schemas: frozenset[str] = frozenset()
-) -> Rule | None:
-    """The table's rule, with its columns spelled as the table spells them. None if the keyspace has one shard."""
-    if len(keyspace.shards) == 1:
-        return None
-    if keyspace.sharding is None:
-        raise TableError(
-            f"keyspace {keyspace.name} is sharded by hand", remedy="Give it `sharding` or a `vschema`.", table=table
-        )
-    rule = keyspace.sharding.rule_for(table, keyspace.schemas | other_schemas)
-    if rule is None:
-        raise TableError(
-            f"keyspace {keyspace.name} has no sharding rule for the table",
-            remedy="Add one to the keyspace's `sharding` or VSchema (`reference` copies it to every shard), "
-            "or ignore the table.",
-            table=table,
-        )
-    if isinstance(rule, Reference):
-        return rule
-    spelling = {column.lower(): column for column in types}
-    for column in rule.columns:
-        if column.lower() not in spelling:
-            advice = f"Give the table a rule of its own in keyspace {keyspace.name}, or ignore it."
-            raise TableError(
-                f"keyspace {keyspace.name} shards it by {rule}, but it has no column {column}",
-                remedy=f"{did_you_mean(column, types) or ''} {advice}".lstrip(),
+def _require_parents_at_hand(source: TableRules, table: str, rule: Sharded) -> None:
+    """A parent is looked up on its child's own source shard, where one that lies elsewhere would pass for missing."""
+    for child, link in zip([table, *(link.parent for link in rule.links)], rule.links):
+        if not source.keeps_with_parent(child, link):
+            raise ParentError(
+                f"{rule.origin}: a row of {child} and its parent in {link.parent} may lie on different shards of"
+                f" keyspace {source.keyspace.name}",
+                remedy=f"If they never do, say so with `{{parent: {link.parent}}}` in that keyspace's `sharding`, or"
+                " with a foreign key. Otherwise shard the table by a column of its own.",
                 table=table,
             )
-    return replace(rule, columns=tuple(spelling[column.lower()] for column in rule.columns)).for_types(types)
 
 
 def _choose_pairing(
-    source: Rule | None, target: Rule | None, source_types: Mapping[str, str], target_types: Mapping[str, str]
-) -> tuple[_Pairing, str]:
-    if source is None:
-        return _every_pair, "the source has one shard, which feeds every target shard"
-    if isinstance(source, Reference):
-        return _one_source_each, "a reference table is whole on every source shard, so each target shard reads just one"
-    if target is None:
-        return _every_pair, "the target has one shard, which takes the rows of every source shard"
-    if isinstance(target, Reference):
-        return _every_pair, "it is a reference table on the target, so each target shard takes every source's rows"
-    if difference := _difference(source, target, source_types, target_types):
-        return _every_pair, f"nothing is pruned, since rows may cross keyranges: {difference}"
-    return _intersecting, f"both sides shard by {source}, so only shards whose keyranges intersect share rows"
+    source: TableRules, target: TableRules, table: str, ours: Rule | None, theirs: Rule | None
+) -> tuple[Pairing, str]:
+    if ours is None:
+        return EVERY_PAIR, "the source has one shard, which feeds every target shard"
+    if isinstance(ours, Reference):
+        reason = "a reference table is whole on every source shard, so each target shard reads just one"
+        return one_source_each(source.keyspace, target.keyspace), reason
+    if theirs is None:
+        return EVERY_PAIR, "the target has one shard, which takes the rows of every source shard"
+    if isinstance(theirs, Reference):
+        return EVERY_PAIR, "it is a reference table on the target, so each target shard takes every source's rows"
+    for link in (*theirs.links[:1], *ours.links[:1]):
+        if source.keeps_with_parent(table, link) and target.places_with_parent(table, link):
+            return _as_parent(source, target, link, ours, theirs)
+    if difference := _difference(ours, theirs, source.tables[table].target_types):
+        crossed = "shards" if source.keyspace.has_buckets or target.keyspace.has_buckets else "keyranges"
+        return EVERY_PAIR, f"nothing is pruned, since rows may cross {crossed}: {difference}"
+    pairing, reason = _by_vindex(ours, theirs)
+    if (ours.null_shard or theirs.null_shard) and any(column.nullable for column in ours.definitions):
+        nulls = _shard_of_nulls(source.keyspace, ours), _shard_of_nulls(target.keyspace, theirs)
+        return replace(pairing, further=frozenset([nulls])), f"{reason}, apart from the rows with a NULL there"
+    return pairing, reason
 
 
-def _difference(
-    source: Sharded, target: Sharded, source_types: Mapping[str, str], target_types: Mapping[str, str]
-) -> str | None:
-    """Why a row's two keyspace ids may differ, if they may."""
-    if str(source) != str(target):
+def _by_vindex(ours: Sharded, theirs: Sharded) -> tuple[Pairing, str]:
+    if not (isinstance(ours.vindex, Bucketed) and isinstance(theirs.vindex, Bucketed)):
+        return Pairing("sharing"), f"both sides shard by {ours}, so only shards whose keyranges intersect share rows"
+    before, after = ours.vindex.count, theirs.vindex.count
+    if before is None or after is None or before == after:
+        owned = "value" if before is None else "bucket"
+        reason = f"both sides shard by {ours}, so only shards that own the same {owned} share rows"
+    else:
+        counts = f"both sides shard by {ours.vindex}({ours.columns[0]}), into {before:,} and then {after:,} buckets"
+        if (divisor := math.gcd(before, after)) == 1:
+            reason = f"{counts}, which have no common divisor, so any two buckets share rows"
+        else:
+            reason = f"{counts}, so only buckets that are equal modulo {divisor:,} share rows"
+    return Pairing("sharing", (ours.vindex, theirs.vindex)), reason
+
+
+def _as_parent(
+    source: TableRules, target: TableRules, link: ParentLink, ours: Sharded, theirs: Sharded
+) -> tuple[Pairing, str]:
+    parent, reason = plan_table(source, target, link.parent), f"each row lies with its parent in {link.parent}"
+    if not parent.aligned:
+        return EVERY_PAIR, f"nothing is pruned, since {reason}, whose rows may cross shards"
+    # Deleting a parent makes orphans on any shard, and reverse replication carries them the other way.
+    further: set[tuple[str | None, str | None]] = set()
+    if ours.own_null_shard:
+        further.add((ours.own_null_shard.name, None))
+    if theirs.own_null_shard:
+        further.add((None, theirs.own_null_shard.name))
+    reason += ", so it has that table's streams" + (", and those to and from its null_shard" if further else "")
+    return replace(parent.pairing, further=parent.pairing.further | further), reason
+
+
+def _shard_of_nulls(keyspace: Keyspace, rule: Sharded) -> str | None:
+    """Where the rows with a NULL sharding value lie. None if the rule does not say, so that they may be anywhere."""
+    if rule.null_shard or len(rule.columns) != 1:
+        return rule.null_shard.name if rule.null_shard else None
+    id = rule.keyspace_ids([pa.nulls(1, pa.large_binary())], signed=[False], rows=1)[0].as_py()
+    return None if id is None else next(shard.name for shard in keyspace.shards if shard.possible_ids.contains(id))
+
+
+def _difference(source: Sharded, target: Sharded, target_types: Mapping[str, str]) -> str | None:
+    """Why a row's two keyspace ids, or the numbers that give its two buckets, may differ, if they may."""
+    ours, theirs = source.vindex, target.vindex
+    if source.links or target.links or (str(ours), source.columns) != (str(theirs), target.columns):
         return f"the source shards by {source} and the target by {target}"
-    if source.vindex != target.vindex or source.keeps_zeros != target.keeps_zeros:
-        return f"the two sides give {source} different parameters"
+    is_alike = ours.is_like(theirs) if isinstance(ours, Bucketed) else ours == theirs
+    if not is_alike or source.keeps_zeros != target.keeps_zeros:
+        return f"the two sides give {ours}({', '.join(source.columns)}) different parameters"
     changed = {column.lower(): sql_type for column, sql_type in target_types.items()}
-    for column in source.columns:
-        before = source_types[column]
-        after = changed.get(column.lower(), before)
-        if _canonical_type(before) != _canonical_type(after):
-            return f"{column} is {before} on the source and {after} on the target"
+    for column in source.definitions:
+        after = changed.get(column.name.lower(), column.type)
+        if _canonical_type(column.type) != _canonical_type(after):
+            return f"{column.name} is {column.type} on the source and {after} on the target"
     return None
 
 
@@ -172,34 +214,8 @@ def _canonical_type(sql_type: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def _streams(pairing: _Pairing, sources: ShardStarts, targets: ShardStarts) -> _Streams:
-    return _Streams(pairing(sources, targets))
-
-
-def _every_pair(sources: ShardStarts, targets: ShardStarts) -> Iterator[Stream]:
-    return (Stream(source, target) for source, _ in sources for target, _ in targets)
-
-
-def _intersecting(sources: ShardStarts, targets: ShardStarts) -> Iterator[Stream]:
-    """The pairs whose keyranges intersect. Both sides cover all ids, so each shard's start begins the next pair."""
-    s = t = 0
-    for start in sorted({start for _, start in sources + targets}):
-        s, t = _shard_holding(sources, s, start), _shard_holding(targets, t, start)
-        yield Stream(sources[s][0], targets[t][0])
-
-
-def _one_source_each(sources: ShardStarts, targets: ShardStarts) -> Iterator[Stream]:
-    s = 0
-    for target, start in targets:
-        s = _shard_holding(sources, s, start)
-        yield Stream(sources[s][0], target)
-
-
-def _shard_holding(shards: ShardStarts, index: int, id: bytes) -> int:
-    """Advance `index` to the shard that holds `id`. It stays put in a keyspace that is sharded by hand."""
-    while index + 1 < len(shards) and b"" < shards[index + 1][1] <= id:
-        index += 1
-    return index
+def _streams(pairing: Pairing, sources: ShardStarts, targets: ShardStarts) -> _Streams:
+    return _Streams(Stream(sources[s][0], targets[t][0]) for s, t in pairing.pairs(sources, targets))
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, tuple[str, ...]]:

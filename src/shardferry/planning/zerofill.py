@@ -9,7 +9,7 @@ from dataclasses import replace
 from shardferry.errors import TableError
 from shardferry.model.flow import Stream
 from shardferry.planning.catalog import Catalog, TableSpec, reason_of
-from shardferry.sharding import Sharded
+from shardferry.sharding import Bucketed, Sharded
 from shardferry.sharding.rules import KEEP_ZEROS
 from shardferry.state import ControlStore, StreamStatus
 
@@ -31,7 +31,7 @@ def block_misplaced(catalog: Catalog, store: ControlStore) -> Catalog:
 def is_source_placement_known(catalog: Catalog, spec: TableSpec, store: ControlStore) -> bool:
     """Whether every stream has read rows under the source's present rule, and found them where it puts them."""
     rule = spec.plan.source_rule
-    if not isinstance(rule, Sharded) or not rule.zerofill:
+    if not isinstance(rule, Sharded) or not rule.zerofill or isinstance(rule.vindex, Bucketed):
         return True
     agreeing = [
         status

@@ -25,23 +25,23 @@ _Valid = npt.NDArray[np.bool_]
 
 
 def hash_ids(column: pa.Array, signed: bool) -> pa.Array:
-    numbers, valid = _modulo_2_64(column) if signed else _unsigned(column)
+    numbers, valid = _modulo_2_64(column) if signed else unsigned_numbers(column)
     return _fixed_width(_DES.encryptor().update(numbers.astype(">u8").tobytes()), 8, valid)
 
 
 def numeric_ids(column: pa.Array, signed: bool) -> pa.Array:
-    numbers, valid = _unsigned(column)
+    numbers, valid = unsigned_numbers(column)
     return _fixed_width(numbers.astype(">u8").tobytes(), 8, valid)
 
 
 def reverse_bits_ids(column: pa.Array, signed: bool) -> pa.Array:
-    numbers, valid = _unsigned(column)
+    numbers, valid = unsigned_numbers(column)
     # Little-endian order mirrors the bytes, and the table mirrors the bits of each.
     return _fixed_width(_MIRRORED[numbers.astype("<u8").view(np.uint8)].tobytes(), 8, valid)
 
 
 def xxhash_ids(column: pa.Array, signed: bool) -> pa.Array:
-    digests = np.fromiter(map(xxhash.xxh64_intdigest, _values(column)), "<u8", len(column))
+    digests = np.fromiter(map(xxhash.xxh64_intdigest, values_as_bytes(column)), "<u8", len(column))
     return _fixed_width(digests.tobytes(), 8)
 
 
@@ -50,7 +50,9 @@ def binary_ids(column: pa.Array, signed: bool) -> pa.Array:
 
 
 def binary_md5_ids(column: pa.Array, signed: bool) -> pa.Array:
-    return _fixed_width(b"".join([hashlib.md5(value, usedforsecurity=False).digest() for value in _values(column)]), 16)
+    return _fixed_width(
+        b"".join([hashlib.md5(value, usedforsecurity=False).digest() for value in values_as_bytes(column)]), 16
+    )
 
 
 def null_ids(column: pa.Array, signed: bool) -> pa.Array:
@@ -68,7 +70,7 @@ KERNELS: Mapping[str, Callable[[pa.Array, bool], pa.Array]] = {
 }
 
 
-def _unsigned(column: pa.Array) -> tuple[_Numbers, _Valid]:
+def unsigned_numbers(column: pa.Array) -> tuple[_Numbers, _Valid]:
     """The column as 64-bit numbers, with zero in place of each value that is not one."""
     # Arrow's cast fails the whole column for one bad value, and reads `0x10` as a number: filter first.
     text = column.view(pa.large_string())
@@ -83,16 +85,16 @@ def _unsigned(column: pa.Array) -> tuple[_Numbers, _Valid]:
 
 
 def _modulo_2_64(column: pa.Array) -> tuple[_Numbers, _Valid]:
-    """As `_unsigned`, with negative 64-bit numbers taken modulo 2**64."""
+    """As `unsigned_numbers`, with negative 64-bit numbers taken modulo 2**64."""
     minus = pc.starts_with(column, "-").fill_null(False)
     if not minus.true_count:
-        return _unsigned(column)
-    numbers, valid = _unsigned(pc.if_else(minus, pc.binary_replace_slice(column, 0, 1, b""), column))
+        return unsigned_numbers(column)
+    numbers, valid = unsigned_numbers(pc.if_else(minus, pc.binary_replace_slice(column, 0, 1, b""), column))
     negative = minus.to_numpy(zero_copy_only=False)
     return np.where(negative, -numbers, numbers), valid & ~(negative & (numbers > 2**63))
 
 
-def _values(column: pa.Array) -> list[bytes]:
+def values_as_bytes(column: pa.Array) -> list[bytes]:
     # Through numpy, which makes the Python objects in C; older Arrow versions' to_pylist does not.
     values: list[bytes] = column.fill_null(b"").to_numpy(zero_copy_only=False).tolist()
     return values

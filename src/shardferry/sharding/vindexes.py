@@ -8,16 +8,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.errors import ConfigError, TableError
+from shardferry.model.schema import Column
 from shardferry.sharding.kernels import KERNELS, hash_ids, numeric_ids
 
 # These hash a value's text. The others read it as an integer, or ignore it.
 _TEXT_VINDEXES = ("xxhash", "binary", "binary_md5")
-# The vindex types that can be computed here, and the parameters of each.
+# Vitess's vindex types that can be computed here, and the parameters of each.
 VINDEX_PARAMS: Mapping[str, tuple[str, ...]] = {
     **dict.fromkeys(KERNELS, ()),
     **dict.fromkeys(_TEXT_VINDEXES, ("zerofill",)),
@@ -41,6 +43,19 @@ class Vindex(ABC):
     def identity(self) -> str:
         """The type and the parameters in force. It is stored, so its spelling must never change."""
         return self.type
+
+    @property
+    def params(self) -> dict[str, int | str]:
+        """Its parameters, as a config or a VSchema gives them."""
+        return {}
+
+    def form_of(self, column: Column) -> Column:
+        """The column in the form in which it must be read for this vindex."""
+        return column.text()
+
+    def for_columns(self, columns: Sequence[Column]) -> Self:
+        """The vindex for a table with these sharding columns. Raises ConfigError if it cannot take their types."""
+        return self
 
     def hashes_text(self, index: int) -> bool:
         """Whether two spellings of one value, in the column at this index, give different ids."""
@@ -73,6 +88,10 @@ class Pinned(Vindex):
     def identity(self) -> str:
         return f"pinned[{self.id.hex()}]"
 
+    @property
+    def params(self) -> dict[str, int | str]:
+        return {"id": self.id.hex()}
+
     def ids(self, columns: Sequence[pa.Array], signed: Sequence[bool], rows: int) -> pa.Array:
         return pa.repeat(pa.scalar(self.id, pa.binary()), rows)
 
@@ -89,6 +108,10 @@ class NumberedRegion(Vindex):
     @property
     def identity(self) -> str:
         return f"{self.type}[{self.width}]"
+
+    @property
+    def params(self) -> dict[str, int | str]:
+        return {"region_bytes": self.width}
 
     def ids(self, columns: Sequence[pa.Array], signed: Sequence[bool], rows: int) -> pa.Array:
         prefix = pc.binary_slice(numeric_ids(columns[0], signed[0]), _ID_BYTES - self.width, _ID_BYTES)
@@ -125,6 +148,11 @@ class MultiColumn(Vindex):
     @property
     def identity(self) -> str:
         return f"{self.type}[{','.join(f'{kind}:{width}' for kind, width in self.parts)}]"
+
+    @property
+    def params(self) -> dict[str, int | str]:
+        kinds, widths = zip(*self.parts)
+        return {"column_vindex": ",".join(kinds), "column_bytes": ",".join(map(str, widths))}
 
     def hashes_text(self, index: int) -> bool:
         return self.parts[index][0] in _TEXT_VINDEXES

@@ -75,9 +75,12 @@ def compare(view: View, expected: pa.Table, found: pa.Table, strays: Callable[[p
 
 def lacking(view: View, keys: pa.Table, present: pa.Table) -> list[Difference]:
     """Those of a target's keys that are not among the source's."""
-    key = view.table.key
-    is_present = pc.is_in(_identities(keys, key), _identities(present, key))
-    return [Difference("extra", each) for each in values_of(keys.filter(pc.invert(is_present)), key)]
+    absent = keys.filter(pc.invert(has_key_in(view, keys, present)))
+    return [Difference("extra", each) for each in values_of(absent, view.table.key)]
+
+
+def has_key_in(view: View, rows: pa.Table, others: pa.Table) -> pa.Array:
+    return pc.is_in(_identities(rows, view.table.key), _identities(others, view.table.key))
 
 
 def _changed(view: View, ours: pa.Table, theirs: pa.Table) -> list[Difference]:

@@ -1,9 +1,9 @@
 """The connections that verify a group of streams, and one table as they see it."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -12,12 +12,14 @@ import pyarrow.compute as pc
 
 from shardferry.connectors.damage import checkpoints_to_verify
 from shardferry.connectors.registry import fencing, source_side, target_side
+from shardferry.connectors.source import Source
 from shardferry.connectors.verify import OWNER, SourceVerifyReader, TargetVerifyReader, View
 from shardferry.engine.report import Report
 from shardferry.engine.run import Engine
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.engine.throttle import Throttler
 from shardferry.errors import ShardferryError
+from shardferry.model.ancestry import InheritedColumn
 from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.flow import Scope, Stream
 from shardferry.model.row_buffer import RowBuffer
@@ -27,7 +29,7 @@ from shardferry.planning.catalog import TableSpec
 from shardferry.planning.connection_budget import session_connections
 from shardferry.planning.span_settings import pause_reason
 from shardferry.sharding import KeyRange, Rule, Sharded
-from shardferry.verify.comparing import Comparison, compare
+from shardferry.verify.comparing import Comparison, compare, has_key_in
 
 _READS_AT_ONCE = 8
 
@@ -75,11 +77,20 @@ class Readers:
         self._checkpoints: dict[Stream, dict[str, Checkpoint]] = {}
 
     def writer(self, spec: TableSpec, stream: Stream) -> StreamWriter:
-        session = self.sessions[stream.source]
-        for writer in session.writers_of(spec):
-            if writer.stream == stream:
-                return writer
-        raise session.unreachable[stream.target][0]
+        return _writer_in(self.sessions[stream.source], spec, stream)
+
+    @contextmanager
+    def ends_of(self, spec: TableSpec, stream: Stream) -> Iterator[tuple[Source, StreamWriter]]:
+        """The two ends of any stream. One outside the group takes the connections that are kept free for catch-ups."""
+        session, runtime = self.sessions.get(stream.source), self.engine.runtime
+        with ExitStack() as stack:
+            if session is None or not session.scope.has_stream(stream):
+                stack.enter_context(
+                    runtime.move.connections.holding(session_connections(self.workflow, 1), "a verification")
+                )
+                report = Report(runtime, stream.source, sink=lambda _: None)
+                session = stack.enter_context(ShardSession(runtime, stream.source, Scope(streams=[stream]), report))
+            yield session.source, _writer_in(session, spec, stream)
 
     def checkpoint(self, spec: TableSpec, stream: Stream, *, fresh: bool) -> Checkpoint | None:
         if fresh or stream not in self._checkpoints:
@@ -112,25 +123,47 @@ class TableCheck:
 
     def target_view(self, target: str) -> View:
         destination = self.destinations[target]
-        return replace(self.view, has_source_column=destination.has_source_column)
+        # The target's copy of a parent may be ahead of its children, behind them or missing, so it is never consulted.
+        placing = tuple(column for column in self.view.placing if not isinstance(column, InheritedColumn))
+        return replace(self.view, placing=placing, has_source_column=destination.has_source_column)
 
     def expected(self, rows: pa.Table, streams: Sequence[Stream]) -> dict[Stream, pa.Table]:
         """Split rows of one source shard among its streams."""
         buffers = self.routes[streams[0].source].split([rows] if rows.num_rows else [], [s.target for s in streams])
         return {stream: next(iter(buffers[stream.target]), rows[:0]) for stream in streams}
 
-    def found(self, rows: pa.Table, streams: Sequence[Stream]) -> dict[Stream, pa.Table]:
+    def found(
+        self, rows: pa.Table, streams: Sequence[Stream], expected: Mapping[Stream, pa.Table]
+    ) -> dict[Stream, pa.Table]:
         """Split rows of one target by source shard. Those that no source owns go to the first, and so count once."""
         first, *others = self.destinations[streams[0].target].sources
         if not others or not rows.num_rows:
             return dict.fromkeys(streams, rows)
         if OWNER in rows.column_names:
             masks = {name: pc.equal(rows[OWNER].combine_chunks(), name.encode()).fill_null(False) for name in others}
+        elif self.routes[streams[0].source].asks_for_owners:
+            return self._found_by_key(rows, streams, expected)
         else:
             ids, keyspace = self._ids(self.spec.plan.source_rule, rows), self.readers.workflow.source
             masks = {name: (keyspace.shard(name).keyrange or KeyRange()).mask(ids) for name in others}
         masks[first] = pc.invert(reduce(pc.or_, masks.values()))
         return {stream: rows.filter(masks[stream.source]) for stream in streams}
+
+    def _found_by_key(
+        self, rows: pa.Table, streams: Sequence[Stream], expected: Mapping[Stream, pa.Table]
+    ) -> dict[Stream, pa.Table]:
+        """A row belongs to the shard that has its key. Only the shards that were not just read need to be asked."""
+        target = streams[0].target
+        sources = self.destinations[target].sources
+        masks = {stream: has_key_in(self.view, rows, expected[stream]) for stream in streams}
+        found = {stream: rows.filter(mask) for stream, mask in masks.items()}
+        rest = rows.filter(pc.invert(reduce(pc.or_, masks.values())))
+        if rest.num_rows and (first := Stream(sources[0], target)) in found:
+            unread = [name for name in sources if Stream(name, target) not in found]
+            holders = self.routes[first.source].holders(target, unread, rest)
+            unowned = rest.filter(pa.array([holder is None for holder in holders]))
+            found[first] = pa.concat_tables([found[first], unowned])
+        return found
 
     def compare(self, stream: Stream, expected: pa.Table, found: pa.Table) -> Comparison:
         strays = partial(self._strays, stream.target)
@@ -165,14 +198,21 @@ class TableCheck:
 
     def _strays(self, target: str, rows: pa.Table) -> pa.Array:
         rule = self.spec.plan.target_rule
-        if not isinstance(rule, Sharded) or not rows.num_rows:
+        if not isinstance(rule, Sharded) or rule.links or not rows.num_rows:
             return pa.repeat(False, rows.num_rows)
         keyrange = self.readers.workflow.target.shard(target).keyrange or KeyRange()
         return pc.invert(keyrange.mask(self._ids(rule, rows)))
 
     def _ids(self, rule: Rule | None, rows: pa.Table) -> pa.Array:
         assert isinstance(rule, Sharded)
-        return rule.ids_of([column.text() for column in self.view.table.select(rule.columns)], rows)
+        return rule.ids_of(rule.columns_to_read(self.view.table), rows)
+
+
+def _writer_in(session: ShardSession, spec: TableSpec, stream: Stream) -> StreamWriter:
+    for writer in session.writers_of(spec):
+        if writer.stream == stream:
+            return writer
+    raise session.unreachable[stream.target][0]
 
 
 def _common(comparable: Sequence[Sequence[Column]]) -> tuple[Column, ...]:

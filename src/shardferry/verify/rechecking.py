@@ -33,6 +33,42 @@ _MIN_STALL_SECONDS = 30.0
 
 def recheck(check: TableCheck, stream: Stream, keys: Collection[Key] | None) -> Comparison:
     """The real differences among these keys, or in the whole of a table that has none. May raise SchemaChanged."""
+    result = _recheck_stream(check, stream, keys)
+    if keys is None or not check.routes[stream.source].asks_for_owners or check.checkpoints[stream].position is None:
+        return result
+    # A row that no source shard has may have been any one's, and its deletion may be in flight on that one's stream.
+    others = [
+        Stream(name, stream.target) for name in check.spec.plan.sources_of(stream.target) if name != stream.source
+    ]
+    unowned = {difference.key for difference in result.differences if difference.kind == "extra"}
+    differences, goals = result.differences, dict[Stream, str]()
+    for _ in range(_STUCK_ROUNDS):
+        before, goals = goals, {other: _await_present(check, other) for other in others} if unowned else {}
+        if not goals or goals == before:
+            break
+        again = _recheck_stream(check, stream, unowned).differences
+        differences = [each for each in differences if each.key not in unowned] + again
+        unowned = {difference.key for difference in again if difference.kind == "extra"}
+    return replace(result, differences=differences)
+
+
+def _await_present(check: TableCheck, stream: Stream) -> str:
+    """Wait until a stream, which need not be among those verified, has all that its source has now. Returns that."""
+    readers, mover = check.readers, _StreamMover(check, stream)
+    with readers.sessions[check.streams[0].source].primary(stream.source) as primary:
+        goal = primary.high_watermark()
+    while True:
+        with readers.ends_of(check.spec, stream) as (source, writer):
+            checkpoint = writer.target.checkpoints().get(check.spec.name)
+            if checkpoint is None or source.has_reached(checkpoint.position or "", goal):
+                return goal
+        mover.require_movement(checkpoint.position)
+        check.throttle({}, {})
+        readers.engine.runtime.sleep(_POLL_SECONDS)
+        mover.drive()
+
+
+def _recheck_stream(check: TableCheck, stream: Stream, keys: Collection[Key] | None) -> Comparison:
     source, mover = check.readers.sources[stream.source], _StreamMover(check, stream)
     differences: list[Difference] = []
     # By key, for how many rounds each part of its difference has stayed the same.
@@ -147,5 +183,6 @@ def _look(
                     only_keys = View(table, table.key_columns, (), lake_shard=ours.lake_shard)
                     named = (reader.lookup(only_keys, batch) for batch in change.keys for reader in (source, target))
                     moving = {key for rows in named for key in values_of(rows, table.key)}
-    expected, found = check.expected(expected, [stream])[stream], check.found(found, [stream])[stream]
-    return check.compare(stream, expected, found), moving, checkpoint.position
+    ours_alone = check.expected(expected, [stream])
+    found = check.found(found, [stream], ours_alone)[stream]
+    return check.compare(stream, ours_alone[stream], found), moving, checkpoint.position

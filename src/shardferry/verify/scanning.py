@@ -57,11 +57,11 @@ def _scan_by_range(check: TableCheck, cursor: str | None) -> Iterator[ScannedRan
         limit, following = following, _next_limit(check, following, pages.values(), time.monotonic() - began)
         expected: dict[Stream, pa.Table] = {}
         found: dict[Stream, pa.Table] = {}
-        for side, page in pages.items():
+        for side, page in sorted(pages.items(), key=lambda item: not item[0].is_source):
             if side.is_source:
                 expected |= check.expected(page.rows, side.streams)
             else:
-                found |= check.found(page.rows, side.streams)
+                found |= check.found(page.rows, side.streams, expected)
         check.throttle(expected, {s: max(0, found[s].num_rows - expected[s].num_rows) for s in found})
         cursor = pages[lead].cursor
         comparisons = {stream: check.compare(stream, expected[stream], found[stream]) for stream in expected}

@@ -12,8 +12,10 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
+from shardferry.connectors.mysql.ancestors import inherited
 from shardferry.connectors.mysql.lexer import quote, tokens_of
 from shardferry.errors import ServerError
+from shardferry.model.ancestry import InheritedColumn
 from shardferry.model.schema import INTEGER_KINDS, Column, values_of
 
 NUMBERED_KINDS = ("enum", "set", "bit")
@@ -34,7 +36,12 @@ _LONG_TYPE_BYTES = {
 
 
 def expression(column: Column) -> str:
-    name = quote(column.name)
+    if isinstance(column, InheritedColumn):
+        return inherited(column.table, column.links, lambda alias: _expression(column, f"{alias}.{quote(column.name)}"))
+    return _expression(column, quote(column.name))
+
+
+def _expression(column: Column, name: str) -> str:
     if column.as_text:
         return f"CONVERT({name} USING utf8mb4)" if column.charset else name
     if column.kind in NUMBERED_KINDS:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any
 
@@ -14,7 +14,7 @@ from shardferry.connectors.mysql.binlog.images import ABSENT, BIGINT, Decoder, E
 from shardferry.connectors.mysql.binlog.keys import convert_all, converter
 from shardferry.connectors.mysql.binlog.reader import Listener
 from shardferry.connectors.mysql.binlog.statements import Fold, Name, Statement, includes
-from shardferry.connectors.mysql.source.watches import Epoch, Watch, from_notes
+from shardferry.connectors.mysql.source.watches import Descent, Epoch, Watch, from_notes
 from shardferry.connectors.source import Suspects, TableChanges
 from shardferry.errors import ServerError, TableError
 from shardferry.model.row_buffer import RowBuffer, Spool
@@ -40,6 +40,8 @@ class Subject:
     blind_to_xa: bool
     limit: int
     changes: TableChanges
+    # What has happened to the ancestors that place its rows.
+    ancestors: list[tuple[Descent, Suspects]] = field(default_factory=list)
 
 
 class Watcher:
@@ -49,7 +51,8 @@ class Watcher:
         self._is_mariadb = isinstance(subject.applied, DomainSet)
         self.applied, self.room, self.changes = subject.applied, subject.limit, subject.changes
         self._watch, self._is_cascade = watch, bool(watch.child_columns)
-        self._columns = subject.table.select(watch.child_columns) if self._is_cascade else subject.table.key_columns
+        self._ancestors = subject.ancestors
+        self._columns = _columns_to_match(watch, subject.table)
         self._epoch = sum(epoch.since in self.applied for epoch in watch.epochs[1:])
         self._buffer = RowBuffer(spool)
         if not self._is_cascade:
@@ -130,7 +133,9 @@ class Watcher:
         if not self._fits(encodings, epoch):
             self.changes.needs_copy = f"the columns of {self._watch.table} changed, and the binlog does not say how"
             return False
-        self._forms = [(column, encodings[i]) for column, i in zip(self._watch.columns, epoch.ordinals)]
+        self._forms = [
+            (column, encodings[i]) for column, i in zip(self._watch.columns[: len(self._columns)], epoch.ordinals)
+        ]
         try:
             self._converters = [converter(*form) for form in self._forms]
         except TableError as error:
@@ -178,8 +183,13 @@ class Watcher:
         if action == "update":
             pairs = [(old, new) for old, new in _pairs(images) if old != new or self._watch.is_versioned]
             images = [image for pair in pairs for image in pair]
-        for image in images:
-            if ABSENT in image:
+        for image in (whole[: len(self._columns)] for whole in images):
+            if ABSENT in image and self._watch.descent and action != "delete":
+                self.changes.needs_copy = (
+                    f"a minimal row image of {self._watch.table} left out the columns that lead to its children;"
+                    " binlog_row_image=FULL avoids this"
+                )
+            elif ABSENT in image:
                 self._suspect(None)
             elif None not in image:
                 self._suspect(self._buffer)
@@ -188,8 +198,21 @@ class Watcher:
     def _suspect(self, values: RowBuffer | None) -> None:
         self.changes.changed = True
         found = Suspects(self._columns, values, self._watch.sets_null)
-        if self._is_cascade and found not in self.changes.suspects:
+        if descent := self._watch.descent:
+            if (descent, found) not in self._ancestors:
+                self._ancestors.append((descent, found))
+        elif self._is_cascade and found not in self.changes.suspects:
             self.changes.suspects.append(found)
+
+
+def _columns_to_match(watch: Watch, table: Table) -> tuple[Column, ...]:
+    """The columns in which rows hold the watched values."""
+    if not watch.descent:
+        return table.select(watch.child_columns) if watch.child_columns else table.key_columns
+    # They may be an ancestor's, which is not described here. They compare as the watched ones do.
+    if not watch.columns:
+        return tuple(Column(name, "") for name in watch.child_columns)
+    return tuple(replace(column, name=name) for column, name in zip(watch.columns, watch.child_columns))
 
 
 # What a table map event comes to: the watchers of its table, and how each column is logged.

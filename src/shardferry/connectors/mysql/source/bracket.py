@@ -19,8 +19,9 @@ from shardferry.connectors.mysql.binlog.log import CANNOT_READ_BINLOG, Binlog
 from shardferry.connectors.mysql.binlog.position import Place, Position, parse_position
 from shardferry.connectors.mysql.binlog.reader import Listener, Reader
 from shardferry.connectors.mysql.binlog.stamps import Stamps, format_watermark
+from shardferry.connectors.mysql.source.children import add_children
 from shardferry.connectors.source import Changes, GapError, Request, TableChanges
-from shardferry.errors import ServerError, TableError, TransientError
+from shardferry.errors import ServerError, TableError, TransientError, blaming
 from shardferry.model.schema import Table
 
 # If reading the backlog took longer than this, read what was logged meanwhile too, before opening the snapshot.
@@ -74,6 +75,10 @@ def bracket(
             if all(index in locked or not result.changed for index, result in enumerate(results)):
                 break
         collector.flush()
+        for subject in subjects if all(result.is_usable for result in results) else ():
+            if subject.ancestors and subject.table.key:
+                with blaming(subject.table.name):
+                    add_children(binlog.connection, subject.table, subject.ancestors, subject.changes.keys)
         gained, (_, offset, file) = reader.applied(visible)
         moved = {
             text: str(replace(p, gtids=str(applied[text] | gained), server=binlog.server, file=file, offset=offset))

@@ -43,7 +43,7 @@ def carry_over(old: Table, new: Table, ddl: LoggedDdl) -> tuple[Table, Alteratio
         return new, replace(alteration, keeps_values=False)
     watches: list[Watch | None] = [_with_history(fresh_own, epochs)]
     earlier = [w for w in cascades if w.until is None or w.until not in ddl.applied]
-    earlier = [replace(w, child_columns=tuple(alteration.renamed.get(c, c) for c in w.child_columns)) for w in earlier]
+    earlier = [_renamed(watch, alteration) for watch in earlier]
     for fresh in fresh_cascades:
         match = next((w for w in earlier if _same_cascade(w, fresh)), None)
         if match is None:
@@ -51,9 +51,7 @@ def carry_over(old: Table, new: Table, ddl: LoggedDdl) -> tuple[Table, Alteratio
             watches.append(None if ddl.on(fresh.schema, fresh.table) else fresh)
         else:
             earlier.remove(match)
-            epochs, diff, _ = _extend(match, ddl)
-            is_known = _is_traced(epochs) and _ends_as(diff, match, fresh)
-            watches.append(_with_history(fresh, epochs) if is_known else None)
+            watches.append(_continued(match, fresh, ddl))
     watches += [_retire(watch, new, own, ddl) for watch in earlier]
     if None in watches:
         return new, replace(alteration, keeps_values=False)
@@ -71,7 +69,27 @@ def trace_keys(old: Table, new: Table, ddl: LoggedDdl) -> Table | None:
         return None
     if not all(widens(a, b) and a.signed == b.signed for a, b in zip(old.key_columns, new.key_columns)):
         return None
-    return replace(new, notes=to_notes([_with_history(from_notes(new.notes)[0], epochs)]))
+    own, *others = from_notes(new.notes)
+    # A row also changes with its ancestors, since it moves to their shard.
+    pairs = ((was, now) for was in from_notes(old.notes) for now in others if now.descent and _same_cascade(was, now))
+    ancestors = (_continued(was, now, ddl) for was, now in pairs)
+    return replace(new, notes=to_notes([_with_history(own, epochs), *filter(None, ancestors)]))
+
+
+def _renamed(watch: Watch, alteration: Alteration) -> Watch:
+    if watch.descent:
+        return watch
+    return replace(watch, child_columns=tuple(alteration.renamed.get(name, name) for name in watch.child_columns))
+
+
+def _continued(old: Watch, fresh: Watch, ddl: LoggedDdl) -> Watch | None:
+    """`fresh` with the history of the watch that it replaces. None if only a new copy is safe."""
+    epochs, diff, _ = _extend(old, ddl)
+    is_known = _is_traced(epochs) and _ends_as(diff, old, fresh)
+    # DDL that removes an ancestor's rows or changes their values moves its children, and logs none of them.
+    if fresh.descent and not fresh.descent.is_cascade and not diff.keeps(old.columns, fresh.columns):
+        return None
+    return _with_history(fresh, epochs) if is_known else None
 
 
 def _extend(watch: Watch, ddl: LoggedDdl) -> tuple[list[Epoch], SchemaDiff, list[Statement]]:
@@ -99,7 +117,7 @@ def _with_history(fresh: Watch, epochs: list[Epoch]) -> Watch:
 
 
 def _same_cascade(old: Watch, new: Watch) -> bool:
-    identity = attrgetter("schema", "table", "child_columns", "actions", "sets_null", "is_versioned")
+    identity = attrgetter("schema", "table", "child_columns", "actions", "sets_null", "is_versioned", "descent")
     return identity(old) == identity(new) and len(old.columns) == len(new.columns)
 
 
@@ -115,6 +133,6 @@ def _retire(watch: Watch, table: Table, own: Watch, ddl: LoggedDdl) -> Watch | N
     """Keep watching a dropped foreign key up to the DDL that dropped it. None if only a new copy is safe."""
     ours = ddl.on(own.schema, own.table)
     has_columns = {*watch.child_columns} <= {column.name for column in table.columns}
-    if not has_columns or ddl.on(watch.schema, watch.table) or not (watch.until or ours):
+    if watch.descent or not has_columns or ddl.on(watch.schema, watch.table) or not (watch.until or ours):
         return None
     return replace(watch, until=watch.until or ours[-1][0])

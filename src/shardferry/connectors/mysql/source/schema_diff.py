@@ -13,7 +13,7 @@ from shardferry.connectors.mysql.definition import Part, parse_definition
 from shardferry.connectors.mysql.generated_keys import GENERATED_KEY
 from shardferry.connectors.mysql.lexer import Token, closing, outer_words, split_commas
 from shardferry.connectors.mysql.values import widens
-from shardferry.model.schema import Alteration, Table
+from shardferry.model.schema import Alteration, Column, Table
 
 _NOT_COLUMNS = ("INDEX", "KEY", "UNIQUE", "FULLTEXT", "SPATIAL", "CONSTRAINT", "FOREIGN", "CHECK", "PRIMARY")
 _OPTIONS = (
@@ -60,6 +60,14 @@ class SchemaDiff:
 
     def ends_as(self, names: Sequence[str]) -> bool:
         return self.order_is_known and [name.lower() for name in self.names] == [name.lower() for name in names]
+
+    def keeps(self, old: Sequence[Column], new: Sequence[Column]) -> bool:
+        """Whether the statements so far have kept every row, and its values in these columns."""
+        restated = {slot.origin: {*slot.restatements} for slot in self._slots}
+        return self._keeps_values and all(
+            widens(was, now) and was.collation == now.collation and len(restated.get(was.name, ())) <= 1 - now.generated
+            for was, now in zip(old, new)
+        )
 
     def apply(self, statement: Statement) -> None:
         if statement.kind != "alter":

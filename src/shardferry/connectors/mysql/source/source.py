@@ -35,6 +35,7 @@ from shardferry.connectors.source import (
     TableChanges,
 )
 from shardferry.errors import TableError, TableLocked, TransientError, blaming
+from shardferry.model.ancestry import Ancestry
 from shardferry.model.schema import OWN_PREFIX, Alteration, Column, ServerLoad, Table
 from shardferry.model.workflow import Shard, Workflow
 
@@ -116,16 +117,19 @@ class MySQLSource:
             query_with_short_waits(self._connection, f"SELECT 1 FROM {quote(name)} WHERE {where} LIMIT 0")
 
     def start(self, name: str, *, streaming: bool) -> Start | None:
-        with self._locks.retrying(lambda: self._starting(name, streaming=streaming)) as start:
+        return self.start_child(name, None, streaming=streaming)
+
+    def start_child(self, name: str, ancestry: Ancestry | None, *, streaming: bool) -> Start | None:
+        with self._locks.retrying(lambda: self._starting(name, ancestry, streaming=streaming)) as start:
             pass  # Release the locks before waiting for XA transactions.
         return start and self._after_prepared(start)
 
     @contextmanager
-    def _starting(self, name: str, *, streaming: bool) -> Iterator[Start | None]:
+    def _starting(self, name: str, ancestry: Ancestry | None, *, streaming: bool) -> Iterator[Start | None]:
         with self._connection.transaction():
-            yield self._start(name, streaming=streaming)
+            yield self._start(name, ancestry, streaming=streaming)
 
-    def _start(self, name: str, *, streaming: bool) -> Start | None:
+    def _start(self, name: str, ancestry: Ancestry | None, *, streaming: bool) -> Start | None:
         """In a transaction, whose locks keep the schemas and the position in step. May raise Busy."""
         self._merge_tables.forget()
         table = self.describe(name) if self._lock(name) else None
@@ -139,9 +143,9 @@ class MySQLSource:
             raise replication.refusal
         describe = cache(partial(self._describe_as_logged, name))
         logged = replace(describe(self._database, name) or table, key=table.key)
-        notes = watches.to_notes(watches.watches_for(self._database, logged, describe, mariadb=binlog.is_mariadb))
+        found = watches.watches_for(self._database, logged, describe, mariadb=binlog.is_mariadb, ancestry=ancestry)
         position = Position(str(binlog.visible()), replicated=replication.mark)
-        return Start(replace(table, notes=notes), str(position), clock)
+        return Start(replace(table, notes=watches.to_notes(found)), str(position), clock)
 
     def _describe_as_logged(self, needed_by: str, schema: str, name: str) -> Table | None:
         self._lock_watched(needed_by, schema, name)
@@ -229,7 +233,8 @@ class MySQLSource:
         return reads.read_where(self._connection, selection, [])
 
     def follow(self, table: Table, position: str) -> Followed:
-        with self._locks.retrying(lambda: self._starting(table.name, streaming=True)) as start:
+        ancestry = watches.ancestry_in(table.notes)
+        with self._locks.retrying(lambda: self._starting(table.name, ancestry, streaming=True)) as start:
             end = self._binlog.end()
         if start is None:
             return Followed(None, Alteration())
@@ -284,6 +289,9 @@ class MySQLSource:
     def _lock_if_unchanged(self, table: Table) -> bool:
         if not self._lock(table.name):
             return False
+        if ancestry := watches.ancestry_in(table.notes):
+            for link in ancestry.links:
+                self._lock_watched(table.name, self._database, link.parent)
         shown = catalog.show_create(self._connection, self._database, table.name, self._shows_key)
         return shown is not None and as_in_catalog(shown[0]) == as_in_catalog(table.definition)
 

@@ -1,4 +1,4 @@
-"""Which row events matter to a table: its own, and those of the tables whose changes cascade into it.
+"""Which row events matter to a table: its own, those that cascade into it, and those of the ancestors that place it.
 
 Watches are stored in the table's `notes`, since the binlog names no columns and old events need the old schema.
 
@@ -9,7 +9,7 @@ and FULLTEXT indexes are not logged.
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ from shardferry.connectors.mysql.definition import parse_definition
 from shardferry.connectors.mysql.generated_keys import GENERATED_KEY
 from shardferry.connectors.mysql.lexer import tokens_of
 from shardferry.connectors.mysql.values import WIDE_CHARSETS, labels
+from shardferry.errors import TableError
+from shardferry.model.ancestry import Ancestry
 from shardferry.model.schema import INTEGER_KINDS, Column, ForeignKey, Table
 from shardferry.model.stored import from_stored, stored, to_stored
 
@@ -43,7 +45,20 @@ class Epoch(NamedTuple):
     trailing: tuple[int, ...] | None = None
 
 
-@stored("schema table names columns epochs actions child_columns sets_null until is_versioned")
+@stored("ancestry level is_cascade hides_orphans")
+@dataclass(frozen=True)
+class Descent:
+    """How a watched event reaches a table that is placed by its parents: through the ancestor at `level`."""
+
+    ancestry: Ancestry
+    level: int
+    # Whether the watched table is not that ancestor, but one whose changes cascade into it.
+    is_cascade: bool = False
+    # Whether the cascade can take the ancestor's rows from under their children, which no log then names.
+    hides_orphans: bool = False
+
+
+@stored("schema table names columns epochs actions child_columns sets_null until is_versioned descent")
 @dataclass(frozen=True)
 class Watch:
     """A table whose row events matter to a copied table, and the columns to read from them."""
@@ -63,12 +78,19 @@ class Watch:
     until: Gtid | None = None
     # A system-versioned table logs a DELETE as an update that ends the row's period.
     is_versioned: bool = False
+    # Set for a watch that finds the rows whose ancestor has changed. `child_columns` are then those of the ancestor,
+    # or of the table just below it. Any further watched columns only tell whether an update matters.
+    descent: Descent | None = None
 
 
-def watches_for(schema: str, table: Table, describe: Describe, *, mariadb: bool) -> list[Watch]:
+def watches_for(
+    schema: str, table: Table, describe: Describe, *, mariadb: bool, ancestry: Ancestry | None = None
+) -> list[Watch]:
     """The table's watches, first that on the table itself. `table` and `describe` must show generated keys."""
     finder = _WatchFinder(describe, mariadb)
     watches = [finder.watch(schema, table, table.key, _ALL_ACTIONS, (), False), *finder.cascades(schema, table)]
+    if ancestry:
+        watches += finder.ancestors(schema, table, ancestry)
     # A parent that is yet to be created, as during a restore, has no schema. Its first row asks for a new copy.
     unknown, any_column = (Epoch(None, 0, (), ()),), (table.columns[0].name,)
     return watches + [Watch(*parent, (), (), unknown, child_columns=any_column) for parent in finder.missing]
@@ -104,6 +126,28 @@ class _WatchFinder:
             if key.on_update:
                 passed_on = dict(zip(key.parent_columns, key.columns))
                 yield from self._updating_ancestors(parent_schema, parent, passed_on, set())
+
+    def ancestors(self, schema: str, table: Table, ancestry: Ancestry) -> Iterator[Watch]:
+        """A watch on each of the tables that place this one's rows, and on whatever cascades into those."""
+        for level, link in enumerate(ancestry.links):
+            parent = self._describe(schema, link.parent)
+            if parent is None:
+                raise TableError(f"its parent {link.parent} is gone", remedy="Restore it, or change the table's rule.")
+            joined = tuple(column.name for column in table.select(link.columns))
+            watched = parent.select([*link.parent_columns, *ancestry.placing_columns(level)])
+            names = tuple(dict.fromkeys(column.name for column in watched))
+            own = self.watch(schema, parent, names, _ALL_ACTIONS, joined, False)
+            yield replace(own, descent=Descent(ancestry, level))
+            # Under a foreign key, a row that loses its parent is deleted or changed, which other watches notice.
+            descent = Descent(ancestry, level, True, hides_orphans=not any(map(link.is_by, table.foreign_keys)))
+            for cascade in self.cascades(schema, parent):
+                changes_place = bool({*cascade.child_columns} & {*names})
+                if changes_place or (descent.hides_orphans and "delete" in cascade.actions):
+                    actions = tuple(action for action in cascade.actions if action != "insert")
+                    yield replace(
+                        cascade, actions=actions, sets_null=cascade.sets_null and changes_place, descent=descent
+                    )
+            table = parent
 
     def _parents(self, schema: str, table: Table) -> Iterator[tuple[ForeignKey, str, Table]]:
         for key in (key for key in table.foreign_keys if key.actions):
@@ -167,7 +211,13 @@ def _default(table: Table, column: Column) -> str | None:
 
 
 def to_notes(watches: list[Watch]) -> str:
-    return json.dumps([to_stored(watch) for watch in watches])
+    # A table that has no ancestors keeps the notes that it has always had.
+    kept = ({k: v for k, v in to_stored(watch).items() if k != "descent" or v} for watch in watches)
+    return json.dumps([*kept])
+
+
+def ancestry_in(notes: str) -> Ancestry | None:
+    return next((watch.descent.ancestry for watch in from_notes(notes) if watch.descent), None) if notes else None
 
 
 @lru_cache(maxsize=4096)

@@ -1,0 +1,48 @@
+"""Ask source shards which of them has a key, where a target row's own values cannot tell which shard it came from.
+
+That is so for a table that the source places by its parents: the target's copy of the parent may be ahead, behind or
+missing. A stream asks while it has the target's row locked. If another shard has the key then, that shard's stream has
+written the row or will write it. If none has, any shard that gets the key later logs that, and writes it anew.
+
+The primaries are asked, since they are never behind what a stream has applied.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+
+import pyarrow as pa
+
+from shardferry.connectors.source import Selection, Source
+from shardferry.model.schema import rows_of, values_of
+
+# Lends a connection to the primary of the source shard of this name.
+Primaries = Callable[[str], AbstractContextManager[Source]]
+_Key = tuple[bytes | None, ...]
+
+
+def key_holders(
+    primaries: Primaries,
+    shards: Iterable[str],
+    selection: Selection,
+    counts: Callable[[pa.Table], pa.Table],
+    rows: pa.Table,
+) -> list[str | None]:
+    """For each row, one of the shards that has its key, or None. `counts` picks those of their rows that count."""
+    key = selection.table.key
+    keys = values_of(rows, key)
+    holders: dict[_Key, str] = {}
+
+    def read(source: Source, wanted: Iterable[_Key]) -> set[_Key]:
+        found = source.read_matching(selection, selection.table.key_columns, rows_of(key, [*wanted]))
+        return {each for batch in found for each in values_of(counts(batch), key)}
+
+    for shard in shards:
+        if not (wanted := {*keys} - holders.keys()):
+            break
+        with primaries(shard) as source:
+            held = read(source, wanted)
+            if held - wanted:
+                # A key is spelled in another way that its collation ignores, and only the server can pair the two.
+                held |= {each for each in wanted - held if read(source, [each])}
+        holders |= dict.fromkeys(held, shard)
+    return [*map(holders.get, keys)]

@@ -1,0 +1,147 @@
+"""Each table's sharding rule in one keyspace, fitted to the table's columns and followed up through its parents."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from shardferry.errors import ConfigError, TableError
+from shardferry.model.ancestry import ParentLink
+from shardferry.model.workflow import Keyspace
+from shardferry.planning.parents import ParentError, has_foreign_key, link_to_parent, rule_advice
+from shardferry.sharding import Child, Reference, Rule, Sharded
+from shardferry.sharding.parents import END_THE_CYCLE
+from shardferry.state import TableFacts
+
+
+class UnfitColumn(TableError):
+    """A rule names a column whose type its vindex cannot take."""
+
+
+class TableRules:
+    """The rules of one side of a workflow."""
+
+    def __init__(
+        self, keyspace: Keyspace, tables: Mapping[str, TableFacts], schemas: frozenset[str], *, has_parents: bool
+    ) -> None:
+        """`schemas` are those that a qualified pattern may name. `has_parents` says whether `parent` rules work."""
+        self.keyspace, self.tables = keyspace, tables
+        self._schemas, self._has_parents = schemas, has_parents
+        # On a workflow's source: the target's rules.
+        self._target: TableRules | None = None
+        self._known: dict[str, Rule | None] = {}
+
+    @classmethod
+    def of_sides(cls, source: Keyspace, target: Keyspace, tables: Mapping[str, TableFacts]) -> tuple[Self, Self]:
+        # Foreign keys and unique indexes are listed only for such a target.
+        has_parents = target.capabilities.cuts_over
+        ours = cls(source, tables, source.schemas, has_parents=has_parents)
+        # A qualified pattern may name either side: rules are often copied from the source's keyspace to the target's.
+        ours._target = theirs = cls(target, tables, target.schemas | source.schemas, has_parents=has_parents)
+        return ours, theirs
+
+    def of(self, table: str) -> Rule | None:
+        """None if the keyspace has one shard. Raises TableError where the table has no rule that can be followed."""
+        return self._rule(table, ())
+
+    def places_with_parent(self, table: str, link: ParentLink) -> bool:
+        """Whether the rules put each row of the table on a shard that has its parent."""
+        try:
+            theirs = self.of(link.parent)
+            ours = self.of(table) if isinstance(theirs, Sharded) else None
+        except TableError:
+            return False
+        if not isinstance(theirs, Sharded):
+            return True
+        if not isinstance(ours, Sharded) or (ours.vindex, ours.keeps_zeros) != (theirs.vindex, theirs.keeps_zeros):
+            return False
+        joined = dict(zip(link.columns, link.parent_columns))
+        if ours.links:
+            first = ours.links[0]
+            return first.parent == link.parent and dict(zip(first.columns, first.parent_columns)) == joined
+        # Under a collation, 'Ann' can refer to 'ann', which a vindex that hashes the text may put on another shard.
+        is_text = any(c.collation and ours.vindex.hashes_text(index) for index, c in enumerate(ours.definitions))
+        return not theirs.links and not is_text and tuple(map(joined.get, ours.columns)) == theirs.columns
+
+    def keeps_with_parent(self, table: str, link: ParentLink) -> bool:
+        """As `places_with_parent`, or by a foreign key, which only a workflow's source is sure to have."""
+        is_enforced = self._target is not None and has_foreign_key(self.tables[table], link)
+        return is_enforced or self.places_with_parent(table, link)
+
+    def _rule(self, table: str, children: tuple[str, ...]) -> Rule | None:
+        """`children` are the tables whose rules have led here."""
+        if table not in self._known:
+            try:
+                self._known[table] = self._written(table, children)
+            except ParentError:
+                raise
+            except TableError:
+                if (implied := self._implied(table, children)) is None:
+                    raise
+                self._known[table] = implied
+        return self._known[table]
+
+    def _written(self, table: str, children: tuple[str, ...]) -> Rule | None:
+        keyspace = self.keyspace
+        if len(keyspace.shards) == 1 and not keyspace.has_buckets:
+            return None
+        if keyspace.sharding is None:
+            raise TableError(
+                f"keyspace {keyspace.name} is sharded by hand", remedy="Give it `sharding` or a `vschema`.", table=table
+            )
+        rule = keyspace.sharding.rule_for(table, self._schemas)
+        if rule is None:
+            raise TableError(
+                f"keyspace {keyspace.name} has no sharding rule for the table",
+                remedy="Add one to the keyspace's `sharding` or VSchema (`reference` copies it to every shard), "
+                "or ignore the table.",
+                table=table,
+            )
+        if isinstance(rule, Child):
+            return self._by_parent(table, rule, children)
+        return rule if isinstance(rule, Reference) else self._by_columns(table, rule)
+
+    def _by_columns(self, table: str, rule: Sharded) -> Sharded:
+        columns = {column.name.lower(): column for column in self.tables[table].columns}
+        for name in rule.columns:
+            if name.lower() not in columns:
+                raise TableError(
+                    f"keyspace {self.keyspace.name} shards it by {rule}, but it has no column {name}",
+                    remedy=rule_advice(self.keyspace.name, self.tables[table], name, self.tables),
+                    table=table,
+                )
+        try:
+            return rule.for_columns([columns[name.lower()] for name in rule.columns])
+        except ConfigError as error:
+            raise UnfitColumn(f"{rule.origin}: {error.cause}", remedy=error.remedy, table=table) from None
+
+    def _by_parent(self, table: str, rule: Child, children: tuple[str, ...]) -> Sharded:
+        if not self._has_parents:
+            cause = f"{rule.origin}: a `parent` rule is followed only from MySQL to MySQL"
+            raise TableError(cause, remedy="Shard the table by a column of its own.", table=table)
+        chain = (*children, table)
+        if rule.parent in chain:
+            cycle = " -> ".join([*chain[chain.index(rule.parent) :], rule.parent])
+            raise ParentError.at_rule(rule, table, f"the parents form a cycle: {cycle}", END_THE_CYCLE)
+        link = link_to_parent(self.tables[table], rule, self.tables)
+        try:
+            theirs = self._rule(rule.parent, chain)
+        except ParentError as error:
+            raise ParentError(error.cause, remedy=error.remedy, table=table) from None
+        except TableError as error:
+            cause = f"its parent {rule.parent} cannot be placed: {error.cause}"
+            raise ParentError.at_rule(rule, table, cause, f"Correct the rule of {rule.parent} first.") from None
+        if not isinstance(theirs, Sharded):
+            cause = f"its parent {rule.parent} is a reference table, which is on every shard"
+            raise ParentError.at_rule(rule, table, cause, "Make this one `reference` too, or name another parent.")
+        return theirs.for_child(link, rule)
+
+    def _implied(self, table: str, children: tuple[str, ...]) -> Sharded | None:
+        """A source needs no rule for a table that the target places by a parent, if a foreign key joins the two."""
+        try:
+            theirs = self._target and self._target.of(table)
+            if not (isinstance(theirs, Sharded) and theirs.links) or table in children:
+                return None
+            link = theirs.links[0]
+            ours = self._rule(link.parent, (*children, table)) if has_foreign_key(self.tables[table], link) else None
+        except TableError:
+            return None  # The caller reports why the table itself has no rule.
+        return ours.for_child(link, Child(link.parent, origin=theirs.origin)) if isinstance(ours, Sharded) else None
