@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from shardferry.config import load_config
+from support.plans import plan_table
 
 PASSWORDS = ["p@ss/w#rd%:", 'a"b\\n$c', "${", "sp ace'", "pä?ß="]
 
@@ -13,7 +14,8 @@ PASSWORDS = ["p@ss/w#rd%:", 'a"b\\n$c', "${", "sp ace'", "pä?ß="]
 @pytest.fixture
 def init(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda *arguments: cli(None, "init", *arguments)
+    # The hosts here are made up. `test_init_rules.py` has the tests that connect.
+    return lambda *arguments: cli(None, "init", "--offline", *arguments)
 
 
 def shards(keyspace):
@@ -42,6 +44,38 @@ def test_sources_without_names_are_never_taken_for_ranges(init):
     workflow = load_config().workflow("move")
     assert [shard.keyrange for shard in workflow.source.shards] == [None, None]
     assert [shard.primary.database for shard in workflow.target.shards] == ["new_0", "new_1"]
+
+
+def test_modulo_4_to_modulo_8_is_pruned(init, tmp_path):
+    sources = [f"--source=mysql://app:pw@old{n}/app" for n in range(4)]
+    result = init(*sources, "--target=mysql://app:pw@new{n}/app", "--shards=8", "--column=user_id", "--vindex=mod")
+    assert (result.code, result.err) == (0, "")
+    assert "Review 1 line marked `guess`" in result.out
+    written = yaml.safe_load((tmp_path / "shardferry.yaml").read_text())
+    jsonschema.validate(written, json.loads((tmp_path / "shardferry.schema.json").read_text()))
+    source, target = written["keyspaces"].values()
+    assert source["shards"]["shard3"] == {"url": "mysql://app:${SOURCE_PASSWORD}@old3/app", "owns": 3}
+    assert target["shards"]["db5"] == {"url": "mysql://app:${TARGET_PASSWORD}@new5/app", "owns": 5}
+    workflow = load_config().workflow("move")
+    streams = plan_table(workflow.source, workflow.target, "users", {"user_id": "bigint"}).streams
+    assert [(stream.source, stream.target) for stream in streams] == [
+        *[("shard0", "db0"), ("shard0", "db4"), ("shard1", "db1"), ("shard1", "db5")],
+        *[("shard2", "db2"), ("shard2", "db6"), ("shard3", "db3"), ("shard3", "db7")],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("vindex", "params", "guesses"), [("crc32", {"count": 2}, 0), ("java_hash", {"count": 2, "type": "long"}, 1)]
+)
+def test_named_targets_own_buckets_in_their_order(init, tmp_path, vindex, params, guesses):
+    targets = ["--target=west=mysql://app@b/x", "--target=east=mysql://app@c/x"]
+    assert init("--source=mysql://app@a/x", *targets, "--column=id", "--vindex", vindex).code == 0
+    text = (tmp_path / "shardferry.yaml").read_text()
+    assert yaml.safe_load(text)["keyspaces"]["target"] == {
+        "shards": {"west": {"url": "mysql://app@b/x", "owns": 0}, "east": {"url": "mysql://app@c/x", "owns": 1}},
+        "sharding": {"*": {"vindex": vindex, "column": "id", "params": params}},
+    }
+    assert text.count("# guess: ") == guesses
 
 
 @pytest.mark.parametrize("password", PASSWORDS)
@@ -85,6 +119,7 @@ def test_variables_that_exist_are_left_as_they_are(init, tmp_path):
         (["--target", "mysql://u@b/x", "--shards", "2", "--column", "id", "--vindex", "hsah"], "Did you mean"),
         (["mysql://u:hunter2@b/x", "--lake", "lake"], "before each URL"),
         (["--target", "mysql://u:hunter2@b{n}/x", "--column", "id"], "--shards"),
+        (["--target", "mysql://u@b/x", "--shards", "2", "--column", "id", "--vindex", "identity"], "under `owns`"),
         (["--lake", "lake", "--workflow", "a b"], "cannot name a workflow"),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 
 from shardferry.config.starter_rules import target_rules
 from shardferry.model.schema import Column, ForeignKey, UniqueIndex
-from shardferry.planning.rule_proposals import propose_rules
+from shardferry.planning.rule_proposals import MoveShape, propose_rules
 from shardferry.state import TableFacts
 
 
@@ -22,9 +22,9 @@ def table(name, *columns, rows=5):
     )
 
 
-def rules(*tables, column="customer_id", vindex=None, **options):
+def rules(*tables, column="customer_id", vindex=None, **shape):
     """Each written rule by its pattern, with `?` after a guess."""
-    proposal = propose_rules({each.name: each for each in tables}, column, **options)
+    proposal = propose_rules({each.name: each for each in tables}, column, MoveShape(**shape))
     lines = target_rules(proposal, vindex, ["a", "b"])[1:]
     return dict((line.text.strip() + "?" * line.is_guess).split(": ", 1) for line in lines)
 
@@ -45,7 +45,7 @@ SHOP = table("customers", "id"), table("orders", "id", "customer_id>customers.id
         (["ref?>orders.id", "above>t.id"], "{parent: orders, null_shard: a}"),
         (["orderId"], "{parent: orders, join: {orderId: id}}?"),
         (["order_id:varchar"], "reference"),
-        (["code>orders.code"], "reference"),
+        (["code>orders.code"], "reference?"),
         (["order_id>elsewhere.id"], "reference"),
     ],
 )
@@ -73,7 +73,7 @@ def test_tables_that_refer_to_each_other_make_no_cycle():
 
 
 def test_one_column_of_text_changes_the_vindex_of_all():
-    assert rules(*SHOP, table("t", "id", "customer_id:varchar")) == {
+    assert rules(*SHOP, table("t", "id", "customer_id?:varchar")) == {
         '"*"': "{vindex: xxhash, column: customer_id}",
         "customers": "{vindex: xxhash, column: id}",
     }
@@ -97,4 +97,20 @@ def test_a_large_table_with_no_link_starts_a_family():
         "colors": "reference",
         "events": "reference?",
     }
-    assert rules(*SHOP, *catalog, is_source_sharded=True)["tags"] == "reference"
+
+
+@pytest.mark.parametrize(
+    ("shape", "declared", "named"),
+    [
+        ({"has_parents": False}, "reference?", "reference?"),
+        ({"is_source_sharded": True}, "{parent: orders}", "reference?"),
+        (
+            {"is_source_sharded": True, "has_source_rules": True},
+            "{parent: orders}",
+            "{parent: orders, join: {order_id: id}}?",
+        ),
+    ],
+)
+def test_parent_is_proposed_only_where_it_would_be_accepted(shape, declared, named):
+    found = rules(*SHOP, table("declared", "id", "ref>orders.id"), table("named", "id", "order_id"), **shape)
+    assert (found["declared"], found["named"]) == (declared, named)

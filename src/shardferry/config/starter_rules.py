@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from shardferry.model.schema import Column
 from shardferry.patterns import TablePattern
@@ -11,6 +12,8 @@ from shardferry.patterns import TablePattern
 COUNTED_VINDEXES = ("mod", "crc32", "java_hash")
 # For each vindex that takes only integers, the one that suits the same shards and takes any value.
 _FOR_ANY_TYPE = {"hash": "xxhash", "numeric": "xxhash", "reverse_bits": "xxhash", "mod": "crc32"}
+# These give NULL a keyspace id. A `null_shard` would take such rows away from where Vitess looks for them.
+_PLACING_NULL = ("xxhash", "binary_md5")
 _YAML_WORDS = ("null", "true", "false", "yes", "no", "on", "off", "y", "n")
 
 
@@ -32,6 +35,9 @@ class ProposedRule:
     @property
     def is_reference(self) -> bool:
         return self.column is None and self.parent is None
+
+    def with_doubt(self, doubt: str) -> Self:
+        return replace(self, reason=f"{self.reason}; {doubt}", is_guess=True)
 
 
 @dataclass(frozen=True)
@@ -82,8 +88,9 @@ def source_rules(proposal: Proposal, vindex: str | None, shards: Sequence[str], 
 
     `reference` is never guessed here: only one copy would be read, and the other shards' rows would be lost.
     """
+    shared = _shared_vindex(proposal, vindex)
     rules = {
-        name: rule
+        name: rule.with_doubt("its NULLs may be on another shard") if _needs_null_shard(rule, shared) else rule
         for name, rule in proposal.rules.items()
         if (name in proposal.copies if rule.is_reference else not rule.other_key)
     }
@@ -95,7 +102,7 @@ def _section(
     proposal: Proposal, rules: Mapping[str, ProposedRule], vindex: str | None, shards: Sequence[str], doubts: list[str]
 ) -> list[Line]:
     columns = proposal.sharding_columns
-    shared = vindex or _suited("hash", columns)
+    shared = _shared_vindex(proposal, vindex)
     if proposal.is_column_guessed:
         doubts = [*doubts, "the likeliest column to shard by; name another with --column"]
     if shared == "java_hash":
@@ -118,17 +125,24 @@ def _section(
                 entries = _by_column(_suited(vindex or "hash", [rule.other_key]), column, [rule.other_key], len(shards))
             else:
                 entries = _by_column(shared, column, columns, len(shards))
-        if rule.is_nullable:
+        if _needs_null_shard(rule, entries.get("vindex", "")):
             entries["null_shard"] = _value(shards[0])
         text = _mapping(entries) if entries else "reference"
         if text != default:
-            reason = f"{rule.reason}; allows NULL" if rule.is_nullable else rule.reason
-            lines.append(Line(f"      {_key(TablePattern.literal(name).text)}: {text}", reason, rule.is_guess))
+            lines.append(Line(f"      {_key(TablePattern.literal(name).text)}: {text}", rule.reason, rule.is_guess))
     return lines
 
 
+def _shared_vindex(proposal: Proposal, vindex: str | None) -> str:
+    return vindex or _suited("hash", proposal.sharding_columns)
+
+
+def _needs_null_shard(rule: ProposedRule, vindex: str) -> bool:
+    return rule.is_nullable and (rule.parent is not None or vindex not in _PLACING_NULL)
+
+
 def _suited(vindex: str, columns: Sequence[Column]) -> str:
-    return vindex if all(map(is_integer, columns)) else _FOR_ANY_TYPE.get(vindex.lower(), vindex)
+    return vindex if all(map(is_integer, columns)) else _FOR_ANY_TYPE.get(vindex, vindex)
 
 
 def _by_column(vindex: str, name: str, columns: Sequence[Column], count: int) -> dict[str, str]:

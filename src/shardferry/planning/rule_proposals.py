@@ -8,12 +8,14 @@ family of its own.
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from shardferry.config.starter_rules import Proposal, ProposedRule, is_integer
 from shardferry.errors import ConfigError
 from shardferry.model.schema import Column
+from shardferry.planning.parents import ParentError, link_to_parent
 from shardferry.planning.table_links import TableLink, column_of, find_links, noun_of, unique_keys
+from shardferry.sharding import Child
 from shardferry.state import TableFacts
 from shardferry.suggestions import did_you_mean
 
@@ -25,7 +27,18 @@ _OWNERS = ("tenant", "account", "organization", "organisation", "org", "company"
 _OWNER_WEIGHT = 3
 
 
-def propose_rules(tables: Mapping[str, TableFacts], column: str | None, *, is_source_sharded: bool = False) -> Proposal:
+@dataclass(frozen=True)
+class MoveShape:
+    """What decides where a `parent` rule would be accepted."""
+
+    # Whether these kinds of database follow `parent` rules at all.
+    has_parents: bool = True
+    # A sharded source must keep each row beside its parent. Only a foreign key shows that, or a rule of its own.
+    is_source_sharded: bool = False
+    has_source_rules: bool = False
+
+
+def propose_rules(tables: Mapping[str, TableFacts], column: str | None, shape: MoveShape) -> Proposal:
     """Without `column`, it is guessed. Raises ConfigError if it cannot be, or if no table has it."""
     links = find_links(tables)
     chosen = column or _likeliest_column(tables)
@@ -35,16 +48,17 @@ def propose_rules(tables: Mapping[str, TableFacts], column: str | None, *, is_so
         advice = "Correct --column, or add --offline to write the config all the same."
         remedy = f"{did_you_mean(chosen, names) or ''} {advice}".lstrip()
         raise ConfigError(f"no table of the source has a column {chosen}", remedy=remedy)
-    families = _Families(tables, links, rules)
-    families.grow([*rules], may_follow_parents=True)
+    families = _Families(tables, links, rules, has_parents=shape.has_parents)
+    families.grow([*rules], needs_foreign_keys=shape.is_source_sharded and not shape.has_source_rules)
     for table in _large_tables_parents_first(tables, links):
         if table.name not in rules:
-            rules[table.name] = _by_own_key(table, chosen)
-            # Nothing says that a sharded source keeps these tables' rows beside their parents.
-            families.grow([table.name], may_follow_parents=not is_source_sharded)
+            rules[table.name] = _by_own_key(table, families.why_apart(table.name, chosen))
+            # The source's rules leave these tables out, since nothing tells how it places them.
+            families.grow([table.name], needs_foreign_keys=shape.is_source_sharded)
     for name in tables.keys() - rules.keys():
-        size = "small" if tables[name].rows else "empty so far"
-        rules[name] = ProposedRule(f"{size}, with no link to {chosen}", is_guess=not tables[name].rows)
+        rows = tables[name].rows
+        reason = f"{'small' if rows else 'empty so far'}, and {families.why_apart(name, chosen)}"
+        rules[name] = ProposedRule(reason, is_guess=not rows or name in families.unusable)
     return Proposal(chosen, column is None, rules)
 
 
@@ -86,14 +100,22 @@ class _Families:
     """Adds to `rules` the tables that refer to placed ones, directly or through others."""
 
     def __init__(
-        self, tables: Mapping[str, TableFacts], links: Sequence[TableLink], rules: dict[str, ProposedRule]
+        self,
+        tables: Mapping[str, TableFacts],
+        links: Sequence[TableLink],
+        rules: dict[str, ProposedRule],
+        *,
+        has_parents: bool,
     ) -> None:
         self._tables, self._links, self._rules = tables, links, rules
+        self._has_parents = has_parents
+        # By table: a link to a placed table that no rule can follow.
+        self.unusable: dict[str, TableLink] = {}
         self._positions_by_parent = defaultdict(list)
         for position, link in enumerate(links):
             self._positions_by_parent[link.parent].append(position)
 
-    def grow(self, roots: Iterable[str], *, may_follow_parents: bool) -> None:
+    def grow(self, roots: Iterable[str], *, needs_foreign_keys: bool) -> None:
         """Each table takes its best chain of links: with the fewest that allow NULL, then guesses, then links."""
         queue: list[tuple[tuple[int, int, int], int]] = []
         usable: dict[str, list[TableLink]] = defaultdict(list)
@@ -102,10 +124,14 @@ class _Families:
         def offer_children(parent: str, nullable: int = 0, guessed: int = 0, length: int = 0) -> None:
             for position in self._positions_by_parent[parent]:
                 link = self._links[position]
-                if self._carried_column(link) or (may_follow_parents and self._is_to_unique_key(link)):
+                if self._carried_column(link) or (
+                    self._leads_to_one_parent(link) and (link.is_declared or not needs_foreign_keys)
+                ):
                     usable[link.child].append(link)
                     cost = nullable + link.is_nullable, guessed + (not link.is_declared), length + 1
                     heapq.heappush(queue, (cost, position))
+                else:
+                    self.unusable.setdefault(link.child, link)
 
         for root in roots:
             offer_children(root)
@@ -119,17 +145,29 @@ class _Families:
         for link in taken:
             rivals = [each for each in usable[link.child] if each != link and each.is_nullable <= link.is_nullable]
             if rivals:
-                rule = self._rules[link.child]
-                reason = f"{rule.reason}, but {rivals[0]} {_refers(rivals[0])} to {rivals[0].parent}"
-                self._rules[link.child] = replace(rule, reason=reason, is_guess=True)
+                doubt = f"{rivals[0]} also {_refers(rivals[0])} to {rivals[0].parent}"
+                self._rules[link.child] = self._rules[link.child].with_doubt(doubt)
+
+    def why_apart(self, table: str, sharding_column: str) -> str:
+        if link := self.unusable.get(table):
+            return f"`parent` cannot follow {link} to {link.parent}"
+        return f"not linked to {sharding_column}"
 
     def _carried_column(self, link: TableLink) -> Column | None:
         """The child's column that holds its parent's sharding value, so that no parent need be looked up."""
         placed_by = self._rules[link.parent].column
         return next((ours for ours, theirs in zip(link.columns, link.parent_columns) if theirs == placed_by), None)
 
-    def _is_to_unique_key(self, link: TableLink) -> bool:
-        return any(set(key) == set(link.parent_columns) for key in unique_keys(self._tables[link.parent]))
+    def _leads_to_one_parent(self, link: TableLink) -> bool:
+        """Whether planning would accept a `parent` rule with this join."""
+        if not self._has_parents:
+            return False
+        join = tuple((ours.name, theirs.name) for ours, theirs in zip(link.columns, link.parent_columns))
+        try:
+            link_to_parent(self._tables[link.child], Child(link.parent, join), self._tables)
+        except ParentError:
+            return False
+        return True
 
     def _rule_along(self, link: TableLink) -> ProposedRule:
         reason = f"{link} {_refers(link)} to {link.parent}"
@@ -148,10 +186,10 @@ def _large_tables_parents_first(tables: Mapping[str, TableFacts], links: Sequenc
     return [tables[name] for name in sorted(large, key=lambda name: (name in children, name))]
 
 
-def _by_own_key(table: TableFacts, sharding_column: str) -> ProposedRule:
+def _by_own_key(table: TableFacts, why_apart: str) -> ProposedRule:
     keys = unique_keys(table)
     column = min(keys[0] if keys else table.columns, key=lambda each: (each.nullable, not is_integer(each)))
-    reason = f"large, with no link to {sharding_column}, so by {'its own key' if keys else 'a column of its own'}"
+    reason = f"large, and {why_apart}, so by {'its own key' if keys else 'a column of its own'}"
     return replace(_by_column(column, reason, is_guess=True), other_key=column)
 
 
