@@ -86,6 +86,17 @@ def irreversible(catalog: Catalog, on_source: Mapping[str, Table], cascading: Co
             yield f"{name} has no key, so its new rows could not be told apart {why}"
         elif not table.key and spec.plan.ancestry and returning and returning.plan.merges:
             yield f"{name} has no key and follows its parent, so its rows could not be told apart by target shard"
+        ours, theirs = spec.plan.source_rule, spec.plan.target_rule
+        if (
+            isinstance(theirs, Sharded)
+            and theirs.own_null_shard
+            and isinstance(ours, Sharded)
+            and ours.leaves_nulls_unplaced
+        ):
+            yield (
+                f"the rule of {name} has no null_shard in keyspace {source}, so the rows that the target keeps on its"
+                f" null_shard {theirs.own_null_shard.name} have no shard to go back to"
+            )
         if returning and (ancestry := returning.plan.ancestry):
             yield from _incomplete_ancestors(catalog, name, ancestry)
         rules = [rule for rule in (spec.plan.source_rule, spec.plan.target_rule) if isinstance(rule, Sharded)]

@@ -10,14 +10,13 @@ from shardferry.connectors.registry import conversion_for
 from shardferry.connectors.source import Selection
 from shardferry.connectors.target import Destination, Owners
 from shardferry.errors import TableError
-from shardferry.formatting import shard_text
 from shardferry.model.row_buffer import RowBuffer, Spool
-from shardferry.model.schema import Column, Table, show_row
+from shardferry.model.schema import Column, Table
+from shardferry.planning import row_errors
 from shardferry.planning.catalog import Catalog, TableSpec
 from shardferry.planning.foreign_keys import plan_foreign_key
 from shardferry.planning.key_holders import Primaries, key_holders
-from shardferry.sharding import Bucketed, KeyRange, Rule, Sharded
-from shardferry.sharding.parents import inherited_values, orphans_at
+from shardferry.sharding import KeyRange, Rule, Sharded
 from shardferry.sharding.rules import KEEP_ZEROS
 
 
@@ -42,6 +41,10 @@ class Route:
         self._is_owned_by_rule = isinstance(plan.source_rule, Sharded) and not may_mark and self._conversion is None
         # The source's rule, where a row's own columns give its id. Otherwise its owner is found by asking.
         self._source_rule = rule if isinstance(rule := plan.source_rule, Sharded) and not rule.links else None
+        # Whether the target takes NULLs that the source's rule gives no shard, so that they may lie on any.
+        takes_nulls = isinstance(plan.target_rule, Sharded) and plan.target_rule.own_null_shard is not None
+        is_silent_on_nulls = takes_nulls and self._source_rule is not None and self._source_rule.leaves_nulls_unplaced
+        self._nulls_lie_anywhere = is_silent_on_nulls and bool(table.key or may_mark)
         self._source_has_zerofill = bool(self._source_rule and self._source_rule.zerofill)
 
     @cached_property
@@ -81,7 +84,7 @@ class Route:
     @property
     def asks_for_owners(self) -> bool:
         """Whether only the source shards themselves can tell which of them a target row came from."""
-        return self._is_owned_by_rule and self._source_rule is None
+        return self._is_owned_by_rule and (self._source_rule is None or self._nulls_lie_anywhere)
 
     @cached_property
     def _kept_foreign_keys(self) -> frozenset[str]:
@@ -118,23 +121,11 @@ class Route:
         """The rows of each of these targets. A row that belongs to no stream of this shard is an error."""
         spool = spool or Spool()
         buffers = {target: RowBuffer(spool) for target in targets}
-        rule = self._plan.target_rule
         for rows in batches:
-            ids = self._ids(rule, rows) if isinstance(rule, Sharded) else None
-            if isinstance(rule, Sharded) and ids is not None and ids.null_count:
-                raise self._unmapped(rule, rows.filter(pc.is_null(ids)).slice(0, 1))
-            if self.relies_on_source_rule:
-                has_same_ids = self._plan.aligned and self._source_rule == rule
-                self._require_on_own_shard(rows, ids if has_same_ids else self._ids(self._source_rule, rows))
-            if ids is None:
-                for buffer in buffers.values():
-                    buffer.append(rows)
-                continue
-            if self._plan.aligned and (self._plan.ancestry or not self._source_rule):
-                self._require_streams(rows, ids)
+            ids = self._checked_ids(rows)
             for target, buffer in buffers.items():
-                mask = self._workflow.target.shard(target).possible_ids.mask(ids)
-                buffer.append(rows if mask.false_count == 0 else rows.filter(mask))
+                mask = None if ids is None else self._workflow.target.shard(target).possible_ids.mask(ids)
+                buffer.append(rows if mask is None or mask.false_count == 0 else rows.filter(mask))
         return buffers
 
     def rows_for(self, target: str, batches: Iterable[pa.Table], spool: Spool | None = None) -> RowBuffer:
@@ -167,51 +158,34 @@ class Route:
         others = [name for name in self._plan.sources_of(target) if name != self.source]
         return [holder or self.source for holder in self.holders(target, others, rows)]
 
-    def _unmapped(self, rule: Sharded, row: pa.Table) -> TableError:
-        read = [row[column.field].combine_chunks() for column in self._columns(rule)]
-        in_target = f"in keyspace {self._workflow.target.name}"
-        for level, link in enumerate(rule.links):
-            if orphans_at(read[0], level).true_count:
-                child = rule.links[level - 1].parent if level else self.name
-                what = f"belongs to a row of {child} that has" if level else "has"
-                remedy = f"Give it a parent or delete it, or add `null_shard` to the rule of {child} {in_target}."
-                return self._row_error(row, rule, f"{what} no parent in {link.parent}", remedy)
-        values = [inherited_values(each) if rule.links else each for each in read]
-        what, remedy = f"cannot be mapped by {rule}", "Correct the row on the source."
-        if rule.links:
-            shown = show_row(pa.table(values, names=[*rule.columns]), rule.columns)
-            what = f"belongs to a row of {rule.links[-1].parent} with {shown}, which cannot be mapped by {rule.vindex}"
-        if any(each.null_count for each in values):
-            remedy = f"Correct the row on the source, or add `null_shard` to the rule {in_target}."
-        elif isinstance(rule.vindex, Bucketed):
-            remedy = f"{remedy.rstrip('.')}{rule.vindex.remedy_for(values[0][0].as_py(), in_target)}."
-        return self._row_error(row, rule, what, remedy)
+    def _checked_ids(self, rows: pa.Table) -> "pa.Array | None":
+        """The rows' keyspace ids on the target, or None if each of its shards takes them all."""
+        rule, ids = self._plan.target_rule, None
+        if isinstance(rule, Sharded):
+            ids = self._ids(rule, rows)
+            if ids.null_count:
+                raise row_errors.unmapped(self.table, rule, self._workflow.target.name, rows.filter(ids.is_null()))
+            if self._plan.aligned and (rule.links or not self._source_rule):
+                self._require_streams(rule, rows, ids)
+        if self._source_rule and self.relies_on_source_rule:
+            has_same_ids = self._plan.aligned and self._source_rule == rule
+            source_ids = ids if has_same_ids else self._ids(self._source_rule, rows)
+            self._require_on_own_shard(self._source_rule, rows, source_ids)
+        return ids
 
-    def _require_streams(self, rows: pa.Table, ids: pa.Array) -> None:
+    def _require_streams(self, rule: Sharded, rows: pa.Table, ids: pa.Array) -> None:
         """A child is pruned as its parent is, which counts on that parent lying where the source's rule puts it."""
         has_stream = reduce(pc.or_, (self._workflow.target.shard(t).possible_ids.mask(ids) for t in self._targets))
         if has_stream.false_count:
-            what = f"does not belong on {shard_text(self.source, 'source')}, by the place of its parent"
-            remedy = "Move the row and its parent to their shard, or correct the source's `sharding`."
-            raise self._row_error(rows.filter(pc.invert(has_stream)), self._plan.target_rule, what, remedy)
+            raise row_errors.misplaced_with_parent(self.table, rule, self.source, rows.filter(pc.invert(has_stream)))
 
-    def _require_on_own_shard(self, rows: pa.Table, ids: pa.Array) -> None:
+    def _require_on_own_shard(self, rule: Sharded, rows: pa.Table, ids: pa.Array) -> None:
         """Pruning and ownership both count on every row lying where the source's own rule puts it."""
-        mask = self._workflow.source.shard(self.source).possible_ids.mask(ids)
-        if mask.false_count:
-            what = f"does not belong on {shard_text(self.source, 'source')} by {self._plan.source_rule}"
-            remedy = "Move the row to its shard, or correct the source's `sharding`: without a rule, nothing is pruned."
-            if self._source_has_zerofill:
-                remedy += (
-                    f" The rule's params need {KEEP_ZEROS} if, and only if, the rows were placed by their padded"
-                    " text, as early releases of shardferry placed them. See docs/resharding.md."
-                )
-            raise self._row_error(rows.filter(pc.invert(mask)), self._source_rule, what, remedy)
-
-    def _row_error(self, rows: pa.Table, rule: Rule | None, what: str, remedy: str) -> TableError:
-        joined = self.table.select(rule.own_columns) if isinstance(rule, Sharded) and rule.links else ()
-        fields = dict.fromkeys([*self.table.key, *(column.field for column in joined or self._columns(rule))])
-        return TableError(f"the row with {show_row(rows, fields)} {what}", remedy=remedy, table=self.name)
+        belongs = self._workflow.source.shard(self.source).possible_ids.mask(ids)
+        if self._nulls_lie_anywhere:
+            belongs = pc.or_(belongs, rule.have_null(self.table, rows))
+        if belongs.false_count:
+            raise row_errors.misplaced(self.table, rule, self.source, rows.filter(pc.invert(belongs)))
 
     def _columns(self, rule: Rule | None) -> tuple[Column, ...]:
         return rule.columns_to_read(self.table) if isinstance(rule, Sharded) else ()

@@ -73,6 +73,15 @@ class Sharded:
         return self.orphan_shards[0] if self.links else self.null_shard
 
     @property
+    def leaves_nulls_unplaced(self) -> bool:
+        """Whether the table can hold a NULL or an orphan for which its own rule has no shard."""
+        if self.links or self.null_shard:
+            return self.own_null_shard is None
+        nulls = [pa.nulls(1, pa.large_binary())] * len(self.columns)
+        can_be_null = any(column.nullable for column in self.definitions)
+        return can_be_null and bool(self.keyspace_ids(nulls, signed=[False] * len(nulls), rows=1).null_count)
+
+    @property
     def keeps_zeros(self) -> bool:
         return bool(self.zerofill) and self.vindex.keeps_zeros
 
@@ -96,6 +105,11 @@ class Sharded:
         """What `ids_of` needs of the table's rows."""
         forms = map(self.vindex.form_of, self.definitions if self.links else table.select(self.columns))
         return tuple(InheritedColumn.of(column, table.name, self.links) if self.links else column for column in forms)
+
+    def have_null(self, table: Table, rows: pa.Table) -> pa.Array:
+        """Which of the rows have a NULL in a sharding column of their own."""
+        masks = (rows[column.field].combine_chunks().is_null() for column in self.columns_to_read(table))
+        return reduce(pc.or_, masks, pa.repeat(False, rows.num_rows))
 
     def ids_of(self, columns: Sequence[Column], rows: pa.Table) -> pa.Array:
         """`keyspace_ids` of rows as they are read, where `columns` are the `columns_to_read`."""

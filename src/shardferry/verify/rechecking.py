@@ -41,19 +41,20 @@ def recheck(check: TableCheck, stream: Stream, keys: Collection[Key] | None) -> 
         Stream(name, stream.target) for name in check.spec.plan.sources_of(stream.target) if name != stream.source
     ]
     unowned = {difference.key for difference in result.differences if difference.kind == "extra"}
-    differences, goals = result.differences, dict[Stream, str]()
-    for _ in range(_STUCK_ROUNDS):
-        before, goals = goals, {other: _await_present(check, other) for other in others} if unowned else {}
-        if not goals or goals == before:
+    differences = result.differences
+    for _ in range(_FEWEST_ROUNDS):
+        if not (unowned and others):
             break
+        for other in others:
+            _await_present(check, other)
         again = _recheck_stream(check, stream, unowned).differences
         differences = [each for each in differences if each.key not in unowned] + again
         unowned = {difference.key for difference in again if difference.kind == "extra"}
     return replace(result, differences=differences)
 
 
-def _await_present(check: TableCheck, stream: Stream) -> str:
-    """Wait until a stream, which need not be among those verified, has all that its source has now. Returns that."""
+def _await_present(check: TableCheck, stream: Stream) -> None:
+    """Wait until a stream, which need not be among those verified, has all that its source has now."""
     readers, mover = check.readers, _StreamMover(check, stream)
     with readers.sessions[check.streams[0].source].primary(stream.source) as primary:
         goal = primary.high_watermark()
@@ -61,7 +62,7 @@ def _await_present(check: TableCheck, stream: Stream) -> str:
         with readers.ends_of(check.spec, stream) as (source, writer):
             checkpoint = writer.target.checkpoints().get(check.spec.name)
             if checkpoint is None or source.has_reached(checkpoint.position or "", goal):
-                return goal
+                return
         mover.require_movement(checkpoint.position)
         check.throttle({}, {})
         readers.engine.runtime.sleep(_POLL_SECONDS)

@@ -151,10 +151,13 @@ class ReverseTables:
         assert destination.owners is not None
         columns, name = destination.owners.columns, quote(destination.table.name)
         fields = values.fields(columns)
-        terms = ", ".join(f"CAST({values.expression(column)} AS BINARY)" for column in columns)
-        for batch in RowBuffer().extend(self.connection.select(f"SELECT DISTINCT {terms} FROM {name}", fields)):
+        as_bytes = [f"CAST({values.expression(column)} AS BINARY)" for column in columns]
+        # IN finds no NULL, so each value gets a byte before it, and a NULL becomes the empty string.
+        terms = ", ".join(f"IFNULL(CONCAT(X'01', {each}), '')" for each in as_bytes)
+        distinct = f"SELECT DISTINCT {', '.join(as_bytes)} FROM {name}"
+        for batch in RowBuffer().extend(self.connection.select(distinct, fields)):
             ours = [
-                "(" + ", ".join(f"X'{(value or b'').hex()}'" for value in row) + ")"
+                "(" + ", ".join("X''" if value is None else f"X'01{value.hex()}'" for value in row) + ")"
                 for row, owner in zip(values_of(batch, fields), destination.owners.of(batch))
                 if owner == self.source
             ]

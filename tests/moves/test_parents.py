@@ -1,0 +1,284 @@
+"""Tables that are placed with their parent rows."""
+
+import pytest
+
+from shardferry.errors import ConfigError
+from shardferry.model.flow import Stream
+from shardferry.planning.span_settings import set_spans, unset_spans
+from shardferry.planning.table_selection import resnapshot_tables
+from shardferry.sharding import KeyRange
+from support.buckets import ONE, counted, listed, sharded
+from support.cutovers import command, verified
+from support.engine import catch_up, sync
+from support.families import family_cluster
+from support.verifying import found, run_verify
+
+MOD_2, MOD_3 = counted("mod", 2), counted("mod", 3)
+ORDERS = "CREATE TABLE orders (id INT PRIMARY KEY, owner INT, note INT)"
+ITEMS = "CREATE TABLE items (id INT PRIMARY KEY, order_id INT, n INT, KEY (order_id))"
+NOTES = "CREATE TABLE notes (id INT PRIMARY KEY, item_id INT, KEY (item_id))"
+BY_ORDER = {"parent": "orders", "join": {"order_id": "id"}}
+BY_ITEM = {"parent": "items", "join": {"item_id": "id"}}
+
+
+def ids(databases, table="items"):
+    return [[id for (id,) in database.run(f"SELECT id FROM {table} ORDER BY id")] for database in databases.values()]
+
+
+def shop(cluster, *tables, old=ONE, new=MOD_2, rules=None, **options):
+    """Order 1 belongs to owner 0 and has the items 11 and 12. Order 2 belongs to owner 1, and has item 21."""
+    c = sharded(cluster, old, new, "owner", {"items": BY_ORDER, **(rules or {})}, **options)
+    c.each_source(*(tables or (ORDERS, ITEMS)))
+    for owner, order, items in ((0, 1, "(11, 1, 0), (12, 1, 0)"), (1, 2, "(21, 2, 0)")):
+        c.source_of(owner).run(f"INSERT INTO orders VALUES ({order}, {owner}, 0)", f"INSERT INTO items VALUES {items}")
+    return c
+
+
+def pause(c, table, *, paused=True):
+    with c.move() as move:
+        set_spans(move, table, KeyRange(), {"paused": True}) if paused else unset_spans(move, table, KeyRange(), None)
+
+
+def test_a_family_arrives_and_leaves_in_one_commit_and_keeps_its_foreign_keys(cluster):
+    c = family_cluster(cluster, ONE, MOD_2, accounts=6)
+    c.sync()
+    for database in c.targets.values():
+        assert "REFERENCES `accounts`" in database.definition("orders")
+        assert "REFERENCES `orders` (`id`) ON DELETE CASCADE" in database.definition("items")
+    account = min(c.app.rows[0])
+    c.app.move(0, account, c.app.owner_of(0, account) + 1)
+    [(file, offset, *_)] = c.target.run("SHOW BINARY LOG STATUS")
+    with c.engine() as engine:
+        catch_up(engine)
+    c.app.assert_placed()
+    written, tables = [], set()
+    for _, _, kind, _, _, info in c.target.run(f"SHOW BINLOG EVENTS IN '{file}' FROM {offset}"):
+        if kind == "Table_map" and "_shardferry_" not in info:
+            tables.add(info.partition("(")[2].rstrip(")"))
+        elif kind == "Xid" and tables:
+            written, tables = [*written, tables], set()
+    expected = [{f"{database.name}.{name}" for name in c.app.tables} for database in c.targets.values()]
+    assert sorted(written, key=min) == expected
+
+
+@pytest.mark.parametrize("paused", ["items", "orders"])
+def test_a_paused_table_follows_the_move_later(cluster, paused):
+    c = shop(cluster, ORDERS, ITEMS, NOTES, rules={"notes": BY_ITEM})
+    c.source.run("INSERT INTO notes VALUES (111, 11)")
+    c.sync()
+    pause(c, paused)
+    c.source.run("UPDATE orders SET owner = 1 WHERE id = 1")
+    c.sync()
+    assert ids(c.targets, "notes") == [[], [111]]
+    assert ids(c.targets) == ([[11, 12], [21]] if paused == "items" else [[], [11, 12, 21]])
+    pause(c, paused, paused=False)
+    c.sync()
+    assert (ids(c.targets, "orders"), ids(c.targets)) == ([[], [1, 2]], [[], [11, 12, 21]])
+
+
+def test_a_table_that_is_being_copied_follows_the_move_later(cluster):
+    c = shop(cluster, spans=[{"chunk_bytes": 100}])
+    c.source.insert("items", [(id, 1, 0) for id in range(100, 500)])
+    moved = []
+
+    def move_once(status):
+        if status.table == "items" and 20 < status.rows < 200 and not moved:
+            moved.append(c.source.run("UPDATE orders SET owner = 1 WHERE id = 1"))
+
+    with c.engine(move_once) as engine:
+        sync(engine)
+    assert moved
+    assert ids(c.targets) == [[], [11, 12, 21, *range(100, 500)]]
+
+
+def test_an_update_that_moves_no_parent_writes_no_child(cluster):
+    c = shop(cluster)
+    c.sync()
+    c.source.run("UPDATE orders SET note = 5")
+    c.sync()
+    assert {outcome.table for outcome in c.outcomes if outcome.rows} == {"orders"}
+
+
+@pytest.mark.parametrize(
+    ("change", "table", "cause"),
+    [
+        ("INSERT INTO items VALUES (31, 3, 0)", "items", "the row with id=31, order_id=3 has no parent in orders"),
+        ("INSERT INTO items VALUES (31, NULL, 0)", "items", "the row with id=31, order_id=NULL has no parent"),
+        ("DELETE FROM orders WHERE id = 2", "notes", "id=211, item_id=21 belongs to a row of items that has no parent"),
+        ("UPDATE orders SET owner = NULL WHERE id = 2", "items", "belongs to a row of orders with owner=NULL"),
+    ],
+)
+def test_a_row_with_no_place_blocks_its_table_with_its_key(cluster, change, table, cause):
+    c = shop(cluster, ORDERS, ITEMS, NOTES, rules={"notes": BY_ITEM})
+    c.source.run("INSERT INTO notes VALUES (211, 21)")
+    c.sync()
+    c.source.run(change)
+    reason = c.try_sync()[table]
+    assert cause in reason and "null_shard" in reason
+    c.source.run("REPLACE INTO orders VALUES (2, 0, 0), (3, 1, 0)", "REPLACE INTO items VALUES (31, 3, 0)")
+    c.sync()
+    assert (ids(c.targets), ids(c.targets, "notes")) == ([[11, 12, 21], [31]], [[211], []])
+
+
+def test_each_row_with_no_place_goes_to_the_null_shard_of_the_rule_that_fails_it(cluster):
+    rules = {
+        "orders": lambda layout: layout.rule("owner", null_shard="db1"),
+        "items": {**BY_ORDER, "null_shard": "db2"},
+        "notes": {**BY_ITEM, "null_shard": "db3"},
+    }
+    c = shop(cluster, ORDERS, ITEMS, NOTES, old=counted("mod", 4), new=counted("mod", 4), rules=rules)
+    c.source.run("INSERT INTO notes VALUES (111, 11), (121, 12)")
+    c.sync()
+    c.source.run("DELETE FROM items WHERE id = 12", "DELETE FROM orders WHERE id = 1")
+    c.source_of(1).run("UPDATE orders SET owner = NULL")
+    verified(c)
+    assert (ids(c.targets), ids(c.targets, "notes")) == ([[], [21], [11], []], [[], [], [111], [121]])
+    command(c, "switch")
+    c.targets["db2"].run("UPDATE items SET n = 1")
+    c.targets["db3"].run("INSERT INTO items VALUES (41, NULL, 0)")
+    c.sync()
+    assert ids(c.sources) == [[], [21], [11, 41], []]
+
+
+@pytest.mark.parametrize(
+    ("action", "change", "items"),
+    [
+        ("ON UPDATE CASCADE", "UPDATE owners SET id = 3 WHERE id = 0", [[], [11, 12, 21], []]),
+        ("ON DELETE SET NULL", "DELETE FROM owners WHERE id = 0", [[], [11, 12, 21], []]),
+        ("ON DELETE CASCADE", "DELETE FROM owners WHERE id = 0", [[], [21], [11, 12]]),
+    ],
+)
+def test_children_follow_what_a_cascade_does_to_their_parent(cluster, action, change, items):
+    rules = {
+        "owners": "reference",
+        "orders": lambda layout: layout.rule("owner", null_shard="db1"),
+        "items": {**BY_ORDER, "null_shard": "db2"},
+    }
+    owners = "CREATE TABLE owners (id INT PRIMARY KEY)", "INSERT INTO owners VALUES (0), (1)"
+    orders = f"{ORDERS[:-1]}, FOREIGN KEY (owner) REFERENCES owners (id) {action})"
+    c = shop(cluster, *owners, orders, ITEMS, new=listed(0, "1..9", "*"), rules=rules)
+    c.sync()
+    c.source.run(change)
+    c.sync()
+    assert ids(c.targets) == items
+
+
+@pytest.mark.parametrize(
+    ("ddl", "items", "is_copied_again"),
+    [
+        ("ALTER TABLE orders ADD extra INT FIRST", [[], [11, 12, 21]], False),
+        ("ALTER TABLE orders MODIFY owner BIGINT", [[], [11, 12, 21]], False),
+        ("ALTER TABLE items ADD extra INT FIRST", [[], [11, 12, 21]], False),
+        ("ALTER TABLE orders DROP PARTITION second", [[21], [11, 12]], True),
+        ("TRUNCATE orders", [[11, 12, 21], []], True),
+    ],
+)
+def test_children_follow_their_parent_through_ddl(cluster, ddl, items, is_copied_again):
+    partitions = "PARTITION BY RANGE (id) (PARTITION first VALUES LESS THAN (2), PARTITION second VALUES LESS THAN (9))"
+    c = shop(cluster, f"{ORDERS} {partitions}", ITEMS, rules={"items": {**BY_ORDER, "null_shard": "db0"}})
+    c.sync()
+    before = c.copies("items")
+    c.source.run("UPDATE orders SET owner = 2 WHERE id = 1", ddl, "UPDATE orders SET owner = 3 WHERE id = 1")
+    c.sync()
+    assert ids(c.targets) == items
+    assert (c.copies("items") != before) == is_copied_again
+
+
+def test_a_minimal_row_image_moves_the_children_too(cluster):
+    c = shop(cluster, rules={"items": {**BY_ORDER, "null_shard": "db0"}})
+    c.sync()
+    before = c.copies("items")
+    c.source.run("SET binlog_row_image = MINIMAL", "UPDATE orders SET owner = 1 WHERE id = 1")
+    c.source.run("DELETE FROM orders WHERE id = 2")
+    c.sync()
+    assert (ids(c.targets), c.copies("items")) == ([[21], [11, 12]], before)
+
+
+def test_a_parent_is_found_as_the_server_compares_its_key(cluster):
+    c = sharded(cluster, ONE, MOD_2, "owner", {"lines": {"parent": "docs"}})
+    c.source.run(
+        "CREATE TABLE docs (id INT PRIMARY KEY, kind CHAR(3), code VARCHAR(9), base INT, owner INT AS (base + 1),"
+        " UNIQUE (kind, code)) CHARSET latin1",
+        "CREATE TABLE `lines` (id INT, k CHAR(3), c VARCHAR(9), FOREIGN KEY (k, c) REFERENCES docs (kind, code))"
+        " CHARSET latin1",
+        "INSERT INTO docs (id, kind, code, base) VALUES (1, 'a', 'café', 1), (2, 'b', 'café', 2)",
+        "INSERT INTO `lines` VALUES (1, 'A', 'CAFÉ'), (2, 'b', 'café ')",
+    )
+    c.sync()
+    assert ids(c.targets, "`lines`") == [[1], [2]]
+    c.source.run("UPDATE docs SET base = base + 1")
+    verified(c)
+    assert ids(c.targets, "`lines`") == [[2], [1]]
+    with pytest.raises(ConfigError, match="lines has no key and follows its parent"):
+        command(c, "switch")
+
+
+def test_a_new_copy_under_an_initial_filter_keeps_the_children_that_were_about_to_move(cluster):
+    c = shop(cluster, initial_snapshot_filters={"items": "n = 0"})
+    c.sync()
+    c.source.run("UPDATE items SET n = 1")
+    c.sync()
+    c.source.run("UPDATE orders SET owner = 1")
+    with c.move() as move:
+        resnapshot_tables(move, ["items"])
+    c.sync()
+    assert ids(c.targets) == [[], [11, 12, 21]]
+
+
+@pytest.mark.parametrize("first", ["db0", "db1"])
+def test_a_child_that_changes_its_source_shard_stays_on_the_target_whichever_stream_comes_first(cluster, first):
+    c = shop(cluster, old=MOD_2, new=ONE)
+    c.sync()
+    c.source_of(0).run("DELETE FROM items WHERE id = 11")
+    c.source_of(1).run("INSERT INTO items VALUES (11, 2, 7)")
+    with c.engine() as engine:
+        catch_up(engine, streams=[Stream(first, "-")])
+    c.sync()
+    assert c.target.run("SELECT * FROM items") == [(11, 2, 7), (12, 1, 0), (21, 2, 0)]
+    with c.move() as move:
+        resnapshot_tables(move, ["items"])
+    c.sync()
+    assert ids(c.targets) == [[11, 12, 21]]
+
+
+def test_two_source_shards_with_one_child_key_block_the_table(cluster, tune):
+    tune(duplicate_key_waits=())
+    c = shop(cluster, ORDERS, ITEMS.replace("id INT PRIMARY", "id VARCHAR(9) PRIMARY"), old=MOD_2, new=ONE)
+    c.source_of(0).run("INSERT INTO items VALUES ('x', 1, 0)")
+    c.sync()
+    c.source_of(1).run("INSERT INTO items VALUES ('X', 2, 9)")
+    assert "source shards db0 and db1 both have a row with id='x'" in c.try_sync()["items"]
+    c.source_of(1).run("DELETE FROM items WHERE id = 'X'")
+    c.sync()
+    assert c.target.run("SELECT * FROM items WHERE id = 'x'") == [("x", 1, 0)]
+
+
+def test_verify_places_children_by_the_source_and_repairs_them(cluster):
+    c = shop(cluster, old=MOD_2, new=MOD_3)
+    c.sync()
+    c.targets["db0"].run("DELETE FROM items WHERE id = 11", "INSERT INTO items VALUES (99, 1, 0)")
+    c.targets["db1"].run("UPDATE items SET n = 5", "INSERT INTO items VALUES (11, 1, 0)")
+    expected = [("changed", "21", "n"), ("extra", "11"), ("extra", "99"), ("missing", "11")]
+    assert found(run_verify(c, passes=False)) == expected
+    assert found(run_verify(c, repair=True, passes=True)) == expected
+    assert ids(c.targets) == [[11, 12], [21], []]
+    run_verify(c, passes=True)
+
+
+@pytest.mark.parametrize("streams", [None, [Stream("db0", "-")]])
+def test_verify_waits_for_a_deletion_that_another_stream_has_yet_to_apply(cluster, streams):
+    c = shop(cluster, old=MOD_2, new=ONE)
+    c.source_of(1).run("INSERT INTO items VALUES (22, 2, 0)")
+    c.sync()
+    c.source_of(1).run("DELETE FROM items WHERE id = 21")
+    assert found(run_verify(c, streams=streams, passes=True)) == []
+
+
+def test_a_switch_that_could_not_find_the_parents_again_needs_no_reverse(cluster):
+    c = verified(shop(cluster, old=MOD_2, new=MOD_3, row_filters={"orders": "note = 0"}))
+    with pytest.raises(ConfigError, match="orders does not move whole, so the target could not tell where rows of"):
+        command(c, "switch", leave_behind=True)
+    del c.workflow["row_filters"]
+    c.config["keyspaces"]["new"]["sharding"]["items"] = MOD_3.rule("id")
+    with pytest.raises(ConfigError, match="keyspace old places items with its parent, which may lie on another"):
+        command(verified(c), "switch")
