@@ -41,7 +41,7 @@ def current_page():
 
 
 def test_the_tables_of_keys_are_current():
-    assert len(TABLE.findall(PAGE.read_text())) == 4
+    assert len(TABLE.findall(PAGE.read_text())) == 6
     assert PAGE.read_text() == current_page(), "run: .venv/bin/python tests/config/test_key_reference.py"
 
 
