@@ -4,21 +4,18 @@ with Routes.open("reshard") as routes:
     shard = routes.shard_for("orders", customer_id)
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from shardferry.config import Endpoint, Keyspace, Workflow, load_config
-from shardferry.connectors.registry import fencing
 from shardferry.errors import ConfigError, ShardferryError
-from shardferry.model.schema import Column, rows_of
-from shardferry.planning.catalog import build_catalog
-from shardferry.planning.zerofill import block_misplaced, is_source_placement_known
-from shardferry.sharding import KeyRange, Rule, Sharded
+from shardferry.planning.placement import Placement, Placements, Value
+from shardferry.sharding import Bucketed, KeyRange, Sharded
 from shardferry.spans.keys import pieces, table_span, workflow_span
-from shardferry.state import Choice, ControlStore
+from shardferry.state import ControlStore
 from shardferry.state.blocks import load_blocks
-from shardferry.state.cutovers import Cutover, load_cutover
 from shardferry.state.routes import route_store
 from shardferry.suggestions import did_you_mean
 
@@ -27,14 +24,17 @@ __all__ = ["Route", "Routes"]
 
 @dataclass(frozen=True)
 class Route:
-    """The shard that takes the writes of one keyrange of a table. In a hand-sharded keyspace there is none to name."""
+    """The shard that takes the writes of a part of a table. In a hand-sharded keyspace there is none to name."""
 
     table: str
-    keyrange: KeyRange
+    # None for a shard that owns buckets.
+    keyrange: KeyRange | None
     keyspace: str
     shard: str | None
     # The shard's primary: host, port, user, password and database.
     endpoint: Endpoint | None
+    # Its buckets, as the config has them: values, ranges and "*". None for a shard that has a keyrange.
+    owns: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
 
 
 class Routes:
@@ -50,7 +50,7 @@ class Routes:
             )
         self._workflow, self._store = workflow, store
         self._spans = route_store(store, workflow.name)
-        self._rules: dict[tuple[str, str], tuple[int, tuple[Rule | None, list[Column]]]] = {}
+        self._cached: tuple[int, Placements] | None = None
 
     @classmethod
     def open(cls, workflow: str, config: str | Path | None = None) -> Self:
@@ -81,12 +81,19 @@ class Routes:
         for entry in self._spans.get([workflow_span(name) if table is None else table_span(name, table)]):
             place, owner = pieces(entry.span), entry.config
             assert place is not None
-            primary = None if owner.shard is None else self._keyspace(owner.keyspace).shard(owner.shard).primary
-            routes.append(Route(place.table, place.keyrange, owner.keyspace, owner.shard, primary))
+            if owner.shard is None:
+                routes.append(Route(place.table, place.keyrange, owner.keyspace, None, None))
+                continue
+            shard = self._keyspace(owner.keyspace).shard(owner.shard)
+            keyrange = shard.possible_ids if shard.owns is None else None
+            routes.append(Route(place.table, keyrange, owner.keyspace, owner.shard, shard.primary, shard.owns))
         return routes
 
-    def shard_for(self, table: str, *key: int | str | bytes) -> Route:
-        """`key` has the row's value for each of the table's sharding columns, in the keyspace that takes its writes."""
+    def shard_for(self, table: str, *key: Value) -> Route:
+        """`key` has the row's value for each of the table's sharding columns, in the keyspace that takes its writes.
+
+        For a table that is placed with its parent, those are the columns of its root ancestor.
+        """
         routes = self.all(table)
         if not routes:
             known = {route.table for route in self.all()}
@@ -96,55 +103,38 @@ class Routes:
             raise self._refusal(
                 table, f"keyspace {routes[0].keyspace} is sharded by hand", "Choose the shard yourself."
             )
-        if len(routes) == 1:
+        if len(routes) == 1 and routes[0].owns is None:
             return routes[0]
-        # Both keyspaces take writes only if they shard alike, so either one's rule will do.
-        rule, columns = self._rule(table, routes[0].keyspace)
-        if not isinstance(rule, Sharded):
-            raise self._refusal(table, "no key picks one of its shards", "Use `all` to list them.")
-        if len(key) != len(rule.columns) or not all(isinstance(v, int | str | bytes) for v in key):
-            raise self._refusal(table, f"it is sharded by {rule}", "Give one int, str or bytes for each column.")
-        stored_text = fencing(self._workflow.target.kind).stored_text
         try:
-            stored = [stored_text(column, value) for column, value in zip(columns, key)]
+            return self._route_of(key, routes)
         except ConfigError as error:
             raise error.at(workflow=self._workflow.name, table=table) from None
-        # Number the columns, since a rule may name one twice. Add one more, since a pinned table's rule names none.
-        numbered = [replace(column, name=str(index)) for index, column in enumerate(columns)]
-        row = rows_of([*(column.field for column in numbered), "row"], [(*stored, None)])
-        found = rule.ids_of(numbered, row)[0].as_py()
-        if found is None:
-            raise self._refusal(table, f"the key cannot be mapped by {rule}", "Give a value of the column's type.")
-        return next(route for route in routes if route.keyrange.contains(found))
 
-    def _rule(self, table: str, keyspace: str) -> tuple[Rule | None, list[Column]]:
-        """The sharding rule and its columns in that keyspace. Cached until the tables, and so the types, change."""
-        revision = self._store.workflow(self._workflow.name).revision
-        known = self._rules.get((table, keyspace))
-        if known is None or known[0] != revision:
-            known = self._rules[table, keyspace] = revision, self._read_rule(table, keyspace)
-        return known[1]
+    def _route_of(self, key: Sequence[Value], routes: list[Route]) -> Route:
+        """While a move is half switched, each keyspace has a shard for the key, and one of the two has a route."""
+        known, names = self._placements(), dict.fromkeys(route.keyspace for route in routes)
+        placements = [known.of(routes[0].table, self._keyspace(name)) for name in names]
+        if len(routes) == 1 and not isinstance(placements[0].rule, Sharded):
+            return routes[0]
+        _require_one_key(placements)
+        shards = {placement.keyspace.name: placement.shard_of(key) for placement in placements}
+        found = [route for route in routes if route.shard == shards[route.keyspace]]
+        if len(found) == 1:
+            return found[0]
+        if unmapped := [placement for placement in placements if shards[placement.keyspace.name] is None]:
+            raise _unmapped(unmapped[0])
+        places = " and ".join(f"shard {shard} of keyspace {name}" for name, shard in shards.items())
+        raise ConfigError(
+            f"the key belongs on {places}, and {'both take' if found else 'no such shard takes'} writes",
+            remedy="Restore the `sharding` and `owns` that the config had at the switch.",
+        )
 
-    def _read_rule(self, table: str, keyspace: str) -> tuple[Rule | None, list[Column]]:
-        workflow, store = self._workflow, self._store
-        facts = {name: found for name, found in store.facts(workflow.name).items() if name == table}
-        choices, cutover = {table: Choice(wanted=True)}, load_cutover(store, workflow.name)
-        # Only which shards are switched matters here: the routes of a cancelled move still hold.
-        cutover = Cutover(sources=cutover.sources, handover=cutover.handover)
-        catalog = block_misplaced(build_catalog(workflow, facts, choices, {}, discovered=False, cutover=cutover), store)
-        spec = catalog.planned.get(table)
-        if spec is None:
-            reason = catalog.entries[table].blocked if table in catalog.entries else None
-            cause = "this config has no plan for it" + (f": {reason}" if reason else "")
-            raise self._refusal(table, cause, "See `shardferry plan`.")
-        is_source = keyspace == workflow.source.name
-        if is_source and not is_source_placement_known(catalog, spec, store):
-            cause = f"no copy has shown whether keyspace {keyspace} hashes its ZEROFILL column with the padding"
-            raise self._refusal(table, cause, "Run the workflow, and see `shardferry status`.")
-        rule = spec.plan.source_rule if is_source else spec.plan.target_rule
-        declared = {} if is_source else {name.lower(): kind for name, kind in facts[table].target_types.items()}
-        columns = {c.name: replace(c, type=declared.get(c.name.lower(), c.type)) for c in facts[table].columns}
-        return rule, [columns[name] for name in rule.columns] if isinstance(rule, Sharded) else []
+    def _placements(self) -> Placements:
+        """Cached until the tables, and so the types, change."""
+        revision, cached = self._store.workflow(self._workflow.name).revision, self._cached
+        if cached is None or cached[0] != revision:
+            cached = self._cached = revision, Placements(self._workflow, self._store)
+        return cached[1]
 
     def _keyspace(self, name: str) -> Keyspace:
         for keyspace in (self._workflow.source, self._workflow.target):
@@ -155,3 +145,33 @@ class Routes:
 
     def _refusal(self, table: str, cause: str, remedy: str) -> ShardferryError:
         return ConfigError(cause, remedy=remedy, workflow=self._workflow.name, table=table)
+
+
+def _require_one_key(placements: Sequence[Placement]) -> None:
+    """One side may place a table with its parent, and the other by a column that holds some other value."""
+    rules = [placement.rule for placement in placements if isinstance(placement.rule, Sharded)]
+    if len(rules) == 2 and not _key_names(rules[0]) & _key_names(rules[1]):
+        parent = next((rule.links[0].parent for rule in rules if rule.links), None)
+        raise ConfigError(
+            f"the move is half switched, and it is sharded by {' and by '.join(p.describe() for p in placements)}",
+            remedy=f"Write the row where its parent in {parent} is." if parent else "Restore the config.",
+        )
+
+
+def _key_names(rule: Sharded) -> set[tuple[str, ...]]:
+    """The names of the sharding columns, and of the columns that refer to them on the way down to the table."""
+    names = [tuple(column.lower() for column in rule.columns)]
+    for link in reversed(rule.links):
+        referring = {its.lower(): ours.lower() for ours, its in zip(link.columns, link.parent_columns)}
+        if not referring.keys() >= {*names[-1]}:
+            break
+        names.append(tuple(referring[name] for name in names[-1]))
+    return {*names}
+
+
+def _unmapped(placement: Placement) -> ConfigError:
+    cause = f"the key cannot be mapped by {placement.describe()}"
+    if isinstance(placement.rule, Sharded) and isinstance(placement.rule.vindex, Bucketed):
+        remedy = "Give a value that the vindex takes, and whose bucket is in a shard's `owns`."
+        return ConfigError(f"{cause}: no shard of keyspace {placement.keyspace.name} owns it", remedy=remedy)
+    return ConfigError(cause, remedy="Give a value of the column's type.")

@@ -2,7 +2,7 @@
 
 from shardferry.model.workflow import Workflow
 from shardferry.planning.catalog import Catalog
-from shardferry.sharding import KeyRange
+from shardferry.sharding import KeyRange, even_ranges
 from shardferry.spans import SpanEntry
 from shardferry.spans.keys import table_span
 from shardferry.state import ControlStore
@@ -31,4 +31,7 @@ def _rules(workflow: Workflow, cutover: Cutover) -> list[tuple[KeyRange, Routing
             if shard.keyrange is None and len(source.shards) > 1:
                 return [(KeyRange(), RoutingRule(source.name, None))]
             rules.append((shard.possible_ids, RoutingRule(source.name, shard.name)))
+    if cutover.targets and len(rules) > len(cutover.targets) and (source.has_buckets or target.has_buckets):
+        # The slots of two keyspaces overlap, and spans may not. A slot means nothing, so deal out new ones.
+        return [(slot, rule) for slot, (_, rule) in zip(even_ranges(len(rules)), rules)]
     return rules

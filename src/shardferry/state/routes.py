@@ -1,4 +1,7 @@
-"""Which shard takes each table's writes, by keyrange: a span store of its own."""
+"""Which shard takes each table's writes: a span store of its own.
+
+A span is its shard's keyrange. Where shards own buckets, it only keeps the entries apart, and the config has the rest.
+"""
 
 import json
 from collections.abc import Callable, Sequence
