@@ -24,8 +24,11 @@ _CUTOVER = {
     "dry_run": dg.Field(bool, description="True makes every check, and logs the steps without taking them."),
     "timeout": dg.Field(float, cutover.TIMEOUT_SECONDS, description="Seconds to wait before giving up."),
 }
-_RANGE = {"keyrange": dg.Field(dg.Noneable(str), None, description="Only this part: whole shards on both sides.")}
-_SWITCH = _RANGE | {
+_PART = {
+    "keyrange": dg.Field(dg.Noneable(str), None, description="Only this part: whole shards on both sides."),
+    "shards": dg.Field(dg.Noneable([str]), None, description="Only these shards, and those that share their rows."),
+}
+_SWITCH = _PART | {
     "leave_behind": dg.Field(bool, False, description="Go ahead though filtered rows or excluded columns stay behind."),
     "no_reverse": dg.Field(bool, False, description="Start no reverse replication. It cannot then be reversed."),
 }
@@ -83,7 +86,7 @@ def cutover_jobs(names: Names, workflow: Workflow) -> list[dg.JobDefinition]:
     if can_switch(workflow):
         jobs += [
             (cutover.switch, "Fence the source, and have the target take the writes.", _SWITCH),
-            (cutover.reverse, "Go back to the source, with the writes made since the switch.", _RANGE),
+            (cutover.reverse, "Go back to the source, with the writes made since the switch.", _PART),
             (cutover.complete, "End a switched move for good, and rename the source tables.", _COMPLETE),
         ]
     return [plain_job(names, call.__name__, text, _CUTOVER | own, _cutover_command(call)) for call, text, own in jobs]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,10 +14,12 @@ from shardferry.formatting import shard_cell
 if TYPE_CHECKING:
     from shardferry.config import Keyspace
     from shardferry.cutover import Steps
+    from shardferry.planning.move import Move
     from shardferry.routes import Route
     from shardferry.sharding import KeyRange
 
 _TIMEOUT = 30.0
+_BUCKETS_SHOWN = 4
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Make every check, and show the steps without taking them.")]
 _Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 _Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="Give up, with nothing changed, after this long.")]
@@ -27,12 +29,17 @@ _AllowLoss = Annotated[
     typer.Option("--allow-data-loss", help="Drop tables though they hold rows or columns that exist nowhere else."),
 ]
 _Range = Annotated[str | None, typer.Option(metavar="RANGE", help="Only this part: whole shards on both sides.")]
+_Shards = Annotated[
+    list[str] | None,
+    typer.Option("--shard", metavar="NAME", help="Only this shard, and those that share its rows. It can be repeated."),
+]
 
 
 def switch(
     workflow: OneWorkflow,
     config: ConfigPath = None,
     keyrange: _Range = None,
+    shards: _Shards = None,
     timeout: _Timeout = _TIMEOUT,
     leave_behind: Annotated[
         bool, typer.Option("--leave-behind", help="Go ahead though filtered rows or excluded columns stay behind.")
@@ -49,15 +56,23 @@ def switch(
     with open_move(config, workflow) as move:
         part = _parsed(keyrange)
         command = partial(
-            cutover.switch, move, keyrange=part, timeout=timeout, leave_behind=leave_behind, no_reverse=no_reverse
+            cutover.switch,
+            move,
+            keyrange=part,
+            shards=shards or None,
+            timeout=timeout,
+            leave_behind=leave_behind,
+            no_reverse=no_reverse,
         )
-        _carry_out(workflow, "switch", command, _who_takes_writes(move.workflow.target, part), dry_run, yes)
+        result = partial(_who_takes_writes, move, move.workflow.target, part, shards)
+        _carry_out(workflow, "switch", command, result, dry_run, yes)
 
 
 def reverse(
     workflow: OneWorkflow,
     config: ConfigPath = None,
     keyrange: _Range = None,
+    shards: _Shards = None,
     timeout: _Timeout = _TIMEOUT,
     dry_run: _DryRun = False,
     yes: _Yes = False,
@@ -67,8 +82,9 @@ def reverse(
 
     with open_move(config, workflow) as move:
         part = _parsed(keyrange)
-        command = partial(cutover.reverse, move, keyrange=part, timeout=timeout)
-        _carry_out(workflow, "reverse", command, _who_takes_writes(move.workflow.source, part), dry_run, yes)
+        command = partial(cutover.reverse, move, keyrange=part, shards=shards or None, timeout=timeout)
+        result = partial(_who_takes_writes, move, move.workflow.source, part, shards)
+        _carry_out(workflow, "reverse", command, result, dry_run, yes)
 
 
 def complete(
@@ -85,7 +101,7 @@ def complete(
 
     with open_move(config, workflow) as move:
         command = partial(cutover.complete, move, drop=drop, timeout=timeout, allow_data_loss=allow_data_loss)
-        _carry_out(workflow, "complete", command, "the move is complete", dry_run, yes)
+        _carry_out(workflow, "complete", command, lambda: "the move is complete", dry_run, yes)
 
 
 def cancel(
@@ -101,7 +117,7 @@ def cancel(
 
     with open_move(config, workflow) as move:
         command = partial(cutover.cancel, move, timeout=timeout, allow_data_loss=allow_data_loss)
-        _carry_out(workflow, "cancel", command, "the move is cancelled", dry_run, yes)
+        _carry_out(workflow, "cancel", command, lambda: "the move is cancelled", dry_run, yes)
 
 
 def recover(
@@ -116,11 +132,12 @@ def recover(
 
     with open_move(config, workflow) as move:
         command = partial(cutover.recover, move, timeout=timeout)
-        _carry_out(workflow, "recover", command, "the control store agrees with the servers", dry_run, yes)
+        _carry_out(workflow, "recover", command, lambda: "the control store agrees with the servers", dry_run, yes)
 
 
 def routes(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
     """Show which shard takes each table's writes. It works while shards are down."""
+    from shardferry.cli.routes_json import routes_json
     from shardferry.planning.fence_survey import check_fences
     from shardferry.routes import Routes
 
@@ -132,25 +149,28 @@ def routes(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJ
             for move in moves
             if workflow or move.workflow.target.capabilities.is_routable
         }
-    if as_json:
-        print_json_by_workflow({name: _as_json(name, listed) for name, listed in found.items()}, workflow)
-    elif any(found.values()):
+        if as_json:
+            reports = {move.name: routes_json(move, found[move.name]) for move in moves if move.name in found}
+            print_json_by_workflow(reports, workflow)
+            return
+    if any(found.values()):
         rows = [
-            (name, r.table, shard_cell(str(r.keyrange), "all"), r.keyspace, r.shard and shard_cell(r.shard, "only"))
+            (name, r.table, _part(r), r.keyspace, r.shard and shard_cell(r.shard, "only"))
             for name, listed in found.items()
             for r in listed
         ]
-        print_table(("WORKFLOW", "TABLE", "KEYRANGE", "KEYSPACE", "SHARD"), rows)
+        kinds = {"KEYRANGE" if r.owns is None else "OWNS" for listed in found.values() for r in listed}
+        print_table(("WORKFLOW", "TABLE", "/".join(sorted(kinds)), "KEYSPACE", "SHARD"), rows)
     else:
         print("No routes yet. A table has them once `shardferry run` or `start` has seen it.")
 
 
-def _as_json(workflow: str, listed: list["Route"]) -> dict[str, Any]:
-    tables: dict[str, list[dict[str, str | None]]] = {}
-    for route in listed:
-        place = {"keyrange": str(route.keyrange), "keyspace": route.keyspace, "shard": route.shard}
-        tables.setdefault(route.table, []).append(place)
-    return {"workflow": workflow, "tables": tables}
+def _part(route: "Route") -> str:
+    """The route's keyrange, or the first of its buckets."""
+    if route.owns is None:
+        return shard_cell(str(route.keyrange), "all")
+    more = len(route.owns) - _BUCKETS_SHOWN
+    return ", ".join(route.owns[:_BUCKETS_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _parsed(keyrange: str | None) -> "KeyRange | None":
@@ -159,7 +179,11 @@ def _parsed(keyrange: str | None) -> "KeyRange | None":
     return None if keyrange is None else KeyRange.parse(keyrange)
 
 
-def _who_takes_writes(keyspace: "Keyspace", part: "KeyRange | None") -> str:
+def _who_takes_writes(move: "Move", keyspace: "Keyspace", part: "KeyRange | None", named: list[str] | None) -> str:
+    from shardferry.cutover.readiness import who_takes_writes
+
+    if named:
+        return who_takes_writes(move.catalog()).removesuffix(".")
     shards = [s.name for s in keyspace.shards if part is None or s.keyrange is None or part.covers(s.keyrange)]
     if len(shards) == len(keyspace.shards):
         return f"{keyspace.name} takes the writes"
@@ -167,7 +191,7 @@ def _who_takes_writes(keyspace: "Keyspace", part: "KeyRange | None") -> str:
 
 
 def _carry_out(
-    workflow: str, name: str, command: Callable[["Steps"], "Steps"], result: str, dry_run: bool, yes: bool
+    workflow: str, name: str, command: Callable[["Steps"], "Steps"], result: Callable[[], str], dry_run: bool, yes: bool
 ) -> None:
     """Show a dry run and ask, unless `yes`. Then run the command, showing each step as it is taken."""
     from shardferry.cutover import Steps
@@ -195,7 +219,7 @@ def _carry_out(
     command(steps)
     _warn(steps, warned)
     pause = "" if steps.pause_seconds is None else f" Writes paused for {steps.pause_seconds:.2f} s."
-    print(f"{workflow}: {result}.{pause}" if steps.taken else f"{workflow}: nothing to {name}.")
+    print(f"{workflow}: {result()}.{pause}" if steps.taken else f"{workflow}: nothing to {name}.")
 
 
 def _warn(steps: "Steps", warned: list[str]) -> None:

@@ -7,7 +7,7 @@ So wherever it stops, at most one side takes writes, and the record says which o
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -45,6 +45,7 @@ def switch(
     steps: Steps | None = None,
     *,
     keyrange: KeyRange | None = None,
+    shards: Collection[str] | None = None,
     timeout: float = TIMEOUT_SECONDS,
     leave_behind: bool = False,
     no_reverse: bool = False,
@@ -54,7 +55,7 @@ def switch(
         _lock_and_recover(command)
         catalog = discover(move)
         catalog.check()
-        if handover := plan_handover(catalog, command.record.now, "switch", keyrange or KeyRange()):
+        if handover := plan_handover(catalog, command.record.now, "switch", keyrange, shards):
             command.sides.require_fit()
             streams = [stream for stream in catalog.streams if stream.source in handover.sources]
             unready = checks.unready_tables(catalog, handover, table_views(move), unverified(move, streams))
@@ -69,13 +70,18 @@ def switch(
 
 
 def reverse(
-    move: Move, steps: Steps | None = None, *, keyrange: KeyRange | None = None, timeout: float = TIMEOUT_SECONDS
+    move: Move,
+    steps: Steps | None = None,
+    *,
+    keyrange: KeyRange | None = None,
+    shards: Collection[str] | None = None,
+    timeout: float = TIMEOUT_SECONDS,
 ) -> Steps:
     """Have the source take the writes again, once it has those that the target took."""
     with running(move, "reverse", steps, timeout) as command:
         _lock_and_recover(command)
         steps, catalog = command.steps, move.catalog()
-        if handover := plan_handover(catalog, command.record.now, "reverse", keyrange or KeyRange()):
+        if handover := plan_handover(catalog, command.record.now, "reverse", keyrange, shards):
             command.sides.require_fit()
             plan = checks.check_reverse(command, catalog, handover)
             with closing(TargetDrift(catalog, move.store, handover)) as drift:
@@ -272,7 +278,7 @@ class _HandoverRun:
         fence.let_go()
 
     def _fence_rest(self, shards: tuple[str, ...]) -> None:
-        """Fence the target shards outside the keyrange. They may still be copying, and lack some tables."""
+        """Fence the target shards outside the handover. They may still be copying, and lack some tables."""
         side, deadline = self._new.side, self._deadline
 
         def close(fence: Fence) -> None:

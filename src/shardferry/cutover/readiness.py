@@ -11,7 +11,6 @@ from shardferry.formatting import shard_text
 from shardferry.model.workflow import Workflow
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.move import Move
-from shardferry.sharding import KeyRange
 from shardferry.verify import unverified
 
 
@@ -45,7 +44,7 @@ def missing_for_switch(move: Move, tables: Sequence[TableView]) -> list[str] | N
     catalog = move.catalog(fresh=False)
     if not can_switch(move.workflow) or catalog.cutover.ending:
         return None
-    handover = plan_handover(catalog, catalog.cutover, "switch", KeyRange())
+    handover = plan_handover(catalog, catalog.cutover, "switch")
     if handover is None:
         return None
     streams = [stream for stream in catalog.streams if stream.source in handover.sources]
