@@ -25,13 +25,15 @@ from shardferry.cutover.sides import ShardSet, Side, Sides
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed
 from shardferry.errors import ShardferryError
 from shardferry.formatting import shard_text
+from shardferry.model.workflow import Keyspace
 from shardferry.planning.catalog import Catalog, build_catalog
 from shardferry.planning.discovery import discover, list_facts
 from shardferry.planning.fence_survey import Survey, copied_tables
 from shardferry.planning.move import Move
 from shardferry.planning.move_id import adopt
+from shardferry.planning.orphan_search import open_constraints
 from shardferry.planning.reverse import reversed_catalog
-from shardferry.state import StreamStatus
+from shardferry.state import StreamStatus, TableFacts
 from shardferry.state.blocks import FENCE_KINDS, Block, save_blocks
 from shardferry.state.cutovers import Cutover, Handover
 from shardferry.state.verifications import forget_verifications
@@ -107,6 +109,17 @@ def _is_all_moved(catalog: Catalog, target: Side, found: Survey, steps: Steps, *
     return not waiting
 
 
+def _read_tables(move: Move, keyspace: Keyspace) -> dict[str, TableFacts]:
+    """With their constraints, which `parent` rules need. Once every shard is switched, no discovery adds them."""
+    facts = list_facts(move, keyspace)
+    with open_constraints(move.workflow, keyspace.shards[0], on_primary=True) as constraints:
+        keys, indexes = constraints.foreign_keys(), constraints.unique_indexes()
+    return {
+        name: replace(found, foreign_keys=keys.get(name, ()), unique_indexes=indexes.get(name, ()))
+        for name, found in facts.items()
+    }
+
+
 def _other_moves_fences(found: Survey, cutover: Cutover) -> Iterator[str]:
     name = found.workflow.name
     for shard, state in found.sources.items():
@@ -156,7 +169,7 @@ class _Rebuild:
             self._steps.warnings.append(f"`complete` has begun and not ended: run `shardferry complete {move.name}`")
         known = replace(known, sources=self._sides.source.names, targets=self._sides.target.names, handover=None)
         # The routes need the moved tables' columns, and only the target still has the tables.
-        facts = [each for name, each in list_facts(move, move.workflow.target).items() if name in known.tables]
+        facts = [each for name, each in _read_tables(move, move.workflow.target).items() if name in known.tables]
         self._steps.take("record the moved tables' columns", move.store.save_facts, move.name, facts, ())
         self._record.replace(f"record that the move of {listed(known.tables)} can no longer be reversed", known)
 
@@ -207,7 +220,7 @@ class _Rebuild:
 
     def _catalog(self) -> Catalog:
         move, store = self._move, self._move.store
-        facts = store.facts(move.name) | list_facts(move, move.workflow.source)
+        facts = store.facts(move.name) | _read_tables(move, move.workflow.source)
         self._steps.take("record the source's tables", store.save_facts, move.name, [*facts.values()], ())
         choices, overrides = store.choices(move.name), store.filter_overrides(move.name)
         return build_catalog(move.workflow, facts, choices, overrides, cutover=replace(self._known, ending=None))
