@@ -111,12 +111,14 @@ class Routes:
             raise error.at(workflow=self._workflow.name, table=table) from None
 
     def _route_of(self, key: Sequence[Value], routes: list[Route]) -> Route:
-        """While a move is half switched, each keyspace has a shard for the key, and one of the two has a route."""
+        """While a move is half switched, each keyspace has a shard for the key, and one of the two has a route.
+
+        One key serves both, since a table that they shard by different values joins all their shards in one group.
+        """
         known, names = self._placements(), dict.fromkeys(route.keyspace for route in routes)
         placements = [known.of(routes[0].table, self._keyspace(name)) for name in names]
         if len(routes) == 1 and not isinstance(placements[0].rule, Sharded):
             return routes[0]
-        _require_one_key(placements)
         shards = {placement.keyspace.name: placement.shard_of(key) for placement in placements}
         found = [route for route in routes if route.shard == shards[route.keyspace]]
         if len(found) == 1:
@@ -145,28 +147,6 @@ class Routes:
 
     def _refusal(self, table: str, cause: str, remedy: str) -> ShardferryError:
         return ConfigError(cause, remedy=remedy, workflow=self._workflow.name, table=table)
-
-
-def _require_one_key(placements: Sequence[Placement]) -> None:
-    """One side may place a table with its parent, and the other by a column that holds some other value."""
-    rules = [placement.rule for placement in placements if isinstance(placement.rule, Sharded)]
-    if len(rules) == 2 and not _key_names(rules[0]) & _key_names(rules[1]):
-        parent = next((rule.links[0].parent for rule in rules if rule.links), None)
-        raise ConfigError(
-            f"the move is half switched, and it is sharded by {' and by '.join(p.describe() for p in placements)}",
-            remedy=f"Write the row where its parent in {parent} is." if parent else "Restore the config.",
-        )
-
-
-def _key_names(rule: Sharded) -> set[tuple[str, ...]]:
-    """The names of the sharding columns, and of the columns that refer to them on the way down to the table."""
-    names = [tuple(column.lower() for column in rule.columns)]
-    for link in reversed(rule.links):
-        referring = {its.lower(): ours.lower() for ours, its in zip(link.columns, link.parent_columns)}
-        if not referring.keys() >= {*names[-1]}:
-            break
-        names.append(tuple(referring[name] for name in names[-1]))
-    return {*names}
 
 
 def _unmapped(placement: Placement) -> ConfigError:
