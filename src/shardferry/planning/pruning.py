@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import product, zip_longest
 from typing import Literal
 
 from shardferry.model.workflow import Keyspace, ShardStarts
-from shardferry.sharding import Bucketed
+from shardferry.sharding import Bucketed, Sharded
 
 # The index of a source shard, and of a target shard.
 Pair = tuple[int, int]
@@ -27,18 +27,20 @@ class Pairing:
         """By source and then target."""
         if self.kind == "all":
             return product(range(len(sources)), range(len(targets)))
-        sharing = self.buckets[0].shards_sharing_rows(self.buckets[1]) if self.buckets else None
-        if self.kind == "one each":
-            # Among the sources that it shares other rows with, so that the two can be switched without the rest.
-            chosen = {t: s for s, t in [*_one_source_each(sources, targets), *sorted(sharing or (), reverse=True)]}
-            return sorted((s, t) for t, s in chosen.items())
-        pairs = set(_intersecting(sources, targets)) if sharing is None else sharing
+        if self.buckets:
+            sharing = self.buckets[0].shards_sharing_rows(self.buckets[1])
+        elif self.kind == "one each":
+            return _one_source_each(sources, targets)
+        else:
+            sharing = set(_intersecting(sources, targets))
+        pairs = set(sharing)
         for source, target in self.further:
             pairs.update(product(_indexes(sources, source), _indexes(targets, target)))
-        # A source shard without a stream would never be read, and its rows would be left behind with no error.
-        # A target shard without one would never get its tables.
-        pairs |= {(s, 0) for s in {*range(len(sources))} - {s for s, _ in pairs}}
-        pairs |= {(0, t) for t in {*range(len(targets))} - {t for _, t in pairs}}
+        pairs.update(_for_unpaired(pairs, len(sources), len(targets)))
+        if self.kind == "one each":
+            # Among the sources that it shares other rows with, so that the two can be switched without the rest.
+            chosen = {t: s for group in (pairs, sharing) for s, t in sorted(group, reverse=True)}
+            return sorted((s, t) for t, s in chosen.items())
         return sorted(pairs)
 
 
@@ -46,15 +48,46 @@ EVERY_PAIR = Pairing("all")
 
 
 def one_source_each(source: Keyspace, target: Keyspace) -> Pairing:
-    """It goes by the keyspaces' first bucket rules and not by any table, so that a new table cannot change it."""
-    ours, theirs = (side.sharding.bucket_vindexes if side.sharding else [] for side in (source, target))
-    if not (source.has_buckets and target.has_buckets and ours[0].is_like(theirs[0])):
+    """It goes by the keyspaces' rules and not by any table, so that a new table cannot change it."""
+    if not (source.has_buckets and target.has_buckets):
         return Pairing("one each")
-    first = ours[0], theirs[0]
-    as_text = first[0].count is None and not all(each.ownership and each.ownership.is_numeric for each in first)
-    if as_text and any(each.ownership and each.ownership.has_ranges for each in first):
-        return Pairing("one each")
-    return Pairing("one each", (replace(ours[0], compares_text=as_text), replace(theirs[0], compares_text=as_text)))
+    ours, theirs = _bucket_rules(source), _bucket_rules(target)
+    common = [(rule, theirs[pattern]) for pattern, rule in ours.items() if pattern in theirs]
+    for rules in [*common, *zip(ours.values(), theirs.values())]:
+        if buckets := _comparable(*rules):
+            before, after = (rule.null_shard.name if rule.null_shard else None for rule in rules)
+            return Pairing("one each", buckets, frozenset([(before, after)] if before or after else []))
+    return Pairing("one each")
+
+
+def _bucket_rules(keyspace: Keyspace) -> dict[str, Sharded]:
+    """By pattern, with wildcards first, since some table is likeliest to use those. The file's order plays no part."""
+    entries = keyspace.sharding.rules.entries if keyspace.sharding else ()
+    ordered = sorted(entries, key=lambda entry: (not entry[0].exact, entry[0].text == "*", entry[0].text), reverse=True)
+    return {pattern.text: rule for pattern, rule in ordered if isinstance(rule, Sharded)}
+
+
+def _comparable(source: Sharded, target: Sharded) -> tuple[Bucketed, Bucketed] | None:
+    """The two rules' vindexes, if they are alike. With no column to go by, `owns` tells numbers from texts."""
+    ours, theirs = source.vindex, target.vindex
+    if not (isinstance(ours, Bucketed) and isinstance(theirs, Bucketed) and ours.is_like(theirs)):
+        return None
+    owns = [each.ownership for each in (ours, theirs) if each.ownership]
+    as_text = ours.count is None and not all(each.is_numeric for each in owns)
+    if as_text and any(each.has_ranges for each in owns):
+        return None
+    return replace(ours, compares_text=as_text), replace(theirs, compares_text=as_text)
+
+
+def _for_unpaired(pairs: set[Pair], sources: int, targets: int) -> list[Pair]:
+    """A pair for each shard that is in none. They are the same with the sides swapped, as reverse replication needs.
+
+    A source shard without a stream would never be read, and its rows would be left behind with no error. A target
+    shard without one would never get its tables.
+    """
+    ours = sorted({*range(sources)} - {s for s, _ in pairs})
+    theirs = sorted({*range(targets)} - {t for _, t in pairs})
+    return [*zip_longest(ours, theirs, fillvalue=0)]
 
 
 def _indexes(shards: ShardStarts, name: str | None) -> list[int]:

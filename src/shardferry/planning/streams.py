@@ -136,14 +136,16 @@ def _choose_pairing(
         return EVERY_PAIR, "the target has one shard, which takes the rows of every source shard"
     if isinstance(theirs, Reference):
         return EVERY_PAIR, "it is a reference table on the target, so each target shard takes every source's rows"
-    for link in (*theirs.links[:1], *ours.links[:1]):
-        if source.keeps_with_parent(table, link) and target.places_with_parent(table, link):
-            return _as_parent(source, target, link, ours, theirs)
+    # Nothing here may depend on which side is the source: reverse replication must find the same pairs.
+    links = sorted({*ours.links[:1], *theirs.links[:1]}, key=str)
+    if kept := [link for link in links if all(side.keeps_with_parent(table, link) for side in (source, target))]:
+        choices = [_as_parent(source, target, link, ours, theirs) for link in kept]
+        return min(choices, key=lambda choice: choice[0] == EVERY_PAIR)
     if difference := _difference(ours, theirs, source.tables[table].target_types):
         crossed = "shards" if source.keyspace.has_buckets or target.keyspace.has_buckets else "keyranges"
         return EVERY_PAIR, f"nothing is pruned, since rows may cross {crossed}: {difference}"
     pairing, reason = _by_vindex(ours, theirs)
-    if (ours.null_shard or theirs.null_shard) and any(column.nullable for column in ours.definitions):
+    if (ours.null_shard or theirs.null_shard) and _may_lack_value(ours):
         nulls = _shard_of_nulls(source.keyspace, ours), _shard_of_nulls(target.keyspace, theirs)
         return replace(pairing, further=frozenset([nulls])), f"{reason}, apart from the rows with a NULL there"
     return pairing, reason
@@ -173,12 +175,17 @@ def _as_parent(
         return EVERY_PAIR, f"nothing is pruned, since {reason}, whose rows may cross shards"
     # Deleting a parent makes orphans on any shard, and reverse replication carries them the other way.
     further: set[tuple[str | None, str | None]] = set()
-    if ours.own_null_shard:
+    if ours.own_null_shard and _may_lack_value(ours):
         further.add((ours.own_null_shard.name, None))
-    if theirs.own_null_shard:
+    if theirs.own_null_shard and _may_lack_value(theirs):
         further.add((None, theirs.own_null_shard.name))
     reason += ", so it has that table's streams" + (", and those to and from its null_shard" if further else "")
     return replace(parent.pairing, further=parent.pairing.further | further), reason
+
+
+def _may_lack_value(rule: Sharded) -> bool:
+    """Whether a row can be an orphan, or have a NULL in a sharding column."""
+    return bool(rule.links) or any(column.nullable for column in rule.definitions)
 
 
 def _shard_of_nulls(keyspace: Keyspace, rule: Sharded) -> str | None:

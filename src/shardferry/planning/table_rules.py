@@ -5,6 +5,7 @@ from typing import Self
 
 from shardferry.errors import ConfigError, TableError
 from shardferry.model.ancestry import ParentLink
+from shardferry.model.schema import INTEGER_KINDS, Column
 from shardferry.model.workflow import Keyspace
 from shardferry.planning.parents import ParentError, has_foreign_key, link_to_parent, rule_advice
 from shardferry.sharding import Child, Reference, Rule, Sharded
@@ -57,14 +58,26 @@ class TableRules:
         if ours.links:
             first = ours.links[0]
             return first.parent == link.parent and dict(zip(first.columns, first.parent_columns)) == joined
-        # Under a collation, 'Ann' can refer to 'ann', which a vindex that hashes the text may put on another shard.
-        is_text = any(c.collation and ours.vindex.hashes_text(index) for index, c in enumerate(ours.definitions))
-        return not theirs.links and not is_text and tuple(map(joined.get, ours.columns)) == theirs.columns
+        if theirs.links or tuple(map(joined.get, ours.columns)) != theirs.columns:
+            return False
+        pairs = enumerate(zip(ours.definitions, theirs.definitions))
+        return all(_are_spelled_alike(*pair, ours.keeps_zeros) for at, pair in pairs if ours.vindex.hashes_text(at))
 
     def keeps_with_parent(self, table: str, link: ParentLink) -> bool:
-        """As `places_with_parent`, or by a foreign key, which only a workflow's source is sure to have."""
-        is_enforced = self._target is not None and has_foreign_key(self.tables[table], link)
-        return is_enforced or self.places_with_parent(table, link)
+        """As `places_with_parent`. A workflow's source also does if it has one shard, or a foreign key says so."""
+        if self._target is not None:
+            if len(self.keyspace.shards) == 1:
+                return True
+            # A reference table's rows are on every shard, so no key to a sharded parent can be in force.
+            if has_foreign_key(self.tables[table], link) and not self._is_reference(table):
+                return True
+        return self.places_with_parent(table, link)
+
+    def _is_reference(self, table: str) -> bool:
+        try:
+            return isinstance(self.of(table), Reference)
+        except TableError:
+            return False  # It has no rule, which its own plan reports.
 
     def _rule(self, table: str, children: tuple[str, ...]) -> Rule | None:
         """`children` are the tables whose rules have led here."""
@@ -145,3 +158,12 @@ class TableRules:
         except TableError:
             return None  # The caller reports why the table itself has no rule.
         return ours.for_child(link, Child(link.parent, origin=theirs.origin)) if isinstance(ours, Sharded) else None
+
+
+def _are_spelled_alike(one: Column, other: Column, keeps_zeros: bool) -> bool:
+    """Whether equal values in the two columns are the same text, as 'Ann' and 'ann' or 1.5 and 1.50 are not."""
+    if one.collation or other.collation:
+        return False
+    if one.kind in INTEGER_KINDS and other.kind in INTEGER_KINDS and not keeps_zeros:
+        return True
+    return one.type == other.type or all(column.kind.endswith("binary") for column in (one, other))
