@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from shardferry.errors import ConfigError
@@ -15,7 +15,8 @@ ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u3000]"
 _LONGEST_CAUSE = 400
 
 
-@dataclass(frozen=True, repr=False)
+# Not frozen, which would triple the time to make one: a list of tenants has a node for each.
+@dataclass(slots=True, repr=False)
 class Node:
     """A value in a file, with its line. A scalar stays as text, so that `-08` and `on` keep their spelling."""
 
@@ -91,7 +92,7 @@ def add_entry(path: Path, mapping: dict[str, Node], key: str, line: int, value: 
             f"duplicate key {key!r}, first written on line {mapping[key].line}",
             "Remove one, or merge the two.",
         )
-    mapping[key] = replace(value, line=line)
+    mapping[key] = Node(value.value, line, value.anchor)
 
 
 def read_text(path: Path) -> str:
@@ -113,7 +114,7 @@ def read_text(path: Path) -> str:
         line = error.object[: error.start].decode(error.encoding).count("\n") + 1
         cause = f"the text is not valid {error.encoding.upper()}"
         raise error_at(path, line, cause, "Save the file as UTF-8.") from None
-    return re.sub(r"\r{1,2}\n|\r", "\n", text)
+    return re.sub(r"\r{1,2}\n|\r", "\n", text) if "\r" in text else text
 
 
 def beside(file: Path, path: str) -> Path:

@@ -11,7 +11,7 @@ from shardferry.config.files import ODD_SPACE, Node, Place, SizeLimits, add_entr
 from shardferry.errors import ConfigError
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_NULLS = ("", "~", "null", "Null", "NULL")
+_NULLS = {"", "~", "null", "Null", "NULL"}
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 # Text pasted from a web page may hold no-break spaces. In indentation or after a colon they change the structure.
@@ -29,7 +29,7 @@ def read_yaml(path: Path, text: str | None = None) -> Place:
         if found := pattern.search(text):
             raise error_at(path, text.count("\n", 0, found.start()) + 1, cause, remedy)
     try:
-        return Place(path, _Composer(path, yaml.parse(text, _LOADER)).document())
+        return Place(path, _Composer(path, iter(_LOADER(text).get_event, None)).document())
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(path, text, error) from None
 
@@ -75,10 +75,9 @@ class _Composer:
                 "Put quotes around it. For an environment variable, write ${NAME}.",
             )
         if isinstance(event, yaml.ScalarEvent):
-            is_null = event.implicit[0] and event.value in _NULLS
-            node = Node(None if is_null else event.value, line, anchor)
+            node = Node(_scalar(event), line, anchor)
         elif isinstance(event, yaml.SequenceStartEvent):
-            node = Node([self._node(item, depth + 1) for item in self._children()], line, anchor)
+            node = Node(self._sequence(line, depth + 1), line, anchor)
         else:
             node = Node(self._mapping(depth + 1), line, anchor)
         if anchor:
@@ -88,6 +87,21 @@ class _Composer:
     def _children(self) -> Iterator[yaml.Event]:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
+
+    def _sequence(self, line: int, depth: int) -> list[Node]:
+        """A list may hold 100,000 tenants, so plain values take a short way, and are counted together."""
+        items, plain = [], 0
+        for event in self._children():
+            if type(event) is yaml.ScalarEvent and event.anchor is None and event.tag is None:
+                items.append(Node(_scalar(event), _line(event)))
+                plain += 1
+                if plain > self._limits.values:
+                    break
+            else:
+                items.append(self._node(event, depth))
+        if plain:
+            self._limits.count(line, depth, values=plain)
+        return items
 
     def _mapping(self, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}
@@ -108,6 +122,10 @@ class _Composer:
                 for name, node in base.value.items():
                     merged.setdefault(name, node)
         return merged | own
+
+
+def _scalar(event: yaml.ScalarEvent) -> str | None:
+    return None if event.value in _NULLS and event.implicit[0] else event.value
 
 
 def _line(event: yaml.Event) -> int:
