@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from shardferry.config.files import Place
 from shardferry.config.models import NamedShardSection
 from shardferry.formatting import ONLY_SHARD
-from shardferry.sharding import BUCKET_PARAMS, KeyRange, Owner, Ownership, Sharded, Sharding, even_ranges
+from shardferry.sharding import BUCKET_PARAMS, Bucketed, KeyRange, Owner, Ownership, Sharded, Sharding, even_ranges
 from shardferry.sharding.buckets import NO_SHARD, REST, show_range
 
 
@@ -30,7 +30,13 @@ def read_ownership(sections: Mapping[str, NamedShardSection], place: Place) -> O
         if name not in owns:
             raise (place / name).error(
                 f"shard {name} has no `owns`, though other shards do",
-                f'Give it its buckets, or "{REST}" for whatever no other shard owns.',
+                f'Give it its buckets, "{REST}" for whatever no other shard owns, or [] if it is only a `null_shard`.',
+            )
+        # Other keys take `a, b` for a list. Here it could also be one text, so neither is assumed.
+        if isinstance((place / name / "owns").node.value, str) and "," in owns[name][0]:
+            raise (place / name / "owns").error(
+                f"the `owns` of shard {name} has a comma, and is no list",
+                'Write a list as [1, 3], a number without commas, and one text that holds a comma as ["a, b"].',
             )
         # A stream's key is its two shards' names with `_to_` between them.
         if name == ONLY_SHARD or "_to_" in f"_{name}_":
@@ -53,20 +59,28 @@ def check_buckets(ownership: Ownership, sharding: Sharding | None, place: Place)
         )
     counts = [vindex.count for vindex in vindexes if vindex.count]
     buckets = ownership.as_integers if counts or ownership.has_ranges else ownership.as_texts(None)
-    checked: set[int | None] = {None}
+    checked: set[int] = set()
     for pattern, rule in sharding.rules.entries:
-        if isinstance(rule, Sharded) and (count := int(rule.vindex.params.get("count", 0)) or None) not in checked:
+        count = rule.vindex.count if isinstance(rule, Sharded) and isinstance(rule.vindex, Bucketed) else None
+        if count and count not in checked:
             checked.add(count)
-            _refuse_gaps(buckets.shards_below(count or 0), place / "sharding" / pattern.text)
+            _refuse_gaps(buckets.shards_below(count), place / "sharding" / pattern.text)
+    # Under `identity`, any number is a bucket.
     if len(counts) == len(vindexes):
-        owned = [*((bucket, bucket, shard) for bucket, shard in buckets.listed.items()), *buckets.ranges]
-        for low, high, shard in owned:
-            if not isinstance(low, str) and not isinstance(high, str) and (high < 0 or low >= max(counts)):
-                owner = ownership.owners[shard]
-                raise owner.error(
-                    f"shard {owner.name} owns {show_range(low, high)}, and the buckets are 0..{max(counts) - 1}",
-                    "Correct `owns`, or the rule's count. Buckets are numbered from 0.",
-                )
+        _refuse_buckets_beyond(max(counts), ownership)
+
+
+def _refuse_buckets_beyond(count: int, ownership: Ownership) -> None:
+    """Also the end of a range that begins inside: it is the only sign of a count that is too low."""
+    buckets = ownership.as_integers
+    listed = [(bucket, bucket, shard) for bucket, shard in buckets.listed.items() if isinstance(bucket, int)]
+    for low, high, shard in (*listed, *buckets.ranges):
+        if any(isinstance(end, int) and not 0 <= end < count for end in (low, high)):
+            owner = ownership.owners[shard]
+            raise owner.error(
+                f"shard {owner.name} owns {show_range(low, high)}, and the buckets are 0..{count - 1}",
+                "Correct `owns`, or the rule's count. Buckets are numbered from 0, and a range includes both ends.",
+            )
 
 
 def _refuse_gaps(shards: list[int], rule: Place) -> None:

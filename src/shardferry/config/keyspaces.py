@@ -27,6 +27,11 @@ def read_keyspace(name: str, section: KeyspaceSection, place: Place, variables: 
             f"the keyspace has {len(section.shards)} shards", f"List from 1 to {MAX_SHARDS}."
         )
     ownership = read_ownership(section.shards or {}, place / "shards")
+    if ownership and section.vschema:
+        raise (place / "vschema").error(
+            "a VSchema needs shards that are named by keyrange, and these have `owns`",
+            "Write the rules under `sharding`. Or remove `owns`, and name the shards as in -80 and 80-.",
+        )
     sharding = _sharding(section, place, _layout([*(section.shards or "-")], ownership))
     if ownership:
         check_buckets(ownership, sharding, place)

@@ -1,6 +1,7 @@
 """Check nodes against pydantic models, and report the first mistake with its file and line."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -28,6 +29,17 @@ _WANTED = {
     "bool_parsing": ("true or false", "Write one of the two."),
     "byte_size": _SIZE,
     "byte_size_unit": _SIZE,
+}
+_OWNS = (
+    "a value, a range or a list of those",
+    'Write 7, "100..699" or [1, 3]. To give a shard the rows with a NULL, name it as `null_shard` in the rule.',
+)
+# The remedy for a key that is known, and is often written in another place than its own.
+_MISPLACED = {
+    "owns": "Only an entry of `shards` has `owns`. A keyspace with one `url` owns everything.",
+    "null_shard": "It belongs in a rule under `sharding`, beside `vindex` or `parent`.",
+    "count": "It belongs in a rule's params, as in `params: {count: 4}`.",
+    "negative": "It belongs in a rule's params, as in `params: {count: 4, negative: floor}`.",
 }
 
 
@@ -69,6 +81,11 @@ def _plain(place: Place, variables: Mapping[str, str] | None, limits: SizeLimits
     if isinstance(value, dict):
         return {key: _plain(place / key, variables, limits, depth + 1) for key in value}
     if isinstance(value, list):
+        # A list may hold 100,000 tenants, so one of texts without variables is taken whole.
+        texts = [item.value for item in value if isinstance(item.value, str)]
+        if texts and len(texts) == len(value) and not any("${" in text for text in texts):
+            limits.count(line, depth + 1, values=len(texts), characters=sum(map(len, texts)))
+            return texts
         return [_plain(place / index, variables, limits, depth + 1) for index in range(len(value))]
     if value is None:
         return None
@@ -83,13 +100,25 @@ def _plain(place: Place, variables: Mapping[str, str] | None, limits: SizeLimits
 def _problem(place: Place, details: ErrorDetails) -> tuple[int, ConfigError]:
     """The line and the error. The value is never repeated, since it may be a secret in the wrong place."""
     kind, context = details["type"], details.get("ctx", {})
-    for step in details["loc"]:
-        place /= step
+    steps = [*details["loc"], context["key"]] if kind == "unknown_key" else details["loc"]
+    cut = None
+    for step in steps:
+        cut, place = _key_cut_by_comma(place, step), place / step
     names = [repr(step) for step in details["loc"] if isinstance(step, str)]
     subject = names[-1] if names else "the file"
     if kind == "unknown_key":
-        place /= context["key"]
-        cause, remedy = f"unknown key {context['key']!r}", choose_from(context["key"], context["known"])
+        key, known = context["key"], context["known"]
+        cause, remedy = f"unknown key {key!r}", choose_from(key, known)
+        if cut:
+            remedy = _comma_remedy(cut)
+        elif key in _MISPLACED:
+            remedy = _MISPLACED[key]
+        elif key == "type" and "vindex" in known:
+            remedy = "Name the function under `vindex`. The type of a java_hash belongs in `params`."
+    elif cut and subject.strip("'").isdecimal():
+        cause, remedy = f"{subject} has no value", _comma_remedy(cut)
+    elif subject == "'owns'" and kind in ("string_type", "list_type"):
+        cause, remedy = f"{subject} must be {_OWNS[0]}", _OWNS[1]
     elif kind == "missing":
         cause, remedy = f"{subject} is missing", "Add it to the entry that starts here."
     elif kind == "literal_error":
@@ -99,3 +128,20 @@ def _problem(place: Place, details: ErrorDetails) -> tuple[int, ConfigError]:
     else:
         cause, remedy = f"{subject} is not valid", f"{details['msg'].replace('Input', 'It', 1)}."
     return place.node.line, place.error(cause, remedy)
+
+
+def _key_cut_by_comma(mapping: Place, key: str | int) -> str | None:
+    """`{owns: 1,3}` has a second key, 3, with no value. For such a key, the one whose value was meant to go on."""
+    entries = mapping.node.value
+    if not (isinstance(entries, dict) and isinstance(key, str) and key in entries and entries[key].value is None):
+        return None
+    before = [*takewhile(lambda name: name != key, entries)]
+    is_cut = before and isinstance(entries[before[-1]].value, str) and entries[before[-1]].line == entries[key].line
+    return before[-1] if is_cut else None
+
+
+def _comma_remedy(key: str) -> str:
+    return (
+        f"Inside {{ }}, a comma ends the value of {key!r}. Write a list as [1, 3], a number without commas, and other"
+        " text in quotes."
+    )

@@ -1,6 +1,7 @@
 """Find the columns that lead from a table to its parent, and refuse those by which no one parent could be found."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Self
 
 from shardferry.errors import TableError
@@ -12,6 +13,8 @@ from shardferry.suggestions import did_you_mean
 
 _JOIN = "`join: {CHILD_COLUMN: PARENT_COLUMN}`"
 _MAX_SUGGESTED = 3
+# How alike two names must be. By difflib's default of 0.6, order_id would pass for a misspelled customer_id or user_id.
+_MISSPELLING = 0.8
 
 
 class ParentError(TableError):
@@ -32,6 +35,8 @@ def link_to_parent(child: TableFacts, rule: Child, tables: Mapping[str, TableFac
     if parent is None or parent.dropped or parent.is_object:
         known = [name for name, each in tables.items() if not (each.dropped or each.is_object)]
         remedy = did_you_mean(rule.parent, known) or "Name a table of the source, without its database."
+        if (bare := rule.parent.partition(".")[2]) in known:
+            remedy = f"Name it without its database: `parent: {bare}`."
         raise refusal(f"its parent {rule.parent} is no table of the source", remedy)
     joins = [rule.join] if rule.join else _foreign_keys_to(child, parent.name)
     if len(joins) != 1:
@@ -68,6 +73,11 @@ def has_foreign_key(child: TableFacts, link: ParentLink) -> bool:
 
 def rule_advice(keyspace: str, table: TableFacts, missing: str, tables: Mapping[str, TableFacts]) -> str:
     """For a table that lacks its rule's column. Sharding it by a similar name could part it from its parents."""
+    # Only if no table has the column can the rule itself be misspelled.
+    if not any(_column(each, missing) for each in tables.values()):
+        names = {column.name.lower(): column.name for column in table.columns}
+        if close := get_close_matches(missing.lower()[:256], names, n=1, cutoff=_MISSPELLING):
+            return f"Did you mean {names[close[0]]!r}? No table has a column {missing}."
     own_rule = f"Give the table a rule of its own in keyspace {keyspace}"
     referring = [key for each in tables.values() for key in each.foreign_keys if key.parent == table.name]
     for key in referring:
@@ -78,14 +88,10 @@ def rule_advice(keyspace: str, table: TableFacts, missing: str, tables: Mapping[
     if sharded := [name for name in parents if _column(tables[name], missing)] or parents:
         choices = " or ".join(f"`{{parent: {name}}}`" for name in sharded[:_MAX_SUGGESTED])
         return f"{own_rule}: {choices} keeps each row with its parent, and `reference` copies it to every shard."
-    advice = (
+    return (
         f"{own_rule}, or ignore it: `{{parent: TABLE}}` keeps each row with its parent, and `reference` copies it to"
         " every shard."
     )
-    # Only if no table has the column can the rule itself be misspelled.
-    is_known = any(_column(each, missing) for each in tables.values())
-    suggestion = None if is_known else did_you_mean(missing, [column.name for column in table.columns])
-    return f"{suggestion} {advice}" if suggestion else advice
 
 
 def _foreign_keys_to(child: TableFacts, parent: str) -> list[tuple[tuple[str, str], ...]]:

@@ -82,7 +82,7 @@ class Ownership:
 
     def __init__(self, owners: Sequence[Owner]) -> None:
         self.owners = tuple(owners)
-        self._as_texts: dict[str | None, BucketMap] = {}
+        self._as_texts: dict[str | None, BucketMap | ConfigError] = {}
         takers = [index for index, owner in enumerate(self.owners) if REST in owner.values]
         if len(takers) > 1:
             first, second = (self.owners[index] for index in takers[:2])
@@ -103,7 +103,7 @@ class Ownership:
 
     @cached_property
     def has_ranges(self) -> bool:
-        return any(".." in value and _RANGE.fullmatch(value) for owner in self.owners for value in owner.values)
+        return any(".." in value for owner in self.owners for value in owner.values)
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -134,15 +134,21 @@ class Ownership:
     def as_texts(self, collation: str | None) -> BucketMap:
         """Raises ConfigError for a range, or two shards' values that are equal under the collation."""
         if collation not in self._as_texts:
-            self._as_texts[collation] = BucketMap(self._by_text(collation), (), self._rest)
-        return self._as_texts[collation]
+            try:
+                self._as_texts[collation] = BucketMap(self._by_text(collation), (), self._rest)
+            except ConfigError as error:
+                self._as_texts[collation] = error  # Or each table would go through all the values again.
+        if isinstance(found := self._as_texts[collation], ConfigError):
+            raise ConfigError(found.cause, remedy=found.remedy)
+        return found
 
     def _by_text(self, collation: str | None) -> dict[int | str, int]:
         listed: dict[int | str, int] = {}
         key = text_key(collation)
         for index, owner in enumerate(self.owners):
             for value in owner.values:
-                if ".." in value and _RANGE.fullmatch(value):
+                # Also for a..m: taken as one text, it would send that range's rows to the shard that owns the rest.
+                if ".." in value:
                     raise owner.error(
                         f"shard {owner.name} owns the range {value}, which no text lies in", "List texts."
                     )
@@ -184,7 +190,8 @@ def _bounds(owner: Owner, value: str) -> tuple[Bound, Bound]:
     if found is None or not any(found.groups()):
         raise owner.error(
             f"shard {owner.name} owns {value!r}, which is no integer and no range",
-            f'Write 7, "100..699", "..99", "700..", "{REST}", or a list of those, as in [1, 3].',
+            f'Write 7, "100..699", "..99", "700..", "{REST}", or a list of those, as in [1, 3]. Only integers have'
+            " ranges.",
         )
     low, high = int(found[1]) if found[1] else -math.inf, int(found[2]) if found[2] else math.inf
     if low > high:
@@ -194,8 +201,8 @@ def _bounds(owner: Owner, value: str) -> tuple[Bound, Bound]:
 
 def sharing_values(ours: BucketMap, theirs: BucketMap) -> set[tuple[int, int]]:
     """The pairs of shards that own a bucket in common."""
-    pairs = {(shard, theirs.shard_of(bucket)) for bucket, shard in ours.listed.items()}
-    pairs |= {(ours.shard_of(bucket), shard) for bucket, shard in theirs.listed.items()}
+    pairs = set(zip(ours.listed.values(), map(theirs.shard_of, ours.listed)))
+    pairs |= {(ours.shard_of(bucket), theirs.listed[bucket]) for bucket in theirs.listed.keys() - ours.listed.keys()}
     edges = sorted(ours.edges | theirs.edges)
     listed = sorted(n for n in ours.listed.keys() | theirs.listed.keys() if isinstance(n, int)) if edges else []
     for low, end in pairwise([-math.inf, *edges, math.inf]):
