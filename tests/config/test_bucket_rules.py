@@ -221,6 +221,18 @@ def test_a_column_that_does_not_fit_its_vindex(load, changes, kind, message):
 
 
 @pytest.mark.parametrize(
+    ("collation", "message"),
+    [
+        ("utf8mb4_general_ci", "shardferry.yaml:10: the shards db0 and db2 overlap: both own 'ACME' under utf8mb4_gen"),
+        ("utf8mb4_turkish_ci", "the collation utf8mb4_turkish_ci, under which the identity vindex cannot compare"),
+    ],
+)
+def test_tenants_that_a_collation_does_not_tell_apart(load, collation, message):
+    orders = orders_with(Column("customer_id", "varchar(9)", False, "utf8mb4", collation))
+    assert message in blocked(load, "orders", (RULE, IDENTITY, "owns: 0", "owns: acme", *owns("ACME")), orders)
+
+
+@pytest.mark.parametrize(
     ("name", "changed", "advice"),
     [
         ("order_items", ITEMS, ": `{parent: orders}` keeps each row with its parent"),

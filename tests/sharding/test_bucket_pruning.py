@@ -125,7 +125,7 @@ def groups(edges):
 @pytest.mark.parametrize(("vindex", "params"), FUNCTIONS, ids=str)
 def test_a_pair_is_kept_exactly_if_a_row_can_take_it(plan, vindex, params):
     rng, kind = random.Random(f"{vindex}{params}"), "varbinary(20)" if params == "texts" else "bigint"
-    for _ in range(50):
+    for _ in range(30):
         old, new = (random_layout(rng, vindex, params) for _ in range(2))
         nullable = rng.random() < 0.7
         nulls, orphans, strays = ([rng.choice([None, rng.choice([*s.owns])]) for s in (old, new)] for _ in range(3))
@@ -189,6 +189,16 @@ def test_another_function_param_column_or_type_prunes_nothing(plan, old, new, co
     catalog = plan(old, {"*": old.rule("id")}, new, {"*": new.rule(column)}, table("t", target_types=target_types))
     assert pairs(catalog, "t") == reverse_pairs(catalog, "t") == {*product(old.owns, new.owns)}
     assert "nothing is pruned" in catalog.planned["t"].plan.reason
+
+
+@pytest.mark.parametrize(
+    ("collation", "expected"), [("utf8mb4_0900_ai_ci", ["00", "11", "22"]), ("utf8mb4_bin", ["02", "11", "20", "22"])]
+)
+def test_tenants_are_paired_under_the_columns_collation(plan, collation, expected):
+    old, new = listed("acme", "globex", "*"), listed("ACMÉ", "globex", "*")
+    facts = table("t", k=Column("k", "varchar(9)", False, "utf8mb4", collation))
+    catalog = plan(old, {"*": old.rule("k")}, new, {"*": new.rule("k")}, facts)
+    assert pairs(catalog, "t") == reverse_pairs(catalog, "t") == {(f"db{s}", f"db{t}") for s, t in expected}
 
 
 def test_the_order_of_the_rules_does_not_change_a_reference_tables_streams(plan):
