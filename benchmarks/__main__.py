@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.cases import (
+    buckets,
     changes,
     following,
     growth,
@@ -43,6 +44,8 @@ CASES: dict[str, Callable[[Rig, Sheet], None]] = {
     "dagster-lag": changes.lag_in_dagster,
     "split": shards.split,
     "pruning": shards.pruning,
+    "vindexes": buckets.vindexes,
+    "parent": buckets.parent,
     "lake-shards": shards.into_lake,
     "dagster": through_dagster.overhead,
     "growth-mysql": growth.into_mysql,
@@ -53,6 +56,7 @@ CASES: dict[str, Callable[[Rig, Sheet], None]] = {
     "first-backfill": many_tables.first_backfill,
     "new-table": many_tables.new_table,
     "wide-plan": many_tables.wide_plan,
+    "bucket-plan": buckets.planning,
     "read-path": read_path.client_cpu,
     "span-store": span_store.growth,
     "write-pause": write_pause.pauses,
