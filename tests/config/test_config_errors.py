@@ -113,7 +113,7 @@ def laughs(item):
 
 
 LIMITS = {
-    "larger than 4 MiB": lambda: "#" * (4 * 2**20 + 1),
+    "larger than 16 MiB": lambda: "#" * (16 * 2**20 + 1),
     "nested more than 32": lambda: "[" * 100_000,
     "expands to more than": lambda: laughs("a"),
     "32 MiB of text": lambda: laughs("a" * 100_000),

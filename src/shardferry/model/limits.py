@@ -1,6 +1,6 @@
 """Bounds on input, far above real use, so that a wrong or runaway file is refused before it costs anything."""
 
-MAX_FILE_BYTES = 4 * 2**20
+MAX_FILE_BYTES = 16 * 2**20
 MAX_DEPTH = 32
 # These two count what aliases and variables expand to.
 MAX_VALUES = 500_000
