@@ -14,21 +14,29 @@ from shardferry.pipelines.jobs import OpConfig, Work, plain_job
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
 from shardferry.planning.span_requests import parse_request, parse_settings
-from shardferry.planning.span_settings import get_spans, set_spans, spans_by_table, unset_spans, update_spans
+from shardferry.planning.span_settings import (
+    get_spans,
+    set_spans,
+    span_shards,
+    spans_by_table,
+    unset_spans,
+    update_spans,
+)
 from shardferry.planning.table_selection import find_tables
 from shardferry.sharding import KeyRange
 
 _EVERY_TABLE = "*"
-_KEYRANGE = {"keyrange": dg.Field(str, "-", description='As in "80-c0", or "-80" in quotes.')}
-_TABLES = {
-    "tables": dg.Field([str], description='Names or patterns. ["*"] is every table, also later ones.')
-} | _KEYRANGE
+_PART = {
+    "keyrange": dg.Field(str, "-", description='As in "80-c0", or "-80" in quotes.'),
+    "shard": dg.Field(dg.Noneable(str), None, description="In place of keyrange: one shard, by name."),
+}
+_TABLES = {"tables": dg.Field([str], description='Names or patterns. ["*"] is every table, also later ones.')} | _PART
 # The Launchpad is prefilled with a blank, which is refused, so that no click acts on every table unasked.
-_PLACE = {"table": dg.Field(dg.Noneable(str), "", description="A table's name, or null for every table.")} | _KEYRANGE
+_PLACE = {"table": dg.Field(dg.Noneable(str), "", description="A table's name, or null for every table.")} | _PART
 _SET = _PLACE | {"settings": dg.Field(dict, is_required=True, description="As in {max_rows_per_second: 5000}.")}
 _UNSET = _PLACE | {"settings": dg.Field([str], [], description="Names of settings. An empty list is all of them.")}
 _UPDATE = {
-    "to_delete": dg.Field([str], [], description="Stored spans, as in /workflow/table/80-c0."),
+    "to_delete": dg.Field([str], [], description="Stored spans, as in /workflow/table/80-c0 or /workflow/table/db1."),
     "to_upsert": dg.Field([{"span": str, "config": dict}], []),
 }
 
@@ -37,7 +45,7 @@ def span_jobs(names: Names) -> list[dg.JobDefinition]:
     jobs: list[tuple[str, str, OpConfig, Work]] = [
         ("pause", "Pause tables. Their copies and streams stop within seconds, and keep their place.", _TABLES, _pause),
         ("resume", "Let paused tables go on.", _TABLES, _resume),
-        ("spans_set", "Slow or reorder a table or a keyrange, or set anything else of its spans.", _SET, _set),
+        ("spans_set", "Slow or reorder a table, keyrange or shard, or set anything else of its spans.", _SET, _set),
         ("spans_unset", "Take span overrides away, so that the config's settings hold again.", _UNSET, _unset),
         ("spans_update", "Apply a raw request to the span store.", _UPDATE, _update),
     ]
@@ -45,14 +53,14 @@ def span_jobs(names: Names) -> list[dg.JobDefinition]:
 
 
 def _pause(step: Step, config: OpConfig) -> None:
-    keyrange = KeyRange.parse(config["keyrange"])
+    keyrange = _part(step, config)
     for table in _named_tables(step.move, config):
         set_spans(step.move, table, keyrange, {"paused": True})
     _show_paused(step)
 
 
 def _resume(step: Step, config: OpConfig) -> None:
-    move, keyrange = step.move, KeyRange.parse(config["keyrange"])
+    move, keyrange = step.move, _part(step, config)
     named = _named_tables(move, config)
     for table in named:
         unset_spans(move, table, keyrange, ["paused"])
@@ -71,6 +79,10 @@ def _resume(step: Step, config: OpConfig) -> None:
             f" The job {step.names.of('spans_unset')} takes that away."
         )
     _show_paused(step)
+
+
+def _part(step: Step, config: OpConfig) -> KeyRange:
+    return span_shards(step.move.workflow).part(config["keyrange"], config["shard"])
 
 
 def _named_tables(move: Move, config: OpConfig) -> list[str | None]:
@@ -92,13 +104,13 @@ def _set(step: Step, config: OpConfig) -> None:
     if not config["settings"]:
         raise SpanError("no setting is given", remedy="For example: settings: {max_rows_per_second: 5000}.")
     settings = parse_settings([f"{name}={value}" for name, value in config["settings"].items()])
-    set_spans(_with_tables(step.move), table, KeyRange.parse(config["keyrange"]), settings)
+    set_spans(_with_tables(step.move), table, _part(step, config), settings)
     _show_spans(step, table)
 
 
 def _unset(step: Step, config: OpConfig) -> None:
     table = _table(step, config)
-    unset_spans(_with_tables(step.move), table, KeyRange.parse(config["keyrange"]), config["settings"] or None)
+    unset_spans(_with_tables(step.move), table, _part(step, config), config["settings"] or None)
     _show_spans(step, table)
 
 
@@ -111,7 +123,8 @@ def _table(step: Step, config: OpConfig) -> str | None:
 
 
 def _update(step: Step, config: OpConfig) -> None:
-    update_spans(_with_tables(step.move), *parse_request(json.dumps(dict(config))))
+    request = parse_request(json.dumps(dict(config)), span_shards(step.move.workflow))
+    update_spans(_with_tables(step.move), *request)
     _show_spans(step, None)
 
 

@@ -1,4 +1,4 @@
-"""`spans`: read and change settings per table and keyrange."""
+"""`spans`: read and change settings per table, and per keyrange or shard."""
 
 import logging
 import sys
@@ -15,12 +15,14 @@ from shardferry.errors import ConfigError, SpanError
 
 if TYPE_CHECKING:
     from shardferry.planning.move import Move
+    from shardferry.sharding import KeyRange
     from shardferry.spans import SpanConfig, SpanEntry
 
 app = typer.Typer(
-    no_args_is_help=True, rich_markup_mode=None, help="Pause, slow or reorder tables and keyranges while they run."
+    no_args_is_help=True, rich_markup_mode=None, help="Pause, slow or reorder tables and shards while they run."
 )
 _Keyrange = Annotated[str, typer.Option("--keyrange", help="As in 80-c0, or -80.")]
+_Shard = Annotated[str | None, typer.Option("--shard", help="In place of --keyrange: one shard, by name.")]
 _Table = Annotated[str | None, typer.Argument(metavar="[TABLE]", help="Default: every table.")]
 
 
@@ -30,7 +32,7 @@ def list_spans(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json:
     from shardferry.planning.span_settings import get_spans
 
     with open_moves(config, workflow) as moves:
-        _show([entry for move in moves for entry in get_spans(_with_tables(move))], as_json=as_json)
+        _show({move: get_spans(_with_tables(move)) for move in moves}, as_json=as_json)
 
 
 @app.command()
@@ -38,15 +40,15 @@ def get(
     workflow: OneWorkflow,
     table: _Table = None,
     keyrange: _Keyrange = "-",
+    shard: _Shard = None,
     config: ConfigPath = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the spans that overlap a table's keyrange."""
+    """Show the spans that overlap a table's keyrange or shard."""
     from shardferry.planning.span_settings import get_spans
-    from shardferry.sharding import KeyRange
 
     with _open(config, workflow) as move:
-        _show(get_spans(move, table, KeyRange.parse(keyrange)), as_json=as_json)
+        _show({move: get_spans(move, table, _part(move, keyrange, shard))}, as_json=as_json)
 
 
 @app.command("set")
@@ -54,21 +56,21 @@ def set_(
     workflow: OneWorkflow,
     words: Annotated[list[str], typer.Argument(metavar="[TABLE] SETTING=VALUE...", show_default=False)],
     keyrange: _Keyrange = "-",
+    shard: _Shard = None,
     config: ConfigPath = None,
 ) -> None:
     """Override settings, as in `spans set reshard orders --keyrange 80-c0 paused=true`."""
     from shardferry.model.replica_lag import NO_REPLICA, has_replica
     from shardferry.planning.span_requests import parse_settings
     from shardferry.planning.span_settings import get_spans, set_spans
-    from shardferry.sharding import KeyRange
 
     with _open(config, workflow) as move:
         table = words.pop(0) if "=" not in words[0] or words[0] in move.catalog().entries else None
-        part, settings = KeyRange.parse(keyrange), parse_settings(words)
+        part, settings = _part(move, keyrange, shard), parse_settings(words)
         set_spans(move, table, part, settings)
         if settings.get("max_replica_lag_seconds") is not None and not has_replica(move.workflow):
             logging.getLogger(__name__).warning("%s: %s. %s", move.name, NO_REPLICA.cause, NO_REPLICA.remedy)
-        _show(get_spans(move, table))
+        _show({move: get_spans(move, table)})
 
 
 @app.command()
@@ -76,17 +78,17 @@ def unset(
     workflow: OneWorkflow,
     words: Annotated[list[str] | None, typer.Argument(metavar="[TABLE] [SETTING...]", help="Default: all.")] = None,
     keyrange: _Keyrange = "-",
+    shard: _Shard = None,
     config: ConfigPath = None,
 ) -> None:
     """Take overrides away, so that the config's settings hold again."""
     from shardferry.planning.span_settings import get_spans, unset_spans
-    from shardferry.sharding import KeyRange
     from shardferry.spans.settings import FIELDS
 
     with _open(config, workflow) as move:
         table = words.pop(0) if words and (words[0] not in FIELDS or words[0] in move.catalog().entries) else None
-        unset_spans(move, table, KeyRange.parse(keyrange), words or None)
-        _show(get_spans(move, table))
+        unset_spans(move, table, _part(move, keyrange, shard), words or None)
+        _show({move: get_spans(move, table)})
 
 
 @app.command()
@@ -100,7 +102,7 @@ def update(
 ) -> None:
     """Apply a raw request: {"to_delete": [SPAN], "to_upsert": [{"span": SPAN, "config": {...}}]}."""
     from shardferry.planning.span_requests import parse_request
-    from shardferry.planning.span_settings import get_spans, update_spans
+    from shardferry.planning.span_settings import get_spans, span_shards, update_spans
 
     try:
         if request.lstrip()[:1] in "{[":
@@ -112,8 +114,8 @@ def update(
     if not text:
         raise SpanError("the request is empty")
     with _open(config, workflow) as move:
-        update_spans(move, *parse_request(text))
-        _show(get_spans(move), as_json=as_json)
+        update_spans(move, *parse_request(text, span_shards(move.workflow)))
+        _show({move: get_spans(move)}, as_json=as_json)
 
 
 @contextmanager
@@ -130,12 +132,21 @@ def _with_tables(move: "Move") -> "Move":
     return move
 
 
-def _show(entries: "list[SpanEntry[SpanConfig]]", *, as_json: bool = False) -> None:
+def _part(move: "Move", keyrange: str, shard: str | None) -> "KeyRange":
+    from shardferry.planning.span_settings import span_shards
+
+    return span_shards(move.workflow).part(keyrange, shard)
+
+
+def _show(by_move: "dict[Move, list[SpanEntry[SpanConfig]]]", *, as_json: bool = False) -> None:
     from shardferry.planning.span_requests import entry_json
+    from shardferry.planning.span_settings import span_shards
     from shardferry.spans.settings import FIELDS
 
     if as_json:
-        print_json({"spans": [entry_json(entry) for entry in entries]})
+        shards = {move: span_shards(move.workflow) for move in by_move}
+        print_json({"spans": [entry_json(entry, shards[move]) for move in by_move for entry in by_move[move]]})
     else:
+        entries = (entry for each in by_move.values() for entry in each)
         rows = [(e.span, *("-" if v is None else str(v).lower() for v in e.config.to_json().values())) for e in entries]
         print_table(("SPAN", *FIELDS), rows, right=FIELDS)

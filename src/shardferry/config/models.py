@@ -121,6 +121,7 @@ class SpanSection(Section):
 
     table: Annotated[Text | None, key("a table pattern; without one, every table")] = None
     keyrange: Annotated[Text | None, key("such as `80-c0`; without one, everything")] = None
+    shard: Annotated[Text | None, key("in place of `keyrange`: [one shard](spans.md#by-shard), by name")] = None
     paused: Annotated[bool | None, key("`true` holds the streams that the span touches")] = None
     max_rows_per_second: Annotated[Positive | None, key("the rate of rows inside the span; above 0, or `null`")] = None
     chunk_bytes: Annotated[Size | None, key("how much is read at a time; a size above 0", gt=0)] = None

@@ -14,7 +14,7 @@ from shardferry.formatting import shard_text
 from shardferry.model.workflow import Filter, Keyspace, SpanRule, Workflow
 from shardferry.model.workflow_settings import WorkflowSettings
 from shardferry.patterns import TablePattern
-from shardferry.sharding import KeyRange
+from shardferry.spans.shards import SpanShards
 from shardferry.suggestions import choose_from
 
 _LONGEST_PUBLICATION = 63
@@ -48,7 +48,7 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
     if "on_gap" not in section.model_fields_set:
         settings["on_gap"] = source.capabilities.on_gap
     settings["publication"] = _publication(name, section, source, place / "publication")
-    read_filter = partial(_filter, source)
+    read_filter, shards = partial(_filter, source), SpanShards(source, target)
     return Workflow(
         name=name,
         source=source,
@@ -60,7 +60,7 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
             section.initial_snapshot_filters, place / "initial_snapshot_filters", read_filter
         ),
         exclude_columns=read_pattern_map(section.exclude_columns, place / "exclude_columns", _columns),
-        spans=tuple(_span(span, place / "spans" / index) for index, span in enumerate(section.spans)),
+        spans=tuple(_span(span, place / "spans" / index, shards) for index, span in enumerate(section.spans)),
         has_schedule_key=has_schedule_key,
         **settings,
     )
@@ -144,12 +144,13 @@ def _columns(names: list[str] | None, place: Place) -> tuple[str, ...] | None:
     return None if names is None else tuple(names)
 
 
-def _span(section: SpanSection, place: Place) -> SpanRule:
+def _span(section: SpanSection, place: Place, shards: SpanShards) -> SpanRule:
     with (place / "table").locating_errors():
         table = TablePattern.parse(section.table) if section.table else None
-    with (place / "keyrange").locating_errors():
-        keyrange = KeyRange.parse(section.keyrange) if section.keyrange else None
-    settings = {key: value for key, value in section if key in section.model_fields_set - {"table", "keyrange"}}
+    with (place / ("shard" if section.shard else "keyrange")).locating_errors():
+        keyrange = shards.part(section.keyrange or "-", section.shard) if section.keyrange or section.shard else None
+    written = section.model_fields_set - {"table", "keyrange", "shard"}
+    settings = {key: value for key, value in section if key in written}
     if not settings:
         raise place.error("the span sets nothing", "Add a setting, such as `paused: true`, or remove the entry.")
     return SpanRule(table, keyrange, settings)

@@ -15,7 +15,15 @@ from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.schema import ServerLoad
 from shardferry.planning.catalog import TableSpec
 from shardferry.planning.routing import Route
-from shardferry.planning.span_settings import TableSpans, pause_reason, spans_by_table, spans_touching, strictest
+from shardferry.planning.span_settings import (
+    TableSpans,
+    goes_by_row_ids,
+    pause_reason,
+    spans_by_table,
+    spans_touching,
+    strictest,
+)
+from shardferry.sharding import KeyRange
 from shardferry.spans import SpanConfig
 
 _log = logging.getLogger(__name__)
@@ -107,7 +115,7 @@ class Throttler:
             wait = 0.0
             for span, (keyrange, config) in spans.items():
                 if config.max_rows_per_second and span not in charged:
-                    count = deleted + sum(route.count_inside(buffer, keyrange) for buffer in rows.values())
+                    count = deleted + sum(self._count_inside(route, *each, keyrange) for each in rows.items())
                     if count and (needed := budget.take(span, count, config.max_rows_per_second)):
                         wait = max(wait, needed)
                     else:
@@ -119,6 +127,11 @@ class Throttler:
             self._report.save()
             self._runtime.sleep(min(wait, self._poll_seconds))
         return False
+
+    def _count_inside(self, route: Route, writer: StreamWriter, rows: RowBuffer, keyrange: KeyRange) -> int:
+        if goes_by_row_ids(self._session.workflow, route.spec):
+            return route.count_inside(rows, keyrange)
+        return rows.rows if any(ids == keyrange for ids, _ in self.spans(route.spec, writer)) else 0
 
     def _overload(self, spec: TableSpec, writers: Sequence[StreamWriter]) -> str | None:
         settings = self.settings(spec, writers)

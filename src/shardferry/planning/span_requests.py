@@ -10,6 +10,8 @@ from shardferry.errors import SpanError
 from shardferry.spans import Span, SpanConfig, SpanEntry
 from shardferry.spans.keys import parse_span, pieces
 from shardferry.spans.settings import check_fields
+from shardferry.spans.shard_keys import end_shards
+from shardferry.spans.shards import SpanShards
 
 _SHAPE = 'Write {"to_delete": ["/workflow/table/-80"], "to_upsert": [{"span": "/workflow/table/-80", "config": {}}]}.'
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
@@ -33,7 +35,7 @@ def _value(name: str, text: str) -> Any:
         raise SpanError(f"{text!r} is not a value for {name}", remedy="Give a number, true, false or null.") from None
 
 
-def parse_request(text: str | bytes) -> tuple[list[Span], list[SpanEntry[SpanConfig]]]:
+def parse_request(text: str | bytes, shards: SpanShards) -> tuple[list[Span], list[SpanEntry[SpanConfig]]]:
     """The spans to delete, and the entries to upsert. An entry as `entry_json` gives it serves in both lists."""
     try:
         request = json.loads(text)
@@ -46,17 +48,24 @@ def parse_request(text: str | bytes) -> tuple[list[Span], list[SpanEntry[SpanCon
         raise SpanError("to_delete and to_upsert must be lists", remedy=_SHAPE)
     if not all(isinstance(entry, dict) and "config" in entry for entry in to_upsert):
         raise SpanError("each entry of to_upsert needs a span and a config", remedy=_SHAPE)
-    return [*map(_span, to_delete)], [SpanEntry(_span(e), SpanConfig.from_json(e["config"])) for e in to_upsert]
+    deletes = [_span(given, shards) for given in to_delete]
+    return deletes, [SpanEntry(_span(e, shards), SpanConfig.from_json(e["config"])) for e in to_upsert]
 
 
-def _span(given: object) -> Span:
+def _span(given: object, shards: SpanShards) -> Span:
     text = given.get("span") if isinstance(given, dict) else given
     if not isinstance(text, str):
         raise SpanError(f"{json.dumps(given)[:100]} names no span", remedy=_SHAPE)
-    return parse_span(text)
+    return parse_span(text, shards.range_of if shards.by_name else None)
 
 
-def entry_json(entry: SpanEntry[SpanConfig]) -> dict[str, Any]:
+def entry_json(entry: SpanEntry[SpanConfig], shards: SpanShards) -> dict[str, Any]:
     workflow, table, keyrange = pieces(entry.span) or (None, None, None)
-    place = {"workflow": workflow, "table": table, "keyrange": None if keyrange is None else str(keyrange)}
-    return {"span": str(entry.span), **place, "config": entry.config.to_json()}
+    return {
+        "span": str(entry.span),
+        "workflow": workflow,
+        "table": table,
+        "keyrange": None if keyrange is None or end_shards(keyrange) else str(keyrange),
+        "shards": [] if keyrange is None else shards.names_in(keyrange),
+        "config": entry.config.to_json(),
+    }

@@ -1,22 +1,27 @@
 """Keep a workflow's spans in step with its config, its tables and the operator's overrides."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from shardferry.errors import SpanError
 from shardferry.model.flow import Stream
-from shardferry.model.workflow import SpanRule
+from shardferry.model.workflow import SpanRule, Workflow
 from shardferry.planning.catalog import Catalog, TableSpec
 from shardferry.planning.move import Move
 from shardferry.sharding import KeyRange, Sharded
 from shardferry.spans import Span, SpanConfig, SpanEntry
 from shardferry.spans.inherit import Override, set_override, unset_override, wanted_entries
 from shardferry.spans.keys import pieces, table_span, workflow_span
+from shardferry.spans.shards import SpanShards
 from shardferry.state import ControlStore
 from shardferry.suggestions import did_you_mean
 
 TableSpans = Sequence[tuple[KeyRange, SpanEntry[SpanConfig]]]
+
+
+def span_shards(workflow: Workflow) -> SpanShards:
+    return SpanShards(workflow.source, workflow.target)
 
 
 def reconcile(catalog: Catalog, store: ControlStore) -> bool:
@@ -25,10 +30,11 @@ def reconcile(catalog: Catalog, store: ControlStore) -> bool:
     sets_chunk_bytes = any(not (rule.table or rule.keyrange) and "chunk_bytes" in rule.settings for rule in rules)
     if (chunk_bytes := workflow.target.capabilities.chunk_bytes) and not sets_chunk_bytes:
         rules = (SpanRule(None, None, {"chunk_bytes": chunk_bytes}), *rules)
+    shards = span_shards(workflow)
     deleted, upserted = store.spans.scoped(name).reconcile(
         workflow_span(name),
         lambda connection: wanted_entries(
-            name, catalog.chosen, workflow.source.schemas, rules, store.span_overrides(connection, name)
+            name, catalog.chosen, workflow.source.schemas, rules, store.span_overrides(connection, name), shards
         ),
     )
     for span in deleted:
@@ -47,7 +53,7 @@ def get_spans(move: Move, table: str | None = None, keyrange: KeyRange | None = 
 def set_spans(move: Move, table: str | None, keyrange: KeyRange, settings: Mapping[str, Any]) -> None:
     """Override settings for a keyrange of one table, or of all present and future ones."""
     _require_table(move.catalog(), table)
-    move.store.edit_span_overrides(move.name, lambda overrides: set_override(overrides, table, keyrange, settings))
+    _edit_overrides(move, lambda overrides: set_override(overrides, table, keyrange, settings))
     reconcile(move.catalog(), move.store)
 
 
@@ -61,7 +67,7 @@ def unset_spans(move: Move, table: str | None, keyrange: KeyRange, fields: Colle
             overrides = unset_override(overrides, name, keyrange, fields)
         return overrides
 
-    move.store.edit_span_overrides(move.name, edit)
+    _edit_overrides(move, edit)
     reconcile(move.catalog(), move.store)
 
 
@@ -77,7 +83,7 @@ def update_spans(move: Move, to_delete: Sequence[Span], to_upsert: Sequence[Span
             overrides = set_override(overrides, *places[entry.span], entry.config.to_json())
         return overrides
 
-    move.store.edit_span_overrides(move.name, edit)
+    _edit_overrides(move, edit)
     reconcile(move.catalog(), move.store)
 
 
@@ -91,9 +97,12 @@ def spans_by_table(store: ControlStore, workflow: str) -> dict[str, TableSpans]:
 
 def spans_touching(catalog: Catalog, spans: Mapping[str, TableSpans], spec: TableSpec, stream: Stream) -> TableSpans:
     """The table's spans that cover rows of this stream. Keyspace ids are by the target's vindex, else the source's."""
-    source = catalog.workflow.source.shard(stream.source).possible_ids
-    target = catalog.workflow.target.shard(stream.target).possible_ids
-    if isinstance(spec.plan.target_rule, Sharded):
+    workflow = catalog.workflow
+    source = workflow.source.shard(stream.source).possible_ids
+    target = workflow.target.shard(stream.target).possible_ids
+    if not goes_by_row_ids(workflow, spec):
+        ids = span_shards(workflow).range_for(stream)
+    elif isinstance(spec.plan.target_rule, Sharded):
         ids = (
             (target.intersection(source) or target)
             if spec.plan.source_rule == spec.plan.target_rule and spec.plan.aligned
@@ -102,6 +111,13 @@ def spans_touching(catalog: Catalog, spans: Mapping[str, TableSpans], spec: Tabl
     else:
         ids = source if isinstance(spec.plan.source_rule, Sharded) else KeyRange()
     return [(keyrange, entry) for keyrange, entry in spans.get(spec.name, ()) if keyrange.intersects(ids)]
+
+
+def goes_by_row_ids(workflow: Workflow, spec: TableSpec) -> bool:
+    """Whether a span holds the rows whose keyspace ids are in it. Otherwise it holds all of each stream it touches."""
+    if workflow.target.has_buckets:
+        return False
+    return isinstance(spec.plan.target_rule, Sharded) or not workflow.source.has_buckets
 
 
 def strictest(spans: TableSpans) -> SpanConfig:
@@ -124,6 +140,12 @@ def strictest(spans: TableSpans) -> SpanConfig:
 def pause_reason(spans: TableSpans) -> str | None:
     paused = [str(entry.span) for _, entry in spans if entry.config.paused]
     return f"paused by span {', '.join(paused)}" if paused else None
+
+
+def _edit_overrides(move: Move, edit: Callable[[list[Override]], list[Override]]) -> None:
+    """Overrides that no longer fit the keyspace go first, or they would cut the new one into parts that do not."""
+    fits = span_shards(move.workflow).fits
+    move.store.edit_span_overrides(move.name, lambda stored: edit([each for each in stored if fits(each.keyrange)]))
 
 
 def _require_table(catalog: Catalog, table: str | None) -> None:

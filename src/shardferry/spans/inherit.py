@@ -10,8 +10,10 @@ from shardferry.errors import ConfigError, SpanError
 from shardferry.model.workflow import SpanRule
 from shardferry.patterns import PatternMap
 from shardferry.sharding import KeyRange
-from shardferry.spans.keys import table_span
+from shardferry.spans.keys import show_part, table_span
 from shardferry.spans.settings import FIELDS, SpanConfig, SpanEntry, check_fields
+from shardferry.spans.shard_keys import end_shards
+from shardferry.spans.shards import SpanShards
 
 _Value = TypeVar("_Value")
 
@@ -31,14 +33,17 @@ def wanted_entries(
     schemas: Collection[str],
     rules: Sequence[SpanRule],
     overrides: Sequence[Override],
+    shards: SpanShards | None = None,
 ) -> list[SpanEntry]:
     """Entries in key order that cover each table, with equal neighbours merged.
 
     Each field comes from the last of these that sets it: the default, a workflow rule, a keyrange rule, a table rule,
     a rule for a table's keyrange, a workflow-wide override, a table's override. Within a level the more exact table
     pattern wins, and then the keyrange that lies inside the others. If that leaves two values, it is a ConfigError.
+
+    Where the `shards` go by name, an entry holds the whole table, or begins and ends with one of them.
     """
-    by_table = _by_table(overrides)
+    by_table = _by_table(each for each in overrides if shards is None or shards.fits(each.keyrange))
     general = tuple(n for n, rule in enumerate(rules) if rule.table is None)
     by_pattern = PatternMap(tuple((rule.table, n) for n, rule in enumerate(rules) if rule.table is not None))
     # Most tables match the same rules and have no override of their own.
@@ -50,7 +55,7 @@ def wanted_entries(
         if key not in cached:
             try:
                 applying = by_table.get(None, []) + by_table.get(table, [])
-                cached[key] = _settings_by_range([rules[n] for n in matching], applying)
+                cached[key] = _settings_by_range([rules[n] for n in matching], applying, shards)
             except (ConfigError, SpanError) as error:
                 error.at(workflow=workflow, table=table)
                 raise
@@ -86,14 +91,18 @@ def unset_override(
     return _in_order(by_table)
 
 
-def _settings_by_range(rules: Sequence[SpanRule], overrides: Sequence[Override]) -> list[tuple[KeyRange, SpanConfig]]:
+def _settings_by_range(
+    rules: Sequence[SpanRule], overrides: Sequence[Override], shards: SpanShards | None
+) -> list[tuple[KeyRange, SpanConfig]]:
     parts = []
-    for part in _cut([*map(_range_of, rules), *(override.keyrange for override in overrides)]):
+    cut = _cut([*map(_range_of, rules), *(override.keyrange for override in overrides)])
+    for part in filter(None, map(shards.narrowed, cut)) if shards else cut:
         here = [rule for rule in rules if _range_of(rule).covers(part)]
         fields = dict.fromkeys(field for rule in here for field in rule.settings)
         settings = {field: _inherited(field, here, part) for field in fields}
         parts.append((part, SpanConfig.from_json(settings | _overridden(overrides, part))))
-    return _merge(parts)
+    merged = _merge(parts)
+    return merged if len(merged) > 1 else [(KeyRange(), merged[0][1])]
 
 
 def _inherited(field: str, rules: Sequence[SpanRule], part: KeyRange) -> Any:
@@ -107,9 +116,9 @@ def _inherited(field: str, rules: Sequence[SpanRule], part: KeyRange) -> Any:
     for other in others:
         if other.settings[field] != winner.settings[field]:
             raise ConfigError(
-                f"two span rules tie for {field} in keyrange {part}: "
+                f"two span rules tie for {field} in {'shard' if end_shards(part) else 'keyrange'} {show_part(part)}: "
                 f"{_describe(winner, field)}, and {_describe(other, field)}",
-                remedy="Remove one, or add a rule for exactly this table and keyrange.",
+                remedy="Remove one, or add a rule for exactly this table and keyrange or shard.",
             )
     return winner.settings[field]
 
@@ -124,7 +133,7 @@ def _range_of(rule: SpanRule) -> KeyRange:
 
 def _describe(rule: SpanRule, field: str) -> str:
     tables = "every table" if rule.table is None else f"table {rule.table}"
-    keyrange = "" if rule.keyrange is None else f" in {rule.keyrange}"
+    keyrange = "" if rule.keyrange is None else f" in {show_part(rule.keyrange)}"
     return f"{rule.settings[field]} for {tables}{keyrange}"
 
 

@@ -3,14 +3,17 @@
 A key is two names followed by a keyspace id. A name is its UTF-8 with each 00 written as 00 ff, closed by 00 01.
 The closing pair sorts below any continuation of the name, so `orders` and all its ids come before `orders2`.
 Closing with 00 02 instead gives the first key past everything under that name.
+Shards that have `owns` have keys from `shard_keys.py` in place of keyspace ids.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from shardferry.errors import ConfigError, SpanError
 from shardferry.sharding import KeyRange
+from shardferry.spans.shard_keys import end_shards
 
 _NUL, _CLOSE, _PAST = b"\x00\xff", b"\x00\x01", b"\x00\x02"
 _EVERYTHING = KeyRange()
@@ -36,9 +39,9 @@ class Span:
         return self.start <= other.start and other.end <= self.end
 
     def __str__(self) -> str:
-        """`/reshard/orders/80-c0` inside a table, `/reshard` for a workflow, and otherwise `[start, end)`."""
+        """`/reshard/orders/80-c0` or `/reshard/orders/db1` in a table, `/reshard` for a workflow, or `[start, end)`."""
         if found := pieces(self):
-            return f"{_path(found.workflow, found.table)}/{found.keyrange}"
+            return f"{_path(found.workflow, found.table)}/{show_part(found.keyrange)}"
         names, _ = _read_names(self.start)
         if len(names) == 1 and self.start < self.end and self == workflow_span(names[0]):
             return _path(*names)
@@ -90,19 +93,43 @@ def pieces(span: Span) -> Pieces | None:
     return Pieces(workflow, table, keyrange)
 
 
-def parse_span(text: str) -> Span:
-    """Read `/workflow/table/keyrange`, as `str` prints it. `/workflow/table` and `/workflow` mean all of it."""
-    remedy = "Write it as /workflow/table/80-c0, with %2F for a slash and %25 for a percent sign in a name."
+def show_part(keyrange: KeyRange) -> str:
+    """The end of a span's text: `80-c0`, `db1` or `db1..db4`."""
+    ends = end_shards(keyrange)
+    return "..".join(map(_show_shard, dict.fromkeys(ends))) if ends else str(keyrange)
+
+
+def parse_span(text: str, shard_range: Callable[[str], KeyRange] | None = None) -> Span:
+    """Read `/workflow/table/keyrange`, as `str` prints it. `/workflow/table` and `/workflow` mean all of it.
+
+    With `shard_range`, which gives the keys of a name, the last part names shards and not a keyrange.
+    """
+    example = "SHARD or /workflow/table/FIRST..LAST" if shard_range else "80-c0"
+    remedy = f"Write it as /workflow/table/{example}, with %2F for a slash and %25 for a percent sign in a name."
     root, *parts = text.split("/")
     if root or not 1 <= len(parts) <= 3:
         raise SpanError(f"{text!r} is not a span", remedy=remedy)
     try:
         names = [unquote(part, errors="surrogatepass") for part in parts[:2]]
-        keyrange = KeyRange.parse(parts[2]) if len(parts) == 3 else _EVERYTHING
+        keyrange = _parse_part(parts[2], shard_range) if len(parts) == 3 else _EVERYTHING
     except (ConfigError, ValueError) as error:
         cause = error.cause if isinstance(error, ConfigError) else error
         raise SpanError(f"{text!r} is not a span: {cause}", remedy=remedy) from error
     return workflow_span(names[0]) if len(names) == 1 else table_span(names[0], names[1], keyrange)
+
+
+def _parse_part(text: str, shard_range: Callable[[str], KeyRange] | None) -> KeyRange:
+    if shard_range is None or text == "-":
+        return KeyRange.parse(text)
+    ends = [shard_range(unquote(name)) for name in text.split("..", 1)]
+    if ends[-1] < ends[0]:
+        raise ValueError("its shards are out of order")
+    return KeyRange(ends[0].start, ends[-1].end)
+
+
+def _show_shard(name: str) -> str:
+    shown = _path(name).removeprefix("/")
+    return shown.replace(".", "%2E") if ".." in f".{name}." else shown
 
 
 def _encode(name: str) -> bytes:
