@@ -1,6 +1,8 @@
-"""`plan`: the streams of each table, the pruned pairs, and the reason."""
+"""`plan`: the rules and streams of each table, the pruned pairs, and the reason."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -19,10 +21,12 @@ if TYPE_CHECKING:
 
 _WIDEST_GRID = 16
 _MAX_NAMES = 12
+_MAX_ROWS = 32
+_MAX_SHARD_NAMES = 4
 
 
 def plan(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
-    """Show which shard pairs carry each table, which are pruned, and why. It moves nothing."""
+    """Show each table's rules, which shard pairs carry it, which are pruned, and why. It moves nothing."""
     from shardferry.planning.discovery import discover
 
     with open_moves(config, workflow) as moves:
@@ -67,8 +71,12 @@ def _warnings(move: "Move", catalog: "Catalog") -> list[Finding]:
 
 
 def _table_json(entry: "Entry") -> dict[str, Any]:
+    from shardferry.planning.rule_text import rule_json
+
     spec = entry.spec
     return {
+        "source_rule": rule_json(spec.plan.source_rule) if spec else None,
+        "target_rule": rule_json(spec.plan.target_rule) if spec else None,
         "streams": [{"source": s.source, "target": s.target} for s in spec.plan.streams] if spec else [],
         "pruned": spec.plan.pruned if spec else 0,
         "reason": spec.plan.reason if spec else entry.blocked,
@@ -96,16 +104,7 @@ def _show(catalog: "Catalog") -> None:
     workflow = catalog.workflow
     sides = (f"{side.name} ({plural(len(side.shards), 'shard')})" for side in (workflow.source, workflow.target))
     print(f"{workflow.name}: {' -> '.join(sides)}")
-    alike = defaultdict(list)
-    for spec in catalog.planned.values():
-        alike[id(spec.plan.streams), spec.plan.reason].append(spec)
-    for specs in alike.values():
-        table_plan, names = specs[0].plan, [spec.name for spec in specs]
-        more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
-        print(f"\n{printable(', '.join(names[:_MAX_NAMES]))}{more}")
-        streams = plural(len(table_plan.streams), "stream")
-        print(f"{streams}, {table_plan.pruned:,} pruned: {printable(table_plan.reason)}")
-        _show_grid(workflow, table_plan)
+    _show_tables(catalog)
     if notes := [(name, *note) for name, entry in catalog.entries.items() for note in _notes(entry)]:
         print()
         print_table(("TABLE", "SETTING", ""), notes)
@@ -114,6 +113,26 @@ def _show(catalog: "Catalog") -> None:
         print("\nViews, routines, events and triggers are moved too, apart from any that a warning names.")
     if left_out := sum(not entry.chosen for entry in tables):
         print(f"\n{plural(left_out, 'table')} not replicated: `shardferry tables list {workflow.name}` says why.")
+
+
+def _show_tables(catalog: "Catalog") -> None:
+    """Tables with the same rules share a paragraph, and paragraphs with the same streams share a grid."""
+    from shardferry.planning.rule_text import rule_texts
+
+    alike = defaultdict(list)
+    for spec in catalog.planned.values():
+        alike[id(spec.plan.streams), spec.plan.reason, rule_texts(catalog.workflow, spec.plan)].append(spec)
+    drawn_for: dict[int, str] = {}
+    for (grid, reason, (source_rule, target_rule)), specs in alike.items():
+        table_plan, names = specs[0].plan, [spec.name for spec in specs]
+        more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
+        print(f"\n{printable(', '.join(names[:_MAX_NAMES]))}{more}")
+        print(f"source rule: {printable(source_rule)}\ntarget rule: {printable(target_rule)}")
+        print(f"{plural(len(table_plan.streams), 'stream')}, {table_plan.pruned:,} pruned: {printable(reason)}")
+        if drawn_for.setdefault(grid, names[0]) == names[0]:
+            _show_grid(catalog.workflow, table_plan)
+        else:
+            print(f"The streams are those of {printable(drawn_for[grid])}, above.")
 
 
 def _show_warnings(warnings: list[Finding]) -> None:
@@ -128,19 +147,36 @@ def _show_warnings(warnings: list[Finding]) -> None:
 def _show_grid(workflow: "Workflow", table_plan: "TablePlan") -> None:
     targets = [shard.name for shard in workflow.target.shards]
     fed = {shard.name: table_plan.targets_of(shard.name) for shard in workflow.source.shards}
-    if len(targets) <= _WIDEST_GRID:
+    if len(targets) <= _WIDEST_GRID and len(fed) <= _MAX_ROWS:
         rows = [
             (shard_cell(source, "source"), *("#" if target in names else "." for target in targets))
             for source, names in fed.items()
         ]
         print_table(("source \\ target", *(shard_cell(name, "target") for name in targets)), rows)
     else:
-        # A source's targets are consecutive, so the first and the last are enough.
-        spans = {
-            shard_cell(source, "source"): ", ".join(n) if len(n) <= 4 else f"{n[0]} ... {n[-1]} ({len(n)})"
-            for source, n in fed.items()
-        }
-        print_table(("source", "targets"), spans.items())
+        _show_list(fed, targets)
+
+
+def _show_list(fed: Mapping[str, Sequence[str]], targets: Sequence[str]) -> None:
+    """In place of a grid that would be too large. Neighbouring sources with the same targets share a row."""
+    source_places, target_places = ({name: place for place, name in enumerate(side)} for side in (fed, targets))
+    groups = [[*sources] for _, sources in groupby(fed, fed.__getitem__)]
+    rows = [
+        (_shard_list(group, source_places, "source"), _shard_list(fed[group[0]], target_places, "target"))
+        for group in groups[:_MAX_ROWS]
+    ]
+    print_table(("source", "targets"), rows)
+    if more := sum(map(len, groups[_MAX_ROWS:])):
+        print(f"and {plural(more, 'more source shard')}: --json lists every stream.")
+
+
+def _shard_list(names: Sequence[str], places: Mapping[str, int], side: str) -> str:
+    """`first ... last` stands only for shards that are consecutive in their keyspace."""
+    if len(names) <= _MAX_SHARD_NAMES:
+        return ", ".join(shard_cell(name, side) for name in names)
+    if places[names[-1]] - places[names[0]] == len(names) - 1:
+        return f"{names[0]} ... {names[-1]} ({len(names):,})"
+    return f"{', '.join(names[:_MAX_SHARD_NAMES])} and {len(names) - _MAX_SHARD_NAMES:,} more"
 
 
 def _notes(entry: "Entry") -> list[tuple[str, str]]:

@@ -1,0 +1,50 @@
+"""A table's sharding rules as `plan` and Dagster show them."""
+
+from typing import Any
+
+from shardferry.model.workflow import Workflow
+from shardferry.planning.streams import TablePlan
+from shardferry.sharding import NullShard, Rule, Sharded
+
+
+def rule_texts(workflow: Workflow, plan: TablePlan) -> tuple[str, str]:
+    """The source's rule and the target's, as in `parent orders by order_id -> mod(user_id, count: 4)`."""
+    source, target = (
+        _text(rule) if rule else "one shard" if len(keyspace.shards) == 1 else "none"
+        for keyspace, rule in ((workflow.source, plan.source_rule), (workflow.target, plan.target_rule))
+    )
+    return source, target
+
+
+def rule_json(rule: Rule | None) -> dict[str, Any] | None:
+    """With `parents`, the vindex and its columns are those of the last of them."""
+    if rule is None:
+        return None
+    if not isinstance(rule, Sharded):
+        return {"vindex": str(rule), "columns": [], "params": {}, "null_shard": None, "parents": []}
+    return {
+        "vindex": rule.vindex.type,
+        "columns": [*rule.columns],
+        "params": rule.vindex.params,
+        "null_shard": rule.null_shard and rule.null_shard.name,
+        "parents": [
+            {
+                "table": link.parent,
+                "join": dict(zip(link.columns, link.parent_columns)),
+                "null_shard": shard and shard.name,
+            }
+            for link, shard in zip(rule.links, rule.orphan_shards)
+        ],
+    }
+
+
+def _text(rule: Rule) -> str:
+    if not isinstance(rule, Sharded):
+        return str(rule)
+    steps = [f"parent {link.parent} by {', '.join(link.columns)}" for link in rule.links]
+    steps.append(str(Sharded(rule.vindex, rule.columns)))
+    return " -> ".join(map(_with_null_shard, steps, (*rule.orphan_shards, rule.null_shard)))
+
+
+def _with_null_shard(step: str, shard: NullShard | None) -> str:
+    return f"{step} with null_shard {shard.name}" if shard else step
