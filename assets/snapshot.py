@@ -20,6 +20,7 @@ from shardferry.errors import ConfigError
 from shardferry.model.flow import Scope
 from shardferry.planning.catalog import Catalog, TableSpec
 from shardferry.planning.discovery import discover
+from shardferry.planning.rule_text import rule_texts
 from shardferry.planning.split_changes import table_changes
 from shardferry.resources.lake import TABLE_LABEL
 
@@ -104,8 +105,11 @@ def kinds_of(workflow: Workflow) -> set[str]:
 
 def _table_description(catalog: Catalog, spec: TableSpec) -> str:
     workflow, plan = catalog.workflow, spec.plan
+    source_rule, target_rule = rule_texts(workflow, plan)
     paragraphs = [
         f"The snapshot of {spec.name}, from {workflow.source.name} to {workflow.target.name}.",
+        f"Source rule: {source_rule}.",
+        f"Target rule: {target_rule}.",
         explain_partitions(plan.streams[0]),
         f"Of {len(plan.streams) + plan.pruned:,} shard pairs, {plan.pruned:,} are pruned: {plan.reason}.",
         *(f"On the target, {finding.cause}." for finding in table_changes(catalog, spec)),
@@ -114,8 +118,11 @@ def _table_description(catalog: Catalog, spec: TableSpec) -> str:
 
 
 def _table_metadata(catalog: Catalog, spec: TableSpec) -> Metadata:
+    source_rule, target_rule = rule_texts(catalog.workflow, spec.plan)
     metadata: Metadata = {
         "dagster/table_name": f"{catalog.workflow.target.name}.{spec.name}",
+        "source_rule": source_rule,
+        "target_rule": target_rule,
         "streams": len(spec.plan.streams),
         "pruned": spec.plan.pruned,
         "reason": spec.plan.reason,

@@ -12,6 +12,7 @@ from shardferry.errors import ServerError
 from shardferry.pipelines.webserver import UnansweredError, Webserver
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.presumed import with_named_tables
+from shardferry.planning.rule_text import rule_texts
 from shardferry.state.sensor_state import Reload, SensorState
 
 # A daemon that runs apart from the webserver looks at its code locations once a minute.
@@ -40,7 +41,8 @@ def digest_of(config: Config, catalog: Catalog, store_id: str) -> str:
     tables = []
     for name, spec in catalog.planned.items():
         columns = [(c.name, c.type, c.nullable) for c in catalog.entries[name].facts.columns]
-        tables.append((spec.plan.reason, sorted(spec.excluded), columns, filter_metadata(spec)))
+        rules = rule_texts(workflow, spec.plan)
+        tables.append((rules, spec.plan.reason, sorted(spec.excluded), columns, filter_metadata(spec)))
     settings = [workflow.target.kind, workflow.mode, workflow.schedule, workflow.verify_schedule]
     settings += [f"{workflow.is_continuous} {workflow.max_lag_seconds}", describe_direction(catalog)]
     shown = [[*config.workflows], settings, prefilled, tables, store_id]

@@ -1,17 +1,21 @@
 """Presume the tables that the config names exactly, so that they have Dagster assets whatever is known of them."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from shardferry.errors import TableError
-from shardferry.model.schema import Column
+from shardferry.model.ancestry import ParentLink
+from shardferry.model.schema import Column, ForeignKey, UniqueIndex
 from shardferry.model.workflow import Workflow
 from shardferry.patterns import TablePattern, qualified, split_name
 from shardferry.planning.catalog import Catalog, build_catalog
-from shardferry.sharding import Sharded
+from shardferry.sharding import Bucketed, Child, Rule, Sharded
 from shardferry.state import TableFacts
 
 _DEFAULT_SCHEMA = "public"
+# Stands for the columns of a foreign key that only the source can name. Users read it in the table's rule.
+_UNKNOWN_JOIN = (("its foreign key", "key"),)
 
 
 def with_named_tables(catalog: Catalog) -> Catalog:
@@ -29,9 +33,9 @@ def with_named_tables(catalog: Catalog) -> Catalog:
         names.update(known or [_table_name(workflow, pattern)])
     # A view or a routine that `include` names is no table.
     names -= {name for name, entry in catalog.entries.items() if entry.facts.is_object}
-    facts = {name: TableFacts(name, _named_columns(workflow, name)) for name in names - catalog.planned.keys()}
-    presumed = build_catalog(workflow, facts, {}, {}, discovered=False).entries
-    added = {name: replace(entry, facts=TableFacts(name, ())) for name, entry in presumed.items() if entry.spec}
+    names -= catalog.planned.keys()
+    presumed = build_catalog(workflow, _presumed_facts(workflow, names), {}, {}, discovered=False).entries
+    added = {name: replace(presumed[name], facts=TableFacts(name, ())) for name in names if presumed[name].spec}
     return replace(catalog, entries=dict(sorted({**catalog.entries, **added}.items()))) if added else catalog
 
 
@@ -41,15 +45,69 @@ def _table_name(workflow: Workflow, pattern: TablePattern) -> str:
     return qualified(pattern.schema or _DEFAULT_SCHEMA, pattern.name)
 
 
-def _named_columns(workflow: Workflow, table: str) -> tuple[Column, ...]:
-    schemas = workflow.source.schemas
-    names = [name for group in workflow.exclude_columns.all(table, schemas) for name in group]
+def _presumed_facts(workflow: Workflow, names: set[str]) -> dict[str, TableFacts]:
+    """The tables and their ancestors, with the columns and keys that their rules need."""
+    rules: dict[str, list[Rule | Child]] = {}
+    waiting = [*names]
+    while waiting:
+        if (table := waiting.pop()) not in rules:
+            rules[table] = [*_rules(workflow, table)]
+            waiting += (rule.parent for rule in rules[table] if isinstance(rule, Child))
+    links = {table: _links(own) for table, own in rules.items()}
+    referred_keys = defaultdict(list)
+    for link in (link for own in links.values() for link in own):
+        referred_keys[link.parent].append(link.parent_columns)
+    texts, facts = _text_columns(rules, links), {}
+    for table, own in rules.items():
+        groups = [*workflow.exclude_columns.all(table, workflow.source.schemas), *referred_keys[table]]
+        groups += [rule.columns for rule in own if isinstance(rule, Sharded)] + [link.columns for link in links[table]]
+        columns = {name.lower(): name for group in groups for name in group}
+        # Of two joins to one parent, the target's is the one that needs a foreign key.
+        keys = {k.parent: ForeignKey(k.parent, k.columns, k.parent, k.parent_columns) for k in links[table]}
+        facts[table] = TableFacts(
+            table,
+            # Beyond what a vindex can take, pruning asks only whether a type is the same on both sides.
+            tuple(Column(name, "text" if (table, lower) in texts else "bigint") for lower, name in columns.items()),
+            foreign_keys=tuple(keys.values()),
+            unique_indexes=tuple(UniqueIndex(None, key) for key in referred_keys[table]),
+        )
+    return facts
+
+
+def _rules(workflow: Workflow, table: str) -> Iterator[Rule | Child]:
+    """As written, with the source's first."""
     for keyspace in (workflow.source, workflow.target):
         try:
-            rule = keyspace.sharding and keyspace.sharding.rule_for(table, keyspace.schemas | schemas)
+            rule = keyspace.sharding and keyspace.sharding.rule_for(table, keyspace.schemas | workflow.source.schemas)
         except TableError:
             continue  # Planning meets the same error, and gives it as the table's reason.
-        if isinstance(rule, Sharded):
-            names += rule.columns
-    # Pruning asks only whether a type is the same on both sides.
-    return tuple(Column(name, "bigint") for name in {name.lower(): name for name in names}.values())
+        if rule:
+            yield rule
+
+
+def _links(rules: list[Rule | Child]) -> list[ParentLink]:
+    """A rule without `join` is presumed to mean the other side's, if that names the same parent."""
+    children = [rule for rule in rules if isinstance(rule, Child)]
+    written = {rule.parent: rule.join for rule in children if rule.join}
+    joins = ((rule.parent, rule.join or written.get(rule.parent, _UNKNOWN_JOIN)) for rule in children)
+    return [ParentLink(tuple(c for c, _ in join), parent, tuple(c for _, c in join)) for parent, join in joins]
+
+
+def _text_columns(rules: dict[str, list[Rule | Child]], links: dict[str, list[ParentLink]]) -> set[tuple[str, str]]:
+    """Each table and lower-cased column whose values `owns` lists as texts, or that is joined to such a column."""
+    texts = {
+        (table, rule.columns[0].lower())
+        for table, own in rules.items()
+        for rule in own
+        if isinstance(rule, Sharded) and isinstance(vindex := rule.vindex, Bucketed)
+        if vindex.count is None and vindex.ownership and not vindex.ownership.is_numeric
+    }
+    joined = [
+        {(table, ours.lower()), (link.parent, theirs.lower())}
+        for table, own in links.items()
+        for link in own
+        for ours, theirs in zip(link.columns, link.parent_columns)
+    ]
+    while more := {column for pair in joined if pair & texts for column in pair} - texts:
+        texts |= more
+    return texts
