@@ -110,7 +110,7 @@ def _table_description(catalog: Catalog, spec: TableSpec) -> str:
         f"The snapshot of {spec.name}, from {workflow.source.name} to {workflow.target.name}.",
         f"Source rule: {source_rule}.",
         f"Target rule: {target_rule}.",
-        explain_partitions(plan.streams[0]),
+        explain_partitions(plan.streams),
         f"Of {len(plan.streams) + plan.pruned:,} shard pairs, {plan.pruned:,} are pruned: {plan.reason}.",
         *(f"On the target, {finding.cause}." for finding in table_changes(catalog, spec)),
     ]

@@ -58,7 +58,7 @@ def stream_assets(names: Names, catalog: Catalog, layout: AssetLayout) -> list[d
         "stream",
         deps=deps,
         description="\n\n".join(
-            map(markdown, [describe_direction(catalog), explain_partitions(layout.streams[0]), pruned])
+            map(markdown, [describe_direction(catalog), explain_partitions(layout.streams), pruned])
         ),
         metadata={"streams": len(layout.streams), "pruned": pairs - len(layout.streams)},
         kinds=kinds_of(workflow),

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from shardferry.assets.names import Names
 from shardferry.formatting import shard_text
@@ -82,7 +82,9 @@ def clipped(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
-def explain_partitions(example: Stream) -> str:
+def explain_partitions(streams: Sequence[Stream]) -> str:
+    # db0_to_db0 would not show which name is the source's.
+    example = next((stream for stream in streams if stream.source != stream.target), streams[0])
     return f"Each partition is a pair of shards: {example.key} holds the rows that go from {shard_pair(example)}."
 
 

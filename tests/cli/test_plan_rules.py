@@ -25,8 +25,11 @@ def test_rules_lead_through_the_parents(plan):
     assert paragraph(result, "countries")[:2] == ["source rule: reference", "target rule: reference"]
     assert paragraph(result, "items")[3:] == ["source \\ target db0 db1 db2 db3", "db0 # . # .", "db1 # # . #"]
     source, target, _, grid = paragraph(result, "notes")
-    assert source == "source rule: parent items by item_id -> parent orders by order_id -> mod(user_id, count: 2)"
-    assert target.endswith("-> parent orders by order_id with null_shard db0 -> mod(user_id, count: 4)")
+    assert (
+        source
+        == "source rule: parent(items, by: item_id), then parent(orders, by: order_id), then mod(user_id, count: 2)"
+    )
+    assert target.endswith("then parent(orders, by: order_id, null_shard: db0), then mod(user_id, count: 4)")
     assert grid == "The streams are those of items, above."
     assert plan(*layouts, "--json", null_shard="db0").json["tables"]["notes"]["target_rule"] == {
         "vindex": "mod",

@@ -4,11 +4,11 @@ from typing import Any
 
 from shardferry.model.workflow import Workflow
 from shardferry.planning.streams import TablePlan
-from shardferry.sharding import NullShard, Rule, Sharded
+from shardferry.sharding import Rule, Sharded
 
 
 def rule_texts(workflow: Workflow, plan: TablePlan) -> tuple[str, str]:
-    """The source's rule and the target's, as in `parent orders by order_id -> mod(user_id, count: 4)`."""
+    """The source's rule and the target's, as in `parent(orders, by: order_id), then mod(user_id, count: 4)`."""
     source, target = (
         _text(rule) if rule else "one shard" if len(keyspace.shards) == 1 else "none"
         for keyspace, rule in ((workflow.source, plan.source_rule), (workflow.target, plan.target_rule))
@@ -41,10 +41,9 @@ def rule_json(rule: Rule | None) -> dict[str, Any] | None:
 def _text(rule: Rule) -> str:
     if not isinstance(rule, Sharded):
         return str(rule)
-    steps = [f"parent {link.parent} by {', '.join(link.columns)}" for link in rule.links]
-    steps.append(str(Sharded(rule.vindex, rule.columns)))
-    return " -> ".join(map(_with_null_shard, steps, (*rule.orphan_shards, rule.null_shard)))
-
-
-def _with_null_shard(step: str, shard: NullShard | None) -> str:
-    return f"{step} with null_shard {shard.name}" if shard else step
+    parents = [
+        f"parent({link.parent}, by: {' and '.join(link.columns)}{f', null_shard: {shard.name}' if shard else ''})"
+        for link, shard in zip(rule.links, rule.orphan_shards)
+    ]
+    nulls = f" with null_shard {rule.null_shard.name}" if rule.null_shard else ""
+    return ", then ".join([*parents, f"{Sharded(rule.vindex, rule.columns)}{nulls}"])
