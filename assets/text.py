@@ -23,7 +23,7 @@ _JOBS = {command: command for command in _SAME_NAME} | {
 }
 _SHOWN_BY_STATUS = ("status", "plan", "tables list")
 _COMMAND = rf"(?<!\(or )`shardferry (?P<command>{'|'.join([*_JOBS, *_SHOWN_BY_STATUS])})(?P<arguments>(?: [^`]*)?)`"
-_FLAG = r"(?<!\S)--(?:(?P<switch>leave-behind|no-reverse|allow-data-loss|drop)|(?P<option>keyrange|timeout))\b"
+_FLAG = r"(?<!\S)--(?:(?P<switch>leave-behind|no-reverse|allow-data-loss|drop)|(?P<option>keyrange|shard|timeout))\b"
 # Other text in backticks is matched too, so that the flags in it are left alone.
 _REMEDY = re.compile(rf"{_COMMAND}|`[^`]*`|{_FLAG}")
 
@@ -41,7 +41,7 @@ def with_jobs(text: str, names: Names) -> str:
         if found["switch"]:
             return f"{found['switch'].replace('-', '_')}: true"
         if not (command := found["command"]):
-            return found["option"] or found[0]
+            return "shards" if found["option"] == "shard" else found["option"] or found[0]
         arguments = found["arguments"].split()
         if command in _SHOWN_BY_STATUS:
             return f"the asset {names.status.to_user_string()} (or {found[0]})"

@@ -9,6 +9,7 @@ from shardferry.model.workflow import Keyspace, Shard
 from shardferry.planning.catalog import reason_of
 from shardferry.planning.move import Move
 from shardferry.planning.placement import Placement, Placements
+from shardferry.planning.rule_text import parents_json
 from shardferry.routes import Route
 from shardferry.sharding import Bucketed, Reference, Sharded, Vindex
 from shardferry.sharding.buckets import REST
@@ -59,14 +60,7 @@ def _sharded(rule: Sharded, placement: Placement) -> _Json:
         "buckets": buckets,
         "keeps_zeros": rule.keeps_zeros,
         "null_shard": rule.null_shard and rule.null_shard.name,
-        "parents": [
-            {
-                "table": link.parent,
-                "join": dict(zip(link.columns, link.parent_columns)),
-                "null_shard": orphans and orphans.name,
-            }
-            for link, orphans in zip(rule.links, rule.orphan_shards)
-        ],
+        "parents": parents_json(rule),
     }
 
 

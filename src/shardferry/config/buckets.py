@@ -11,7 +11,7 @@ from shardferry.sharding.buckets import NO_SHARD, REST, show_range
 
 
 def slots(names: Iterable[str]) -> dict[str, KeyRange]:
-    """A keyrange for each shard that has `owns`, by which spans address it. `db2` comes before `db10`."""
+    """A keyrange for each shard that has `owns`, to hold its rows' keyspace ids. `db2` comes before `db10`."""
 
     def order(name: str) -> tuple[str, str]:
         return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(64), name), name

@@ -70,7 +70,7 @@ class Shard:
     primary: Endpoint | None
     replica: Endpoint | None = None
     capabilities: Capabilities = field(kw_only=True, repr=False)
-    # Its buckets, as written. Its `keyrange` is then no user's: it only gives the shard a place among the spans.
+    # Its buckets, as written. Its `keyrange` is then a slot, which holds its rows' keyspace ids and is never shown.
     owns: tuple[str, ...] | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     @property

@@ -27,15 +27,15 @@ def rule_json(rule: Rule | None) -> dict[str, Any] | None:
         "columns": [*rule.columns],
         "params": rule.vindex.params,
         "null_shard": rule.null_shard and rule.null_shard.name,
-        "parents": [
-            {
-                "table": link.parent,
-                "join": dict(zip(link.columns, link.parent_columns)),
-                "null_shard": shard and shard.name,
-            }
-            for link, shard in zip(rule.links, rule.orphan_shards)
-        ],
+        "parents": parents_json(rule),
     }
+
+
+def parents_json(rule: Sharded) -> list[dict[str, Any]]:
+    return [
+        {"table": link.parent, "join": dict(zip(link.columns, link.parent_columns)), "null_shard": shard and shard.name}
+        for link, shard in zip(rule.links, rule.orphan_shards)
+    ]
 
 
 def _text(rule: Rule) -> str:
