@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -39,6 +40,8 @@ _CREATE = f"""CREATE TABLE IF NOT EXISTS {CHECKPOINTS} (
 # The stored names of the fields of a checkpoint that share the column `state`.
 _STATE = ("fingerprint", "generation", "clock", "cursor", "is_recopy", "scanned", "rows", "bytes")
 _REPLACED = "the table on the target was restored or rebuilt without its checkpoint"
+# In place of a fingerprint. No table has it, so its stream copies the table again.
+_OUTDATED = "outdated"
 _OURS = "workflow = %s AND source_shard = %s"
 
 
@@ -193,10 +196,14 @@ class CheckpointTable:
             del self.damaged[table]
 
     def forget_if_void(self, table: str) -> None:
-        """Creating a table anew voids the checkpoint that was read with the claim."""
-        if table in self._saved and not self._rows([table]):
+        """Creating a table anew voids the checkpoint that was read with the claim, and a new placement outdates it."""
+        if table not in self._saved:
+            return
+        if (row := self._rows([table]).get(table)) is None:
             del self._saved[table]
             self.damaged.pop(table, None)
+        elif row.checkpoint == replace(self._saved[table].checkpoint, fingerprint=_OUTDATED):
+            self._saved[table] = row
 
     def _unreplaced(self, connection: Connection, checkpoints: Mapping[str, Checkpoint]) -> dict[str, restores.Created]:
         """The creation times to save with the checkpoints. Raises if a table was replaced since its last one."""
@@ -290,6 +297,29 @@ def forget(connection: Connection, table: str, own_token: str) -> None:
     sql = f"UPDATE {CHECKPOINTS} SET phase = NULL, token = IF(token = %s, token, NULL)"
     sql += " WHERE table_name = %s AND phase IS NOT NULL"
     connection.execute(sql, own_token, table)
+
+
+def outdate(connection: Connection, workflow: str, table: str, own_token: str) -> None:
+    """Have every stream copy the table again, and take all claims but this one. Call it inside a transaction."""
+    where = "WHERE workflow = %s AND table_name = %s"
+    sql = f"UPDATE {CHECKPOINTS} SET token = IF(token = %s, token, NULL) {where}"
+    connection.execute(sql, own_token, workflow, table)
+    for source, state in _states(connection, workflow, table).items():
+        text = json.dumps(state | {"fingerprint": _OUTDATED})
+        connection.execute(
+            f"UPDATE {CHECKPOINTS} SET state = %s {where} AND source_shard = %s", text, workflow, table, source
+        )
+
+
+def sources_with_rows(connection: Connection, workflow: str, table: str) -> set[str]:
+    """The source shards whose copies have brought rows, or may have found some from an earlier copy."""
+    states = _states(connection, workflow, table)
+    return {source for source, state in states.items() if state["rows"] or state["is_recopy"]}
+
+
+def _states(connection: Connection, workflow: str, table: str) -> dict[str, dict[str, object]]:
+    sql = f"SELECT source_shard, state FROM {CHECKPOINTS} WHERE workflow = %s AND table_name = %s AND phase IS NOT NULL"
+    return {source: json.loads(state) for source, state in connection.query(sql, workflow, table)}
 
 
 @lru_cache(maxsize=4096)

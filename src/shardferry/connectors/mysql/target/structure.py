@@ -8,7 +8,7 @@ from shardferry.connectors.mysql import catalog
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.generated_keys import stop_generating_keys
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.target import checkpoints
+from shardferry.connectors.mysql.target import checkpoints, placement
 from shardferry.connectors.mysql.target.limits import Limits
 from shardferry.connectors.mysql.target.records import (
     Record,
@@ -66,15 +66,17 @@ def prepare(
             raise TableError(cause, remedy="Empty, drop or rename it on the target.")
         if record is not None and record.workflow == workflow and record.has_key != fresh.has_key:
             record = _follow_key(connection, destination, existing, record)
-        if record is not None and (record.workflow, record.placement) == (workflow, destination.placement):
+        if record is not None and record.workflow == workflow:
+            if record.placement != destination.placement:
+                placement.require_may_change(connection, destination, record)
+                if destination.has_source_column:
+                    _add_marker(connection, existing)
+                record = placement.change(connection, token, destination, record)
             with _explaining(connection, destination, shape, f"Fix the table on the target. {_OR_START_OVER}"):
                 return follow_schema(connection, destination, shape, record, alteration)
-        if record is not None and has_begun and record.workflow != workflow:
+        if record is not None and has_begun:
             cause = f"workflow {record.workflow} writes this table on the target"
             raise TableError(cause, remedy="Let one of the two ignore it.")
-        if record is not None and has_begun:
-            cause = f"its rows on the target came {record.placement}, and would now come {destination.placement}"
-            raise TableError(cause, remedy=f"Restore the config. {_OR_START_OVER}")
         # An empty table of ours that never got its deferred indexes still needs them.
         _adopt(connection, destination, shape, existing, replace(fresh, deferred=record.deferred) if record else fresh)
         return False

@@ -1,0 +1,70 @@
+"""Let a target table take rows from other source shards than it did, after the source's description was corrected.
+
+Each stream deletes the rows that it takes for its own, so two streams must never write under different placements.
+The new one is therefore recorded in a transaction that takes every other stream's claim, and has all of them copy
+again. A stream that still runs under the old config can then only change the placement back, in the same way.
+"""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.lexer import quote
+from shardferry.connectors.mysql.target import checkpoints
+from shardferry.connectors.mysql.target.records import Record, write_record
+from shardferry.connectors.mysql.target.shape import MARKER
+from shardferry.connectors.target import Destination
+from shardferry.errors import TableError
+
+
+class _Placement(NamedTuple):
+    """The parts of `Destination.placement`, which is stored as text."""
+
+    # By source shard.
+    databases: dict[str, str]
+    # Empty unless the values of a row tell which of several sources it came from.
+    told_apart: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        origins, _, told_apart = text.partition(", told apart by ")
+        return cls(dict(re.findall(r"(\S+) \((.*?)\)(?:, | to )", origins)), told_apart)
+
+
+def require_may_change(connection: Connection, destination: Destination, record: Record) -> None:
+    has_rows = connection.query(f"SELECT 1 FROM {quote(destination.table.name)} LIMIT 1")
+    if has_rows and not _rows_may_stay(connection, destination, record):
+        raise TableError(
+            f"its rows on the target came {record.placement}, and would now come {destination.placement}",
+            remedy="Restore the config. Or: drop the table on the target to copy it anew.",
+        )
+
+
+def change(connection: Connection, token: str, destination: Destination, record: Record) -> Record:
+    """Call it under the table's structure lock, and with its marker column in place if it is to have one."""
+    name = destination.table.name
+    has_key = bool(destination.table.key)
+    new = replace(record, placement=destination.placement, sources=list(destination.sources), has_key=has_key)
+    with connection.transaction():
+        # This waits for the commits that are under way, so no row can arrive after the look that follows.
+        checkpoints.outdate(connection, record.workflow, name, token)
+        require_may_change(connection, destination, record)
+        if destination.has_source_column and len(record.sources) == 1:
+            connection.execute(f"UPDATE {quote(name)} SET {quote(MARKER)} = %s", record.sources[0])
+        write_record(connection, name, new)
+    return new
+
+
+def _rows_may_stay(connection: Connection, destination: Destination, record: Record) -> bool:
+    """Whether every row came from a database that still feeds the table, so that its new copy accounts for the row."""
+    old, new = _Placement.parse(record.placement), _Placement.parse(destination.placement)
+    kept = old.databases.keys() & new.databases.keys()
+    if not kept or any(old.databases[source] != new.databases[source] for source in kept):
+        return False
+    if destination.is_filtered or record.has_key != bool(destination.table.key):
+        return False  # Under an initial filter, a new copy would not bring back a row that was deleted by mistake.
+    ways = {each.told_apart for each in (old, new) if len(each.databases) > 1}
+    if len(ways) > 1 or (record.has_key and "" in ways):
+        return False
+    return checkpoints.sources_with_rows(connection, record.workflow, destination.table.name) <= kept
