@@ -1,10 +1,13 @@
 """What planning and cutover need to know of a shard's foreign keys and unique indexes, and of the rows under them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from shardferry.model.schema import ForeignKey, ServerLoad, UniqueIndex
+import pyarrow as pa
+
+from shardferry.connectors.source import Selection
+from shardferry.model.schema import ForeignKey, ServerLoad, Table, UniqueIndex
 
 MAX_EXAMPLES = 5
 
@@ -51,6 +54,15 @@ class Constraints(Protocol):
 
         Returns None if it was not done by the deadline, which is in `time.monotonic()` and may be infinite.
         """
+
+    def sample(self, selection: Selection, ends_of: Collection[str], limit: int, deadline: float) -> Iterator[pa.Table]:
+        """Up to `limit` rows from each of several places in the table, which may overlap, until the deadline.
+
+        The places are both ends of the key and some between, and both ends of each indexed column in `ends_of`.
+        """
+
+    def is_indexed(self, table: Table, columns: Collection[str]) -> bool:
+        """Whether an index begins with these columns, in any order."""
 
     def definition_of(self, link: Link) -> str | None:
         """The foreign key as `add_foreign_key` takes it. None if the table no longer has it."""

@@ -1,4 +1,7 @@
-"""Discovery: list the source's tables and columns, and record them in the control store. It reads no rows."""
+"""Discovery: list the source's tables and columns, and record them in the control store.
+
+It reads no rows, but for the sample that `source_sampling` takes before the first copy.
+"""
 
 import logging
 import time
@@ -19,6 +22,7 @@ from shardferry.planning.fence_survey import check_fences
 from shardferry.planning.move import Move
 from shardferry.planning.orphan_search import open_constraints
 from shardferry.planning.routing_rules import record_routes
+from shardferry.planning.source_sampling import block_wrong_description
 from shardferry.planning.span_settings import reconcile
 from shardferry.state import ControlStore, TableFacts
 from shardferry.state.cutovers import load_cutover
@@ -42,6 +46,7 @@ def discover(move: Move, *, max_age: float = 0) -> Catalog:
         else:
             # Every source shard is switched and may be gone, so record only the time of this discovery.
             store.save_facts(move.name, (), ())
+        block_wrong_description(move)
     _forget_outdated_overrides(move.catalog(), store)
     reconcile(move.catalog(), store)
     record_routes(move.catalog(), store)

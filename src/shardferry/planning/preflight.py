@@ -88,7 +88,7 @@ def _check(move: Move) -> _Checked:
     if readable := next((name for name, found in sources.items() if found.is_readable), None):
         try:
             discover(move)
-            check_tables(_catalog_to_check(move), readable, checked.findings, checked.routes)
+            check_tables(move, _catalog_to_check(move), readable, checked.findings, checked.routes)
             scan_briefly(move)
             checked.findings += split_changes(_catalog_to_check(move))
         except ShardferryError as error:

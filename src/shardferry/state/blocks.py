@@ -12,7 +12,8 @@ from shardferry.state.store import ControlStore
 # moved_away    Another workflow has moved the table out of this one's source.
 # fences        The fences on the servers disagree with the control store.
 # routes        As `fences`, and the stored routes cannot be trusted either.
-BlockKind = Literal["lost_history", "moved_away", "fences", "routes"]
+# misdescribed  A sample of the source's rows contradicts its `sharding`. Discovery lifts it once the two agree.
+BlockKind = Literal["lost_history", "moved_away", "fences", "routes", "misdescribed"]
 FENCE_KINDS: tuple[BlockKind, ...] = ("fences", "routes")
 EVERY_TABLE = ""
 

@@ -7,8 +7,10 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 
+import pyarrow as pa
+
 from shardferry.connectors.constraints import Link, OrphanChunk
-from shardferry.connectors.mysql import catalog, orphans
+from shardferry.connectors.mysql import catalog, orphans, sampling
 from shardferry.connectors.mysql.connection import (
     LOCK_WAIT_SECONDS,
     STATEMENT_TIMEOUTS,
@@ -21,7 +23,8 @@ from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.table_names import Respell, spelling_as_copied
 from shardferry.connectors.mysql.target.records import Record, read_record, structure_lock, write_record
 from shardferry.connectors.mysql.target.schema_changes import allow_keys_to_non_unique_indexes, alter
-from shardferry.model.schema import ForeignKey, ServerLoad, UniqueIndex
+from shardferry.connectors.source import Selection
+from shardferry.model.schema import ForeignKey, ServerLoad, Table, UniqueIndex
 from shardferry.model.workflow import Shard, Workflow
 
 # A target's readers and streams queue behind a waiting ALTER, so it must not wait long.
@@ -68,6 +71,12 @@ class MySQLConstraints:
         with ignoring(*STATEMENT_TIMEOUTS):
             return orphans.find(self._connection, link, cursor, limit, deadline)
         return None
+
+    def sample(self, selection: Selection, ends_of: Collection[str], limit: int, deadline: float) -> Iterator[pa.Table]:
+        return sampling.sample(self._connection, selection, ends_of, limit, deadline)
+
+    def is_indexed(self, table: Table, columns: Collection[str]) -> bool:
+        return sampling.is_indexed(table, columns)
 
     def definition_of(self, link: Link) -> str | None:
         return next((part.text for part in self._definitions(link.table) if foreign_key(part) == link.key), None)
