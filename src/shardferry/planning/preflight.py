@@ -81,7 +81,8 @@ def _check(move: Move) -> _Checked:
         _log.debug("The target's own preflight reports this: %s", error)
         reader = workflow
     sources = _on_each_shard(workflow.source, partial(_preflight_source, reader))
-    sources |= _duplicate_databases("source", sources, {})
+    duplicates = _duplicate_databases("source", sources, {})
+    sources |= duplicates
     checked = _Checked([*_findings("source", sources), *_short_stream_runs(workflow)])
     if limits_lag(workflow) and not has_replica(workflow):
         checked.findings.append(NO_REPLICA)
@@ -89,6 +90,9 @@ def _check(move: Move) -> _Checked:
         try:
             discover(move)
             check_tables(move, _catalog_to_check(move), readable, checked.findings, checked.routes)
+            # A database that is listed twice has another shard's rows, which needs no second finding.
+            twice = {place_of("source", name) for name in duplicates}
+            checked.findings = [each for each in checked.findings if not (each.table and each.shard in twice)]
             scan_briefly(move)
             checked.findings += split_changes(_catalog_to_check(move))
         except ShardferryError as error:

@@ -23,13 +23,14 @@ class _Placement(NamedTuple):
 
     # By source shard.
     databases: dict[str, str]
-    # Empty unless the values of a row tell which of several sources it came from.
+    # Empty unless the values of a row tell which of several sources it came from. It lacks a rule's details, from
+    # the first `[` on: the rows that are in have passed the old ones, and a new copy checks them against the new.
     told_apart: str
 
     @classmethod
     def parse(cls, text: str) -> Self:
         origins, _, told_apart = text.partition(", told apart by ")
-        return cls(dict(re.findall(r"(\S+) \((.*?)\)(?:, | to )", origins)), told_apart)
+        return cls(dict(re.findall(r"(\S+) \((.*?)\)(?:, | to )", origins)), told_apart.partition("[")[0])
 
 
 def require_may_change(connection: Connection, destination: Destination, record: Record) -> None:
