@@ -7,10 +7,12 @@ import pytest
 from shardferry.connectors.registry import open_source, open_target
 from shardferry.connectors.target import Write
 from shardferry.errors import LeaseError
+from shardferry.model.flow import Stream
 from shardferry.model.schema import Alteration, rows_of
 from shardferry.planning.routing import Route
 from support.buckets import ONE, Layout, counted, hashed, listed, sharded
 from support.cluster import Database
+from support.engine import snapshot
 from support.servers import MySQLServer
 
 IDS = range(1, 49)
@@ -169,6 +171,17 @@ def test_a_source_that_brought_rows_is_never_dropped_from_a_table(cluster):
     describe(c, Layout("mod", {"db0": [0, 1, 2], "db1": [3, 4, 5, 6, 7]}, {"count": 8}))
     assert c.try_sync()
     assert c.targets["b"].run("SELECT id FROM t WHERE id = 7")
+    describe(c, EIGHT)
+    c.sync()
+    assert_moved(c, "t")
+
+
+def test_a_slip_in_owns_that_only_one_stream_has_run_under_costs_no_row(cluster):
+    c = make(cluster, EIGHT, ONE, ids=[*range(7), *range(8, 15), *range(16, 23), 7], tables=["t"])
+    c.sync()
+    describe(c, Layout("mod", {"db0": [0, 1, 2], "db1": [3, 4, 5, 6, 7]}, {"count": 8}))
+    with c.engine() as engine:
+        snapshot(engine, streams=[Stream("db1", "-")])
     describe(c, EIGHT)
     c.sync()
     assert_moved(c, "t")

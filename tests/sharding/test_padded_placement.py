@@ -96,8 +96,6 @@ def test_a_source_placed_with_the_padding_is_named_and_can_be_resharded(cluster)
     plain = c.copies("plain")
 
     keep_zeros(c, "old")
-    for target in c.targets.values():
-        target.run("DROP TABLE t")
     c.sync()
     assert_placed(c.targets, str)
     assert_routed(c, c.sources, padded)

@@ -145,6 +145,11 @@ def _summarize(move: "Move", outcomes: Sequence["Outcome"], seconds: float, *, f
     if catalog.disagreement:
         _log.error("%s: %s", move.name, catalog.disagreement.reason)
         return True
+    reasons = {catalog.entries[name].blocked for name in catalog.chosen}
+    if len(catalog.chosen) > 1 and len(reasons) == 1 and (reason := reasons.pop()) and not catalog.cutover.ending:
+        fields = {"workflow": move.name, "state": "blocked"}
+        _log.error("%s: every table is blocked: %s", move.name, reason, extra={"fields": fields})
+        return True
     if catalog.cutover.ending == "completed":
         print(f"{move.name}: the move is complete, so there is nothing to run.")
         return False

@@ -16,7 +16,7 @@ from shardferry.planning import row_errors
 from shardferry.planning.catalog import Catalog, TableSpec
 from shardferry.planning.foreign_keys import plan_foreign_key
 from shardferry.planning.key_holders import Primaries, key_holders
-from shardferry.sharding import KeyRange, Rule, Sharded
+from shardferry.sharding import Bucketed, KeyRange, Rule, Sharded
 from shardferry.sharding.rules import KEEP_ZEROS
 
 
@@ -101,8 +101,8 @@ class Route:
             placement += ", told apart by their keys"
         elif len(sources) > 1 and self._is_owned_by_rule and rule:
             owners = Owners(self._columns(rule), self._owners)
-            # Record the vindex too. If it changed unnoticed, one stream's re-copy would delete another's rows.
-            placement += f", told apart by {rule.vindex}" + (f" without {KEEP_ZEROS}" if rule.drops_zeros else "")
+            # Record the rule too. If it changed unnoticed, one stream's re-copy would delete another's rows.
+            placement += f", told apart by {_stored_text(rule)}"
         return Destination(
             self.table,
             self.spec.excluded,
@@ -201,3 +201,11 @@ class Route:
         for name in {source for target in self._targets for source in self._plan.sources_of(target)}:
             owners = pc.if_else(self._workflow.source.shard(name).possible_ids.mask(ids), name, owners)
         return owners.to_pylist()  # type: ignore[no-any-return]
+
+
+def _stored_text(rule: Sharded) -> str:
+    """All of a source's rule that decides which shard owns a row. What follows a `[` can be corrected in place."""
+    if isinstance(rule.vindex, Bucketed):
+        return rule.identity
+    padding = f" without {KEEP_ZEROS}" if rule.drops_zeros else ""
+    return f"{rule.vindex}{padding}" + (f"[null_shard {rule.null_shard.name}]" if rule.null_shard else "")
