@@ -226,13 +226,18 @@ def family(plan, old, rules, *, has_key):
         (BY_PARENT, False),
         (OLD.rule("parent_id"), False),
         (OLD.rule("parent_id", null_shard="db1"), False),  # The column is NOT NULL.
-        (OLD.rule("k"), True),
         (None, True),
     ],
 )
 def test_a_child_that_the_source_keeps_with_its_parent_has_its_streams_in_both_directions(plan, rule, has_key):
     catalog = family(plan, OLD, {"top": OLD.rule("id"), **({"child": rule} if rule else {})}, has_key=has_key)
     assert pairs(catalog, "child") == reverse_pairs(catalog, "child") == ALIGNED
+
+
+def test_a_child_that_only_a_foreign_key_keeps_with_its_parent_can_go_back_to_any_shard(plan):
+    """On the target, nothing holds a new row's own `k` to its parent's shard."""
+    catalog = family(plan, OLD, {"top": OLD.rule("id"), "child": OLD.rule("k")}, has_key=True)
+    assert (pairs(catalog, "child"), reverse_pairs(catalog, "child")) == (ALIGNED, CROSSED)
 
 
 @pytest.mark.parametrize(

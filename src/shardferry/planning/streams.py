@@ -136,9 +136,10 @@ def _choose_pairing(
         return EVERY_PAIR, "the target has one shard, which takes the rows of every source shard"
     if isinstance(theirs, Reference):
         return EVERY_PAIR, "it is a reference table on the target, so each target shard takes every source's rows"
-    # Nothing here may depend on which side is the source: reverse replication must find the same pairs.
+    # A foreign key shows where the rows are that a side has, and only its rules say where new ones go.
     links = sorted({*ours.links[:1], *theirs.links[:1]}, key=str)
-    if kept := [link for link in links if all(side.keeps_with_parent(table, link) for side in (source, target))]:
+    kept = [link for link in links if source.keeps_with_parent(table, link) and target.places_with_parent(table, link)]
+    if kept:
         choices = [_as_parent(source, target, link, ours, theirs) for link in kept]
         return min(choices, key=lambda choice: choice[0] == EVERY_PAIR)
     if difference := _difference(ours, theirs, source.tables[table].target_types):

@@ -129,7 +129,7 @@ class Bucketed(Vindex):
 
     def ids(self, columns: Sequence[pa.Array], signed: Sequence[bool], rows: int) -> pa.Array:
         shards = self._shards_by_value(columns[0]) if self.count is None else self._shards(columns[0], self.count)
-        return _ids_by_shard(self._owns).take(pa.array(shards, mask=shards == NO_SHARD))
+        return self._owns.ids.take(pa.array(shards, mask=shards == NO_SHARD))
 
     def _shards(self, column: pa.Array, count: int) -> _Shards:
         if self.type == "mod":
@@ -188,11 +188,6 @@ def build_bucket_vindex(kind: str, params: Mapping[str, str], *, columns: int, o
 def _is_same_in_utf8(column: Column) -> bool:
     charset = column.charset or "utf8"
     return charset.startswith("utf8") or (column.type.isascii() and not charset.startswith(("ucs", "utf")))
-
-
-@lru_cache(maxsize=16)
-def _ids_by_shard(ownership: Ownership) -> pa.Array:
-    return pa.array([owner.id for owner in ownership.owners], pa.binary())
 
 
 @lru_cache(maxsize=16)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, product
 
+import pyarrow as pa
+
 from shardferry.errors import ConfigError
 from shardferry.sharding.collations import equality_key
 
@@ -100,6 +102,11 @@ class Ownership:
 
     def __hash__(self) -> int:
         return hash(self.digest)
+
+    @cached_property
+    def ids(self) -> pa.Array:
+        """Each shard's keyspace id, by its index."""
+        return pa.array([owner.id for owner in self.owners], pa.binary())
 
     @cached_property
     def has_ranges(self) -> bool:
