@@ -11,7 +11,7 @@ from typing import Self
 
 from shardferry.config import Endpoint, Keyspace, Workflow, load_config
 from shardferry.errors import ConfigError, ShardferryError
-from shardferry.planning.placement import Placement, Placements, Value
+from shardferry.planning.key_routers import KeyRouter, KeyRouters, Value
 from shardferry.sharding import Bucketed, KeyRange, Sharded
 from shardferry.spans.keys import pieces, table_span, workflow_span
 from shardferry.state import ControlStore
@@ -50,7 +50,7 @@ class Routes:
             )
         self._workflow, self._store = workflow, store
         self._spans = route_store(store, workflow.name)
-        self._cached: tuple[int, Placements] | None = None
+        self._cached: tuple[int, KeyRouters] | None = None
 
     @classmethod
     def open(cls, workflow: str, config: str | Path | None = None) -> Self:
@@ -115,15 +115,15 @@ class Routes:
 
         One key serves both, since a table that they shard by different values joins all their shards in one group.
         """
-        known, names = self._placements(), dict.fromkeys(route.keyspace for route in routes)
-        placements = [known.of(routes[0].table, self._keyspace(name)) for name in names]
-        if len(routes) == 1 and not isinstance(placements[0].rule, Sharded):
+        known, names = self._routers(), dict.fromkeys(route.keyspace for route in routes)
+        routers = [known.of(routes[0].table, self._keyspace(name)) for name in names]
+        if len(routes) == 1 and not isinstance(routers[0].rule, Sharded):
             return routes[0]
-        shards = {placement.keyspace.name: placement.shard_of(key) for placement in placements}
+        shards = {router.keyspace.name: router.shard_of(key) for router in routers}
         found = [route for route in routes if route.shard == shards[route.keyspace]]
         if len(found) == 1:
             return found[0]
-        if unmapped := [placement for placement in placements if shards[placement.keyspace.name] is None]:
+        if unmapped := [router for router in routers if shards[router.keyspace.name] is None]:
             raise _unmapped(unmapped[0])
         places = " and ".join(f"shard {shard} of keyspace {name}" for name, shard in shards.items())
         raise ConfigError(
@@ -131,11 +131,11 @@ class Routes:
             remedy="Restore the `sharding` and `owns` that the config had at the switch.",
         )
 
-    def _placements(self) -> Placements:
+    def _routers(self) -> KeyRouters:
         """Cached until the tables, and so the types, change."""
         revision, cached = self._store.workflow(self._workflow.name).revision, self._cached
         if cached is None or cached[0] != revision:
-            cached = self._cached = revision, Placements(self._workflow, self._store)
+            cached = self._cached = revision, KeyRouters(self._workflow, self._store)
         return cached[1]
 
     def _keyspace(self, name: str) -> Keyspace:
@@ -149,9 +149,9 @@ class Routes:
         return ConfigError(cause, remedy=remedy, workflow=self._workflow.name, table=table)
 
 
-def _unmapped(placement: Placement) -> ConfigError:
-    cause = f"the key cannot be mapped by {placement.describe()}"
-    if isinstance(placement.rule, Sharded) and isinstance(placement.rule.vindex, Bucketed):
+def _unmapped(router: KeyRouter) -> ConfigError:
+    cause = f"the key cannot be mapped by {router.describe()}"
+    if isinstance(router.rule, Sharded) and isinstance(router.rule.vindex, Bucketed):
         remedy = "Give a value that the vindex takes, and whose bucket is in a shard's `owns`."
-        return ConfigError(f"{cause}: no shard of keyspace {placement.keyspace.name} owns it", remedy=remedy)
+        return ConfigError(f"{cause}: no shard of keyspace {router.keyspace.name} owns it", remedy=remedy)
     return ConfigError(cause, remedy="Give a value of the column's type.")

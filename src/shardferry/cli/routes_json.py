@@ -7,8 +7,8 @@ from typing import Any
 from shardferry.errors import ConfigError
 from shardferry.model.workflow import Keyspace, Shard
 from shardferry.planning.catalog import reason_of
+from shardferry.planning.key_routers import KeyRouter, KeyRouters
 from shardferry.planning.move import Move
-from shardferry.planning.placement import Placement, Placements
 from shardferry.planning.rule_text import parents_json
 from shardferry.routes import Route
 from shardferry.sharding import Bucketed, Reference, Sharded, Vindex
@@ -23,29 +23,29 @@ def routes_json(move: Move, routes: Sequence[Route]) -> _Json:
     for route in routes:
         place = {"keyrange": route.keyrange and str(route.keyrange), "keyspace": route.keyspace, "shard": route.shard}
         tables.setdefault(route.table, []).append(place)
-    placements, keyspaces = Placements(move.workflow, move.store), {}
+    routers, keyspaces = KeyRouters(move.workflow, move.store), {}
     for keyspace in (move.workflow.source, move.workflow.target):
         if routed := dict.fromkeys(route.table for route in routes if route.keyspace == keyspace.name):
-            rules = {table: _rule(placements, table, keyspace) for table in routed}
+            rules = {table: _rule(routers, table, keyspace) for table in routed}
             keyspaces[keyspace.name] = {"shards": _shards(keyspace, rules), "rules": rules}
     return {"workflow": move.name, "tables": tables, "keyspaces": keyspaces}
 
 
-def _rule(placements: Placements, table: str, keyspace: Keyspace) -> _Json:
+def _rule(routers: KeyRouters, table: str, keyspace: Keyspace) -> _Json:
     if len(keyspace.shards) == 1 and not keyspace.has_buckets:
         return {"kind": "unsharded"}
     try:
-        placement = placements.of(table, keyspace)
+        router = routers.of(table, keyspace)
     except ConfigError as error:
         return {"kind": "unknown", "reason": reason_of(error)}
-    if isinstance(placement.rule, Sharded):
-        return _sharded(placement.rule, placement)
-    if isinstance(placement.rule, Reference):
+    if isinstance(router.rule, Sharded):
+        return _sharded(router.rule, router)
+    if isinstance(router.rule, Reference):
         return {"kind": "reference"}
     return {"kind": "unknown", "reason": f"keyspace {keyspace.name} has no rule for it that can be followed"}
 
 
-def _sharded(rule: Sharded, placement: Placement) -> _Json:
+def _sharded(rule: Sharded, router: KeyRouter) -> _Json:
     vindex, buckets = rule.vindex, None
     if isinstance(vindex, Bucketed):
         buckets = "texts" if vindex.compares_text else "integers"
@@ -55,7 +55,7 @@ def _sharded(rule: Sharded, placement: Placement) -> _Json:
         "params": _params(vindex),
         "columns": [
             {"name": column.name, "type": column.type, "charset": column.charset, "collation": column.collation}
-            for column in placement.columns
+            for column in router.columns
         ],
         "buckets": buckets,
         "keeps_zeros": rule.keeps_zeros,

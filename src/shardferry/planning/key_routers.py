@@ -18,8 +18,8 @@ Value = int | str | bytes | None
 
 
 @dataclass(frozen=True)
-class Placement:
-    """A table's rule in one keyspace."""
+class KeyRouter:
+    """Finds the shard of an application's key, for one table in one keyspace."""
 
     keyspace: Keyspace
     # None in a keyspace of one shard, and in a source that has no rule for the table.
@@ -99,8 +99,8 @@ def _id_of(rule: Sharded, columns: Sequence[Column], stored: Sequence[bytes | No
     return found
 
 
-class Placements:
-    """The placement of each of a workflow's tables, as the control store had them when this was made."""
+class KeyRouters:
+    """The router of each of a workflow's tables, as the control store had them when this was made."""
 
     def __init__(self, workflow: Workflow, store: ControlStore) -> None:
         self._workflow, self._store = workflow, store
@@ -109,15 +109,15 @@ class Placements:
         cutover = Cutover(sources=cutover.sources, handover=cutover.handover)
         choices = dict.fromkeys(facts, Choice(wanted=True))
         self._entries = build_catalog(workflow, facts, choices, {}, discovered=False, cutover=cutover).entries
-        self._known: dict[tuple[str, str], Placement] = {}
+        self._known: dict[tuple[str, str], KeyRouter] = {}
 
-    def of(self, table: str, keyspace: Keyspace) -> Placement:
+    def of(self, table: str, keyspace: Keyspace) -> KeyRouter:
         """Raises ConfigError if the table's rows may not lie where the config's rule puts them."""
         if (table, keyspace.name) not in self._known:
             self._known[table, keyspace.name] = self._read(table, keyspace)
         return self._known[table, keyspace.name]
 
-    def _read(self, table: str, keyspace: Keyspace) -> Placement:
+    def _read(self, table: str, keyspace: Keyspace) -> KeyRouter:
         entries = {table: self._entries[table]} if table in self._entries else {}
         catalog = block_misplaced(Catalog(self._workflow, entries), self._store)
         spec = catalog.planned.get(table)
@@ -131,8 +131,8 @@ class Placements:
             raise ConfigError(cause, remedy="Run the workflow, and see `shardferry status`.")
         rule = spec.plan.source_rule if is_source else spec.plan.target_rule
         if not isinstance(rule, Sharded):
-            return Placement(keyspace, rule, ())
+            return KeyRouter(keyspace, rule, ())
         root = self._entries[rule.links[-1].parent if rule.links else table].facts
         declared = {} if is_source else {name.lower(): kind for name, kind in root.target_types.items()}
         columns = (replace(column, type=declared.get(column.name.lower(), column.type)) for column in rule.definitions)
-        return Placement(keyspace, rule, tuple(columns))
+        return KeyRouter(keyspace, rule, tuple(columns))
