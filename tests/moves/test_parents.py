@@ -2,8 +2,10 @@
 
 import pytest
 
+from shardferry.engine.run import Synced
 from shardferry.errors import ConfigError
-from shardferry.model.flow import Stream
+from shardferry.local.mysqld import find_mysqld
+from shardferry.model.flow import Scope, Stream
 from shardferry.planning.span_settings import set_spans, unset_spans
 from shardferry.planning.table_selection import resnapshot_tables
 from shardferry.sharding import KeyRange
@@ -11,6 +13,8 @@ from support.buckets import ONE, counted, listed, sharded
 from support.cutovers import command, verified
 from support.engine import catch_up, sync
 from support.families import family_cluster
+from support.mariadb import find_mariadbd
+from support.servers import MySQLServer
 from support.verifying import found, run_verify
 
 MOD_2, MOD_3 = counted("mod", 2), counted("mod", 3)
@@ -282,3 +286,123 @@ def test_a_switch_that_could_not_find_the_parents_again_needs_no_reverse(cluster
     c.config["keyspaces"]["new"]["sharding"]["items"] = MOD_3.rule("id")
     with pytest.raises(ConfigError, match="keyspace old places items with its parent, which may lie on another"):
         command(verified(c), "switch")
+
+
+SWAP = (
+    "CREATE TABLE _orders_new LIKE orders",
+    "INSERT INTO _orders_new SELECT * FROM orders",
+    "RENAME TABLE orders TO _orders_old, _orders_new TO orders",
+)
+MOVE = "UPDATE orders SET owner = 1 WHERE id = 1"
+
+
+def with_an_item_beyond_the_initial_filter(cluster):
+    c = shop(cluster, initial_snapshot_filters={"items": "id < 100"})
+    c.sync()
+    c.source.run("INSERT INTO items VALUES (100, 1, 0)")
+    c.sync()
+    return c
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        (MOVE, *SWAP),
+        (MOVE, "ALTER TABLE orders MODIFY owner INT NOT NULL"),
+        (*SWAP[:2], "UPDATE _orders_new SET owner = 1", SWAP[2]),
+    ],
+    ids=["then a swap", "then an ALTER", "by a swap"],
+)
+def test_a_child_beyond_the_initial_filter_follows_a_move_that_ddl_hides(cluster, changes):
+    c = with_an_item_beyond_the_initial_filter(cluster)
+    c.source.run(*changes)
+    c.sync()
+    assert ids(c.targets) == [[], [11, 12, 21, 100]]
+
+
+def test_such_a_child_stays_until_its_new_shard_can_be_written(cluster):
+    c = with_an_item_beyond_the_initial_filter(cluster)
+    c.source.run(*SWAP[:2], "UPDATE _orders_new SET owner = 1", SWAP[2])
+    c.workflow["spans"] = [{"shard": "db1", "paused": True}]
+    assert "now belongs on target shard db1" in c.try_sync()["items"]
+    assert 100 in ids(c.targets)[0]
+    c.workflow["spans"] = []
+    c.sync()
+    assert ids(c.targets) == [[], [11, 12, 21, 100]]
+
+
+@pytest.mark.parametrize(
+    ("columns", "change"),
+    [
+        (
+            "base INT, owner INT AS (base + 0), FOREIGN KEY (base) REFERENCES owners (id) ON UPDATE CASCADE",
+            "UPDATE owners SET id = 3 WHERE id = 0",
+        ),
+        ("base DECIMAL(5, 1), owner INT AS (FLOOR(base)) STORED", "ALTER TABLE orders MODIFY base INT"),
+    ],
+    ids=["a cascade", "an ALTER"],
+)
+def test_children_follow_a_change_to_what_the_sharding_column_is_generated_from(cluster, columns, change):
+    c = sharded(cluster, ONE, MOD_2, "owner", {"items": BY_ORDER, "owners": "reference"})
+    c.source.run("CREATE TABLE owners (id INT PRIMARY KEY)", "INSERT INTO owners VALUES (0), (1)", ITEMS)
+    c.source.run(f"CREATE TABLE orders (id INT PRIMARY KEY, {columns})", "INSERT INTO items VALUES (11, 1, 0)")
+    c.source.run(f"INSERT INTO orders (id, base) VALUES (1, {0.6 if 'DECIMAL' in columns else 0})")
+    c.sync()
+    assert ids(c.targets) == [[11], []]
+    c.source.run(change)
+    c.sync()
+    assert ids(c.targets) == [[], [11]]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("image", ["FULL", "MINIMAL", "NOBLOB"])
+@pytest.mark.parametrize("find_server", [find_mysqld, find_mariadbd])
+def test_children_follow_a_sharding_column_that_is_taken_from_json(cluster, tmp_path, find_server, image):
+    with MySQLServer(find_server(), tmp_path / "server") as server:
+        c = sharded(cluster, ONE, MOD_2, "owner", {"items": BY_ORDER}, server=server)
+        c.source.run(
+            "CREATE TABLE orders (id INT PRIMARY KEY, doc JSON, owner INT AS (JSON_EXTRACT(doc, '$.o')))", ITEMS
+        )
+        c.source.run("""INSERT INTO orders (id, doc) VALUES (1, '{"o": 0}')""", "INSERT INTO items VALUES (11, 1, 0)")
+        c.sync()
+        if find_server is find_mysqld:
+            c.source.run("SET binlog_row_value_options = PARTIAL_JSON")
+        c.source.run(f"SET binlog_row_image = {image}", "UPDATE orders SET doc = JSON_SET(doc, '$.o', 1)")
+        c.sync()
+        assert ids(c.targets) == [[], [11]]
+        c.close()
+
+
+def test_no_row_is_left_for_a_shard_whose_copy_has_not_begun(cluster):
+    c, first = shop(cluster, old=MOD_2, new=ONE), Scope(streams=[Stream("db0", "-")])
+    with c.engine() as engine:
+        engine.outcomes(first, until=Synced())
+        c.source_of(0).run("DELETE FROM items WHERE id = 11")
+        c.source_of(1).run("INSERT INTO items VALUES (11, 1, 0)")
+        engine.outcomes(first, until=Synced())
+    c.source_of(1).run("DELETE FROM items WHERE id = 11")
+    c.sync()
+    assert ids(c.targets) == [[12, 21]]
+
+
+def test_no_row_is_left_for_a_shard_whose_initial_filter_skips_its_key(cluster):
+    c = shop(cluster, old=MOD_2, new=ONE, initial_snapshot_filters={"items": "n = 0"})
+    c.source_of(1).run("INSERT INTO items VALUES (11, 2, 7)")
+    c.sync()
+    c.source_of(0).run("DELETE FROM items WHERE id = 11")
+    c.sync()
+    assert ids(c.targets) == [[12, 21]]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    "ddl", ["items DROP FOREIGN KEY items_ibfk_1", "notes ADD FOREIGN KEY (item_id) REFERENCES items (id)"]
+)
+def test_reverse_replication_goes_on_after_a_foreign_key_in_the_family_has_come_or_gone(cluster, ddl):
+    c = verified(family_cluster(cluster, MOD_2, counted("mod", 4), accounts=6))
+    command(c, "switch")
+    for database in c.targets.values():
+        database.run(f"ALTER TABLE {ddl}")
+    c.app.move(0, min(c.app.rows[0]), c.app.owner_of(0, min(c.app.rows[0])) + 4)
+    command(c, "reverse")
+    c.app.assert_placed()

@@ -266,3 +266,15 @@ def test_databases_of_one_name_on_two_servers(cluster, mysql, tmp_path):
         c.sync()
         assert_moved(c, "t", "nothing")
         c.sources["db1"].disconnect()
+
+
+@pytest.mark.parametrize("new_name", [None, "odd"])
+def test_a_source_whose_rows_came_by_the_log_is_neither_dropped_nor_renamed(cluster, new_name):
+    c = make(cluster, listed(0, 1, "*"), ONE, ids=[0], tables=["t"])
+    c.sync()
+    c.insert("t", [(1, 1)])
+    c.sync()
+    taken = shards(c).pop("db1")
+    shards(c).update({new_name: taken} if new_name else {})
+    assert "Restore the config" in c.try_sync()["t"]
+    assert c.target.count("t") == 2

@@ -22,10 +22,13 @@ class Compaction:
 
 @dataclass(frozen=True)
 class Owners:
-    """A way to tell which source shard a row came from, by the values in `columns`. It may ask the source shards."""
+    """A way to tell which source shard a row came from, by the values in `columns`."""
 
     columns: tuple[Column, ...]
     of: Callable[[pa.Table], list[str | None]]
+    # Set where `of` asks the source shards. This asks only the given ones: a shard whose copy has yet to begin owns no
+    # row, and would never remove one that was left for it.
+    among: Callable[[pa.Table, Collection[str]], list[str | None]] | None = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from shardferry.connectors.source import Chunk, Selection
 from shardferry.connectors.target import Write
 from shardferry.engine.apply import Commit, Committer
+from shardferry.engine.moved_rows import write_moved_rows
 from shardferry.engine.parallel_loader import ParallelLoader
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.engine.throttle import Throttler
@@ -140,9 +141,11 @@ def delete_stale_rows(
     while (old := writer.checkpoints[name]).phase == Phase.DELETING_STALE and throttler.await_low_load(spec, [writer]):
         limit = throttler.row_limit(spec, [writer], max(_MIN_ROW_BYTES, old.bytes / max(old.rows, 1)))
         keys, cursor = writer.target.keys_after(route.destination(writer.name), old.cursor, limit)
-        if not spec.initial_filter.conditions:
-            with blaming(name), session.source.instant(route.table):
-                found = RowBuffer().extend(session.source.read_matching(placing, route.table.key_columns, keys))
+        with blaming(name), session.source.instant(route.table):
+            found = RowBuffer().extend(session.source.read_matching(placing, route.table.key_columns, keys))
+        if spec.initial_filter.conditions:
+            write_moved_rows(session, throttler, route, writer, found)
+        else:
             present = {row for rows in route.rows_for(writer.name, found) for row in values_of(rows, key)}
             keys = rows_of(key, [row for row in values_of(keys, key) if row not in present])
         if not throttler.await_rate(route, {writer: RowBuffer()}, keys.num_rows):

@@ -1,6 +1,6 @@
 """Route rows: compute their keyspace ids, and split them among the target shards."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, partial, reduce
 
 import pyarrow as pa
@@ -70,7 +70,15 @@ class Route:
         ancestry = self._plan.ancestry
         joined = self.table.select(ancestry.links[0].columns) if ancestry else ()
         sharding = (*self._columns(self._plan.target_rule), *self._columns(self._source_rule))
-        return tuple(dict.fromkeys([*self.table.key_columns, *joined, *sharding]))
+        return tuple(dict.fromkeys([*self.table.key_columns, *joined, *sharding, *self._asked_by]))
+
+    @cached_property
+    def _asked_by(self) -> tuple[Column, ...]:
+        """The columns by which source shards are asked for a row: its key, and those that place it there."""
+        rule = self._plan.source_rule
+        if not (self.asks_for_owners and isinstance(rule, Sharded)):
+            return ()
+        return tuple(dict.fromkeys([*self.table.key_columns, *self.table.select(rule.own_columns)]))
 
     @property
     def relies_on_source_rule(self) -> bool:
@@ -97,7 +105,8 @@ class Route:
         origins = ", ".join(f"{name} ({self._workflow.source.shard(name).reader.database})" for name in sources)
         placement = f"from {origins} to {target}"
         if len(sources) > 1 and self.asks_for_owners:
-            owners = Owners(self.table.key_columns, partial(self._asked_owners, target))
+            ask = partial(self._asked_owners, target)
+            owners = Owners(self._asked_by, lambda rows: ask(rows, sources), ask)
             placement += ", told apart by their keys"
         elif len(sources) > 1 and self._is_owned_by_rule and rule:
             owners = Owners(self._columns(rule), self._owners)
@@ -139,7 +148,7 @@ class Route:
         return sum(keyrange.mask(self._ids(rule, batch)).true_count for batch in rows)
 
     def holders(self, target: str, shards: Iterable[str], rows: pa.Table) -> list[str | None]:
-        """For each of the target's rows, which of these source shards has its key now, in a row for that target."""
+        """For each of the target's rows, which of these source shards has it now, as a row for that target."""
         rule, keyrange = self._plan.target_rule, self._workflow.target.shard(target).possible_ids
 
         def for_target(found: pa.Table) -> pa.Table:
@@ -151,11 +160,11 @@ class Route:
 
         assert self._primaries is not None
         selection = Selection(self.table, self.placing, self.spec.row_filter.conditions)
-        return key_holders(self._primaries, shards, selection, for_target, rows)
+        return key_holders(self._primaries, shards, selection, self._asked_by, for_target, rows)
 
-    def _asked_owners(self, target: str, rows: pa.Table) -> list[str | None]:
+    def _asked_owners(self, target: str, rows: pa.Table, among: Collection[str]) -> list[str | None]:
         """A row that no other shard has is this one's to replace or delete."""
-        others = [name for name in self._plan.sources_of(target) if name != self.source]
+        others = [name for name in self._plan.sources_of(target) if name != self.source and name in among]
         return [holder or self.source for holder in self.holders(target, others, rows)]
 
     def _checked_ids(self, rows: pa.Table) -> "pa.Array | None":
@@ -164,7 +173,7 @@ class Route:
         if isinstance(rule, Sharded):
             ids = self._ids(rule, rows)
             if ids.null_count:
-                raise row_errors.unmapped(self.table, rule, self._workflow.target.name, rows.filter(ids.is_null()))
+                raise row_errors.unmapped(self.table, rule, self._workflow, rows.filter(ids.is_null()))
             if self._plan.aligned and (rule.links or not self._source_rule):
                 self._require_streams(rule, rows, ids)
         if self._source_rule and self.relies_on_source_rule:

@@ -5,32 +5,37 @@ import pyarrow as pa
 from shardferry.errors import TableError
 from shardferry.formatting import shard_text
 from shardferry.model.schema import Table, show_row
+from shardferry.model.workflow import Workflow
 from shardferry.sharding import Bucketed, Sharded
 from shardferry.sharding.parents import inherited_values, orphans_at
 from shardferry.sharding.rules import KEEP_ZEROS
 
 
-def unmapped(table: Table, rule: Sharded, keyspace: str, rows: pa.Table) -> TableError:
-    """For the first of some rows that a target keyspace's rule gives no shard."""
+def unmapped(table: Table, rule: Sharded, workflow: Workflow, rows: pa.Table) -> TableError:
+    """For the first of some rows that the rule of the workflow's target gives no shard."""
+    where = f"in keyspace {workflow.target.name}"
+
+    def error(what: str, remedy: str, by_config: str) -> TableError:
+        # A rule cannot be changed while its move is switched.
+        return _error(table, rule, rows, what, f"{remedy}{'' if workflow.is_reverse else by_config}.")
+
     read = [rows[column.field][:1].combine_chunks() for column in rule.columns_to_read(table)]
     for level, link in enumerate(rule.links):
         if orphans_at(read[0], level).true_count:
             child = rule.links[level - 1].parent if level else table.name
             what = f"belongs to a row of {child} that has" if level else "has"
-            remedy = (
-                f"Give it a parent or delete it, or add `null_shard` to the rule of {child} in keyspace {keyspace}."
-            )
-            return _error(table, rule, rows, f"{what} no parent in {link.parent}", remedy)
+            by_config = f", or add `null_shard` to the rule of {child} {where}"
+            return error(f"{what} no parent in {link.parent}", "Give it a parent or delete it", by_config)
     values = [inherited_values(each) if rule.links else each for each in read]
-    what, remedy = f"cannot be mapped by {rule}", "Correct the row on the source"
+    what, by_config = f"cannot be mapped by {rule}", ""
     if rule.links:
         shown = show_row(pa.table(values, names=[*rule.columns]), rule.columns)
         what = f"belongs to a row of {rule.links[-1].parent} with {shown}, which cannot be mapped by {rule.vindex}"
     if any(each.null_count for each in values):
-        remedy += f", or add `null_shard` to the rule in keyspace {keyspace}"
+        by_config = f", or add `null_shard` to the rule {where}"
     elif isinstance(rule.vindex, Bucketed):
-        remedy += rule.vindex.remedy_for(values[0][0].as_py(), f"in keyspace {keyspace}")
-    return _error(table, rule, rows, what, f"{remedy}.")
+        by_config = rule.vindex.remedy_for(values[0][0].as_py(), where)
+    return error(what, f"Correct the row on the {'target' if workflow.is_reverse else 'source'}", by_config)
 
 
 def misplaced(table: Table, rule: Sharded, source: str, rows: pa.Table) -> TableError:

@@ -1,5 +1,6 @@
 """Carry a table's watches across the DDL since its position, so that old events can still be read."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any
@@ -28,7 +29,11 @@ class LoggedDdl(Listener):
             self._found.append((gtid, statement))
 
     def on(self, schema: str, table: str) -> list[tuple[Gtid, Statement]]:
-        return [(gtid, ddl) for gtid, ddl in self._found if includes(ddl.tables, self._fold)(schema, table)]
+        return self.on_any([(schema, table)])
+
+    def on_any(self, tables: Collection[tuple[str, str]]) -> list[tuple[Gtid, Statement]]:
+        found = ((gtid, ddl, includes(ddl.tables, self._fold)) for gtid, ddl in self._found)
+        return [(gtid, ddl) for gtid, ddl, is_named in found if any(is_named(*table) for table in tables)]
 
 
 def carry_over(old: Table, new: Table, ddl: LoggedDdl) -> tuple[Table, Alteration]:
@@ -52,7 +57,7 @@ def carry_over(old: Table, new: Table, ddl: LoggedDdl) -> tuple[Table, Alteratio
         else:
             earlier.remove(match)
             watches.append(_continued(match, fresh, ddl))
-    watches += [_retire(watch, new, own, ddl) for watch in earlier]
+    watches += [_retire(watch, [fresh_own, *fresh_cascades], ddl) for watch in earlier]
     if None in watches:
         return new, replace(alteration, keeps_values=False)
     return replace(new, notes=to_notes([watch for watch in watches if watch])), alteration
@@ -72,8 +77,8 @@ def trace_keys(old: Table, new: Table, ddl: LoggedDdl) -> Table | None:
     own, *others = from_notes(new.notes)
     # A row also changes with its ancestors, since it moves to their shard.
     pairs = ((was, now) for was in from_notes(old.notes) for now in others if now.descent and _same_cascade(was, now))
-    ancestors = (_continued(was, now, ddl) for was, now in pairs)
-    return replace(new, notes=to_notes([_with_history(own, epochs), *filter(None, ancestors)]))
+    ancestors = (_with_history(now, _extend(was, ddl)[0]) for was, now in pairs)
+    return replace(new, notes=to_notes([_with_history(own, epochs), *ancestors]))
 
 
 def _renamed(watch: Watch, alteration: Alteration) -> Watch:
@@ -89,6 +94,9 @@ def _continued(old: Watch, fresh: Watch, ddl: LoggedDdl) -> Watch | None:
     # DDL that removes an ancestor's rows or changes their values moves its children, and logs none of them.
     if fresh.descent and not fresh.descent.is_cascade and not diff.keeps(old.columns, fresh.columns):
         return None
+    if old.descent and old.descent.hides_orphans:
+        # A foreign key that has been added since did not protect the changes that are yet to be read.
+        fresh = replace(fresh, descent=old.descent)
     return _with_history(fresh, epochs) if is_known else None
 
 
@@ -117,8 +125,9 @@ def _with_history(fresh: Watch, epochs: list[Epoch]) -> Watch:
 
 
 def _same_cascade(old: Watch, new: Watch) -> bool:
-    identity = attrgetter("schema", "table", "child_columns", "actions", "sets_null", "is_versioned", "descent")
-    return identity(old) == identity(new) and len(old.columns) == len(new.columns)
+    identity = attrgetter("schema", "table", "child_columns", "actions", "sets_null", "is_versioned")
+    ways = {watch.descent and replace(watch.descent, hides_orphans=False) for watch in (old, new)}
+    return identity(old) == identity(new) and len(old.columns) == len(new.columns) and len(ways) == 1
 
 
 def _ends_as(diff: SchemaDiff, old: Watch, new: Watch) -> bool:
@@ -129,10 +138,16 @@ def _ends_as(diff: SchemaDiff, old: Watch, new: Watch) -> bool:
     return same_names and same_values and diff.locate([c.name for c in old.columns]) == [*new.epochs[0].ordinals]
 
 
-def _retire(watch: Watch, table: Table, own: Watch, ddl: LoggedDdl) -> Watch | None:
+def _retire(watch: Watch, fresh: list[Watch], ddl: LoggedDdl) -> Watch | None:
     """Keep watching a dropped foreign key up to the DDL that dropped it. None if only a new copy is safe."""
-    ours = ddl.on(own.schema, own.table)
-    has_columns = {*watch.child_columns} <= {column.name for column in table.columns}
-    if watch.descent or not has_columns or ddl.on(watch.schema, watch.table) or not (watch.until or ours):
+    # The table that the key cascades into, and then any tables between it and ours.
+    path = fresh[:1]
+    if descent := watch.descent:
+        ancestors = [each for each in fresh if each.descent and not each.descent.is_cascade]
+        path = [*reversed(ancestors[: descent.level + 1]), *path]
+    drops = ddl.on_any([(each.schema, each.table) for each in path])
+    is_key = descent is None or descent.is_cascade
+    has_columns = {*watch.child_columns} <= {*path[0].names}
+    if not (is_key and has_columns) or ddl.on(watch.schema, watch.table) or not (watch.until or drops):
         return None
-    return replace(watch, until=watch.until or ours[-1][0])
+    return replace(watch, until=watch.until or drops[-1][0])

@@ -8,7 +8,7 @@ and FULLTEXT indexes are not logged.
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -134,8 +134,7 @@ class _WatchFinder:
             if parent is None:
                 raise TableError(f"its parent {link.parent} is gone", remedy="Restore it, or change the table's rule.")
             joined = tuple(column.name for column in table.select(link.columns))
-            watched = parent.select([*link.parent_columns, *ancestry.placing_columns(level)])
-            names = tuple(dict.fromkeys(column.name for column in watched))
+            names = _with_their_inputs(parent, [*link.parent_columns, *ancestry.placing_columns(level)])
             own = self.watch(schema, parent, names, _ALL_ACTIONS, joined, False)
             yield replace(own, descent=Descent(ancestry, level))
             # Under a foreign key, a row that loses its parent is deleted or changed, which other watches notice.
@@ -175,6 +174,15 @@ class _WatchFinder:
                 seen.add(mark)
                 yield self.watch(parent_schema, parent, tuple(reaching), actions, tuple(reaching.values()), True)
                 yield from self._updating_ancestors(parent_schema, parent, reaching, seen)
+
+
+def _with_their_inputs(table: Table, names: Iterable[str]) -> _Names:
+    """These columns, and then those that the generated ones are computed from. A log need not show a virtual column."""
+    found, known = [*dict.fromkeys(table.select(names))], {column.name.lower() for column in table.columns}
+    for column in found:
+        mentioned = parse_definition(table.definition).column(column.name).mentions if column.generated else ()
+        found += [each for each in table.select(n for n in mentioned if n.lower() in known) if each not in found]
+    return tuple(column.name for column in found)
 
 
 def _actions(updates: bool, deletes: bool) -> _Names:

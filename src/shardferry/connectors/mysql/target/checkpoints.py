@@ -311,10 +311,10 @@ def outdate(connection: Connection, workflow: str, table: str, own_token: str) -
         )
 
 
-def sources_with_rows(connection: Connection, workflow: str, table: str) -> set[str]:
-    """The source shards whose copies have brought rows, or may have found some from an earlier copy."""
-    states = _states(connection, workflow, table)
-    return {source for source, state in states.items() if state["rows"] or state["is_recopy"]}
+def sources_begun(connection: Connection, table: str) -> set[str]:
+    """The source shards that have a checkpoint of the table here."""
+    sql = f"SELECT source_shard FROM {CHECKPOINTS} WHERE table_name = %s AND phase IS NOT NULL"
+    return set(connection.column(sql, table))
 
 
 def _states(connection: Connection, workflow: str, table: str) -> dict[str, dict[str, object]]:

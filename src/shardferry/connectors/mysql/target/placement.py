@@ -35,7 +35,7 @@ class _Placement(NamedTuple):
 
 def require_may_change(connection: Connection, destination: Destination, record: Record) -> None:
     has_rows = connection.query(f"SELECT 1 FROM {quote(destination.table.name)} LIMIT 1")
-    if has_rows and not _rows_may_stay(connection, destination, record):
+    if has_rows and not _rows_may_stay(destination, record):
         raise TableError(
             f"its rows on the target came {record.placement}, and would now come {destination.placement}",
             remedy="Restore the config. Or: drop the table on the target to copy it anew.",
@@ -57,15 +57,13 @@ def change(connection: Connection, token: str, destination: Destination, record:
     return new
 
 
-def _rows_may_stay(connection: Connection, destination: Destination, record: Record) -> bool:
+def _rows_may_stay(destination: Destination, record: Record) -> bool:
     """Whether every row came from a database that still feeds the table, so that its new copy accounts for the row."""
     old, new = _Placement.parse(record.placement), _Placement.parse(destination.placement)
-    kept = old.databases.keys() & new.databases.keys()
-    if not kept or any(old.databases[source] != new.databases[source] for source in kept):
+    # A name with odd characters may not be read whole, and nothing can then be told.
+    if old.databases.keys() != {*record.sources} or not old.databases.items() <= new.databases.items():
         return False
     if destination.is_filtered or record.has_key != bool(destination.table.key):
         return False  # Under an initial filter, a new copy would not bring back a row that was deleted by mistake.
     ways = {each.told_apart for each in (old, new) if len(each.databases) > 1}
-    if len(ways) > 1 or (record.has_key and "" in ways):
-        return False
-    return checkpoints.sources_with_rows(connection, record.workflow, destination.table.name) <= kept
+    return len(ways) <= 1 and not (record.has_key and "" in ways)

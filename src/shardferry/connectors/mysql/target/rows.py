@@ -11,7 +11,7 @@ from shardferry.connectors.mysql.connection import DUPLICATE_KEY, Connection, en
 from shardferry.connectors.mysql.definition import Part
 from shardferry.connectors.mysql.json_values import DocumentBuilder, parsed_json, types_field
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.target.checkpoints import watermark_of
+from shardferry.connectors.mysql.target.checkpoints import sources_begun, watermark_of
 from shardferry.connectors.mysql.target.doc_ids import INVALID_DOC_ID, DocIdRefused, declared_doc_id, fulltext_indexes
 from shardferry.connectors.mysql.target.loading import Duplicates, Loader
 from shardferry.connectors.mysql.target.schema_changes import current_definition
@@ -47,8 +47,10 @@ class StreamRows:
         return pa.concat_tables(batches) if batches else None
 
     def owners(self, rows: pa.Table) -> list[str | None]:
-        if self.destination.owners:
-            return self.destination.owners.of(rows)
+        if (owners := self.destination.owners) and owners.among:
+            return owners.among(rows, sources_begun(self.connection, self.destination.table.name))
+        if owners:
+            return owners.of(rows)
         if self.marker is None:
             return [self.source] * rows.num_rows
         return [owner.decode(errors="replace") for owner in rows[MARKER].to_pylist()]
