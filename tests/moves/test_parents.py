@@ -14,6 +14,7 @@ from support.cutovers import command, verified
 from support.engine import catch_up, sync
 from support.families import family_cluster
 from support.mariadb import find_mariadbd
+from support.routing import assert_routed
 from support.servers import MySQLServer
 from support.verifying import found, run_verify
 
@@ -406,3 +407,48 @@ def test_reverse_replication_goes_on_after_a_foreign_key_in_the_family_has_come_
     c.app.move(0, min(c.app.rows[0]), c.app.owner_of(0, min(c.app.rows[0])) + 4)
     command(c, "reverse")
     c.app.assert_placed()
+
+
+def test_a_foreign_key_is_added_once_its_parent_has_a_rule(cluster):
+    c = sharded(cluster, ONE, MOD_2, "owner")
+    c.source.run(
+        "CREATE TABLE owners (id INT PRIMARY KEY)", f"{ORDERS[:-1]}, FOREIGN KEY (owner) REFERENCES owners (id))"
+    )
+    assert "with `column: id`" in c.try_sync()["owners"]
+    before = c.copies("orders")
+    c.config["keyspaces"]["new"]["sharding"]["owners"] = MOD_2.rule("id")
+    c.sync()
+    assert ["REFERENCES `owners`" in database.definition("orders") for database in c.targets.values()] == [True, True]
+    assert c.copies("orders") == before
+
+
+def test_check_warns_of_a_kept_key_that_would_leave_an_orphan_on_its_shard(cluster, cli):
+    items = f"{ITEMS[:-1]}, FOREIGN KEY (order_id) REFERENCES orders (id) ON DELETE SET NULL)"
+    c = shop(cluster, ORDERS, items, rules={"items": {"parent": "orders", "null_shard": "db0"}})
+    causes = [each["cause"] for each in cli(c, "check", "--json").json["findings"] if each["table"] == "items"]
+    assert any("can set order_id to NULL, and after the switch the row then stays" in cause for cause in causes)
+
+
+@pytest.mark.parametrize(
+    ("rule", "said"),
+    [
+        ({"parent": "orders", "join": {"id": "order_id"}}, "own column comes first: `join: {order_id: id}`"),
+        ({"parent": "notes"}, "its parent notes is a reference table"),
+    ],
+)
+def test_a_slip_in_a_parent_rule_is_named(cluster, rule, said):
+    assert said in shop(cluster, ORDERS, ITEMS, NOTES, rules={"items": rule, "notes": "reference"}).try_sync()["items"]
+
+
+def test_both_routers_find_tenants_in_any_spelling_and_children_without_a_parent(cluster, cli):
+    rules = {"items": {**BY_ORDER, "null_shard": "db2"}}
+    c = sharded(cluster, ONE, listed(["acme", "Café"], "straße", "*"), "owner", rules)
+    c.source.run(
+        ORDERS.replace("owner INT", "owner VARCHAR(9) NOT NULL"), ITEMS, "INSERT INTO items VALUES (1, NULL, 0)"
+    )
+    c.source.insert("orders", [(1, "ACME", 0), (2, "cafe", 0), (3, "STRASSE", 0), (4, "acme ", 0), (5, "other", 0)])
+    command(verified(c), "switch")
+    assert ids(c.targets, "orders") == [[1, 2], [3], [4, 5]]
+    assert_routed(
+        c, cli, c.targets.values(), {"orders": "SELECT owner FROM orders", "items": "SELECT order_id FROM items"}
+    )

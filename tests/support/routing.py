@@ -27,6 +27,11 @@ def assert_routed(cluster, cli, taking, keys):
             found = [(key, database) for database in taking for (key,) in database.run(query)]
             assert found
             for key, database in found:
-                shard = route(printed, table, key)
+                shard = route(
+                    printed,
+                    table,
+                    key,
+                    lambda sql, text: cluster.source.value(sql % f"_utf8mb4 X'{text.encode().hex()}'"),
+                )
                 assert (shard["port"], shard["database"]) == (database.server.port, database.name), (table, key)
                 assert routes.shard_for(table, key).endpoint.database == database.name, (table, key)

@@ -225,5 +225,5 @@ def _carry_out(
 def _warn(steps: "Steps", warned: list[str]) -> None:
     for warning in steps.warnings:
         if warning not in warned:
-            logging.getLogger(__name__).warning("%s.", warning)
+            logging.getLogger(__name__).warning("%s", warning if warning.endswith(";") else f"{warning}.")
             warned.append(warning)

@@ -1,4 +1,6 @@
-"""Scan the source for the foreign keys that depend on its rows, and give the target those that hold.
+"""Scan the source for the foreign keys that depend on its rows, and give the target the keys that it is to keep.
+
+A copy adds the keys that were known to hold when it began. Others follow from a scan, or from a parent that came later.
 
 Each key is scanned once, and the answer is stored. A later write can put a row apart from its parent. That harms no
 copy, since streams write with foreign key checks off, so only `switch` has to ask again.
@@ -44,16 +46,16 @@ class ForeignKeyScanner:
         """Scan for up to so long, and add the keys that hold. Returns False if the time was too short."""
         move = self._move
         if (catalog := move.catalog(fresh=False)) is not self._catalog:
-            links = [link for link in _links_to_scan(catalog) if self._scope.has_table(link.table)]
+            links = [link for link in _possible_links(catalog) if self._scope.has_table(link.table)]
             self._done_at = self._done_at if links == self._links else -math.inf
             self._catalog, self._links = catalog, links
         if not self._links or time.monotonic() - self._done_at < _LOOK_SECONDS:
             return True
         search = OrphanSearch(move, max(seconds, 1.0), self._stop)
-        _resume(move, search, self._links, lambda scan: scan.ended_at is None)
+        _resume(move, search, [link for link in self._links if link.shared_columns], lambda scan: scan.ended_at is None)
         if search.is_over:
             return self._stop.is_set()
-        if _links_to_scan(catalog := move.catalog()):
+        if _possible_links(catalog := move.catalog()):
             for problem in update_target_foreign_keys(
                 move, catalog, [shard.name for shard in move.workflow.target.shards]
             ):
@@ -64,7 +66,7 @@ class ForeignKeyScanner:
 
 def scan_briefly(move: Move) -> None:
     """`check`'s part. It also looks again where a key was refused, since the user may have corrected the rows."""
-    links = _links_to_scan(move.catalog())
+    links = [link for link in _possible_links(move.catalog()) if link.shared_columns]
     _resume(move, OrphanSearch(move, _CHECK_SECONDS, interrupts=True), links, lambda scan: not scan.shows_together)
 
 
@@ -75,9 +77,9 @@ def scan_again(move: Move, link: Link, shards: Collection[str]) -> None:
 
 
 def update_target_foreign_keys(move: Move, catalog: Catalog, shards: Collection[str]) -> list[str]:
-    """Add the keys that the rows allow to these target shards, and drop ours that are not kept. Returns what failed."""
+    """Add the kept keys that these target shards lack, and drop ours that are not kept. Returns what failed."""
     plans, problems = list(plan_foreign_keys(catalog)), list[str]()
-    wanted = [plan.link for plan in plans if plan.is_kept and plan.link.shared_columns]
+    wanted = [plan.link for plan in plans if plan.is_kept]
     unwanted = {(plan.link.table, plan.link.key.name) for plan in plans if plan.why_dropped}
     for shard in shards:
         try:
@@ -117,11 +119,11 @@ def _update_shard(move: Move, shard: str, wanted: list[Link], unwanted: set[tupl
                     )
 
 
-def _links_to_scan(catalog: Catalog) -> list[Link]:
-    """None once a cutover has begun: a table that takes the application's writes is never altered."""
+def _possible_links(catalog: Catalog) -> list[Link]:
+    """Those that are kept, or that the rows decide. None once a cutover has begun: a table in use is never altered."""
     if catalog.cutover.idle_sources or catalog.cutover.ending:
         return []
-    links = (plan.link for plan in plan_foreign_keys(catalog) if plan.link.shared_columns)
+    links = (plan.link for plan in plan_foreign_keys(catalog) if plan.link.shared_columns or plan.is_kept)
     return [link for link in links if {link.table, link.key.parent} <= catalog.runnable.keys()]
 
 

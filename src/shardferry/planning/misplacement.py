@@ -138,7 +138,8 @@ def _wrong_rule(keyspace: Keyspace, samples: Sequence[Placed], *, is_general: bo
     if rule.zerofill and not isinstance(rule.vindex, Bucketed):
         remedy += f" Its params need {KEEP_ZEROS} if, and only if, the rows were placed by their padded text."
     blocks = () if level == "warning" else (EVERY_TABLE,) if is_general else tables
-    return Contradiction(Finding(level, cause, remedy, table=tables[0] if len(tables) == 1 else None), tables, blocks)
+    table = tables[0] if len(tables) == 1 and EVERY_TABLE not in blocks else None
+    return Contradiction(Finding(level, cause, remedy, table=table), tables, blocks)
 
 
 def _stray(sample: Placed) -> Contradiction:

@@ -25,19 +25,25 @@ class ParentError(TableError):
         return cls(f"{rule.origin}: {cause}", remedy=remedy, table=table)
 
 
-def link_to_parent(child: TableFacts, rule: Child, tables: Mapping[str, TableFacts]) -> ParentLink:
+def require_parent(table: str, rule: Child, tables: Mapping[str, TableFacts]) -> TableFacts:
     """Raises ParentError."""
-
-    def refusal(cause: str, remedy: str) -> ParentError:
-        return ParentError.at_rule(rule, child.name, cause, remedy)
-
     parent = tables.get(rule.parent)
     if parent is None or parent.dropped or parent.is_object:
         known = [name for name, each in tables.items() if not (each.dropped or each.is_object)]
         remedy = did_you_mean(rule.parent, known) or "Name a table of the source, without its database."
         if (bare := rule.parent.partition(".")[2]) in known:
             remedy = f"Name it without its database: `parent: {bare}`."
-        raise refusal(f"its parent {rule.parent} is no table of the source", remedy)
+        raise ParentError.at_rule(rule, table, f"its parent {rule.parent} is no table of the source", remedy)
+    return parent
+
+
+def link_to_parent(child: TableFacts, rule: Child, tables: Mapping[str, TableFacts]) -> ParentLink:
+    """Raises ParentError."""
+
+    def refusal(cause: str, remedy: str) -> ParentError:
+        return ParentError.at_rule(rule, child.name, cause, remedy)
+
+    parent = require_parent(child.name, rule, tables)
     joins = [rule.join] if rule.join else _foreign_keys_to(child, parent.name)
     if len(joins) != 1:
         how_many = "several foreign keys" if joins else "no foreign key"
@@ -48,6 +54,8 @@ def link_to_parent(child: TableFacts, rule: Child, tables: Mapping[str, TableFac
         for facts, name, column in zip((child, parent), names, found):
             if column is None:
                 remedy = did_you_mean(name, [each.name for each in facts.columns]) or f"Write {_JOIN}."
+                if all(_column(facts, each) for facts, each in zip((parent, child), names)):
+                    remedy = f"The table's own column comes first: `join: {{{names[1]}: {names[0]}}}`."
                 raise refusal(f"`join` names {facts.name}.{name}, and there is no such column", remedy)
         ours, theirs = filter(None, found)
         if _comparison(ours) != _comparison(theirs):

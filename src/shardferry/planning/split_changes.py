@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from shardferry.model.findings import Finding
+from shardferry.model.schema import ForeignKey
 from shardferry.planning.catalog import Catalog, TableSpec
 from shardferry.planning.foreign_keys import ForeignKeyPlan, plan_foreign_key
 from shardferry.sharding import Reference, Sharded
@@ -14,6 +15,10 @@ _DROPPED = "The target does not check these keys, so the application must see to
 _CASCADED = (
     "The target neither checks these keys nor cascades through them, so the application must delete or update the"
     " child rows itself. `reverse` reports the orphans that it leaves."
+)
+_NULLED = (
+    "The routes look for such a row where the rule puts NULLs, so the application must move it there, or look on every"
+    " shard."
 )
 _UNDECIDED = "`shardferry run` scans the source's rows for this, and `switch` does so again."
 _UNIQUE = "The application must keep the values unique across shards, or the index must include the sharding columns."
@@ -35,12 +40,22 @@ def table_changes(catalog: Catalog, spec: TableSpec) -> Iterator[Finding]:
     for key in catalog.entries[spec.name].facts.foreign_keys:
         if not (plan := plan_foreign_key(catalog, spec, key)).is_kept:
             yield dropped_key(plan)
+        elif column := _placing_column_set_to_null(spec, key):
+            cause = f"{key} can set {column} to NULL, and after the switch the row then stays on its shard"
+            yield Finding("warning", cause, _NULLED, table=spec.name)
     rule = spec.plan.target_rule
     if isinstance(rule, Sharded):
         yield from _unique_within_a_shard(catalog, spec, rule)
     elif isinstance(rule, Reference) and catalog.workflow.mode == "stream":
         cause = f"it is a reference table, whose {len(target.shards):,} copies can drift apart after the switch"
         yield Finding("warning", cause, _REFERENCE, table=spec.name)
+
+
+def _placing_column_set_to_null(spec: TableSpec, key: ForeignKey) -> str | None:
+    rule = spec.plan.target_rule
+    if not isinstance(rule, Sharded) or "SET NULL" not in (key.on_delete, key.on_update):
+        return None
+    return next((name for name in rule.own_columns if name.lower() in map(str.lower, key.columns)), None)
 
 
 def dropped_key(plan: ForeignKeyPlan) -> Finding:

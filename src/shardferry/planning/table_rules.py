@@ -7,7 +7,7 @@ from shardferry.errors import ConfigError, TableError
 from shardferry.model.ancestry import ParentLink
 from shardferry.model.schema import INTEGER_KINDS, Column
 from shardferry.model.workflow import Keyspace
-from shardferry.planning.parents import ParentError, has_foreign_key, link_to_parent, rule_advice
+from shardferry.planning.parents import ParentError, has_foreign_key, link_to_parent, require_parent, rule_advice
 from shardferry.sharding import Child, Reference, Rule, Sharded
 from shardferry.sharding.parents import END_THE_CYCLE
 from shardferry.state import TableFacts
@@ -134,7 +134,7 @@ class TableRules:
         if rule.parent in chain:
             cycle = " -> ".join([*chain[chain.index(rule.parent) :], rule.parent])
             raise ParentError.at_rule(rule, table, f"the parents form a cycle: {cycle}", END_THE_CYCLE)
-        link = link_to_parent(self.tables[table], rule, self.tables)
+        require_parent(table, rule, self.tables)
         try:
             theirs = self._rule(rule.parent, chain)
         except ParentError as error:
@@ -145,7 +145,7 @@ class TableRules:
         if not isinstance(theirs, Sharded):
             cause = f"its parent {rule.parent} is a reference table, which is on every shard"
             raise ParentError.at_rule(rule, table, cause, "Make this one `reference` too, or name another parent.")
-        return theirs.for_child(link, rule)
+        return theirs.for_child(link_to_parent(self.tables[table], rule, self.tables), rule)
 
     def _implied(self, table: str, children: tuple[str, ...]) -> Sharded | None:
         """A source needs no rule for a table that the target places by a parent, if a foreign key joins the two."""

@@ -21,7 +21,6 @@ REST = "*"
 NO_SHARD = -1
 _INTEGER = re.compile(r"-?[0-9]{1,65}")
 _RANGE = re.compile(r"(-?[0-9]{1,65})? *\.\. *(-?[0-9]{1,65})?")
-_ONE_OWNER = "Give each value to one shard. Both ends of a range are included."
 
 # Both ends are included, and an open end is infinite.
 Bound = int | float
@@ -178,7 +177,8 @@ class Ownership:
 
     def _overlap(self, one: int, other: int, what: str) -> ConfigError:
         first, second = self.owners[min(one, other)], self.owners[max(one, other)]
-        return second.error(f"the shards {first.name} and {second.name} overlap: both own {what}", _ONE_OWNER)
+        remedy = "Give each value to one shard." + (" Both ends of a range are included." if self.has_ranges else "")
+        return second.error(f"the shards {first.name} and {second.name} overlap: both own {what}", remedy)
 
 
 def text_key(collation: str | None) -> Callable[[str], str]:
