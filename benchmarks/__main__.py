@@ -45,6 +45,7 @@ CASES: dict[str, Callable[[Rig, Sheet], None]] = {
     "split": shards.split,
     "pruning": shards.pruning,
     "vindexes": buckets.vindexes,
+    "text-tenants": buckets.text_tenants,
     "parent": buckets.parent,
     "lake-shards": shards.into_lake,
     "dagster": through_dagster.overhead,

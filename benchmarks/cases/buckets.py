@@ -49,6 +49,27 @@ def vindexes(rig: Rig, sheet: Sheet) -> None:
         sheet.at_most(f"{name}, times as long as hash", sheet.median(f"{name}, s") / sheet.median("hash, s"), 1.1)
 
 
+def text_tenants(rig: Rig, sheet: Sheet) -> None:
+    """The tenants are digits, so that `hash` can take the same column."""
+    rows, tenants = rig.sized(500_000), 1000
+    sheet.work = f"Split {rows:,} narrow rows from 1 shard to 4, by a VARCHAR with {tenants:,} listed tenants"
+    rig.fill("shop", NARROW, rows)
+    fewer = f"UPDATE shop.orders SET customer_id = customer_id % {tenants}"
+    as_text = "ALTER TABLE shop.orders MODIFY customer_id VARCHAR(20) COLLATE utf8mb4_0900_ai_ci NOT NULL"
+    sql(rig.source, "SET sql_log_bin = 0", fewer, as_text, "ANALYZE TABLE shop.orders")
+    listed = _owning(rig, "identity")
+    for number, shard in enumerate(listed["shards"].values()):
+        shard["owns"] = [*range(number, tenants, len(_NEW))]
+    targets = {
+        "hash": (keyspace(rig.target, _NEW), _expected(rig, "shop", _shard_by_hash())),
+        "identity": (listed, _expected(rig, "shop", "customer_id % 4")),
+    }
+    for _ in range(rig.runs):
+        for name, (target, expected) in targets.items():
+            _copy(rig, sheet, name, rig.config("split", keyspace(rig.source, ["shop"]), target), expected)
+    sheet.at_most("identity, times as long as hash", sheet.median("identity, s") / sheet.median("hash, s"), 1.1)
+
+
 def parent(rig: Rig, sheet: Sheet) -> None:
     """Both copies take both tables, and put each row on the same shard."""
     rows = rig.sized(500_000)
