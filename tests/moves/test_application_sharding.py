@@ -17,7 +17,7 @@ soak = pytest.mark.soak
 MOVES = [
     pytest.param(counted("mod", 4), counted("mod", 6), 0, 12, id="mod 4 to 6", marks=soak),
     pytest.param(counted("crc32", 3), counted("crc32", 6), 0, 6, id="crc32 3 to 6", marks=soak),
-    pytest.param(listed("..49", "50.."), listed("..29", "30..69", "70.."), 0, 4, id="ranges 2 to 3"),
+    pytest.param(listed("..49", "50.."), listed("..29", "30..69", "70.."), 0, 4, id="ranges 2 to 3", marks=soak),
     pytest.param(counted("mod", 2, negative="floor"), hashed(2), 0, 4, id="mod to hash", marks=soak),
     pytest.param(hashed(2), counted("java_hash", 2, type="long"), 0, 4, id="hash to java_hash", marks=soak),
     pytest.param(counted("mod", 2), counted("mod", 3), 3, 6, id="three levels, merged both ways"),

@@ -2,46 +2,16 @@
 
 import pytest
 
-from shardferry.engine.run import Synced
 from shardferry.errors import ConfigError
 from shardferry.local.mysqld import find_mysqld
-from shardferry.model.flow import Scope, Stream
-from shardferry.planning.span_settings import set_spans, unset_spans
-from shardferry.planning.table_selection import resnapshot_tables
-from shardferry.sharding import KeyRange
 from support.buckets import ONE, counted, listed, sharded
 from support.cutovers import command, verified
 from support.engine import catch_up, sync
 from support.families import family_cluster
 from support.mariadb import find_mariadbd
+from support.parents import BY_ITEM, BY_ORDER, ITEMS, MOD_2, MOD_3, NOTES, ORDERS, ids, pause, shop
 from support.routing import assert_routed
 from support.servers import MySQLServer
-from support.verifying import found, run_verify
-
-MOD_2, MOD_3 = counted("mod", 2), counted("mod", 3)
-ORDERS = "CREATE TABLE orders (id INT PRIMARY KEY, owner INT, note INT)"
-ITEMS = "CREATE TABLE items (id INT PRIMARY KEY, order_id INT, n INT, KEY (order_id))"
-NOTES = "CREATE TABLE notes (id INT PRIMARY KEY, item_id INT, KEY (item_id))"
-BY_ORDER = {"parent": "orders", "join": {"order_id": "id"}}
-BY_ITEM = {"parent": "items", "join": {"item_id": "id"}}
-
-
-def ids(databases, table="items"):
-    return [[id for (id,) in database.run(f"SELECT id FROM {table} ORDER BY id")] for database in databases.values()]
-
-
-def shop(cluster, *tables, old=ONE, new=MOD_2, rules=None, **options):
-    """Order 1 belongs to owner 0 and has the items 11 and 12. Order 2 belongs to owner 1, and has item 21."""
-    c = sharded(cluster, old, new, "owner", {"items": BY_ORDER, **(rules or {})}, **options)
-    c.each_source(*(tables or (ORDERS, ITEMS)))
-    for owner, order, items in ((0, 1, "(11, 1, 0), (12, 1, 0)"), (1, 2, "(21, 2, 0)")):
-        c.source_of(owner).run(f"INSERT INTO orders VALUES ({order}, {owner}, 0)", f"INSERT INTO items VALUES {items}")
-    return c
-
-
-def pause(c, table, *, paused=True):
-    with c.move() as move:
-        set_spans(move, table, KeyRange(), {"paused": True}) if paused else unset_spans(move, table, KeyRange(), None)
 
 
 def test_a_family_arrives_and_leaves_in_one_commit_and_keeps_its_foreign_keys(cluster):
@@ -218,67 +188,6 @@ def test_a_parent_is_found_as_the_server_compares_its_key(cluster):
         command(c, "switch")
 
 
-def test_a_new_copy_under_an_initial_filter_keeps_the_children_that_were_about_to_move(cluster):
-    c = shop(cluster, initial_snapshot_filters={"items": "n = 0"})
-    c.sync()
-    c.source.run("UPDATE items SET n = 1")
-    c.sync()
-    c.source.run("UPDATE orders SET owner = 1")
-    with c.move() as move:
-        resnapshot_tables(move, ["items"])
-    c.sync()
-    assert ids(c.targets) == [[], [11, 12, 21]]
-
-
-@pytest.mark.parametrize("first", ["db0", "db1"])
-def test_a_child_that_changes_its_source_shard_stays_on_the_target_whichever_stream_comes_first(cluster, first):
-    c = shop(cluster, old=MOD_2, new=ONE)
-    c.sync()
-    c.source_of(0).run("DELETE FROM items WHERE id = 11")
-    c.source_of(1).run("INSERT INTO items VALUES (11, 2, 7)")
-    with c.engine() as engine:
-        catch_up(engine, streams=[Stream(first, "-")])
-    c.sync()
-    assert c.target.run("SELECT * FROM items") == [(11, 2, 7), (12, 1, 0), (21, 2, 0)]
-    with c.move() as move:
-        resnapshot_tables(move, ["items"])
-    c.sync()
-    assert ids(c.targets) == [[11, 12, 21]]
-
-
-def test_two_source_shards_with_one_child_key_block_the_table(cluster, tune):
-    tune(duplicate_key_waits=())
-    c = shop(cluster, ORDERS, ITEMS.replace("id INT PRIMARY", "id VARCHAR(9) PRIMARY"), old=MOD_2, new=ONE)
-    c.source_of(0).run("INSERT INTO items VALUES ('x', 1, 0)")
-    c.sync()
-    c.source_of(1).run("INSERT INTO items VALUES ('X', 2, 9)")
-    assert "source shards db0 and db1 both have a row with id='x'" in c.try_sync()["items"]
-    c.source_of(1).run("DELETE FROM items WHERE id = 'X'")
-    c.sync()
-    assert c.target.run("SELECT * FROM items WHERE id = 'x'") == [("x", 1, 0)]
-
-
-def test_verify_places_children_by_the_source_and_repairs_them(cluster):
-    c = shop(cluster, old=MOD_2, new=MOD_3)
-    c.sync()
-    c.targets["db0"].run("DELETE FROM items WHERE id = 11", "INSERT INTO items VALUES (99, 1, 0)")
-    c.targets["db1"].run("UPDATE items SET n = 5", "INSERT INTO items VALUES (11, 1, 0)")
-    expected = [("changed", "21", "n"), ("extra", "11"), ("extra", "99"), ("missing", "11")]
-    assert found(run_verify(c, passes=False)) == expected
-    assert found(run_verify(c, repair=True, passes=True)) == expected
-    assert ids(c.targets) == [[11, 12], [21], []]
-    run_verify(c, passes=True)
-
-
-@pytest.mark.parametrize("streams", [None, [Stream("db0", "-")]])
-def test_verify_waits_for_a_deletion_that_another_stream_has_yet_to_apply(cluster, streams):
-    c = shop(cluster, old=MOD_2, new=ONE)
-    c.source_of(1).run("INSERT INTO items VALUES (22, 2, 0)")
-    c.sync()
-    c.source_of(1).run("DELETE FROM items WHERE id = 21")
-    assert found(run_verify(c, streams=streams, passes=True)) == []
-
-
 def test_a_switch_that_could_not_find_the_parents_again_needs_no_reverse(cluster):
     c = verified(shop(cluster, old=MOD_2, new=MOD_3, row_filters={"orders": "note = 0"}))
     with pytest.raises(ConfigError, match="orders does not move whole, so the target could not tell where rows of"):
@@ -287,49 +196,6 @@ def test_a_switch_that_could_not_find_the_parents_again_needs_no_reverse(cluster
     c.config["keyspaces"]["new"]["sharding"]["items"] = MOD_3.rule("id")
     with pytest.raises(ConfigError, match="keyspace old places items with its parent, which may lie on another"):
         command(verified(c), "switch")
-
-
-SWAP = (
-    "CREATE TABLE _orders_new LIKE orders",
-    "INSERT INTO _orders_new SELECT * FROM orders",
-    "RENAME TABLE orders TO _orders_old, _orders_new TO orders",
-)
-MOVE = "UPDATE orders SET owner = 1 WHERE id = 1"
-
-
-def with_an_item_beyond_the_initial_filter(cluster):
-    c = shop(cluster, initial_snapshot_filters={"items": "id < 100"})
-    c.sync()
-    c.source.run("INSERT INTO items VALUES (100, 1, 0)")
-    c.sync()
-    return c
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [
-        (MOVE, *SWAP),
-        (MOVE, "ALTER TABLE orders MODIFY owner INT NOT NULL"),
-        (*SWAP[:2], "UPDATE _orders_new SET owner = 1", SWAP[2]),
-    ],
-    ids=["then a swap", "then an ALTER", "by a swap"],
-)
-def test_a_child_beyond_the_initial_filter_follows_a_move_that_ddl_hides(cluster, changes):
-    c = with_an_item_beyond_the_initial_filter(cluster)
-    c.source.run(*changes)
-    c.sync()
-    assert ids(c.targets) == [[], [11, 12, 21, 100]]
-
-
-def test_such_a_child_stays_until_its_new_shard_can_be_written(cluster):
-    c = with_an_item_beyond_the_initial_filter(cluster)
-    c.source.run(*SWAP[:2], "UPDATE _orders_new SET owner = 1", SWAP[2])
-    c.workflow["spans"] = [{"shard": "db1", "paused": True}]
-    assert "now belongs on target shard db1" in c.try_sync()["items"]
-    assert 100 in ids(c.targets)[0]
-    c.workflow["spans"] = []
-    c.sync()
-    assert ids(c.targets) == [[], [11, 12, 21, 100]]
 
 
 @pytest.mark.parametrize(
@@ -372,27 +238,6 @@ def test_children_follow_a_sharding_column_that_is_taken_from_json(cluster, tmp_
         c.sync()
         assert ids(c.targets) == [[], [11]]
         c.close()
-
-
-def test_no_row_is_left_for_a_shard_whose_copy_has_not_begun(cluster):
-    c, first = shop(cluster, old=MOD_2, new=ONE), Scope(streams=[Stream("db0", "-")])
-    with c.engine() as engine:
-        engine.outcomes(first, until=Synced())
-        c.source_of(0).run("DELETE FROM items WHERE id = 11")
-        c.source_of(1).run("INSERT INTO items VALUES (11, 1, 0)")
-        engine.outcomes(first, until=Synced())
-    c.source_of(1).run("DELETE FROM items WHERE id = 11")
-    c.sync()
-    assert ids(c.targets) == [[12, 21]]
-
-
-def test_no_row_is_left_for_a_shard_whose_initial_filter_skips_its_key(cluster):
-    c = shop(cluster, old=MOD_2, new=ONE, initial_snapshot_filters={"items": "n = 0"})
-    c.source_of(1).run("INSERT INTO items VALUES (11, 2, 7)")
-    c.sync()
-    c.source_of(0).run("DELETE FROM items WHERE id = 11")
-    c.sync()
-    assert ids(c.targets) == [[12, 21]]
 
 
 @pytest.mark.soak
@@ -452,3 +297,14 @@ def test_both_routers_find_tenants_in_any_spelling_and_children_without_a_parent
     assert_routed(
         c, cli, c.targets.values(), {"orders": "SELECT owner FROM orders", "items": "SELECT order_id FROM items"}
     )
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_foreign_key_that_the_source_gains_waits_for_its_table(cluster, is_paused):
+    c = cluster(1, 1, on_ddl="follow" if is_paused else "stop")
+    c.source.run(ORDERS, ITEMS)
+    c.sync()
+    pause(c, "items", paused=is_paused)
+    c.source.run("ALTER TABLE items ADD FOREIGN KEY (n) REFERENCES orders (id)")
+    assert bool(c.try_sync()) != is_paused
+    assert "REFERENCES" not in c.target.definition("items")

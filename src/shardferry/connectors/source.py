@@ -142,6 +142,8 @@ class Followed:
     alteration: Alteration
     # The table in a form whose changed keys can be asked for from the position passed in, where there is one.
     traced: Table | None = None
+    # The same, with the rows that have moved with their ancestors. It is apart, since those may prove unreadable.
+    traced_with_ancestors: Table | None = None
 
 
 class Source(Protocol):

@@ -4,6 +4,8 @@ The new shard's own copy may not pass them through the filter, and the log need 
 changed a parent. So the stream that is about to delete them has them written there first.
 """
 
+from collections.abc import Iterable, Sequence
+
 import pyarrow as pa
 
 from shardferry.engine.apply import Committer
@@ -15,28 +17,44 @@ from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.schema import rows_of, show_row, values_of
 from shardferry.planning.routing import Route
 
+_Key = tuple[bytes | None, ...]
 
-def write_moved_rows(
-    session: ShardSession, throttler: Throttler, route: Route, ours: StreamWriter, rows: RowBuffer
+
+def keys_to_refresh(
+    session: ShardSession, throttler: Throttler, route: Route, ours: StreamWriter, keys: pa.Table, rows: RowBuffer
+) -> pa.Table:
+    """Those of a page of our target's keys that it is safe to read again, and so to delete if their rows have moved.
+
+    `rows` are the source's rows with these keys. Raises TableError if one cannot be written where it now belongs.
+    """
+    plan, key = route.spec.plan, route.table.key
+    for target, moved in route.split(rows, [t for t in plan.targets_of(session.name) if t != ours.name]).items():
+        if moved.rows:
+            with session.writer_for(target) as writer:
+                _write_missing(session, throttler, route, writer, _keys_in(moved, key))
+    if not route.asks_for_owners:
+        return keys
+    # A row that another source shard now has for another target is that shard's to move.
+    absent = [*{*values_of(keys, key)} - _keys_in(rows, key)]
+    others = [name for name in plan.sources_of(ours.name) if name != session.name]
+    theirs = {each for each, holder in zip(absent, route.holders(None, others, rows_of(key, absent))) if holder}
+    return rows_of(key, [each for each in values_of(keys, key) if each not in theirs])
+
+
+def _write_missing(
+    session: ShardSession, throttler: Throttler, route: Route, writer: StreamWriter, keys: set[_Key]
 ) -> None:
-    """`rows` are the source's, for keys that our target has. Raises TableError if one cannot be written elsewhere."""
-    key = route.table.key
-    others = [target for target in route.spec.plan.targets_of(session.name) if target != ours.name]
-    for target, moved in route.split(rows, others).items():
-        writer = session.writers.get(target)
-        missing = {each for batch in moved for each in values_of(batch, key)}
-        if writer and missing:
-            found = writer.target.keys_matching(
-                route.destination(target), route.table.key_columns, rows_of(key, missing)
-            )
-            missing -= {each for batch in found for each in values_of(batch, key)}
-        if missing and not (writer and _write(session, throttler, route, writer, rows_of(key, missing))):
-            raise TableError(
-                f"the row with {show_row(rows_of(key, missing), key)} now belongs on {shard_text(target, 'target')},"
-                " whose copy may skip it under the initial filter, and this run cannot write that shard",
-                remedy="Resume that stream if it is paused, stop any other run, and run the whole workflow once.",
-                table=route.name,
-            )
+    key, destination = route.table.key, route.destination(writer.name)
+    missing = keys - _keys_in(
+        writer.target.keys_matching(destination, route.table.key_columns, rows_of(key, keys)), key
+    )
+    if missing and not _write(session, throttler, route, writer, rows_of(key, missing)):
+        raise TableError(
+            f"the row with {show_row(rows_of(key, missing), key)} now belongs on {shard_text(writer.name, 'target')},"
+            " whose copy may skip it under the initial filter, and this run cannot write that shard",
+            remedy="Resume that stream if it is paused, stop any other run, and run the whole workflow once.",
+            table=route.name,
+        )
 
 
 def _write(session: ShardSession, throttler: Throttler, route: Route, writer: StreamWriter, keys: pa.Table) -> bool:
@@ -49,8 +67,13 @@ def _write(session: ShardSession, throttler: Throttler, route: Route, writer: St
         checkpoint = writer.checkpoints.get(name)
         if checkpoint is None or checkpoint.table.columns != route.table.columns:
             return False
-        session.record(writer, Committer(session).refresh(route, writer, [keys], checkpoint))
+        session.check_history(checkpoint)
+        writer.checkpoints[name] = Committer(session).refresh(route, writer, [keys], checkpoint)
         return True
     finally:
         if is_borrowed:
             writer.release([name])
+
+
+def _keys_in(batches: Iterable[pa.Table], key: Sequence[str]) -> set[_Key]:
+    return {each for batch in batches for each in values_of(batch, key)}

@@ -115,8 +115,9 @@ def _restart(session: ShardSession, spec: TableSpec, writer: StreamWriter, ddl: 
     if damage:
         note = f"copying again, since {damage.cause}"
         _log.warning("%s: %s", name, note)
-    if spec.initial_filter.conditions and ddl.traced and old and start.table.key:
-        _apply_pending(session, route, writer, ddl.traced)
+    if spec.initial_filter.conditions and old and start.table.key:
+        for traced in filter(None, (ddl.traced, ddl.traced_with_ancestors)):
+            _apply_pending(session, route, writer, traced)
     watermark = start.position and session.source.stamped_watermark()
     first = Checkpoint(Phase.COPYING, start.table, *spec.version, start.clock, start.position, watermark)
     _save(session, writer, replace(first, is_recopy=old is not None or damage is not None))

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -102,6 +102,16 @@ class ShardSession:
     def writers_of(self, spec: TableSpec) -> list[StreamWriter]:
         """Connects to the table's targets where it has not yet, and leaves out those that are unreachable."""
         return [writer for target in spec.targets_in(self.scope, self.name) if (writer := self._writer(target))]
+
+    @contextmanager
+    def writer_for(self, target: str) -> Iterator[StreamWriter]:
+        """For a moment's work on any of the shard's streams. One that the session has not opened is closed again."""
+        if target in self.writers:
+            yield self.writers[target]
+            return
+        shard = self.workflow.target.shard(target)
+        with closing(open_target(self.workflow, self.name, shard, self._move.store)) as opened:
+            yield StreamWriter(Stream(self.name, target), opened)
 
     def route(self, spec: TableSpec, table: Table) -> Route:
         catalog = self.catalog()

@@ -79,7 +79,8 @@ def scan_again(move: Move, link: Link, shards: Collection[str]) -> None:
 def update_target_foreign_keys(move: Move, catalog: Catalog, shards: Collection[str]) -> list[str]:
     """Add the kept keys that these target shards lack, and drop ours that are not kept. Returns what failed."""
     plans, problems = list(plan_foreign_keys(catalog)), list[str]()
-    wanted = [plan.link for plan in plans if plan.is_kept]
+    search = OrphanSearch(move)
+    wanted = [plan.link for plan in plans if plan.is_kept and not search.is_paused(plan.link)]
     unwanted = {(plan.link.table, plan.link.key.name) for plan in plans if plan.why_dropped}
     for shard in shards:
         try:

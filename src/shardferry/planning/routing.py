@@ -70,15 +70,7 @@ class Route:
         ancestry = self._plan.ancestry
         joined = self.table.select(ancestry.links[0].columns) if ancestry else ()
         sharding = (*self._columns(self._plan.target_rule), *self._columns(self._source_rule))
-        return tuple(dict.fromkeys([*self.table.key_columns, *joined, *sharding, *self._asked_by]))
-
-    @cached_property
-    def _asked_by(self) -> tuple[Column, ...]:
-        """The columns by which source shards are asked for a row: its key, and those that place it there."""
-        rule = self._plan.source_rule
-        if not (self.asks_for_owners and isinstance(rule, Sharded)):
-            return ()
-        return tuple(dict.fromkeys([*self.table.key_columns, *self.table.select(rule.own_columns)]))
+        return tuple(dict.fromkeys([*self.table.key_columns, *joined, *sharding]))
 
     @property
     def relies_on_source_rule(self) -> bool:
@@ -106,7 +98,7 @@ class Route:
         placement = f"from {origins} to {target}"
         if len(sources) > 1 and self.asks_for_owners:
             ask = partial(self._asked_owners, target)
-            owners = Owners(self._asked_by, lambda rows: ask(rows, sources), ask)
+            owners = Owners(self.table.key_columns, lambda rows: ask(rows, sources), ask)
             placement += ", told apart by their keys"
         elif len(sources) > 1 and self._is_owned_by_rule and rule:
             owners = Owners(self._columns(rule), self._owners)
@@ -147,20 +139,20 @@ class Route:
             return rows.rows
         return sum(keyrange.mask(self._ids(rule, batch)).true_count for batch in rows)
 
-    def holders(self, target: str, shards: Iterable[str], rows: pa.Table) -> list[str | None]:
-        """For each of the target's rows, which of these source shards has it now, as a row for that target."""
-        rule, keyrange = self._plan.target_rule, self._workflow.target.shard(target).possible_ids
+    def holders(self, target: str | None, shards: Iterable[str], rows: pa.Table) -> list[str | None]:
+        """For each of a target's rows, which of these source shards has its key now: for that target, or for any."""
+        rule = self._plan.target_rule
 
         def for_target(found: pa.Table) -> pa.Table:
-            if not isinstance(rule, Sharded):
+            if target is None or not isinstance(rule, Sharded):
                 return found
             # A row that cannot be placed blocks its own stream, which puts the key right once the row is corrected.
             ids = self._ids(rule, found)
-            return found.filter(pc.or_(keyrange.mask(ids), ids.is_null()))
+            return found.filter(pc.or_(self._workflow.target.shard(target).possible_ids.mask(ids), ids.is_null()))
 
         assert self._primaries is not None
         selection = Selection(self.table, self.placing, self.spec.row_filter.conditions)
-        return key_holders(self._primaries, shards, selection, self._asked_by, for_target, rows)
+        return key_holders(self._primaries, shards, selection, for_target, rows)
 
     def _asked_owners(self, target: str, rows: pa.Table, among: Collection[str]) -> list[str | None]:
         """A row that no other shard has is this one's to replace or delete."""

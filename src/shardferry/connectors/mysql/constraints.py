@@ -21,6 +21,7 @@ from shardferry.connectors.mysql.connection import (
 from shardferry.connectors.mysql.definition import Part, foreign_key, parse_definition
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.table_names import Respell, spelling_as_copied
+from shardferry.connectors.mysql.target.checkpoints import tables_as_copied
 from shardferry.connectors.mysql.target.records import Record, read_record, structure_lock, write_record
 from shardferry.connectors.mysql.target.schema_changes import allow_keys_to_non_unique_indexes, alter
 from shardferry.connectors.source import Selection
@@ -85,6 +86,12 @@ class MySQLConstraints:
         name, parent = link.key.name, read_record(self._connection, link.key.parent)
         with self._altering(workflow, link.table) as record:
             if record is None or parent is None or record.deferred or parent.deferred:
+                return
+            # A key that the source has gained is DDL, which the stream follows or stops at, in its turn.
+            if not all(
+                name in {key.name for key in table.foreign_keys}
+                for table in tables_as_copied(self._connection, workflow, link.table)
+            ):
                 return
             # Record it first, so that a later change of either table knows to drop it and add it again.
             keys = record.foreign_keys | {name: [link.key.parent, definition]}

@@ -90,7 +90,10 @@ class SqliteTarget:
     def keys_matching(
         self, destination: Destination, columns: Sequence[Column], values: pa.Table
     ) -> Iterator[pa.Table]:
-        raise NotImplementedError("only a catch-up asks, and SQLite has none")
+        assert columns == destination.table.key_columns, "only a catch-up asks by other columns, and SQLite has none"
+        stream = StreamRows(self._file, self._source, destination)
+        with blaming(destination.table.name, REMEDY):
+            yield stream.own(stream.reader().lookup(values)).select(destination.table.key)
 
     def distinct(self, destination: Destination, columns: Sequence[Column]) -> Iterator[pa.Table]:
         raise NotImplementedError("only a catch-up asks, and SQLite has none")

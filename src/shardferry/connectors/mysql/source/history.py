@@ -74,11 +74,15 @@ def trace_keys(old: Table, new: Table, ddl: LoggedDdl) -> Table | None:
         return None
     if not all(widens(a, b) and a.signed == b.signed for a, b in zip(old.key_columns, new.key_columns)):
         return None
-    own, *others = from_notes(new.notes)
-    # A row also changes with its ancestors, since it moves to their shard.
-    pairs = ((was, now) for was in from_notes(old.notes) for now in others if now.descent and _same_cascade(was, now))
-    ancestors = (_with_history(now, _extend(was, ddl)[0]) for was, now in pairs)
-    return replace(new, notes=to_notes([_with_history(own, epochs), *ancestors]))
+    return replace(new, notes=to_notes([_with_history(from_notes(new.notes)[0], epochs)]))
+
+
+def trace_ancestors(old: Table, new: Table, traced: Table, ddl: LoggedDdl) -> Table | None:
+    """What `trace_keys` gave, with watches on the ancestors that reach back as far. None if the table has none."""
+    fresh = [watch for watch in from_notes(new.notes) if watch.descent]
+    pairs = ((was, now) for was in from_notes(old.notes) for now in fresh if _same_cascade(was, now))
+    ancestors = [_with_history(now, _extend(was, ddl)[0]) for was, now in pairs]
+    return replace(traced, notes=to_notes([*from_notes(traced.notes), *ancestors])) if ancestors else None
 
 
 def _renamed(watch: Watch, alteration: Alteration) -> Watch:

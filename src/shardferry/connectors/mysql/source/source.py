@@ -20,7 +20,7 @@ from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.locks import Lock, Locks, query_with_short_waits, short_lock_waits
 from shardferry.connectors.mysql.replication import ReplicationProbe
 from shardferry.connectors.mysql.source import bracket, engines, filters, reads, watches
-from shardferry.connectors.mysql.source.history import LoggedDdl, carry_over, trace_keys
+from shardferry.connectors.mysql.source.history import LoggedDdl, carry_over, trace_ancestors, trace_keys
 from shardferry.connectors.mysql.table_names import Respell, spelling_as_copied
 from shardferry.connectors.source import (
     Changes,
@@ -247,7 +247,9 @@ class MySQLSource:
         new, alteration = carry_over(table, start.table, ddl)
         if alteration.keeps_values:
             return Followed(Start(new, position, start.clock), alteration, new)
-        return Followed(self._after_prepared(start), alteration, trace_keys(table, start.table, ddl))
+        traced = trace_keys(table, start.table, ddl)
+        with_ancestors = traced and trace_ancestors(table, start.table, traced, ddl)
+        return Followed(self._after_prepared(start), alteration, traced, with_ancestors)
 
     def high_watermark(self) -> str:
         executed = self._binlog.executed()

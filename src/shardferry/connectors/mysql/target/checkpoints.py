@@ -317,6 +317,12 @@ def sources_begun(connection: Connection, table: str) -> set[str]:
     return set(connection.column(sql, table))
 
 
+def tables_as_copied(connection: Connection, workflow: str, table: str) -> list[Table]:
+    """The source's table as each stream's checkpoint has it."""
+    sql = f"SELECT layout FROM {CHECKPOINTS} WHERE workflow = %s AND table_name = %s AND phase IS NOT NULL"
+    return [*map(parse_table, connection.column(sql, workflow, table))]
+
+
 def _states(connection: Connection, workflow: str, table: str) -> dict[str, dict[str, object]]:
     sql = f"SELECT source_shard, state FROM {CHECKPOINTS} WHERE workflow = %s AND table_name = %s AND phase IS NOT NULL"
     return {source: json.loads(state) for source, state in connection.query(sql, workflow, table)}
