@@ -47,7 +47,9 @@ def test_the_command_line_from_dry_run_to_reverse(cluster, cli):
     made = with_items(cluster(2, 4))
     made.source_of(1).run("UPDATE items SET n = 1 WHERE id = 1")
     on_source = [{"keyrange": name, "keyspace": "old", "shard": name} for name in made.sources]
-    assert cli(made, "routes", "move", "--json").json == {"workflow": "move", "tables": {"items": on_source}}
+    printed = cli(made, "routes", "move", "--json").json
+    assert [*printed.pop("keyspaces")] == ["old"]
+    assert printed == {"workflow": "move", "tables": {"items": on_source}}
 
     before = executed(made.source.server)
     dry = cli(made, "switch", "move", "--dry-run")
