@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from shardferry.connectors.source import Chunk, Selection
 from shardferry.connectors.target import Write
 from shardferry.engine.apply import Commit, Committer
-from shardferry.engine.moved_rows import keys_to_refresh
+from shardferry.engine.moved_rows import keys_in, keys_to_refresh
 from shardferry.engine.parallel_loader import ParallelLoader
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.engine.throttle import Throttler
@@ -146,7 +146,7 @@ def delete_stale_rows(
         if spec.initial_filter.conditions:
             keys = keys_to_refresh(session, throttler, route, writer, keys, found)
         else:
-            present = {row for rows in route.rows_for(writer.name, found) for row in values_of(rows, key)}
+            present = keys_in(route.rows_for(writer.name, found), key)
             keys = rows_of(key, [row for row in values_of(keys, key) if row not in present])
         if not throttler.await_rate(route, {writer: RowBuffer()}, keys.num_rows):
             return

@@ -31,11 +31,11 @@ def keys_to_refresh(
     for target, moved in route.split(rows, [t for t in plan.targets_of(session.name) if t != ours.name]).items():
         if moved.rows:
             with session.writer_for(target) as writer:
-                _write_missing(session, throttler, route, writer, _keys_in(moved, key))
+                _write_missing(session, throttler, route, writer, keys_in(moved, key))
     if not route.asks_for_owners:
         return keys
     # A row that another source shard now has for another target is that shard's to move.
-    absent = [*{*values_of(keys, key)} - _keys_in(rows, key)]
+    absent = [*{*values_of(keys, key)} - keys_in(rows, key)]
     others = [name for name in plan.sources_of(ours.name) if name != session.name]
     theirs = {each for each, holder in zip(absent, route.holders(None, others, rows_of(key, absent))) if holder}
     return rows_of(key, [each for each in values_of(keys, key) if each not in theirs])
@@ -45,9 +45,7 @@ def _write_missing(
     session: ShardSession, throttler: Throttler, route: Route, writer: StreamWriter, keys: set[_Key]
 ) -> None:
     key, destination = route.table.key, route.destination(writer.name)
-    missing = keys - _keys_in(
-        writer.target.keys_matching(destination, route.table.key_columns, rows_of(key, keys)), key
-    )
+    missing = keys - keys_in(writer.target.keys_matching(destination, route.table.key_columns, rows_of(key, keys)), key)
     if missing and not _write(session, throttler, route, writer, rows_of(key, missing)):
         raise TableError(
             f"the row with {show_row(rows_of(key, missing), key)} now belongs on {shard_text(writer.name, 'target')},"
@@ -75,5 +73,5 @@ def _write(session: ShardSession, throttler: Throttler, route: Route, writer: St
             writer.release([name])
 
 
-def _keys_in(batches: Iterable[pa.Table], key: Sequence[str]) -> set[_Key]:
+def keys_in(batches: Iterable[pa.Table], key: Sequence[str]) -> set[_Key]:
     return {each for batch in batches for each in values_of(batch, key)}

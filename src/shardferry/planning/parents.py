@@ -50,11 +50,11 @@ def link_to_parent(child: TableFacts, rule: Child, tables: Mapping[str, TableFac
         raise refusal(f"it has {how_many} to its parent {parent.name}", f"Name the columns, with {_JOIN}.")
     pairs = []
     for names in joins[0]:
-        found = [_column(facts, name) for facts, name in zip((child, parent), names)]
+        found = [facts.find_column(name) for facts, name in zip((child, parent), names)]
         for facts, name, column in zip((child, parent), names, found):
             if column is None:
                 remedy = did_you_mean(name, [each.name for each in facts.columns]) or f"Write {_JOIN}."
-                if all(_column(facts, each) for facts, each in zip((parent, child), names)):
+                if all(facts.find_column(each) for facts, each in zip((parent, child), names)):
                     remedy = f"The table's own column comes first: `join: {{{names[1]}: {names[0]}}}`."
                 raise refusal(f"`join` names {facts.name}.{name}, and there is no such column", remedy)
         ours, theirs = filter(None, found)
@@ -82,7 +82,7 @@ def has_foreign_key(child: TableFacts, link: ParentLink) -> bool:
 def rule_advice(keyspace: str, table: TableFacts, missing: str, tables: Mapping[str, TableFacts]) -> str:
     """For a table that lacks its rule's column. Sharding it by a similar name could part it from its parents."""
     # Only if no table has the column can the rule itself be misspelled.
-    if not any(_column(each, missing) for each in tables.values()):
+    if not any(each.find_column(missing) for each in tables.values()):
         names = {column.name.lower(): column.name for column in table.columns}
         if close := get_close_matches(missing.lower()[:256], names, n=1, cutoff=_MISSPELLING):
             return f"Did you mean {names[close[0]]!r}? No table has a column {missing}."
@@ -93,7 +93,7 @@ def rule_advice(keyspace: str, table: TableFacts, missing: str, tables: Mapping[
             return f"{own_rule}, with `column: {key.parent_columns[0]}`, which {missing} refers to."
     parents = [key.parent for key in table.foreign_keys if not key.parent_schema and key.parent != table.name]
     parents = [name for name in dict.fromkeys(parents) if name in tables]
-    if sharded := [name for name in parents if _column(tables[name], missing)] or parents:
+    if sharded := [name for name in parents if tables[name].find_column(missing)] or parents:
         choices = " or ".join(f"`{{parent: {name}}}`" for name in sharded[:_MAX_SUGGESTED])
         return f"{own_rule}: {choices} keeps each row with its parent, and `reference` copies it to every shard."
     return (
@@ -105,10 +105,6 @@ def rule_advice(keyspace: str, table: TableFacts, missing: str, tables: Mapping[
 def _foreign_keys_to(child: TableFacts, parent: str) -> list[tuple[tuple[str, str], ...]]:
     keys = (key for key in child.foreign_keys if key.parent == parent and not key.parent_schema)
     return [*dict.fromkeys(tuple(zip(key.columns, key.parent_columns)) for key in keys)]
-
-
-def _column(table: TableFacts, name: str) -> Column | None:
-    return next((column for column in table.columns if column.name.lower() == name.lower()), None)
 
 
 def _comparison(column: Column) -> tuple[str, str | None]:

@@ -14,7 +14,7 @@ from shardferry.config.starter_rules import Proposal, ProposedRule, is_integer
 from shardferry.errors import ConfigError
 from shardferry.model.schema import Column
 from shardferry.planning.parents import ParentError, link_to_parent
-from shardferry.planning.table_links import TableLink, column_of, find_links, noun_of, unique_keys
+from shardferry.planning.table_links import TableLink, find_links, noun_of, unique_keys
 from shardferry.sharding import Child
 from shardferry.state import TableFacts
 from shardferry.suggestions import did_you_mean
@@ -82,14 +82,14 @@ def _holders(tables: Mapping[str, TableFacts], links: Sequence[TableLink], name:
     rules = {
         table.name: _by_column(column, f"has {column.name}")
         for table in tables.values()
-        if (column := column_of(table, name))
+        if (column := table.find_column(name))
     }
     # Declared links come last, so that they win.
     for link in sorted(links, key=lambda link: link.is_declared):
         for ours, theirs in zip(link.columns, link.parent_columns):
             if ours.name.lower() != name.lower() or theirs.name.lower() == name.lower():
                 continue
-            has_namesake = column_of(tables[link.parent], name) is not None
+            has_namesake = tables[link.parent].find_column(name) is not None
             if link.is_declared or not has_namesake:
                 reason = f"{link.child}.{ours.name} {_refers(link)} to {theirs.name}"
                 rules[link.parent] = _by_column(theirs, reason, is_guess=has_namesake or not link.is_declared)

@@ -41,10 +41,6 @@ def find_links(tables: Mapping[str, TableFacts]) -> list[TableLink]:
     return [link for link in links if link.parent != link.child]
 
 
-def column_of(table: TableFacts, name: str) -> Column | None:
-    return next((column for column in table.columns if column.name.lower() == name.lower()), None)
-
-
 def unique_keys(table: TableFacts) -> list[tuple[Column, ...]]:
     """The unique indexes over whole columns, with the primary key first."""
     indexes = sorted(table.unique_indexes, key=lambda index: index.name is not None)
@@ -59,7 +55,7 @@ def noun_of(column: str) -> str | None:
 
 def _columns_of(table: TableFacts, names: tuple[str, ...]) -> tuple[Column, ...]:
     """Empty unless the table has them all."""
-    columns = tuple(column for name in names if (column := column_of(table, name)))
+    columns = tuple(column for name in names if (column := table.find_column(name)))
     return columns if len(columns) == len(names) else ()
 
 

@@ -63,6 +63,9 @@ class TableFacts:
     foreign_keys: tuple[ForeignKey, ...] = ()
     unique_indexes: tuple[UniqueIndex, ...] = ()
 
+    def find_column(self, name: str) -> Column | None:
+        return next((column for column in self.columns if column.name.lower() == name.lower()), None)
+
 
 @dataclass(frozen=True)
 class Choice:
