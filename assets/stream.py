@@ -95,7 +95,7 @@ def describe_direction(catalog: Catalog) -> str:
         doing = f"The move is {'complete' if cutover.is_completed else 'cancelled'}, so nothing is streamed."
     elif not cutover.sources:
         return f"Applies the changes of {source} to the copied tables of {target}."
-    elif len(cutover.sources) < len(catalog.workflow.source.shards):
+    elif len(cutover.sources) < len(catalog.workflow.giving.shards):
         doing = f"Applies the changes of {source} to {target} on the shards that are not switched."
         if set(cutover.targets) - set(cutover.one_way):
             doing += f" On the others it applies those of {target} to {source} (reverse replication)."
@@ -110,7 +110,7 @@ def describe_direction(catalog: Catalog) -> str:
 def _freshness_policy(catalog: Catalog) -> dg.FreshnessPolicy | None:
     """It warns when the schedule should have had the stream materialized, and fails after twice as long."""
     workflow, cutover = catalog.workflow, catalog.cutover
-    is_one_way = len(cutover.one_way) == len(workflow.target.shards)
+    is_one_way = len(cutover.one_way) == len(workflow.taking.shards)
     if workflow.schedule is None or cutover.ending or is_one_way:
         return None
     late = timedelta(seconds=longest_interval(workflow.schedule)) + _FRESHNESS_GRACE

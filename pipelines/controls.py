@@ -37,7 +37,12 @@ _LOSS = {
         bool, False, description="Drop tables though they hold rows or columns that exist nowhere else."
     )
 }
-_COMPLETE = _LOSS | {"drop": dg.Field(bool, False, description="Drop the source tables, and do not just rename them.")}
+_COMPLETE = _LOSS | {
+    "drop": dg.Field(bool, False, description="Drop the source tables, and do not just rename them."),
+    "unfence": dg.Field(
+        bool, False, description="In a source that stays in use, stop refusing writes to the moved keys."
+    ),
+}
 
 
 def control_jobs(names: Names) -> list[dg.JobDefinition]:

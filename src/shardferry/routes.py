@@ -11,7 +11,8 @@ from typing import Self
 
 from shardferry.config import Endpoint, Keyspace, Workflow, load_config
 from shardferry.errors import ConfigError, ShardferryError
-from shardferry.planning.key_routers import KeyRouter, KeyRouters, Value
+from shardferry.planning.key_router import KeyRouter, Value
+from shardferry.planning.key_routers import KeyRouters
 from shardferry.sharding import Bucketed, KeyRange, Sharded
 from shardferry.spans.keys import pieces, table_span, workflow_span
 from shardferry.state import ControlStore
@@ -35,6 +36,8 @@ class Route:
     endpoint: Endpoint | None
     # Its buckets, as the config has them: values, ranges and "*". None for a shard that has a keyrange.
     owns: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
+    # In a move of tenants: all of the workflow's. Its routes say nothing of any other row.
+    tenants: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
 
 
 class Routes:
@@ -77,7 +80,7 @@ class Routes:
         name = self._workflow.name
         if reason := next((block.reason for block in load_blocks(self._store, name) if block.kind == "routes"), None):
             raise ShardferryError(f"its routes cannot be trusted: {reason}", workflow=name)
-        routes = []
+        routes, tenants = [], self._workflow.tenants or None
         for entry in self._spans.get([workflow_span(name) if table is None else table_span(name, table)]):
             place, owner = pieces(entry.span), entry.config
             assert place is not None
@@ -86,7 +89,7 @@ class Routes:
                 continue
             shard = self._keyspace(owner.keyspace).shard(owner.shard)
             keyrange = shard.possible_ids if shard.owns is None else None
-            routes.append(Route(place.table, keyrange, owner.keyspace, owner.shard, shard.primary, shard.owns))
+            routes.append(Route(place.table, keyrange, owner.keyspace, owner.shard, shard.primary, shard.owns, tenants))
         return routes
 
     def shard_for(self, table: str, *key: Value) -> Route:
@@ -103,12 +106,18 @@ class Routes:
             raise self._refusal(
                 table, f"keyspace {routes[0].keyspace} is sharded by hand", "Choose the shard yourself."
             )
-        if len(routes) == 1 and routes[0].owns is None:
-            return routes[0]
         try:
+            self._require_tenant(table, key)
+            if len(routes) == 1 and routes[0].owns is None:
+                return routes[0]
             return self._route_of(key, routes)
         except ConfigError as error:
             raise error.at(workflow=self._workflow.name, table=table) from None
+
+    def _require_tenant(self, table: str, key: Sequence[Value]) -> None:
+        if self._workflow.tenants and not self._routers().is_tenant(table, key):
+            remedy = "Look other tenants up in the application's own directory."
+            raise ConfigError("the key is none of the workflow's `tenants`, so it has no route for it", remedy=remedy)
 
     def _route_of(self, key: Sequence[Value], routes: list[Route]) -> Route:
         """While a move is half switched, each keyspace has a shard for the key, and one of the two has a route.

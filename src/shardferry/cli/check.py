@@ -17,6 +17,7 @@ def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJs
     """Find all problems at once, each with its remedy. It changes no source or target."""
     from shardferry.config import load_config
     from shardferry.cutover.preflight import switch_obstacles
+    from shardferry.cutover.rebalance_checks import rebalance_findings
     from shardferry.engine.blocked import blocked_findings
     from shardferry.planning import discovery
     from shardferry.planning.object_findings import object_findings
@@ -29,7 +30,11 @@ def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJs
         raise ConfigError(
             f"{loaded.path} has no workflow", remedy="Add one under `workflows`, with a source and target."
         )
-    further: list[FurtherCheck] = [lambda move, catalog, _: object_findings(move, catalog), switch_obstacles]
+    further: list[FurtherCheck] = [
+        lambda move, catalog, _: object_findings(move, catalog),
+        rebalance_findings,
+        switch_obstacles,
+    ]
     # Silence discovery's warnings, which the findings repeat.
     logging.getLogger(discovery.__name__).setLevel(logging.ERROR)
     try:

@@ -91,6 +91,9 @@ def complete(
     workflow: OneWorkflow,
     config: ConfigPath = None,
     drop: Annotated[bool, typer.Option("--drop", help="Drop the source tables, and do not just rename them.")] = False,
+    unfence: Annotated[
+        bool, typer.Option("--unfence", help="In a source that stays in use, stop refusing writes to the moved keys.")
+    ] = False,
     allow_data_loss: _AllowLoss = False,
     timeout: _LockTimeout = _TIMEOUT,
     dry_run: _DryRun = False,
@@ -100,7 +103,9 @@ def complete(
     from shardferry import cutover
 
     with open_move(config, workflow) as move:
-        command = partial(cutover.complete, move, drop=drop, timeout=timeout, allow_data_loss=allow_data_loss)
+        command = partial(
+            cutover.complete, move, drop=drop, unfence=unfence, timeout=timeout, allow_data_loss=allow_data_loss
+        )
         _carry_out(workflow, "complete", command, lambda: "the move is complete", dry_run, yes)
 
 
@@ -137,9 +142,9 @@ def recover(
 
 def routes(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
     """Show which shard takes each table's writes. It works while shards are down."""
-    from shardferry.cli.routes_json import routes_json
     from shardferry.planning.fence_survey import check_fences
     from shardferry.routes import Routes
+    from shardferry.routes_json import routes_json
 
     with open_moves(config, workflow) as moves:
         for move in moves:
@@ -159,18 +164,22 @@ def routes(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJ
             for name, listed in found.items()
             for r in listed
         ]
-        kinds = {"KEYRANGE" if r.owns is None else "OWNS" for listed in found.values() for r in listed}
+        kinds = {
+            "TENANTS" if r.tenants else "KEYRANGE" if r.owns is None else "OWNS"
+            for listed in found.values()
+            for r in listed
+        }
         print_table(("WORKFLOW", "TABLE", "/".join(sorted(kinds)), "KEYSPACE", "SHARD"), rows)
     else:
         print("No routes yet. A table has them once `shardferry run` or `start` has seen it.")
 
 
 def _part(route: "Route") -> str:
-    """The route's keyrange, or the first of its buckets."""
-    if route.owns is None:
+    """The route's keyrange, or the first of its tenants or buckets."""
+    if (values := route.tenants or route.owns) is None:
         return shard_cell(str(route.keyrange), "all")
-    more = len(route.owns) - _BUCKETS_SHOWN
-    return ", ".join(route.owns[:_BUCKETS_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    more = len(values) - _BUCKETS_SHOWN
+    return ", ".join(values[:_BUCKETS_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _parsed(keyrange: str | None) -> "KeyRange | None":
@@ -182,7 +191,7 @@ def _parsed(keyrange: str | None) -> "KeyRange | None":
 def _who_takes_writes(move: "Move", keyspace: "Keyspace", part: "KeyRange | None", named: list[str] | None) -> str:
     from shardferry.cutover.readiness import who_takes_writes
 
-    if named:
+    if named or move.workflow.tenants:
         return who_takes_writes(move.catalog()).removesuffix(".")
     shards = [s.name for s in keyspace.shards if part is None or s.keyrange is None or part.covers(s.keyrange)]
     if len(shards) == len(keyspace.shards):

@@ -140,7 +140,8 @@ Filters = dict[str, FilterSection | None]
 class WorkflowSection(Section, WorkflowSettings):  # type: ignore[misc]  # mypy cannot see that Section is frozen
     """One entry of `workflows`: the plain settings, and the keys that `read_workflow` has to interpret."""
 
-    nullable = ("schedule", "verify_schedule")
+    # `tenants` with no value must not pass for a move of all rows.
+    nullable = ("schedule", "verify_schedule", "tenants")
 
     source: Annotated[Text, key("the name of the keyspace that is read")]
     target: Annotated[Text, key("the name of the keyspace that is written")]
@@ -148,6 +149,13 @@ class WorkflowSection(Section, WorkflowSettings):  # type: ignore[misc]  # mypy 
     row_filters: Annotated[Filters, key("conditions by table pattern, which hold in the snapshot and ever after")] = {}
     initial_snapshot_filters: Annotated[Filters, key("conditions by table pattern, for the first copy only")] = {}
     exclude_columns: Annotated[dict[str, Names | None], key("columns that are never read, by table pattern")] = {}
+    tenants: Annotated[
+        list[Text] | None, key("[move only the rows](rebalancing.md#move-a-tenant) with these sharding values")
+    ] = None
+    route_hook: Annotated[
+        list[Text] | None,
+        key("[a program and its arguments](routing.md#route_hook), run after each switch and reverse"),
+    ] = None
     spans: Annotated[list[SpanSection], key("[settings by table and keyrange](#spans)")] = []
 
 

@@ -8,10 +8,10 @@ from functools import partial
 from shardferry.config.cron import parse_schedule
 from shardferry.config.files import ODD_SPACE, Place
 from shardferry.config.models import FilterSection, SpanSection, WorkflowSection
+from shardferry.config.rebalance import plan_rebalance
 from shardferry.config.rules import read_pattern_map
 from shardferry.connectors.registry import CONNECTORS
-from shardferry.formatting import shard_text
-from shardferry.model.workflow import Filter, Keyspace, SpanRule, Workflow
+from shardferry.model.workflow import Filter, Keyspace, Rebalance, SpanRule, Workflow
 from shardferry.model.workflow_settings import WorkflowSettings
 from shardferry.patterns import TablePattern
 from shardferry.spans.shards import SpanShards
@@ -49,7 +49,7 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
         settings["on_gap"] = source.capabilities.on_gap
     settings["publication"] = _publication(name, section, source, place / "publication")
     read_filter, shards = partial(_filter, source), SpanShards(source, target)
-    return Workflow(
+    workflow = Workflow(
         name=name,
         source=source,
         target=target,
@@ -62,8 +62,16 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
         exclude_columns=read_pattern_map(section.exclude_columns, place / "exclude_columns", _columns),
         spans=tuple(_span(span, place / "spans" / index, shards) for index, span in enumerate(section.spans)),
         has_schedule_key=has_schedule_key,
+        route_hook=tuple(section.route_hook or ()),
+        folder=place.path.parent,
+        rebalance=_rebalance(section, source, target, place),
         **settings,
     )
+    if workflow.shares_databases:
+        _check_shared_databases(workflow, section, place)
+    if workflow.route_hook and not (target.capabilities.cuts_over and section.mode == "stream"):
+        raise (place / "route_hook").error("the workflow is never switched, so its hook would never run", "Remove it.")
+    return workflow
 
 
 def _publication(workflow: str, section: WorkflowSection, source: Keyspace, place: Place) -> str | None:
@@ -104,15 +112,30 @@ def _check_source_and_target(source: Keyspace, target: Keyspace, place: Place) -
             f"keyspace {target.name} is sharded by hand, so it can only be a source",
             "Say where each row goes, with `sharding` or a `vschema`. Give each shard `owns`, or name it by keyrange.",
         )
-    sources = {endpoint.address: shard.name for shard in source.shards for endpoint in shard.endpoints}
-    for shard in target.shards:
-        for endpoint in shard.endpoints:
-            if endpoint.address in sources:
-                raise place.error(
-                    f"{shard_text(shard.name, 'target')} and {shard_text(sources[endpoint.address], 'source')} "
-                    f"are the same database, {endpoint}",
-                    "Give the target a database of its own. It may be on the same server.",
-                )
+
+
+def _rebalance(section: WorkflowSection, source: Keyspace, target: Keyspace, place: Place) -> Rebalance | None:
+    has_tenants = "tenants" in section.model_fields_set
+    place /= "tenants" if has_tenants else "target"
+    if has_tenants and not section.tenants:
+        raise place.error(
+            "`tenants` is empty", "List their sharding values, as in [7, 12]. Remove it to move all rows."
+        )
+    if has_tenants and not target.capabilities.cuts_over:
+        cause = f"keyspace {target.name} is {target.capabilities.title}, to which no tenant can be moved"
+        raise place.error(cause, "To copy only some tenants' rows, use `row_filters`.")
+    with place.locating_errors():
+        return plan_rebalance(source, target, section.tenants or ())
+
+
+def _check_shared_databases(workflow: Workflow, section: WorkflowSection, place: Place) -> None:
+    """`complete` takes all the moving rows out of a shared database, so all must have arrived, and whole."""
+    why = "rows move into or out of a database that stays in use"
+    if workflow.mode != "stream":
+        raise (place / "mode").error(f"{why}, which takes a switch, and so `mode: stream`", "Remove `mode`.")
+    for key in ("row_filters", "initial_snapshot_filters", "exclude_columns"):
+        if any(getattr(section, key).values()):
+            raise (place / key).error(f"{why}, so they move whole, with no `{key}`", "Remove it.")
 
 
 def _patterns(texts: list[str], place: Place) -> tuple[TablePattern, ...]:

@@ -10,6 +10,7 @@ from shardferry.connectors.conversion import Conversion
 from shardferry.connectors.fence import Fence, FenceState
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.objects import SchemaObjects
+from shardferry.connectors.shared_database import SharedDatabase
 from shardferry.connectors.source import Source
 from shardferry.connectors.target import Compaction, Destination, Target
 from shardferry.connectors.verify import SourceVerifyReader, TargetVerifyReader
@@ -49,6 +50,7 @@ class Fencing:
     open_write_history: Callable[[Shard], WriteHistory]
     # Of a source or target shard of the workflow. It reads the shard's replica, if it has one.
     open_constraints: Callable[[Workflow, Shard], Constraints]
+    open_shared: Callable[[Workflow, Shard], SharedDatabase]
     # An application's value for a sharding column, as the text that is hashed. Raises ConfigError if it does not fit.
     stored_text: Callable[[Column, int | str | bytes], bytes]
 

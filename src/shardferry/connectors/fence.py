@@ -1,15 +1,27 @@
 """The write fence: what a cutover needs from a shard's primary, on the source or the target."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.objects import SchemaObjects
+from shardferry.errors import TableError
+from shardferry.model.moving_rows import MovingRows
 from shardferry.model.objects import SchemaObject
+from shardferry.model.workflow import REVERSE_SUFFIX, Shard, Workflow
 from shardferry.state.cutovers import Cutover
 
 _LONGEST_NAME = 64
+# The most that a trigger's SIGNAL can say.
+_REFUSAL_CHARACTERS = 128
+
+# The moving rows of each table in a shared database. A reference table has None.
+RowsByTable = Mapping[str, MovingRows | None]
+NO_ROWS: RowsByTable = MappingProxyType({})
+# Waits until more rows may be written, and returns how many of so many.
+Pace = Callable[[int], int]
 
 
 def retired_name(table: str) -> str:
@@ -19,6 +31,26 @@ def retired_name(table: str) -> str:
         return name
     suffix = f"_{hashlib.sha256(table.encode()).hexdigest()[:8]}_old"
     return name[: _LONGEST_NAME - len(suffix)] + suffix
+
+
+def refusal_text(writer: Workflow, shard: Shard) -> str:
+    """The error that applications get while `writer` writes the shard.
+
+    A keyspace's name that does not fit is left out: cut, it could be another's.
+    """
+    workflow = writer.name.removesuffix(REVERSE_SUFFIX)
+    move = "move" if workflow.lower() == "move" else f"move {workflow}"
+    short = f"shardferry {move}: this {'row' if writer.is_shared(shard) else 'table'} takes no writes here"
+    whole = f"{short}; write to keyspace {writer.source.name}"
+    return whole if len(whole) <= _REFUSAL_CHARACTERS else short
+
+
+class OtherFence(NamedTuple):
+    """A table on which another workflow's fence is closed. Without `rows`, it refuses all writes."""
+
+    workflow: str
+    table: str
+    rows: MovingRows | None
 
 
 class FenceState(NamedTuple):
@@ -37,8 +69,9 @@ class FenceState(NamedTuple):
     record: Cutover | None = None
     # The names of the user's triggers on the guarded tables.
     triggers: frozenset[str] = frozenset()
-    # Workflow and table, for each table that another workflow's fence has closed here.
-    other_fences: frozenset[tuple[str, str]] = frozenset()
+    other_fences: frozenset[OtherFence] = frozenset()
+    # In a shared database: the tables whose moving rows `complete` has fenced for good.
+    left: frozenset[str] = frozenset()
 
 
 class FilledTable(NamedTuple):
@@ -50,12 +83,48 @@ class FilledTable(NamedTuple):
     marks: Collection[Mark | None]
 
 
+class SharedRows(Protocol):
+    """A workflow's rows in a shared database, as the database itself has them recorded. No other row is touched."""
+
+    def fenced(self) -> dict[str, MovingRows]:
+        """By table, the rows that the fence guards. Children come before their parents, the order to remove them in."""
+
+    def kept(self) -> dict[str, MovingRows]:
+        """The same for the rows that `remove_rows` has kept, as they are found in the tables' `retired_name`."""
+
+    def obstacles(self, tables: Collection[str], *, keep: bool) -> Iterator[TableError]:
+        """Why `remove_rows` would fail."""
+
+    def remove_rows(self, table: str, pace: Pace, *, keep: bool) -> int:
+        """Delete them in small transactions, and return their number. With `keep`, they go into `retired_name`."""
+
+    def drop_kept_rows(self, table: str, pace: Pace) -> None:
+        """Their table goes too, unless it has other rows."""
+
+    def fence_for_good(self, refusal: str, deadline: float) -> None:
+        """Have the fenced rows refuse applications' writes even after `Fence.remove`."""
+
+    def has_lasting_fence(self) -> bool: ...
+
+    def remove_lasting_fence(self, deadline: float) -> None: ...
+
+    def keep_returned(self, deadline: float) -> None:
+        """On a target: have earlier moves' lasting fences pass these rows even after `Fence.remove`."""
+
+
 class Fence(Protocol):
     """A shard's write fence. While it is open, applications may write the moved tables; while closed, only streams.
 
     Only one exists for a shard and workflow at a time. Deadlines are in `time.monotonic()`, and passing one
     raises TimeoutError.
     """
+
+    shard: str
+    # Whether it guards only some rows, since the database holds resident rows too.
+    is_shared: bool
+
+    @property
+    def shared_rows(self) -> SharedRows: ...
 
     @property
     def objects(self) -> SchemaObjects:
@@ -64,8 +133,13 @@ class Fence(Protocol):
     def require_fit(self) -> None:
         """Raise unless a handover is safe on this server. Ending an interrupted one, or the move, does not ask."""
 
-    def install(self, tables: Collection[str], refusal: str | None, deadline: float) -> None:
-        """Guard exactly these tables. A new fence is closed if given a `refusal`, the error that applications get."""
+    def install(
+        self, tables: Collection[str], refusal: str | None, deadline: float, moving: RowsByTable = NO_ROWS
+    ) -> None:
+        """Guard exactly these tables. A new fence is closed if given a `refusal`, the error that applications get.
+
+        In a shared database it guards the `moving` rows, and on a target goes on guarding the tables that it has.
+        """
 
     def hold(self, refusal: str | None, deadline: float) -> None:
         """Wait for the writers in flight, and keep all others waiting. It changes nothing until `commit_hold`.

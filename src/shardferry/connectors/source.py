@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardferry.errors import TableError
 from shardferry.model.ancestry import Ancestry
+from shardferry.model.moving_rows import MovingRows
 from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.schema import Alteration, Column, ServerLoad, Table
 
@@ -52,6 +53,8 @@ class Selection:
     table: Table
     columns: tuple[Column, ...]
     row_filter: tuple[str, ...] = ()
+    # In a shared database of a rebalance. A chunk's `limit` then counts only these rows, where an index finds them.
+    moving: MovingRows | None = None
 
 
 @dataclass(frozen=True)

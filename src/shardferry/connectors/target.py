@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shardferry.connectors.conversion import Conversion
 from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.moving_rows import MovingRows
 from shardferry.model.schema import Alteration, Column, ServerLoad, Table
 
 
@@ -52,6 +53,8 @@ class Destination:
     conversion: Conversion | None = None
     # Whether an initial filter keeps a copy from reading all the rows that belong here.
     is_filtered: bool = False
+    # Set if the table is in use, and holds resident rows. It is then never altered, and only these rows are written.
+    moving: MovingRows | None = None
 
     @property
     def has_source_column(self) -> bool:

@@ -12,6 +12,7 @@ from shardferry.connectors.source import Selection, Source
 from shardferry.connectors.target import Arbiter, Destination, Write
 from shardferry.errors import TableError
 from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.moving_rows import MovingRows
 from shardferry.model.schema import Column, Table
 
 # On a source under an initial filter: `1` for a row that matches it.
@@ -73,6 +74,8 @@ class View:
     # Into a lake: the source shard whose rows are meant. Values are then seen as `spelled` gives them, and keys are
     # in their canonical form.
     lake_shard: str | None = None
+    # In a shared database of a rebalance, on either side.
+    moving: MovingRows | None = None
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,10 @@ from shardferry.connectors.registry import target_side
 from shardferry.cutover.command import Command, running
 from shardferry.cutover.data_loss import only_on_target
 from shardferry.cutover.ending_objects import drop_from_target
+from shardferry.cutover.route_hook import end_interrupted_with_hook
+from shardferry.cutover.shared_rows import delete_copies, removal_obstacles
 from shardferry.cutover.sides import states_of
-from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, require_consent
+from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, require_consent
 from shardferry.engine.log_retention import release_log
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.formatting import shard_text
@@ -29,7 +31,7 @@ def cancel(
 ) -> Steps:
     """Abandon a move that is not switched. The source's tables, and whatever else the target holds, are left alone."""
     with running(move, "cancel", steps, timeout) as command:
-        command.end_interrupted()
+        end_interrupted_with_hook(move, command)
         record, sides, steps = command.record, command.sides, command.steps
         workflow, store = sides.workflow, move.store
         is_fenced = workflow.target.capabilities.cuts_over
@@ -54,13 +56,15 @@ def cancel(
         if removal:
             losses += removal.rows_at_risk(workflow, store)
         require_consent("cancel", losses, remedy, steps, is_given=allow_data_loss)
+        for name, fence in targets.items():
+            refuse("cancel", removal_obstacles({name: fence}, "target", fence.filled_tables(), keep=False))
         gone = {name for name, entry in catalog.entries.items() if entry.facts.dropped}
         if dropped := sorted(gone & copied_tables(store, move.name)):
             steps.warnings.append(f"the source no longer has {listed(dropped)}, so the target's copy may be the last")
         record.change("record that the move is being cancelled", ending="cancelling")
         steps.take("stop the workflow, and let its writers notice", _stop_writers, store, move.name)
         if removal is None:
-            _clear_databases(command, sources)
+            _clear_databases(move, command, sources)
         else:
             steps.take(removal.step, removal.remove_tables, workflow, store, allow_data_loss)
         if workflow.source.capabilities.retains_log:
@@ -73,7 +77,7 @@ def cancel(
     return steps
 
 
-def _clear_databases(command: Command, sources: Mapping[str, Fence]) -> None:
+def _clear_databases(move: Move, command: Command, sources: Mapping[str, Fence]) -> None:
     sides, steps, take, workflow = command.sides, command.steps, command.on_each, command.sides.workflow
     # A worker may have created a target database before it noticed the cancellation.
     sides.target.forget_absent()
@@ -94,7 +98,9 @@ def _clear_databases(command: Command, sources: Mapping[str, Fence]) -> None:
         drop_from_target(command, shard, fence)
         filled = fence.filled_tables()
         own = [name for name, table in filled.items() if may_remove(workflow, command.store, name, table.marks)]
-        for name in own:
+        if fence.is_shared:
+            delete_copies(move, command, fence, own)
+        for name in () if fence.is_shared else own:
             is_created = filled[name].is_created_by_us
             what = f"drop {name}" if is_created else f"empty {name}, which shardferry did not create,"
             take(f"{what} on {shard_text(shard, 'target')}", {shard: fence}, partial(_remove_table, name, is_created))

@@ -24,6 +24,7 @@ from shardferry.cutover.obstacles import (
     staying_data,
     unfenced_cascades,
 )
+from shardferry.cutover.rebalance_checks import switch_findings
 from shardferry.cutover.shard_reads import open_primary, read_damage
 from shardferry.cutover.sides import ShardSet, Sides, states_of
 from shardferry.cutover.steps import listed, refuse, warn_of
@@ -40,6 +41,7 @@ from shardferry.planning.catalog import Catalog, reason_of
 from shardferry.planning.object_findings import describe_plans
 from shardferry.planning.object_plan import ObjectPlan
 from shardferry.planning.reverse import reversed_catalog
+from shardferry.planning.routing import Route
 from shardferry.state import ControlStore
 from shardferry.state.cutovers import Cutover, Handover
 from shardferry.state.objects import load_object_statuses, save_object_statuses, worst_statuses
@@ -72,14 +74,16 @@ def check_switch(
     """Raise the first group of reasons not to switch, or else add the warnings to the command's steps."""
     sides, steps, workflow, tables = command.sides, command.steps, catalog.workflow, catalog.planned
     # First, since another workflow's fence may be the reason why a table is blocked.
-    present = sides.source.present(handover.sources), sides.target.present(handover.targets)
-    refuse("switch", [reason for fences in present for reason in fenced_by_others(states_of(fences), tables)])
+    refuse("switch", _fenced_by_others(sides, catalog, handover))
     refuse("switch", _moves_of_same_name(sides, catalog.cutover))
     refuse("switch", unready)
     refuse("switch", _damaged(sides.workflow, command.store, catalog, handover))
     sources, targets = sides.source.fences(handover.sources), sides.target.fences(handover.targets)
     on_source, on_target = _schemas(catalog, handover)
     refuse("switch", unfenced_cascades(_each_table(on_source), catalog))
+    in_use = switch_findings(catalog, _routes(catalog, handover, on_source))
+    refuse("switch", (f"{each.table}: {reason}" for each in in_use for reason in _errors([each])))
+    warn_of(steps, in_use)
     # Only the objects that are moved count, since an application may be creating and dropping others all the time.
     moved = {ObjectName(s.kind, s.name) for s in worst_statuses(command.store, workflow.name) if s.state == "moved"}
     read_stamp = partial(_stamp, tables, moved)
@@ -98,6 +102,7 @@ def check_switch(
     steps.warnings += _shared_ids(sides, handover, catalog)
     steps.warnings += _stale_copies(catalog, targets)
     effect = "gets no more changes after the switch" if no_reverse else "gets changes only while they are carried back"
+    effect = f"for the moving rows {effect}" if workflow.shares_databases else effect
     warn_of_readers(command, catalog, ShardSet(sides.source, handover.sources), tables, effect)
     for child, parent in sorted({pair for fence in sources.values() for pair in fence.dependants(tables)}):
         steps.warnings.append(
@@ -136,7 +141,13 @@ def check_reverse(command: Command, catalog: Catalog, handover: Handover) -> Han
     refuse("reverse", [f"{name} has no plan under this config" for name in cutover.tables if name not in back.planned])
     sources, targets = sides.source.fences(handover.sources), sides.target.fences(handover.targets)
     on_source, on_target = _schemas(catalog, handover)
-    reasons = [reason for side in (targets, sources) for reason in fenced_by_others(states_of(side), catalog.planned)]
+    reasons = [*_fenced_by_others(sides, catalog, handover)]
+    for fence in (*targets.values(), *sources.values()) if catalog.workflow.shares_databases else ():
+        reasons += [
+            f"{trigger} on {shard_text(fence.shard)} has been created since the switch, and none is handed over in a"
+            " database that stays in use. Drop it"
+            for trigger in fence.triggers(catalog.planned)
+        ]
     read_stamp = partial(_stamp, catalog.planned, ())
     stamps = {shard: read_stamp(fence) for shard, fence in targets.items()}
     reversing = replace(back, cutover=cutover)
@@ -181,6 +192,16 @@ def _switch_objects(
     result.findings += describe_plans(catalog, objects.plans, load_object_statuses(store, name))
     has_objects = any(plan.steps for plan in objects.plans.values())
     return result, partial(objects.move, move) if has_objects else lambda: None
+
+
+def _fenced_by_others(sides: Sides, catalog: Catalog, handover: Handover) -> Iterator[str]:
+    for side, names in ((sides.source, handover.sources), (sides.target, handover.targets)):
+        yield from fenced_by_others(states_of(side.present(names)), partial(side.moving_on, catalog))
+
+
+def _routes(catalog: Catalog, handover: Handover, on_source: _Schemas) -> dict[str, Route]:
+    shard = handover.sources[0]
+    return {name: Route(catalog, spec, on_source[name][shard], shard) for name, spec in catalog.planned.items()}
 
 
 def _stamp(tables: Collection[str], objects: Collection[ObjectName], fence: Fence) -> object:
@@ -298,14 +319,14 @@ def _unreadable(keyspace: Keyspace, handover: Handover, table: str) -> Iterator[
 
 def _shared_ids(sides: Sides, handover: Handover, catalog: Catalog) -> Iterator[str]:
     """Two servers' ids can meet if their offsets differ by a multiple of the gcd of their increments."""
-    targets = sides.target.present(sides.target.names)
+    targets = {name: fence for name, fence in sides.target.present(sides.target.names).items() if not fence.is_shared}
     series = {name: fence.id_series() for name, fence in targets.items()}
     clashes = (
         (one, other)
         for one, other in combinations(series, 2)
         if (series[one][1] - series[other][1]) % math.gcd(series[one][0], series[other][0]) == 0
     )
-    if (pair := next(clashes, None)) and (tables := targets[handover.targets[0]].counters(catalog.planned)):
+    if (pair := next(clashes, None)) and (tables := targets[pair[0]].counters(catalog.planned)):
         yield (
             f"target shards {pair[0]} and {pair[1]} would hand out the same AUTO_INCREMENT ids for"
             f" {listed(sorted(tables))}. Give each server an auto_increment_offset of its own, or have the application"

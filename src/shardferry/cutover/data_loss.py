@@ -16,8 +16,9 @@ from shardferry.cutover.steps import listed
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.formatting import shard_text
 from shardferry.model.flow import Stream
-from shardferry.model.schema import Table, values_of
-from shardferry.model.workflow import Keyspace, Workflow
+from shardferry.model.moving_rows import MovingRows
+from shardferry.model.schema import values_of
+from shardferry.model.workflow import Keyspace, Shard, Workflow
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.reverse import reversed_workflow
 from shardferry.sharding import Reference
@@ -27,6 +28,9 @@ from shardferry.state.cutovers import Cutover, LeftBehind
 
 _log = logging.getLogger(__name__)
 _KEYS_PER_CHUNK = 20_000
+# A shard, and in a shared database its moved rows. And the way to read those rows' keys.
+_Part = tuple[Shard, MovingRows | None]
+_Keys = tuple[Source, Selection]
 
 
 def left_behind(catalog: Catalog, store: ControlStore) -> dict[str, LeftBehind]:
@@ -65,10 +69,10 @@ def target_history(workflow: Workflow, store: ControlStore, catalog: Catalog, cu
                 found.losses.append(
                     f"on {shard_text(stream.target, 'target')}, {name} was restored or rebuilt after the switch"
                 )
-    for shard in workflow.target.shards:
+    for shard in workflow.taking.shards:
         back = []
         if not cutover.ending and shard.name not in cutover.one_way:
-            back = [read_checkpoints(reverse, store, Stream(shard.name, s.name)) for s in workflow.source.shards]
+            back = [read_checkpoints(reverse, store, Stream(shard.name, s.name)) for s in workflow.giving.shards]
         with open_history(shard) as history:
             earlier = cutover.switched_at.get(shard.name)
             now = history.bookmark(cutover.tables, is_ending=True)
@@ -102,9 +106,13 @@ def only_on_source(
     For the `unknown` tables, every key is compared. For the others, only the rows that `left` describes are counted.
     """
     workflow = catalog.workflow
-    on_source, on_target = _columns(workflow.source), _columns(workflow.target)
+    on_source, on_target = _columns(workflow.giving), _columns(workflow.taking)
+    in_shared = {s: (f.shared_rows.fenced(), f.shared_rows.kept()) if f.is_shared else None for s, f in sources.items()}
     for dropped, name in names.items():
+        # By shard. In a shared database only the moved rows go, and a reference table has none.
+        moved_rows = {s: (by[dropped != name].get(name) if by else None) for s, by in in_shared.items()}
         holders = {shard: f for shard, f in sources.items() if dropped in on_source[shard] and f.has_rows(dropped)}
+        holders = {shard: f for shard, f in holders.items() if not f.is_shared or moved_rows[shard]}
         if not holders:
             continue
         if lacking := [shard for shard, tables in on_target.items() if name not in tables]:
@@ -114,7 +122,10 @@ def only_on_source(
         if name in unknown:
             is_reference = name in catalog.planned and isinstance(catalog.planned[name].plan.source_rule, Reference)
             shards = [*holders][:1] if is_reference else [*holders]
-            if count := _count_missing(workflow.source, shards, dropped, workflow.target, name):
+            arriving = catalog.planned[name].plan.arriving if name in catalog.planned else {}
+            ours = [(workflow.source.shard(shard), moved_rows[shard]) for shard in shards]
+            theirs = [(shard, arriving.get(shard.name)) for shard in workflow.taking.shards]
+            if count := _count_missing(ours, dropped, theirs, name):
                 yield f"{_rows_exist(count, name)}: never copied, or lost or deleted on the target since"
         elif behind.row_filter or behind.initial_filter:
             yield from _filtered_rows(dropped, name, behind, [*holders.values()])
@@ -193,19 +204,20 @@ def _columns(keyspace: Keyspace) -> dict[str, dict[str, list[str]]]:
     return found
 
 
-def _count_missing(source: Keyspace, shards: Sequence[str], table: str, target: Keyspace, name: str) -> int:
-    """The rows of these shards' `table` whose key is in `name` on no target shard. It reads every key, so is slow."""
+def _count_missing(source: Sequence[_Part], table: str, target: Sequence[_Part], name: str) -> int:
+    """The rows of the source's `table` whose key is in `name` on no target shard. It reads every key, so is slow."""
     with ExitStack() as stack:
 
-        def open_all(keyspace: Keyspace, names: Sequence[str], table: str) -> list[tuple[Source, Table]]:
-            readers = [stack.enter_context(open_primary(keyspace.shard(shard))) for shard in names]
-            return [(reader, found) for reader in readers if (found := reader.describe(table))]
+        def open_all(parts: Sequence[_Part], table: str) -> list[_Keys]:
+            readers = [(stack.enter_context(open_primary(shard)), moving) for shard, moving in parts]
+            described = ((reader, reader.describe(table), moving) for reader, moving in readers)
+            # For a table with no key, its first column.
+            return [(r, Selection(t, t.key_columns or t.columns[:1], moving=moving)) for r, t, moving in described if t]
 
-        sources = open_all(source, shards, table)
-        targets = open_all(target, [shard.name for shard in target.shards], name)
+        sources, targets = open_all(source, table), open_all(target, name)
         try:
-            has_shared_key = len({schema.key for _, schema in (*sources, *targets)}) <= 1
-            if not has_shared_key or not all(schema.key for _, schema in sources):
+            has_shared_key = len({each.table.key for _, each in (*sources, *targets)}) <= 1
+            if not has_shared_key or not all(each.table.key for _, each in sources):
                 # The sides share no key, so only their row counts can be compared.
                 return max(0, _count(sources) - _count(targets))
             return sum(_count_absent(keys, targets) for each in sources for keys in _keys(*each))
@@ -214,9 +226,8 @@ def _count_missing(source: Keyspace, shards: Sequence[str], table: str, target: 
             raise TableError(cause, remedy="Run the command again.", table=name) from None
 
 
-def _keys(reader: Source, table: Table) -> Iterator[pa.Table]:
-    """Every row's key, in batches. For a table with no key, its first column."""
-    selection, cursor = Selection(table, table.key_columns or table.columns[:1]), None
+def _keys(reader: Source, selection: Selection) -> Iterator[pa.Table]:
+    cursor = None
     while True:
         chunk = reader.read_chunk(selection, cursor, _KEYS_PER_CHUNK, (), 0)
         yield from chunk.rows
@@ -225,13 +236,13 @@ def _keys(reader: Source, table: Table) -> Iterator[pa.Table]:
         cursor = chunk.cursor
 
 
-def _count(shards: Sequence[tuple[Source, Table]]) -> int:
+def _count(shards: Sequence[_Keys]) -> int:
     return sum(keys.num_rows for each in shards for keys in _keys(*each))
 
 
-def _count_absent(keys: pa.Table, targets: Sequence[tuple[Source, Table]]) -> int:
+def _count_absent(keys: pa.Table, targets: Sequence[_Keys]) -> int:
     absent = set(values_of(keys, keys.column_names))
-    for reader, table in targets:
-        for found in reader.read_matching(Selection(table, table.key_columns), table.key_columns, keys):
-            absent.difference_update(values_of(found, table.key))
+    for reader, selection in targets:
+        for found in reader.read_matching(selection, selection.columns, keys):
+            absent.difference_update(values_of(found, selection.table.key))
     return len(absent)

@@ -19,6 +19,7 @@ from shardferry.cutover.recovering_objects import (
     enable_waiting_events,
     triggers_only_on,
 )
+from shardferry.cutover.route_hook import run_route_hook
 from shardferry.cutover.shard_groups import separate_groups
 from shardferry.cutover.shard_reads import read_checkpoints
 from shardferry.cutover.sides import ShardSet, Side, Sides
@@ -52,7 +53,7 @@ def recover(move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_
         # `complete` leaves no record on the servers: only tables that the target has, and the source no longer.
         is_completed = bool(found.moved_tables())
         if is_completed and not record.now.sources:
-            facts, choices = list_facts(move, move.workflow.source), move.store.choices(move.name)
+            facts, choices = list_facts(move, move.workflow.giving), move.store.choices(move.name)
             catalog = build_catalog(move.workflow, facts, choices, {}, discovered=False)
             is_completed = _is_all_moved(catalog, sides.target, found, steps, is_disputed=disagreement is not None)
         if disagreement or is_completed:
@@ -63,6 +64,8 @@ def recover(move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_
             command.end_interrupted(checks_fences=False)
             enable_waiting_events(command)
         steps.warnings += _other_moves_fences(found, record.now)
+    if steps.taken and move.workflow.target.capabilities.cuts_over:
+        run_route_hook(move, "recover", steps, timeout)
     return steps
 
 
@@ -75,7 +78,7 @@ def _adopt_move_id(move: Move, sides: Sides, steps: Steps) -> None:
     if not store.facts(workflow.name) and not workflow.target.shards[0].primary:
         # A lake cannot list its tables, so its marks are looked up by the names of the source's.
         store.save_facts(workflow.name, [*list_facts(move, workflow.source).values()], ())
-    marked = [target_side(workflow.target.kind).read_marks(workflow, shard, store) for shard in workflow.target.shards]
+    marked = [target_side(workflow.target.kind).read_marks(workflow, shard, store) for shard in workflow.taking.shards]
     marks = {(mark, table) for tables in marked for table, found in tables.items() for mark in found if mark}
     if any(ours.is_same_move(mark) for mark, _ in marks):
         return
@@ -96,7 +99,7 @@ def _adopt_move_id(move: Move, sides: Sides, steps: Steps) -> None:
 
 def _is_all_moved(catalog: Catalog, target: Side, found: Survey, steps: Steps, *, is_disputed: bool) -> bool:
     """Whether no chosen table on the source is still to be moved. If one is, warn, or refuse if `is_disputed`."""
-    chosen = [name for name, entry in catalog.entries.items() if entry.chosen]
+    chosen = [name for name in catalog.chosen if name not in found.moved_tables()]
     targets, moved = target.present(target.names).values(), listed(sorted(found.moved_tables()))
     # A table with rows on the target, and no checkpoint, had left the workflow before the switch.
     waiting = [name for name in chosen if not any(f.existing([name]) and f.has_rows(name) for f in targets)]
@@ -169,13 +172,13 @@ class _Rebuild:
             self._steps.warnings.append(f"`complete` has begun and not ended: run `shardferry complete {move.name}`")
         known = replace(known, sources=self._sides.source.names, targets=self._sides.target.names, handover=None)
         # The routes need the moved tables' columns, and only the target still has the tables.
-        facts = [each for name, each in _read_tables(move, move.workflow.target).items() if name in known.tables]
+        facts = [each for name, each in _read_tables(move, move.workflow.taking).items() if name in known.tables]
         self._steps.take("record the moved tables' columns", move.store.save_facts, move.name, facts, ())
         self._record.replace(f"record that the move of {listed(known.tables)} can no longer be reversed", known)
 
     def _reconcile(self) -> None:
         move, sides, known = self._move, self._sides, self._known
-        catalog = self._catalog()
+        catalog = self._planned = self._catalog()
         groups = {group: self._resolve(group) for group in separate_groups(catalog)}
         switched = [group for group, resolution in groups.items() if resolution.is_switched]
         sources = tuple(sorted(name for group in switched for name in group.sources))
@@ -220,7 +223,7 @@ class _Rebuild:
 
     def _catalog(self) -> Catalog:
         move, store = self._move, self._move.store
-        facts = store.facts(move.name) | _read_tables(move, move.workflow.source)
+        facts = store.facts(move.name) | _read_tables(move, move.workflow.giving)
         self._steps.take("record the source's tables", store.save_facts, move.name, [*facts.values()], ())
         choices, overrides = store.choices(move.name), store.filter_overrides(move.name)
         return build_catalog(move.workflow, facts, choices, overrides, cutover=replace(self._known, ending=None))
@@ -324,8 +327,8 @@ class _Rebuild:
 
     def _close(self, side: Side, names: Collection[str]) -> None:
         def close(fence: Fence, deadline: float) -> None:
-            fence.install(fence.existing(self._known.tables), side.refusal, deadline)
-            fence.hold(side.refusal, deadline)
+            side.install(fence, self._planned, fence.existing(self._known.tables), deadline, closed=True)
+            fence.hold(side.refusal_of(fence), deadline)
             fence.commit_hold()
 
         self._take(f"fence {ShardSet(side, names)}", side.fences(names), close)

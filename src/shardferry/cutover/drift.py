@@ -71,7 +71,8 @@ class TargetDrift:
             since: dict[str, list[str | None]] = {}
             for (table, _, _), result in self._results_on(name, self._tables).items():
                 since.setdefault(table, []).append(result.get("bookmark"))
-            history.watch(since)
+            # In a shared database others write all the time, and the fence has kept them from the moving rows.
+            history.watch(since, only_losses=targets[name].is_shared)
         self.check_again()
         for name, history in self._histories.items():
             if results := self._results_on(name, history.unknown()):
@@ -197,7 +198,7 @@ def written_while_fenced(
         with open_history(workflow.source.shard(shard)) as history:
             checkpoints = _checkpoints(workflow, store, catalog, handover, shard)
             since = {name: history.bookmarks_at(None, p.position, p.high_watermark) for name, p in checkpoints.items()}
-            history.watch(since, only_losses=only_losses)
+            history.watch(since, only_losses=only_losses or workflow.is_shared(workflow.source.shard(shard)))
             yield from history.changes_by_others().items()
 
 

@@ -22,10 +22,14 @@ from shardferry.state.cutovers import Handover
 def decide_foreign_keys(command: Command, move: Move, handover: Handover) -> Catalog:
     """Returns the catalog with the new answers. Call it before the reverse streams note which keys cascade."""
     catalog, steps = move.catalog(), command.steps
-    plans = list(plan_foreign_keys(catalog))
+    # A table in use is never altered.
+    filled = tuple(shard.name for shard in move.workflow.filled_shards if shard.name in handover.targets)
+    if not filled:
+        return catalog
+    handover, plans = replace(handover, targets=filled), list(plan_foreign_keys(catalog))
     # A dry run scans too, since it must name the keys that are dropped.
     for link in _due(catalog):
-        scan_again(move, link, [s.name for s in move.workflow.source.shards if s.name not in catalog.cutover.sources])
+        scan_again(move, link, [s.name for s in move.workflow.giving.shards if s.name not in catalog.cutover.sources])
     catalog = move.catalog()
     if any(not plan.is_certain for plan in plans):
         what = f"keep on {ShardSet(command.sides.target, handover.targets)} only the foreign keys that hold there"

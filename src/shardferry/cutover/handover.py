@@ -3,6 +3,7 @@
 In a switch the old side is the source, and in a reverse it is the target. The new side is fenced from the start.
 The old side's writers are only kept waiting while the streams drain, so a time-out or a kill there frees them at once.
 Then the old side's fence is made lasting, the decision is recorded, and only then is the new side's fence lifted.
+In a shared database it is lasting from the start of the drain: see `write_pause.py`.
 So wherever it stops, at most one side takes writes, and the record says which one should.
 """
 
@@ -22,13 +23,15 @@ from shardferry.cutover.events import disable_events, enable_events
 from shardferry.cutover.foreign_keys import decide_foreign_keys
 from shardferry.cutover.obstacles import fenced_by_others
 from shardferry.cutover.orphans import report_orphans_after_reverse, report_orphans_after_switch
+from shardferry.cutover.rebalance_checks import reference_differences
+from shardferry.cutover.route_hook import run_route_hook
 from shardferry.cutover.shard_groups import decided, plan_handover
 from shardferry.cutover.sides import ShardSet
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, warn_of
 from shardferry.cutover.write_pause import hold_all
 from shardferry.engine.status import table_views
 from shardferry.errors import ConfigError, LeaseError, ShardferryError
-from shardferry.planning.catalog import Catalog
+from shardferry.planning.catalog import Catalog, reason_of
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
 from shardferry.planning.reverse import reversed_catalog
@@ -65,6 +68,8 @@ def switch(
                 old, new = command.sides.old_and_new(handover)
                 drift.check(old.fences.values(), new.fences, command.steps)
                 _HandoverRun(command, catalog, handover, plan, drift).run()
+    run_route_hook(move, "switch", command.steps, timeout)
+    _compare_references(move, command.steps)
     report_orphans_after_switch(move, catalog, command.steps)
     return command.steps
 
@@ -90,8 +95,20 @@ def reverse(
                     for target in handover.targets:
                         drift.void(target, [table], f"since it was verified, on the fenced source {change}")
                 _HandoverRun(command, catalog, handover, plan, drift).run()
+    run_route_hook(move, "reverse", steps, timeout)
     report_orphans_after_reverse(move, catalog, steps)
     return steps
+
+
+def _compare_references(move: Move, steps: Steps) -> None:
+    """In a shared database no fence covers them, so a write during the switch may have missed the new shards."""
+    catalog = move.catalog()
+    try:
+        warn_of(
+            steps, reference_differences(catalog, [s for s in catalog.streams if s.source in catalog.cutover.sources])
+        )
+    except ShardferryError as error:
+        steps.warnings.append(f"the reference tables could not be compared after the switch: {reason_of(error)}")
 
 
 def _lock_and_recover(command: Command) -> None:
@@ -165,7 +182,11 @@ class _HandoverRun:
         if rest and self._is_switch:
             take(f"fence {ShardSet(new.side, rest)} too, until its turn", self._fence_rest, rest)
         what = f"install the fence on {old}, still open"
-        take(what, self._on_old_side, lambda fence: fence.install(self._tables, None, self._deadline))
+        take(
+            what,
+            self._on_old_side,
+            lambda f: old.side.install(f, self._catalog, self._tables, self._deadline, closed=False),
+        )
         take("record the move's id with both fences", self._write_records)
         take("catch up", self._catch_up)
         if names := self._objects.disabled_names:
@@ -272,7 +293,7 @@ class _HandoverRun:
                 raise TimeoutError("another run keeps claiming the tables")
 
     def _fence(self, fence: Fence) -> None:
-        fence.install(self._tables, self._new.side.refusal, self._deadline)
+        self._new.side.install(fence, self._catalog, self._tables, self._deadline, closed=True)
         # A refused writer keeps its lock until its transaction ends. Wait for it now, and not during the write pause.
         fence.hold(None, self._deadline)
         fence.let_go()
@@ -282,14 +303,17 @@ class _HandoverRun:
         side, deadline = self._new.side, self._deadline
 
         def close(fence: Fence) -> None:
-            fence.install(fence.existing(self._tables), side.refusal, deadline)
+            # A shared database's tables are fenced as their copies begin.
+            side.install(
+                fence, self._catalog, () if fence.is_shared else fence.existing(self._tables), deadline, closed=True
+            )
             self._sides.write_record(self._record.now, fence)
 
         self._sides.each(side.present(shards), close, deadline)
 
     def _hold(self) -> None:
         catch_up = partial(self._on_drains, self._draining, Drain.approach)
-        self._pause_began = hold_all(self._sides, self._old.fences, self._old.side.refusal, self._deadline, catch_up)
+        self._pause_began = hold_all(self._sides, self._old.fences, self._old.side.refusal_of, self._deadline, catch_up)
 
     def _lock_deadline(self) -> float:
         """The deadline for a lock on the new side: a tenth of the time left, since the old side's writers wait too."""
@@ -304,7 +328,8 @@ class _HandoverRun:
             highest |= {table: max(next_id, highest.get(table, 1)) for table, next_id in counters.items()}
 
         def raise_all(fence: Fence) -> None:
-            for table, next_id in fence.counters(highest).items():
+            # A table in use is never altered. InnoDB has raised its counter past each id that was copied.
+            for table, next_id in fence.counters(() if fence.is_shared else highest).items():
                 if next_id < highest[table]:
                     fence.raise_counter(table, highest[table], self._lock_deadline())
 
@@ -349,7 +374,10 @@ class _HandoverRun:
         self._on_old_side(make_lasting)
         # Check only after closing, so that of two workflows that close at the same moment, at least one sees the other.
         for shard, fence in self._old.fences.items():
-            refuse(self._handover.command, fenced_by_others({shard: fence.state()}, self._tables))
+            refuse(
+                self._handover.command,
+                fenced_by_others({shard: fence.state()}, partial(self._old.side.moving_on, self._catalog)),
+            )
 
     def _lift_fence(self) -> None:
         """The old side gets the decision first, so that a restored control store cannot have its fence lifted again."""

@@ -88,6 +88,13 @@ class ObjectHandover:
     # Reasons to refuse a switch, unless it has --no-reverse.
     irreversible: list[Finding] = field(default_factory=list)
 
+    def hand_over(self, catalog: Catalog, event: SchemaObject, old: str, new: Collection[str]) -> None:
+        """`catalog` leads from the old side to the new. A shared database's events are left as they are."""
+        if not _is_shared(catalog, old, is_source=True):
+            self.to_disable[old].append(event)
+        for name in (name for name in new if not _is_shared(catalog, name, is_source=False)):
+            self.to_enable[name].add(event.name)
+
     @property
     def trigger_names(self) -> tuple[str, ...]:
         return tuple(sorted({trigger.name for found in self.triggers.values() for trigger in found}))
@@ -131,7 +138,7 @@ class SwitchObjects:
             result.to_enable[name].update({*target.once_enabled} - known)
         for shard, source in old.items():
             result.irreversible += [replace(each, shard=place_of("source", shard)) for each in source.irreversible]
-            for user in source.users:
+            for user in () if _is_shared(catalog, shard, is_source=True) else source.users:
                 cause = f"{user} stays on the source's server, and uses tables that are moved"
                 result.findings.append(Finding("warning", cause, "After the switch, point it at the target."))
             fed = {name: target for name, target in new.items() if shard in feeders(catalog, name)}
@@ -143,14 +150,13 @@ class SwitchObjects:
                     cause = f"{event} stays enabled on the source, where its writes will be refused: {problem.cause}"
                     result.findings.append(Finding("warning", cause, problem.remedy))
                     continue
-                result.to_disable[shard].append(event)
-                for name in fed:
-                    result.to_enable[name].add(event.name)
+                result.hand_over(catalog, event, shard, fed)
         return result
 
     def _plan(self, shard: str, target: SchemaObjects) -> ObjectPlan:
         source = merged(_feeding(self._catalog, shard, self._old))
-        return plan_objects(self._catalog, source, target, takes_writes=False)
+        is_shared = _is_shared(self._catalog, shard, is_source=False)
+        return plan_objects(self._catalog, source, target, takes_writes=False, is_shared=is_shared)
 
 
 def reverse_objects(back: Catalog, targets: Databases, sources: Databases, *, may_write: bool) -> ObjectHandover:
@@ -166,6 +172,8 @@ def reverse_objects(back: Catalog, targets: Databases, sources: Databases, *, ma
     result = _with_triggers(new)
     for shard, target in old.items():
         fed = {name: source for name, source in new.items() if shard in feeders(back, name)} or new
+        if _is_shared(back, shard, is_source=True):
+            continue
         result.findings += _changed_on_target(back, target, [source.plan.target for source in fed.values()])
         for event in (each for each in target.inventory.objects if each.id in target.events):
             if event.id not in target.records and not _is_the_applications(back, target.inventory, event):
@@ -178,10 +186,13 @@ def reverse_objects(back: Catalog, targets: Databases, sources: Databases, *, ma
             ):
                 result.findings.append(Finding("warning", f"{event} stays enabled on the target: {problem}", _BY_HAND))
                 continue
-            result.to_disable[shard].append(event)
-            for name in having:
-                result.to_enable[name].add(event.name)
+            result.hand_over(back, event, shard, having)
     return result
+
+
+def _is_shared(catalog: Catalog, shard: str, *, is_source: bool) -> bool:
+    workflow = catalog.workflow
+    return workflow.is_shared((workflow.source if is_source else workflow.target).shard(shard))
 
 
 def _feeding(catalog: Catalog, shard: str, old: Mapping[str, _OldShard]) -> dict[str, Inventory]:

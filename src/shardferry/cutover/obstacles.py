@@ -1,8 +1,8 @@
 """The reasons not to switch that lie in the tables and the config. `check` reports them from the first day."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from shardferry.connectors.fence import FenceState
+from shardferry.connectors.fence import FenceState, RowsByTable
 from shardferry.cutover.steps import listed
 from shardferry.formatting import shard_text
 from shardferry.model.ancestry import Ancestry
@@ -11,14 +11,19 @@ from shardferry.planning.catalog import Catalog
 from shardferry.planning.fence_survey import Survey
 from shardferry.planning.reverse import reversed_catalog
 from shardferry.sharding import Sharded
+from shardferry.sharding.moving_buckets import overlap
 from shardferry.state.cutovers import Cutover
 
 NO_REVERSE = "With --no-reverse it goes ahead, and cannot be reversed"
 
 
-def fenced_by_others(states: Mapping[str, FenceState], tables: Collection[str]) -> Iterator[str]:
+def fenced_by_others(states: Mapping[str, FenceState], moving_on: Callable[[str], RowsByTable]) -> Iterator[str]:
+    """`moving_on` gives a shard's moved tables. Two fences on other rows of one table are not in each other's way."""
     for shard, state in states.items():
-        for workflow, table in sorted(each for each in state.other_fences if each[1] in tables):
+        ours = moving_on(shard) if state.other_fences else {}
+        fences = ((each, ours[each.table]) for each in state.other_fences if each.table in ours)
+        in_the_way = {each[:2] for each, rows in fences if not (rows and each.rows) or overlap(rows, each.rows)}
+        for workflow, table in sorted(in_the_way):
             yield (
                 f"workflow {workflow} has fenced {table} on {shard_text(shard)}, and sends its writes elsewhere."
                 f" Reverse or cancel {workflow} first"
@@ -58,7 +63,7 @@ def staying_data(catalog: Catalog) -> Iterator[str]:
     if filtered:
         yield (
             f"filtered rows of {listed(filtered)} would stay behind. The fence covers whole tables, so they could no"
-            " longer be written anywhere: this is no way to move one tenant. With --leave-behind it goes ahead"
+            " longer be written anywhere: to move one tenant, use `tenants`. With --leave-behind it goes ahead"
         )
     if columns:
         yield f"the excluded {listed(columns)} would stay behind. With --leave-behind it goes ahead"

@@ -37,7 +37,7 @@ def report_orphans_after_switch(move: Move, catalog: Catalog, steps: Steps) -> N
     report = _Report(move, steps, "switch", move.workflow.target, doubtful_links, remedy)
     with report.failing_softly("the search for orphans did not finish", Exception, KeyboardInterrupt):
         switched = move.catalog().cutover.targets
-        report.run([shard for shard in move.workflow.target.shards if shard.name in switched])
+        report.run([shard for shard in move.workflow.filled_shards if shard.name in switched])
 
 
 def report_orphans_after_reverse(move: Move, catalog: Catalog, steps: Steps) -> None:
@@ -57,7 +57,9 @@ def report_orphans_after_reverse(move: Move, catalog: Catalog, steps: Steps) -> 
     with report.failing_softly("the search for orphans did not finish", Exception, KeyboardInterrupt):
         cutover = move.catalog().cutover
         if cutover.has_fences:
-            report.run([shard for shard in move.workflow.source.shards if shard.name not in cutover.sources])
+            # A shared database is left out, since the search would read all its resident rows.
+            shards = (shard for shard in move.workflow.giving.shards if not move.workflow.is_shared(shard))
+            report.run([shard for shard in shards if shard.name not in cutover.sources])
 
 
 def _is_certain(catalog: Catalog, link: Link) -> bool:
@@ -74,7 +76,7 @@ def _enforced_by_target(catalog: Catalog, links: list[Link]) -> set[Link]:
         if _is_certain(catalog, link) and _is_certain(back, link)
         if not (back.planned[link.table].left_rows or back.planned[link.key.parent].left_rows)
     ]
-    for shard in catalog.workflow.target.shards:
+    for shard in catalog.workflow.taking.shards:
         present = keys_on(catalog.workflow, shard) if links else set()
         links = [link for link in links if unnamed(link) in present]
     return set(links)

@@ -32,8 +32,8 @@ from shardferry.planning.routing import Route
 def switch_obstacles(move: Move, catalog: Catalog, routes: Mapping[str, Route]) -> Iterator[Finding]:
     """All that `switch` will refuse for, apart from tables that are not yet copied and verified."""
     cutover, workflow = catalog.cutover, catalog.workflow
-    sources = [shard.name for shard in workflow.source.shards if shard.name not in cutover.sources]
-    targets = [shard.name for shard in workflow.target.shards if shard.name not in cutover.targets]
+    sources = [shard.name for shard in workflow.giving.shards if shard.name not in cutover.sources]
+    targets = [shard.name for shard in workflow.taking.shards if shard.name not in cutover.targets]
     if not can_switch(workflow) or not sources:
         return
     tables = {name: route.table for name, route in routes.items()}
@@ -43,8 +43,8 @@ def switch_obstacles(move: Move, catalog: Catalog, routes: Mapping[str, Route]) 
     workflow = move.identified()
     found = Survey(workflow, _fences(move, reversed_workflow(workflow)), _fences(move, workflow))
     yield from map(_refusal, fenced_by_namesake(found, cutover))
-    for states in (found.sources, found.targets):
-        yield from map(_refusal, fenced_by_others(states, catalog.planned))
+    for states, is_source in ((found.sources, True), (found.targets, False)):
+        yield from map(_refusal, fenced_by_others(states, partial(catalog.moving_on, is_source=is_source)))
     old = Databases(sources, lambda name: closing(open_objects(workflow, workflow.source.shard(name).writer)))
     new = Databases(targets, lambda name: closing(open_objects(workflow, workflow.target.shard(name).writer)))
     found_objects = SwitchObjects(catalog, old, new)
@@ -54,7 +54,8 @@ def switch_obstacles(move: Move, catalog: Catalog, routes: Mapping[str, Route]) 
     for finding in objects.irreversible:
         yield replace(_refusal(f"{finding.cause}. {NO_REVERSE}", finding.remedy, finding.table), shard=finding.shard)
     moved = [step.item for plan in found_objects.plans.values() for step in plan.steps if not step.item.problem]
-    for shard, errors in old.each(lambda _, source: [*filter(None, map(source.obstacle, moved))]).items():
+    retiring = replace(old, names=[name for name in sources if not workflow.is_shared(workflow.source.shard(name))])
+    for shard, errors in retiring.each(lambda _, source: [*filter(None, map(source.obstacle, moved))]).items():
         for error in errors:
             cause = f"{error.cause}, which `complete` needs to rename views, routines and events"
             yield Finding("warning", cause, error.remedy, shard=place_of("source", shard))
@@ -71,7 +72,7 @@ def _keeps_a_cascade(route: Route, target: str) -> bool:
 
 def _fences(move: Move, writer: Workflow) -> dict[str, FenceState]:
     peek = partial(fencing(writer.target.kind).peek, writer)
-    states, errors = move.connections.ask_shards(writer.target, peek, "looking at a fence")
+    states, errors = move.connections.ask_shards(writer.taking, peek, "looking at a fence")
     for error in errors:
         raise error
     return states

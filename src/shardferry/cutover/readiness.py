@@ -32,9 +32,11 @@ def who_takes_writes(catalog: Catalog) -> str:
             f"A {handover.command} is under way or was interrupted, so it may be that neither side takes the writes"
             f" of {shard_text(listed(handover.sources), 'source')}."
         )
+    if workflow.tenants and len(cutover.sources) in (0, len(workflow.giving.shards)):
+        return f"{target if cutover.sources else source} takes the writes of tenant {listed(workflow.tenants)}."
     if not cutover.sources:
         return f"{source} takes the writes."
-    if rest := [shard.name for shard in workflow.source.shards if shard.name not in cutover.sources]:
+    if rest := [shard.name for shard in workflow.giving.shards if shard.name not in cutover.sources]:
         return f"{target} takes the writes on shard {listed(cutover.targets)}, and {source} on shard {listed(rest)}."
     return f"{target} takes the writes."
 

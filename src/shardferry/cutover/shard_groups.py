@@ -48,7 +48,11 @@ def separate_groups(catalog: Catalog) -> list[Handover]:
     """The smallest sets of source and target shards that can be switched apart from the others."""
     workflow = catalog.workflow
     pairs = {pair for joined, _, _ in _joins(catalog) for pair in joined}
-    if _has_keyranges(workflow.source) and _has_keyranges(workflow.target):
+    if workflow.rebalance:
+        # A database that gives and takes rows has one route, so it changes sides in both of its roles at once.
+        giving, taking = ({shard.name for shard in side.shards} for side in (workflow.giving, workflow.taking))
+        pairs |= {(s, t) for s, t in workflow.rebalance.same_databases if s in giving and t in taking}
+    elif _has_keyranges(workflow.source) and _has_keyranges(workflow.target):
         # Whatever the tables, two routes may not hold the same keyspace id.
         sources, targets = workflow.source.shard_starts, workflow.target.shard_starts
         pairs |= {(sources[s][0], targets[t][0]) for s, t in Pairing("sharing").pairs(sources, targets)}
@@ -101,13 +105,14 @@ def _by_side(workflow: Workflow, names: Iterable[str]) -> tuple[set[str], set[st
     sources: set[str] = set()
     targets: set[str] = set()
     for name in names:
-        if found := _shard_name(workflow.source, name):
+        if found := _shard_name(workflow.giving, name):
             sources.add(found)
-        elif found := _shard_name(workflow.target, name):
+        elif found := _shard_name(workflow.taking, name):
             targets.add(found)
         else:
-            known = dict.fromkeys(shard.name for shard in (*workflow.source.shards, *workflow.target.shards))
+            known = dict.fromkeys(shard.name for shard in (*workflow.giving.shards, *workflow.taking.shards))
             cause = f"neither {workflow.source.name} nor {workflow.target.name} has a shard {name!r}"
+            cause += " whose rows move" if workflow.rebalance else ""
             raise ConfigError(cause, remedy=choose_from(name, known))
     return sources, targets
 
@@ -128,7 +133,7 @@ def _groups_in(catalog: Catalog, keyrange: KeyRange) -> Handover:
             raise ConfigError(cause, remedy="Name the shards with --shard.")
     if keyrange == KeyRange():
         return _everything(workflow)
-    chosen = Handover("switch", _shards_in(workflow.source, keyrange), _shards_in(workflow.target, keyrange))
+    chosen = Handover("switch", _shards_in(workflow.giving, keyrange), _shards_in(workflow.taking, keyrange))
     groups = separate_groups(catalog)
     for group in groups:
         inside = [name in chosen.sources for name in group.sources] + [name in chosen.targets for name in group.targets]
@@ -184,8 +189,8 @@ def _joins(catalog: Catalog) -> Iterator[tuple[list[_Pair], str, str]]:
 
 def _connected(workflow: Workflow, pairs: Iterable[_Pair]) -> list[Handover]:
     """The connected components of the shards. The two sides may use the same names."""
-    group_of = {("source", shard.name): {("source", shard.name)} for shard in workflow.source.shards}
-    group_of |= {("target", shard.name): {("target", shard.name)} for shard in workflow.target.shards}
+    group_of = {("source", shard.name): {("source", shard.name)} for shard in workflow.giving.shards}
+    group_of |= {("target", shard.name): {("target", shard.name)} for shard in workflow.taking.shards}
     for source, target in pairs:
         smaller, larger = sorted((group_of["source", source], group_of["target", target]), key=len)
         if smaller is not larger:
@@ -201,13 +206,13 @@ def _connected(workflow: Workflow, pairs: Iterable[_Pair]) -> list[Handover]:
 def _in_order(workflow: Workflow, sources: Collection[str], targets: Collection[str]) -> Handover:
     return Handover(
         "switch",
-        tuple(shard.name for shard in workflow.source.shards if shard.name in sources),
-        tuple(shard.name for shard in workflow.target.shards if shard.name in targets),
+        tuple(shard.name for shard in workflow.giving.shards if shard.name in sources),
+        tuple(shard.name for shard in workflow.taking.shards if shard.name in targets),
     )
 
 
 def _everything(workflow: Workflow) -> Handover:
-    sources, targets = (tuple(shard.name for shard in side.shards) for side in (workflow.source, workflow.target))
+    sources, targets = (tuple(shard.name for shard in side.shards) for side in (workflow.giving, workflow.taking))
     return Handover("switch", sources, targets)
 
 

@@ -7,13 +7,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TypeVar
 
-from shardferry.connectors.fence import Fence, FenceState
+from shardferry.connectors.fence import Fence, FenceState, RowsByTable, refusal_text
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.registry import fencing
 from shardferry.cutover.steps import listed
 from shardferry.errors import ServerError, ShardferryError
 from shardferry.formatting import ONLY_SHARD, shard_text
 from shardferry.model.workflow import Workflow
+from shardferry.planning.catalog import Catalog
 from shardferry.planning.fence_survey import Survey
 from shardferry.planning.reverse import reversed_workflow
 from shardferry.state.cutovers import Cutover, Handover
@@ -22,30 +23,32 @@ _Item = TypeVar("_Item")
 _T = TypeVar("_T")
 # Wait this long past a deadline for the server's own error, which says more. It counts lock waits in whole seconds.
 _GRACE_SECONDS = 2.0
-# The most that a trigger's SIGNAL can say.
-_REFUSAL_CHARACTERS = 128
 
 
 def states_of(fences: Mapping[str, Fence]) -> dict[str, FenceState]:
     return {name: fence.state() for name, fence in fences.items()}
 
 
-def _refusal(workflow: str, moved_to: str) -> str:
-    """The error that applications get. A keyspace's name that does not fit is left out: cut, it could be another's."""
-    move = "move" if workflow.lower() == "move" else f"move {workflow}"
-    short = f"shardferry {move}: this table takes no writes here"
-    whole = f"{short}; write to keyspace {moved_to}"
-    return whole if len(whole) <= _REFUSAL_CHARACTERS else short
-
-
 class Side:
     """The fences of one keyspace. `writer` is the workflow whose streams write its shards while they are fenced."""
 
-    def __init__(self, writer: Workflow, moved_to: str, workflow: str) -> None:
+    def __init__(self, writer: Workflow) -> None:
         self._writer, self.keyspace = writer, writer.target
-        self.names = tuple(shard.name for shard in self.keyspace.shards)
-        self.refusal = _refusal(workflow, moved_to)
+        self.names = tuple(shard.name for shard in writer.taking.shards)
         self._fences: dict[str, Fence | None] = {}
+
+    def refusal_of(self, fence: Fence) -> str:
+        return refusal_text(self._writer, self.keyspace.shard(fence.shard))
+
+    def moving_on(self, catalog: Catalog, shard: str) -> RowsByTable:
+        """`catalog` is the forward one."""
+        return catalog.moving_on(shard, is_source=self._writer.is_reverse)
+
+    def install(
+        self, fence: Fence, catalog: Catalog, tables: Collection[str], deadline: float, *, closed: bool
+    ) -> None:
+        refusal = self.refusal_of(fence) if closed else None
+        fence.install(tables, refusal, deadline, self.moving_on(catalog, fence.shard))
 
     def present(self, names: Collection[str]) -> dict[str, Fence]:
         """The fences of those shards whose database exists."""
@@ -97,8 +100,8 @@ class Sides:
 
     def __init__(self, workflow: Workflow) -> None:
         self.workflow = workflow
-        self.source = Side(reversed_workflow(workflow), workflow.target.name, workflow.name)
-        self.target = Side(workflow, workflow.source.name, workflow.name)
+        self.source = Side(reversed_workflow(workflow))
+        self.target = Side(workflow)
         # Room for every shard twice: a rollback must not queue behind the work that it gave up on.
         self._pool = ThreadPoolExecutor(2 * (len(self.source.names) + len(self.target.names)), "cutover")
 
@@ -129,7 +132,7 @@ class Sides:
     @property
     def target_text(self) -> str:
         """The target's addresses, which are stored with the fence so that another move's errors can name them."""
-        places = (shard.primary.address for shard in self.target.keyspace.shards if shard.primary)
+        places = (shard.primary.address for shard in self.workflow.taking.shards if shard.primary)
         return ", ".join(f"{host}:{port}/{database}" for host, port, database in places)
 
     def write_record(self, cutover: Cutover, fence: Fence) -> None:

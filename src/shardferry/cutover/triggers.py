@@ -19,7 +19,7 @@ from shardferry.planning.object_plan import ObjectPlan, unseen
 
 def suspend_triggers(fence: Fence, tables: Collection[str], deadline: float) -> None:
     """Save the user's triggers on a fenced shard, and drop them. It can be repeated after a kill."""
-    if present := fence.triggers(tables):
+    if not fence.is_shared and (present := fence.triggers(tables)):
         names = [trigger.name for trigger in present]
         rest = [trigger for trigger in fence.objects.saved_triggers() if trigger.name not in names]
         fence.objects.save_triggers([*present, *rest])
@@ -166,6 +166,6 @@ def cannot_come_back(catalog: Catalog, trigger: SchemaObject, source: SchemaObje
     if problem := source.obstacle(trigger):
         yield _error(trigger, f"could not be created again on the source: {problem.cause}", problem.remedy)
     # On the target, that name would pass for its own database's, and be changed on its way back.
-    targets = {shard.writer.database for shard in catalog.workflow.target.shards}
+    targets = {shard.writer.database for shard in catalog.workflow.taking.shards}
     for name in (name for name in trigger.needs if name.database in targets):
         yield _error(trigger, f"uses {name}, in the target's own database", None)

@@ -12,9 +12,11 @@ from shardferry.connectors.lock_waits import Backoff
 from shardferry.cutover.sides import Sides
 from shardferry.formatting import shard_text
 
+Refusal = Callable[[Fence], str]
+
 
 def hold_all(
-    sides: Sides, fences: Mapping[str, Fence], refusal: str, deadline: float, catch_up: Callable[[], None]
+    sides: Sides, fences: Mapping[str, Fence], refusal: Refusal, deadline: float, catch_up: Callable[[], None]
 ) -> float:
     """Returns the `time.monotonic()` at which the writers began to wait. `catch_up` is called before each retry."""
     backoff = Backoff(deadline, waits_per_try=1 if len(fences) == 1 else 2)
@@ -22,6 +24,9 @@ def hold_all(
         began, seconds = time.monotonic(), backoff.seconds
         blocked = _try_all(sides, fences, refusal, seconds, deadline)
         if blocked is None:
+            # A writer that is kept waiting keeps its locks, which resident rows' writers and incoming streams may need.
+            # So in a shared database it is refused at once.
+            sides.each({name: f for name, f in fences.items() if f.is_shared}, lambda f: f.commit_hold(), deadline)
             return began
         stalled_seconds = time.monotonic() - began
         cause = f"on {shard_text(blocked)}, {fences[blocked].report_writers()}"
@@ -35,9 +40,11 @@ def hold_all(
             raise TimeoutError(cause) from error
 
 
-def _try_all(sides: Sides, fences: Mapping[str, Fence], refusal: str, seconds: float, deadline: float) -> str | None:
+def _try_all(
+    sides: Sides, fences: Mapping[str, Fence], refusal: Refusal, seconds: float, deadline: float
+) -> str | None:
     """Returns None with every shard held, or else the name of a blocked shard, with none held."""
-    is_held = sides.each(fences, lambda fence: fence.try_hold(refusal, seconds), deadline)
+    is_held = sides.each(fences, lambda fence: fence.try_hold(refusal(fence), seconds), deadline)
     late = [shard for shard in fences if not is_held[shard]]
     if not late:
         return None
@@ -51,11 +58,11 @@ def _try_all(sides: Sides, fences: Mapping[str, Fence], refusal: str, seconds: f
     return _close_one_by_one({shard: fences[shard] for shard in (*late, *fences)}, refusal, seconds, deadline)
 
 
-def _close_one_by_one(fences: Mapping[str, Fence], refusal: str, seconds: float, deadline: float) -> str | None:
+def _close_one_by_one(fences: Mapping[str, Fence], refusal: Refusal, seconds: float, deadline: float) -> str | None:
     """Like `_try_all`, but close each fence: it then refuses writers and keeps none waiting, so nothing deadlocks."""
     closed: list[Fence] = []
     for shard, fence in fences.items():
-        if not fence.try_hold(refusal, seconds):
+        if not fence.try_hold(refusal(fence), seconds):
             for each in closed:
                 each.hold(None, deadline)
                 each.commit_hold()

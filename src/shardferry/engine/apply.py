@@ -7,7 +7,6 @@ from functools import partial
 
 import pyarrow as pa
 
-from shardferry.connectors.source import Selection
 from shardferry.connectors.target import Collision, Write
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.errors import TableError, blaming
@@ -199,7 +198,7 @@ class Committer:
     def _still_on_source(self, route: Route, target: str, collision: Collision) -> pa.Table | None:
         """Those of the colliding rows that their source shard still has, with the same values, for this target."""
         columns = tuple(dict.fromkeys([*route.table.key_columns, *collision.columns]))
-        selection = Selection(route.table, tuple(dict.fromkeys([*columns, *route.placing])), route.selection.row_filter)
+        selection = route.select([*columns, *route.placing])
         with self._session.peer(route.source) as source:
             # A lagging replica would report a row as gone that it has yet to get, and no change would bring it back.
             if collision.high_watermark is not None:

@@ -1,10 +1,11 @@
 """Find the keys of the rows that a foreign key's ON DELETE or ON UPDATE may have changed. MySQL logs none of them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
-from shardferry.connectors.source import Selection, Source, Suspects
+from shardferry.connectors.source import Source, Suspects
 from shardferry.engine.session import StreamWriter
 from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.schema import rows_of, values_of
@@ -16,7 +17,7 @@ def suspect_keys(
 ) -> Iterator[pa.Table]:
     """The targets know which rows held the values before, and the source knows which hold them now."""
     columns = suspects.columns
-    keys_only = Selection(route.table, route.table.key_columns, route.selection.row_filter)
+    keys_only = route.select(route.table.key_columns)
     for writer in writers:
         for values in _orphaned(source, route, writer, suspects) if suspects.values is None else suspects.values:
             yield from writer.target.keys_matching(route.destination(writer.name), columns, values)
@@ -35,6 +36,6 @@ def _orphaned(source: Source, route: Route, writer: StreamWriter, suspects: Susp
     columns, fields = suspects.columns, [column.field for column in suspects.columns]
     for values in RowBuffer().extend(writer.target.distinct(route.destination(writer.name), columns)):
         missing = set(values_of(values, fields))
-        for found in source.read_matching(Selection(route.table, columns), columns, values):
+        for found in source.read_matching(replace(route.select(columns), row_filter=()), columns, values):
             missing.difference_update(values_of(found, fields))
         yield rows_of(fields, missing)

@@ -8,13 +8,14 @@ from functools import cache
 from shardferry.connectors.source import Changes, GapError, Request, TableChanges
 from shardferry.engine.apply import Commit, Committer
 from shardferry.engine.cascades import suspect_keys
+from shardferry.engine.moved_rows import keys_in
 from shardferry.engine.schema_changes import begin_copy, follow_ddl
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.engine.throttle import Throttler
 from shardferry.errors import TableError, TableLocked, TransientError, blaming
 from shardferry.model.checkpoint import Checkpoint, Phase
 from shardferry.model.row_buffer import RowBuffer, Spool
-from shardferry.model.schema import Table
+from shardferry.model.schema import Table, rows_of
 from shardferry.planning.catalog import TableSpec
 from shardferry.planning.routing import Route
 
@@ -49,6 +50,8 @@ class _Part:
     rows: dict[StreamWriter, RowBuffer] | None = None
     # The keys whose rows are gone. A table without a key has one delete, if that leaves it empty.
     deletes: int = 0
+    # How many of the keys are of replicated rows, as far as is known.
+    changed_keys: int = 0
 
     @property
     def row_bytes(self) -> float:
@@ -64,6 +67,14 @@ class _Part:
         if not change.changed:
             return 0
         return (last_read or checkpoint.bytes) if is_known else large
+
+
+def _deleted_moving_rows(part: _Part, rows: RowBuffer) -> int:
+    """The log of a shared database has the keys of resident rows too, and only the targets can tell which are not."""
+    route, key = part.route, part.route.table.key
+    absent = rows_of(key, keys_in(part.keys, key) - keys_in(rows, key))
+    found = (w.target.keys_matching(route.destination(w.name), route.table.key_columns, absent) for w in part.writers)
+    return sum(keys.num_rows for batches in found for keys in batches)
 
 
 class ChangeApplier:
@@ -165,7 +176,11 @@ class ChangeApplier:
                 buffers = part.route.split(rows, [writer.name for writer in part.writers], spool)
                 part.rows = {writer: buffers[writer.name] for writer in part.writers}
                 part.deletes = max(0, (part.keys.rows if part.route.table.key else 1) - rows.rows)
-                if not self._throttler.await_rate(part.route, part.rows, part.keys.rows):
+                part.changed_keys = part.keys.rows
+                if part.route.selection.moving:
+                    part.deletes = _deleted_moving_rows(part, rows)
+                    part.changed_keys = rows.rows + part.deletes
+                if not self._throttler.await_rate(part.route, part.rows, part.changed_keys):
                     return False
         # The estimate may have been too low, or the slot given up during a wait for the rate limit.
         is_large = sum(rows.bytes for rows in reads if rows is not None) >= self._runtime.tuning.large_batch_bytes
@@ -246,10 +261,10 @@ class ChangeApplier:
 
     def _record(self, part: _Part, writer: StreamWriter, checkpoint: Checkpoint, status: Mapping[str, object]) -> None:
         name = part.route.name
-        if part.rows is not None:
+        if part.rows is not None and (part.changed_keys or not part.route.table.key):
             self.changed.add(name)
             rows = part.rows[writer]
-            self._report.count(name, writer.name, rows=rows.rows, bytes=rows.bytes, keys=part.keys.rows or rows.rows)
+            self._report.count(name, writer.name, rows=rows.rows, bytes=rows.bytes, keys=part.changed_keys or rows.rows)
             if part.deletes:
                 self._count_deletes(part, writer)
             status = {**status, "changed_at": self._runtime.clock.wall_time()}

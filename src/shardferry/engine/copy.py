@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from shardferry.connectors.source import Chunk, Selection
+from shardferry.connectors.source import Chunk
 from shardferry.connectors.target import Write
 from shardferry.engine.apply import Commit, Committer
 from shardferry.engine.moved_rows import keys_in, keys_to_refresh
@@ -137,7 +137,7 @@ def delete_stale_rows(
     Those are the rows that the source no longer has for this stream. Under an initial filter, it can be any row.
     """
     spec, name, key = route.spec, route.name, route.table.key
-    placing = Selection(route.table, route.placing, route.selection.row_filter)
+    placing = route.select(route.placing)
     while (old := writer.checkpoints[name]).phase == Phase.DELETING_STALE and throttler.await_low_load(spec, [writer]):
         limit = throttler.row_limit(spec, [writer], max(_MIN_ROW_BYTES, old.bytes / max(old.rows, 1)))
         keys, cursor = writer.target.keys_after(route.destination(writer.name), old.cursor, limit)

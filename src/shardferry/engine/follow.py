@@ -55,7 +55,7 @@ def follow_for(runtime: Runtime, seconds: float) -> list[Outcome]:
 def _follow(runtime: Runtime, beside: Callable[[Runtime], list[Outcome]]) -> list[Outcome]:
     move = runtime.move
     launch(move, runtime.retry_policy(math.inf))
-    sources = move.workflow.source.shards if move.workflow.mode == "stream" else ()
+    sources = move.workflow.giving.shards if move.workflow.mode == "stream" else ()
     if sources and not can_follow_all(move.catalog()):
         needed = connections_by_source(move.catalog()).values()
         _log.warning(
@@ -84,7 +84,7 @@ def _follow_switched_targets(forward: Runtime) -> list[Outcome]:
     """Start reverse replication from each target shard as soon as it is switched to."""
     reverse, move, retry = reverse_runtime(forward), forward.move, forward.retry_policy(math.inf)
     workers: dict[str, Future[list[Outcome]]] = {}
-    with ThreadPoolExecutor(len(move.workflow.target.shards), "reverse") as pool:
+    with ThreadPoolExecutor(len(move.workflow.taking.shards), "reverse") as pool:
         try:
             while not forward.sleep(2 * forward.tuning.poll_seconds) and not any(w.done() for w in workers.values()):
                 for shard in retry.call(lambda: move.catalog(fresh=False)).cutover.returning_targets - workers.keys():

@@ -47,7 +47,9 @@ def move_objects(move: Move, scope: Scope = EVERYTHING) -> None:
             if cutover.ending or now.disagreement or (cutover.handover and shard.name in cutover.handover.targets):
                 return None
             takes_writes = shard.name in cutover.targets
-            plan = plan_objects(now, sources[shard.name], target, takes_writes=takes_writes)
+            plan = plan_objects(
+                now, sources[shard.name], target, takes_writes=takes_writes, is_shared=workflow.is_shared(shard)
+            )
             if plan.target.collation is None:
                 return None  # No copy has created the database yet.
             # The fence is asked too, since the control store may have been restored from a backup.
@@ -91,7 +93,7 @@ def carry_out(plan: ObjectPlan, target: SchemaObjects, *, takes_writes: bool) ->
         status = step.status
         if step.action == "create" and (lacking := next(_lacking(step, plan, statuses), None)):
             status = replace(status, state=lacking[1], reason=f"it needs {lacking[0]}, which is not on the target")
-        elif step.action != "skip":
+        elif step.action not in ("skip", "leave"):
             try:
                 _take_step(step, plan, target, takes_writes=takes_writes)
             except TransientError as error:

@@ -37,7 +37,7 @@ def _divide(runtime: Runtime, scope: Scope, workers: int) -> list[Scope]:
     """Even shares of the tables, for the workers on one source shard. Only a large table is worth a worker."""
     catalog = runtime.move.catalog()
     sizes = {name: catalog.entries[name].facts.bytes for name in catalog.planned if scope.has_table(name)}
-    threshold = runtime.tuning.large_table_bytes * len(catalog.workflow.source.shards)
+    threshold = runtime.tuning.large_table_bytes * len(catalog.workflow.giving.shards)
     large = [name for name, size in sizes.items() if size >= threshold]
     if min(workers, len(large)) < 2:
         return [scope]

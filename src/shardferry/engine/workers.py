@@ -144,7 +144,7 @@ class ShardWorker:
         except LeaseError as error:
             return {None: error}, None
         except ServerError as error:
-            shards = self._move.workflow.target.shards
+            shards = self._move.workflow.taking.shards
             target = next((s.name for s in shards if s.primary and s.primary == error.endpoint), None)
             return {target: error.at(shard=target)}, target
 

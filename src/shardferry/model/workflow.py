@@ -1,7 +1,7 @@
 """What a config says, checked and complete. No `repr` or `str` here shows a secret."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -172,6 +172,21 @@ class SpanRule:
 
 
 @dataclass(frozen=True)
+class Rebalance:
+    """The part of a keyspace that a workflow moves, if some of its databases stay in use. Shards are given by name."""
+
+    # The source and target shards between which rows move, in keyspace order.
+    pairs: tuple[tuple[str, str], ...]
+    # The source and target shards that are one database.
+    same_databases: tuple[tuple[str, str], ...]
+    tenants: tuple[str, ...]
+
+    def reversed(self) -> "Rebalance":
+        pairs, same = (tuple((theirs, ours) for ours, theirs in each) for each in (self.pairs, self.same_databases))
+        return Rebalance(pairs, same, self.tenants)
+
+
+@dataclass(frozen=True)
 class Workflow(WorkflowSettings):
     """One source keyspace, one target keyspace, and the tables and filters between them."""
 
@@ -184,12 +199,56 @@ class Workflow(WorkflowSettings):
     initial_snapshot_filters: PatternMap[Filter | None] = field(default_factory=PatternMap)
     exclude_columns: PatternMap[tuple[str, ...] | None] = field(default_factory=PatternMap)
     spans: tuple[SpanRule, ...] = ()
+    route_hook: tuple[str, ...] = field(default=(), repr=False)
+    # Not a config key. The config's folder, in which `route_hook` runs.
+    folder: Path = field(default=Path(), compare=False)
+    # From `tenants`, and from the databases that are in both keyspaces. None if the whole source moves elsewhere.
+    rebalance: Rebalance | None = None
     # Not a config key. `Move.identified` fills it in, from the control store or the target.
     move_id: str = field(default="", compare=False)
     # Not a config key. Whether it carries a switched target's writes back to the source.
     is_reverse: bool = False
     # Not a config key. Whether the config has a `schedule`, if only `null`.
     has_schedule_key: bool = False
+
+    @cached_property
+    def giving(self) -> Keyspace:
+        """The source, with only the shards that give rows. No other is ever contacted."""
+        return self._moving_part(self.source, 0)
+
+    @cached_property
+    def taking(self) -> Keyspace:
+        """The target, with only the shards that take rows."""
+        return self._moving_part(self.target, 1)
+
+    def _moving_part(self, keyspace: Keyspace, side: int) -> Keyspace:
+        if self.rebalance is None:
+            return keyspace
+        names = {pair[side] for pair in self.rebalance.pairs}
+        return replace(keyspace, shards=tuple(shard for shard in keyspace.shards if shard.name in names))
+
+    @property
+    def tenants(self) -> tuple[str, ...]:
+        return self.rebalance.tenants if self.rebalance else ()
+
+    def is_shared(self, shard: Shard) -> bool:
+        """Whether the shard's database holds resident rows, and takes their writes throughout the move."""
+        return bool(self.rebalance and (self.tenants or shard.writer.address in self._in_both_keyspaces))
+
+    @cached_property
+    def _in_both_keyspaces(self) -> set[tuple[str, int, str]]:
+        same = self.rebalance.same_databases if self.rebalance else ()
+        return {self.source.shard(name).writer.address for name, _ in same}
+
+    @cached_property
+    def shares_databases(self) -> bool:
+        """Whether any shard that gives or takes rows is shared."""
+        return any(map(self.is_shared, (*self.giving.shards, *self.taking.shards)))
+
+    @cached_property
+    def filled_shards(self) -> tuple[Shard, ...]:
+        """The target shards whose tables the workflow creates, and has to itself."""
+        return tuple(shard for shard in self.taking.shards if not self.is_shared(shard))
 
     @property
     def is_continuous(self) -> bool:

@@ -10,9 +10,12 @@ from typing import Any, get_args
 
 from shardferry.errors import ConfigError, ShardferryError, TableError
 from shardferry.model.flow import Flow, Scope, Stream
+from shardferry.model.moving_rows import MovingRows
+from shardferry.model.stored import to_stored
 from shardferry.model.workflow import Filter, Workflow
 from shardferry.patterns import PatternMap, TablePattern, split_name
-from shardferry.planning.streams import TablePlan, plan_table, union_streams
+from shardferry.planning.rebalance import plan_moving, why_held
+from shardferry.planning.streams import TablePlan, union_streams
 from shardferry.planning.table_rules import TableRules
 from shardferry.state import Choice, FilterKind, FilterOverride, TableFacts
 from shardferry.state.blocks import EVERY_TABLE, FENCE_KINDS, Block
@@ -95,6 +98,8 @@ class Entry:
     # Set for a chosen table that can be planned, even while it is blocked.
     spec: TableSpec | None = None
     blocked: str | None = None
+    # Whether it is a reference table of a rebalance, of which every target has a copy of its own.
+    is_compared: bool = False
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,10 @@ class Catalog:
     def chosen(self) -> list[str]:
         return [name for name, entry in self.entries.items() if entry.chosen]
 
+    @property
+    def compared(self) -> list[str]:
+        return [name for name, entry in self.entries.items() if entry.is_compared]
+
     @cached_property
     def planned(self) -> dict[str, TableSpec]:
         return {name: entry.spec for name, entry in self.entries.items() if entry.spec}
@@ -135,6 +144,11 @@ class Catalog:
         groups = {id(s.plan.streams): s.plan.streams for name, s in self.planned.items() if scope.has_table(name)}
         return [*dict.fromkeys(s.source for group in groups.values() for s in group if scope.has_stream(s))]
 
+    def moving_on(self, shard: str, *, is_source: bool) -> dict[str, MovingRows | None]:
+        """By table, the rows that leave a source shard or come to a target shard, if its database is shared."""
+        plans = {name: spec.plan for name, spec in self.planned.items()}
+        return {name: (plan.leaving if is_source else plan.arriving).get(shard) for name, plan in plans.items()}
+
     def check(self) -> None:
         """Raise ConfigError if the config names a table that the source does not have."""
         if self.mistakes:
@@ -152,11 +166,16 @@ def build_catalog(
     blocks: Collection[Block] = (),
 ) -> Catalog:
     cutover = cutover or Cutover()
-    plan = partial(plan_table, *TableRules.of_sides(workflow.source, workflow.target, facts))
+    plan = partial(plan_moving, workflow, *TableRules.of_sides(workflow.source, workflow.target, facts))
     entries = {
         name: _entry(workflow, facts[name], plan, choices.get(name, Choice()), overrides, cutover)
         for name in sorted(facts)
     }
+    if workflow.shares_databases:
+        plans = {name: entry.spec.plan for name, entry in entries.items() if entry.spec}
+        for name in plans:
+            if error := why_held(facts[name], plans):
+                entries[name] = replace(entries[name], blocked=reason_of(error))
     # A block on every table comes last, so that its reason is the one shown.
     for block in sorted(blocks, key=lambda block: block.table == EVERY_TABLE):
         names = entries.keys() if block.table == EVERY_TABLE else entries.keys() & {block.table}
@@ -227,6 +246,13 @@ def _entry(
         spec = replace(_spec(workflow, facts, plan(facts.name), choice, overrides), idle=cutover.idle_sources)
     except TableError as error:
         return Entry(facts, chosen, reason, blocked=reason_of(error))
+    if not spec.plan.streams:
+        return Entry(
+            facts,
+            False,
+            "it is a reference table that the target has too: it is compared, and not copied",
+            is_compared=True,
+        )
     return Entry(facts, chosen, reason, spec, _why_blocked(facts, spec))
 
 
@@ -255,7 +281,18 @@ def _spec(workflow: Workflow, facts: TableFacts, plan: TablePlan, choice: Choice
     rules = [rule and rule.identity for rule in (plan.source_rule, plan.target_rule)]
     shards = [[shard.name, shard.reader.database] for shard in source.shards] + [shard.name for shard in target.shards]
     fingerprint = digest([conditions, sorted(excluded), rules, plan.aligned, workflow.mode, shards])
+    if workflow.shares_databases and any(conditions):
+        cause = "it has a filter from a Dagster run, and in a database that stays in use rows move with no filter"
+        raise TableError(cause, remedy="Run `shardferry tables reset-filters` for it.")
+    if workflow.rebalance:
+        fingerprint = rebalance_fingerprint(workflow, plan, fingerprint)
     return TableSpec(name, plan, filters[0], filters[1], excluded, choice.generation, fingerprint + plan.unpadded_sides)
+
+
+def rebalance_fingerprint(workflow: Workflow, plan: TablePlan, of_rules: str) -> str:
+    """Tenants are the same rows whatever else the shards own, so other tenants may come and go in the config."""
+    moving = [{name: to_stored(rows) for name, rows in each.items()} for each in (plan.leaving, plan.arriving)]
+    return digest([None if workflow.tenants else of_rules, sorted(stream.key for stream in plan.streams), moving])
 
 
 def digest(parts: list[Any]) -> str:

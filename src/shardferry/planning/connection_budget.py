@@ -38,7 +38,7 @@ def connections_by_source(catalog: Catalog, scope: Scope = EVERYTHING) -> dict[s
     """The most that a session on each source shard opens. A follower has one on a shard without streams too."""
     targets = Counter(stream.source for stream in (catalog.streams if scope.streams is None else scope.streams))
     workflow = catalog.workflow
-    return {shard.name: session_connections(workflow, targets[shard.name]) for shard in workflow.source.shards}
+    return {shard.name: session_connections(workflow, targets[shard.name]) for shard in workflow.giving.shards}
 
 
 def can_follow_all(catalog: Catalog) -> bool:

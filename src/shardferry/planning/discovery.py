@@ -41,7 +41,7 @@ def discover(move: Move, *, max_age: float = 0) -> Catalog:
     discovered_at = store.workflow(move.name).discovered_at
     if discovered_at is None or not 0 <= time.time() - discovered_at < max_age:
         check_fences(move)
-        if len(load_cutover(store, move.name).sources) < len(workflow.source.shards):
+        if len(load_cutover(store, move.name).sources) < len(workflow.giving.shards):
             _record_source_tables(workflow, store, move.connections)
         else:
             # Every source shard is switched and may be gone, so record only the time of this discovery.
@@ -62,11 +62,11 @@ def list_facts(move: Move, keyspace: Keyspace) -> dict[str, TableFacts]:
 
 
 def _record_source_tables(workflow: Workflow, store: ControlStore, connections: ConnectionBudget) -> None:
-    listings, errors = connections.ask_shards(workflow.source, partial(_list_tables, workflow), _LISTING)
+    listings, errors = connections.ask_shards(workflow.giving, partial(_list_tables, workflow), _LISTING)
     if not listings:
         raise errors[0]
     declared_types = target_side(workflow.target.kind).declared_types
-    declared, target_errors = connections.ask_shards(workflow.target, declared_types, _LISTING)
+    declared, target_errors = connections.ask_shards(workflow.taking, declared_types, _LISTING)
     for error in errors + target_errors:
         _log.warning("%s", error)
     known = store.facts(workflow.name)
@@ -163,7 +163,7 @@ def _objects_in_lists(
         with closing(open_objects(workflow, shard.reader)) as objects:
             return objects.names()
 
-    found, errors = connections.ask_shards(workflow.source, names, _LISTING)
+    found, errors = connections.ask_shards(workflow.giving, names, _LISTING)
     kept = {name: each for name, each in known.items() if errors and each.is_object and name not in facts}
     named = (each for listed in found.values() for each in listed if workflow.matching(unmatched, each.name))
     return kept | {

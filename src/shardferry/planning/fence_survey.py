@@ -54,17 +54,21 @@ class Survey:
             return False
         is_interrupted = cutover.handover is not None and name in cutover.handover.sources
         has_fence = any(target.is_closed for target in self.own_targets.values())
-        return (is_interrupted and has_fence) or len(self.targets) < len(self.workflow.target.shards)
+        return (is_interrupted and has_fence) or len(self.targets) < len(self.workflow.taking.shards)
 
     def newest_record(self, cutover: Cutover) -> Cutover | None:
         states = [*self.own_targets.values(), *(s for n, s in self.sources.items() if self.owns_source(n, cutover))]
         return max((state.record for state in states if state.record), key=lambda r: r.age_order, default=None)
 
     def moved_tables(self) -> set[str]:
-        """The chosen tables that only the target has, if the servers look as `complete` leaves them."""
+        """The chosen tables whose moving rows only the target has, if the servers look as `complete` leaves them."""
         states = [*self.sources.values(), *self.targets.values()]
-        all_answered = len(states) == len(self.workflow.source.shards) + len(self.workflow.target.shards)
+        all_answered = len(states) == len(self.workflow.giving.shards) + len(self.workflow.taking.shards)
         if not all_answered or any(s.is_closed is not None or s.has_checkpoints for s in self.own_targets.values()):
+            return set()
+        if left := {name for state in self.sources.values() for name in state.left}:
+            return left
+        if all(map(self.workflow.is_shared, self.workflow.giving.shards)):
             return set()
         moved = set(filter(self._is_listed, frozenset.intersection(*(s.tables for s in self.targets.values()))))
         return moved - self.source_tables
@@ -82,7 +86,7 @@ class Survey:
         moved = self.moved_tables()
         retired = set(map(retired_name, moved))
         is_all_renamed = retired & self.source_tables and not any(map(self._is_listed, self.source_tables - retired))
-        return bool(moved & {*copied} or is_all_renamed)
+        return bool(moved & {*copied} or is_all_renamed or (moved and any(s.left for s in self.sources.values())))
 
     def _is_listed(self, table: str) -> bool:
         workflow = self.workflow
@@ -141,7 +145,7 @@ def survey(workflow: Workflow, cutover: Cutover, connections: ConnectionBudget) 
 
     def ask(writer: Workflow) -> tuple[dict[str, FenceState], list[ServerError]]:
         peek = partial(fencing(workflow.target.kind).peek, writer)
-        return connections.ask_shards(writer.target, peek, "looking at a fence")
+        return connections.ask_shards(writer.taking, peek, "looking at a fence")
 
     targets, errors = ask(workflow)
     # Until a cutover has left a trace, skip the source: a shard that is read on a replica must not need its primary.

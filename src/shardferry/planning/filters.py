@@ -88,6 +88,9 @@ def override_filters(move: Move, given: Mapping[FilterKind, Entries], reset: Col
     changes = {key: override for key, override in changes.items() if stored.get(key) != override}
     if changes:
         require_unswitched(move.catalog())
+        if any(changes.values()) and workflow.shares_databases:
+            cause = "rows move into or out of a database that stays in use, so they move whole, with no filter"
+            raise ConfigError(cause, remedy="Launch it without filters.", workflow=move.name)
         if any(changes.values()):
             _try_filters(workflow, changes)
         move.store.save_filter_overrides(move.name, changes)
@@ -108,7 +111,7 @@ def reset_filters(move: Move, patterns: Collection[str]) -> list[str]:
 
 
 def _try_filters(workflow: Workflow, changes: Mapping[tuple[str, FilterKind], FilterOverride | None]) -> None:
-    with closing(open_source(workflow.source.shards[0], workflow)) as source:
+    with closing(open_source(workflow.giving.shards[0], workflow)) as source:
         for (name, kind), override in changes.items():
             for condition in override.conditions if override else ():
                 try:

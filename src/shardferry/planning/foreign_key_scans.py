@@ -57,7 +57,7 @@ class ForeignKeyScanner:
             return self._stop.is_set()
         if _possible_links(catalog := move.catalog()):
             for problem in update_target_foreign_keys(
-                move, catalog, [shard.name for shard in move.workflow.target.shards]
+                move, catalog, [shard.name for shard in move.workflow.filled_shards]
             ):
                 _log.warning("%s: %s", move.name, problem)
         self._done_at = time.monotonic()
@@ -122,7 +122,7 @@ def _update_shard(move: Move, shard: str, wanted: list[Link], unwanted: set[tupl
 
 def _possible_links(catalog: Catalog) -> list[Link]:
     """Those that are kept, or that the rows decide. None once a cutover has begun: a table in use is never altered."""
-    if catalog.cutover.idle_sources or catalog.cutover.ending:
+    if catalog.cutover.idle_sources or catalog.cutover.ending or not catalog.workflow.filled_shards:
         return []
     links = (plan.link for plan in plan_foreign_keys(catalog) if plan.link.shared_columns or plan.is_kept)
     return [link for link in links if {link.table, link.key.parent} <= catalog.runnable.keys()]
@@ -131,7 +131,7 @@ def _possible_links(catalog: Catalog) -> list[Link]:
 def _resume(move: Move, search: OrphanSearch, links: list[Link], is_due: Callable[[ForeignKeyScan], bool]) -> None:
     """Go on with the scans that are due, the smallest table first, and save each step."""
     scans, entries = load_foreign_key_scans(move.store, move.name), move.catalog().entries
-    shards = [shard.name for shard in move.workflow.source.shards]
+    shards = [shard.name for shard in move.workflow.giving.shards]
     for link in sorted(links, key=lambda link: entries[link.table].facts.rows):
         saved = scans.get(scan_id(link), ForeignKeyScan())
         if not is_due(saved) or search.is_over or search.is_paused(link):

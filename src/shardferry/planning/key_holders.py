@@ -9,13 +9,13 @@ The key alone decides, whatever the row's values: a row that is deleted by mista
 The primaries are asked, since they are never behind what a stream has applied.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 
 import pyarrow as pa
 
 from shardferry.connectors.source import Selection, Source
-from shardferry.model.schema import rows_of, values_of
+from shardferry.model.schema import Table, rows_of, values_of
 
 # Lends a connection to the primary of the source shard of this name.
 Primaries = Callable[[str], AbstractContextManager[Source]]
@@ -24,27 +24,27 @@ _Key = tuple[bytes | None, ...]
 
 def key_holders(
     primaries: Primaries,
-    shards: Iterable[str],
-    selection: Selection,
+    selections: Mapping[str, Selection],
+    table: Table,
     counts: Callable[[pa.Table], pa.Table],
     rows: pa.Table,
 ) -> list[str | None]:
-    """For each row, one of the shards that has its key, or None. `counts` picks those of their rows that count."""
-    key = selection.table.key
+    """For each row, a shard whose selection has its key, or None. `counts` picks those of their rows that count."""
+    key = table.key
     keys = values_of(rows, key)
     holders: dict[_Key, str] = {}
 
-    def read(source: Source, wanted: Iterable[_Key]) -> set[_Key]:
-        found = source.read_matching(selection, selection.table.key_columns, rows_of(key, [*wanted]))
+    def read(source: Source, shard: str, wanted: Iterable[_Key]) -> set[_Key]:
+        found = source.read_matching(selections[shard], table.key_columns, rows_of(key, [*wanted]))
         return {each for batch in found for each in values_of(counts(batch), key)}
 
-    for shard in shards:
+    for shard in selections:
         if not (wanted := {*keys} - holders.keys()):
             break
         with primaries(shard) as source:
-            held = read(source, wanted)
+            held = read(source, shard, wanted)
             if held - wanted:
                 # A key is spelled in another way that its collation ignores, and only the server can pair the two.
-                held |= {each for each in wanted - held if read(source, [each])}
+                held |= {each for each in wanted - held if read(source, shard, [each])}
         holders |= dict.fromkeys(held, shard)
     return [*map(holders.get, keys)]

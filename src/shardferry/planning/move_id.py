@@ -64,7 +64,7 @@ def _marks(workflow: Workflow, store: ControlStore) -> tuple[Collection[Mark | N
     """The marks on the target shards that answer, and whether all did."""
     marks: set[Mark | None] = set()
     all_answered = True
-    for shard in workflow.target.shards:
+    for shard in workflow.taking.shards:
         try:
             marks.update(*target_side(workflow.target.kind).read_marks(workflow, shard, store).values())
         except ServerError as error:

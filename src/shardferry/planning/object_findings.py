@@ -20,13 +20,15 @@ def object_findings(move: Move, catalog: Catalog) -> Iterator[Finding]:
     """Ask both sides, and write nothing. If a shard cannot be asked, its ServerError follows the others' findings."""
     if not catalog.workflow.moves_objects or catalog.cutover.is_completed:
         return
-    targets = [shard.name for shard in catalog.workflow.target.shards if shard.name not in catalog.cutover.targets]
+    targets = [shard.name for shard in catalog.workflow.taking.shards if shard.name not in catalog.cutover.targets]
     sources, errors = read_sources(catalog, targets, move.connections)
     workflow = move.identified() if sources else catalog.workflow
 
     def plan(shard: Shard) -> ObjectPlan:
         with closing(open_objects(workflow, shard.writer)) as target:
-            return plan_objects(catalog, sources[shard.name], target, takes_writes=False)
+            return plan_objects(
+                catalog, sources[shard.name], target, takes_writes=False, is_shared=workflow.is_shared(shard)
+            )
 
     keyspace = replace(workflow.target, shards=tuple(s for s in workflow.target.shards if s.name in sources))
     plans, target_errors = move.connections.ask_shards(keyspace, plan, "reading views, routines and events")

@@ -25,7 +25,8 @@ class ObjectStep:
 
     item: SchemaObject
     # `adopt`: the target already has the same, and it is followed from now on. `skip`: it is not moved.
-    action: Literal["create", "adopt", "keep", "skip"]
+    # `leave`: a shared database has the same, and it stays the user's.
+    action: Literal["create", "adopt", "keep", "skip", "leave"]
     # Why it is skipped, or else why it may not work as before.
     reason: str | None = None
     remedy: str | None = None
@@ -68,7 +69,7 @@ class ObjectPlan:
     def _is_enabled(self, step: ObjectStep) -> bool:
         """Whether the step is about an event that is followed, and is enabled on the target."""
         there = self.target.find(step.item.id)
-        return step.action != "skip" and there is not None and there.is_enabled
+        return step.action not in ("skip", "leave") and there is not None and there.is_enabled
 
     def after(self, statuses: Sequence[ObjectStatus], target: Inventory) -> "ObjectPlan":
         """What is left of the plan once it has been carried out, with these statuses for its steps."""
@@ -110,8 +111,18 @@ def read_sources(
     return {target: merged({name: found[name] for name in sources}) for target, sources in whole.items()}, errors
 
 
-def plan_objects(catalog: Catalog, source: Inventory, target: SchemaObjects, *, takes_writes: bool) -> ObjectPlan:
-    """A target that `takes_writes` is the application's own, and only gains the objects that it has never had."""
+def plan_objects(
+    catalog: Catalog, source: Inventory, target: SchemaObjects, *, takes_writes: bool, is_shared: bool
+) -> ObjectPlan:
+    """A target that `takes_writes` is the application's own, and only gains the objects that it has never had.
+
+    One that `is_shared` is only compared.
+    """
+    if is_shared:
+        found = target.read()
+        return ObjectPlan(
+            source, found, steps=tuple(_compare_only(item, found) for item in _comparable(catalog, source))
+        )
     found, records = target.read(), target.records()
     steps: dict[ObjectName, ObjectStep] = {}
     for item in select_objects(catalog, source):
@@ -140,6 +151,19 @@ def plan_objects(catalog: Catalog, source: Inventory, target: SchemaObjects, *, 
 def is_unchanged(there: SchemaObject, record: ObjectRecord) -> bool:
     """Whether nobody has changed the object on the target since it was moved, as far as the account can read."""
     return not (there.digest and record.target_digest) or there.digest == record.target_digest
+
+
+def _comparable(catalog: Catalog, source: Inventory) -> Iterator[SchemaObject]:
+    return (item for item in select_objects(catalog, source) if item.source and not item.problem)
+
+
+def _compare_only(item: SchemaObject, target: Inventory) -> ObjectStep:
+    there = target.find(item.id)
+    if there and there.has_text_of(item):
+        return ObjectStep(item, "leave")
+    difference = "has another definition" if there else "lacks it"
+    reason = f"the target {difference}, and is never changed, since it is in use"
+    return ObjectStep(item, "skip", reason, "If the moving rows' clients need the source's, create it on the target.")
 
 
 def _compare(

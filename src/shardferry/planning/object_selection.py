@@ -25,7 +25,7 @@ def merged(inventories: Mapping[str, Inventory]) -> Inventory:
 
 def select_objects(catalog: Catalog, source: Inventory) -> list[SchemaObject]:
     """All but the triggers, each after those that it needs. One that stays behind has the reason as its `problem`."""
-    workflow, chosen = catalog.workflow, {*catalog.chosen}
+    workflow, chosen = catalog.workflow, {*catalog.chosen, *catalog.compared}
     objects = _in_order(source, (item for item in source.objects if item.kind != "trigger"))
     named, is_whole = _named(workflow, source, chosen), not staying_tables(catalog, source)
 
@@ -47,7 +47,7 @@ def select_objects(catalog: Catalog, source: Inventory) -> list[SchemaObject]:
 def staying_tables(catalog: Catalog, inventory: Inventory) -> set[str]:
     """The application's tables that the workflow does not move."""
     entries = catalog.entries
-    rest = inventory.tables - {*catalog.chosen}
+    rest = inventory.tables - {*catalog.chosen, *catalog.compared}
     return {name for name in rest if name not in entries or not entries[name].facts.left_out}
 
 

@@ -24,6 +24,7 @@ from shardferry.planning.routing import Route
 from shardferry.planning.split_changes import split_changes
 
 _log = logging.getLogger(__name__)
+_OWN_DATABASE = "Give it a database of its own. If it is meant to be in both keyspaces, give it the same host in both."
 _ENDED = {
     "completed": ("the move is complete, so nothing was checked", "Take the workflow out of the config."),
     "completing": ("`complete` has begun and not ended, so nothing was checked", "Run `shardferry complete {}` again."),
@@ -80,7 +81,7 @@ def _check(move: Move) -> _Checked:
     except ServerError as error:
         _log.debug("The target's own preflight reports this: %s", error)
         reader = workflow
-    sources = _on_each_shard(workflow.source, partial(_preflight_source, reader))
+    sources = _on_each_shard(workflow.giving, partial(_preflight_source, reader))
     duplicates = _duplicate_databases("source", sources, {})
     sources |= duplicates
     checked = _Checked([*_findings("source", sources), *_short_stream_runs(workflow)])
@@ -99,9 +100,12 @@ def _check(move: Move) -> _Checked:
             if all(error.cause != known.cause for known in checked.findings):
                 checked.findings.append(Finding.of(error))
     checked.tables = chosen = _catalog_to_check(move).chosen
-    targets = _on_each_shard(workflow.target, partial(_preflight_target, workflow, chosen, checked.routes))
-    checked.findings += _findings("target", targets | _duplicate_databases("target", targets, sources))
-    checked.target_identities = {identity for found in targets.values() for identity in found.identities}
+    targets = _on_each_shard(workflow.taking, partial(_preflight_target, workflow, chosen, checked.routes))
+    same = {theirs for _, theirs in workflow.rebalance.same_databases} if workflow.rebalance else set()
+    others = {name: found for name, found in targets.items() if name not in same}
+    checked.findings += _findings("target", targets | _duplicate_databases("target", others, sources))
+    # Several workflows may write a shared database, which itself tells whether they move the same rows.
+    checked.target_identities = {each for shard in workflow.filled_shards for each in targets[shard.name].identities}
     return checked
 
 
@@ -139,7 +143,7 @@ def _preflight_target(
     is_reached = found.is_readable or found.identities
     refused = {finding.table for finding in found.findings if finding.level == "error"}
     destinations = [route.destination(shard.name) for name, route in routes.items() if name not in refused]
-    if not (is_reached and destinations):
+    if not (is_reached and destinations) or workflow.is_shared(shard):
         return found
     more = target.preflight_tables(shard, destinations, found.existing_tables)
     return replace(found, findings=(*found.findings, *more))
@@ -164,7 +168,7 @@ def _duplicate_databases(
     duplicates = {}
     for name, found in shards.items():
         if original := next((seen[identity] for identity in found.identities if identity in seen), None):
-            finding = Finding("error", f"it is the same database as {original}", "Give it a database of its own.")
+            finding = Finding("error", f"it is the same database as {original}", _OWN_DATABASE)
             duplicates[name] = replace(found, findings=(finding,))
         else:
             seen |= dict.fromkeys(found.identities, shard_text(name, side))

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from shardferry.connectors.registry import source_side
-from shardferry.connectors.source import SchemaChanged, Selection, Source
+from shardferry.connectors.source import SchemaChanged, Source
 from shardferry.connectors.verify import Searcher, Sought
 from shardferry.errors import ServerError, TableError
 from shardferry.formatting import ONLY_SHARD
@@ -54,7 +54,7 @@ def unmappable_rows(
     running = (name for name in routes if name in catalog.runnable and _sources(routes[name]))
     risks = {name: found for name in running if (found := [*_risks(catalog, routes[name])])}
     unsearched: dict[str, list[str]] = {name: [] for name in risks}
-    for shard in workflow.source.shards:
+    for shard in workflow.giving.shards:
         left = [name for name in risks if shard.name in _sources(routes[name])]
         if not left:
             continue
@@ -171,7 +171,7 @@ def _search(source: Source, catalog: Catalog, known: Route, shard: str, risks: S
     if (table := source.describe(spec.name)) is None:
         return False
     route, initial_filter = Route(catalog, spec, table, shard), spec.initial_filter.conditions
-    selection = Selection(table, route.placing, spec.row_filter.conditions)
+    selection = route.select(route.placing)
     if isinstance(source, Searcher):
         found = [source.search(selection, initial_filter, r.column, r.sought, seconds) for r in risks if r.sought]
         route.split(filter(None, found), [])

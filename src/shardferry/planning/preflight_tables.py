@@ -83,7 +83,7 @@ def _missing_key(catalog: Catalog, route: Route) -> Iterator[Finding]:
         remedy = "Add a primary key whose values differ across the source shards."
     else:
         remedy = source_side(workflow.source.kind).key_remedy(name)
-    if catalog.entries[name].facts.bytes / len(workflow.source.shards) > workflow.max_keyless_bytes:
+    if catalog.entries[name].facts.bytes / len(workflow.giving.shards) > workflow.max_keyless_bytes:
         yield Finding("error", "it has no usable key, and is larger than max_keyless_bytes", remedy, table=name)
     elif workflow.mode == "stream":
         yield Finding("warning", "it has no usable key, so every change copies all of it", remedy, table=name)

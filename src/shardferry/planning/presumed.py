@@ -57,7 +57,8 @@ def _presumed_facts(workflow: Workflow, names: set[str]) -> dict[str, TableFacts
     referred_keys = defaultdict(list)
     for link in (link for own in links.values() for link in own):
         referred_keys[link.parent].append(link.parent_columns)
-    texts, facts = _text_columns(rules, links), {}
+    has_text_tenants = not all(tenant.removeprefix("-").isdecimal() for tenant in workflow.tenants)
+    texts, facts = _text_columns(rules, links, has_text_tenants), {}
     for table, own in rules.items():
         groups = [*workflow.exclude_columns.all(table, workflow.source.schemas), *referred_keys[table]]
         groups += [rule.columns for rule in own if isinstance(rule, Sharded)] + [link.columns for link in links[table]]
@@ -93,14 +94,15 @@ def _links(rules: list[Rule | Child]) -> list[ParentLink]:
     return [ParentLink(tuple(c for c, _ in join), parent, tuple(c for _, c in join)) for parent, join in joins]
 
 
-def _text_columns(rules: dict[str, list[Rule | Child]], links: dict[str, list[ParentLink]]) -> set[tuple[str, str]]:
-    """Each table and lower-cased column whose values `owns` lists as texts, or that is joined to such a column."""
+def _text_columns(
+    rules: dict[str, list[Rule | Child]], links: dict[str, list[ParentLink]], has_text_tenants: bool
+) -> set[tuple[str, str]]:
+    """Each table and lower-cased column that holds texts, by `owns` or `tenants`, or is joined to one that does."""
     texts = {
         (table, rule.columns[0].lower())
         for table, own in rules.items()
         for rule in own
-        if isinstance(rule, Sharded) and isinstance(vindex := rule.vindex, Bucketed)
-        if vindex.count is None and vindex.ownership and not vindex.ownership.is_numeric
+        if isinstance(rule, Sharded) and rule.columns and (has_text_tenants or _owns_texts(rule))
     }
     joined = [
         {(table, ours.lower()), (link.parent, theirs.lower())}
@@ -111,3 +113,10 @@ def _text_columns(rules: dict[str, list[Rule | Child]], links: dict[str, list[Pa
     while more := {column for pair in joined if pair & texts for column in pair} - texts:
         texts |= more
     return texts
+
+
+def _owns_texts(rule: Sharded) -> bool:
+    vindex = rule.vindex
+    return isinstance(vindex, Bucketed) and not (
+        vindex.count or vindex.ownership is None or vindex.ownership.is_numeric
+    )

@@ -27,12 +27,9 @@ class Pairing:
         """By source and then target."""
         if self.kind == "all":
             return product(range(len(sources)), range(len(targets)))
-        if self.buckets:
-            sharing = self.buckets[0].shards_sharing_rows(self.buckets[1])
-        elif self.kind == "one each":
+        if self.kind == "one each" and not self.buckets:
             return _one_source_each(sources, targets)
-        else:
-            sharing = set(_intersecting(sources, targets))
+        sharing = self.sharing(sources, targets)
         pairs = set(sharing)
         for source, target in self.further:
             pairs.update(product(_indexes(sources, source), _indexes(targets, target)))
@@ -42,6 +39,14 @@ class Pairing:
             chosen = {t: s for group in (pairs, sharing) for s, t in sorted(group, reverse=True)}
             return sorted((s, t) for t, s in chosen.items())
         return sorted(pairs)
+
+    def sharing(self, sources: ShardStarts, targets: ShardStarts) -> set[Pair]:
+        """The pairs that can hold the same sharding value."""
+        if self.kind == "all":
+            return set(self.pairs(sources, targets))
+        if self.buckets:
+            return self.buckets[0].shards_sharing_rows(self.buckets[1])
+        return set(_intersecting(sources, targets))
 
 
 EVERY_PAIR = Pairing("all")

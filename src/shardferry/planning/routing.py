@@ -62,7 +62,12 @@ class Route:
         else:
             wanted = [*self._conversion.columns(table, excluded)]
             wanted += table.select(name for name in cascading if name.lower() not in excluded)
-        return Selection(table, tuple(dict.fromkeys([*wanted, *self.placing])), self.spec.row_filter.conditions)
+        return self.select([*wanted, *self.placing])
+
+    def select(self, columns: Iterable[Column], shard: str | None = None) -> Selection:
+        """These columns of the rows that are replicated from this source shard, or from another."""
+        moving = self._plan.leaving.get(shard or self.source)
+        return Selection(self.table, tuple(dict.fromkeys(columns)), self.spec.row_filter.conditions, moving)
 
     @cached_property
     def placing(self) -> tuple[Column, ...]:
@@ -114,6 +119,7 @@ class Route:
             self.spec.left_rows,
             conversion=self._conversion,
             is_filtered=bool(self.spec.initial_filter.conditions),
+            moving=self._plan.arriving.get(target),
         )
 
     def split(
@@ -151,8 +157,8 @@ class Route:
             return found.filter(pc.or_(self._workflow.target.shard(target).possible_ids.mask(ids), ids.is_null()))
 
         assert self._primaries is not None
-        selection = Selection(self.table, self.placing, self.spec.row_filter.conditions)
-        return key_holders(self._primaries, shards, selection, for_target, rows)
+        selections = {shard: self.select(self.placing, shard) for shard in shards}
+        return key_holders(self._primaries, selections, self.table, for_target, rows)
 
     def _asked_owners(self, target: str, rows: pa.Table, among: Collection[str]) -> list[str | None]:
         """A row that no other shard has is this one's to replace or delete."""
@@ -166,7 +172,7 @@ class Route:
             ids = self._ids(rule, rows)
             if ids.null_count:
                 raise row_errors.unmapped(self.table, rule, self._workflow, rows.filter(ids.is_null()))
-            if self._plan.aligned and (rule.links or not self._source_rule):
+            if self._workflow.rebalance or (self._plan.aligned and (rule.links or not self._source_rule)):
                 self._require_streams(rule, rows, ids)
         if self._source_rule and self.relies_on_source_rule:
             has_same_ids = self._plan.aligned and self._source_rule == rule
@@ -175,10 +181,10 @@ class Route:
         return ids
 
     def _require_streams(self, rule: Sharded, rows: pa.Table, ids: pa.Array) -> None:
-        """A child is pruned as its parent is, which counts on that parent lying where the source's rule puts it."""
+        """Pruning counts on each row, or its parent, lying where the source's rule puts it."""
         has_stream = reduce(pc.or_, (self._workflow.target.shard(t).possible_ids.mask(ids) for t in self._targets))
         if has_stream.false_count:
-            raise row_errors.misplaced_with_parent(self.table, rule, self.source, rows.filter(pc.invert(has_stream)))
+            raise row_errors.without_stream(self.table, rule, self.source, rows.filter(pc.invert(has_stream)))
 
     def _require_on_own_shard(self, rule: Sharded, rows: pa.Table, ids: pa.Array) -> None:
         """Pruning and ownership both count on every row lying where the source's own rule puts it."""

@@ -25,13 +25,29 @@ def record_routes(catalog: Catalog, store: ControlStore) -> None:
 
 def _rules(workflow: Workflow, cutover: Cutover) -> list[tuple[KeyRange, RoutingRule]]:
     source, target = workflow.source, workflow.target
-    rules = [(target.shard(name).possible_ids, RoutingRule(target.name, name)) for name in cutover.targets]
+    sources, targets = _taking_writes(workflow, cutover)
+    rules = [(target.shard(name).possible_ids, RoutingRule(target.name, name)) for name in targets]
     for shard in source.shards:
-        if shard.name not in cutover.sources:
+        if shard.name in sources:
             if shard.keyrange is None and len(source.shards) > 1:
                 return [(KeyRange(), RoutingRule(source.name, None))]
             rules.append((shard.possible_ids, RoutingRule(source.name, shard.name)))
-    if cutover.targets and len(rules) > len(cutover.targets) and (source.has_buckets or target.has_buckets):
+    may_overlap = source.has_buckets or target.has_buckets or workflow.tenants
+    if targets and len(rules) > len(targets) and may_overlap:
         # The slots of two keyspaces overlap, and spans may not. A slot means nothing, so deal out new ones.
         return [(slot, rule) for slot, (_, rule) in zip(even_ranges(len(rules)), rules)]
     return rules
+
+
+def _taking_writes(workflow: Workflow, cutover: Cutover) -> tuple[set[str], set[str]]:
+    """The source shards and the target shards that have routes. A database that is in both has one, and not two."""
+    sources = {shard.name for shard in workflow.giving.shards} - {*cutover.sources}
+    targets = {*cutover.targets}
+    if workflow.rebalance and not workflow.tenants:
+        is_all_switched = not sources
+        for ours, theirs in workflow.rebalance.same_databases:
+            if is_all_switched or ours in cutover.sources or theirs in cutover.targets:
+                targets.add(theirs)
+            else:
+                sources.add(ours)
+    return sources, targets

@@ -51,8 +51,11 @@ def misplaced(table: Table, rule: Sharded, source: str, rows: pa.Table) -> Table
     return _error(table, rule, rows, f"does not belong on {shard_text(source, 'source')} by {rule}", remedy)
 
 
-def misplaced_with_parent(table: Table, rule: Sharded, source: str, rows: pa.Table) -> TableError:
+def without_stream(table: Table, rule: Sharded, source: str, rows: pa.Table) -> TableError:
     """For the first of some rows whose target shard, by this rule, takes no rows from the shard that has them."""
+    if not rule.links:
+        what = f"is on {shard_text(source, 'source')}, and belongs by {rule} on a shard that takes no rows from there"
+        return _error(table, rule, rows, what, "Move the row to its shard, or correct its value or the `sharding`.")
     what = f"does not belong on {shard_text(source, 'source')}, by the place of its parent"
     remedy = "Move the row and its parent to their shard, or correct the source's `sharding`."
     return _error(table, rule, rows, what, remedy)

@@ -21,7 +21,7 @@ from shardferry.errors import ServerError, ShardferryError, TableError, blaming
 from shardferry.formatting import shard_text
 from shardferry.model.findings import Finding
 from shardferry.model.schema import Column, Table, rows_of, show_row, values_of
-from shardferry.model.workflow import Shard
+from shardferry.model.workflow import Keyspace, Shard, Workflow
 from shardferry.planning.catalog import Catalog, TableSpec, reason_of
 from shardferry.planning.misplacement import Contradiction, Placed, explain
 from shardferry.planning.move import Move
@@ -111,11 +111,24 @@ def _save(move: Move, found: Sequence[Contradiction]) -> None:
 
 def _described(catalog: Catalog) -> Iterator[TableSpec]:
     """The tables that have a rule on the source. Once a switch has begun, no block may stand in its way."""
-    if len(catalog.workflow.source.shards) > 1 and not catalog.cutover.idle_sources:
+    if (
+        len(catalog.workflow.source.shards) > 1
+        and _sampled_part(catalog.workflow).shards
+        and not catalog.cutover.idle_sources
+    ):
         for name, spec in catalog.planned.items():
             facts = catalog.entries[name].facts
             if spec.plan.source_rule and not (facts.refused_filters or facts.missing_on):
                 yield spec
+
+
+def _sampled_part(workflow: Workflow) -> Keyspace:
+    """Not a database into which this workflow or another tenant's moves rows: they would pass for strays."""
+    same = workflow.rebalance.same_databases if workflow.rebalance else ()
+    taking = {shard.name for shard in workflow.taking.shards}
+    mixed = {source for source, target in same if target in taking}
+    shards = () if workflow.tenants else tuple(shard for shard in workflow.giving.shards if shard.name not in mixed)
+    return replace(workflow.source, shards=shards)
 
 
 def _may_rely_on_rule(catalog: Catalog, spec: TableSpec) -> bool:
@@ -129,13 +142,13 @@ def _may_rely_on_rule(catalog: Catalog, spec: TableSpec) -> bool:
 def _has_begun(move: Move, specs: Collection[TableSpec]) -> bool:
     versions = {(spec.name, spec.fingerprint) for spec in specs}
     # One shard's statuses usually answer it, and all of them can be a million.
-    by_shard = (move.store.statuses(move.name, shard.name) for shard in move.workflow.source.shards)
+    by_shard = (move.store.statuses(move.name, shard.name) for shard in move.workflow.giving.shards)
     return any((status.table, status.fingerprint) in versions for statuses in by_shard for status in statuses)
 
 
 def _describe(move: Move, specs: Sequence[TableSpec]) -> list[Table]:
     """As the first shard that answers has them."""
-    for shard in move.workflow.source.shards if specs else ():
+    for shard in move.workflow.giving.shards if specs else ():
         tables = []
         try:
             with move.connections.holding(1, _SAMPLING), closing(open_source(shard, move.workflow)) as source:
@@ -143,7 +156,7 @@ def _describe(move: Move, specs: Sequence[TableSpec]) -> list[Table]:
                     with suppress(TableError), blaming(spec.name):  # Its copy reports that.
                         tables.append(source.describe(spec.name))
         except ServerError:
-            if shard is move.workflow.source.shards[-1]:
+            if shard is move.workflow.giving.shards[-1]:
                 raise
         else:
             return [table for table in tables if table]
@@ -160,7 +173,9 @@ class _Samples:
         # By table and shard, the rows to look for on other shards: a reference table's, or a child's orphans. Each
         # comes with the size of its sample.
         self._kept: dict[str, dict[str, tuple[pa.Table, int]]] = defaultdict(dict)
-        self._sampled, errors = move.connections.ask_shards(self._keyspace, self._sample_shard, _SAMPLING)
+        self._sampled, errors = move.connections.ask_shards(
+            _sampled_part(catalog.workflow), self._sample_shard, _SAMPLING
+        )
         self.all_answered = not errors
 
     def unsampled(self) -> list[str]:

@@ -35,7 +35,7 @@ def split_changes(catalog: Catalog) -> list[Finding]:
 def table_changes(catalog: Catalog, spec: TableSpec) -> Iterator[Finding]:
     """One table's part of `split_changes`."""
     target = catalog.workflow.target
-    if not target.capabilities.cuts_over:
+    if not (target.capabilities.cuts_over and catalog.workflow.filled_shards):
         return
     for key in catalog.entries[spec.name].facts.foreign_keys:
         if not (plan := plan_foreign_key(catalog, spec, key)).is_kept:

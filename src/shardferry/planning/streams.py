@@ -11,6 +11,7 @@ import pyarrow as pa
 from shardferry.errors import TableError
 from shardferry.model.ancestry import Ancestry, ParentLink
 from shardferry.model.flow import Stream
+from shardferry.model.moving_rows import MovingRows
 from shardferry.model.workflow import Keyspace, ShardStarts
 from shardferry.planning.parents import ParentError
 from shardferry.planning.pruning import EVERY_PAIR, Pairing, one_source_each
@@ -46,6 +47,14 @@ class TablePlan:
     pairing: Pairing
     # Why the source's rule cannot take the table's column, if that is why it has none.
     source_mistake: TableError | None = field(default=None, compare=False)
+    # In a rebalance, by shared source shard and by shared target shard. Any other shard's rows all move.
+    leaving: Mapping[str, MovingRows] = field(default_factory=dict, hash=False)
+    arriving: Mapping[str, MovingRows] = field(default_factory=dict, hash=False)
+
+    @property
+    def moving_rule(self) -> MovingRows | None:
+        """The moving rows of any one shared shard, for their column and links, which are the same on all."""
+        return next(iter((*self.leaving.values(), *self.arriving.values())), None)
 
     @property
     def aligned(self) -> bool:
@@ -59,7 +68,9 @@ class TablePlan:
 
     @property
     def ancestry(self) -> Ancestry | None:
-        """Set where a row's target shard is its parent's."""
+        """Set where a row's parent decides its target shard, or whether it moves."""
+        if (moving := self.moving_rule) and moving.links:
+            return Ancestry(moving.links, (moving.column,))
         return self.target_rule.ancestry if isinstance(self.target_rule, Sharded) else None
 
     @property
@@ -224,6 +235,12 @@ def _canonical_type(sql_type: str) -> str:
 @lru_cache(maxsize=64)
 def _streams(pairing: Pairing, sources: ShardStarts, targets: ShardStarts) -> _Streams:
     return _Streams(Stream(sources[s][0], targets[t][0]) for s, t in pairing.pairs(sources, targets))
+
+
+@lru_cache(maxsize=64)
+def shared_streams(pairs: tuple[tuple[str, str], ...]) -> _Streams:
+    """The streams between these source and target shards, as one tuple for all the tables that have them."""
+    return _Streams(Stream(*pair) for pair in pairs)
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, tuple[str, ...]]:

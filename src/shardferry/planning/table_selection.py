@@ -44,7 +44,7 @@ def remove_tables(move: Move, patterns: Collection[str]) -> list[str]:
 def resnapshot_tables(move: Move, patterns: Collection[str]) -> list[str]:
     """Have tables copied again, in place."""
     cutover = move.catalog().cutover
-    if cutover.handover or len(cutover.sources) == len(move.workflow.source.shards):
+    if cutover.handover or len(cutover.sources) == len(move.workflow.giving.shards):
         require_unswitched(move.catalog())
     catalog = discover(move, max_age=math.inf)
     names = find_tables(catalog, patterns, catalog.chosen)

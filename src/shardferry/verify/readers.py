@@ -119,13 +119,16 @@ class TableCheck:
             row_filter=self.spec.row_filter.conditions,
             initial_filter=initial,
             clock=self.checkpoints[stream].clock if initial else 0.0,
+            moving=self.spec.plan.leaving.get(stream.source),
         )
 
     def target_view(self, target: str) -> View:
         destination = self.destinations[target]
         # The target's copy of a parent may be ahead of its children, behind them or missing, so it is never consulted.
         placing = tuple(column for column in self.view.placing if not isinstance(column, InheritedColumn))
-        return replace(self.view, placing=placing, has_source_column=destination.has_source_column)
+        return replace(
+            self.view, placing=placing, has_source_column=destination.has_source_column, moving=destination.moving
+        )
 
     def expected(self, rows: pa.Table, streams: Sequence[Stream]) -> dict[Stream, pa.Table]:
         """Split rows of one source shard among its streams."""

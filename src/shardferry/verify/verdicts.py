@@ -157,7 +157,7 @@ def chosen_streams(
             continue
         if not table.streams:
             # It cannot be planned, and so has no streams of its own. It must not pass for that.
-            anywhere = Stream(workflow.source.shards[0].name, workflow.target.shards[0].name)
+            anywhere = Stream(workflow.giving.shards[0].name, workflow.taking.shards[0].name)
             for stream in (catalog.streams or [anywhere]) if scope.streams is None else scope.streams:
                 yield table.name, stream, f"it is blocked: {table.reason}"
         for view in table.streams:

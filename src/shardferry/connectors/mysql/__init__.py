@@ -7,9 +7,10 @@
     binlog/   finds the changed keys for `source/`
     target/   writes a shard: tables, rows and checkpoints
     fence/    stops the application's writes during a cutover
+    shared/   tells, fences and removes the moving rows of a table that stays in use
     objects/  reads and creates views, routines, events and triggers
 
-The modules beside this one are shared by those five.
+The modules beside this one are shared by those six.
 """
 
 from shardferry.connectors.base import Connector, Fencing, SourceSide, TargetSide
@@ -35,6 +36,7 @@ def _target() -> TargetSide:
     from shardferry.connectors.mysql.constraints import MySQLConstraints
     from shardferry.connectors.mysql.fence.fence import open_fence, peek
     from shardferry.connectors.mysql.objects.objects import open_objects
+    from shardferry.connectors.mysql.shared.survey import MySQLSharedDatabase
     from shardferry.connectors.mysql.source.write_history import MySQLWriteHistory
     from shardferry.connectors.mysql.spelling import stored_text
     from shardferry.connectors.mysql.target.preflight import preflight_target
@@ -56,6 +58,7 @@ def _target() -> TargetSide:
             peek=peek,
             open_write_history=MySQLWriteHistory,
             open_constraints=MySQLConstraints,
+            open_shared=MySQLSharedDatabase,
             stored_text=stored_text,
         ),
         open_objects=open_objects,

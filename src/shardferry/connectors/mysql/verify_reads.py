@@ -14,7 +14,10 @@ from shardferry.connectors.mysql.definition import key_index
 from shardferry.connectors.mysql.json_values import types_at
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.packets import REST
+from shardferry.connectors.mysql.shared.conditions import is_moving
+from shardferry.connectors.mysql.shared.paging import next_keys
 from shardferry.connectors.verify import PACKED, Page, View, seen
+from shardferry.model.moving_rows import MovingRows
 from shardferry.model.schema import INTEGER_KINDS, Column, Table, rows_of, values_of
 
 # Longer values travel as their start and a SHA-256, so that no row is large.
@@ -90,9 +93,16 @@ class TableReader:
     """A reader of one table, which is given as this server has it. Each row returned meets the `conditions`."""
 
     def __init__(
-        self, connection: Connection, table: Table, fields: Mapping[str, str], conditions: Sequence[str] = ()
+        self,
+        connection: Connection,
+        table: Table,
+        fields: Mapping[str, str],
+        conditions: Sequence[str] = (),
+        *,
+        moving: MovingRows | None = None,
     ) -> None:
-        self._connection, self._table, self._fields, self._conditions = connection, table, fields, conditions
+        self._connection, self._table, self._fields, self._moving = connection, table, fields, moving
+        self._conditions = [*conditions, is_moving(moving, table.name)] if moving else conditions
 
     def page(self, source: Table, after: str | None, up_to: str | None, limit: int) -> Page:
         """The next rows in the order of the source's index, which every shard must follow."""
@@ -103,6 +113,11 @@ class TableReader:
         bounds += [values.up_to(key, up_to)] if up_to else []
         # Stale statistics can otherwise make the optimizer sort the rest of the table for every page.
         hint, order = f" FORCE INDEX ({quote(ours.name)})" if ours else "", values.order_by(key, descending)
+        keys = next_keys(self._connection, self._table.name, key, self._moving, bounds, order, limit)
+        if keys is not None:
+            return Page(
+                self.lookup(key, keys), values.cursor_at(key, keys, descending) if keys.num_rows == limit else None
+            )
         if not self._conditions:
             rows = self._select(self._fields, bounds, f"{order} LIMIT {limit:d}", hint)
             return Page(rows, values.cursor_at(key, rows, descending) if rows.num_rows == limit else None)

@@ -7,11 +7,11 @@ lock can change nothing.
 import hashlib
 import json
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from shardferry.connectors.fence import FenceState, FilledTable
+from shardferry.connectors.fence import NO_ROWS, FenceState, FilledTable, OtherFence, RowsByTable
 from shardferry.connectors.lock_waits import LONGEST_TRY_SECONDS, Backoff
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.mysql import catalog, table_names
@@ -26,6 +26,9 @@ from shardferry.connectors.mysql.objects.objects import MySQLObjects
 from shardferry.connectors.mysql.objects.reading import all_triggers, user_triggers
 from shardferry.connectors.mysql.objects.statements import create_statement, session_of
 from shardferry.connectors.mysql.own_tables import ALTERS, CHECKPOINTS, OBJECTS, OUR_DDL, PROBES, ensure_table
+from shardferry.connectors.mysql.shared.entries import ENTRIES, changing_entries, fenced_rows, read_entries
+from shardferry.connectors.mysql.shared.guard import RowGuard
+from shardferry.connectors.mysql.shared.removal import SharedTables
 from shardferry.connectors.mysql.target import records, restores
 from shardferry.connectors.mysql.target.checkpoints import FORMAT, check_format, read_marks
 from shardferry.connectors.mysql.target.lease import Lease
@@ -33,9 +36,10 @@ from shardferry.connectors.mysql.target.schema_changes import DDL_SECONDS, allow
 from shardferry.connectors.mysql.target.shape import MARKER
 from shardferry.connectors.mysql.write_refusals import require_writable
 from shardferry.errors import LeaseError, ServerError
+from shardferry.model.moving_rows import MovingRows
 from shardferry.model.objects import SchemaObject
 from shardferry.model.schema import OWN_PREFIX
-from shardferry.model.workflow import REVERSE_SUFFIX, Endpoint, Shard, Workflow
+from shardferry.model.workflow import REVERSE_SUFFIX, Shard, Workflow
 from shardferry.state.cutovers import Cutover
 
 # A killed command's connection keeps the lock until its last statement has stopped waiting.
@@ -57,18 +61,21 @@ _CREATE_CUTOVER = f"""CREATE TABLE IF NOT EXISTS {_CUTOVER} (
 class MySQLFence:
     """One shard's write fence, held under the cutover's named lock."""
 
-    def __init__(self, writer: Workflow, primary: Endpoint) -> None:
+    def __init__(self, writer: Workflow, shard: Shard) -> None:
         """`writer` is the workflow that writes this shard while it is fenced."""
-        stream, lease_seconds = writer.name, writer.lease_seconds
+        stream, lease_seconds, primary = writer.name, writer.lease_seconds, shard.writer
+        self.shard, self.is_shared = shard.name, writer.is_shared(shard)
         # `_tick` names a second row of the fence's table, which `try_hold` updates only to commit something.
-        self._stream, self._tick = stream, f"{stream} tick"
+        self._writer, self._stream, self._tick = writer, stream, f"{stream} tick"
         with ExitStack() as stack:
             self._connection = connection = stack.enter_context(closing(Connection(primary)))
             # With a lease, the server ends the connection of a frozen command, and so its hold.
             self._lease = stack.enter_context(closing(Lease(connection, lease_seconds)))
             self._ticker = ticker = stack.enter_context(closing(Connection(primary)))
             self._blockers = Blockers(ticker)
-            self._live_ddl = stack.enter_context(closing(LiveDDL(connection, ticker, self._blockers, lease_seconds)))
+            self._live_ddl = stack.enter_context(
+                closing(LiveDDL(connection, ticker, self._blockers, lease_seconds, is_brief=self.is_shared))
+            )
             # No handover begins on a server that logs statements, but a move must be able to end there. InnoDB can log
             # a write as a statement only from REPEATABLE READ up.
             level = "REPEATABLE READ" if connection.value("SELECT @@binlog_format") == "STATEMENT" else "READ COMMITTED"
@@ -80,20 +87,39 @@ class MySQLFence:
             if connection.value("SELECT GET_LOCK(%s, %s)", name, _LOCK_SECONDS) != "1":
                 raise LeaseError("another cutover command is running", remedy="Wait for it to end, and look again.")
             self.objects = MySQLObjects(connection, writer)
+            self._guard = RowGuard(connection, writer, self._ddl)
+            self.shared_rows = SharedTables(connection, writer, self._guard, self.drop)
             self._closing = stack.pop_all()
 
     def require_fit(self) -> None:
         require_writable(self._connection)
 
-    def install(self, tables: Collection[str], refusal: str | None, deadline: float) -> None:
-        ensure_table(self._connection, FENCE, flag.CREATE)
-        if self.is_closed() is None:
-            rows = (self._stream, _fitted(refusal)), (self._tick, None)
-            self._connection.execute(f"INSERT INTO {FENCE} (stream, refusal) VALUES %s, %s", *rows)
+    def install(
+        self, tables: Collection[str], refusal: str | None, deadline: float, moving: RowsByTable = NO_ROWS
+    ) -> None:
+        with changing_entries(self._connection):
+            ensure_table(self._connection, FENCE, flag.CREATE)
+            if self.is_closed() is None:
+                rows = (self._stream, _fitted(refusal)), (self._tick, None)
+                self._connection.execute(f"INSERT INTO {FENCE} (stream, refusal) VALUES %s, %s", *rows)
+            if self.is_shared:
+                self._guard.install(tables, moving, deadline)
+                arriving = {table: rows for table, rows in fenced_rows(self._connection, self._stream).items() if rows}
+            else:
+                self._guard_whole(tables, deadline)
+            if not self._writer.is_reverse:
+                self._guard.let_return(arriving if self.is_shared else dict.fromkeys(tables), deadline)
+
+    def _guard_whole(self, tables: Collection[str], deadline: float) -> None:
         wanted, present = flag.wanted_triggers(self._stream, tables), flag.triggers(self._connection, self._stream)
         self.drop_triggers([name for name, _ in present - wanted.keys()], deadline)
         for name, table in sorted(wanted.keys() - present):
             self._ddl(wanted[name, table], table, deadline)
+
+    def release(self, table: str, deadline: float) -> None:
+        """Undo `install` for one table of a shared database."""
+        with changing_entries(self._connection):
+            self._guard.release([table], deadline)
 
     def hold(self, refusal: str | None, deadline: float) -> None:
         backoff = Backoff(deadline)
@@ -110,8 +136,8 @@ class MySQLFence:
     def try_hold(self, refusal: str | None, seconds: float) -> bool:
         if not flag.lock_row(self._connection, self._stream, seconds):
             return False
-        sql = f"UPDATE {FENCE} SET refusal = %s WHERE stream = %s"
-        if not self._connection.execute(sql, _fitted(refusal), self._stream):
+        sql = f"UPDATE {FENCE} SET ticks = ticks + (refusal IS NOT NULL AND %s), refusal = %s WHERE stream = %s"
+        if not self._connection.execute(sql, refusal is None, _fitted(refusal), self._stream):
             raise ServerError(f"the fence's row is gone from {FENCE}", remedy="Run the command again.")
         if refusal:
             # A writer frees its locks just before its GTID is shown. GTIDs are shown in commit order, so once this
@@ -137,7 +163,7 @@ class MySQLFence:
         return flag.is_closed(self._connection, self._stream)
 
     def state(self) -> FenceState:
-        return _read_state(self._connection, self._stream)
+        return _read_state(self._connection, self._writer)
 
     def write_record(self, mark: Mark, target: str, cutover: Cutover) -> None:
         ensure_table(self._connection, _CUTOVER, _CREATE_CUTOVER)
@@ -214,6 +240,9 @@ class MySQLFence:
         ]
 
     def filled_tables(self) -> dict[str, FilledTable]:
+        if self.is_shared:
+            marks = read_marks(self._connection, self._stream)
+            return {name: FilledTable(False, marks[name]) for name in self.shared_rows.fenced() if name in marks}
         if not self.existing([records.TABLES]):
             return {}
         found = records.read_records(self._connection, "workflow = %s", self._stream)
@@ -247,6 +276,11 @@ class MySQLFence:
             self._ddl(f"ALTER TABLE {quote(table)} DROP COLUMN {quote(MARKER)}", table, deadline)
 
     def remove(self, deadline: float) -> None:
+        with changing_entries(self._connection):
+            self._guard.remove(deadline)
+            self._remove(deadline)
+
+    def _remove(self, deadline: float) -> None:
         self.drop_triggers([name for name, _ in flag.triggers(self._connection, self._stream)], deadline)
         owners = {FENCE: "stream", _CUTOVER: "stream"} | dict.fromkeys(
             (OBJECTS, CHECKPOINTS, records.TABLES), "workflow"
@@ -285,7 +319,7 @@ class MySQLFence:
             if in_pause:
                 self._live_ddl.run_in_pause(sql, table, deadline)
             else:
-                self._live_ddl.run(sql, table, deadline, takes_writes=self.is_closed() is False)
+                self._live_ddl.run(sql, table, deadline, takes_writes=self.is_shared or self.is_closed() is False)
         except ServerError as error:
             if error.code == NEEDS_SUPER:
                 error.remedy = "Set log_bin_trust_function_creators=1 on the server, or grant the account SUPER."
@@ -299,7 +333,7 @@ def _fitted(refusal: str | None) -> str | None:
 def open_fence(workflow: Workflow, shard: Shard) -> MySQLFence | None:
     """None if the shard's database does not exist."""
     with ignoring(NO_SUCH_DATABASE):
-        return MySQLFence(workflow, shard.writer)
+        return MySQLFence(workflow, shard)
     return None
 
 
@@ -308,18 +342,22 @@ def peek(workflow: Workflow, shard: Shard) -> FenceState:
     primary = replace(shard.writer, options={**_BRIEF, **shard.writer.options})
     # `complete` or `cancel` can remove our tables between two queries.
     with ignoring(NO_SUCH_DATABASE, NO_SUCH_TABLE), closing(Connection(primary)) as connection:
-        return _read_state(connection, workflow.name)
+        return _read_state(connection, workflow)
     return FenceState()
 
 
-def _read_state(connection: Connection, stream: str) -> FenceState:
+def _read_state(connection: Connection, writer: Workflow) -> FenceState:
+    stream = writer.name
     spell = table_names.spelling_as_copied(connection, stream)
     tables = frozenset(spell(name) for name, kind in connection.query("SHOW FULL TABLES") if kind != "VIEW")
     sql = f"SELECT 1 FROM {CHECKPOINTS} WHERE workflow = %s AND phase IS NOT NULL LIMIT 1"
     state = FenceState(tables=tables, has_checkpoints=CHECKPOINTS in tables and bool(connection.query(sql, stream)))
+    entries = read_entries(connection, "fenced", "left") if ENTRIES in tables else []
+    state = state._replace(left=frozenset(e.table for e in entries if e.kind == "left" and e.is_of(writer)))
     if FENCE not in tables:
         return state
-    state = state._replace(other_fences=_other_fences(connection, stream))
+    fenced = {(entry.stream, entry.table): entry.moving for entry in entries if entry.kind == "fenced"}
+    state = state._replace(other_fences=_other_fences(connection, stream, fenced))
     if (is_closed := flag.is_closed(connection, stream)) is None:
         return state
     guarded = tables - flag.unguarded(connection, stream, tables)
@@ -333,7 +371,14 @@ def _read_state(connection: Connection, stream: str) -> FenceState:
     return state
 
 
-def _other_fences(connection: Connection, stream: str) -> frozenset[tuple[str, str]]:
+def _other_fences(
+    connection: Connection, stream: str, rows: Mapping[tuple[str, str], MovingRows | None]
+) -> frozenset[OtherFence]:
+    """`rows` is by stream and table. A database that gives and takes rows has two fences of one workflow."""
     sql = f"SELECT CONVERT(stream USING utf8mb4) FROM {FENCE} WHERE refusal IS NOT NULL AND stream <> %s"
-    others = connection.column(sql, stream)
-    return frozenset((s.removesuffix(REVERSE_SUFFIX), t) for s in others for _, t in flag.triggers(connection, s))
+    found = (
+        OtherFence(other.removesuffix(REVERSE_SUFFIX), table, rows.get((other, table)))
+        for other in connection.column(sql, stream)
+        for _, table in flag.triggers(connection, other)
+    )
+    return frozenset(each for each in found if not each.rows or each.workflow != stream.removesuffix(REVERSE_SUFFIX))

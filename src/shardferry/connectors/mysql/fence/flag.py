@@ -18,12 +18,14 @@ from shardferry.connectors.mysql.connection import (
 )
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.objects.reading import all_triggers
+from shardferry.connectors.mysql.shared.entries import fenced_rows
 from shardferry.connectors.mysql.table_names import spelling_as_copied
 from shardferry.errors import ServerError, TableError
 from shardferry.model.schema import OWN_PREFIX
 
 FENCE = f"{OWN_PREFIX}fence"
 # `refusal` is NULL while applications may write. 128 characters is the most that SIGNAL takes.
+# `ticks` counts how often the fence has opened.
 MAX_CHARACTERS = 128
 CREATE = f"""CREATE TABLE IF NOT EXISTS {FENCE} (
   stream VARBINARY(255) NOT NULL PRIMARY KEY,
@@ -31,6 +33,11 @@ CREATE = f"""CREATE TABLE IF NOT EXISTS {FENCE} (
   ticks BIGINT NOT NULL DEFAULT 0
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4"""
 _TAKES_WRITES = "this shard takes the writes of applications now, so its stream may not write"
+_EVENTS = ("INSERT", "UPDATE", "DELETE")
+# A trigger's variable for the error, its declaration, and the statement that raises it unless it is NULL.
+REFUSAL = "why"
+DECLARE = f"DECLARE {REFUSAL} VARCHAR({MAX_CHARACTERS}) CHARACTER SET utf8mb4;"
+SIGNAL = f"IF {REFUSAL} IS NOT NULL THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = {REFUSAL}; END IF;"
 _NOWAIT_REFUSED = 3572
 _NOT_LOCKED = (LOCK_WAIT_TIMEOUT, DEADLOCK, _NOWAIT_REFUSED, *STATEMENT_TIMEOUTS)
 
@@ -83,34 +90,42 @@ def triggers(connection: Connection, stream: str) -> set[tuple[str, str]]:
 
 
 def wanted_triggers(stream: str, tables: Collection[str]) -> dict[tuple[str, str], str]:
-    """The CREATE TRIGGER statements of the fence, by trigger name and table."""
-    ours = f"X'{stream.encode().hex()}'"
-    body = f"""BEGIN
-  DECLARE why VARCHAR({MAX_CHARACTERS}) CHARACTER SET utf8mb4;
-  SELECT refusal INTO why FROM {FENCE} WHERE stream = {ours} LOCK IN SHARE MODE;
-  IF CAST(@shardferry_stream AS BINARY) <=> {ours} THEN
-    SET why = IF(why IS NULL, '{_TAKES_WRITES}', NULL);
+    """The CREATE TRIGGER statements of a fence on whole tables, by trigger name and table."""
+    body = f"BEGIN\n  {DECLARE}\n  {refusing(stream)}\nEND"
+    names = {(trigger_name(stream, table, event), table): event for table in tables for event in _EVENTS}
+    return {
+        (name, table): f"CREATE TRIGGER {name} BEFORE {event} ON {quote(table)} FOR EACH ROW {body}"
+        for (name, table), event in names.items()
+    }
+
+
+def reading(stream: str) -> str:
+    """A trigger's statement that reads the fence's row, and keeps it locked."""
+    return f"SELECT refusal INTO {REFUSAL} FROM {FENCE} WHERE stream = X'{stream.encode().hex()}' LOCK IN SHARE MODE;"
+
+
+def refusing(stream: str) -> str:
+    """A trigger's statements that refuse the application while the fence is closed, and the stream while it is open."""
+    return f"""{reading(stream)}
+  IF CAST(@shardferry_stream AS BINARY) <=> X'{stream.encode().hex()}' THEN
+    SET {REFUSAL} = IF({REFUSAL} IS NULL, '{_TAKES_WRITES}', NULL);
   END IF;
-  IF why IS NOT NULL THEN
-    SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = why;
-  END IF;
-END"""
-    wanted = {}
-    for table in tables:
-        for event in ("INSERT", "UPDATE", "DELETE"):
-            name = f"{_trigger_prefix(stream)}{_digest(table)}_{event.lower()}"
-            wanted[name, table] = f"CREATE TRIGGER {name} BEFORE {event} ON {quote(table)} FOR EACH ROW {body}"
-    return wanted
+  {SIGNAL}"""
 
 
 def unguarded(connection: Connection, stream: str, tables: Collection[str]) -> set[str]:
-    """Those of the tables that lack one of the fence's triggers."""
-    return {table for _, table in wanted_triggers(stream, tables).keys() - triggers(connection, stream)}
+    """Those of the tables that lack one of the fence's triggers. In a shared database, a reference table needs none."""
+    lacking = {table for _, table in wanted_triggers(stream, tables).keys() - triggers(connection, stream)}
+    return lacking and lacking - {table for table, rows in fenced_rows(connection, stream).items() if rows is None}
+
+
+def trigger_name(stream: str, table: str, event: str) -> str:
+    return f"{_trigger_prefix(stream)}{digest(table)}_{event.lower()}"
 
 
 def _trigger_prefix(stream: str) -> str:
-    return f"{OWN_PREFIX}{_digest(stream)}_"
+    return f"{OWN_PREFIX}{digest(stream)}_"
 
 
-def _digest(name: str) -> str:
+def digest(name: str) -> str:
     return hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:12]

@@ -57,8 +57,14 @@ class _Change:
 class LiveDDL:
     """A runner of DDL that tries again, with pauses, until the statement has its locks or the deadline passes."""
 
-    def __init__(self, connection: Connection, watcher: Connection, blockers: Blockers, lease_seconds: int) -> None:
-        """Statements run on `connection`. `watcher` is of the same account, and is otherwise idle meanwhile."""
+    def __init__(
+        self, connection: Connection, watcher: Connection, blockers: Blockers, lease_seconds: int, *, is_brief: bool
+    ) -> None:
+        """Statements run on `connection`. `watcher` is of the same account, and is otherwise idle meanwhile.
+
+        `is_brief` is for tables with resident rows, whose writers are to notice nothing.
+        """
+        self._is_brief = is_brief
         self._watcher, self._blockers = watcher, blockers
         self._runner = Runner(connection, watcher)
         self._gates = Gates(watcher, lease_seconds)
@@ -67,7 +73,10 @@ class LiveDDL:
         """Raises TimeoutError, naming the sessions in the way. `takes_writes` is False while the shard is fenced."""
         parents = tuple(parent for child, parent in self._foreign_keys if child == table)
         children = tuple(child for child, parent in self._foreign_keys if parent == table and child not in parents)
-        change, backoff = _Change(sql, table, parents, children, takes_writes, deadline), Backoff(deadline)
+        change, backoff = (
+            _Change(sql, table, parents, children, takes_writes, deadline),
+            Backoff(deadline, is_brief=self._is_brief),
+        )
         while failure := self._tries.attempt(change, backoff.seconds):
             if failure.is_caught:
                 cause = f"transactions keep using table {table}"

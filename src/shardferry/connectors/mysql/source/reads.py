@@ -9,6 +9,8 @@ from shardferry.connectors.mysql import json_values, values
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.definition import key_index
 from shardferry.connectors.mysql.lexer import quote
+from shardferry.connectors.mysql.shared.conditions import is_moving
+from shardferry.connectors.mysql.shared.paging import next_keys
 from shardferry.connectors.mysql.source.filters import bracketed
 from shardferry.connectors.source import Chunk, Selection
 from shardferry.model.row_buffer import RowBuffer
@@ -44,7 +46,16 @@ def read_chunk(
     hint = f" FORCE INDEX ({quote(index.name)})" if index else ""
     descending = values.descending_in(key, cursor) if cursor else index.descending if index else frozenset()
     order = values.order_by(key, descending)
-    if not filters and not selection.row_filter:
+    moving = selection.moving
+    if (keys := next_keys(connection, selection.table.name, key, moving, bounds, order, limit)) is not None:
+        rows.extend(
+            batch
+            for each in values.matching(key, keys)
+            for batch in read_where(connection, selection, [each, *filters])
+        )
+        cursor = values.cursor_at(key, keys, descending) if keys.num_rows else cursor
+        return Chunk(rows, cursor, keys.num_rows, is_last=keys.num_rows < limit)
+    if not filters and not selection.row_filter and not moving:
         for batch in _select(connection, selection, bounds, f"{order} LIMIT {limit}", hint):
             rows.append(batch)
             cursor = values.cursor_at(key, batch, descending)
@@ -74,6 +85,7 @@ def _select(
     fields = {column.field: values.expression(column) for column in selection.columns}
     fields |= json_values.type_expressions(selection.columns) if with_types else {}
     conditions = [*conditions, *map(bracketed, selection.row_filter)]
+    conditions += [is_moving(selection.moving, selection.table.name)] if selection.moving else []
     sql = f"SELECT {', '.join(fields.values())} FROM {quote(selection.table.name)}{hint}"
     for rows in connection.select(f"{sql}{_where(conditions)} {tail}", [*fields]):
         yield json_values.without_needless_types(selection.table, selection.columns, rows) if with_types else rows

@@ -10,6 +10,7 @@ from shardferry.connectors.mysql import values
 from shardferry.connectors.mysql.connection import STATEMENT_TIMEOUTS, ignoring
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.locks import short_lock_waits
+from shardferry.connectors.mysql.shared.conditions import is_moving
 from shardferry.connectors.mysql.source.conversion import MySQLConversion
 from shardferry.connectors.mysql.source.filters import bracketed
 from shardferry.connectors.mysql.source.source import MySQLSource
@@ -40,7 +41,8 @@ class MySQLSourceVerifyReader(MySQLSource):
     ) -> pa.Table | None:
         name, fields = quote(column.name), values.fields(selection.columns)
         filters = map(bracketed, [*selection.row_filter, *initial_filter])
-        where = " AND ".join([f"{name} IS NULL" if sought == "null" else f"{name} < 0", *filters])
+        moving = [is_moving(selection.moving, selection.table.name)] if selection.moving else []
+        where = " AND ".join([*moving, f"{name} IS NULL" if sought == "null" else f"{name} < 0", *filters])
         select = f"{self._connection.select_within(seconds)} {values.select_list(selection.columns)}"
         sql = f"{select} FROM {quote(selection.table.name)} WHERE {where} LIMIT 1"
         with ignoring(*STATEMENT_TIMEOUTS):
@@ -58,7 +60,9 @@ class MySQLSourceVerifyReader(MySQLSource):
                 fields[WANTED] = f"({' AND '.join(map(bracketed, view.initial_filter))}) IS TRUE"
                 stack.enter_context(self._connection.at_time(view.clock))
                 stack.enter_context(short_lock_waits(self._connection))
-            yield TableReader(self._connection, view.table, fields, [*map(bracketed, view.row_filter)])
+            yield TableReader(
+                self._connection, view.table, fields, [*map(bracketed, view.row_filter)], moving=view.moving
+            )
 
 
 def _finished(view: View, rows: pa.Table) -> pa.Table:

@@ -43,6 +43,8 @@ _REPLACED = "the table on the target was restored or rebuilt without its checkpo
 # In place of a fingerprint. No table has it, so its stream copies the table again.
 _OUTDATED = "outdated"
 _OURS = "workflow = %s AND source_shard = %s"
+# The workflow that the connection writes for. Several can write one table, each with its own tenants.
+_ANNOUNCED = "workflow = CAST(@shardferry_stream AS BINARY)"
 
 
 def check_format(found: int) -> None:
@@ -287,7 +289,8 @@ def phases(connection: Connection, workflow: str, tables: Collection[str]) -> di
 
 
 def watermark_of(connection: Connection, table: str, source: str | None) -> str | None:
-    sql = f"SELECT horizon FROM {CHECKPOINTS} WHERE table_name = %s AND source_shard = %s AND phase IS NOT NULL"
+    sql = f"SELECT horizon FROM {CHECKPOINTS} WHERE {_ANNOUNCED} AND table_name = %s AND source_shard = %s"
+    sql += " AND phase IS NOT NULL"
     high_watermark: str | None = connection.value(sql, table, source)
     return high_watermark
 
@@ -313,7 +316,7 @@ def outdate(connection: Connection, workflow: str, table: str, own_token: str) -
 
 def sources_begun(connection: Connection, table: str) -> set[str]:
     """The source shards that have a checkpoint of the table here."""
-    sql = f"SELECT source_shard FROM {CHECKPOINTS} WHERE table_name = %s AND phase IS NOT NULL"
+    sql = f"SELECT source_shard FROM {CHECKPOINTS} WHERE {_ANNOUNCED} AND table_name = %s AND phase IS NOT NULL"
     return set(connection.column(sql, table))
 
 

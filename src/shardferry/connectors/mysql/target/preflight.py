@@ -11,6 +11,8 @@ from shardferry.model.findings import Finding, PreflightResult
 from shardferry.model.replica_lag import limits_lag
 from shardferry.model.workflow import Shard, Workflow
 
+_IN_USE = "Tenants move into tables that exist. Create the database and its tables, or see docs/rebalancing.md."
+
 
 def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) -> PreflightResult:
     existing_tables: list[str] = []
@@ -33,7 +35,9 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
             why = "so `switch` will need --no-reverse"
             yield from server.binlog("warning", why)
             yield from server.replicated_changes("warning", why, is_replica=False)
-        if server.has_database() and not server.grants.lacks_here(["SELECT"]):
+        if workflow.is_shared(shard):
+            yield from () if server.has_database() else [Finding("error", f"{server.endpoint} does not exist", _IN_USE)]
+        elif server.has_database() and not server.grants.lacks_here(["SELECT"]):
             yield from taken_tables(server, workflow.name, tables, existing_tables)
 
     found = run_checks(shard.writer, checks)

@@ -1,5 +1,6 @@
 """Read and write one stream's rows in a target table, where others may already hold their keys or unique values."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
@@ -11,6 +12,8 @@ from shardferry.connectors.mysql.connection import DUPLICATE_KEY, Connection, en
 from shardferry.connectors.mysql.definition import Part
 from shardferry.connectors.mysql.json_values import DocumentBuilder, parsed_json, types_field
 from shardferry.connectors.mysql.lexer import quote
+from shardferry.connectors.mysql.shared.fitness import require_no_trigger
+from shardferry.connectors.mysql.shared.ownership import OwnRows
 from shardferry.connectors.mysql.target.checkpoints import sources_begun, watermark_of
 from shardferry.connectors.mysql.target.doc_ids import INVALID_DOC_ID, DocIdRefused, declared_doc_id, fulltext_indexes
 from shardferry.connectors.mysql.target.loading import Duplicates, Loader
@@ -19,7 +22,7 @@ from shardferry.connectors.mysql.target.shape import MARKER, MARKER_COLUMN, coll
 from shardferry.connectors.target import Arbiter, Collision, Destination, Write
 from shardferry.errors import ServerError, TableError
 from shardferry.model.row_buffer import RowBuffer
-from shardferry.model.schema import Column, rows_of, values_of
+from shardferry.model.schema import Column, rows_of, show_row, values_of
 
 # Another stream can take a key between our looking and our loading.
 _ATTEMPTS = 4
@@ -38,10 +41,14 @@ class StreamRows:
         owners = destination.owners
         # The columns that tell which source shard a row came from.
         self._owner_columns = owners.columns if owners else (MARKER_COLUMN,) if self.marker is not None else ()
+        # In a table that is in use, what tells the workflow's rows from the resident ones.
+        self.moving = destination.moving and OwnRows(connection, destination.table, destination.moving)
 
     def select(self, columns: Sequence[Column], rest: str) -> pa.Table | None:
         """These columns, and whatever tells each row's owner."""
         columns = list(dict.fromkeys([*columns, *self._owner_columns]))
+        if self.moving:
+            return self.moving.select(columns, rest) or None
         sql = f"SELECT {values.select_list(columns)} FROM {self.name} {rest}"
         batches = list(self.connection.select(sql, values.fields(columns)))
         return pa.concat_tables(batches) if batches else None
@@ -55,7 +62,11 @@ class StreamRows:
             return [self.source] * rows.num_rows
         return [owner.decode(errors="replace") for owner in rows[MARKER].to_pylist()]
 
+    def without_residents(self, rows: pa.Table) -> pa.Table:
+        return rows.filter(self.moving.mask(rows)) if self.moving else rows
+
     def own(self, rows: pa.Table) -> pa.Table:
+        rows = self.without_residents(rows)
         if not self._owner_columns:
             return rows
         return rows.filter(pc.equal(pa.array(self.owners(rows), pa.string()), self.source))
@@ -66,8 +77,10 @@ class StreamRows:
                 yield self.own(found).select(values.fields(self.key))
 
     def remove(self, keys: pa.Table) -> None:
+        if self.moving:
+            keys = self.moving.among(keys)
         for condition in values.matching(self.key, keys):
-            if self.destination.owners is None:
+            if self.destination.owners is None and not self.moving:
                 self.connection.execute(f"DELETE FROM {self.name} WHERE {condition} AND {self._ours}")
             elif found := self.select(self.key, f"WHERE {condition} FOR UPDATE"):
                 self._remove_own(found)
@@ -85,12 +98,14 @@ class StreamRows:
 
     def evict(self, rows: pa.Table, also_by: Sequence[Column] = ()) -> None:
         """Delete rows that this transaction has locked, whoever owns them."""
+        if self.moving:
+            self.moving.before_deleting(rows)
         for condition in values.matching([*self.key, *also_by], rows):
             self.connection.execute(f"DELETE FROM {self.name} WHERE {condition}")
 
     def remove_all(self) -> None:
         # Only a table without a key comes here, and in a merge those are always marked.
-        assert self.destination.owners is None
+        assert self.destination.owners is None and not self.moving
         self.connection.execute(f"DELETE FROM {self.name} WHERE {self._ours}")
 
 
@@ -104,7 +119,11 @@ class RowWriter:
         stream = StreamRows(self.connection, write.source or self._source, write.destination)
         table = write.destination.table
         doc_id = declared_doc_id(table)
-        if doc_id and fulltext_indexes(current_definition(self.connection, table.name).parts):
+        if stream.moving:
+            self._replace(stream, write, arbiter)
+            stream.moving.after_writing()
+            require_no_trigger(self.connection, table.name)
+        elif doc_id and fulltext_indexes(current_definition(self.connection, table.name).parts):
             self._write_in_place(stream, write, doc_id, arbiter)
         else:
             self._replace(stream, write, arbiter)
@@ -116,6 +135,8 @@ class RowWriter:
             stream.remove(keys)
         for rows in write.add:
             _add(self._loader, stream, rows, arbiter)
+            if stream.moving:
+                stream.moving.after_adding(rows)
 
     def _write_in_place(self, stream: StreamRows, write: Write, doc_id: Column, arbiter: Arbiter) -> None:
         """As `_replace`, but a row that would be deleted and come back with the same document id is updated."""
@@ -213,6 +234,21 @@ def _add(loader: Loader, stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -
 
 def _clear_way(stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
     """Delete the rows that hold a key or unique value which `rows` need. The arbiter raises for one that must stay."""
+    name = stream.destination.table.name
+    for columns, found in _in_the_way(stream, rows, "FOR UPDATE"):
+        owners = stream.owners(found)
+        for owner in dict.fromkeys(owners):
+            theirs = found.filter(pa.array([other == owner for other in owners]))
+            arbiter(Collision(stream.destination, columns, theirs, owner, watermark_of(stream.connection, name, owner)))
+            stream.evict(theirs)
+
+
+def require_no_resident_collision(stream: StreamRows, rows: pa.Table) -> None:
+    deque(_in_the_way(stream, rows, ""), 0)
+
+
+def _in_the_way(stream: StreamRows, rows: pa.Table, lock: str) -> Iterator[tuple[tuple[Column, ...], pa.Table]]:
+    """For each unique index, its columns and the rows that hold values which `rows` need. Raises for a resident row."""
     table = stream.destination.table
     held = {column.name.lower() for column in table.columns if column.field in rows.column_names}
     for index in current_definition(stream.connection, table.name).of_kind("primary", "unique"):
@@ -220,15 +256,34 @@ def _clear_way(stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
             continue
         columns = table.select(index.mentions)
         for condition in _same_values(stream.connection, index, columns, rows):
-            found = stream.select([*stream.key, *columns], f"WHERE {condition} FOR UPDATE")
-            if not found:
+            if not (found := stream.select([*stream.key, *columns], f"WHERE {condition} {lock}")):
                 continue
-            owners = stream.owners(found)
-            for owner in dict.fromkeys(owners):
-                theirs = found.filter(pa.array([other == owner for other in owners]))
-                high_watermark = watermark_of(stream.connection, table.name, owner)
-                arbiter(Collision(stream.destination, columns, theirs, owner, high_watermark))
-                stream.evict(theirs)
+            if stream.moving and (residents := found.filter(pc.invert(stream.moving.mask(found)))):
+                raise _resident_collision(stream, index, residents[:1], rows)
+            yield columns, found
+
+
+def _resident_collision(stream: StreamRows, index: Part, resident: pa.Table, rows: pa.Table) -> TableError:
+    """Only the server can tell which of the rows it takes for equal, so they are halved until one is left."""
+    table, moving = stream.destination.table, stream.destination.moving
+    assert moving is not None
+    columns, [is_it] = table.select(index.mentions), values.matching(stream.key, resident)
+    while rows.num_rows > 1:
+        half = rows[: rows.num_rows // 2]
+        conditions = _same_values(stream.connection, index, columns, half)
+        rows = (
+            half
+            if any(stream.select((), f"WHERE {is_it} AND {each}") for each in conditions)
+            else rows[half.num_rows :]
+        )
+    fields = values.fields([*stream.key, *columns, *table.select(moving.own_columns)])
+    what = "the primary key" if index.kind == "primary" else f"unique index {index.name}"
+    return TableError(
+        f"the moving row with {show_row(rows, fields)} collides in {what} with the resident row with"
+        f" {show_row(resident, fields)} in {stream.connection.endpoint}",
+        remedy="Change or delete one of the two. The table then goes on by itself.",
+        table=table.name,
+    )
 
 
 def _same_values(connection: Connection, index: Part, columns: Sequence[Column], rows: pa.Table) -> Iterator[str]:

@@ -23,6 +23,10 @@ from shardferry.connectors.mysql.fence import flag
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.locks import Lock, Locks
 from shardferry.connectors.mysql.own_tables import ensure_table
+from shardferry.connectors.mysql.shared.conditions import is_moving
+from shardferry.connectors.mysql.shared.fitness import require_no_tenants
+from shardferry.connectors.mysql.shared.paging import moving_keys
+from shardferry.connectors.mysql.shared.tables import TablesInUse
 from shardferry.connectors.mysql.target import deferred_indexes, doc_ids, records, structure
 from shardferry.connectors.mysql.target.checkpoints import CheckpointTable, read_marks
 from shardferry.connectors.mysql.target.doc_ids import DocIdRefused
@@ -59,6 +63,7 @@ class CopiedTables:
         self.checkpoints.require_own(name)
         with blaming(name, self.remedy):
             flag.require_stream_may_write(self.connection, self.workflow)
+            require_no_tenants(self.connection, name)
             keeps_values = structure.prepare(self.connection, self.workflow, self.lease.token, destination, alteration)
         self.checkpoints.forget_if_void(name)
         return keeps_values
@@ -85,7 +90,9 @@ class MySQLTarget:
         mark = None if workflow.is_reverse else Mark.of(workflow)
         if not (only_reads or workflow.is_reverse):
             require_fit_target(shard.writer)
-        self._connection = connection = _connect(shard.writer)
+        self._connection = connection = (
+            Connection(shard.writer) if workflow.is_shared(shard) else _connect(shard.writer)
+        )
         if workflow.is_reverse and not only_reads:
             require_writable(connection)
         prepare_to_write(connection, workflow.name)
@@ -100,11 +107,14 @@ class MySQLTarget:
         except BaseException:
             self._lease.close()
             raise
-        self._tables = (
-            ReverseTables(connection, rows, source)
-            if workflow.is_reverse
-            else CopiedTables(connection, rows, workflow.name, self._lease, self._checkpoint_table)
-        )
+        self._is_shared = workflow.is_shared(shard)
+        self._tables: ReverseTables | TablesInUse | CopiedTables
+        if workflow.is_reverse:
+            self._tables = ReverseTables(connection, rows, source)
+        elif self._is_shared:
+            self._tables = TablesInUse(connection, rows, workflow, shard, self._lease, self._checkpoint_table)
+        else:
+            self._tables = CopiedTables(connection, rows, workflow.name, self._lease, self._checkpoint_table)
 
     def checkpoints(self) -> dict[str, Checkpoint]:
         return self._checkpoint_table.read()
@@ -180,6 +190,13 @@ class MySQLTarget:
 
     def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
         stream = self._rows(destination)
+        if stream.moving:
+            with blaming(destination.table.name, self._tables.remedy):
+                moving, key = stream.moving, stream.key
+                keys, cursor = moving_keys(self._connection, destination.table.name, key, moving.moving, cursor, limit)
+                # Last, so that the children of the parents which were deleted meanwhile are among them.
+                keys = keys if cursor else pa.concat_tables([keys, moving.orphans()])
+                return pa.concat_tables([keys[:0], *stream.keys_matching(key, keys)]), cursor
         key, where = stream.key, "" if cursor is None else f"WHERE {values.after(stream.key, cursor)} "
         with blaming(destination.table.name, self._tables.remedy):
             page = stream.select(key, f"{where}{values.order_by(key)} LIMIT {limit:d}")
@@ -196,6 +213,8 @@ class MySQLTarget:
 
     def distinct(self, destination: Destination, columns: Sequence[Column]) -> Iterator[pa.Table]:
         present = " AND ".join(f"{quote(column.name)} IS NOT NULL" for column in columns)
+        if destination.moving and not destination.moving.links:
+            present += f" AND {is_moving(destination.moving, destination.table.name)}"
         sql = f"SELECT DISTINCT {values.select_list(columns)} FROM {quote(destination.table.name)} WHERE {present}"
         with blaming(destination.table.name, self._tables.remedy):
             yield from self._connection.select(sql, values.fields(columns))
@@ -208,6 +227,8 @@ class MySQLTarget:
             deferred_indexes.add_missing(self._connection, self._workflow, table)
 
     def raise_counter(self, table: str, next_id: int) -> None:
+        if self._is_shared:
+            return  # That would take an ALTER. InnoDB raises the counter past each id that is written.
         with blaming(table, self._tables.remedy):
             deferred_indexes.raise_counter(self._connection, table, next_id)
 

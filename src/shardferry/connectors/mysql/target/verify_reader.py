@@ -46,7 +46,7 @@ class MySQLTargetVerifyReader:
         if ours is None:
             raise TableError("the target no longer has the table", remedy="Run the workflow to copy it anew.")
         self._tables = {name: ours}
-        record = read_record(connection, name)
+        record = None if destination.moving else read_record(connection, name)
         generated = {(c.name.lower(), c.type) for c in ours.columns if c.generated}
         # The shape lacks the excluded columns, and the generated ones that would give them away.
         columns = destination.table.select(p.name for p in shape_of(destination, mariadb=connection.is_mariadb).columns)
@@ -93,6 +93,7 @@ class MySQLTargetVerifyReader:
                     names = ", ".join(f"X'{source.encode().hex()}'" for source in destination.sources)
                     connection.execute(f"DELETE FROM {stream.name} WHERE {match} AND {quote(MARKER)} NOT IN ({names})")
                 elif found := stream.select(stream.key, f"WHERE {match} FOR UPDATE"):
+                    found = stream.without_residents(found)
                     stream.evict(found.filter(pa.array([o not in destination.sources for o in stream.owners(found)])))
 
     def close(self) -> None:
@@ -100,7 +101,7 @@ class MySQLTargetVerifyReader:
 
     def _reader(self, view: View, *, packed: bool = False) -> TableReader:
         fields = expressions(view, packed=packed) | ({OWNER: quote(MARKER)} if view.has_source_column else {})
-        return TableReader(self._connection, self._tables[view.table.name], fields)
+        return TableReader(self._connection, self._tables[view.table.name], fields, moving=view.moving)
 
     @contextmanager
     def _writing(self) -> Iterator[Connection]:

@@ -7,7 +7,8 @@ from typing import Any
 from shardferry.errors import ConfigError
 from shardferry.model.workflow import Keyspace, Shard
 from shardferry.planning.catalog import reason_of
-from shardferry.planning.key_routers import KeyRouter, KeyRouters
+from shardferry.planning.key_router import KeyRouter
+from shardferry.planning.key_routers import KeyRouters
 from shardferry.planning.move import Move
 from shardferry.planning.rule_text import parents_json
 from shardferry.routes import Route
@@ -28,7 +29,8 @@ def routes_json(move: Move, routes: Sequence[Route]) -> _Json:
         if routed := dict.fromkeys(route.table for route in routes if route.keyspace == keyspace.name):
             rules = {table: _rule(routers, table, keyspace) for table in routed}
             keyspaces[keyspace.name] = {"shards": _shards(keyspace, rules), "rules": rules}
-    return {"workflow": move.name, "tables": tables, "keyspaces": keyspaces}
+    tenants = {"tenants": [*move.workflow.tenants]} if move.workflow.tenants else {}
+    return {"workflow": move.name, **tenants, "tables": tables, "keyspaces": keyspaces}
 
 
 def _rule(routers: KeyRouters, table: str, keyspace: Keyspace) -> _Json:
