@@ -16,6 +16,7 @@ from benchmarks.cases import (
     growth,
     many_tables,
     read_path,
+    rebalance,
     shards,
     snapshots,
     span_store,
@@ -61,6 +62,9 @@ CASES: dict[str, Callable[[Rig, Sheet], None]] = {
     "read-path": read_path.client_cpu,
     "span-store": span_store.growth,
     "write-pause": write_pause.pauses,
+    "tenant": rebalance.tenant,
+    "tenant-pause": rebalance.pauses,
+    "row-fence": rebalance.fence_cost,
 }
 
 

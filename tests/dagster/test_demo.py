@@ -134,3 +134,12 @@ def test_the_demos_comparison_finds_changed_and_misplaced_rows(mysql):
         cursor.execute("INSERT INTO customer_1.orders SELECT * FROM customer_2.orders LIMIT 2")
     found = {c.table: (c.missing, c.extra) for c in compare(mysql)}
     assert found == {"customers": (1, 1), "orders": (0, 2), "countries": (0, 0)}
+
+
+@pytest.mark.soak
+def test_the_tenant_demo_moves_one_and_leaves_nothing(demo, tmp_path):
+    process = demo("--tenant")
+    output = process.stdout.read()
+    assert process.wait() == 0
+    assert re.search(r"pod1 +0 +9,\d{3}\n +pod2 +1,\d{3} +10,\d{3}\n", output), output
+    assert not [*tmp_path.glob("shardferry-demo-*")]

@@ -112,7 +112,9 @@ class Shop(Cluster):
 
     def refuses(self, shard, user):
         """Whether the fence refuses a new order of the user there. It is rolled back."""
-        return refused(self.databases[shard], f"INSERT INTO orders VALUES (-1, {user}, 0, NULL)", foreign_keys=False)
+        return refused(
+            self.databases[shard], f"INSERT INTO orders (id, user_id, n) VALUES (-1, {user}, 0)", foreign_keys=False
+        )
 
     def takers(self, user):
         """Of the user's two homes, those that take its writes."""

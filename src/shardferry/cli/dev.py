@@ -51,13 +51,20 @@ def demo(
     sqlite: Annotated[
         bool, typer.Option("--sqlite", help="Use SQLite files as shards, as it does where no MySQL can be had.")
     ] = False,
+    tenant: Annotated[bool, typer.Option("--tenant", help="Move one tenant between two databases in use.")] = False,
 ) -> None:
     """Start a local MySQL, move a live shop from 2 shards to 4 and into a lake, verify it, and switch."""
+    if tenant and (ui or port or sqlite):
+        raise ConfigError("--tenant runs on MySQL, and without the UI", remedy="Give it no other flag.")
     try:
         with interrupted_by_signals():
             from shardferry.demo.steps import run_demo
+            from shardferry.demo.tenant import run_tenant_demo
 
-            run_demo(ui=ui, port=port, sqlite=sqlite)
+            if tenant:
+                run_tenant_demo()
+            else:
+                run_demo(ui=ui, port=port, sqlite=sqlite)
     except KeyboardInterrupt:
         typer.echo("Interrupted. The servers are stopped.", err=True)
         raise typer.Exit(130) from None

@@ -8,7 +8,7 @@ So wherever it stops, at most one side takes writes, and the record says which o
 """
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -177,7 +177,7 @@ class _HandoverRun:
             left_behind=now.left_behind if now.sources else left_behind(self._catalog, self._command.store),
         )
         take("take the streams over from their workers", self._take_streams)
-        take(f"fence {new} against applications", self._on_new_side, self._fence)
+        take(f"fence {new.fenced_part} against applications", self._on_new_side, self._fence)
         rest = tuple(name for name in new.side.names if name not in (*new.names, *self._record.now.targets))
         if rest and self._is_switch:
             take(f"fence {ShardSet(new.side, rest)} too, until its turn", self._fence_rest, rest)
@@ -221,9 +221,11 @@ class _HandoverRun:
 
     def _hand_over(self) -> None:
         old, new, take = self._old, self._new, self._steps.take
-        take(f"fence {old}, and wait for the writes in flight", self._hold)
+        take(f"fence {old.fenced_part}, and wait for the writes in flight", self._hold)
         take("drain the streams", self._on_drains, self._draining, Drain.drain)
-        take(f"raise the AUTO_INCREMENT counters on {new}", self._raise_counters)
+        # A table in use is never altered. InnoDB has raised its counter past each id that was copied.
+        if unshared := {name: fence for name, fence in new.fences.items() if not fence.is_shared}:
+            take(f"raise the AUTO_INCREMENT counters on {ShardSet(new.side, unshared)}", self._raise_counters, unshared)
         if names := self._objects.trigger_names:
             take(f"create the triggers {listed(names)} on {new}", self._create_triggers)
         if not self._one_way:
@@ -320,7 +322,7 @@ class _HandoverRun:
         now = time.monotonic()
         return now + (self._deadline - now) / 10
 
-    def _raise_counters(self) -> None:
+    def _raise_counters(self, fences: Mapping[str, Fence]) -> None:
         """So that the new side hands out no AUTO_INCREMENT id that the old side has used."""
         highest: dict[str, int] = {}
         by_shard = self._sides.each(self._old.fences, lambda fence: fence.counters(self._tables), self._deadline)
@@ -328,13 +330,12 @@ class _HandoverRun:
             highest |= {table: max(next_id, highest.get(table, 1)) for table, next_id in counters.items()}
 
         def raise_all(fence: Fence) -> None:
-            # A table in use is never altered. InnoDB has raised its counter past each id that was copied.
-            for table, next_id in fence.counters(() if fence.is_shared else highest).items():
+            for table, next_id in fence.counters(highest).items():
                 if next_id < highest[table]:
                     fence.raise_counter(table, highest[table], self._lock_deadline())
 
         if highest:
-            self._on_new_side(raise_all)
+            self._sides.each(fences, raise_all, self._deadline)
 
     def _create_triggers(self) -> None:
         work = {shard: (fence, self._objects.triggers.get(shard, [])) for shard, fence in self._new.fences.items()}

@@ -260,7 +260,8 @@ class _Checks:
         route, cursor = Route(self._catalog, known.spec, table, shard), None
         targets = [name for name in known.spec.plan.targets_of(shard) if name in self._targets]
         unique = {name for target in targets for name in self._targets[target].unique_columns(table.name)}
-        selection = route.select([*route.placing, *(c for c in table.columns if c.name in unique)])
+        own = table.select(known.spec.plan.arriving[targets[0]].own_columns)
+        selection = route.select([*route.placing, *own, *(c for c in table.columns if c.name in unique)])
         while True:
             try:
                 chunk = source.read_chunk(selection, cursor, _PAGE_ROWS, (), 0)

@@ -90,6 +90,11 @@ class ShardSet:
     def fences(self) -> dict[str, Fence]:
         return self.side.fences(self.names)
 
+    @property
+    def fenced_part(self) -> str:
+        is_shared = any(fence.is_shared for fence in self.fences.values())
+        return f"the moving rows in {self}" if is_shared else str(self)
+
     def __str__(self) -> str:
         keyspace, shards = self.side.keyspace.name, listed(self.names)
         return keyspace if shards == ONLY_SHARD else f"{keyspace} ({shards})"

@@ -4,19 +4,16 @@ import subprocess
 import tempfile
 import textwrap
 import time
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext, suppress
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import dagster as dg
 
-from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG, Names
+from shardferry.assets.names import Names
 from shardferry.config import Config, load_config
 from shardferry.demo import shop
 from shardferry.demo.comparison import compare, revenue_on_source
+from shardferry.demo.jobs import Jobs, say
 from shardferry.demo.shop import SqliteFiles
 from shardferry.demo.writer import Writer
 from shardferry.errors import ConfigError, ShardferryError
@@ -32,36 +29,6 @@ from shardferry.routes import Routes
 from shardferry.state import ControlStore
 
 _WRITE_SECONDS = 1.0
-_QUIET = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
-_say = partial(print, flush=True)
-
-
-@dataclass(frozen=True)
-class Jobs:
-    """The demo's Dagster jobs, and the instance that records their runs."""
-
-    definitions: dg.Definitions
-    instance: dg.DagsterInstance
-
-    def run(self, name: str, config: Mapping[str, object] | None = None) -> dg.ExecuteInProcessResult:
-        """Run a job for all of its partitions, in one run."""
-        job = self.definitions.resolve_job_def(name)
-        keys = job.partitions_def.get_partition_keys() if job.partitions_def else None
-        tags = {RANGE_START_TAG: keys[0], RANGE_END_TAG: keys[-1]} if keys else None
-        run_config = {**_QUIET, "ops": {job.nodes[0].name: {"config": config}}} if config else _QUIET
-        # In the main thread, Dagster would take Ctrl-C for a failure of the run. These runs are short, so let them end.
-        with ThreadPoolExecutor(1, "run") as pool:
-            future = pool.submit(job.execute_in_process, run_config, self.instance, tags=tags, raise_on_error=False)
-            result = future.result()
-        if not result.success:
-            errors = [event.step_failure_data.error_display_string for event in result.get_step_failure_events()]
-            raise ShardferryError(f"the job {name} failed: {' '.join(errors)}")
-        return result
-
-    def run_and_show_log(self, name: str, config: Mapping[str, object] | None = None) -> None:
-        for entry in self.instance.all_logs(self.run(name, config).run_id):
-            if not entry.is_dagster_event:
-                _say(textwrap.indent(entry.user_message, "  "))
 
 
 def run_demo(*, ui: bool, port: int | None, sqlite: bool) -> None:
@@ -75,8 +42,8 @@ def run_demo(*, ui: bool, port: int | None, sqlite: bool) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shardferry-demo-")))
         server = (None if sqlite else _start_mysql(folder, stack)) or SqliteFiles(folder)
         if isinstance(server, SqliteFiles):
-            _say("Using SQLite files as shards. They keep no log of changes, so there is no stream and no switch")
-        _say(f"Seeding a shop on {len(shop.SOURCES)} shards: {shop.CUSTOMERS:,} customers and {shop.ORDERS:,} orders")
+            say("Using SQLite files as shards. They keep no log of changes, so there is no stream and no switch")
+        say(f"Seeding a shop on {len(shop.SOURCES)} shards: {shop.CUSTOMERS:,} customers and {shop.ORDERS:,} orders")
         shop.seed(server)
         config = load_config(shop.write_config(server, folder))
         store = stack.enter_context(ControlStore(config.state_url))
@@ -91,117 +58,108 @@ def run_demo(*, ui: bool, port: int | None, sqlite: bool) -> None:
             _move(jobs, writer)
         _compare(server)
         _query(server, config)
-        _say("\nVerifying" + (", as a switch requires" if writer else ""))
+        say("\nVerifying" + (", as a switch requires" if writer else ""))
         jobs.run_and_show_log(f"{shop.WORKFLOW}_verify")
         if writer and not ui:
             _switch(jobs, writer)
             _compare(server)
-        _say(f"\nDone in {time.monotonic() - began:.0f} s.")
+        say(f"\nDone in {time.monotonic() - began:.0f} s.")
         if ui:
             _serve(config, writer, port)
     again = "" if ui else f" To see it in Dagster, run `shardferry demo --ui{' --sqlite' if sqlite else ''}`."
-    _say(("The servers are stopped." if writer else "The files are deleted.") + again)
+    say(("The servers are stopped." if writer else "The files are deleted.") + again)
 
 
 def _start_mysql(folder: Path, stack: ExitStack) -> LocalMySQL | None:
     try:
-        program = find_mysqld(_say)
-        _say(f"Starting MySQL ({program})")
+        program = find_mysqld(say)
+        say(f"Starting MySQL ({program})")
         return stack.enter_context(LocalMySQL(program, folder / "mysql"))
     except (ShardferryError, OSError, subprocess.TimeoutExpired) as error:
-        _say(f"No MySQL can be had here: {error}")
+        say(f"No MySQL can be had here: {error}")
         return None
 
 
 def _plan(catalog: Catalog) -> None:
-    _say(f"\nThe plan, from {len(shop.SOURCES)} shards to {len(shop.TARGETS)}")
+    say(f"\nThe plan, from {len(shop.SOURCES)} shards to {len(shop.TARGETS)}")
     for name, spec in catalog.planned.items():
-        _say(f"  {name:<10} {len(spec.plan.streams)} streams, {spec.plan.pruned} pairs pruned: {spec.plan.reason}")
-    _say(f"  Dagster's partitions: {', '.join(stream.key for stream in catalog.streams)}")
+        say(f"  {name:<10} {len(spec.plan.streams)} streams, {spec.plan.pruned} pairs pruned: {spec.plan.reason}")
+    say(f"  Dagster's partitions: {', '.join(stream.key for stream in catalog.streams)}")
 
 
 def _move(jobs: Jobs, writer: Writer) -> None:
-    _say("\nMoving it through Dagster, and into a lake too, while a writer inserts, updates and deletes")
+    say("\nMoving it through Dagster, and into a lake too, while a writer inserts, updates and deletes")
     with writer.writing(per_second=200):
         for job in (f"{shop.WORKFLOW}_snapshot", f"{shop.LAKE_WORKFLOW}_snapshot", f"{shop.WORKFLOW}_stream"):
-            _move_rows(jobs, job)
-    _say(f"  The writer has stopped, after {writer.changes:,} changes")
+            jobs.move_rows(job)
+    say(f"  The writer has stopped, after {writer.changes:,} changes")
     for workflow in (shop.WORKFLOW, shop.LAKE_WORKFLOW):
-        _move_rows(jobs, f"{workflow}_stream")
+        jobs.move_rows(f"{workflow}_stream")
 
 
 def _copy_and_refresh(jobs: Jobs, files: SqliteFiles) -> None:
-    _say("\nMoving it through Dagster, and into a lake too")
+    say("\nMoving it through Dagster, and into a lake too")
     for workflow in (shop.WORKFLOW, shop.LAKE_WORKFLOW):
-        _move_rows(jobs, f"{workflow}_snapshot")
-    _say(f"\nRefreshing both copies in place, after {files.change():,} changes to the orders")
+        jobs.move_rows(f"{workflow}_snapshot")
+    say(f"\nRefreshing both copies in place, after {files.change():,} changes to the orders")
     for workflow in (shop.WORKFLOW, shop.LAKE_WORKFLOW):
-        _move_rows(jobs, f"{workflow}_refresh")
-
-
-def _move_rows(jobs: Jobs, name: str) -> None:
-    began = time.monotonic()
-    made = [event.materialization for event in jobs.run(name).get_asset_materialization_events()]
-    # A lake's catch-up also announces the tables that it changed, and those events count no rows.
-    counts = [each.metadata["rows"].value for each in made if "rows" in each.metadata]
-    rows = sum(count for count in counts if isinstance(count, int))
-    _say(f"  {name:<17} {len(counts):>2} partitions, {rows:>6,} rows, {time.monotonic() - began:.1f} s")
+        jobs.move_rows(f"{workflow}_refresh")
 
 
 def _query(server: shop.Host, config: Config) -> None:
-    _say(f"\nAsking the lake with pandas. It has the orders where {shop.LAKE_FILTER}")
+    say(f"\nAsking the lake with pandas. It has the orders where {shop.LAKE_FILTER}")
     orders, customers = (
         read_table(shop.LAKE_WORKFLOW, table, config=config, format="pandas") for table in ("orders", "customers")
     )
-    _say('  orders.merge(customers, on="customer_id").groupby("country")["total"].agg(["count", "sum"])')
+    say('  orders.merge(customers, on="customer_id").groupby("country")["total"].agg(["count", "sum"])')
     revenue = orders.merge(customers, on="customer_id").groupby("country")["total"].agg(["count", "sum"])
-    _say(textwrap.indent(revenue.to_string(), "  "))
+    say(textwrap.indent(revenue.to_string(), "  "))
     in_cents = {country: (count, round(total * 100)) for country, count, total in revenue.itertuples()}
     if in_cents != revenue_on_source(server):
         raise ShardferryError("the lake and the source give different answers", remedy="This is a bug.")
-    _say("  The same query in SQL on the source agrees.")
+    say("  The same query in SQL on the source agrees.")
 
 
 def _switch(jobs: Jobs, writer: Writer) -> None:
-    _say("\nSwitching to the new shards, while the writer writes and follows the routes")
+    say("\nSwitching to the new shards, while the writer writes and follows the routes")
     with writer.writing(per_second=200):
         jobs.run_and_show_log(f"{shop.WORKFLOW}_switch", {"dry_run": False})
         time.sleep(_WRITE_SECONDS)
-    _say(f"  The writer made {writer.changes_on_target:,} changes on the new shards. A stream takes them back")
-    _move_rows(jobs, f"{shop.WORKFLOW}_stream")
+    say(f"  The writer made {writer.changes_on_target:,} changes on the new shards. A stream takes them back")
+    jobs.move_rows(f"{shop.WORKFLOW}_stream")
 
 
 def _compare(server: shop.Host) -> None:
-    _say("\nComparing every row, and the shard that it is on")
-    _say(f"  {'table':<10}" + "".join(f"{title:>9}" for title in ("source", *shop.TARGETS, "missing", "extra")))
+    say("\nComparing every row, and the shard that it is on")
+    say(f"  {'table':<10}" + "".join(f"{title:>9}" for title in ("source", *shop.TARGETS, "missing", "extra")))
     comparisons = compare(server)
     for c in comparisons:
         counts = c.source_rows, *c.target_rows.values(), c.missing, c.extra
-        _say(f"  {c.table:<10}" + "".join(f"{count:>9,}" for count in counts))
+        say(f"  {c.table:<10}" + "".join(f"{count:>9,}" for count in counts))
     if differing := [c.table for c in comparisons if c.missing or c.extra]:
         raise ShardferryError(f"source and target differ in {', '.join(differing)}", remedy="This is a bug.")
-    _say("  Source and target match.")
+    say("  Source and target match.")
 
 
 def _serve(config: Config, writer: Writer | None, port: int | None) -> None:
     usual, log_path = configured_port(config), config.path.with_name("dagster.log")
     port = port or (usual if is_free(usual) else free_port())
-    _say("\nStarting Dagster's UI")
+    say("\nStarting Dagster's UI")
     with log_path.open("wb") as log, suppress(KeyboardInterrupt):
         try:
             writing = writer.writing(20) if writer else nullcontext()
             with dev_server(config, own_home(config), port, log) as server, writing:
-                _say(f"Dagster is at {url_of(port)}/assets/{Names(shop.WORKFLOW).status.to_user_string()}")
+                say(f"Dagster is at {url_of(port)}/assets/{Names(shop.WORKFLOW).status.to_user_string()}")
                 if writer:
-                    _say("  The writer goes on, and within a minute a run follows it.")
-                _say(f"  For other commands: export SHARDFERRY_CONFIG={config.path}")
+                    say("  The writer goes on, and within a minute a run follows it.")
+                say(f"  For other commands: export SHARDFERRY_CONFIG={config.path}")
                 shards = config.workflow(shop.WORKFLOW).source.shards
-                _say(f"  The source shards:  {', '.join(str(shard.reader) for shard in shards)}")
+                say(f"  The source shards:  {', '.join(str(shard.reader) for shard in shards)}")
                 if writer:
-                    _say(f"  To switch:          shardferry switch {shop.WORKFLOW}, or the job {shop.WORKFLOW}_switch")
+                    say(f"  To switch:          shardferry switch {shop.WORKFLOW}, or the job {shop.WORKFLOW}_switch")
                 else:
-                    _say(f"  To copy again:      the job {shop.WORKFLOW}_refresh")
-                _say("Press Ctrl-C to stop.")
+                    say(f"  To copy again:      the job {shop.WORKFLOW}_refresh")
+                say("Press Ctrl-C to stop.")
                 raise ShardferryError(f"Dagster ended with status {server.wait()}")
         except ShardferryError as error:
             # The log is about to be deleted with everything else.

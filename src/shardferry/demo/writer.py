@@ -14,7 +14,7 @@ from shardferry.local.mysqld import LocalMySQL
 from shardferry.routes import Routes
 
 # MySQL's code for an error that a trigger raises, as the fence does.
-_REFUSED = 1644
+REFUSED = 1644
 
 
 class Writer:
@@ -46,7 +46,7 @@ class Writer:
                 try:
                     changed = self._change(cursor, customer)
                 except MySQLError as error:
-                    if error.args[0] != _REFUSED:
+                    if error.args[0] != REFUSED:
                         raise
                     is_moved = self._routes.shard_for("orders", customer).shard in TARGETS
                     self._sides[database_of(customer, SOURCES)] = TARGETS if is_moved else SOURCES
