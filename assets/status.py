@@ -12,7 +12,7 @@ from shardferry.assets.names import Names
 from shardferry.assets.snapshot import kinds_of
 from shardferry.assets.text import clipped, markdown, with_jobs
 from shardferry.config import Workflow
-from shardferry.cutover.readiness import can_switch, missing_for_switch, who_takes_writes
+from shardferry.cutover.readiness import can_switch, hook_note, lasting_fence, missing_for_switch, who_takes_writes
 from shardferry.engine.status import BY_URGENCY, StreamView, TableView, workflow_state_text
 from shardferry.formatting import duration, plural, rough_duration, shard_cell
 from shardferry.model.flow import Stream
@@ -72,6 +72,8 @@ def status_of(move: Move, names: Names, tables: Sequence[TableView], seconds_lef
         **_readiness(move, names, tables),
         "summary": _counts(tables) or "No tables are known yet.",
     }
+    if note := hook_note(catalog):
+        facts["route_hook"] = with_jobs(note, names)
     if objects := worst_statuses(move.store, move.name):
         facts["views_routines_events"] = count_by_state(objects)
     rows = [_table_row(table, names, seconds_left.get(table.name), differs=table.name in differing) for table in listed]
@@ -97,7 +99,8 @@ def _readiness(move: Move, names: Names, tables: Sequence[TableView]) -> Metadat
     if missing is None:
         why = why_idle(move) if catalog.cutover.ending else "To end the move, run `shardferry complete`."
         if catalog.cutover.ending == "completed":
-            why = "The move is complete. Take the workflow out of the config."
+            rest = lasting_fence(catalog.workflow, catalog.cutover) or "Take the workflow out of the config."
+            why = f"The move is complete. {rest}"
         return {"ready_to_switch": False, "next_step": with_jobs(why or "", names)}
     if missing and not move.is_started and any(view.is_pending for table in tables for view in table.streams):
         missing.insert(0, why_idle(move) or "")

@@ -38,7 +38,7 @@ _LOSS = {
     )
 }
 _COMPLETE = _LOSS | {
-    "drop": dg.Field(bool, False, description="Drop the source tables, and do not just rename them."),
+    "drop": dg.Field(bool, False, description="Drop what has moved from the source, and keep no `_old` tables."),
     "unfence": dg.Field(
         bool, False, description="In a source that stays in use, stop refusing writes to the moved keys."
     ),
@@ -90,9 +90,13 @@ def cutover_jobs(names: Names, workflow: Workflow) -> list[dg.JobDefinition]:
     ]
     if can_switch(workflow):
         jobs += [
-            (cutover.switch, "Fence the source, and have the target take the writes.", _SWITCH),
+            (cutover.switch, "Fence what moves on the source, and have the target take its writes.", _SWITCH),
             (cutover.reverse, "Go back to the source, with the writes made since the switch.", _PART),
-            (cutover.complete, "End a switched move for good, and rename the source tables.", _COMPLETE),
+            (
+                cutover.complete,
+                "End a switched move for good, and put the source's moved tables or rows aside.",
+                _COMPLETE,
+            ),
         ]
     return [plain_job(names, call.__name__, text, _CUTOVER | own, _cutover_command(call)) for call, text, own in jobs]
 

@@ -1,5 +1,8 @@
 """Sizes, durations, counts and shards as text, for the command line and for Dagster."""
 
+from collections.abc import Sequence
+
+_TENANTS_SHOWN = 4
 # The name of the shard of a keyspace that has only one. It stays in JSON and in keys, and is never shown as a word.
 ONLY_SHARD = "-"
 
@@ -40,3 +43,9 @@ def shard_text(name: str, side: str = "") -> str:
 def shard_cell(name: str, side: str) -> str:
     """For a table or a label, where it is plain that a shard is meant: `-80`, or `target` if it has only one."""
     return side if name == ONLY_SHARD else name
+
+
+def tenants_text(tenants: Sequence[str]) -> str:
+    """As in `tenant 7`, or `tenants 7, 12, 13, 14 and 5 more`."""
+    more = f" and {len(tenants) - _TENANTS_SHOWN:,} more" if len(tenants) > _TENANTS_SHOWN else ""
+    return f"tenant{'s' if len(tenants) > 1 else ''} {', '.join(tenants[:_TENANTS_SHOWN])}{more}"

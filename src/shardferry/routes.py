@@ -11,8 +11,9 @@ from typing import Self
 
 from shardferry.config import Endpoint, Keyspace, Workflow, load_config
 from shardferry.errors import ConfigError, ShardferryError
+from shardferry.planning.catalog import OTHER_ROWS
 from shardferry.planning.key_router import KeyRouter, Value
-from shardferry.planning.key_routers import KeyRouters
+from shardferry.planning.key_routers import KeyRouters, moves_other_rows
 from shardferry.sharding import Bucketed, KeyRange, Sharded
 from shardferry.spans.keys import pieces, table_span, workflow_span
 from shardferry.state import ControlStore
@@ -54,6 +55,7 @@ class Routes:
         self._workflow, self._store = workflow, store
         self._spans = route_store(store, workflow.name)
         self._cached: tuple[int, KeyRouters] | None = None
+        self._checked_revision: int | None = None
 
     @classmethod
     def open(cls, workflow: str, config: str | Path | None = None) -> Self:
@@ -80,6 +82,10 @@ class Routes:
         name = self._workflow.name
         if reason := next((block.reason for block in load_blocks(self._store, name) if block.kind == "routes"), None):
             raise ShardferryError(f"its routes cannot be trusted: {reason}", workflow=name)
+        revision, checked = self._store.workflow(name).revision, self._checked_revision
+        if revision != checked and moves_other_rows(self._workflow, self._store):
+            raise ConfigError(f"its routes cannot be trusted: {OTHER_ROWS}", workflow=name)
+        self._checked_revision = revision
         routes, tenants = [], self._workflow.tenants or None
         for entry in self._spans.get([workflow_span(name) if table is None else table_span(name, table)]):
             place, owner = pieces(entry.span), entry.config

@@ -7,9 +7,10 @@ from dataclasses import replace
 import pymysql
 import pytest
 
-from shardferry.cutover.sides import Sides
+from shardferry.connectors.fence import refusal_text
 from shardferry.engine.run import Stopped
 from shardferry.model.flow import Stream, on_streams
+from shardferry.planning.reverse import reversed_workflow
 from support.background import in_thread
 from support.cluster import wait_for
 from support.cutovers import ROWS, command, rows, with_items
@@ -104,9 +105,9 @@ def test_the_error_that_applications_get(cluster):
 )
 def test_the_error_keeps_the_workflow_and_cuts_no_keyspace(cluster, name, rest):
     with cluster().move() as move:
-        sides = Sides(replace(move.workflow, name=name))
-    assert sides.source.refusal == f"shardferry move {name}: this table takes no writes here{rest}"
-    assert len(sides.source.refusal) <= 128
+        refusal = refusal_text(reversed_workflow(replace(move.workflow, name=name)), move.workflow.source.shards[0])
+    assert refusal == f"shardferry move {name}: this table takes no writes here{rest}"
+    assert len(refusal) <= 128
 
 
 @pytest.mark.parametrize("sources", [1, pytest.param(2, marks=SOAK)])

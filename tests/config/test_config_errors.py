@@ -68,7 +68,6 @@ def added(line, message):
         ("80-:", "70-:", 5, "overlap in 70-80"),
         ("80-:", "eu:", 7, "not a keyrange"),
         ("db3", "DB2:3306", 7, "-80 and 80- are the same database"),
-        ("db3", "db1", 13, "target shard 80- and the source are the same database"),
         (f'"*": {RULE}', "", 13, "sharded by hand"),
         ('"*":', "*:", 9, "quotes"),
         ("hash", "hsah", 9, "Did you mean 'hash'"),

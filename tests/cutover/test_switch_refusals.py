@@ -60,8 +60,8 @@ def test_streams_that_cannot_catch_up_are_never_fenced(cluster):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ({"row_filters": {"items": "id < 5"}}, "no way to move one tenant"),
-        ({"initial_snapshot_filters": {"items": "id < 5"}}, "no way to move one tenant"),
+        ({"row_filters": {"items": "id < 5"}}, "use `tenants`"),
+        ({"initial_snapshot_filters": {"items": "id < 5"}}, "use `tenants`"),
         ({"exclude_columns": {"items": ["n"]}}, r"items\.n would stay behind"),
     ],
 )

@@ -1,6 +1,8 @@
 import pytest
 
+from support.mariadb import find_mariadbd
 from support.rebalances import JOBS, Shop
+from support.servers import MySQLServer
 
 
 @pytest.fixture
@@ -17,3 +19,9 @@ def shop(mysql, tmp_path):
     yield make
     for each in made:
         each.close()
+
+
+@pytest.fixture(scope="package")
+def mariadb(tmp_path_factory):
+    with MySQLServer(find_mariadbd(), tmp_path_factory.mktemp("mariadb")) as server:
+        yield server

@@ -1,7 +1,7 @@
-"""Random commands, kills and lost control stores during a rebalance, beside clients that write moving and resident rows.
+"""Random commands, kills and lost control stores during a rebalance, beside clients that write all the time.
 
-No resident client ever fails, a moving one always finds its rows where it is accepted, and at the end every acknowledged
-write is in exactly one place.
+No resident row's client ever fails, and a moving row's always finds its rows where it is accepted. At the end, every
+acknowledged write is in exactly one place.
 """
 
 import os

@@ -164,6 +164,8 @@ def test_the_route_hook_gets_the_routes_with_no_shell_and_a_rerun_repeats_it(sho
     failed = cli(made, "switch", "move", "--yes")
     assert (failed.code, made.takers(7)) == (1, ["b"])
     assert "ended with status 3" in failed.err and "s3cret" not in failed.out + failed.err
+    assert "has not been given the present routes" in cli(made, "status").out
+    assert "cannot complete: the route_hook" in cli(made, "complete", "move", "--yes").err
     (made.folder / "broken").unlink()
     assert cli(made, "switch", "move", "--yes").code == 0
     assert json.loads(calls()[-1][1]) == cli(made, "routes", "move", "--json").json
@@ -171,7 +173,8 @@ def test_the_route_hook_gets_the_routes_with_no_shell_and_a_rerun_repeats_it(sho
     assert {argument for argument, _ in calls()} == {"$HOME; s3cret"}
     routes = [json.loads(text) for _, text in calls()]
     assert [(each["tenants"], each["tables"]["orders"][0]["keyspace"]) for each in routes] == [
-        (["7", "12"], keyspace) for keyspace in ("new", "new", "old")
+        (["7", "12"], keyspace) for keyspace in ("new", "new", "new", "old")
     ]
     made.workflow["route_hook"] = ["./absent"]
+    assert "does not exist" in cli(made, "switch", "move", "--yes").err
     assert "cannot be started: No such file" in cli(made, "reverse", "move", "--yes").err

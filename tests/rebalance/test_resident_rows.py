@@ -1,5 +1,7 @@
 """Nothing that a rebalance does reaches a resident row, or the tables and objects of a database that is in use."""
 
+from contextlib import closing
+
 import pytest
 
 from shardferry.errors import ShardferryError
@@ -21,8 +23,10 @@ def findings(cli, made, level):
     ]
 
 
-def test_a_clean_move_has_no_findings(shop, cli):
-    assert cli(shop(), "check", "--json").json == {"passed": True, "findings": []}
+def test_a_clean_move_is_only_warned_of_the_child_without_a_foreign_key(shop, cli):
+    [finding] = cli(shop(), "check", "--json").json["findings"]
+    assert (finding["level"], finding["table"]) == ("warning", "notes")
+    assert "no foreign key leads to items" in finding["cause"]
 
 
 def test_changes_to_keys_that_both_sides_use_for_other_tenants_reach_no_resident_row(shop):
@@ -57,7 +61,7 @@ def test_changes_to_keys_that_both_sides_use_for_other_tenants_reach_no_resident
         ),
         (
             "(5, 31, 0, 'C1210')",
-            "id=1210, code='c1210', user_id=12 collides in unique index code with the resident row with id=5, code='C1210',",
+            "id=1210, code='c1210', user_id=12 collides in unique index code with the resident row with id=5,",
         ),
     ],
 )
@@ -173,7 +177,8 @@ def test_a_schema_that_differs_holds_the_table_until_it_is_alike(shop):
         (
             "a",
             [
-                "ALTER TABLE orders ADD gift BIGINT, ADD FOREIGN KEY (gift) REFERENCES users (user_id) ON DELETE SET NULL",
+                "ALTER TABLE orders ADD gift BIGINT, ADD FOREIGN KEY (gift) REFERENCES users (user_id)"
+                " ON DELETE SET NULL",
                 "UPDATE orders SET gift = 8 WHERE id = 700",
             ],
             "the row with id=700, gift=8 moves, and its parent",
@@ -186,7 +191,7 @@ def test_what_check_reports_keeps_the_move_from_being_switched(shop, cli, shard,
         made.databases[name].run(*statements)
     if "gift" in cause:
         made.databases["b"].run(statements[0])
-    errors = findings(cli, made, "error")
+    errors = findings(cli, made, "warning" if "code='FR'" in cause else "error")
     assert any(cause in error for error in errors), errors
     made.try_sync()
     with made.engine() as engine:
@@ -234,7 +239,8 @@ def test_complete_sets_off_no_cascade_and_no_trigger(shop):
     made = shop(tables={"ignore": ["audit"]})
     a = made.databases["a"]
     a.run(
-        "CREATE TABLE audit (id INT PRIMARY KEY, user_id BIGINT, FOREIGN KEY (user_id) REFERENCES users (user_id) ON DELETE CASCADE)"
+        "CREATE TABLE audit (id INT PRIMARY KEY, user_id BIGINT,"
+        " FOREIGN KEY (user_id) REFERENCES users (user_id) ON DELETE CASCADE)"
     )
     a.run("INSERT INTO audit VALUES (1, 7)")
     command(verified(made), "switch")
@@ -254,3 +260,18 @@ def test_complete_does_not_drop_rows_that_the_target_has_lost(shop):
     with pytest.raises(ShardferryError, match="notes"):
         command(made, "complete", drop=True)
     assert made.databases["a"].count("notes") == 60
+
+
+@pytest.mark.parametrize("kind", ["mysql", pytest.param("mariadb", marks=pytest.mark.soak)])
+def test_a_stream_waits_for_no_resident_rows_lock(shop, request, kind):
+    """In tables this small, the server would rather scan an index than look up each key."""
+    made = shop(tenants=list(range(1, 20)), others={31: "b"}, server=request.getfixturevalue(kind))
+    a, b = made.databases.values()
+    made.sync()
+    with closing(b.connect()) as resident:
+        resident.begin()
+        for table, key in (("orders", 3100), ("items", 3101), ("notes", 3102)):
+            resident.cursor().execute(f"SELECT 1 FROM {table} WHERE id = {key} FOR UPDATE")
+        a.run(*(f"UPDATE {table} SET n = 1" for table in TABLES))
+        made.sync()
+        assert b.run("SELECT SUM(n) FROM notes") == [(19 * 3,)]

@@ -1,29 +1,13 @@
-"""The fence on some rows: which writes it refuses, and what becomes of it after `complete`."""
+"""The fence on some rows: which writes it refuses."""
 
 from contextlib import closing
 
 import pymysql
 import pytest
 
-from shardferry.errors import ConfigError, ShardferryError
+from shardferry.errors import ShardferryError
 from support.cutovers import FENCED, command, verified
-from support.rebalances import TABLES, refused
-from support.restores import delete_store
-
-
-def with_workflow(made, name, source, target, tenants):
-    """Has the config's `move` stand for another workflow, with a control store of its own."""
-    made.config["state"] = f"sqlite:///{name}.db"
-    made.config["workflows"] = {name: {"source": source, "target": target, "tenants": tenants}}
-    return name
-
-
-def whole_move(cli, made, name, *commands):
-    for each in commands or ("run", "verify", "switch", "complete"):
-        words = each.split()
-        result = cli(made, words[0], name, *words[1:], *(["--yes"] if words[0] not in ("run", "verify") else []))
-        assert result.code == 0, result
-
+from support.rebalances import refused
 
 INTO_AND_OUT = [
     "UPDATE orders SET user_id = {resident} WHERE id = 700",
@@ -95,6 +79,7 @@ def test_a_switch_waits_for_an_open_write_to_a_moving_row_and_not_for_a_resident
     made = verified(shop())
     command(made, "switch")
     command(made, "reverse")
+    # The second statement writes an orphan, whose parent could yet be written as a moving row.
     with closing(made.databases["a"].connect()) as open_, open_.cursor() as cursor:
         for statement in ("UPDATE notes SET n = 1 WHERE id = 702", "INSERT INTO notes VALUES (1, 99, 0)"):
             open_.begin()
@@ -109,75 +94,12 @@ def test_a_switch_waits_for_an_open_write_to_a_moving_row_and_not_for_a_resident
     assert made.takers(7) == ["b"]
 
 
-def test_the_fence_outlives_complete_until_a_later_move_brings_the_keys_back(shop, cli):
-    made = verified(shop())
-    a = made.databases["a"]
-    command(made, "switch")
-    command(made, "complete")
-    assert made.refuses("a", 7) and made.refuses("a", 12) and not made.refuses("a", 8)
-    assert refused(a, "INSERT INTO notes VALUES (1, 701, 0)")
-
-    whole_move(
-        cli, made, with_workflow(made, "rehearsal", "new", "old", [7]), "run", "verify", "switch", "reverse", "cancel"
-    )
-    assert (made.takers(7), made.takers(12)) == (["b"], ["b"])
-    whole_move(cli, made, with_workflow(made, "back", "new", "old", [7]))
-    assert (made.takers(7), made.takers(12)) == (["a"], ["b"])
-    assert not refused(a, "UPDATE notes SET n = 1 WHERE id = 702")
-    whole_move(cli, made, with_workflow(made, "rest", "new", "old", [12]))
-    assert (made.takers(7), made.takers(12)) == (["a"], ["a"])
-    made.assert_rows(on_old=True, on_new=False)
-
-
-def test_two_workflows_move_other_tenants_at_once_and_a_third_may_not_move_the_same(shop, cli):
+def test_a_stale_client_cannot_write_a_child_of_a_parent_that_only_the_other_side_has(shop):
     made = shop()
-    made.config["workflows"] = {
-        name: {"source": source, "target": target, "tenants": [tenant]}
-        for name, source, target, tenant in (("x", "old", "new", 7), ("y", "old", "new", 12), ("z", "new", "old", 31))
-    }
-    assert cli(made, "check").code == 0
-    for each in ("run", "verify", "switch"):
-        runs = [made.start(each, name, *["--yes"] * (each == "switch")) for name in "xyz"]
-        assert [(run.communicate()[1], run.returncode)[1] for run in runs] == [0] * 3, each
-    made.config["workflows"]["same"] = {"source": "old", "target": "new", "tenants": [8, 7]}
-    assert "workflow x moves some of the same rows" in cli(made, "check", "same").out
-    assert cli(made, "run", "same").code == 1
-    whole_move(cli, made, "same", "cancel")
-    whole_move(cli, made, "z", "reverse", "cancel")
-    whole_move(cli, made, "x", "complete")
-    whole_move(cli, made, "y", "complete")
-    made.assert_rows(on_old=False, on_new=True)
-    whole_move(cli, made, "x", "complete --drop --unfence")
-    a = made.databases["a"]
-    for table in TABLES:
-        assert sorted(a.run(f"SELECT * FROM _{table}_old")) == made.expected(table, lambda user: user == 12)
-    assert (made.takers(7), made.takers(12)) == (["a", "b"], ["b"])
-
-
-def test_an_edit_of_the_tenants_is_refused_and_cancel_goes_by_what_was_copied(shop):
-    made = shop()
-    made.sync()
-    made.workflow["tenants"] = [7, 31]
-    assert "now moves other rows" in made.try_sync()["orders"]
-    command(made, "cancel")
-    made.assert_rows(on_old=True, on_new=False)
-
-
-@pytest.mark.parametrize("last", ["switch", "complete"])
-@pytest.mark.parametrize(
-    "job", ["tenants", pytest.param("one more", marks=pytest.mark.soak), pytest.param("split", marks=pytest.mark.soak)]
-)
-def test_a_lost_control_store_is_rebuilt(shop, job, last):
-    made = verified(shop(job))
-    for name in dict.fromkeys(["switch", last]):
-        command(made, name)
-    delete_store(made)
-    assert "shardferry recover move" in made.try_sync()["orders"]
-    command(made, "recover")
-    if last == "switch":
-        command(made, "reverse")
-        command(made, "cancel")
-    else:
-        with pytest.raises(ConfigError, match="has been completed"):
-            command(made, "cancel")
-    made.assert_rows(on_old=last == "switch", on_new=last == "complete")
+    a, b = made.databases.values()
+    a.run("INSERT INTO notes VALUES (1, 99, 0)")
+    command(verified(made), "switch")
+    b.run("INSERT INTO items VALUES (777, 700, 0)")
+    assert refused(a, "INSERT INTO notes VALUES (778, 777, 0)")
+    assert refused(a, "UPDATE notes SET item_id = 777 WHERE id = 802")
+    assert not refused(a, "UPDATE notes SET n = 1 WHERE id = 1") and not refused(a, "DELETE FROM notes WHERE id = 1")

@@ -50,7 +50,7 @@ def switch(
     dry_run: _DryRun = False,
     yes: _Yes = False,
 ) -> None:
-    """Fence the source, and have the target take the writes."""
+    """Fence what moves on the source, and have the target take its writes."""
     from shardferry import cutover
 
     with open_move(config, workflow) as move:
@@ -90,7 +90,9 @@ def reverse(
 def complete(
     workflow: OneWorkflow,
     config: ConfigPath = None,
-    drop: Annotated[bool, typer.Option("--drop", help="Drop the source tables, and do not just rename them.")] = False,
+    drop: Annotated[
+        bool, typer.Option("--drop", help="Drop what has moved from the source, and keep no `_old` tables.")
+    ] = False,
     unfence: Annotated[
         bool, typer.Option("--unfence", help="In a source that stays in use, stop refusing writes to the moved keys.")
     ] = False,
@@ -99,7 +101,7 @@ def complete(
     dry_run: _DryRun = False,
     yes: _Yes = False,
 ) -> None:
-    """End a switched move for good, and rename the source tables."""
+    """End a switched move for good, and put the source's moved tables or rows aside as `_<name>_old`."""
     from shardferry import cutover
 
     with open_move(config, workflow) as move:

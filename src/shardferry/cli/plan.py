@@ -110,7 +110,9 @@ def _show(catalog: "Catalog") -> None:
         print_table(("TABLE", "SETTING", ""), notes)
     tables = (entry for entry in catalog.entries.values() if not (entry.facts.is_object and workflow.moves_objects))
     if workflow.moves_objects and any(entry.facts.is_object for entry in catalog.entries.values()):
-        print("\nViews, routines, events and triggers are moved too, apart from any that a warning names.")
+        moved = "Views, routines, events and triggers are moved too, apart from any that a warning names."
+        compared = "Views, routines and events are compared with the target's, and a warning names any that differ."
+        print(f"\n{moved if workflow.filled_shards else compared}")
     if left_out := sum(not entry.chosen for entry in tables):
         print(f"\n{plural(left_out, 'table')} not replicated: `shardferry tables list {workflow.name}` says why.")
 

@@ -115,12 +115,15 @@ def _stream_json(view: "StreamView") -> dict[str, Any]:
 
 
 def _show(move: "Move", tables: list["TableView"], logs: Mapping[str, "RetainedLog"]) -> None:
+    from shardferry.cutover.readiness import notices
     from shardferry.engine.status import workflow_state_text
 
     ending = move.catalog().cutover.ending
     print(f"{move.name}: {workflow_state_text(move)}")
     if block := move.catalog().disagreement:
         print(printable(f"The fences disagree with the control store: {block.reason}"))
+    for notice in notices(move.catalog()):
+        print(printable(notice))
     for shard, held in logs.items():
         state = "is lost" if held.bytes is None else f"holds {size(held.bytes)} of the source's log"
         print(printable(f"On {shard_text(shard, 'source')}, {held.holder} {state}."))

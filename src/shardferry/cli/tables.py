@@ -41,6 +41,8 @@ def list_tables(
     else:
         rows = [(v.name, f"{v.entry.facts.rows:,}", size(v.entry.facts.bytes), state_text(v), v.reason) for v in views]
         print_table(("TABLE", "~ROWS", "~SIZE", "STATE", "REASON"), rows, right=("~ROWS", "~SIZE"))
+        if catalog.workflow.keeps_sources:
+            print("The sizes are of whole tables, with the rows that stay.")
         if catalog.workflow.moves_objects and any(view.entry.facts.is_object for view in views):
             print(f"A view has no rows to replicate. `shardferry status {workflow}` shows whether it is moved.")
     catalog.check()

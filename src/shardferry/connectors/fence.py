@@ -41,7 +41,9 @@ def refusal_text(writer: Workflow, shard: Shard) -> str:
     workflow = writer.name.removesuffix(REVERSE_SUFFIX)
     move = "move" if workflow.lower() == "move" else f"move {workflow}"
     short = f"shardferry {move}: this {'row' if writer.is_shared(shard) else 'table'} takes no writes here"
-    whole = f"{short}; write to keyspace {writer.source.name}"
+    # The shard may be in that keyspace too.
+    where = "its shard in keyspace" if writer.is_shared(shard) and not writer.tenants else "keyspace"
+    whole = f"{short}; write to {where} {writer.source.name}"
     return whole if len(whole) <= _REFUSAL_CHARACTERS else short
 
 
@@ -72,6 +74,8 @@ class FenceState(NamedTuple):
     other_fences: frozenset[OtherFence] = frozenset()
     # In a shared database: the tables whose moving rows `complete` has fenced for good.
     left: frozenset[str] = frozenset()
+    # The rows that other moves have taken away for good.
+    left_by_others: frozenset[OtherFence] = frozenset()
 
 
 class FilledTable(NamedTuple):

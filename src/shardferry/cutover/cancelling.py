@@ -10,7 +10,7 @@ from shardferry.connectors.registry import target_side
 from shardferry.cutover.command import Command, running
 from shardferry.cutover.data_loss import only_on_target
 from shardferry.cutover.ending_objects import drop_from_target
-from shardferry.cutover.route_hook import end_interrupted_with_hook
+from shardferry.cutover.route_hook import run_hook_if_due
 from shardferry.cutover.shared_rows import delete_copies, removal_obstacles
 from shardferry.cutover.sides import states_of
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, require_consent
@@ -31,7 +31,8 @@ def cancel(
 ) -> Steps:
     """Abandon a move that is not switched. The source's tables, and whatever else the target holds, are left alone."""
     with running(move, "cancel", steps, timeout) as command:
-        end_interrupted_with_hook(move, command)
+        command.end_interrupted()
+        run_hook_if_due(move, command)
         record, sides, steps = command.record, command.sides, command.steps
         workflow, store = sides.workflow, move.store
         is_fenced = workflow.target.capabilities.cuts_over

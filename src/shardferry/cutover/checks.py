@@ -21,10 +21,12 @@ from shardferry.cutover.obstacles import (
     fenced_by_namesake,
     fenced_by_others,
     irreversible,
+    moved_on,
     staying_data,
     unfenced_cascades,
 )
 from shardferry.cutover.rebalance_checks import switch_findings
+from shardferry.cutover.route_hook import missing_hook
 from shardferry.cutover.shard_reads import open_primary, read_damage
 from shardferry.cutover.sides import ShardSet, Sides, states_of
 from shardferry.cutover.steps import listed, refuse, warn_of
@@ -77,6 +79,7 @@ def check_switch(
     refuse("switch", _fenced_by_others(sides, catalog, handover))
     refuse("switch", _moves_of_same_name(sides, catalog.cutover))
     refuse("switch", unready)
+    refuse("switch", missing_hook(workflow))
     refuse("switch", _damaged(sides.workflow, command.store, catalog, handover))
     sources, targets = sides.source.fences(handover.sources), sides.target.fences(handover.targets)
     on_source, on_target = _schemas(catalog, handover)
@@ -197,6 +200,9 @@ def _switch_objects(
 def _fenced_by_others(sides: Sides, catalog: Catalog, handover: Handover) -> Iterator[str]:
     for side, names in ((sides.source, handover.sources), (sides.target, handover.targets)):
         yield from fenced_by_others(states_of(side.present(names)), partial(side.moving_on, catalog))
+    old, _ = sides.old_and_new(handover)
+    states = states_of(old.side.present(old.names))
+    yield from moved_on(states, partial(old.side.moving_on, catalog), is_source=old.side is sides.source)
 
 
 def _routes(catalog: Catalog, handover: Handover, on_source: _Schemas) -> dict[str, Route]:

@@ -12,7 +12,9 @@ from shardferry.cutover.sides import Sides, states_of
 from shardferry.cutover.steps import Steps, listed
 from shardferry.cutover.triggers import restore_triggers, suspend_triggers
 from shardferry.errors import ConfigError, LeaseError, ShardferryError
+from shardferry.planning.catalog import OTHER_ROWS
 from shardferry.planning.fence_survey import Survey, check_fences, survey
+from shardferry.planning.key_routers import moves_other_rows
 from shardferry.planning.move import Move
 from shardferry.planning.routing_rules import record_routes
 from shardferry.state import ControlStore
@@ -77,6 +79,8 @@ class Command:
         errors = check_fences(self._move)
         if block := self._move.catalog().disagreement:
             raise ShardferryError(f"cannot {self.name}: {block.reason}")
+        if not self.record.now.ending and moves_other_rows(self._move.workflow, self.store):
+            raise ConfigError(f"cannot {self.name}: {OTHER_ROWS}")
         if errors and needs_all:
             raise errors[0]
 

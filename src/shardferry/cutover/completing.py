@@ -8,7 +8,8 @@ from shardferry.cutover.command import Command, running
 from shardferry.cutover.data_loss import left_behind, only_on_source, target_history
 from shardferry.cutover.downstream import block_readers, warn_of_readers
 from shardferry.cutover.ending_objects import objects_to_retire, retire_objects
-from shardferry.cutover.route_hook import end_interrupted_with_hook
+from shardferry.cutover.readiness import lasting_fence
+from shardferry.cutover.route_hook import run_hook_if_due
 from shardferry.cutover.shared_rows import removal_obstacles, retire_rows, shared_only
 from shardferry.cutover.sides import ShardSet
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, require_consent
@@ -47,11 +48,16 @@ def complete(
             if fenced := {name: f for name, f in shared.items() if is_new or f.shared_rows.has_lasting_fence()}:
                 what = f"stop refusing the moved keys on {ShardSet(sources, fenced)}"
                 command.on_each(what, fenced, lambda fence, by: fence.shared_rows.remove_lasting_fence(by))
+            if shared and not command.record.now.is_unfenced:
+                command.record.change("record that the source has no fence", is_unfenced=True)
+        elif command.steps.taken and (note := lasting_fence(move.workflow, command.record.now)):
+            command.steps.warnings.append(note.rstrip("."))
     return command.steps
 
 
 def _end_move(move: Move, command: Command, *, drop: bool, allow_data_loss: bool) -> None:
-    end_interrupted_with_hook(move, command)
+    command.end_interrupted()
+    run_hook_if_due(move, command)
     record, sides, steps, take = command.record, command.sides, command.steps, command.on_each
     workflow, store = sides.workflow, move.store
     if record.now.ending == "completed" and not (drop and record.now.has_renamed):
@@ -123,7 +129,12 @@ def _end_move(move: Move, command: Command, *, drop: bool, allow_data_loss: bool
             what = f"drop {table}" if drop else f"rename {table} to {retired[table]}"
             take(f"{what} on {shard_text(shard, 'source')}", {shard: fence}, partial(_retire, table, drop))
     if live:
-        take("remove the fence and the progress from the source", sources, lambda fence, by: fence.remove(by))
+        what = "remove the fence and the progress from the source"
+        take(
+            f"{what}, but for the fence on the moved keys" if len(whole) < len(sources) else what,
+            sources,
+            lambda fence, by: fence.remove(by),
+        )
         take("remove the fence, the progress and any marker column from the target", targets, _release_target)
     record.change("record that the move is complete", ending="completed", has_renamed=not drop)
     steps.take("stop the workflow's schedule", _stop_workflow, store, move.name)

@@ -27,7 +27,7 @@ from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed
 from shardferry.errors import ShardferryError
 from shardferry.formatting import shard_text
 from shardferry.model.workflow import Keyspace
-from shardferry.planning.catalog import Catalog, build_catalog
+from shardferry.planning.catalog import Catalog, build_catalog, moving_digest
 from shardferry.planning.discovery import discover, list_facts
 from shardferry.planning.fence_survey import Survey, copied_tables
 from shardferry.planning.move import Move
@@ -167,6 +167,7 @@ class _Rebuild:
                 # The control store's values of these may be from an earlier switch.
                 left_behind=None,
                 switched_at={},
+                moving=self._record.now.moving or self._moving(tables),
             )
         else:
             self._steps.warnings.append(f"`complete` has begun and not ended: run `shardferry complete {move.name}`")
@@ -175,6 +176,14 @@ class _Rebuild:
         facts = [each for name, each in _read_tables(move, move.workflow.taking).items() if name in known.tables]
         self._steps.take("record the moved tables' columns", move.store.save_facts, move.name, facts, ())
         self._record.replace(f"record that the move of {listed(known.tables)} can no longer be reversed", known)
+
+    def _moving(self, tables: Collection[str]) -> dict[str, str]:
+        """A completed move leaves no record on the servers, so the config has to be believed."""
+        workflow = self._move.workflow
+        facts = _read_tables(self._move, workflow.taking) if workflow.rebalance else {}
+        planned = build_catalog(workflow, facts, {}, {}, discovered=False).planned
+        digests = {name: moving_digest(workflow, planned[name].plan) for name in planned.keys() & {*tables}}
+        return {name: digest for name, digest in digests.items() if digest}
 
     def _reconcile(self) -> None:
         move, sides, known = self._move, self._sides, self._known

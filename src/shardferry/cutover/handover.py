@@ -24,14 +24,14 @@ from shardferry.cutover.foreign_keys import decide_foreign_keys
 from shardferry.cutover.obstacles import fenced_by_others
 from shardferry.cutover.orphans import report_orphans_after_reverse, report_orphans_after_switch
 from shardferry.cutover.rebalance_checks import reference_differences
-from shardferry.cutover.route_hook import run_route_hook
+from shardferry.cutover.route_hook import note_hook_due, run_route_hook
 from shardferry.cutover.shard_groups import decided, plan_handover
 from shardferry.cutover.sides import ShardSet
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, warn_of
 from shardferry.cutover.write_pause import hold_all
 from shardferry.engine.status import table_views
 from shardferry.errors import ConfigError, LeaseError, ShardferryError
-from shardferry.planning.catalog import Catalog, reason_of
+from shardferry.planning.catalog import Catalog, moving_digest, reason_of
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
 from shardferry.planning.reverse import reversed_catalog
@@ -138,6 +138,8 @@ class _HandoverRun:
         self._is_switch = handover.command == "switch"
         self._old, self._new = command.sides.old_and_new(handover)
         self._catalog, self._tables = catalog, tuple(catalog.planned)
+        digests = {name: moving_digest(catalog.workflow, spec.plan) for name, spec in catalog.planned.items()}
+        self._moving = {name: digest for name, digest in digests.items() if digest}
         moved = replace(self._record.now, tables=self._tables, target_only=plan.target_only)
         forward = cutover_engine(command.store, catalog)
         back = cutover_engine(command.store, reversed_catalog(catalog, moved))
@@ -170,6 +172,7 @@ class _HandoverRun:
             f"record that a {self._handover.command} of {listed(self._tables)} has begun",
             handover=replace(self._handover, triggers=self._objects.trigger_names),
             tables=self._tables,
+            moving=self._moving,
             target_only=self._plan.target_only,
             has_fences=True,
             # Later than the last record's time, even if this machine's clock is behind.
@@ -189,6 +192,8 @@ class _HandoverRun:
         )
         take("record the move's id with both fences", self._write_records)
         take("catch up", self._catch_up)
+        if not self._steps.dry_run:
+            note_hook_due(self._catalog.workflow, self._command.store)
         if names := self._objects.disabled_names:
             take(f"disable the events on {old}: {listed(names)}", self._disable_events)
 
@@ -250,7 +255,7 @@ class _HandoverRun:
         if not self._is_switch:
             self._steps.warnings.append(
                 "the rows that were carried back have not been compared. Run `shardferry verify"
-                f" {self._sides.workflow.name}` before you cancel the move, which drops the target's"
+                f" {self._sides.workflow.name}` before you cancel the move, which removes the target's copy"
             )
         self._record.end_handover()
 

@@ -30,6 +30,27 @@ def fenced_by_others(states: Mapping[str, FenceState], moving_on: Callable[[str]
             )
 
 
+def moved_on(
+    states: Mapping[str, FenceState], moving_on: Callable[[str], RowsByTable], *, is_source: bool
+) -> Iterator[str]:
+    """For the shards that are to give up the writes: rows that another workflow has since taken elsewhere.
+
+    Each move of buckets leaves a fence on all that the source does not own, so there only the very same rows count.
+    """
+    for shard, state in states.items():
+        ours, workflows = moving_on(shard) if state.left_by_others else {}, set()
+        for workflow, table, gone in (each for each in state.left_by_others if each.table in ours):
+            rows = ours[table]
+            assert gone is not None
+            if is_source and not (rows and (rows == gone or rows.is_comparable(gone))):
+                continue
+            if rows is None or overlap(rows, gone):
+                workflows.add(workflow)
+        for workflow in sorted(workflows):
+            ending = "Cancel this move" if is_source else "End this move with `shardferry complete`"
+            yield f"workflow {workflow} has already moved some of the same rows out of {shard_text(shard)}. {ending}"
+
+
 def fenced_by_namesake(found: Survey, cutover: Cutover) -> Iterator[str]:
     for shard, state in found.sources.items():
         if state.is_closed and not found.owns_source(shard, cutover):

@@ -16,10 +16,12 @@ from shardferry.cutover.obstacles import (
     fenced_by_namesake,
     fenced_by_others,
     irreversible,
+    moved_on,
     staying_data,
     unfenced_cascades,
 )
 from shardferry.cutover.readiness import can_switch
+from shardferry.cutover.route_hook import HOOK_DUE, again, missing_hook
 from shardferry.model.findings import Finding, place_of
 from shardferry.model.workflow import Workflow
 from shardferry.planning.catalog import Catalog
@@ -34,6 +36,8 @@ def switch_obstacles(move: Move, catalog: Catalog, routes: Mapping[str, Route]) 
     cutover, workflow = catalog.cutover, catalog.workflow
     sources = [shard.name for shard in workflow.giving.shards if shard.name not in cutover.sources]
     targets = [shard.name for shard in workflow.taking.shards if shard.name not in cutover.targets]
+    if catalog.is_hook_due and not cutover.handover:
+        yield Finding("warning", HOOK_DUE, f"Run `shardferry {again(catalog)} {workflow.name}` again.")
     if not can_switch(workflow) or not sources:
         return
     tables = {name: route.table for name, route in routes.items()}
@@ -45,6 +49,8 @@ def switch_obstacles(move: Move, catalog: Catalog, routes: Mapping[str, Route]) 
     yield from map(_refusal, fenced_by_namesake(found, cutover))
     for states, is_source in ((found.sources, True), (found.targets, False)):
         yield from map(_refusal, fenced_by_others(states, partial(catalog.moving_on, is_source=is_source)))
+    yield from map(_refusal, moved_on(found.sources, partial(catalog.moving_on, is_source=True), is_source=True))
+    yield from map(_refusal, missing_hook(workflow))
     old = Databases(sources, lambda name: closing(open_objects(workflow, workflow.source.shard(name).writer)))
     new = Databases(targets, lambda name: closing(open_objects(workflow, workflow.target.shard(name).writer)))
     found_objects = SwitchObjects(catalog, old, new)

@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from shardferry.cutover.checks import unready_flows
+from shardferry.cutover.route_hook import HOOK_DUE, again
 from shardferry.cutover.shard_groups import plan_handover
 from shardferry.cutover.steps import listed
 from shardferry.engine.status import TableView
-from shardferry.formatting import shard_text
+from shardferry.formatting import shard_text, tenants_text
 from shardferry.model.workflow import Workflow
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.move import Move
+from shardferry.state.cutovers import Cutover
 from shardferry.verify import unverified
 
 
@@ -33,12 +35,38 @@ def who_takes_writes(catalog: Catalog) -> str:
             f" of {shard_text(listed(handover.sources), 'source')}."
         )
     if workflow.tenants and len(cutover.sources) in (0, len(workflow.giving.shards)):
-        return f"{target if cutover.sources else source} takes the writes of tenant {listed(workflow.tenants)}."
+        return f"{target if cutover.sources else source} takes the writes of {tenants_text(workflow.tenants)}."
     if not cutover.sources:
         return f"{source} takes the writes."
     if rest := [shard.name for shard in workflow.giving.shards if shard.name not in cutover.sources]:
+        if workflow.shares_databases:
+            switched = listed(cutover.sources)
+            return f"The rows that leave source shard {switched} are switched, and those of {listed(rest)} are not."
         return f"{target} takes the writes on shard {listed(cutover.targets)}, and {source} on shard {listed(rest)}."
     return f"{target} takes the writes."
+
+
+def lasting_fence(workflow: Workflow, cutover: Cutover) -> str | None:
+    """What to say of a completed move for as long as its fence stands on a source."""
+    if not cutover.is_completed or cutover.is_unfenced or not workflow.keeps_sources:
+        return None
+    return (
+        "The source still refuses writes to the moved keys, by triggers that run as shardferry's account. Keep that"
+        f" account's privileges, and this workflow in the config, until `shardferry complete {workflow.name}"
+        " --unfence`."
+    )
+
+
+def hook_note(catalog: Catalog) -> str | None:
+    if not catalog.is_hook_due or catalog.cutover.handover:
+        return None
+    return f"{HOOK_DUE.capitalize()}: run `shardferry {again(catalog)} {catalog.workflow.name}`."
+
+
+def notices(catalog: Catalog) -> list[str]:
+    """Sentences for a status, beside its tables' states."""
+    tenants = who_takes_writes(catalog) if catalog.workflow.tenants else None
+    return [*filter(None, [tenants, hook_note(catalog), lasting_fence(catalog.workflow, catalog.cutover)])]
 
 
 def missing_for_switch(move: Move, tables: Sequence[TableView]) -> list[str] | None:

@@ -14,7 +14,7 @@ from shardferry.connectors.source import SchemaChanged, Selection, Source
 from shardferry.cutover.shard_reads import open_primary
 from shardferry.cutover.steps import listed
 from shardferry.errors import TableError, blaming
-from shardferry.formatting import shard_text
+from shardferry.formatting import shard_text, tenants_text
 from shardferry.model.findings import Finding, place_of
 from shardferry.model.flow import Stream
 from shardferry.model.schema import ForeignKey, rows_of, show_row, values_of
@@ -37,12 +37,19 @@ def rebalance_findings(move: Move, catalog: Catalog, routes: Mapping[str, Route]
     with ExitStack() as stack:
         checks = _Checks(catalog, routes, stack)
         yield from chain(checks.before_switch(), checks.before_copy())
+    for finding in reference_differences(catalog, _unswitched(catalog)):
+        yield replace(finding, level="warning", cause=f"`switch` will refuse: {finding.cause}")
 
 
 def switch_findings(catalog: Catalog, routes: Mapping[str, Route]) -> list[Finding]:
     """An error among them is a reason not to switch. The copy itself has met any collision."""
     with ExitStack() as stack:
-        return [*_Checks(catalog, routes, stack).before_switch()]
+        return [*_Checks(catalog, routes, stack).before_switch(), *reference_differences(catalog, _unswitched(catalog))]
+
+
+def _unswitched(catalog: Catalog) -> list[Stream]:
+    streams = catalog.streams if catalog.workflow.shares_databases else ()
+    return [stream for stream in streams if stream.source not in catalog.cutover.sources]
 
 
 def reference_differences(catalog: Catalog, streams: list[Stream]) -> Iterator[Finding]:
@@ -93,8 +100,7 @@ class _Checks:
 
     def __init__(self, catalog: Catalog, routes: Mapping[str, Route], stack: ExitStack) -> None:
         self._catalog, self._workflow = catalog, catalog.workflow
-        workflow, switched = catalog.workflow, catalog.cutover.sources
-        self._streams = [s for s in catalog.streams if s.source not in switched] if workflow.shares_databases else []
+        workflow, self._streams = catalog.workflow, _unswitched(catalog)
         self._routes = {name: route for name, route in routes.items() if route.spec.plan.moving_rule}
         self._all_routes = routes
         # The tables that have had an error, of which further checks would only say the same.
@@ -110,10 +116,9 @@ class _Checks:
 
     def before_switch(self) -> Iterator[Finding]:
         yield from chain(self._unfit_tables(), self._rows_across(), self._absent_tenants(), self._shared_ids())
-        yield from reference_differences(self._catalog, self._streams)
 
     def before_copy(self) -> Iterator[Finding]:
-        yield from chain(self._missing_indexes(), self._collisions())
+        yield from chain(self._missing_indexes(), self._unchecked_parents(), self._collisions())
 
     def _unfit_tables(self) -> Iterator[Finding]:
         for name, route in self._all_routes.items():
@@ -183,7 +188,7 @@ class _Checks:
             if found != [None] and not (found[0] or any(self._has_tenant(route, tenant) for route in roots[1:])):
                 absent.append(tenant)
         if absent:
-            cause = f"the source has no row of tenant {listed(absent)}"
+            cause = f"the source has no row of {tenants_text(absent)}"
             yield Finding("warning", cause, "Check `tenants`, and the source's `sharding`: such a move takes no row.")
 
     def _has_tenant(self, route: Route, tenant: str) -> bool | None:
@@ -223,6 +228,18 @@ class _Checks:
                     f" AUTO_INCREMENT ids for {listed(sorted(tables))}, so new rows will collide {when}",
                     "Give their servers one auto_increment_increment and different auto_increment_offsets, or have the"
                     " application choose the ids.",
+                )
+
+    def _unchecked_parents(self) -> Iterator[Finding]:
+        for name, route in self._routes.items():
+            ancestry = route.spec.plan.ancestry
+            if self._streams and ancestry and not any(map(ancestry.links[0].is_by, route.table.foreign_keys)):
+                cause = (
+                    f"no foreign key leads to {ancestry.links[0].parent}, and a closed fence refuses any new row whose"
+                    " parent is not there, since that parent may be on the other side"
+                )
+                yield Finding(
+                    "warning", cause, "Have the application write each parent before its children.", table=name
                 )
 
     def _missing_indexes(self) -> Iterator[Finding]:

@@ -1,16 +1,23 @@
 """Run the user's `route_hook`, so that the application's own directory follows the routes."""
 
 import json
+import shutil
 import subprocess
+from collections.abc import Iterator
 
 from shardferry.cutover.command import Command
 from shardferry.cutover.steps import Steps
 from shardferry.errors import ShardferryError
+from shardferry.model.workflow import Workflow
+from shardferry.planning.catalog import Catalog
 from shardferry.planning.move import Move
 from shardferry.routes import Routes
 from shardferry.routes_json import routes_json
+from shardferry.state import ControlStore
+from shardferry.state.blocks import Block, save_blocks
 
 _MIN_SECONDS = 30.0
+HOOK_DUE = "the route_hook has not been given the present routes"
 
 
 def run_route_hook(move: Move, command: str, steps: Steps, timeout: float) -> None:
@@ -21,16 +28,35 @@ def run_route_hook(move: Move, command: str, steps: Steps, timeout: float) -> No
         steps.take(what, _run, move, command, max(timeout, _MIN_SECONDS))
 
 
-def end_interrupted_with_hook(move: Move, command: Command) -> None:
-    """For `complete` and `cancel`. A handover that was killed past its point of no return has not run the hook."""
-    handover = command.record.now.handover
-    command.end_interrupted()
-    if handover and handover.decided:
-        run_route_hook(move, handover.command, command.steps, command.timeout)
+def run_hook_if_due(move: Move, command: Command) -> None:
+    """For `complete` and `cancel`, after which no `switch` or `reverse` could repeat it."""
+    if move.catalog().is_hook_due and not command.record.now.ending:
+        run_route_hook(move, command.name, command.steps, command.timeout)
+
+
+def note_hook_due(workflow: Workflow, store: ControlStore) -> None:
+    if workflow.route_hook:
+        save_blocks(store, workflow.name, [Block("route_hook", HOOK_DUE)])
+
+
+def missing_hook(workflow: Workflow) -> Iterator[str]:
+    for program in workflow.route_hook[:1]:
+        if not shutil.which(str(workflow.folder / program) if "/" in program else program):
+            yield f"the route_hook {program} does not exist, or is not executable"
+
+
+def again(catalog: Catalog) -> str:
+    """The command that has nothing to do now but to run the hook."""
+    cutover = catalog.cutover
+    shards = "".join(
+        f" --shard {name}" for name in cutover.sources[:1] if len(cutover.sources) < len(catalog.workflow.giving.shards)
+    )
+    return f"switch{shards}" if cutover.sources else "reverse"
 
 
 def _run(move: Move, command: str, seconds: float) -> None:
     workflow = move.workflow
+    note_hook_due(workflow, move.store)
     routes = json.dumps(routes_json(move, Routes(workflow, move.store).all())) + "\n"
     try:
         ended = subprocess.run(
@@ -42,13 +68,13 @@ def _run(move: Move, command: str, seconds: float) -> None:
         problem = f"cannot be started: {getattr(error, 'strerror', None) or error}"
     else:
         if not ended.returncode:
+            save_blocks(move.store, move.name, [], replacing=["route_hook"])
             return
         problem = f"ended with status {ended.returncode}"
-    # Either of the two has nothing else to do while its side takes the writes.
-    again = command if command != "recover" else "switch" if move.catalog().cutover.sources else "reverse"
+    outcome = f"cannot {command}:" if command in ("complete", "cancel") else f"`{command}` has done its work, but"
     raise ShardferryError(
-        f"`{command}` has done its work, but the route_hook {workflow.route_hook[0]} {problem}",
+        f"{outcome} the route_hook {workflow.route_hook[0]} {problem}",
         remedy="Until it succeeds, the application may write where it is refused. To repeat it, run"
-        f" `shardferry {again} {move.name}`.",
+        f" `shardferry {again(move.catalog())} {move.name}`.",
         workflow=move.name,
     )

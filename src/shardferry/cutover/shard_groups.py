@@ -112,7 +112,8 @@ def _by_side(workflow: Workflow, names: Iterable[str]) -> tuple[set[str], set[st
         else:
             known = dict.fromkeys(shard.name for shard in (*workflow.giving.shards, *workflow.taking.shards))
             cause = f"neither {workflow.source.name} nor {workflow.target.name} has a shard {name!r}"
-            cause += " whose rows move" if workflow.rebalance else ""
+            if workflow.rebalance:
+                raise ConfigError(f"{cause} whose rows move", remedy=f"Name one of these: {', '.join(known)}.")
             raise ConfigError(cause, remedy=choose_from(name, known))
     return sources, targets
 

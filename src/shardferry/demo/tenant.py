@@ -4,7 +4,6 @@ import random
 import tempfile
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -30,7 +29,8 @@ _WORKFLOW, _TENANT, _ORDERS_EACH, _WRITE_SECONDS = "acme", 7, 1000, 1.0
 _HOMES = {tenant: "pod1" if tenant <= 10 else "pod2" for tenant in range(1, 21)}
 _TABLES = (
     "CREATE TABLE orders (id BIGINT PRIMARY KEY, tenant_id INT NOT NULL, KEY (tenant_id))",
-    "CREATE TABLE items (id BIGINT PRIMARY KEY, order_id BIGINT NOT NULL, FOREIGN KEY (order_id) REFERENCES orders (id))",
+    "CREATE TABLE items (id BIGINT PRIMARY KEY, order_id BIGINT NOT NULL,"
+    " FOREIGN KEY (order_id) REFERENCES orders (id))",
 )
 _CONFIG = """\
 keyspaces:
@@ -54,7 +54,7 @@ class _Application:
         self.homes = dict(_HOMES)
         # By id, the tenant of each order that was acknowledged. Its one item has the same id.
         self.orders = {id: id % len(_HOMES) + 1 for id in range(1, _ORDERS_EACH * len(_HOMES) + 1)}
-        self.refusals: Counter[int] = Counter()
+        self.refusals = 0
 
     def seed(self) -> None:
         with self._server.connect() as connection, connection.cursor() as cursor:
@@ -89,7 +89,7 @@ class _Application:
                     connection.rollback()
                     if error.args[0] != REFUSED or tenant != _TENANT:
                         raise
-                    self.refusals[tenant] += 1
+                    self.refusals += 1
                     self.homes[tenant] = self._routes.shard_for("orders", tenant).keyspace
                 else:
                     connection.commit()
@@ -141,9 +141,7 @@ def run_tenant_demo() -> None:
             say("\nSwitching")
             jobs.run_and_show_log(f"{_WORKFLOW}_switch", {"dry_run": False})
             time.sleep(_WRITE_SECONDS)
-            say(
-                f"  Tenant {_TENANT} was refused {application.refusals[_TENANT]} times, and writes to {application.homes[_TENANT]}"
-            )
+            say(f"  Tenant {_TENANT} had {application.refusals} refusals, and is on {application.homes[_TENANT]}")
             say("\nCompleting")
             jobs.run_and_show_log(f"{_WORKFLOW}_complete", {"dry_run": False})
         application.compare()

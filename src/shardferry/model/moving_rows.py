@@ -51,13 +51,6 @@ class MovingRows:
         columns = ((each.column.lower(), each.links, each.is_binary, each.collation) for each in (self, other))
         return self.is_listed and other.is_listed and len({*columns}) == 1
 
-    def covers(self, other: Self) -> bool:
-        """Whether every row of `other` is surely one of these."""
-        if not self.is_comparable(other):
-            return self == other
-        inside = (any(a <= low and high <= b for a, b in self.bounds) for low, high in other.bounds)
-        return all(inside) and {*self.texts} >= {*other.texts} and self.has_nulls >= other.has_nulls
-
     @property
     def bounds(self) -> list[tuple[float, float]]:
         """The ranges, with an open end as infinite."""

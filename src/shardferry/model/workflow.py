@@ -246,6 +246,11 @@ class Workflow(WorkflowSettings):
         return any(map(self.is_shared, (*self.giving.shards, *self.taking.shards)))
 
     @cached_property
+    def keeps_sources(self) -> bool:
+        """Whether any shard that gives rows is shared, and so outlives the move."""
+        return any(map(self.is_shared, self.giving.shards))
+
+    @cached_property
     def filled_shards(self) -> tuple[Shard, ...]:
         """The target shards whose tables the workflow creates, and has to itself."""
         return tuple(shard for shard in self.taking.shards if not self.is_shared(shard))

@@ -24,6 +24,10 @@ from shardferry.state.foreign_key_scans import ForeignKeyScan
 from shardferry.suggestions import did_you_mean
 
 FILTER_KINDS: tuple[FilterKind, ...] = get_args(FilterKind)
+OTHER_ROWS = (
+    "the config now moves other rows than were switched. Restore its `tenants` and its keyspaces, and give further rows"
+    " a workflow of their own."
+)
 # By table name and kind of filter.
 _Overrides = Mapping[tuple[str, FilterKind], FilterOverride]
 
@@ -116,6 +120,8 @@ class Catalog:
     disagreement: Block | None = None
     # What the source's rows have shown of the foreign keys that depend on them. See `planning/foreign_keys.py`.
     foreign_key_scans: Mapping[str, ForeignKeyScan] = field(default_factory=dict)
+    # Whether the routes may have changed since `route_hook` last succeeded.
+    is_hook_due: bool = False
 
     @property
     def chosen(self) -> list[str]:
@@ -182,10 +188,14 @@ def build_catalog(
         for name in names:
             entries[name] = _with_block(entries[name], block, choices.get(name, Choice()), cutover)
     mistakes = tuple(_mistakes(workflow, facts)) if discovered else ()
-    return Catalog(workflow, entries, mistakes, cutover, next((b for b in blocks if b.kind in FENCE_KINDS), None))
+    conflict = next((block for block in blocks if block.kind in FENCE_KINDS), None)
+    is_hook_due = bool(workflow.route_hook) and any(block.kind == "route_hook" for block in blocks)
+    return Catalog(workflow, entries, mistakes, cutover, conflict, is_hook_due=is_hook_due)
 
 
 def _with_block(entry: Entry, block: Block, choice: Choice, cutover: Cutover) -> Entry:
+    if block.kind == "route_hook":
+        return entry
     if block.kind == "moved_away":
         is_missed = entry.facts.dropped and choice.wanted is not False and not cutover.ending
         return replace(entry, chosen=True, spec=None, blocked=block.reason) if is_missed else entry
@@ -236,6 +246,13 @@ def _entry(
     cutover: Cutover,
 ) -> Entry:
     chosen, reason = _choose(workflow, facts, choice)
+    if chosen and facts.name not in cutover.tables and _is_compared(workflow, plan, facts.name):
+        return Entry(
+            facts,
+            False,
+            "it is a reference table, which is compared with the target's and not copied",
+            is_compared=True,
+        )
     if chosen and cutover.is_cancelled:
         chosen, reason = False, "the move was cancelled"
     elif cutover.tables and chosen != (facts.name in cutover.tables):
@@ -246,14 +263,16 @@ def _entry(
         spec = replace(_spec(workflow, facts, plan(facts.name), choice, overrides), idle=cutover.idle_sources)
     except TableError as error:
         return Entry(facts, chosen, reason, blocked=reason_of(error))
-    if not spec.plan.streams:
-        return Entry(
-            facts,
-            False,
-            "it is a reference table that the target has too: it is compared, and not copied",
-            is_compared=True,
-        )
+    if facts.name in cutover.tables and cutover.moving.get(facts.name) != moving_digest(workflow, spec.plan):
+        return Entry(facts, chosen, reason, blocked=OTHER_ROWS)
     return Entry(facts, chosen, reason, spec, _why_blocked(facts, spec))
+
+
+def _is_compared(workflow: Workflow, plan: Callable[[str], TablePlan], table: str) -> bool:
+    try:
+        return workflow.shares_databases and not plan(table).streams
+    except TableError:
+        return False  # It is planned again, and blocked with that reason.
 
 
 def _choose(workflow: Workflow, facts: TableFacts, choice: Choice) -> tuple[bool, str]:
@@ -290,9 +309,14 @@ def _spec(workflow: Workflow, facts: TableFacts, plan: TablePlan, choice: Choice
 
 
 def rebalance_fingerprint(workflow: Workflow, plan: TablePlan, of_rules: str) -> str:
-    """Tenants are the same rows whatever else the shards own, so other tenants may come and go in the config."""
+    """Tenants are the same rows whatever else the shards own, so other tenants may come and go in `owns`."""
+    return digest([None if workflow.tenants else of_rules, moving_digest(workflow, plan)])
+
+
+def moving_digest(workflow: Workflow, plan: TablePlan) -> str | None:
+    """None unless the workflow is a rebalance."""
     moving = [{name: to_stored(rows) for name, rows in each.items()} for each in (plan.leaving, plan.arriving)]
-    return digest([None if workflow.tenants else of_rules, sorted(stream.key for stream in plan.streams), moving])
+    return digest([sorted(stream.key for stream in plan.streams), moving]) if workflow.rebalance else None
 
 
 def digest(parts: list[Any]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from shardferry.errors import ConfigError
 from shardferry.model.workflow import Keyspace, Workflow
-from shardferry.planning.catalog import Catalog, build_catalog
+from shardferry.planning.catalog import OTHER_ROWS, Catalog, build_catalog
 from shardferry.planning.key_router import KeyRouter, Value
 from shardferry.planning.rebalance import tenant_rows
 from shardferry.planning.zerofill import block_misplaced, is_source_placement_known
@@ -20,9 +20,9 @@ class KeyRouters:
 
     def __init__(self, workflow: Workflow, store: ControlStore) -> None:
         self._workflow, self._store = workflow, store
-        facts, cutover = store.facts(workflow.name), load_cutover(store, workflow.name)
+        facts, switched = store.facts(workflow.name), load_cutover(store, workflow.name)
         # Only which shards are switched matters here: the routes of a cancelled move still hold.
-        cutover = Cutover(sources=cutover.sources, handover=cutover.handover)
+        cutover = Cutover(sources=switched.sources, handover=switched.handover)
         choices = dict.fromkeys(facts, Choice(wanted=True))
         self._entries = build_catalog(workflow, facts, choices, {}, discovered=False, cutover=cutover).entries
         self._known: dict[tuple[str, str], KeyRouter] = {}
@@ -64,3 +64,12 @@ class KeyRouters:
         declared = {} if is_source else {name.lower(): kind for name, kind in root.target_types.items()}
         columns = (replace(column, type=declared.get(column.name.lower(), column.type)) for column in rule.definitions)
         return KeyRouter(keyspace, rule, tuple(columns))
+
+
+def moves_other_rows(workflow: Workflow, store: ControlStore) -> bool:
+    """Whether an edit of the config has changed which rows move since they were switched. Its routes are then wrong."""
+    cutover = load_cutover(store, workflow.name)
+    if not (cutover.tables and (cutover.moving or workflow.rebalance)):
+        return False
+    entries = build_catalog(workflow, store.facts(workflow.name), {}, {}, discovered=False, cutover=cutover).entries
+    return any(entry.blocked == OTHER_ROWS for entry in entries.values())

@@ -36,7 +36,8 @@ class ObjectStep:
     @property
     def status(self) -> ObjectStatus:
         """The object's status if the step succeeds."""
-        state: ObjectState = "not moved" if self.action == "skip" else "moved"
+        states: dict[str, ObjectState] = {"skip": "not moved", "leave": "already there"}
+        state = states.get(self.action, "moved")
         return ObjectStatus(self.item.kind, self.item.name, state, self.reason, self.remedy, self.item.digest)
 
 
@@ -74,7 +75,9 @@ class ObjectPlan:
     def after(self, statuses: Sequence[ObjectStatus], target: Inventory) -> "ObjectPlan":
         """What is left of the plan once it has been carried out, with these statuses for its steps."""
         steps = (
-            ObjectStep(step.item, "keep" if status.state == "moved" else "skip", status.reason, status.remedy)
+            step
+            if step.action == "leave"
+            else ObjectStep(step.item, "keep" if status.state == "moved" else "skip", status.reason, status.remedy)
             for step, status in zip(self.steps, statuses, strict=True)
         )
         return replace(self, target=target, steps=tuple(steps), gone=())

@@ -74,7 +74,10 @@ def _unless_reported(check: FurtherCheck, move: Move, checked: _Checked) -> Iter
 def _check(move: Move) -> _Checked:
     workflow = move.workflow
     if ended := _ENDED.get(move.catalog().cutover.ending or ""):
-        return _Checked([Finding("warning", ended[0], ended[1].format(move.name))])
+        cutover, remedy = move.catalog().cutover, ended[1].format(move.name)
+        if cutover.ending == "completed" and workflow.keeps_sources and not cutover.is_unfenced:
+            remedy = f"Keep the workflow in the config until `shardferry complete {move.name} --unfence`."
+        return _Checked([Finding("warning", ended[0], remedy)])
     try:
         # A replication slot is named by the move's id, which may have to be read from the target.
         reader = move.identified() if workflow.source.capabilities.retains_log else workflow

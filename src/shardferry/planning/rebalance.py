@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from shardferry.connectors.registry import fencing
 from shardferry.errors import ConfigError, TableError
-from shardferry.formatting import plural, shard_text
+from shardferry.formatting import shard_text, tenants_text
 from shardferry.model.ancestry import ParentLink
 from shardferry.model.moving_rows import MovingRows
 from shardferry.model.schema import INTEGER_KINDS, Column
@@ -17,7 +17,7 @@ from shardferry.planning.streams import TablePlan, plan_table, shared_streams
 from shardferry.planning.table_rules import TableRules
 from shardferry.sharding import Reference, Rule, Sharded
 from shardferry.sharding.bucket_vindexes import Bucketed
-from shardferry.sharding.moving_buckets import leaving, runs, with_texts
+from shardferry.sharding.moving_buckets import arriving, leaving, runs, with_texts
 from shardferry.sharding.parents import Child
 from shardferry.state import TableFacts
 
@@ -60,7 +60,7 @@ def plan_moving(workflow: Workflow, source: TableRules, target: TableRules, tabl
     return replace(
         plan,
         leaving={s: leaving((ours, s), (_in_sql(theirs, table, s), t)) for s, t in same if s in gives},
-        arriving={t: leaving((theirs, t), (_in_sql(ours, table, s), s)) for s, t in same if t in takes},
+        arriving={t: arriving((theirs, t), (_in_sql(ours, table, s), s)) for s, t in same if t in takes},
     )
 
 
@@ -154,8 +154,8 @@ def _of_tenants(workflow: Workflow, rebalance: Rebalance, plan: TablePlan, rule:
         if (*pair,) not in rebalance.pairs:
             cause = f"{column.name} is {column.type}, and stores tenant {tenant} in a way that gives it another shard"
             raise TableError(cause, remedy="Spell the tenant just as the column stores it.", table=plan.table)
-    reason = f"only the rows of {plural(len(tenants), 'tenant')} move, by {column.name}"
-    reason += f" of their row in {rule.links[-1].parent}" if rule.links else ""
+    holder = f"{rule.links[-1].parent}.{column.name}" if rule.links else column.name
+    reason = f"only the rows of {tenants_text(tenants)} move, as the column {holder} tells"
     return replace(_narrowed(workflow, plan, rebalance.pairs, reason), leaving=gone, arriving=come)
 
 

@@ -39,15 +39,15 @@ def _rules(workflow: Workflow, cutover: Cutover) -> list[tuple[KeyRange, Routing
     return rules
 
 
-def _taking_writes(workflow: Workflow, cutover: Cutover) -> tuple[set[str], set[str]]:
+def _taking_writes(workflow: Workflow, cutover: Cutover) -> tuple[set[str], list[str]]:
     """The source shards and the target shards that have routes. A database that is in both has one, and not two."""
     sources = {shard.name for shard in workflow.giving.shards} - {*cutover.sources}
-    targets = {*cutover.targets}
+    targets = [*cutover.targets]
     if workflow.rebalance and not workflow.tenants:
         is_all_switched = not sources
         for ours, theirs in workflow.rebalance.same_databases:
             if is_all_switched or ours in cutover.sources or theirs in cutover.targets:
-                targets.add(theirs)
+                targets.append(theirs)
             else:
                 sources.add(ours)
-    return sources, targets
+    return sources, [*dict.fromkeys(targets)]

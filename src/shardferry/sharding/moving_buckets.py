@@ -1,10 +1,11 @@
-"""The buckets that leave a shard whose database is in both keyspaces. Swap the sides for those that arrive."""
+"""The buckets that leave a database which is in both keyspaces, and those that arrive in it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Literal, cast
 
+from shardferry.model.limits import MAX_BUCKETS
 from shardferry.model.moving_rows import MovingRows, Range
 from shardferry.sharding.bucket_vindexes import Bucketed
 from shardferry.sharding.buckets import REST, BucketMap, text_key
@@ -44,6 +45,22 @@ def leaving(here: tuple[Sharded | None, str], there: Place) -> MovingRows:
     return replace(with_texts(rows, texts, is_binary=theirs.definitions[0].charset is None), is_inverted=rest_leaves)
 
 
+def arriving(here: tuple[Sharded | None, str], there: Place) -> MovingRows:
+    """The rows that the rule `here` puts on the database, and the rule `there` does not.
+
+    It leaves out the buckets that neither puts there, so that an earlier move's lasting fence goes on refusing them.
+    """
+    rows, ours, theirs = leaving(here, there), here[0] and here[0].vindex, there[0].vindex
+    if not (isinstance(ours, Bucketed) and isinstance(theirs, Bucketed) and ours.is_like(theirs)):
+        return rows
+    if not (ours.count and theirs.count) or (count := math.lcm(ours.count, theirs.count)) > MAX_BUCKETS:
+        return rows
+    now, before = ours.buckets().shards_below(ours.count), theirs.buckets().shards_below(theirs.count)
+    our_index, index = _index(ours, here[1]), _index(theirs, there[1])
+    buckets = (n for n in range(count) if now[n % len(now)] == our_index and before[n % len(before)] != index)
+    return replace(rows, count=count, ranges=runs(buckets), is_inverted=False)
+
+
 def with_texts(rows: MovingRows, texts: Iterable[str], *, is_binary: bool) -> MovingRows:
     return replace(rows, texts=tuple(text.encode().hex() if is_binary else text for text in texts), is_binary=is_binary)
 
@@ -57,10 +74,34 @@ def overlap(one: MovingRows, other: MovingRows) -> bool:
     """Whether a row can be in both. Only two lists can be told apart."""
     if not one.is_comparable(other) or (one.has_nulls and other.has_nulls):
         return True
-    key = equality_key(one.collation) or (lambda text: text.casefold().rstrip())
+    key = _text_key(one)
     if {*map(key, one.texts)} & {*map(key, other.texts)}:
         return True
     return any(low <= b and a <= high for low, high in one.bounds for a, b in other.bounds)
+
+
+def without(rows: MovingRows, others: MovingRows) -> MovingRows | None:
+    """The rows that are not among the others. None if there are none, or if the two are not both lists."""
+    if not rows.is_comparable(others):
+        return None
+    key, ranges = _text_key(rows), rows.bounds
+    for a, b in others.bounds:
+        parts = (part for low, high in ranges for part in ((low, min(high, a - 1)), (max(low, b + 1), high)))
+        ranges = [(low, high) for low, high in parts if low <= high and low < math.inf and high > -math.inf]
+    gone = {*map(key, others.texts)}
+    rest = replace(
+        rows,
+        ranges=tuple(
+            (None if math.isinf(low) else int(low), None if math.isinf(high) else int(high)) for low, high in ranges
+        ),
+        texts=tuple(text for text in rows.texts if key(text) not in gone),
+        has_nulls=rows.has_nulls and not others.has_nulls,
+    )
+    return rest if rest.ranges or rest.texts or rest.has_nulls else None
+
+
+def _text_key(rows: MovingRows) -> Callable[[str], str]:
+    return equality_key(rows.collation) or (lambda text: text.casefold().rstrip())
 
 
 def _index(vindex: Bucketed, shard: str) -> int:

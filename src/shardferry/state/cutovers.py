@@ -43,7 +43,7 @@ class LeftBehind:
 
 @stored(
     "serial sources targets one_way tables target_only handover has_fences ending has_renamed began_at left_behind "
-    "switched_at fenced_at only_on_source retired_objects"
+    "switched_at fenced_at only_on_source retired_objects moving is_unfenced"
 )
 @dataclass(frozen=True)
 class Cutover:
@@ -78,6 +78,10 @@ class Cutover:
     only_on_source: tuple[str, ...] = ()
     # The source's views, routines and events that `complete` renames or drops.
     retired_objects: tuple[ObjectName, ...] = ()
+    # In a rebalance: by table, a digest of its streams and moving rows. It is fixed for as long as `tables` is.
+    moving: Mapping[str, str] = field(default_factory=dict, hash=False)
+    # Whether `complete --unfence` has removed the lasting fence from the shared source shards.
+    is_unfenced: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return to_stored(self)

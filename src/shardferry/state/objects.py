@@ -11,7 +11,7 @@ from shardferry.state import tables
 from shardferry.state.store import ControlStore
 
 # `waiting`: a table that it needs is not there yet. `failed`: the target has refused its definition.
-ObjectState = Literal["moved", "waiting", "not moved", "failed"]
+ObjectState = Literal["already there", "moved", "waiting", "not moved", "failed"]
 
 
 @stored("kind name state reason remedy digest")

@@ -74,15 +74,19 @@ class Server:
             if lag is None:
                 yield unreported_lag(self.endpoint)
 
-    def cutover(self, here: Sequence[str], anywhere: Sequence[str]) -> Iterator[Finding]:
-        """What the fence and reverse replication need of a primary."""
+    def cutover(
+        self, here: Sequence[str], anywhere: Sequence[str], *, is_fenced_at_once: bool = False
+    ) -> Iterator[Finding]:
+        """What the fence and reverse replication need of a primary. A shared target is fenced as its copy begins."""
         if self.connection.version.refusal(self.endpoint, Use.WRITE):
             return  # That is reported, and no grant or setting would help.
         why = "which `switch` needs"
         yield from self.require_privileges(here, anywhere, "warning", why)
         if self.settings.values["log_bin"] == "ON" and self.grants.lacks_globally(["SUPER"]):
-            why = "so that without SUPER `switch` cannot create its triggers"
-            yield from self.require("log_bin_trust_function_creators", "ON", "warning", why)
+            why = f"so that without SUPER {'the copy' if is_fenced_at_once else '`switch`'} cannot create its triggers"
+            yield from self.require(
+                "log_bin_trust_function_creators", "ON", "error" if is_fenced_at_once else "warning", why
+            )
         if foreign_keys(self.connection) and not shows_locks(self.connection):
             cause = (
                 f"{self.endpoint} does not show its metadata locks, so a cutover may deadlock transactions (error 1213)"

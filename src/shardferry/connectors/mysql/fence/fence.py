@@ -26,7 +26,15 @@ from shardferry.connectors.mysql.objects.objects import MySQLObjects
 from shardferry.connectors.mysql.objects.reading import all_triggers, user_triggers
 from shardferry.connectors.mysql.objects.statements import create_statement, session_of
 from shardferry.connectors.mysql.own_tables import ALTERS, CHECKPOINTS, OBJECTS, OUR_DDL, PROBES, ensure_table
-from shardferry.connectors.mysql.shared.entries import ENTRIES, changing_entries, fenced_rows, read_entries
+from shardferry.connectors.mysql.shared.entries import (
+    ENTRIES,
+    ancestor_links,
+    changing_entries,
+    fenced_rows,
+    read_entries,
+    rows_left_by_others,
+    tables_left_by,
+)
 from shardferry.connectors.mysql.shared.guard import RowGuard
 from shardferry.connectors.mysql.shared.removal import SharedTables
 from shardferry.connectors.mysql.target import records, restores
@@ -89,6 +97,7 @@ class MySQLFence:
             self.objects = MySQLObjects(connection, writer)
             self._guard = RowGuard(connection, writer, self._ddl)
             self.shared_rows = SharedTables(connection, writer, self._guard, self.drop)
+            self._guard.require_as_configured(is_shared=self.is_shared)
             self._closing = stack.pop_all()
 
     def require_fit(self) -> None:
@@ -319,7 +328,10 @@ class MySQLFence:
             if in_pause:
                 self._live_ddl.run_in_pause(sql, table, deadline)
             else:
-                self._live_ddl.run(sql, table, deadline, takes_writes=self.is_shared or self.is_closed() is False)
+                takes_writes = self.is_shared or self.is_closed() is False
+                self._live_ddl.run(
+                    sql, table, deadline, takes_writes=takes_writes, links=ancestor_links(self._connection)
+                )
         except ServerError as error:
             if error.code == NEEDS_SUPER:
                 error.remedy = "Set log_bin_trust_function_creators=1 on the server, or grant the account SUPER."
@@ -352,8 +364,8 @@ def _read_state(connection: Connection, writer: Workflow) -> FenceState:
     tables = frozenset(spell(name) for name, kind in connection.query("SHOW FULL TABLES") if kind != "VIEW")
     sql = f"SELECT 1 FROM {CHECKPOINTS} WHERE workflow = %s AND phase IS NOT NULL LIMIT 1"
     state = FenceState(tables=tables, has_checkpoints=CHECKPOINTS in tables and bool(connection.query(sql, stream)))
-    entries = read_entries(connection, "fenced", "left") if ENTRIES in tables else []
-    state = state._replace(left=frozenset(e.table for e in entries if e.kind == "left" and e.is_of(writer)))
+    entries = read_entries(connection, "fenced", "left", "unfenced", "returned") if ENTRIES in tables else []
+    state = state._replace(left=tables_left_by(entries, writer), left_by_others=rows_left_by_others(entries, writer))
     if FENCE not in tables:
         return state
     fenced = {(entry.stream, entry.table): entry.moving for entry in entries if entry.kind == "fenced"}

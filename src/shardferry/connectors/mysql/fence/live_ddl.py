@@ -69,10 +69,16 @@ class LiveDDL:
         self._runner = Runner(connection, watcher)
         self._gates = Gates(watcher, lease_seconds)
 
-    def run(self, sql: str, table: str, deadline: float, *, takes_writes: bool) -> None:
-        """Raises TimeoutError, naming the sessions in the way. `takes_writes` is False while the shard is fenced."""
-        parents = tuple(parent for child, parent in self._foreign_keys if child == table)
-        children = tuple(child for child, parent in self._foreign_keys if parent == table and child not in parents)
+    def run(
+        self, sql: str, table: str, deadline: float, *, takes_writes: bool, links: Collection[tuple[str, str]]
+    ) -> None:
+        """Raises TimeoutError, naming the sessions in the way. `takes_writes` is False while the shard is fenced.
+
+        `links` has child and ancestor wherever a trigger of ours reads the one for the other, as a foreign key does.
+        """
+        joined = dict.fromkeys([*self._foreign_keys, *links])
+        parents = tuple(parent for child, parent in joined if child == table)
+        children = tuple(child for child, parent in joined if parent == table and child not in parents)
         change, backoff = (
             _Change(sql, table, parents, children, takes_writes, deadline),
             Backoff(deadline, is_brief=self._is_brief),

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+from shardferry.connectors.fence import OtherFence
 from shardferry.connectors.marks import address_of
 from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection, ignoring
 from shardferry.connectors.mysql.own_tables import ensure_table
@@ -18,7 +19,8 @@ from shardferry.errors import LeaseError
 from shardferry.model.moving_rows import MovingRows
 from shardferry.model.schema import OWN_PREFIX
 from shardferry.model.stored import from_stored, to_stored
-from shardferry.model.workflow import Workflow
+from shardferry.model.workflow import REVERSE_SUFFIX, Workflow
+from shardferry.sharding.moving_buckets import without
 
 ENTRIES = f"{OWN_PREFIX}moving"
 _CREATE = f"""CREATE TABLE IF NOT EXISTS {ENTRIES} (
@@ -36,7 +38,8 @@ _LOCK_SECONDS = 60
 
 # fenced: the rows that a move's fence guards.     left: rows that a completed move took away, which take no writes.
 # returned: rows that a later move brings back.    kept: rows that `complete` put into the table's `_old` table.
-Kind = Literal["fenced", "left", "returned", "kept"]
+# unfenced: as `left`, after --unfence. It only tells `recover` that the move was completed.
+Kind = Literal["fenced", "left", "unfenced", "returned", "kept"]
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,38 @@ def read_entries(connection: Connection, *kinds: Kind) -> list[Entry]:
 
 def fenced_rows(connection: Connection, stream: str) -> dict[str, MovingRows | None]:
     return {entry.table: entry.moving for entry in read_entries(connection, "fenced") if entry.stream == stream}
+
+
+def tables_left_by(entries: list[Entry], writer: Workflow) -> frozenset[str]:
+    """The tables whose rows this move has taken away for good, and of which no later one has brought any back."""
+    own = (entry for entry in entries if entry.kind in ("left", "unfenced") and entry.is_of(writer))
+    return frozenset(entry.table for entry in own if still_gone(entry, entries) == entry.moving)
+
+
+def rows_left_by_others(entries: list[Entry], writer: Workflow) -> frozenset[OtherFence]:
+    """The lasting fences of other moves. For a move's target, only those that have come since it began."""
+    began = {entry.table: entry.id for entry in entries if entry.kind == "returned" and entry.stream == writer.name}
+    return frozenset(
+        OtherFence(entry.stream.removesuffix(REVERSE_SUFFIX), entry.table, rows)
+        for entry in entries
+        if entry.kind == "left" and not entry.is_of(writer) and entry.id > began.get(entry.table, 0)
+        if (rows := still_gone(entry, entries))
+    )
+
+
+def still_gone(left: Entry, entries: list[Entry]) -> MovingRows | None:
+    """The rows of an entry that no later move has brought back. Where that cannot be worked out, it may be too few."""
+    rows = left.moving
+    for later in (each for each in entries if each.kind == "returned" and each.table == left.table):
+        if rows and later.id > left.id:
+            rows = later.moving and without(rows, later.moving)
+    return rows
+
+
+def ancestor_links(connection: Connection) -> list[tuple[str, str]]:
+    """Child and ancestor, for each table that a trigger of any move reads when another is written."""
+    entries = read_entries(connection, "fenced", "left", "returned")
+    return [(each.table, link.parent) for each in entries if each.moving for link in reversed(each.moving.links)]
 
 
 def add_entry(

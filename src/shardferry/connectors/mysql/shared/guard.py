@@ -16,11 +16,12 @@ from shardferry.connectors.mysql.shared.entries import (
     delete_entries,
     fenced_rows,
     read_entries,
+    still_gone,
 )
 from shardferry.connectors.mysql.shared.fitness import changed_rows
 from shardferry.connectors.mysql.shared.ownership import CREATE_ORPHANS, ORPHANS
 from shardferry.connectors.mysql.shared.triggers import LEFT_PREFIX, fence_triggers, left_triggers
-from shardferry.errors import TableError
+from shardferry.errors import ConfigError, TableError
 from shardferry.model.moving_rows import MovingRows
 from shardferry.model.workflow import Workflow
 
@@ -34,6 +35,22 @@ class RowGuard:
 
     def __init__(self, connection: Connection, writer: Workflow, run_ddl: RunDDL) -> None:
         self._connection, self._writer, self._ddl = connection, writer, run_ddl
+
+    def require_as_configured(self, *, is_shared: bool) -> None:
+        """Taken for a database of the move's own, a shared one would lose its resident rows with its tables."""
+        connection, writer = self._connection, self._writer
+        if is_shared:
+            is_changed = not self.own("fenced") and bool(flag.triggers(connection, writer.name))
+        else:
+            kept = (entry for entry in read_entries(connection, "kept") if entry.is_of(writer))
+            is_changed = bool(self.own("fenced") or any(kept))
+        if is_changed:
+            some, all_ = "only some rows", "whole tables"
+            raise ConfigError(
+                f"in {connection.endpoint} the move began with {all_ if is_shared else some}, and the config now moves"
+                f" {some if is_shared else all_}",
+                remedy="Restore its `tenants` and its keyspaces.",
+            )
 
     def install(self, tables: Collection[str], moving: Mapping[str, MovingRows | None], deadline: float) -> None:
         """A target keeps the guard of every table that has been copied into it, so that `cancel` finds those rows."""
@@ -79,7 +96,7 @@ class RowGuard:
 
     def let_return(self, moving: Mapping[str, MovingRows | None], deadline: float) -> None:
         """Have the fences of completed moves pass these rows. Call it once this move's own fence refuses them."""
-        left = {entry.table for entry in read_entries(self._connection, "left")}
+        left = {entry.table for entry in read_entries(self._connection, "left", "unfenced")}
         for table in left & moving.keys():
             add_entry(self._connection, "returned", self._writer, table, moving[table])
         self.update_left(deadline)
@@ -87,14 +104,17 @@ class RowGuard:
     def keep_returned(self, deadline: float) -> None:
         """Make `let_return` last, and drop the fences that it leaves with nothing to refuse."""
         with changing_entries(self._connection):
-            for returned in self.own("returned"):
-                earlier = (
-                    e
-                    for e in read_entries(self._connection, "left")
-                    if e.table == returned.table and e.id < returned.id
-                )
-                delete_entries(self._connection, [e for e in earlier if _covers(returned, e)])
-                self._connection.execute(f"UPDATE {ENTRIES} SET stream = '' WHERE id = %s", returned.id)
+            connection = self._connection
+            if returned := self.own("returned"):
+                connection.execute(f"UPDATE {ENTRIES} SET stream = '' WHERE id IN %s", [each.id for each in returned])
+            entries = [
+                each
+                for each in read_entries(connection, "left", "unfenced", "returned")
+                if each.kind != "returned" or not each.stream
+            ]
+            delete_entries(
+                connection, [each for each in entries if each.kind != "returned" and _is_spent(each, entries)]
+            )
             self.update_left(deadline)
 
     def fence_for_good(self, refusal: str, deadline: float) -> None:
@@ -111,9 +131,9 @@ class RowGuard:
         """The triggers go first, so that a rerun still finds something to do."""
         with changing_entries(self._connection):
             self.update_left(deadline, without=self._left())
-            delete_entries(self._connection, self._left())
+            for entry in self._left():
+                self._connection.execute(f"UPDATE {ENTRIES} SET kind = 'unfenced' WHERE id = %s", entry.id)
             self.update_left(deadline)
-            self.drop_if_unused(deadline)
 
     def update_left(self, deadline: float, without: Collection[Entry] = ()) -> None:
         """Give each table the triggers that its `left` and `returned` entries call for. The new ones come first."""
@@ -142,5 +162,15 @@ class RowGuard:
         return [entry for entry in read_entries(self._connection, "left") if entry.is_of(self._writer)]
 
 
-def _covers(returned: Entry, left: Entry) -> bool:
-    return returned.moving is None or (left.moving is not None and returned.moving.covers(left.moving))
+def _is_spent(left: Entry, entries: list[Entry]) -> bool:
+    """Whether later moves have brought back all of its rows. An `unfenced` one is of no use once any are back."""
+    later = [
+        each.moving for each in entries if each.kind == "returned" and each.table == left.table and each.id > left.id
+    ]
+    rows = left.moving
+    assert rows is not None
+    if left.kind == "unfenced":
+        return still_gone(left, entries) != rows
+    if None in later or rows in later:
+        return True
+    return all(each and rows.is_comparable(each) for each in later) and still_gone(left, entries) is None

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from shardferry.connectors.mysql import catalog, values
 from shardferry.connectors.mysql.ancestors import descending_from
 from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection, encode, ignoring
+from shardferry.connectors.mysql.definition import key_index
 from shardferry.connectors.mysql.fence.flag import FENCE
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.shared.conditions import moving_state
@@ -73,6 +74,31 @@ class OwnRows:
         """Those of the keys that are ours. It locks nothing, so that no resident row is ever locked in passing."""
         found = self._matching(self.table.key_columns, keys, ())
         return found.filter(self.mask(found))
+
+    def lock(self, keys: pa.Table, columns: Iterable[Column]) -> pa.Table:
+        """As `select`, for rows of ours."""
+        hint = f"FORCE INDEX ({self._key_index})" if self._key_index else ""
+        return self._matching(self.table.key_columns, keys, [*columns], hint=hint, lock="FOR UPDATE")
+
+    def delete(self, keys: pa.Table) -> int:
+        """Rows of ours. Returns how many there were."""
+        name, connection = quote(self.table.name), self._connection
+        if connection.is_mariadb or not self._key_index:
+            # MariaDB's DELETE takes no hint, and only a single key is sure to be looked up.
+            hint, batches = "", [keys[at : at + 1] for at in range(keys.num_rows)]
+        else:
+            hint, batches = f"/*+ INDEX({name} {self._key_index}) */", [keys]
+        conditions = (each for batch in batches for each in values.matching(self.table.key_columns, batch))
+        return sum(connection.execute(f"DELETE {hint} FROM {name} WHERE {each}") for each in conditions)
+
+    @cached_property
+    def _key_index(self) -> str | None:
+        """Quoted. Given many keys, the server may scan the table instead, and lock each resident row as it passes."""
+        # `self.table` is the other side's, where a unique key may have another name.
+        shown = catalog.show_create(self._connection, self._connection.database, self.table.name)
+        index = shown and key_index(replace(self.table, definition=shown[0]))
+        # A name could end the hint's comment.
+        return quote(index.name) if index and "*/" not in index.name + self.table.name else None
 
     def orphans(self) -> pa.Table:
         """Our rows that have no moving parent, and so are on no page of the moving rows."""
@@ -152,8 +178,10 @@ class OwnRows:
                         descendant = OwnRows(connection, table, moving)
                         yield descendant, descendant.select((), where)
 
-    def _matching(self, by: Sequence[Column], wanted: pa.Table, columns: Sequence[Column]) -> pa.Table:
-        found = [self.select(columns, f"WHERE {condition}") for condition in values.matching(by, wanted)]
+    def _matching(
+        self, by: Sequence[Column], wanted: pa.Table, columns: Sequence[Column], hint: str = "", lock: str = ""
+    ) -> pa.Table:
+        found = [self.select(columns, f"{hint} WHERE {condition} {lock}") for condition in values.matching(by, wanted)]
         return pa.concat_tables(found) if found else self.select(columns, "LIMIT 0")
 
     def _note(self, rows: pa.Table) -> None:

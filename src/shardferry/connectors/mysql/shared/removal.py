@@ -49,6 +49,15 @@ class SharedTables:
         }
 
     def obstacles(self, tables: Collection[str], *, keep: bool) -> Iterator[TableError]:
+        fenced = {entry.table for entry in self._guard.own("fenced") if entry.moving}
+        standing = dict(flag.triggers(self._connection, self._writer.name))
+        for name in sorted(fenced - table_names.existing(self._connection, fenced)):
+            if now := standing.get(flag.trigger_name(self._writer.name, name, "INSERT")):
+                yield TableError(
+                    f"it has been renamed to {now}",
+                    remedy="Give it its name back until the move has ended.",
+                    table=name,
+                )
         for name in (name for name in self.fenced() if name in tables):
             try:
                 with blaming(name):
@@ -106,14 +115,14 @@ class SharedTables:
                 return
 
     def _remove(self, own: OwnRows, keys: pa.Table, *, keep: bool) -> int:
-        connection, table, count = self._connection, own.table, 0
+        connection, table = self._connection, own.table
         name, columns = quote(table.name), ", ".join(quote(each.name) for each in table.columns if not each.generated)
         with connection.transaction():
             # Asked again, since a key that was listed a while ago may be a resident row's by now.
-            for condition in values.matching(table.key_columns, own.among(keys)):
-                if keep:
-                    self._copy(table, f"({columns}) SELECT {columns} FROM {name} WHERE {condition}")
-                count += connection.execute(f"DELETE FROM {name} WHERE {condition}")
+            ours = own.among(keys)
+            for condition in values.matching(table.key_columns, ours) if keep else ():
+                self._copy(table, f"({columns}) SELECT {columns} FROM {name} WHERE {condition}")
+            count = own.delete(ours)
             require_no_trigger(connection, table.name)
         return count
 
@@ -150,10 +159,13 @@ class SharedTables:
         elif not entries:
             why = "was not made by a rebalance"
         elif there.columns != self._describe(table).columns:
-            why = "has other columns"
+            why = "has other columns, and holds the rows that an earlier rebalance took out"
         else:
             return
-        raise TableError(f"the name {old} is taken by a table that {why}", remedy="Rename or drop that table.")
+        raise TableError(
+            f"the name {old} is taken by a table that {why}",
+            remedy="Rename that table, or drop it if its rows are not needed.",
+        )
 
     def _describe(self, name: str) -> Table:
         table = catalog.describe(self._connection, self._connection.database, name)

@@ -20,6 +20,7 @@ LEFT_PREFIX = f"{OWN_PREFIX}left_"
 _EVENTS = {"INSERT": ("AFTER", ["NEW"]), "UPDATE": ("AFTER", ["OLD", "NEW"]), "DELETE": ("BEFORE", ["OLD"])}
 # The variables have our prefix, since in a trigger a variable hides a column of its name.
 _STATE, _MOVES, _ORPHAN = (f"{OWN_PREFIX}{name}" for name in ("state", "moves", "orphan"))
+_IS_APPLICATION = "@shardferry_stream IS NULL"
 _DECLARE = f"DECLARE {_STATE}, {_MOVES}, {_ORPHAN} INT DEFAULT 0; {flag.DECLARE}"
 
 
@@ -29,17 +30,19 @@ def fence_triggers(stream: str, rows: Mapping[str, MovingRows | None]) -> dict[t
     for table, moving in rows.items():
         for event, (timing, versions) in _EVENTS.items() if moving else ():
             assert moving is not None
-            tests = "".join(
-                f"{_test(moving, row)} SET {_MOVES} = {_MOVES} OR {_STATE} <=> 1,"
-                f" {_ORPHAN} = {_ORPHAN} OR {_is_orphan(moving, row)};\n"
-                for row in versions
-            )
+            tests = "".join(_classify(moving, row, versions) for row in versions)
             # An orphan's parent may yet be written as a moving row, so a switch must wait for its transaction too.
             body = f"IF {_MOVES} THEN {flag.refusing(stream)}"
-            body += f" ELSEIF {_ORPHAN} AND @shardferry_stream IS NULL THEN {flag.reading(stream)} END IF;"
+            body += f" ELSEIF {_ORPHAN} AND {_IS_APPLICATION} THEN {flag.reading(stream)} END IF;"
             name = flag.trigger_name(stream, table, event)
             wanted[name, table] = _create(name, timing, event, table, tests + body)
     return wanted
+
+
+def _classify(moving: MovingRows, row: str, versions: list[str]) -> str:
+    moves = f"{_STATE} <=> 1 OR ({_IS_APPLICATION} AND {_is_new_orphan(moving, row, versions)})"
+    orphan = _is_orphan(moving, row)
+    return f"{_test(moving, row)} SET {_MOVES} = {_MOVES} OR {moves}, {_ORPHAN} = {_ORPHAN} OR {orphan};\n"
 
 
 def left_triggers(entries: Iterable[Entry]) -> dict[tuple[str, str], str]:
@@ -52,21 +55,20 @@ def left_triggers(entries: Iterable[Entry]) -> dict[tuple[str, str], str]:
         by_table[entry.table].append(entry)
     for table, found in by_table.items():
         for event, (timing, versions) in _EVENTS.items() if any(each.kind == "left" for each in found) else ():
-            tests = "".join(step for row in versions for step in _refuse_left(found, row, is_new=event == "INSERT"))
-            body = f"IF @shardferry_stream IS NULL THEN\n{tests}END IF;"
+            tests = "".join(step for row in versions for step in _refuse_left(found, row, versions))
+            body = f"IF {_IS_APPLICATION} THEN\n{tests}END IF;"
             name = f"{LEFT_PREFIX}{flag.digest(table + body)}_{event.lower()}"
             wanted[name, table] = _create(name, timing, event, table, body)
     return wanted
 
 
-def _refuse_left(entries: list[Entry], row: str, *, is_new: bool) -> Iterator[str]:
+def _refuse_left(entries: list[Entry], row: str, versions: list[str]) -> Iterator[str]:
     for entry in entries:
         refusal = "NULL" if entry.refusal is None else f"_utf8mb4 X'{entry.refusal.encode().hex()}'"
         if entry.moving is None:
             yield f"SET {flag.REFUSAL} = {refusal};\n"
             continue
-        # A new row without a parent may be a stale client's, whose parent has left.
-        orphan = f" OR {_is_orphan(entry.moving, row)}" if is_new and entry.kind == "left" else ""
+        orphan = f" OR {_is_new_orphan(entry.moving, row, versions)}" if entry.kind == "left" else ""
         yield f"{_test(entry.moving, row)} IF {_STATE} <=> 1{orphan} THEN SET {flag.REFUSAL} = {refusal}; END IF;\n"
     yield f"{flag.SIGNAL}\n"
 
@@ -86,6 +88,14 @@ def _is_orphan(moving: MovingRows, row: str) -> str:
         return "FALSE"
     refers = (f"{row}.{quote(name)} IS NOT NULL" for name in moving.links[0].columns)
     return f"({' AND '.join([f'{_STATE} IS NULL', *refers])})"
+
+
+def _is_new_orphan(moving: MovingRows, row: str, versions: list[str]) -> str:
+    """Whether the write names a parent that is not here, and so may be a moving row on the other side."""
+    if row != "NEW" or not moving.links:
+        return "FALSE"
+    same = " AND ".join(f"NEW.{quote(name)} <=> OLD.{quote(name)}" for name in moving.own_columns)
+    return f"({_is_orphan(moving, row)} AND NOT ({same}))" if "OLD" in versions else _is_orphan(moving, row)
 
 
 def _create(name: str, timing: str, event: str, table: str, body: str) -> str:

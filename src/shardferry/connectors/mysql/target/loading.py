@@ -64,6 +64,7 @@ class Loader:
 
     def _load(self, table: str, columns: Sequence[Column], rows: pa.Table, mark: str | None) -> None:
         masks = [needs_building(column, rows) for column in parsed_json(self._connection, columns)]
+        masks += self._zero_ids(table, columns, rows, mark)
         if not any(mask.true_count for mask in masks):
             self._load_text(table, columns, rows, mark)
             return
@@ -71,6 +72,17 @@ class Loader:
         if is_built.false_count:
             self._load_text(table, columns, rows.filter(pc.invert(is_built)), mark)
         self._insert(table, columns, rows.filter(is_built), mark)
+
+    def _zero_ids(self, table: str, columns: Sequence[Column], rows: pa.Table, mark: str | None) -> list[pa.Array]:
+        """MariaDB's LOAD DATA gives a new id in place of an AUTO_INCREMENT value of 0, if it has a SET clause."""
+        has_set = mark is not None or any(column.kind in (*NUMBERED_KINDS, *_PARSED_KINDS) for column in columns)
+        if not (self._connection.is_mariadb and has_set):
+            return []
+        sql = "SELECT LOWER(COLUMN_NAME) FROM information_schema.COLUMNS"
+        sql += " WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME = %s AND EXTRA LIKE '%%auto_increment%%'"
+        numbered = self._connection.column(sql, table)
+        ids = (whole(rows[column.field]) for column in columns if column.name.lower() in numbered)
+        return [pc.match_substring_regex(each, r"^0+(\.0+)?$").fill_null(False) for each in ids]
 
     def _load_text(self, table: str, columns: Sequence[Column], rows: pa.Table, mark: str | None) -> None:
         if self._may_load:

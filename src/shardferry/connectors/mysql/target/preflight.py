@@ -31,7 +31,7 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
             )
             yield Finding("warning", cause, f"Run: {server.grants.statement(['SESSION_VARIABLES_ADMIN'], here=False)}")
         if workflow.mode == "stream":
-            yield from server.cutover((), TO_STREAM)
+            yield from server.cutover((), TO_STREAM, is_fenced_at_once=workflow.is_shared(shard))
             why = "so `switch` will need --no-reverse"
             yield from server.binlog("warning", why)
             yield from server.replicated_changes("warning", why, is_replica=False)

@@ -38,7 +38,7 @@ def taken_tables(
         owner = records[name].workflow if name in records else None
         if owner != workflow and connection.query(f"SELECT 1 FROM {quote(name)} LIMIT 1"):
             whose = f"of workflow {owner}" if owner else "that shardferry did not put there"
-            remedy = "Rename it on the target, or add it to tables.ignore."
+            remedy = "Rename it on the target, or add it to tables.ignore. To move some rows into it, list `tenants`."
             yield Finding("error", f"the target's table already holds rows {whose}", remedy, table=name)
         elif owner is None:
             existing_tables.append(name)

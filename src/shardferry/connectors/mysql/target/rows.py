@@ -42,7 +42,7 @@ class StreamRows:
         # The columns that tell which source shard a row came from.
         self._owner_columns = owners.columns if owners else (MARKER_COLUMN,) if self.marker is not None else ()
         # In a table that is in use, what tells the workflow's rows from the resident ones.
-        self.moving = destination.moving and OwnRows(connection, destination.table, destination.moving)
+        self.moving = OwnRows(connection, destination.table, destination.moving) if destination.moving else None
 
     def select(self, columns: Sequence[Column], rest: str) -> pa.Table | None:
         """These columns, and whatever tells each row's owner."""
@@ -62,6 +62,11 @@ class StreamRows:
             return [self.source] * rows.num_rows
         return [owner.decode(errors="replace") for owner in rows[MARKER].to_pylist()]
 
+    def lock(self, keys: pa.Table, columns: Sequence[Column] = ()) -> pa.Table:
+        """In a table that is in use: as `select` with FOR UPDATE, for rows that are known not to be resident."""
+        assert self.moving is not None
+        return self.moving.lock(keys, [*self.key, *columns, *self._owner_columns])
+
     def without_residents(self, rows: pa.Table) -> pa.Table:
         return rows.filter(self.moving.mask(rows)) if self.moving else rows
 
@@ -78,9 +83,11 @@ class StreamRows:
 
     def remove(self, keys: pa.Table) -> None:
         if self.moving:
-            keys = self.moving.among(keys)
+            if ours := self.moving.among(keys):
+                self._remove_own(self.lock(ours))
+            return
         for condition in values.matching(self.key, keys):
-            if self.destination.owners is None and not self.moving:
+            if self.destination.owners is None:
                 self.connection.execute(f"DELETE FROM {self.name} WHERE {condition} AND {self._ours}")
             elif found := self.select(self.key, f"WHERE {condition} FOR UPDATE"):
                 self._remove_own(found)
@@ -100,6 +107,8 @@ class StreamRows:
         """Delete rows that this transaction has locked, whoever owns them."""
         if self.moving:
             self.moving.before_deleting(rows)
+            self.moving.delete(rows)
+            return
         for condition in values.matching([*self.key, *also_by], rows):
             self.connection.execute(f"DELETE FROM {self.name} WHERE {condition}")
 
@@ -235,7 +244,8 @@ def _add(loader: Loader, stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -
 def _clear_way(stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
     """Delete the rows that hold a key or unique value which `rows` need. The arbiter raises for one that must stay."""
     name = stream.destination.table.name
-    for columns, found in _in_the_way(stream, rows, "FOR UPDATE"):
+    for columns, seen in _in_the_way(stream, rows):
+        found = stream.lock(seen, columns) if stream.moving else seen
         owners = stream.owners(found)
         for owner in dict.fromkeys(owners):
             theirs = found.filter(pa.array([other == owner for other in owners]))
@@ -244,12 +254,12 @@ def _clear_way(stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
 
 
 def require_no_resident_collision(stream: StreamRows, rows: pa.Table) -> None:
-    deque(_in_the_way(stream, rows, ""), 0)
+    deque(_in_the_way(stream, rows), 0)
 
 
-def _in_the_way(stream: StreamRows, rows: pa.Table, lock: str) -> Iterator[tuple[tuple[Column, ...], pa.Table]]:
+def _in_the_way(stream: StreamRows, rows: pa.Table) -> Iterator[tuple[tuple[Column, ...], pa.Table]]:
     """For each unique index, its columns and the rows that hold values which `rows` need. Raises for a resident row."""
-    table = stream.destination.table
+    table, lock = stream.destination.table, "" if stream.moving else "FOR UPDATE"
     held = {column.name.lower() for column in table.columns if column.field in rows.column_names}
     for index in current_definition(stream.connection, table.name).of_kind("primary", "unique"):
         if not held >= {name.lower() for name in index.mentions}:

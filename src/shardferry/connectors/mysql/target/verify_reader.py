@@ -92,8 +92,8 @@ class MySQLTargetVerifyReader:
                 if destination.has_source_column:
                     names = ", ".join(f"X'{source.encode().hex()}'" for source in destination.sources)
                     connection.execute(f"DELETE FROM {stream.name} WHERE {match} AND {quote(MARKER)} NOT IN ({names})")
-                elif found := stream.select(stream.key, f"WHERE {match} FOR UPDATE"):
-                    found = stream.without_residents(found)
+                elif found := stream.select(stream.key, f"WHERE {match} {'' if stream.moving else 'FOR UPDATE'}"):
+                    found = stream.lock(stream.without_residents(found)) if stream.moving else found
                     stream.evict(found.filter(pa.array([o not in destination.sources for o in stream.owners(found)])))
 
     def close(self) -> None:
