@@ -264,12 +264,3 @@ def test_a_move_of_the_last_release_must_be_verified_again_and_can_be_repaired(c
     assert_repairs(c, [("changed", "1", "j"), ("changed", "2", "j")])
     assert documents(c.target) == documents(c.source)
     assert cli(c, "switch", "move", "--yes").code == 0
-
-
-@pytest.mark.soak
-def test_an_auto_increment_id_of_zero_stays_zero_on_mariadb_beside_an_enum(cluster, mariadb):
-    c = cluster(server=mariadb)
-    c.source.run("CREATE TABLE t (id BIGINT AUTO_INCREMENT PRIMARY KEY, e ENUM('a'))")
-    c.source.run("SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO'", "INSERT INTO t VALUES (0, 'zz'), (5, 'a')")
-    c.sync()
-    assert c.target.run("SELECT id, e + 0 FROM t ORDER BY id") == [(0, 0), (5, 1)]

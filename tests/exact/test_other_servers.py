@@ -131,3 +131,11 @@ def test_a_live_move_from_two_shards_to_four(pair):
     assert writer.result() > 0
     c.sync()
     c.assert_equal()
+
+
+def test_an_auto_increment_id_of_zero_stays_zero_on_mariadb_beside_an_enum(cluster, servers):
+    c = cluster(server=servers["mariadb"])
+    c.source.run("CREATE TABLE t (id BIGINT AUTO_INCREMENT PRIMARY KEY, e ENUM('a'))")
+    c.source.run("SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO'", "INSERT INTO t VALUES (0, 'zz'), (5, 'a')")
+    c.sync()
+    assert c.target.run("SELECT id, e + 0 FROM t ORDER BY id") == [(0, 0), (5, 1)]

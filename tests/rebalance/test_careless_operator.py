@@ -87,7 +87,8 @@ def test_no_slip_loses_a_write_or_reaches_a_resident_row(shop, cli, seed):
                 assert operator.give("recover", "move", "--yes")
         operator.give("recover", "move", "--yes")
         operator.give("reverse", "move", "--yes")
-        operator.give("run", "move") or operator.give("cancel", "move", "--yes")
+        if not operator.give("run", "move") or "`cancel` was interrupted" in cli(made, "reverse", "move", "--yes").err:
+            operator.give("cancel", "move", "--yes")
         operator.prepare()
         assert operator.give("switch", "move", "--yes")
         assert operator.give("complete", "move", "--yes", "--drop")

@@ -1,6 +1,5 @@
 """Moves at once and one after another in the same databases, edits of the config, and a lost control store."""
 
-
 import pytest
 
 from shardferry.errors import ConfigError, ShardferryError

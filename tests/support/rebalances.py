@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import pymysql
+from pymysql.constants import ER
 
 from shardferry.routes import Routes
 from support.background import in_thread
@@ -157,19 +158,25 @@ JOBS = {
 class Clients:
     """Threads that write all the time, each for its own users. A moving user's route is kept until it is refused.
 
-    A resident user's write must never fail. `waits` has, by whether the user moves, the longest that a write took.
+    Two threads have the moving users, and two the resident ones, who so go on while the others are refused. A resident
+    user's write must never fail. `waits` has, by whether the user moves, the longest that a write took.
     """
 
-    def __init__(self, shop, count=3, pause=0.02):
-        self._shop, self._count, self._pause = shop, count, pause
+    def __init__(self, shop, pause=0.02):
+        self._shop, self._pause = shop, pause
         self._stop, self._stack = threading.Event(), ExitStack()
         self.writes, self.waits = Counter(), {False: 0.0, True: 0.0}
 
     def __enter__(self):
         self._routes = self._stack.enter_context(Routes.open("move", self._shop.path))
+        shop = self._shop
+        kinds = [[user for user in shop.rows if shop.moves(user) == moves] for moves in (True, False)]
+        groups = [group for users in kinds for group in (users[::2], users[1::2]) if group]
+        # Above the ids of any earlier Clients.
+        first = max(max(rows["orders"], default=0) for rows in shop.rows.values()) // 10**7 * 10**7 + 10**7
         self._threads = [
-            self._stack.enter_context(in_thread(partial(self._run, number), self._stop))
-            for number in range(self._count)
+            self._stack.enter_context(in_thread(partial(self._run, own, first + 10**6 * number), self._stop))
+            for number, own in enumerate(groups)
         ]
         return self
 
@@ -182,16 +189,12 @@ class Clients:
         wait_for(lambda: any(thread.done() for thread in self._threads) or self.writes[place] >= before + count)
         assert [thread.exception() for thread in self._threads if thread.done()] == []
 
-    def _run(self, number):
-        shop, dice, connections = self._shop, random.Random(number), {}
-        own = [user for at, user in enumerate(sorted(shop.rows, key=shop.moves)) if at % self._count == number]
-        groups = [group for moves in (True, False) if (group := [user for user in own if shop.moves(user) == moves])]
+    def _run(self, own, first):
+        shop, dice, connections = self._shop, random.Random(first), {}
         homes = {user: shop.home(user) for user in own}
-        # Above the ids of any earlier Clients, and apart from the other threads'.
-        first = max(max(rows["orders"], default=0) for rows in [*shop.rows.values()]) // 10**7 * 10**7 + 10**7
         try:
-            for order in range(first + 10**6 * number, first + 10**6 * (number + 1), 10):
-                user, began = dice.choice(dice.choice(groups)), time.monotonic()
+            for order in range(first, first + 10**6, 10):
+                user, began = dice.choice(own), time.monotonic()
                 statements, after = _transaction(dice, user, order, shop.rows[user])
                 while not self._stop.is_set():
                     if homes[user] not in connections:
@@ -248,9 +251,10 @@ def _commit(connection, statements):
                 assert cursor.execute(statement) == count, f"{statement} found no row where the routes lead"
                 if not index:
                     cursor.execute("SET foreign_key_checks = 1")
-    except pymysql.OperationalError as error:
+    except pymysql.DatabaseError as error:
         connection.rollback()
-        if error.args[0] != FENCED:
+        # `complete` renames the tables of a database that all rows have left.
+        if error.args[0] not in (FENCED, ER.NO_SUCH_TABLE):
             raise
         return False
     connection.commit()

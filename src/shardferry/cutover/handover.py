@@ -120,7 +120,9 @@ def _lock_and_recover(command: Command) -> None:
     if record.now.ending:
         command.require_agreement(needs_all=False)
         state = "cancelled" if record.now.is_cancelled else "completed"
-        raise ConfigError(f"cannot {command.name}: the move has been {state}")
+        unfinished = {"cancelling": "cancel", "completing": "complete"}.get(record.now.ending)
+        advice = f", but `{unfinished}` was interrupted. Run it again to finish" if unfinished else ""
+        raise ConfigError(f"cannot {command.name}: the move has been {state}{advice}")
     command.end_interrupted()
     command.sides.lock_all()
     command.require_agreement()
