@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardferry.errors import ConfigError
 from shardferry.formatting import shard_text
+from shardferry.model.moving_rows import hexadecimal_bytes
 from shardferry.model.workflow import Keyspace, Rebalance
 from shardferry.sharding import Reference, Sharded
 from shardferry.sharding.bucket_vindexes import Bucketed
@@ -124,8 +125,7 @@ def _shards_of(keyspace: Keyspace, rule: _Rule, tenants: Sequence[str]) -> list[
         rule = replace(rule, vindex=replace(vindex, compares_text=as_text))
     found = []
     for tenant in tenants:
-        given = bytes.fromhex(tenant[2:]) if re.fullmatch("0x([0-9a-fA-F]{2})+", tenant) else tenant.encode()
-        value = pa.array([given], pa.large_binary())
+        value = pa.array([hexadecimal_bytes(tenant) or tenant.encode()], pa.large_binary())
         id = rule.keyspace_ids([value], signed=[tenant.startswith("-")], rows=1)[0].as_py()
         if id is None:
             remedy = "Correct it, or add it to a shard's `owns`." if keyspace.has_buckets else "Correct it."

@@ -1,6 +1,7 @@
 """The write fence: what a cutover needs from a shard's primary, on the source or the target."""
 
 import hashlib
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
@@ -31,6 +32,12 @@ def retired_name(table: str) -> str:
         return name
     suffix = f"_{hashlib.sha256(table.encode()).hexdigest()[:8]}_old"
     return name[: _LONGEST_NAME - len(suffix)] + suffix
+
+
+def ids_can_meet(one: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether two servers, each with this auto_increment_increment and offset, can hand out the same id."""
+    (step, offset), (other_step, other_offset) = one, other
+    return (offset - other_offset) % math.gcd(step, other_step) == 0
 
 
 def refusal_text(writer: Workflow, shard: Shard) -> str:

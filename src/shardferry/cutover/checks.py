@@ -1,6 +1,5 @@
 """Every reason not to switch or reverse, found before anything changes."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, nullcontext
@@ -8,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
-from shardferry.connectors.fence import Fence
+from shardferry.connectors.fence import Fence, ids_can_meet
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.objects import SchemaObjects
 from shardferry.connectors.registry import open_source
@@ -324,14 +323,9 @@ def _unreadable(keyspace: Keyspace, handover: Handover, table: str) -> Iterator[
 
 
 def _shared_ids(sides: Sides, handover: Handover, catalog: Catalog) -> Iterator[str]:
-    """Two servers' ids can meet if their offsets differ by a multiple of the gcd of their increments."""
     targets = {name: fence for name, fence in sides.target.present(sides.target.names).items() if not fence.is_shared}
     series = {name: fence.id_series() for name, fence in targets.items()}
-    clashes = (
-        (one, other)
-        for one, other in combinations(series, 2)
-        if (series[one][1] - series[other][1]) % math.gcd(series[one][0], series[other][0]) == 0
-    )
+    clashes = ((one, other) for one, other in combinations(series, 2) if ids_can_meet(series[one], series[other]))
     if (pair := next(clashes, None)) and (tables := targets[pair[0]].counters(catalog.planned)):
         yield (
             f"target shards {pair[0]} and {pair[1]} would hand out the same AUTO_INCREMENT ids for"

@@ -27,7 +27,7 @@ from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed
 from shardferry.errors import ShardferryError
 from shardferry.formatting import shard_text
 from shardferry.model.workflow import Keyspace
-from shardferry.planning.catalog import Catalog, build_catalog, moving_digest
+from shardferry.planning.catalog import Catalog, build_catalog
 from shardferry.planning.discovery import discover, list_facts
 from shardferry.planning.fence_survey import Survey, copied_tables
 from shardferry.planning.move import Move
@@ -181,9 +181,7 @@ class _Rebuild:
         """A completed move leaves no record on the servers, so the config has to be believed."""
         workflow = self._move.workflow
         facts = _read_tables(self._move, workflow.taking) if workflow.rebalance else {}
-        planned = build_catalog(workflow, facts, {}, {}, discovered=False).planned
-        digests = {name: moving_digest(workflow, planned[name].plan) for name in planned.keys() & {*tables}}
-        return {name: digest for name, digest in digests.items() if digest}
+        return build_catalog(workflow, facts, {}, {}, discovered=False).moving_digests(tables)
 
     def _reconcile(self) -> None:
         move, sides, known = self._move, self._sides, self._known

@@ -23,7 +23,7 @@ from shardferry.cutover.events import disable_events, enable_events
 from shardferry.cutover.foreign_keys import decide_foreign_keys
 from shardferry.cutover.obstacles import fenced_by_others
 from shardferry.cutover.orphans import report_orphans_after_reverse, report_orphans_after_switch
-from shardferry.cutover.rebalance_checks import reference_differences
+from shardferry.cutover.rebalance_checks import compare_references_after_switch
 from shardferry.cutover.route_hook import note_hook_due, run_route_hook
 from shardferry.cutover.shard_groups import decided, plan_handover
 from shardferry.cutover.sides import ShardSet
@@ -31,7 +31,7 @@ from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, war
 from shardferry.cutover.write_pause import hold_all
 from shardferry.engine.status import table_views
 from shardferry.errors import ConfigError, LeaseError, ShardferryError
-from shardferry.planning.catalog import Catalog, moving_digest, reason_of
+from shardferry.planning.catalog import Catalog
 from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
 from shardferry.planning.reverse import reversed_catalog
@@ -69,7 +69,7 @@ def switch(
                 drift.check(old.fences.values(), new.fences, command.steps)
                 _HandoverRun(command, catalog, handover, plan, drift).run()
     run_route_hook(move, "switch", command.steps, timeout)
-    _compare_references(move, command.steps)
+    compare_references_after_switch(move, command.steps)
     report_orphans_after_switch(move, catalog, command.steps)
     return command.steps
 
@@ -98,17 +98,6 @@ def reverse(
     run_route_hook(move, "reverse", steps, timeout)
     report_orphans_after_reverse(move, catalog, steps)
     return steps
-
-
-def _compare_references(move: Move, steps: Steps) -> None:
-    """In a shared database no fence covers them, so a write during the switch may have missed the new shards."""
-    catalog = move.catalog()
-    try:
-        warn_of(
-            steps, reference_differences(catalog, [s for s in catalog.streams if s.source in catalog.cutover.sources])
-        )
-    except ShardferryError as error:
-        steps.warnings.append(f"the reference tables could not be compared after the switch: {reason_of(error)}")
 
 
 def _lock_and_recover(command: Command) -> None:
@@ -140,8 +129,6 @@ class _HandoverRun:
         self._is_switch = handover.command == "switch"
         self._old, self._new = command.sides.old_and_new(handover)
         self._catalog, self._tables = catalog, tuple(catalog.planned)
-        digests = {name: moving_digest(catalog.workflow, spec.plan) for name, spec in catalog.planned.items()}
-        self._moving = {name: digest for name, digest in digests.items() if digest}
         moved = replace(self._record.now, tables=self._tables, target_only=plan.target_only)
         forward = cutover_engine(command.store, catalog)
         back = cutover_engine(command.store, reversed_catalog(catalog, moved))
@@ -174,7 +161,7 @@ class _HandoverRun:
             f"record that a {self._handover.command} of {listed(self._tables)} has begun",
             handover=replace(self._handover, triggers=self._objects.trigger_names),
             tables=self._tables,
-            moving=self._moving,
+            moving=self._catalog.moving_digests(self._catalog.planned),
             target_only=self._plan.target_only,
             has_fences=True,
             # Later than the last record's time, even if this machine's clock is behind.

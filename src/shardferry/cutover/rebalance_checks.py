@@ -1,6 +1,5 @@
 """What `check` and `switch` look for in the databases that stay in use during a rebalance. It writes nothing."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -8,18 +7,19 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain
 
+from shardferry.connectors.fence import ids_can_meet
 from shardferry.connectors.registry import fencing, open_source
 from shardferry.connectors.shared_database import SharedDatabase
 from shardferry.connectors.source import SchemaChanged, Selection, Source
 from shardferry.cutover.shard_reads import open_primary
-from shardferry.cutover.steps import listed
-from shardferry.errors import TableError, blaming
+from shardferry.cutover.steps import Steps, listed, warn_of
+from shardferry.errors import ShardferryError, TableError, blaming
 from shardferry.formatting import shard_text, tenants_text
 from shardferry.model.findings import Finding, place_of
 from shardferry.model.flow import Stream
 from shardferry.model.schema import ForeignKey, rows_of, show_row, values_of
 from shardferry.model.workflow import Keyspace
-from shardferry.planning.catalog import Catalog
+from shardferry.planning.catalog import Catalog, reason_of
 from shardferry.planning.move import Move
 from shardferry.planning.rebalance import tenant_rows
 from shardferry.planning.routing import Route
@@ -45,6 +45,16 @@ def switch_findings(catalog: Catalog, routes: Mapping[str, Route]) -> list[Findi
     """An error among them is a reason not to switch. The copy itself has met any collision."""
     with ExitStack() as stack:
         return [*_Checks(catalog, routes, stack).before_switch(), *reference_differences(catalog, _unswitched(catalog))]
+
+
+def compare_references_after_switch(move: Move, steps: Steps) -> None:
+    """In a shared database no fence covers them, so a write during the switch may have missed the new shards."""
+    catalog = move.catalog()
+    switched = [stream for stream in catalog.streams if stream.source in catalog.cutover.sources]
+    try:
+        warn_of(steps, reference_differences(catalog, switched))
+    except ShardferryError as error:
+        steps.warnings.append(f"the reference tables could not be compared after the switch: {reason_of(error)}")
 
 
 def _unswitched(catalog: Catalog) -> list[Stream]:
@@ -204,19 +214,15 @@ class _Checks:
         return None
 
     def _shared_ids(self) -> Iterator[Finding]:
-        """Two servers' ids can meet if their offsets differ by a multiple of the gcd of their increments."""
         workflow = self._workflow
         for stream in self._streams:
             source, target = workflow.source.shard(stream.source), workflow.target.shard(stream.target)
             if not workflow.is_shared(target) and not workflow.is_shared(source):
                 continue
             with closing(fencing(target.kind).open_shared(workflow, target)) as theirs:
-                (step, offset), (other_step, other_offset) = (
-                    self._sources[stream.source].id_series(),
-                    theirs.id_series(),
-                )
+                can_meet = ids_can_meet(self._sources[stream.source].id_series(), theirs.id_series())
                 tables = theirs.numbered_tables([route.table for route in self._routes.values()])
-            if tables and (offset - other_offset) % math.gcd(step, other_step) == 0:
+            if tables and can_meet:
                 when = (
                     "during the copy, and in reverse replication"
                     if workflow.is_shared(target)

@@ -1,6 +1,7 @@
 """The rows of one table that a rebalance moves, in a database that holds other rows too."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
@@ -9,6 +10,11 @@ from shardferry.model.stored import stored
 
 # Both ends are included, and None is an open end.
 Range = tuple[int | None, int | None]
+
+
+def hexadecimal_bytes(tenant: str) -> bytes | None:
+    """The bytes of a tenant that is written as in 0x01ff."""
+    return bytes.fromhex(tenant[2:]) if re.fullmatch("0x([0-9a-fA-F]{2})+", tenant) else None
 
 
 @stored("column links vindex count variant ranges texts is_binary collation is_inverted has_nulls")

@@ -150,6 +150,11 @@ class Catalog:
         groups = {id(s.plan.streams): s.plan.streams for name, s in self.planned.items() if scope.has_table(name)}
         return [*dict.fromkeys(s.source for group in groups.values() for s in group if scope.has_stream(s))]
 
+    def moving_digests(self, tables: Collection[str]) -> dict[str, str]:
+        """What `Cutover.moving` records for those of the tables that are planned. Empty unless it is a rebalance."""
+        plans = {name: spec.plan for name, spec in self.planned.items() if name in tables}
+        return {name: found for name, plan in plans.items() if (found := moving_digest(self.workflow, plan))}
+
     def moving_on(self, shard: str, *, is_source: bool) -> dict[str, MovingRows | None]:
         """By table, the rows that leave a source shard or come to a target shard, if its database is shared."""
         plans = {name: spec.plan for name, spec in self.planned.items()}

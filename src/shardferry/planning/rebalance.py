@@ -1,6 +1,5 @@
 """Narrow a table's plan to what a rebalance moves: its streams, and in each shared database its moving rows. Pure."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from shardferry.connectors.registry import fencing
 from shardferry.errors import ConfigError, TableError
 from shardferry.formatting import shard_text, tenants_text
 from shardferry.model.ancestry import ParentLink
-from shardferry.model.moving_rows import MovingRows
+from shardferry.model.moving_rows import MovingRows, hexadecimal_bytes
 from shardferry.model.schema import INTEGER_KINDS, Column
 from shardferry.model.workflow import Keyspace, Rebalance, Workflow
 from shardferry.planning.key_router import KeyRouter
@@ -184,8 +183,9 @@ def tenant_rows(
 
 def _as_given(column: Column, tenant: int | str | bytes) -> int | str | bytes:
     """For a column of bytes, a tenant may be written as in 0x01ff."""
-    is_hexadecimal = isinstance(tenant, str) and re.fullmatch("0x([0-9a-fA-F]{2})+", tenant)
-    return bytes.fromhex(str(tenant)[2:]) if is_hexadecimal and column.kind.endswith("binary") else tenant
+    if isinstance(tenant, str) and column.kind.endswith("binary"):
+        return hexadecimal_bytes(tenant) or tenant
+    return tenant
 
 
 def why_held(facts: TableFacts, plans: Mapping[str, TablePlan]) -> TableError | None:

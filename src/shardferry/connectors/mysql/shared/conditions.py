@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from shardferry.connectors.mysql.ancestors import descending_from
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.model.ancestry import ParentLink
 from shardferry.model.moving_rows import MovingRows
@@ -14,6 +15,11 @@ _LONGEST_LISTED_RANGE = 16
 def is_moving(moving: MovingRows, table: str) -> str:
     """A condition for a query on the table."""
     return f"{moving_state(moving, table)} IS TRUE" if moving.links else value_test(moving, quote(moving.column))
+
+
+def by_index(moving: MovingRows) -> str:
+    """As `is_moving`, in a form that lets the server begin at the tenants' index."""
+    return descending_from(moving.links, value_test(moving, quote(moving.column)))
 
 
 def moving_state(moving: MovingRows, table: str) -> str:

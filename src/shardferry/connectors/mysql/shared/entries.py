@@ -57,6 +57,11 @@ class Entry:
     # None for a reference table, of which no row is fenced. In a `returned` entry, None is all rows.
     moving: MovingRows | None
 
+    @property
+    def workflow(self) -> str:
+        """The forward workflow's name, also for an entry of its reverse stream."""
+        return self.stream.removesuffix(REVERSE_SUFFIX)
+
     def is_of(self, writer: Workflow) -> bool:
         """The id survives a change of the config, and the route survives the loss of the control store."""
         return self.stream == writer.name and (self.move_id == writer.move_id or self.route == route_of(writer))
@@ -94,7 +99,7 @@ def rows_left_by_others(entries: list[Entry], writer: Workflow) -> frozenset[Oth
     """The lasting fences of other moves. For a move's target, only those that have come since it began."""
     began = {entry.table: entry.id for entry in entries if entry.kind == "returned" and entry.stream == writer.name}
     return frozenset(
-        OtherFence(entry.stream.removesuffix(REVERSE_SUFFIX), entry.table, rows)
+        OtherFence(entry.workflow, entry.table, rows)
         for entry in entries
         if entry.kind == "left" and not entry.is_of(writer) and entry.id > began.get(entry.table, 0)
         if (rows := still_gone(entry, entries))

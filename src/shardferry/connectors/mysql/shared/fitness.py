@@ -4,12 +4,10 @@ import re
 from dataclasses import replace
 
 from shardferry.connectors.mysql import catalog, table_names, values
-from shardferry.connectors.mysql.ancestors import descending_from
 from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection, ignoring
 from shardferry.connectors.mysql.definition import option_values, parse_definition
-from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.objects.reading import user_triggers
-from shardferry.connectors.mysql.shared.conditions import is_moving, value_test
+from shardferry.connectors.mysql.shared.conditions import by_index
 from shardferry.connectors.mysql.shared.entries import read_entries
 from shardferry.connectors.mysql.shared.ownership import OwnRows
 from shardferry.connectors.mysql.target import checkpoints, records
@@ -18,7 +16,6 @@ from shardferry.connectors.mysql.target.schema_changes import DDL_SECONDS
 from shardferry.errors import TableError
 from shardferry.model.moving_rows import MovingRows
 from shardferry.model.schema import Column, Table, differences, show_row
-from shardferry.model.workflow import REVERSE_SUFFIX
 from shardferry.sharding.moving_buckets import overlap
 
 _NEVER_ALTERED = "A table in use is never altered: make the two alike yourself. It then goes on by itself."
@@ -82,18 +79,16 @@ def require_no_other_move(connection: Connection, workflow: str, table: str, mov
             continue
         if entry.stream == workflow and entry.moving != moving:
             raise changed_rows(table)
-        if entry.stream.removesuffix(REVERSE_SUFFIX) != workflow and overlap(entry.moving, moving):
-            other = entry.stream.removesuffix(REVERSE_SUFFIX)
-            cause = f"workflow {other} moves some of the same rows into or out of {connection.endpoint}"
+        if entry.workflow != workflow and overlap(entry.moving, moving):
+            cause = f"workflow {entry.workflow} moves some of the same rows into or out of {connection.endpoint}"
             raise TableError(cause, remedy="Complete or cancel it first.")
 
 
 def require_no_tenants(connection: Connection, table: str) -> None:
     """For a move of the whole table, which would take a rebalance's rows for stale ones of its own."""
     for entry in (entry for entry in read_entries(connection, "fenced") if entry.table == table and entry.moving):
-        other = entry.stream.removesuffix(REVERSE_SUFFIX)
         raise TableError(
-            f"workflow {other} moves some of its rows on the target", remedy="Complete or cancel it first."
+            f"workflow {entry.workflow} moves some of its rows on the target", remedy="Complete or cancel it first."
         )
 
 
@@ -109,13 +104,10 @@ def changed_rows(table: str) -> TableError:
 def rows_already_there(connection: Connection, workflow: str, table: Table, moving: MovingRows) -> TableError | None:
     """The error, if the table has moving rows though no stream of the workflow has begun to copy it."""
     # Look for rows before checkpoints: another stream may save a checkpoint and then a chunk at any moment.
-    where = is_moving(moving, table.name)
-    if moving.links:
-        where = descending_from(moving.links, value_test(moving, quote(moving.column)))
     found = None
     # A parent table that is missing has an error of its own.
     with ignoring(NO_SUCH_TABLE), connection.waiting_up_to(DDL_SECONDS):
-        found = OwnRows(connection, table, moving).select((), f"WHERE {where} LIMIT 1")
+        found = OwnRows(connection, table, moving).select((), f"WHERE {by_index(moving)} LIMIT 1")
     if not found or has_begun(connection, workflow, table.name):
         return None
     shown = show_row(found, values.fields([*table.key_columns, *table.select(moving.own_columns)]))

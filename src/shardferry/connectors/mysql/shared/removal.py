@@ -19,7 +19,7 @@ from shardferry.connectors.mysql.shared.paging import moving_keys
 from shardferry.errors import ServerError, TableError, blaming
 from shardferry.model.moving_rows import MovingRows
 from shardferry.model.schema import Table
-from shardferry.model.workflow import REVERSE_SUFFIX, Workflow
+from shardferry.model.workflow import Workflow
 from shardferry.sharding.moving_buckets import overlap
 
 _KEYS_PER_PAGE = 20_000
@@ -154,8 +154,7 @@ class SharedTables:
         entries = [entry for entry in read_entries(connection, "kept") if entry.table == table]
         others = [e for e in entries if not e.is_of(self._writer) and e.moving and overlap(e.moving, moving)]
         if others:
-            workflow = others[0].stream.removesuffix(REVERSE_SUFFIX)
-            why = f"holds rows of workflow {workflow}, which could not be told from these"
+            why = f"holds rows of workflow {others[0].workflow}, which could not be told from these"
         elif not entries:
             why = "was not made by a rebalance"
         elif there.columns != self._describe(table).columns:

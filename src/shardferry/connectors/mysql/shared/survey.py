@@ -77,7 +77,11 @@ class MySQLSharedDatabase:
     ) -> str | None:
         link = ParentLink(key.columns, key.parent, key.parent_columns)
         # The side that moves is found by its index, and the other is then looked up row by row.
-        ours = _by_index(moving) if is_child_moving else f"{conditions.is_moving(moving, table.name)} IS NOT TRUE"
+        ours = (
+            conditions.by_index(moving)
+            if is_child_moving
+            else f"{conditions.is_moving(moving, table.name)} IS NOT TRUE"
+        )
         if is_child_moving:
             match = " AND ".join(
                 f"{quote(its)} = {_CHILD}.{quote(mine)}" for mine, its in zip(key.columns, key.parent_columns)
@@ -85,7 +89,7 @@ class MySQLSharedDatabase:
             stays = f"{conditions.is_moving(parent, key.parent)} IS NOT TRUE"
             theirs = f"(SELECT {stays} FROM {quote(key.parent)} WHERE {match} LIMIT 1)"
         else:
-            theirs = descending_from([link], _by_index(parent))
+            theirs = descending_from([link], conditions.by_index(parent))
         columns = [*dict.fromkeys([*table.key_columns, *table.select(key.columns)])]
         name = f"{quote(table.name)} AS {_CHILD}" if is_child_moving else quote(table.name)
         sql = f"{self._connection.select_within(seconds)} {values.select_list(columns)} FROM {name}"
@@ -97,7 +101,9 @@ class MySQLSharedDatabase:
     def has_rows(self, table: str, moving: MovingRows, seconds: float) -> bool:
         with ignoring(*STATEMENT_TIMEOUTS):
             select = self._connection.select_within(seconds)
-            return bool(self._connection.query(f"{select} 1 FROM {quote(table)} WHERE {_by_index(moving)} LIMIT 1"))
+            return bool(
+                self._connection.query(f"{select} 1 FROM {quote(table)} WHERE {conditions.by_index(moving)} LIMIT 1")
+            )
         raise TimeoutError
 
     def id_series(self) -> tuple[int, int]:
@@ -109,11 +115,6 @@ class MySQLSharedDatabase:
 
     def close(self) -> None:
         self._connection.close()
-
-
-def _by_index(moving: MovingRows) -> str:
-    """The condition for moving rows, in a form that lets the server begin at the tenants' index."""
-    return descending_from(moving.links, conditions.value_test(moving, quote(moving.column)))
 
 
 def _has_colliding_ids(table: Table) -> bool:

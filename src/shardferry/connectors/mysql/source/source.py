@@ -317,9 +317,5 @@ def _left_out(name: str, kind: str) -> tuple[str | None, bool, bool]:
     if _HELPER_TABLE.fullmatch(name) and name.endswith("_old"):
         return "it holds old rows, from `complete` or from an online schema change", True, False
     if _HELPER_TABLE.fullmatch(name):
-        return (
-            "it is the helper table of an online schema change",
-            True,
-            False,
-        )
+        return "it is the helper table of an online schema change", True, False
     return None, False, False
