@@ -90,6 +90,9 @@ class Suspects:
     values: RowBuffer | None
     # Whether the change may have set the columns to NULL.
     nulled: bool = False
+    # Set if the values are unknown only because a cascade deleted the parent rows that held them. It tells whether a
+    # high watermark covers any of the transactions that did so.
+    is_covered_by: Callable[[str], bool] | None = None
 
 
 @dataclass(frozen=True)

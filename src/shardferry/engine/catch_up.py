@@ -2,31 +2,26 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 
 from shardferry.connectors.source import Changes, GapError, Request, TableChanges
 from shardferry.engine.apply import Commit, Committer
-from shardferry.engine.cascades import suspect_keys
-from shardferry.engine.moved_rows import keys_in
+from shardferry.engine.batch import Part
+from shardferry.engine.cascades import Cascades
 from shardferry.engine.schema_changes import begin_copy, follow_ddl
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.engine.throttle import Throttler
 from shardferry.errors import TableError, TableLocked, TransientError, blaming
 from shardferry.model.checkpoint import Checkpoint, Phase
-from shardferry.model.row_buffer import RowBuffer, Spool
-from shardferry.model.schema import Table, rows_of
+from shardferry.model.row_buffer import Spool
+from shardferry.model.schema import Table
 from shardferry.planning.catalog import TableSpec
-from shardferry.planning.routing import Route
 
 # If changes arrive faster than batches apply them, the end of the log is never reached. So aim at a fixed goal, and
 # allow a few batches beyond it for one that does reach the end, and so leaves no transaction half applied.
 _BATCHES_PAST_GOAL = 3
 _MAX_SCHEMA_CHANGES = 20
-# Guesses at the row size of a table that was copied empty. The first sizes a batch. The second decides whether a
-# batch is large: too high costs a wait, and too low costs memory.
-_ASSUMED_ROW_BYTES = 100
-_UNSEEN_ROW_BYTES = 16 << 10
 _LOCKED_RETRY_SECONDS = 1.0
 _LOCKED_TIMEOUT_SECONDS = 60.0
 
@@ -36,45 +31,6 @@ Claimed = dict[str, tuple[TableSpec, list[StreamWriter]]]
 
 class LockTimeout(TransientError):
     """A table stayed locked for too long. The tables that are not in `ChangeApplier.locked` have caught up."""
-
-
-@dataclass
-class _Part:
-    """One table's part in a batch, for the streams that stand at the same log position and so share one read."""
-
-    route: Route
-    position: str
-    writers: list[StreamWriter]
-    keys: RowBuffer = field(default_factory=RowBuffer)
-    # None while there is nothing to write.
-    rows: dict[StreamWriter, RowBuffer] | None = None
-    # The keys whose rows are gone. A table without a key has one delete, if that leaves it empty.
-    deletes: int = 0
-    # How many of the keys are of replicated rows, as far as is known.
-    changed_keys: int = 0
-
-    @property
-    def row_bytes(self) -> float:
-        checkpoint = self.writers[0].checkpoints[self.route.name]
-        return checkpoint.bytes / checkpoint.rows if checkpoint.rows else _ASSUMED_ROW_BYTES
-
-    def bytes_to_read(self, change: TableChanges, last_read: float | None, large: int) -> float:
-        """An estimate from the copy and the last batch. A table without a key is read whole, and may be `large`."""
-        checkpoint = self.writers[0].checkpoints[self.route.name]
-        is_known = checkpoint.rows or last_read is not None
-        if self.route.table.key:
-            return change.keys.rows * (max(self.row_bytes, last_read or 0) if is_known else _UNSEEN_ROW_BYTES)
-        if not change.changed:
-            return 0
-        return (last_read or checkpoint.bytes) if is_known else large
-
-
-def _deleted_moving_rows(part: _Part, rows: RowBuffer) -> int:
-    """The log of a shared database has the keys of resident rows too, and only the targets can tell which are not."""
-    route, key = part.route, part.route.table.key
-    absent = rows_of(key, keys_in(part.keys, key) - keys_in(rows, key))
-    found = (w.target.keys_matching(route.destination(w.name), route.table.key_columns, absent) for w in part.writers)
-    return sum(keys.num_rows for batches in found for keys in batches)
 
 
 class ChangeApplier:
@@ -135,7 +91,7 @@ class ChangeApplier:
             finally:
                 limiter.release(self._throttler)
 
-    def _parts(self) -> list[_Part]:
+    def _parts(self) -> list[Part]:
         parts = []
         for name, (spec, writers) in list(self._claimed.items()):
             if name in self.locked:
@@ -148,10 +104,10 @@ class ChangeApplier:
             groups: dict[tuple[Table, str], list[StreamWriter]] = defaultdict(list)
             for writer in writers:
                 groups[writer.checkpoints[name].table, writer.checkpoints[name].position or ""].append(writer)
-            parts += [_Part(self._session.route(spec, table), at, group) for (table, at), group in groups.items()]
+            parts += [Part(self._session.route(spec, table), at, group) for (table, at), group in groups.items()]
         return sorted(parts, key=lambda part: -self._throttler.settings(part.route.spec, part.writers).priority)
 
-    def _apply_batch(self, parts: list[_Part], *, save_idle: bool, is_last: bool) -> bool:
+    def _apply_batch(self, parts: list[Part], *, save_idle: bool, is_last: bool) -> bool:
         """Returns whether the catch-up is over."""
         began, spool, row_limit = self._runtime.clock.wall_time(), Spool(), self._throttler.row_limit
         requests = [
@@ -162,28 +118,26 @@ class ChangeApplier:
             is_usable = all(change.is_usable for change in changes.tables)
             if is_usable and not self._may_read(parts, changes.tables):
                 return False
-            reads = [self._reread(part, change, spool) for part, change in zip(parts, changes.tables) if is_usable]
+            cascades = Cascades(self._session, parts)
+            if is_usable:
+                for part, change in zip(parts, changes.tables):
+                    self._reread(part, change, cascades, spool)
+                cascades.add_children_of_deleted_rows()
         # The source's snapshot is closed before any waiting: a user's ALTER would queue behind it, and the
         # application's queries behind the ALTER.
         if not is_usable:
             for part, change in zip(parts, changes.tables):
                 self._handle_unusable(part, change)
             return False
-        for part, rows in zip(parts, reads):
-            if rows is not None:
-                if rows.rows:
-                    self._session.bytes_read[part.route.name] = rows.bytes / (rows.rows if part.route.table.key else 1)
-                buffers = part.route.split(rows, [writer.name for writer in part.writers], spool)
-                part.rows = {writer: buffers[writer.name] for writer in part.writers}
-                part.deletes = max(0, (part.keys.rows if part.route.table.key else 1) - rows.rows)
-                part.changed_keys = part.keys.rows
-                if part.route.selection.moving:
-                    part.deletes = _deleted_moving_rows(part, rows)
-                    part.changed_keys = rows.rows + part.deletes
-                if not self._throttler.await_rate(part.route, part.rows, part.changed_keys):
-                    return False
+        for part in parts:
+            if part.read and part.read.rows:
+                count = part.read.rows if part.route.table.key else 1
+                self._session.bytes_read[part.route.name] = part.read.bytes / count
+            part.split(spool)
+            if part.rows and not self._throttler.await_rate(part.route, part.rows, part.changed_keys):
+                return False
         # The estimate may have been too low, or the slot given up during a wait for the rate limit.
-        is_large = sum(rows.bytes for rows in reads if rows is not None) >= self._runtime.tuning.large_batch_bytes
+        is_large = sum(part.read.bytes for part in parts if part.read) >= self._runtime.tuning.large_batch_bytes
         if is_large and not self._throttler.limiter.acquire(self._throttler, self._runtime.stop):
             return False
         is_over = changes.reached_present or is_last
@@ -200,12 +154,14 @@ class ChangeApplier:
         for part, writer in flows:
             if writer in committed or writer not in commits:
                 self._record(part, writer, checkpoints[writer, part.route.name], status)
+        if len(committed) == len(commits):
+            cascades.note_committed()
         for writer, error in refused:
             self._block(error.table or "", [writer], error)
         self._report.save()
         return is_over and len(committed) == len(commits)
 
-    def _may_read(self, parts: list[_Part], changes: list[TableChanges]) -> bool:
+    def _may_read(self, parts: list[Part], changes: list[TableChanges]) -> bool:
         """A large batch needs a slot in the limiter. If none is free it is dropped, to wait outside the snapshot."""
         large, last_read = self._runtime.tuning.large_batch_bytes, self._session.bytes_read
         size = sum(part.bytes_to_read(c, last_read.get(part.route.name), large) for part, c in zip(parts, changes))
@@ -215,22 +171,18 @@ class ChangeApplier:
         self._throttler.limiter.release(self._throttler)
         return True
 
-    def _reread(self, part: _Part, change: TableChanges, spool: Spool) -> RowBuffer | None:
-        """The changed rows as they are now, or None if there is nothing to write."""
+    def _reread(self, part: Part, change: TableChanges, cascades: Cascades, spool: Spool) -> None:
         route = part.route
         if not change.changed:
-            return None
+            return
         with blaming(route.name):
             if route.table.key:
-                part.keys = change.keys
-                for suspects in change.suspects:
-                    part.keys.extend(suspect_keys(self._session.source, route, part.writers, suspects))
-            rows = self._committer.reread(route, part.keys, spool)
-            self._session.check_keyless_size(route.table, rows.bytes)
-            return rows if part.keys.rows or not route.table.key else None
+                part.keys = change.keys.extend(cascades.suspect_keys(part, change.suspects))
+            part.read = self._committer.reread(route, part.keys, spool)
+            self._session.check_keyless_size(route.table, part.read.bytes)
 
     def _commits(
-        self, parts: list[_Part], changes: Changes, *, is_over: bool, save_idle: bool
+        self, parts: list[Part], changes: Changes, *, is_over: bool, save_idle: bool
     ) -> tuple[dict[StreamWriter, Commit], dict[tuple[StreamWriter, str], Checkpoint]]:
         """One transaction on each stream for all its tables, so that a target never shows half of a source's.
 
@@ -252,14 +204,14 @@ class ChangeApplier:
                 checkpoints[writer, part.route.name] = new
         return commits, checkpoints
 
-    def _count_deletes(self, part: _Part, writer: StreamWriter) -> None:
+    def _count_deletes(self, part: Part, writer: StreamWriter) -> None:
         """Those that take this stream past all the others of its source shard are the ones not yet counted."""
         name, targets = part.route.name, part.route.spec.plan.targets_of(self._session.name)
         counted = {target: self._report.outcome(name, target).deletes for target in targets}
         distinct = max(0, counted[writer.name] + part.deletes - max(counted.values()))
         self._report.count(name, writer.name, deletes=part.deletes, distinct_deletes=distinct)
 
-    def _record(self, part: _Part, writer: StreamWriter, checkpoint: Checkpoint, status: Mapping[str, object]) -> None:
+    def _record(self, part: Part, writer: StreamWriter, checkpoint: Checkpoint, status: Mapping[str, object]) -> None:
         name = part.route.name
         if part.rows is not None and (part.changed_keys or not part.route.table.key):
             self.changed.add(name)
@@ -270,7 +222,7 @@ class ChangeApplier:
             status = {**status, "changed_at": self._runtime.clock.wall_time()}
         self._session.record(writer, checkpoint, **(status if checkpoint.phase == Phase.LIVE else {}))
 
-    def _handle_unusable(self, part: _Part, change: TableChanges) -> None:
+    def _handle_unusable(self, part: Part, change: TableChanges) -> None:
         """Where a table's changed keys could not be read: follow its DDL, begin a new copy, or block it."""
         spec, name = part.route.spec, part.route.name
         if change.is_usable:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from shardferry.connectors.registry import open_target
 from shardferry.connectors.source import HistoryLost, Listing, Source
@@ -63,6 +63,14 @@ class StreamWriter:
         return is_copied(spec.flow(self.stream), self.checkpoints.get(spec.name))
 
 
+class ParentReads(NamedTuple):
+    """How far a parent table's rows had been read when it last went into a batch without one of its child tables."""
+
+    high_watermarks: frozenset[str]
+    # The parent's checkpoints after their last batch together. With any others, it has gone alone since.
+    checkpoints: list[Checkpoint]
+
+
 class ShardSession:
     """One worker's connections to a source shard, and to those of its targets that lie in the scope."""
 
@@ -74,6 +82,8 @@ class ShardSession:
         self.unreachable: dict[str, tuple[ServerError, float]] = {}
         # By table, the bytes that its last batch of changes read: for each row, or in all if it has no key.
         self.bytes_read: dict[str, float] = {}
+        # By child table, foreign key and target shard: see `cascades.py`.
+        self.parent_reads: dict[tuple[str, str, str], ParentReads] = {}
         # Tables that another database session had locked, and when to try each again.
         self.locked_until: dict[str, float] = {}
         self._spare_connections = 0

@@ -16,6 +16,7 @@ from shardferry.connectors.delta import structure
 from shardferry.connectors.delta.codec import RowCodec
 from shardferry.connectors.delta.files import DataFile, storage_errors
 from shardferry.connectors.delta.log import DeltaLog, table_log
+from shardferry.connectors.delta.matching import may_hold
 from shardferry.connectors.delta.partition import Partition
 from shardferry.connectors.delta.records import Record, checked_record, signature
 from shardferry.connectors.delta.refresh import publish_refresh, ready_refresh
@@ -126,11 +127,8 @@ class LakeTarget:
         self, destination: Destination, columns: Sequence[Column], values: pa.Table
     ) -> Iterator[pa.Table]:
         codec = RowCodec(destination)
-        # Under a case-insensitive collation, only the source can tell which rows match: return them all.
-        is_loose = any(column.collation and not column.collation.endswith("_bin") for column in columns)
         for rows in self._own_forms(codec, list(dict.fromkeys([*codec.key, *columns]))):
-            is_wanted = pc.is_in(codec.ids(rows, columns), codec.ids(values, columns))
-            yield (rows if is_loose else rows.filter(is_wanted)).select(codec.table.key)
+            yield rows.filter(may_hold(codec, rows, columns, values)).select(codec.table.key)
 
     def distinct(self, destination: Destination, columns: Sequence[Column]) -> Iterator[pa.Table]:
         codec = RowCodec(destination)

@@ -13,6 +13,7 @@ from shardferry.connectors.mysql.binlog.gtids import DomainSet, Gtid
 from shardferry.connectors.mysql.binlog.images import ABSENT, BIGINT, Decoder, Encoding, decoder, read_encodings
 from shardferry.connectors.mysql.binlog.keys import convert_all, converter
 from shardferry.connectors.mysql.binlog.reader import Listener
+from shardferry.connectors.mysql.binlog.stamps import parse_watermark
 from shardferry.connectors.mysql.binlog.statements import Fold, Name, Statement, includes
 from shardferry.connectors.mysql.source.watches import Descent, Epoch, Watch, from_notes
 from shardferry.connectors.source import Suspects, TableChanges
@@ -66,6 +67,9 @@ class Watcher:
         self._raw: set[Any] = set()
         self._converted: set[_Image] = set()
         self._event_bytes = 0
+        # The transactions whose deletes may have cascaded through our table's parent.
+        self._cascading: set[Gtid] = set()
+        self._has_dropped_key = any(w.until and w.until not in self.applied for w in from_notes(subject.table.notes))
 
     def pass_ddl(self, gtid: Gtid) -> None:
         upcoming = self._watch.epochs[self._epoch + 1 : self._epoch + 2]
@@ -75,7 +79,9 @@ class Watcher:
         else:
             self.changes.altered = True
 
-    def take(self, encodings: tuple[Encoding, ...], kind: int, bitmaps: bytes, data: bytes, at: int, end: int) -> int:
+    def take(
+        self, gtid: Gtid, encodings: tuple[Encoding, ...], kind: int, bitmaps: bytes, data: bytes, at: int, end: int
+    ) -> int:
         """Read one event. Returns how many new values it held."""
         action = events.ROW_EVENTS[kind][0]
         if action not in self._watch.actions or not self.changes.is_usable:
@@ -84,7 +90,9 @@ class Watcher:
             self.changes.needs_copy = f"{self._watch.table}, whose changes cascade into it, has been created"
             return 0
         if not self._watch.columns or not self._columns:
-            self._suspect(None)
+            if self._is_cascade:
+                self._cascading.add(gtid)
+            self._suspect(None, None if self._has_dropped_key else self._is_covered_by)
             return 0
         if encodings is not self._encodings and not self._adopt(encodings):
             return 0
@@ -195,9 +203,13 @@ class Watcher:
                 self._suspect(self._buffer)
                 self._raw.add(image)
 
-    def _suspect(self, values: RowBuffer | None) -> None:
+    def _is_covered_by(self, high_watermark: str) -> bool:
+        covered = type(self.applied).parse(parse_watermark(high_watermark)[0])
+        return any(gtid in covered for gtid in self._cascading)
+
+    def _suspect(self, values: RowBuffer | None, is_covered_by: Callable[[str], bool] | None = None) -> None:
         self.changes.changed = True
-        found = Suspects(self._columns, values, self._watch.sets_null)
+        found = Suspects(self._columns, values, self._watch.sets_null, is_covered_by)
         if descent := self._watch.descent:
             if (descent, found) not in self._ancestors:
                 self._ancestors.append((descent, found))
@@ -278,7 +290,7 @@ class Collector(Listener):
             start, end = 0, len(data)
         for watcher in mapped[0]:
             if gtid not in watcher.applied:
-                taken = watcher.take(mapped[1], kind, bitmaps, data, start, end)
+                taken = watcher.take(gtid, mapped[1], kind, bitmaps, data, start, end)
                 watcher.room -= taken
                 self._room = self._room - taken if watcher.room > 0 else 0
 
