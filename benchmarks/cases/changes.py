@@ -4,9 +4,13 @@ import json
 import multiprocessing
 import subprocess
 import sys
+import threading
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import dagster as dg
 import numpy as np
@@ -138,6 +142,62 @@ def lag(rig: Rig, sheet: Sheet) -> None:
         _record_lags(sheet, lags, writes / seconds)
     sheet.at_least("writes a second", sheet.median("writes a second"), 0.99 * _WRITES_PER_SECOND)
     sheet.at_most("p99 lag, s", sheet.median("p99 lag, s"), 1)
+
+
+def lag_beside_keyless(rig: Rig, sheet: Sheet) -> None:
+    """As `lag`, while a table without a key gets a row ten times a second."""
+    rows, writes = rig.sized(100_000), max(2000, rig.sized(30_000))
+    sheet.work = f"`run --follow` under {_WRITES_PER_SECOND:,} writes a second, and inserts into a keyless table"
+    totals = "SELECT COUNT(*), SUM(CRC32(CONCAT_WS('|', id, email, created_at))) FROM {}.events"
+    for size in (rig.sized(200_000), 10 * rig.sized(200_000)):
+        rig.fill("busy", NARROW, rows)
+        seed = rig.seed(NARROW, size)
+        sql(
+            rig.source,
+            "SET sql_log_bin = 0",
+            f"CREATE TABLE busy.events AS SELECT id, email, created_at FROM {seed}.orders",
+        )
+        sides = keyspace(rig.source, ["busy"]), keyspace(rig.target, ["copy"])
+        config = rig.config("follow", *sides, max_keyless_bytes="256MiB")
+        rig.measure(shardferry("run", config))
+        with subprocess.Popen(shardferry("run", config, "--follow"), stdout=subprocess.DEVNULL) as follower:
+            try:
+                _lags(rig, rows + 1, 1, rows)  # Until it has started.
+                with _inserting_events(rig):
+                    lags, _ = _lags(rig, rows + 2, writes, rows)
+                stopped = time.monotonic()
+                expected = sql(rig.source, totals.format("busy"))
+                while sql(rig.target, totals.format("copy")) != expected:
+                    if time.monotonic() > stopped + 600:
+                        raise WrongResult("the keyless table has not caught up")
+                    time.sleep(2)
+                sheet.record(f"{size:,} keyless rows, their own lag, s", time.monotonic() - stopped)
+                status = Path(f"/proc/{follower.pid}/status").read_text()
+            finally:
+                follower.terminate()
+        require_equal("the copy", checksum(rig.target, NARROW, "copy"), checksum(rig.source, NARROW, "busy"))
+        sheet.record(f"{size:,} keyless rows, p99 lag of the other table, s", float(np.quantile(lags, 0.99)))
+        sheet.at_most(f"{size:,} keyless rows, longest lag of the other table, s", float(lags.max()), 1)
+        sheet.at_most(f"{size:,} keyless rows, peak MB", int(status.partition("VmHWM:")[2].split()[0]) / 1024, 600)
+        rig.clear()
+
+
+@contextmanager
+def _inserting_events(rig: Rig) -> Iterator[None]:
+    stop = threading.Event()
+
+    def insert() -> None:
+        with rig.source.connect("busy") as connection, connection.cursor() as cursor:
+            while not stop.wait(0.1):
+                cursor.execute("INSERT INTO events VALUES (0, 'new@example.com', NOW(6))")
+
+    with ThreadPoolExecutor(1) as pool:
+        inserting = pool.submit(insert)
+        try:
+            yield
+        finally:
+            stop.set()
+    inserting.result()
 
 
 def lag_in_dagster(rig: Rig, sheet: Sheet) -> None:

@@ -65,6 +65,38 @@ def backlog(rig: Rig, sheet: Sheet) -> None:
         _judge(rig, sheet, prefix)
 
 
+def bulk_inserts(rig: Rig, sheet: Sheet) -> None:
+    """The same rows reach one target by the binlog, and another by a first copy."""
+    sheet.work = f"Catch-up of new narrow rows, {_TRANSACTION_ROWS:,} to a transaction, beside a copy of them"
+    for rows in (rig.sized(200_000), rig.sized(1_000_000), rig.sized(2_000_000)):
+        rig.fill("busy", NARROW, 0)
+        source = keyspace(rig.source, ["busy"])
+        configs = {
+            (kind, work, name): rig.config(f"{kind}-{name}", source, target)
+            for run in range(rig.runs)
+            for work, name in (("copy", f"copy{run}"), ("catch-up", f"caught{run}"))
+            for kind, target in (("MySQL", keyspace(rig.target, [name])), ("lake", {"lake": "./lake"}))
+        }
+        for (_, work, _), config in configs.items():
+            if work == "catch-up":
+                rig.measure(shardferry("run", config))
+        rig.insert("busy", NARROW, rows, logged=True)
+        sql(rig.source, "ANALYZE TABLE busy.orders")
+        expected = checksum(rig.source, NARROW, "busy")
+        for (kind, work, name), config in configs.items():
+            _record(sheet, rows, rig.measure(shardferry("run", config)), f"{kind}, {work} of ")
+            if kind == "lake":
+                require_equal("the copy", NARROW.lake_checksum(config.parent / "lake/orders"), expected)
+            else:
+                require_equal("the copy", checksum(rig.target, NARROW, name), expected)
+                sql(rig.target, f"DROP DATABASE {name}", "RESET BINARY LOGS AND GTIDS")
+        for kind in ("MySQL", "lake"):
+            caught_up, copied = (sheet.median(f"{kind}, {work} of {rows:,} rows, s") for work in ("catch-up", "copy"))
+            sheet.at_most(f"{kind}, {rows:,} rows, times as long as the copy", caught_up / copied, 1.5)
+        rig.clear()
+    sheet.at_most("highest peak, MB", max(max(runs) for name, runs in sheet.samples.items() if "peak" in name), 600)
+
+
 def _sizes(rig: Rig) -> tuple[int, int]:
     return rig.sized(_SMALL), 10 * rig.sized(_SMALL)
 

@@ -28,6 +28,8 @@ FREE = {
     "check_added": ["ALTER TABLE {0} ADD CONSTRAINT {0}_positive CHECK (a >= 0)"],
     "partitioned": ["ALTER TABLE {} PARTITION BY HASH (id) PARTITIONS 3", "ALTER TABLE {} COALESCE PARTITION 1"],
     "p_add": ["ALTER TABLE {} ADD PARTITION (PARTITION p2 VALUES LESS THAN MAXVALUE)"],
+    "p_drop": ["ALTER TABLE {} DROP PARTITION p0"],
+    "p_truncate": ["ALTER TABLE {} TRUNCATE PARTITION p0"],
     "p_remove": ["ALTER TABLE {} REMOVE PARTITIONING"],
     "p_split": [
         "ALTER TABLE {} REORGANIZE PARTITION p0 INTO"
@@ -67,8 +69,6 @@ COPIED = {
         "RENAME TABLE {0} TO _{0}_old, _{0}_new TO {0}",
         "DROP TABLE _{0}_old",
     ],
-    "p_drop": ["ALTER TABLE {} DROP PARTITION p0"],
-    "p_truncate": ["ALTER TABLE {} TRUNCATE PARTITION p0"],
     "p_exchange": [f"CREATE TABLE spare {PLAIN}", "ALTER TABLE {} EXCHANGE PARTITION p0 WITH TABLE spare"],
 }
 CASES = FREE | COPIED | {"untouched": []}

@@ -19,3 +19,9 @@ def statements(database, like):
 def reset_statements(database):
     """The server keeps a bounded number of shapes."""
     database.run("TRUNCATE performance_schema.events_statements_summary_by_digest")
+
+
+def rows_written(database, table):
+    where = f"OBJECT_SCHEMA = '{database.name}' AND OBJECT_NAME = '{table}'"
+    counts = "COALESCE(SUM(COUNT_INSERT + COUNT_UPDATE + COUNT_DELETE), 0)"
+    return int(database.value(f"SELECT {counts} FROM performance_schema.table_io_waits_summary_by_table WHERE {where}"))

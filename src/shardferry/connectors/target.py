@@ -159,6 +159,17 @@ class Target(Protocol):
         """Disconnect, and release every claim."""
 
 
+@runtime_checkable
+class Partitioning(Protocol):
+    """A target whose tables can have the source's partitions."""
+
+    def empty_partitions(self, destination: Destination, names: Collection[str]) -> bool:
+        """Remove all rows from these partitions of `destination.table`, at a cost that does not grow with their number.
+
+        Returns False, having changed nothing, unless the table has those very partitions and only this stream's rows.
+        """
+
+
 MAX_LOADERS = 8
 
 

@@ -234,7 +234,7 @@ def _rewritten(source: Source, requests: Mapping[str, Request]) -> tuple[dict[st
                 followed = None
             if followed is None:
                 unknown.append(name)
-            elif followed.start is None or not followed.alteration.keeps_values:
+            elif followed.start is None or not followed.alteration.keeps_rows:
                 rewritten[name] = "; ".join(followed.alteration.statements) or "a change of its definition"
             elif followed.start.table != request.table:
                 remaining[name] = replace(request, table=followed.start.table)

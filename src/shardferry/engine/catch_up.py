@@ -33,6 +33,10 @@ class LockTimeout(TransientError):
     """A table stayed locked for too long. The tables that are not in `ChangeApplier.locked` have caught up."""
 
 
+def _copy_of(checkpoint: Checkpoint) -> tuple[float, Phase]:
+    return checkpoint.clock, checkpoint.phase
+
+
 class ChangeApplier:
     """One catch-up of some claimed tables. A table that is paused, blocked or must be copied again drops out of it."""
 
@@ -196,6 +200,10 @@ class ChangeApplier:
             for writer in part.writers:
                 old = writer.checkpoints[part.route.name]
                 new = old.after_changes(change.position, is_caught_up=is_over)
+                if part.rows is not None and part.read is not None and not part.route.table.key:
+                    new = replace(
+                        new, scanned=part.read.rows, rows=part.rows[writer].rows, bytes=part.rows[writer].bytes
+                    )
                 if part.rows is not None or new.phase != old.phase or save_idle:
                     new = replace(new, high_watermark=watermark())
                     commits[writer].save(part.route, new)
@@ -232,15 +240,15 @@ class ChangeApplier:
             return
         self._schema_changes[name] += 1
         self.has_seen_ddl = True
-        copies = {writer: writer.checkpoints[name].clock for writer in part.writers}
+        copies = {writer: _copy_of(writer.checkpoints[name]) for writer in part.writers}
         try:
             self._adapt(spec, part.writers, change)
         except TableError as error:
             self._block(name, part.writers, error)
         else:
-            # Streams that have begun a new copy drop out of this catch-up.
+            # Streams that have begun a new copy, or a pass over the target's rows, drop out of this catch-up.
             writers = self._claimed[name][1]
-            writers[:] = [w for w in writers if w not in copies or w.checkpoints[name].clock == copies[w]]
+            writers[:] = [w for w in writers if w not in copies or _copy_of(w.checkpoints[name]) == copies[w]]
 
     def _adapt(self, spec: TableSpec, writers: Sequence[StreamWriter], change: TableChanges) -> None:
         try:

@@ -137,7 +137,8 @@ def delete_stale_rows(
     Those are the rows that the source no longer has for this stream. Under an initial filter, it can be any row.
     """
     spec, name, key = route.spec, route.name, route.table.key
-    placing = route.select(route.placing)
+    placing, now = route.select(route.placing), session.runtime.clock.now
+    saved_at = now()
     while (old := writer.checkpoints[name]).phase == Phase.DELETING_STALE and throttler.await_low_load(spec, [writer]):
         limit = throttler.row_limit(spec, [writer], max(_MIN_ROW_BYTES, old.bytes / max(old.rows, 1)))
         keys, cursor = writer.target.keys_after(route.destination(writer.name), old.cursor, limit)
@@ -151,7 +152,10 @@ def delete_stale_rows(
         if not throttler.await_rate(route, {writer: RowBuffer()}, keys.num_rows):
             return
         new = replace(old, cursor=cursor) if cursor else old.at_end_of_pass()
-        session.record(writer, Committer(session).refresh(route, writer, [keys], new))
+        # Past a page with nothing to delete, the cursor may advance in memory only.
+        if keys.num_rows or not cursor or now() - saved_at > session.runtime.tuning.idle_save_seconds:
+            new, saved_at = Committer(session).refresh(route, writer, [keys], new), now()
+        session.record(writer, new)
         session.report.save()
-        if session.runtime.clock.now() > deadline:
+        if now() > deadline:
             return

@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import partial
 
 from shardferry.engine.objects import move_objects
+from shardferry.engine.paced_tables import PacedTables
 from shardferry.engine.passes import copy_pass
 from shardferry.engine.report import Outcome, merged
 from shardferry.engine.retry import backoff_seconds
@@ -77,7 +79,10 @@ def _follow(runtime: Runtime, beside: Callable[[Runtime], list[Outcome]]) -> lis
 
 
 def _follow_source(runtime: Runtime, source: str) -> list[Outcome]:
-    return ShardWorker(runtime, source, EVERYTHING, follow_shard, follows=True).run()
+    with PacedTables(runtime, source) as paced:
+        work = partial(follow_shard, on_paced=paced.update)
+        streamed = ShardWorker(runtime, source, EVERYTHING, work, follows=True).run()
+    return paced.merged_with(streamed)
 
 
 def _follow_switched_targets(forward: Runtime) -> list[Outcome]:

@@ -34,7 +34,7 @@ class CopyChunk(Action):
 
 
 class DeleteStale(Action):
-    """The end of a re-copy: delete the target's rows that the source no longer has."""
+    """The deleting of the target's rows that the source no longer has: after a re-copy, or DDL that removed rows."""
 
 
 class CatchUp(Action):

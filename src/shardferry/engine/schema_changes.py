@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from shardferry.connectors.damage import Damage, damaged_tables
 from shardferry.connectors.source import Followed, Request, SchemaChanged, Source, Start, start_table
+from shardferry.connectors.target import Partitioning
 from shardferry.engine.apply import Commit, Committer
-from shardferry.engine.lifecycle import CopyChunk
+from shardferry.engine.lifecycle import CopyChunk, DeleteStale
 from shardferry.engine.log_retention import retaining
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.errors import TableError, blaming
@@ -56,20 +57,39 @@ def follow_ddl(session: ShardSession, spec: TableSpec, writers: Sequence[StreamW
             )
         _require_agreement(session, spec, start.table, {stream.source for stream in spec.plan.streams})
         _require_still_excluded(spec, alteration)
-        route = session.route(spec, start.table)
         for writer in writers:
             if not alteration.keeps_values:
                 after = f" after {ddl or 'a change of its columns'}"
                 why = f", since {alteration.reason}" if alteration.reason else after
                 _restart(session, spec, writer, followed, f"copying again{why}")
-            elif writer.target.prepare(route.destination(writer.name), alteration):
-                # A new watermark, since an idle table's position may have advanced in memory, past the saved one.
-                new = replace(writer.checkpoints[spec.name], high_watermark=source.stamped_watermark())
-                _save(session, writer, replace(new, table=start.table))
-                carry_counter(source, spec.name, [writer])
             else:
-                note = f"copying again, since the shards came to one definition in different ways: {ddl}"
-                begin_copy(session, spec, [writer], note)
+                _alter_target(session, spec, writer, start.table, alteration)
+
+
+def _alter_target(
+    session: ShardSession, spec: TableSpec, writer: StreamWriter, table: Table, alteration: Alteration
+) -> None:
+    """Follow DDL that has changed no values. The position stays before it, so later rows come by the log."""
+    old, target, ddl = writer.checkpoints[spec.name], writer.target, "; ".join(alteration.statements)
+    has_stale_rows = False
+    if removed := alteration.removed_rows:
+        before = session.route(spec, old.table).destination(writer.name)
+        has_stale_rows = not (isinstance(target, Partitioning) and target.empty_partitions(before, removed.partitions))
+    if not target.prepare(session.route(spec, table).destination(writer.name), alteration):
+        note = f"copying again, since the shards came to one definition in different ways: {ddl}"
+        begin_copy(session, spec, [writer], note)
+        return
+    if has_stale_rows and not (table.key and old.phase == Phase.LIVE):
+        begin_copy(session, spec, [writer], f"copying again after {ddl}")
+        return
+    # A new watermark, since an idle table's position may have advanced in memory, past the saved one.
+    new = replace(old, table=table, high_watermark=session.source.stamped_watermark())
+    _save(session, writer, replace(new, phase=Phase.DELETING_STALE, cursor=None) if has_stale_rows else new)
+    carry_counter(session.source, spec.name, [writer])
+    if has_stale_rows:
+        note = f"deleting the rows that went with {ddl}"
+        session.report.update(spec.name, writer.name, note=note, behind=False)
+        session.report.conclude(spec.name, writer.name, DeleteStale(note))
 
 
 def carry_counter(source: Source, table: str, writers: Sequence[StreamWriter]) -> None:

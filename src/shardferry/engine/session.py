@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 from shardferry.connectors.registry import open_target
 from shardferry.connectors.source import HistoryLost, Listing, Source
 from shardferry.connectors.target import Target
+from shardferry.engine.keyless import PACED_NOTE, is_paced
 from shardferry.engine.lifecycle import is_copied, next_action
 from shardferry.engine.primaries import open_shard
 from shardferry.engine.report import Report
@@ -183,12 +184,16 @@ class ShardSession:
             "position": checkpoint.position and self.source.show_position(checkpoint.position),
             "copy_began_at": checkpoint.clock,
             "error": None,
-            "note": None if checkpoint.phase == Phase.LIVE else old.note,
+            "note": self._lasting_note(checkpoint) if checkpoint.phase == Phase.LIVE else old.note,
             **{key: getattr(checkpoint, key) for key in ("fingerprint", "generation", "rows", "bytes", "scanned")},
         } | status
         if tally := writer.target.tally(name):
             status |= {"nulled": tally.nulled, "changed_at": tally.changed_at, "target_rows": tally.rows}
         self.report.update(name, writer.name, **status)
+
+    def _lasting_note(self, checkpoint: Checkpoint) -> str | None:
+        """What `status` says of a live table."""
+        return PACED_NOTE if is_paced(checkpoint, self.runtime.tuning) else None
 
     def block(self, table: str, writers: Iterable[StreamWriter], error: ShardferryError) -> None:
         """Store the error, and give up the table on these streams."""

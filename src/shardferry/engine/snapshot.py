@@ -59,7 +59,7 @@ def _report_copied(session: ShardSession, writer: StreamWriter, checkpoint: Chec
     name = checkpoint.table.name
     status = session.report.status(name, writer.name)
     if status.state != "live" or status.copy_began_at != checkpoint.clock:
-        session.record(writer, checkpoint, state="live", note=None)
+        session.record(writer, checkpoint, state="live")
         if name not in writer.claimed:
             del writer.checkpoints[name]
     session.report.conclude(name, writer.name, UP_TO_DATE)

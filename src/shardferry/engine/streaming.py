@@ -3,9 +3,11 @@
 import logging
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 from shardferry.engine.catch_up import ChangeApplier, Claimed, LockTimeout
+from shardferry.engine.keyless import is_paced
 from shardferry.engine.lifecycle import CLAIMED_ELSEWHERE, UP_TO_DATE, BuildIndexes, is_copied, next_action
 from shardferry.engine.log_retention import acknowledge
 from shardferry.engine.report import Outcome
@@ -26,7 +28,7 @@ _FOLLOWER_CLAIM = f"{OWN_PREFIX}stream"
 
 def catch_up_shard(session: ShardSession, goal: str, *, carry_counters: bool) -> None:
     throttler = Throttler(session)
-    claimed = _claim(session, throttler, goal)
+    claimed, _ = _claim(session, throttler, goal)
     applier = ChangeApplier(session, throttler, claimed)
     try:
         applier.catch_up(goal)
@@ -46,8 +48,11 @@ def reach_watermark(session: ShardSession, throttler: Throttler, watermark: str)
     return session.report.outcomes()
 
 
-def follow_shard(session: ShardSession) -> None:
-    """Until stopped, or the workflow's streams change. Where shards must share too few connections, for one batch."""
+def follow_shard(session: ShardSession, on_paced: Callable[[frozenset[str]], None]) -> None:
+    """Until stopped, or the workflow's streams change. Where shards must share too few connections, for one batch.
+
+    It leaves the paced tables to its caller, and tells `on_paced` which those are.
+    """
     runtime, tuning, report, throttler = session.runtime, session.runtime.tuning, session.report, Throttler(session)
     catalog = session.catalog(fresh=True)
     keeps_connections = can_follow_all(catalog)
@@ -63,7 +68,8 @@ def follow_shard(session: ShardSession) -> None:
             report.reload()
             retry = now - retried_at > tuning.blocked_retry_seconds
             before = _claimed_flows(session) | report.blocked()
-            claimed = _claim(session, throttler, goal, retry_blocked=retry, as_follower=True)
+            claimed, paced = _claim(session, throttler, goal, retry_blocked=retry, as_follower=True)
+            on_paced(paced)
             caught_up = (report.status(*flow).caught_up_at or 0 for flow in _claimed_flows(session) - before)
             expects_backlog = any(runtime.clock.wall_time() - at > tuning.backlog_seconds for at in caught_up)
             for target, (error, failed_at) in session.unreachable.items():
@@ -103,8 +109,11 @@ def _claimed_flows(session: ShardSession) -> set[tuple[str, str]]:
 
 def _claim(
     session: ShardSession, throttler: Throttler, goal: str, *, retry_blocked: bool = True, as_follower: bool = False
-) -> Claimed:
-    """Hold a claim on every copied table that is not paused, and on no other."""
+) -> tuple[Claimed, frozenset[str]]:
+    """Hold a claim on every copied table that is not paused, and on no other. Returns those, and the paced tables.
+
+    Only a follower has paced tables, and it does not claim them.
+    """
     specs = {name: s for name, s in session.catalog(fresh=True).runnable.items() if session.scope.has_table(name)}
     wanted: dict[StreamWriter, set[str]] = defaultdict(set)
     for name, spec in specs.items():
@@ -112,21 +121,29 @@ def _claim(
             if retry_blocked or session.report.outcome(name, writer.name).state != "blocked":
                 wanted[writer].add(name)
     claimed: Claimed = {}
+    paced: set[str] = set()
     for writer in session.writers.values():
+        if as_follower:
+            writer.release(
+                [name for name, each in writer.checkpoints.items() if is_paced(each, session.runtime.tuning)]
+            )
         writer.release({n for n in writer.claimed if n not in wanted[writer] or not writer.has_copied(specs[n])})
         if missing := wanted[writer] - writer.claimed:
-            _claim_on(session, writer, {name: specs[name] for name in missing}, goal, as_follower=as_follower)
+            paced |= _claim_on(session, writer, {name: specs[name] for name in missing}, goal, as_follower=as_follower)
         for name in writer.claimed:
             claimed.setdefault(name, (specs[name], []))[1].append(writer)
-    return claimed
+    return claimed, frozenset(paced)
 
 
 def _claim_on(
     session: ShardSession, writer: StreamWriter, specs: dict[str, TableSpec], goal: str, *, as_follower: bool
-) -> None:
+) -> set[str]:
+    """Returns the paced tables."""
     report, saved = session.report, writer.target.checkpoints()
     copied = [name for name, spec in specs.items() if is_copied(spec.flow(writer.stream), saved.get(name))]
-    won = writer.claim(copied) if copied and (not as_follower or _claim_stream(writer)) else set()
+    may_claim = bool(copied) and (not as_follower or _claim_stream(writer))
+    paced = {name for name in copied if may_claim and as_follower and is_paced(saved[name], session.runtime.tuning)}
+    won = writer.claim([name for name in copied if name not in paced]) if may_claim else set()
     history_errors: dict[str | None, TableError] = {}
     # In the order of their copies, so that the source can check their history in one pass over its log.
     for name in sorted(specs, key=lambda name: saved[name].clock if name in saved else 0):
@@ -138,6 +155,8 @@ def _claim_on(
             if is_status_stale and (checkpoint is None or checkpoint.phase != Phase.LIVE):
                 report.update(name, writer.name, state="copying" if checkpoint else "waiting")
             writer.release([name])
+        elif name in paced:
+            report.conclude(name, writer.name, UP_TO_DATE)
         elif name not in won:
             is_there = session.source.has_reached(checkpoint.position or "", goal)
             report.conclude(name, writer.name, UP_TO_DATE if is_there else CLAIMED_ELSEWHERE)
@@ -150,6 +169,7 @@ def _claim_on(
                 history_errors[checkpoint.high_watermark] = error
             if checkpoint.high_watermark in history_errors:
                 session.block(name, [writer], history_errors[checkpoint.high_watermark])
+    return paced
 
 
 def _conclude(session: ShardSession, throttler: Throttler, claimed: Claimed) -> None:

@@ -13,7 +13,7 @@ class Phase(StrEnum):
 
     # Reading the source's rows, chunk by chunk.
     COPYING = "copying"
-    # Only in a re-copy: paging through the target's rows, to delete those that the source no longer has.
+    # In a re-copy, or after DDL removed rows: paging through the target's rows, to delete those the source lacks.
     DELETING_STALE = "sweeping"
     # The rows are in, and the changes made during the copy are still to be applied.
     CATCHING_UP = "joining"

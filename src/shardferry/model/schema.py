@@ -129,12 +129,20 @@ class Table:
 
 
 @dataclass(frozen=True)
+class RemovedRows:
+    """The rows that DDL has removed from a table, as DROP PARTITION does."""
+
+    # The lower-cased names of the old definition's partitions that held them, and no others. Empty if not known.
+    partitions: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
 class Alteration:
     """How a table differs from its last known schema."""
 
     # The statements that did it, as the user wrote them.
     statements: tuple[str, ...] = ()
-    # Whether the rows on a target stay right, once its structure has followed.
+    # Whether the rows on a target stay right, once its structure has followed and `removed_rows` are gone.
     keeps_values: bool = False
     # Old column name to new.
     renamed: Mapping[str, str] = field(default_factory=dict)
@@ -143,6 +151,12 @@ class Alteration:
     moved: Mapping[str, str] = field(default_factory=dict)
     # Why the values are not kept, where no statement tells. It reads on from "copying again, since".
     reason: str | None = None
+    removed_rows: RemovedRows | None = None
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether it left every row there, and as it was."""
+        return self.keeps_values and self.removed_rows is None
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,8 @@ def _missing_key(catalog: Catalog, route: Route) -> Iterator[Finding]:
     if catalog.entries[name].facts.bytes / len(workflow.giving.shards) > workflow.max_keyless_bytes:
         yield Finding("error", "it has no usable key, and is larger than max_keyless_bytes", remedy, table=name)
     elif workflow.mode == "stream":
-        yield Finding("warning", "it has no usable key, so every change copies all of it", remedy, table=name)
+        cause = "it has no usable key, so every change copies all of it; if it is large, it lags behind other tables"
+        yield Finding("warning", cause, remedy, table=name)
 
 
 def _unfit_source_rule(route: Route) -> Iterator[Finding]:

@@ -109,13 +109,16 @@ class LakeTarget:
             partition.record = record
 
     def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
-        """A re-copy replaces all the shard's rows, so the old keys matter only if an initial filter may skip some."""
+        """A re-copy replaces all the shard's rows, so then the old keys matter only if an initial filter skips some."""
         codec = RowCodec(destination)
         with self._working_on(codec.table.name) as partition:
             earlier = [file.path for file in partition.log.files(self._source)]
             earlier += partition.record.abandoned if partition.record else []
+            is_recopy = bool(partition.record and partition.record.staging)
             # The cursor lists the files, since compaction may change the table's while we page.
-            paths, offset = json.loads(cursor) if cursor else (earlier if destination.is_filtered else [], 0)
+            paths, offset = (
+                json.loads(cursor) if cursor else (earlier if destination.is_filtered or not is_recopy else [], 0)
+            )
             if not paths:
                 return rows_of(codec.table.key, []), None
             stored = partition.log.folder.read(DataFile(paths[0], self._source, 0, 0), codec.stored_names(codec.key))

@@ -28,6 +28,8 @@ _PLAIN = re.compile(rb"[-\w:. ]+")
 # A list of ORs is tried term by term on each row, so it must be shorter than an IN list, which is searched.
 _IN_KEYS, _OR_KEYS = 5000, 300
 _LIST_BYTES = 500_000
+# So many consecutive integers are worth a statement of their own, which scans them and does not look each one up.
+_RANGE_KEYS = 200
 _LONG_TYPE_BYTES = {
     size + kind: 2**bits - 1
     for size, bits in (("tiny", 8), ("", 16), ("medium", 24), ("long", 32))
@@ -92,7 +94,9 @@ def matching(columns: Sequence[Column], rows: pa.Table) -> Iterator[str]:
     if len(columns) == 1 and not _is_wide_set(columns[0]):
         if (values := rows[columns[0].field]).null_count:
             yield f"{names[0]} IS NULL"
-        for batch in _batches(_literals(columns[0], values.drop_null()), _IN_KEYS):
+        ranges, literals = _ranges_and_literals(columns[0], values.drop_null())
+        yield from (f"{names[0]} BETWEEN {first} AND {last}" for first, last in ranges)
+        for batch in _batches(literals, _IN_KEYS):
             yield f"{names[0]} IN ({','.join(batch)})"
         return
     terms = [
@@ -103,14 +107,24 @@ def matching(columns: Sequence[Column], rows: pa.Table) -> Iterator[str]:
         yield f"({' OR '.join(batch)})"
 
 
-def _literals(column: Column, values: pa.ChunkedArray) -> list[str]:
-    """The values as SQL literals. Integers are sorted, so that a statement touches few pages and rows load in order."""
-    if column.kind in INTEGER_KINDS:
+def _ranges_and_literals(column: Column, values: pa.ChunkedArray) -> tuple[list[tuple[int, int]], list[str]]:
+    """The long runs of consecutive integers, as a bulk insert makes them, and the other values as SQL literals.
+
+    Integers are sorted, so that a statement touches few pages and rows load in order.
+    """
+    if column.kind in INTEGER_KINDS and len(values):
         # If a value does not fit, `literal` below spells each one, or raises for one that is no number.
         with suppress(pa.ArrowInvalid):
-            numbers = values.cast(pa.large_string()).cast(pa.int64() if column.signed else pa.uint64())
-            return [*map(str, np.sort(numbers.to_numpy()).tolist())]
-    return [*map(literal(column), values.to_pylist())]
+            typed = values.cast(pa.large_string()).cast(pa.int64() if column.signed else pa.uint64())
+            numbers = np.sort(typed.to_numpy())
+            # A difference that overflows cannot come out as 0 or 1.
+            starts = np.flatnonzero(np.r_[True, np.diff(numbers).view(np.uint64) > 1])
+            lengths = np.diff(np.r_[starts, len(numbers)])
+            is_long = lengths >= _RANGE_KEYS
+            firsts, lasts = numbers[starts[is_long]], numbers[(starts + lengths - 1)[is_long]]
+            others = numbers[np.repeat(~is_long, lengths)]
+            return [*zip(firsts.tolist(), lasts.tolist())], [*map(str, others.tolist())]
+    return [], [*map(literal(column), values.to_pylist())]
 
 
 def _equals(column: Column) -> Callable[[bytes], str]:

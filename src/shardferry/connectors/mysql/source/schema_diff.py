@@ -12,6 +12,7 @@ from shardferry.connectors.mysql.binlog.statements import UNREADABLE, Statement
 from shardferry.connectors.mysql.definition import Part, parse_definition
 from shardferry.connectors.mysql.generated_keys import GENERATED_KEY
 from shardferry.connectors.mysql.lexer import Token, closing, outer_words, split_commas
+from shardferry.connectors.mysql.source.partition_diff import KEEP_VALUES, PartitionDiff
 from shardferry.connectors.mysql.values import widens
 from shardferry.model.schema import Alteration, Column, Table
 
@@ -22,7 +23,6 @@ _OPTIONS = (
     *("STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES", "WITH", "WITHOUT", "PARTITION", "REMOVE"),
     *("AVG_ROW_LENGTH", "MAX_ROWS", "MIN_ROWS", "PACK_KEYS", "CHECKSUM", "AUTOEXTEND_SIZE", "ORDER"),
 )
-_KEEPS_PARTITION_ROWS = ("ADD", "REORGANIZE", "COALESCE", "REBUILD", "OPTIMIZE", "ANALYZE", "CHECK")
 
 
 @dataclass(eq=False)
@@ -46,6 +46,7 @@ class SchemaDiff:
         self._slots = [_Slot(name, name) for name in names]
         self.order_is_known = True
         self._keeps_values = True
+        self._partitions = PartitionDiff()
         # The same words give another type once the table's default character set has changed.
         self._charset_changes = 0
 
@@ -64,7 +65,8 @@ class SchemaDiff:
     def keeps(self, old: Sequence[Column], new: Sequence[Column]) -> bool:
         """Whether the statements so far have kept every row, and its values in these columns."""
         restated = {slot.origin: {*slot.restatements} for slot in self._slots}
-        return self._keeps_values and all(
+        keeps_rows = self._keeps_values and self._partitions.removed_rows is None
+        return keeps_rows and all(
             widens(was, now) and was.collation == now.collation and len(restated.get(was.name, ())) <= 1 - now.generated
             for was, now in zip(old, new)
         )
@@ -77,6 +79,7 @@ class SchemaDiff:
         if not statement.is_readable:
             # Its clauses are still followed, so that an excluded column is not lost sight of when it is renamed.
             self.order_is_known = self._keeps_values = False
+        self._partitions.apply(statement.clauses)
         # Clauses name columns as they were before the statement. FIRST and AFTER name them as they become.
         before = {slot.name.lower(): slot for slot in self._slots}
         placed: list[tuple[_Slot, Sequence[Token]]] = []
@@ -106,8 +109,7 @@ class SchemaDiff:
         words = [token.word for token in clause]
         verb, noun = words[0], words[1:2]
         if noun == ["PARTITION"]:
-            # Reorganizing LIST partitions drops the rows of any value that is left out.
-            self._keeps_values &= verb in _KEEPS_PARTITION_ROWS and not (verb == "REORGANIZE" and "IN" in words)
+            self._keeps_values &= verb in KEEP_VALUES
             return False
         if verb in _OPTIONS or (noun and noun[0] in _NOT_COLUMNS):
             self._keeps_values &= "BLACKHOLE" not in words
@@ -177,7 +179,7 @@ class SchemaDiff:
             and all(_keeps_column(slot, name, old, new) for name, slot in slots.items())
         )
         added = tuple(name for name, slot in slots.items() if slot.origin is None)
-        return Alteration(texts, keeps_values, renamed, added, moved)
+        return Alteration(texts, keeps_values, renamed, added, moved, removed_rows=self._partitions.removed_rows)
 
 
 def _type_of(definition: Sequence[Token]) -> str:

@@ -48,7 +48,7 @@ class ReverseTables:
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         name = destination.table.name
-        if not alteration.keeps_values:
+        if not alteration.keeps_rows:
             said = "; ".join(alteration.statements) or "a change that the binlog does not show row by row"
             raise TableError(
                 f"only a new copy could follow {said}, and the source is never copied over",

@@ -5,7 +5,7 @@ not have it yet. So it can be repeated after a crash, and by each stream of a me
 the user has added.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shardferry.connectors.mysql import catalog
@@ -13,9 +13,10 @@ from shardferry.connectors.mysql.connection import DUPLICATE_KEY, UNKNOWN_VARIAB
 from shardferry.connectors.mysql.definition import Definition, Part, parse_definition
 from shardferry.connectors.mysql.lexer import quote, tokens_of
 from shardferry.connectors.mysql.own_tables import OUR_DDL
+from shardferry.connectors.mysql.target.partitions import Scheme, parse_scheme, partition_clauses
 from shardferry.connectors.mysql.target.records import Record, read_records, write_record
 from shardferry.connectors.mysql.target.restores import altering
-from shardferry.connectors.mysql.target.shape import Shape, options_clause
+from shardferry.connectors.mysql.target.shape import Shape, options_clause, without_storage
 from shardferry.connectors.target import Destination
 from shardferry.errors import ServerError, TransientError
 from shardferry.model.schema import OWN_PREFIX, Alteration, Table
@@ -93,7 +94,7 @@ def follow_schema(
     if shape.partitioning != record.partitioning and not record.user_made:
         if definition.partitioning:
             # The old scheme may name a column that is about to go, or refuse rows that the source now takes.
-            deferred |= _leave_partitioning(connection, name, record.partitioning, shape.partitioning)
+            deferred |= _follow_partitioning(connection, destination, record.partitioning, shape.partitioning)
         else:
             deferred[PARTITIONING] = shape.partitioning
     plan = _Plan(destination.table, shape, record, have, changed, dropped)
@@ -226,13 +227,36 @@ def _drop_foreign_keys(connection: Connection, table: str, names: list[str]) -> 
         alter(connection, table, ", ".join(f"DROP FOREIGN KEY {quote(name)}" for name in present))
 
 
-def _leave_partitioning(connection: Connection, table: str, old: str, new: str) -> dict[str, str]:
-    """Adding partitions at the end is routine and instant. Any other change rebuilds the table, once it is current."""
-    stem = old.removesuffix(")") + ","
-    if " VALUES " in old and old.endswith(")") and new.startswith(stem):
-        first_added = tokens_of(new[len(stem) :])[1].text
-        if f"PARTITION {first_added} " not in current_definition(connection, table).partitioning:
-            alter(connection, table, f"ADD PARTITION ({new[len(stem) :]}")
-        return {}
-    alter(connection, table, "REMOVE PARTITIONING")
-    return {PARTITIONING: new}
+def empty_partitions(connection: Connection, destination: Destination, names: Collection[str]) -> bool:
+    """As in the protocol `Partitioning`."""
+    table = destination.table
+    have = _current_scheme(connection, table.name)
+    source = parse_scheme(without_storage(parse_definition(table.definition).partitioning))
+    if not names or len(destination.sources) > 1 or have != source or not have.names.issuperset(names):
+        return False
+    alter(connection, table.name, f"TRUNCATE PARTITION {', '.join(map(quote, sorted(names)))}")
+    return True
+
+
+def _current_scheme(connection: Connection, table: str) -> Scheme:
+    return parse_scheme(without_storage(current_definition(connection, table).partitioning))
+
+
+def _follow_partitioning(connection: Connection, destination: Destination, old: str, new: str) -> dict[str, str]:
+    """Change only the partitions that differ. Failing that, the table is partitioned anew once it is current."""
+    name = destination.table.name
+
+    def may_drop(partitions: Sequence[str]) -> bool:
+        # In a merge, another stream could write a row there at any moment.
+        sql = f"SELECT 1 FROM {quote(name)} PARTITION ({', '.join(map(quote, partitions))}) LIMIT 1"
+        return len(destination.sources) == 1 and not connection.query(sql)
+
+    have, followed = _current_scheme(connection, name), parse_scheme(old)
+    if have.names == followed.names:
+        have = followed  # In the source's spelling, which differs between MySQL and MariaDB.
+    if (clauses := partition_clauses(have, parse_scheme(new), may_drop)) is None:
+        alter(connection, name, "REMOVE PARTITIONING")
+        return {PARTITIONING: new}
+    for clause in clauses:
+        alter(connection, name, clause)
+    return {}

@@ -84,11 +84,16 @@ def shape_of(destination: Destination, *, mariadb: bool) -> Shape:
         for key, part in zip(table.foreign_keys, definition.of_kind("foreign"))
         if key.name in destination.local_foreign_keys and not _is_built_from(part, absent)
     }
-    partitioning = _STORAGE_CLAUSES.sub("", definition.partitioning)
+    partitioning = without_storage(definition.partitioning)
     if any(token.kind == "name" and token.value.lower() in absent for token in tokens_of(partitioning.split("\n")[0])):
         partitioning = ""
     options = _options(definition.options, mariadb=mariadb)
     return Shape(parts, _needed(parts, table.key), foreign_keys, options, partitioning)
+
+
+def without_storage(partitioning: str) -> str:
+    """A PARTITION BY clause without its engines, folders and tablespaces."""
+    return _STORAGE_CLAUSES.sub("", partitioning)
 
 
 def _is_built_from(part: Part, columns: set[str]) -> bool:

@@ -27,7 +27,7 @@ from shardferry.connectors.mysql.shared.conditions import is_moving
 from shardferry.connectors.mysql.shared.fitness import require_no_tenants
 from shardferry.connectors.mysql.shared.paging import moving_keys
 from shardferry.connectors.mysql.shared.tables import TablesInUse
-from shardferry.connectors.mysql.target import deferred_indexes, doc_ids, records, structure
+from shardferry.connectors.mysql.target import deferred_indexes, doc_ids, records, schema_changes, structure
 from shardferry.connectors.mysql.target.checkpoints import CheckpointTable, read_marks
 from shardferry.connectors.mysql.target.doc_ids import DocIdRefused
 from shardferry.connectors.mysql.target.lease import Lease
@@ -67,6 +67,14 @@ class CopiedTables:
             keeps_values = structure.prepare(self.connection, self.workflow, self.lease.token, destination, alteration)
         self.checkpoints.forget_if_void(name)
         return keeps_values
+
+    def empty_partitions(self, destination: Destination, names: Collection[str]) -> bool:
+        self.lease.check()
+        name = destination.table.name
+        self.checkpoints.require_own(name)
+        with blaming(name, self.remedy):
+            flag.require_stream_may_write(self.connection, self.workflow)
+            return schema_changes.empty_partitions(self.connection, destination, names)
 
     def write(self, write: Write, arbiter: Arbiter) -> None:
         with blaming(write.destination.table.name, self.remedy), advising_a_new_copy():
@@ -130,6 +138,10 @@ class MySQLTarget:
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         return self._tables.prepare(destination, alteration)
+
+    def empty_partitions(self, destination: Destination, names: Collection[str]) -> bool:
+        """Only in a table that holds nothing but what was copied."""
+        return isinstance(self._tables, CopiedTables) and self._tables.empty_partitions(destination, names)
 
     def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
         written = {write.destination.table.name for write in writes}
