@@ -9,9 +9,10 @@ from random import Random
 import pymysql
 import pytest
 
-from shardferry.connectors.mysql.binlog.collector import Collector, Subject
+from shardferry.connectors.mysql.binlog.collector import Collector
 from shardferry.connectors.mysql.binlog.log import Binlog
 from shardferry.connectors.mysql.binlog.reader import Reader
+from shardferry.connectors.mysql.binlog.watcher import Subject
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.packets import decode_rows, packet_blocks
 from shardferry.connectors.mysql.source.source import MySQLSource

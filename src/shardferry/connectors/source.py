@@ -117,6 +117,8 @@ class TableChanges:
     suspects: list[Suspects] = field(default_factory=list)
     # Whether any row may have changed. For a table with no key, this is all that is known.
     changed: bool = False
+    # Whether every change is known to be the insert of a key. Two such batches in a row then share no key.
+    only_inserts: bool = False
     # Its definition changed: call `follow`, and ask again.
     altered: bool = False
     # Why the changed rows cannot be told, so that only a new copy can correct the table.

@@ -175,7 +175,7 @@ MAX_LOADERS = 8
 
 @runtime_checkable
 class ParallelLoading(Protocol):
-    """A target that can load several chunks of one table at once."""
+    """A target that can load several chunks, or batches of new rows, at once."""
 
     @property
     def loaders(self) -> int:
@@ -184,8 +184,10 @@ class ParallelLoading(Protocol):
     def add_loader(self) -> None:
         """Open one more connection, which lasts until the target is closed."""
 
-    def commit_in_order(self, write: Write, checkpoint: Checkpoint, may_commit: Callable[[], bool]) -> bool:
-        """Add a chunk's rows now, and commit them with `checkpoint` once `may_commit` has returned True.
+    def commit_in_order(
+        self, writes: Sequence[Write], checkpoints: Mapping[str, Checkpoint], may_commit: Callable[[], bool]
+    ) -> bool:
+        """Apply the writes now, and commit them with the checkpoints once `may_commit` has returned True.
 
         Returns False, having changed nothing, if it returns False or anything stands in the rows' way.
         """

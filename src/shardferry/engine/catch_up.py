@@ -2,19 +2,18 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cache
 
-from shardferry.connectors.source import Changes, GapError, Request, TableChanges
-from shardferry.engine.apply import Commit, Committer
+from shardferry.connectors.source import GapError, TableChanges
+from shardferry.engine.apply import Committer
 from shardferry.engine.batch import Part
-from shardferry.engine.cascades import Cascades
+from shardferry.engine.batch_pipeline import BatchPipeline, Results
+from shardferry.engine.batch_reader import Batch, BatchReader
+from shardferry.engine.parallel_loader import is_unthrottled
 from shardferry.engine.schema_changes import begin_copy, follow_ddl
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.engine.throttle import Throttler
-from shardferry.errors import TableError, TableLocked, TransientError, blaming
+from shardferry.errors import TableError, TableLocked, TransientError
 from shardferry.model.checkpoint import Checkpoint, Phase
-from shardferry.model.row_buffer import Spool
 from shardferry.model.schema import Table
 from shardferry.planning.catalog import TableSpec
 
@@ -46,7 +45,7 @@ class ChangeApplier:
         self._claimed = {name: (spec, list(writers)) for name, (spec, writers) in claimed.items()}
         self._committer = Committer(session)
         self._schema_changes: Counter[str] = Counter()
-        self._expects_large = False
+        self._reader = BatchReader(session, throttler, self._committer)
         # The tables that are skipped for now since another database session has locked them, and the last such lock.
         self.locked: set[str] = set()
         self._lock: TableLocked | None = None
@@ -63,7 +62,7 @@ class ChangeApplier:
         With `expects_backlog`, even the first read of the log waits for the batch limiter. A locked table holds up
         no other; with `awaits_locks`, this returns only once it has caught up too.
         """
-        self._expects_large, deadline, now = expects_backlog, None, self._runtime.clock.now
+        self._reader.expects_large, deadline, now = expects_backlog, None, self._runtime.clock.now
         while True:
             self.locked = {n for n, until in self._session.locked_until.items() if not awaits_locks and until > now()}
             self._apply_batches(goal, save_idle=save_idle)
@@ -83,10 +82,10 @@ class ChangeApplier:
         while (parts := self._parts()) and not stop.is_set():
             if all(self._session.source.has_reached(part.position, goal) for part in parts):
                 past_goal += 1
-            if self._expects_large and not limiter.acquire(self._throttler, stop):
+            if self._reader.expects_large and not limiter.acquire(self._throttler, stop):
                 return
             try:
-                if self._apply_batch(parts, save_idle=save_idle, is_last=past_goal > _BATCHES_PAST_GOAL):
+                if self._apply_batch(parts, goal, save_idle=save_idle, is_last=past_goal > _BATCHES_PAST_GOAL):
                     return
             except TableError as error:
                 if error.table not in self._claimed:
@@ -111,106 +110,74 @@ class ChangeApplier:
             parts += [Part(self._session.route(spec, table), at, group) for (table, at), group in groups.items()]
         return sorted(parts, key=lambda part: -self._throttler.settings(part.route.spec, part.writers).priority)
 
-    def _apply_batch(self, parts: list[Part], *, save_idle: bool, is_last: bool) -> bool:
-        """Returns whether the catch-up is over."""
-        began, spool, row_limit = self._runtime.clock.wall_time(), Spool(), self._throttler.row_limit
-        requests = [
-            Request(p.route.table, p.position, row_limit(p.route.spec, p.writers, p.row_bytes), may_put_off=True)
-            for p in parts
-        ]
-        with self._session.source.changes(requests) as changes:
-            is_usable = all(change.is_usable for change in changes.tables)
-            if is_usable and not self._may_read(parts, changes.tables):
-                return False
-            cascades = Cascades(self._session, parts)
-            if is_usable:
-                for part, change in zip(parts, changes.tables):
-                    self._reread(part, change, cascades, spool)
-                cascades.add_children_of_deleted_rows()
-        # The source's snapshot is closed before any waiting: a user's ALTER would queue behind it, and the
-        # application's queries behind the ALTER.
-        if not is_usable:
-            for part, change in zip(parts, changes.tables):
+    def _apply_batch(self, parts: list[Part], goal: str, *, save_idle: bool, is_last: bool) -> bool:
+        """Or several, in a backlog of inserts. Returns whether the catch-up is over."""
+        batch = self._reader.read(parts, save_idle=save_idle, is_last=is_last)
+        if batch and not batch.is_usable:
+            for part, change in zip(parts, batch.changes.tables):
                 self._handle_unusable(part, change)
             return False
-        for part in parts:
-            if part.read and part.read.rows:
-                count = part.read.rows if part.route.table.key else 1
-                self._session.bytes_read[part.route.name] = part.read.bytes / count
-            part.split(spool)
-            if part.rows and not self._throttler.await_rate(part.route, part.rows, part.changed_keys):
-                return False
-        # The estimate may have been too low, or the slot given up during a wait for the rate limit.
-        is_large = sum(part.read.bytes for part in parts if part.read) >= self._runtime.tuning.large_batch_bytes
-        if is_large and not self._throttler.limiter.acquire(self._throttler, self._runtime.stop):
+        if batch and self._may_read_past(batch, goal):
+            batch = self._apply_inserts(batch, goal)
+        if batch is None:
             return False
-        is_over = changes.reached_present or is_last
-        commits, checkpoints = self._commits(parts, changes, is_over=is_over, save_idle=save_idle)
-        flows = [(part, writer) for part in parts for writer in part.writers]
-        if not changes.reached_present:
-            # Mark the tables as behind before committing, so that status is right if we crash just after.
-            for part, writer in flows:
+        self._show_behind(batch)
+        committed, refused = self._committer.commit(batch.commits)
+        self._record_batch(batch, (committed, refused))
+        if len(committed) < len(batch.commits):
+            return False
+        if batch.cascades:
+            batch.cascades.note_committed()
+        return batch.changes.reached_present or is_last
+
+    def _may_read_past(self, batch: Batch, goal: str) -> bool:
+        """Whether the next batch may be read while this one commits. Throttling and rebalances need the targets."""
+        if batch.changes.reached_present or batch.bytes < self._runtime.tuning.large_batch_bytes:
+            return False
+        throttler, source = self._throttler, self._session.source
+        return (
+            batch.only_inserts
+            and not all(source.has_reached(change.position, goal) for change in batch.changes.tables)
+            and all(is_unthrottled(throttler.settings(part.route.spec, part.writers)) for part in batch.parts)
+            and all(throttler.may_go_on(part.route.spec, part.writers) for part in batch.parts)
+            and not any(part.route.spec.plan.leaving or part.route.spec.plan.arriving for part in batch.parts)
+        )
+
+    def _apply_inserts(self, first: Batch, goal: str) -> Batch | None:
+        """Returns the last batch that was read, for the caller to commit; or None if that one must be read again."""
+        batch: Batch | None = first
+        now, writers = self._runtime.clock.now, {writer for _, writer in first.flows}
+        # Give up the limiter's slot well before it expires.
+        deadline = now() + self._runtime.tuning.batch_slot_seconds / 3
+        self._show_behind(first)
+        with (
+            self._runtime.move.connections.loading(len(writers)),
+            BatchPipeline(self._session, self._committer, self._record_batch) as pipeline,
+        ):
+            while batch and self._may_read_past(batch, goal) and now() < deadline:
+                pipeline.start(batch)
+                if pipeline.has_failed:
+                    break
+                batch = self._reader.read(batch.next_parts(), save_idle=True, is_last=False, is_ahead=True)
+        return None if pipeline.has_failed else batch
+
+    def _show_behind(self, batch: Batch) -> None:
+        """Before committing, so that status is right if we crash just after."""
+        if not batch.changes.reached_present:
+            for part, writer in batch.flows:
                 if writer.checkpoints[part.route.name].phase == Phase.LIVE:
                     self._report.update(part.route.name, writer.name, behind=True)
             self._report.save(now=True)
-        committed, refused = self._committer.commit(commits)
-        status = {"behind": False, "caught_up_at": began} if changes.reached_present else {"behind": True}
-        for part, writer in flows:
-            if writer in committed or writer not in commits:
-                self._record(part, writer, checkpoints[writer, part.route.name], status)
-        if len(committed) == len(commits):
-            cascades.note_committed()
+
+    def _record_batch(self, batch: Batch, results: Results) -> None:
+        committed, refused = results
+        status = {"behind": False, "caught_up_at": batch.began} if batch.changes.reached_present else {"behind": True}
+        for part, writer in batch.flows:
+            if writer in committed or writer not in batch.commits:
+                self._record(part, writer, batch.checkpoints[writer, part.route.name], status)
         for writer, error in refused:
             self._block(error.table or "", [writer], error)
         self._report.save()
-        return is_over and len(committed) == len(commits)
-
-    def _may_read(self, parts: list[Part], changes: list[TableChanges]) -> bool:
-        """A large batch needs a slot in the limiter. If none is free it is dropped, to wait outside the snapshot."""
-        large, last_read = self._runtime.tuning.large_batch_bytes, self._session.bytes_read
-        size = sum(part.bytes_to_read(c, last_read.get(part.route.name), large) for part, c in zip(parts, changes))
-        self._expects_large = size >= large
-        if self._expects_large:
-            return self._throttler.limiter.try_acquire(self._throttler)
-        self._throttler.limiter.release(self._throttler)
-        return True
-
-    def _reread(self, part: Part, change: TableChanges, cascades: Cascades, spool: Spool) -> None:
-        route = part.route
-        if not change.changed:
-            return
-        with blaming(route.name):
-            if route.table.key:
-                part.keys = change.keys.extend(cascades.suspect_keys(part, change.suspects))
-            part.read = self._committer.reread(route, part.keys, spool)
-            self._session.check_keyless_size(route.table, part.read.bytes)
-
-    def _commits(
-        self, parts: list[Part], changes: Changes, *, is_over: bool, save_idle: bool
-    ) -> tuple[dict[StreamWriter, Commit], dict[tuple[StreamWriter, str], Checkpoint]]:
-        """One transaction on each stream for all its tables, so that a target never shows half of a source's.
-
-        Also returns every table's new checkpoint, whether it is saved or advances in memory only.
-        """
-        # Stamping a watermark can cost the source a write, so a batch that saves nothing takes none.
-        watermark = cache(lambda: changes.high_watermark or self._session.source.stamped_watermark())
-        commits: dict[StreamWriter, Commit] = defaultdict(Commit)
-        checkpoints = {}
-        for part, change in zip(parts, changes.tables):
-            for writer in part.writers:
-                old = writer.checkpoints[part.route.name]
-                new = old.after_changes(change.position, is_caught_up=is_over)
-                if part.rows is not None and part.read is not None and not part.route.table.key:
-                    new = replace(
-                        new, scanned=part.read.rows, rows=part.rows[writer].rows, bytes=part.rows[writer].bytes
-                    )
-                if part.rows is not None or new.phase != old.phase or save_idle:
-                    new = replace(new, high_watermark=watermark())
-                    commits[writer].save(part.route, new)
-                if part.rows is not None:
-                    commits[writer].replace_rows(part.route, writer, part.keys, part.rows[writer], may_put_off=True)
-                checkpoints[writer, part.route.name] = new
-        return commits, checkpoints
 
     def _count_deletes(self, part: Part, writer: StreamWriter) -> None:
         """Those that take this stream past all the others of its source shard are the ones not yet counted."""

@@ -53,11 +53,11 @@ class ParallelLoader:
         """How many chunks like this one may be in flight. With 1 the caller commits it, and can resolve collisions."""
         size, count = sum(buffer.bytes for buffer in rows.values()), sum(buffer.rows for buffer in rows.values())
         is_worthwhile = bool(self._chunks) or size >= self._runtime.tuning.parallel_chunk_bytes
-        limits = settings.max_rows_per_second, settings.max_replica_lag_seconds, settings.max_threads_running
-        if not is_worthwhile or size > count * _MAX_ROW_BYTES or any(limit is not None for limit in limits):
+        if not is_worthwhile or size > count * _MAX_ROW_BYTES or not is_unthrottled(settings):
             return 1
-        wanted = min(self._runtime.move.connections.loads_per_stream, MAX_LOADERS)
-        return min(self._connect(writer, wanted) for writer in rows) if wanted > 1 else 1
+        if any(writer.checkpoints[self._route.name].is_recopy or may_collide(self._route, writer) for writer in rows):
+            return 1
+        return min(open_loaders(self._session, writer) for writer in rows)
 
     def last_checkpoint(self, writer: StreamWriter) -> Checkpoint:
         """Where the stream will stand once all that is in flight has committed."""
@@ -67,9 +67,10 @@ class ParallelLoader:
         loads = {}
         for writer, buffer in rows.items():
             assert isinstance(writer.target, ParallelLoading)
-            await_previous = partial(_has_committed, self._chunks[-1][writer].has_committed if self._chunks else None)
+            await_previous = partial(has_committed, self._chunks[-1][writer].has_committed if self._chunks else None)
             write = Write(self._route.destination(writer.name), add=buffer)
-            future = self._pool.submit(writer.target.commit_in_order, write, checkpoints[writer], await_previous)
+            saved = {self._route.name: checkpoints[writer]}
+            future = self._pool.submit(writer.target.commit_in_order, [write], saved, await_previous)
             loads[writer] = _Load(future, checkpoints[writer], buffer)
         self._chunks.append(loads)
 
@@ -82,26 +83,42 @@ class ParallelLoader:
                     self._session.record(writer, load.checkpoint)
                     report.count(self._route.name, writer.name, rows=load.rows.rows, bytes=load.rows.bytes)
                 else:
-                    writer.serial_until, all_committed = self._runtime.clock.now() + _SERIAL_SECONDS, False
+                    load_serially(self._session, writer)
+                    all_committed = False
             report.save()
         return all_committed
 
-    def _connect(self, writer: StreamWriter, wanted: int) -> int:
-        """Open up to `wanted` loader connections to the target. Returns how many chunks it can take at once."""
-        target, route, now = writer.target, self._route, self._runtime.clock.now
-        # In a re-copy or a merge, rows can collide, and only a serial commit can ask the sources about them.
-        may_collide = writer.checkpoints[route.name].is_recopy or len(route.spec.plan.sources_of(writer.name)) > 1
-        if not isinstance(target, ParallelLoading) or not route.table.key or may_collide or now() < writer.serial_until:
-            return 1
-        try:
-            while target.loaders < wanted and self._session.take_spare_connection():
-                target.add_loader()
-        except ServerError as error:
-            _log.warning("%s. Going on with one connection.", str(error.at(shard=writer.name)).rstrip("."))
-            writer.serial_until = now() + _SERIAL_SECONDS
-            return 1
-        return max(1, min(wanted, target.loaders))
+
+def may_collide(route: Route, writer: StreamWriter) -> bool:
+    """In a merge rows can collide, and only a serial commit can ask the sources about them."""
+    return not route.table.key or len(route.spec.plan.sources_of(writer.name)) > 1
 
 
-def _has_committed(earlier: Future[bool] | None) -> bool:
+def is_unthrottled(settings: SpanConfig) -> bool:
+    limits = settings.max_rows_per_second, settings.max_replica_lag_seconds, settings.max_threads_running
+    return all(limit is None for limit in limits)
+
+
+def open_loaders(session: ShardSession, writer: StreamWriter) -> int:
+    """Open this stream's share of loader connections to its target. Returns how many loads it can take at once."""
+    target, runtime = writer.target, session.runtime
+    wanted = min(runtime.move.connections.loads_per_stream, MAX_LOADERS)
+    if wanted == 1 or not isinstance(target, ParallelLoading) or runtime.clock.now() < writer.serial_until:
+        return 1
+    try:
+        while target.loaders < wanted and session.take_spare_connection():
+            target.add_loader()
+    except ServerError as error:
+        _log.warning("%s. Going on with one connection.", str(error.at(shard=writer.name)).rstrip("."))
+        load_serially(session, writer)
+        return 1
+    return max(1, min(wanted, target.loaders))
+
+
+def load_serially(session: ShardSession, writer: StreamWriter) -> None:
+    """For a while, after a parallel load has failed."""
+    writer.serial_until = session.runtime.clock.now() + _SERIAL_SECONDS
+
+
+def has_committed(earlier: Future[bool] | None) -> bool:
     return earlier is None or (earlier.exception() is None and earlier.result())

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Collection
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from shardferry.connectors.mysql.binlog import images
@@ -17,10 +18,27 @@ from shardferry.model.schema import Column
 
 def convert_all(column: Column, encoding: Encoding, raw: Collection[bytes]) -> pa.Array:
     """Convert many values of one column. Most keys are integers, which need no Python work for each value."""
-    if encoding.type in images.INTEGERS and encoding.width != 3:
-        numbers = np.frombuffer(b"".join(raw), f"<{'i' if column.signed else 'u'}{encoding.width}")
-        return pa.array(numbers).cast(pa.large_string()).cast(pa.large_binary())
+    if is_plain_integer(encoding):
+        return _as_text(_numbers(column, encoding, b"".join(raw)))
     return pa.array([*map(converter(column, encoding), raw)], pa.large_binary())
+
+
+def is_plain_integer(encoding: Encoding) -> bool:
+    return encoding.type in images.INTEGERS and encoding.width != 3
+
+
+def distinct_integers(column: Column, encoding: Encoding, raw: bytes) -> pa.Array:
+    """Convert plain integers that follow one another in `raw`, in rising order and each once."""
+    numbers = np.sort(_numbers(column, encoding, raw))
+    return _as_text(numbers[np.r_[True, numbers[1:] != numbers[:-1]]])
+
+
+def _numbers(column: Column, encoding: Encoding, raw: bytes) -> npt.NDArray[np.integer]:
+    return np.frombuffer(raw, f"<{'i' if column.signed else 'u'}{encoding.width}")
+
+
+def _as_text(numbers: npt.NDArray[np.integer]) -> pa.Array:
+    return pa.array(numbers).cast(pa.large_string()).cast(pa.large_binary())
 
 
 def converter(column: Column, encoding: Encoding) -> Callable[[bytes], bytes]:

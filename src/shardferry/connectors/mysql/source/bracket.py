@@ -14,11 +14,12 @@ from functools import cache, reduce
 from operator import and_
 from typing import Any
 
-from shardferry.connectors.mysql.binlog.collector import Collector, Subject
+from shardferry.connectors.mysql.binlog.collector import Collector
 from shardferry.connectors.mysql.binlog.log import CANNOT_READ_BINLOG, Binlog
 from shardferry.connectors.mysql.binlog.position import Place, Position, parse_position
 from shardferry.connectors.mysql.binlog.reader import Listener, Reader
 from shardferry.connectors.mysql.binlog.stamps import Stamps, format_watermark
+from shardferry.connectors.mysql.binlog.watcher import Subject
 from shardferry.connectors.mysql.source.children import add_children
 from shardferry.connectors.source import Changes, GapError, Request, TableChanges
 from shardferry.errors import ServerError, TableError, TransientError, blaming

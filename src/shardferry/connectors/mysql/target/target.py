@@ -180,15 +180,18 @@ class MySQLTarget:
         self._idle_loaders.put(loader)
         self.loaders += 1
 
-    def commit_in_order(self, write: Write, checkpoint: Checkpoint, may_commit: Callable[[], bool]) -> bool:
-        name, loader = checkpoint.table.name, self._idle_loaders.get()
+    def commit_in_order(
+        self, writes: Sequence[Write], checkpoints: Mapping[str, Checkpoint], may_commit: Callable[[], bool]
+    ) -> bool:
+        written, loader = [write.destination.table.name for write in writes], self._idle_loaders.get()
         try:
             with loader.connection.transaction():
-                with blaming(name, self._tables.remedy):
-                    loader.write(write, _give_up)
+                for name, write in zip(written, writes):
+                    with blaming(name, self._tables.remedy):
+                        loader.write(write, _give_up)
                 if not may_commit():
                     raise _GiveUp
-                self._checkpoint_table.write(loader.connection, {name: checkpoint}, [name])
+                self._checkpoint_table.write(loader.connection, checkpoints, written)
         except (_GiveUp, TableError):
             return False  # `commit` will meet the same obstacle, and resolve or report it.
         except TransientError as error:
@@ -197,7 +200,7 @@ class MySQLTarget:
             return False
         finally:
             self._idle_loaders.put(loader)
-        self._checkpoint_table.committed([name])
+        self._checkpoint_table.committed(checkpoints)
         return True
 
     def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
