@@ -9,8 +9,9 @@ from contextlib import closing
 import pymysql
 import pytest
 
+from shardferry.connectors.target import Write
 from shardferry.cutover import Steps
-from shardferry.errors import ConfigError, LeaseError, ShardferryError
+from shardferry.errors import ConfigError, LeaseError, ShardferryError, TableError
 from shardferry.routes import Routes
 from shardferry.sharding import KeyRange
 from support.cluster import wait_for
@@ -32,6 +33,7 @@ from support.forked import Worker
 from support.freezing import freeze
 from support.oracle import shard_of
 from support.replica import admin, executed
+from support.stale_streams import StaleStream
 
 OLD, NEW = (["-"], []), ([], ["-"])
 
@@ -186,8 +188,8 @@ def test_a_worker_frozen_in_its_commit_neither_holds_the_switch_up_nor_writes_af
         worker.signal(signal.SIGCONT)
         wait_for(lambda: made.source.value("SELECT n FROM items WHERE id = 1") == 2)
     assert made.target.value("SELECT n FROM items WHERE id = 1") == 2
-    with pytest.raises(pymysql.OperationalError, match="its stream may not write"):
-        made.target.run("SET @shardferry_stream = 'move'", "DELETE FROM items")
+    with closing(StaleStream(made)) as stream, pytest.raises(TableError, match="its stream may not write"):
+        stream.commit(Write(stream.destination, remove_all=True))
 
 
 def test_counters_are_raised_and_shared_ids_are_warned_of(cluster):

@@ -5,6 +5,7 @@ from contextlib import closing
 import pymysql
 import pytest
 
+from shardferry.cutover import Steps
 from shardferry.errors import ShardferryError
 from support.cutovers import FENCED, command, verified
 from support.rebalances import refused
@@ -77,19 +78,24 @@ def test_a_transaction_from_before_the_fence_is_refused_only_for_moving_rows(sho
 
 def test_a_switch_waits_for_an_open_write_to_a_moving_row_and_not_for_a_resident_one(shop):
     made = verified(shop())
-    command(made, "switch")
-    command(made, "reverse")
     # The second statement writes an orphan, whose parent could yet be written as a moving row.
     with closing(made.databases["a"].connect()) as open_, open_.cursor() as cursor:
+
+        def writing(statement):
+            """Once the triggers are there: creating them waits for every transaction that uses the table."""
+
+            def write(step):
+                if step == "catch up":
+                    open_.begin()
+                    cursor.execute(statement)
+
+            return Steps(observer=write)
+
         for statement in ("UPDATE notes SET n = 1 WHERE id = 702", "INSERT INTO notes VALUES (1, 99, 0)"):
-            open_.begin()
-            cursor.execute(statement)
             with pytest.raises(ShardferryError, match="did not finish"):
-                command(made, "switch", timeout=2)
+                command(made, "switch", writing(statement), timeout=3)
             open_.rollback()
-        open_.begin()
-        cursor.execute("UPDATE notes SET n = 1 WHERE id = 802")
-        command(made, "switch", timeout=10)
+        command(made, "switch", writing("UPDATE notes SET n = 1 WHERE id = 802"), timeout=10)
         open_.commit()
     assert made.takers(7) == ["b"]
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from shardferry.errors import ShardferryError
 from support.cutovers import ITEMS, ROWS, command, rows, takes_writes, verified, writable
 from support.restores import Dump, Tablespace, next_second
 
@@ -123,3 +124,63 @@ def test_a_replaced_table_on_the_live_target_stops_the_drop(switched, cli, kind)
     refusal = cli(switched, *DROP)
     assert refusal.code == 2 and "items may lack rows that the source has: it was" in refusal.err, refusal
     assert rows(switched.sources) == [*ROWS, LATER]
+
+
+def test_a_restore_of_the_live_target_that_loses_only_an_update_stops_the_drop_also_after_maintenance(switched, cli):
+    restore = backup(switched.target, "dump")
+    switched.target.run("UPDATE items SET n = 1 WHERE id = 1")
+    switched.sync()
+    restore()
+    switched.target.run(*MAINTENANCE["optimize"])
+    assert "Keep the renamed table" in cli(switched, "complete", "move", "--yes").err
+    refusal = cli(switched, *DROP)
+    assert refusal.code == 2 and "items may lack rows that the source has: it was" in refusal.err, refusal
+    assert rows(switched.sources, "_items_old") == [(1, 1), *ROWS[1:]]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("shards", [(1, 2), (2, 1)])
+@pytest.mark.parametrize("lost", [None, "items", "parts", "notes"])
+def test_rebuilt_tables_on_the_live_target_are_told_from_restored_ones_by_their_rows(cluster, server, shards, lost):
+    made = cluster(*shards, server=server)
+    made.each_source(
+        ITEMS,
+        "CREATE TABLE parts (part INT PRIMARY KEY, id BIGINT NOT NULL, n INT NOT NULL,"
+        " FOREIGN KEY (id) REFERENCES items (id) ON DELETE CASCADE)",
+        "CREATE TABLE notes (id BIGINT NOT NULL, n INT NOT NULL)"
+        if shards[0] == 1
+        else ITEMS.replace("items", "notes"),
+    )
+    made.insert("items", ROWS)
+    made.insert("parts", [(id, id, 0) for id, _ in ROWS], sharded_by=1)
+    made.insert("notes", ROWS)
+    command(verified(made), "switch")
+    next_second()
+    dump = Dump(made.target)
+    made.target.run("UPDATE items SET n = 1", "UPDATE parts SET n = 1", "UPDATE notes SET n = 1")
+    made.sync()
+    if lost:
+        dump.load(lost, logged=False)
+    # Reverse replication has yet to carry this back, and the cascade is not in the binlog.
+    made.target.run("DELETE FROM items LIMIT 3", "OPTIMIZE TABLE items, parts, notes", INDEX)
+    if lost:
+        with pytest.raises(ShardferryError, match=f"{lost} may lack rows that the source has: it was altered"):
+            command(made, "complete", drop=True)
+    else:
+        assert command(made, "complete").warnings == []
+        made.target.run("DELETE FROM items LIMIT 3")
+        command(made, "complete", drop=True)
+        assert made.source.tables() == []
+
+
+@pytest.mark.soak
+def test_maintenance_is_not_taken_for_a_restore_once_the_fence_has_new_triggers(switched):
+    for _ in range(2):
+        switched.source.run(*MAINTENANCE["optimize"])
+        switched.target.run("ALTER TABLE items ADD INDEX (n)", "UPDATE items SET n = n + 1")
+        next_second()
+        command(switched, "reverse")
+        switched.source.run("UPDATE items SET n = n + 1")
+        command(verified(switched), "switch")
+        next_second()
+    assert rows(switched.sources) == rows(switched.targets) == [(id, 4) for id, _ in ROWS]

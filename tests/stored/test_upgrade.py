@@ -4,6 +4,7 @@ Both versions run as commands, and what they did is read with plain SQL.
 """
 
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import pytest
 
 from support.cluster import wait_for
 from support.counters import rows_read
-from support.cutovers import FENCED, rows
+from support.cutovers import FENCED, fenced_tables, rows
 from support.oracle import shard_of
 from support.release import RELEASE, has_commit, install
 from support.restores import store_file
@@ -172,3 +173,47 @@ def test_a_lake_goes_on_catching_up(release, lake):
     assert c.delta("orders").version() > version
     c.assert_equal()
     today.run(c, "verify")
+
+
+def test_a_switched_move_loses_its_open_fences_triggers_and_the_release_still_cannot_write_there(release, cluster):
+    c = cluster()
+    orders = fill_orders(c, 100)
+    release.run(c, "run")
+    release.run(c, "verify")
+    before_the_switch = c.folder / "stale"
+    shutil.copytree(c.folder, before_the_switch)
+    release.run(c, "switch", "move", "--yes")
+    assert fenced_tables(c.targets) == {"-": ["orders"] * 3}
+    following = release.start(c, "run", "--follow")
+    writer = Writer(SimpleNamespace(sources=c.targets, source_of=lambda _: c.target), orders)
+    writer.write(10)
+    wait_for(lambda: rows(c.sources, "orders") == sorted(writer.rows.values()))
+
+    today.run(c, "switch", "move", "--yes")
+
+    assert fenced_tables(c.targets) == {}
+    assert_refuses_writes(c.sources)
+    writer.write(50)
+    wait_for(lambda: rows(c.sources, "orders") == sorted(writer.rows.values()) or following.poll() is not None)
+    following.kill()
+    following.wait()
+    today.run(c, "run")
+    assert rows(c.sources, "orders") == sorted(writer.rows.values())
+    # With a control store that knows of no switch, the release would put the source's older rows over these.
+    c.target.run("UPDATE orders SET customer = customer + 1")
+    expected = rows(c.targets, "orders")
+    for command in (["run"], ["verify", "--repair"]):
+        arguments = [sys.executable, "-m", "shardferry", *command, "-c", before_the_switch / c.path.name]
+        stale = subprocess.run(arguments, env=release.environment, capture_output=True, text=True, check=False)
+        assert stale.returncode and "Upgrade shardferry" in stale.stdout + stale.stderr, stale
+        assert rows(c.targets, "orders") == expected
+
+    # The release kept no record on the servers, so only the checkpoints still tell which tables were moved.
+    for trigger, *_ in c.source.run("SHOW TRIGGERS"):
+        c.source.run(f"DROP TRIGGER {trigger}")
+    for path in store_file(c).parent.glob(f"{store_file(c).name}*"):
+        path.unlink()
+    today.run(c, "recover", "move", "--yes")
+    assert_refuses_writes(c.sources)
+    today.run(c, "reverse", "move", "--yes")
+    assert rows(c.sources, "orders") == expected and fenced_tables(c.sources) == {}

@@ -178,3 +178,12 @@ class Clients:
                 del self.items[key]
             else:
                 self.items[key] = self.items.get(key, 0) + (kind == "update")
+
+
+def fenced_tables(databases):
+    """By shard, the table of each trigger of shardferry's. A shard that has none is left out."""
+    found = {
+        name: sorted(row[2] for row in database.run("SHOW TRIGGERS") if row[0].startswith("_shardferry_"))
+        for name, database in databases.items()
+    }
+    return {name: tables for name, tables in found.items() if tables}

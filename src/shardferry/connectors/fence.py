@@ -67,7 +67,7 @@ class FenceState(NamedTuple):
 
     # None where there is no fence.
     is_closed: bool | None = None
-    # Every table of the database, and those that have the fence's triggers.
+    # Every table of the database, and those that have the fence's triggers. An open fence needs none.
     tables: frozenset[str] = frozenset()
     guarded: frozenset[str] = frozenset()
     # Whether the stream that writes this shard has checkpoints here.
@@ -76,6 +76,8 @@ class FenceState(NamedTuple):
     mark: Mark | None = None
     target: str = ""
     record: Cutover | None = None
+    # For an open fence without a record: the tables from which its triggers have been dropped.
+    once_guarded: frozenset[str] = frozenset()
     # The names of the user's triggers on the guarded tables.
     triggers: frozenset[str] = frozenset()
     other_fences: frozenset[OtherFence] = frozenset()
@@ -149,6 +151,7 @@ class Fence(Protocol):
     ) -> None:
         """Guard exactly these tables. A new fence is closed if given a `refusal`, the error that applications get.
 
+        It waits for the transactions that have written a table which was not guarded.
         In a shared database it guards the `moving` rows, and on a target goes on guarding the tables that it has.
         """
 
@@ -179,6 +182,12 @@ class Fence(Protocol):
         """Store the move's mark and cutover record with the fence. In a hold, it takes effect with `commit_hold`."""
 
     def unguarded(self, tables: Collection[str]) -> list[str]: ...
+
+    def has_triggers(self) -> bool:
+        """Whether any table has a trigger of this fence."""
+
+    def drop_own_triggers(self, deadline: float) -> None:
+        """Only for an open fence. It goes on refusing its stream, and needs `install` before it can close again."""
 
     def evict_writers(self) -> None:
         """End every worker's claims on this shard, and its connection, so that it cannot write rows it read earlier."""

@@ -3,7 +3,7 @@
 from shardferry.cutover.cancelling import cancel
 from shardferry.cutover.completing import complete
 from shardferry.cutover.disaster_recovery import recover
-from shardferry.cutover.handover import reverse, switch
 from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps
+from shardferry.cutover.switching import reverse, switch
 
 __all__ = ["TIMEOUT_SECONDS", "Steps", "cancel", "complete", "recover", "reverse", "switch"]

@@ -21,6 +21,7 @@ from shardferry.cutover.obstacles import (
     fenced_by_others,
     irreversible,
     moved_on,
+    online_schema_changes,
     staying_data,
     unfenced_cascades,
 )
@@ -167,6 +168,7 @@ def check_reverse(command: Command, catalog: Catalog, handover: Handover) -> Han
         if column.lower() not in catalog.planned[table].excluded
     ]
     reasons += unfenced_cascades(_each_table(on_target), catalog)
+    reasons += online_schema_changes(states_of(targets), catalog.planned)
     reasons += changed_while_fenced(command, catalog, handover)
     refuse("reverse", reasons)
     effect = "gets changes only while this workflow runs"

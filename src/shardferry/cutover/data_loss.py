@@ -11,10 +11,13 @@ import pyarrow as pa
 from shardferry.connectors.fence import Fence
 from shardferry.connectors.registry import open_source
 from shardferry.connectors.source import HistoryLost, SchemaChanged, Selection, Source
+from shardferry.connectors.write_history import WriteHistory
+from shardferry.cutover.rebuilt_tables import lacks_source_rows
 from shardferry.cutover.shard_reads import open_history, open_primary, read_checkpoints, read_damage
 from shardferry.cutover.steps import listed
 from shardferry.errors import ServerError, TableError, TransientError
 from shardferry.formatting import shard_text
+from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.flow import Stream
 from shardferry.model.moving_rows import MovingRows
 from shardferry.model.schema import values_of
@@ -69,10 +72,14 @@ def target_history(workflow: Workflow, store: ControlStore, catalog: Catalog, cu
                 found.losses.append(
                     f"on {shard_text(stream.target, 'target')}, {name} was restored or rebuilt after the switch"
                 )
+    # By table, the shards on which it was altered, rebuilt or restored. By shard, the reverse streams' checkpoints.
+    rebuilt: dict[str, list[str]] = defaultdict(list)
+    carried_back: dict[str, list[dict[str, Checkpoint]]] = {}
     for shard in workflow.taking.shards:
         back = []
         if not cutover.ending and shard.name not in cutover.one_way:
             back = [read_checkpoints(reverse, store, Stream(shard.name, s.name)) for s in workflow.giving.shards]
+        carried_back[shard.name] = back
         with open_history(shard) as history:
             earlier = cutover.switched_at.get(shard.name)
             now = history.bookmark(cutover.tables, is_ending=True)
@@ -87,11 +94,27 @@ def target_history(workflow: Workflow, store: ControlStore, catalog: Catalog, cu
                 found.losses.append(
                     f"on {shard_text(shard.name, 'target')}, {name} may lack rows that the source has: {change}"
                 )
-            if unknown := history.unknown():
-                found.unknown |= unknown
-            else:
+            unknown = history.unknown()
+            for name in _altered(history, earlier, unknown) if earlier and not cutover.ending else ():
+                rebuilt[name].append(shard.name)
+                unknown.remove(name)
+            found.unknown |= unknown
+            if not unknown:
                 found.bookmarks[shard.name] = now
+    for name, shards in rebuilt.items():
+        positions = {shard: [each[name] for each in back if name in each] for shard, back in carried_back.items()}
+        if lacks_source_rows(catalog, cutover, name, positions):
+            found.losses.append(
+                f"on {shard_text(listed(shards), 'target')}, {name} may lack rows that the source has: it was altered,"
+                " rebuilt or restored, and its rows differ from the source's in ways that reverse replication is not"
+                " known to carry back"
+            )
     return found
+
+
+def _altered(history: WriteHistory, earlier: str, tables: Collection[str]) -> list[str]:
+    now, narrowed = history.bookmark(tables), history.narrowed
+    return [name for name in sorted(tables) if history.were_altered(narrowed(earlier, name), narrowed(now, name))]
 
 
 def only_on_source(

@@ -13,6 +13,7 @@ from shardferry.cutover.command import Command, lift, running
 from shardferry.cutover.drain import Drain, cutover_engine
 from shardferry.cutover.drift import written_while_fenced
 from shardferry.cutover.fence_conflicts import Resolution, resolve
+from shardferry.cutover.open_fences import drop_open_triggers
 from shardferry.cutover.recovering_objects import (
     disable_moved_events,
     drop_triggers,
@@ -66,6 +67,8 @@ def recover(move: Move, steps: Steps | None = None, *, timeout: float = TIMEOUT_
         steps.warnings += _other_moves_fences(found, record.now)
     if steps.taken and move.workflow.target.capabilities.cuts_over:
         run_route_hook(move, "recover", steps, timeout)
+    if not record.now.ending:
+        drop_open_triggers(command)
     return steps
 
 
@@ -144,8 +147,9 @@ class _Rebuild:
         self._record, self._sides, self._steps = record, command.sides, command.steps
         newest = found.newest_record(record.now)
         self._sources = {name: state for name, state in found.sources.items() if found.owns_source(name, record.now)}
-        # Early releases left no record on the servers. The tables that they moved are those with the fence's triggers.
-        guarded = {table for state in (*self._sources.values(), *found.own_targets.values()) for table in state.guarded}
+        # Early releases left no record on the servers. The tables that they moved have, or had, the fence's triggers.
+        states = (*self._sources.values(), *found.own_targets.values())
+        guarded = {table for state in states for table in state.guarded | state.once_guarded}
         self._known = newest or replace(record.now, tables=record.now.tables or tuple(sorted(guarded)))
 
     def run(self, *, is_completed: bool) -> None:

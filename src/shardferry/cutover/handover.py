@@ -1,4 +1,4 @@
-"""`switch` and `reverse`: one procedure, which hands the writes from the old side to the new side.
+"""The one procedure of `switch` and `reverse`, which hands the writes from the old side to the new side.
 
 In a switch the old side is the source, and in a reverse it is the target. The new side is fenced from the start.
 The old side's writers are only kept waiting while the streams drain, so a time-out or a kill there frees them at once.
@@ -8,116 +8,33 @@ So wherever it stops, at most one side takes writes, and the record says which o
 """
 
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 
 from shardferry.connectors.fence import Fence
 from shardferry.cutover import checks
-from shardferry.cutover.command import Command, running
+from shardferry.cutover.command import Command
 from shardferry.cutover.data_loss import left_behind
 from shardferry.cutover.drain import Drain, cutover_engine
-from shardferry.cutover.drift import TargetDrift, source_bookmarks, written_while_fenced
+from shardferry.cutover.drift import TargetDrift, source_bookmarks
 from shardferry.cutover.events import disable_events, enable_events
-from shardferry.cutover.foreign_keys import decide_foreign_keys
 from shardferry.cutover.obstacles import fenced_by_others
-from shardferry.cutover.orphans import report_orphans_after_reverse, report_orphans_after_switch
-from shardferry.cutover.rebalance_checks import compare_references_after_switch
-from shardferry.cutover.route_hook import note_hook_due, run_route_hook
-from shardferry.cutover.shard_groups import decided, plan_handover
+from shardferry.cutover.route_hook import note_hook_due
+from shardferry.cutover.shard_groups import decided
 from shardferry.cutover.sides import ShardSet
-from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, listed, refuse, warn_of
+from shardferry.cutover.steps import listed, refuse
 from shardferry.cutover.write_pause import hold_all
-from shardferry.engine.status import table_views
-from shardferry.errors import ConfigError, LeaseError, ShardferryError
+from shardferry.errors import LeaseError, ShardferryError
 from shardferry.planning.catalog import Catalog
-from shardferry.planning.discovery import discover
-from shardferry.planning.move import Move
 from shardferry.planning.reverse import reversed_catalog
-from shardferry.planning.split_changes import split_changes
-from shardferry.sharding import KeyRange
 from shardferry.state.cutovers import Handover
-from shardferry.verify import unverified
 
 _MIN_RECOVERY_SECONDS = 10.0
 
 
-def switch(
-    move: Move,
-    steps: Steps | None = None,
-    *,
-    keyrange: KeyRange | None = None,
-    shards: Collection[str] | None = None,
-    timeout: float = TIMEOUT_SECONDS,
-    leave_behind: bool = False,
-    no_reverse: bool = False,
-) -> Steps:
-    """Have the target take the writes. An interrupted handover is ended first, and what is switched stays so."""
-    with running(move, "switch", steps, timeout) as command:
-        _lock_and_recover(command)
-        catalog = discover(move)
-        catalog.check()
-        if handover := plan_handover(catalog, command.record.now, "switch", keyrange, shards):
-            command.sides.require_fit()
-            streams = [stream for stream in catalog.streams if stream.source in handover.sources]
-            unready = checks.unready_tables(catalog, handover, table_views(move), unverified(move, streams))
-            plan = checks.check_switch(command, catalog, handover, unready, leave_behind, no_reverse)
-            warn_of(command.steps, split_changes(decide_foreign_keys(command, move, handover)))
-            with closing(TargetDrift(catalog, move.store, handover)) as drift:
-                old, new = command.sides.old_and_new(handover)
-                drift.check(old.fences.values(), new.fences, command.steps)
-                _HandoverRun(command, catalog, handover, plan, drift).run()
-    run_route_hook(move, "switch", command.steps, timeout)
-    compare_references_after_switch(move, command.steps)
-    report_orphans_after_switch(move, catalog, command.steps)
-    return command.steps
-
-
-def reverse(
-    move: Move,
-    steps: Steps | None = None,
-    *,
-    keyrange: KeyRange | None = None,
-    shards: Collection[str] | None = None,
-    timeout: float = TIMEOUT_SECONDS,
-) -> Steps:
-    """Have the source take the writes again, once it has those that the target took."""
-    with running(move, "reverse", steps, timeout) as command:
-        _lock_and_recover(command)
-        steps, catalog = command.steps, move.catalog()
-        if handover := plan_handover(catalog, command.record.now, "reverse", keyrange, shards):
-            command.sides.require_fit()
-            plan = checks.check_reverse(command, catalog, handover)
-            with closing(TargetDrift(catalog, move.store, handover)) as drift:
-                for table, change in written_while_fenced(command.sides.workflow, move.store, catalog, handover):
-                    steps.warnings.append(f"{table} was changed on the fenced source, and not on the target: {change}")
-                    for target in handover.targets:
-                        drift.void(target, [table], f"since it was verified, on the fenced source {change}")
-                _HandoverRun(command, catalog, handover, plan, drift).run()
-    run_route_hook(move, "reverse", steps, timeout)
-    report_orphans_after_reverse(move, catalog, steps)
-    return steps
-
-
-def _lock_and_recover(command: Command) -> None:
-    """Lock every fence, end an interrupted handover, and refuse a move that has ended or whose fences disagree."""
-    record = command.record
-    if not record.now.handover and not record.now.ending:
-        command.sides.lock_all()
-        record.reload()
-    if record.now.ending:
-        command.require_agreement(needs_all=False)
-        state = "cancelled" if record.now.is_cancelled else "completed"
-        unfinished = {"cancelling": "cancel", "completing": "complete"}.get(record.now.ending)
-        advice = f", but `{unfinished}` was interrupted. Run it again to finish" if unfinished else ""
-        raise ConfigError(f"cannot {command.name}: the move has been {state}{advice}")
-    command.end_interrupted()
-    command.sides.lock_all()
-    command.require_agreement()
-
-
-class _HandoverRun:
+class HandoverRun:
     """One attempt at a switch or a reverse whose checks have passed. `_prepare` and `_hand_over` list its steps."""
 
     def __init__(

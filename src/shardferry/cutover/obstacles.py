@@ -62,6 +62,17 @@ def fenced_by_namesake(found: Survey, cutover: Cutover) -> Iterator[str]:
             )
 
 
+def online_schema_changes(targets: Mapping[str, FenceState], tables: Collection[str]) -> Iterator[str]:
+    """For a reverse. gh-ost looks for triggers only as it starts, and the table that it swaps in would have none."""
+    for shard, state in targets.items():
+        for table in tables:
+            for copy in sorted({f"_{table}_gho", f"_{table}_new"} & state.tables - {*tables}):
+                yield (
+                    f"{shard_text(shard, 'target')} has table {copy}, as during an online schema change, whose swap"
+                    f" would leave {table} there without a fence. Stop that change, and drop {copy}"
+                )
+
+
 def unfenced_cascades(tables: Iterable[Table], catalog: Catalog) -> Iterator[str]:
     """A cascade fires no trigger, so only a fence on its parent table stops it."""
     for table in tables:

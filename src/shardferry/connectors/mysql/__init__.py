@@ -34,7 +34,8 @@ def _source() -> SourceSide:
 
 def _target() -> TargetSide:
     from shardferry.connectors.mysql.constraints import MySQLConstraints
-    from shardferry.connectors.mysql.fence.fence import open_fence, peek
+    from shardferry.connectors.mysql.fence.fence import open_fence
+    from shardferry.connectors.mysql.fence.state import peek
     from shardferry.connectors.mysql.objects.objects import open_objects
     from shardferry.connectors.mysql.shared.survey import MySQLSharedDatabase
     from shardferry.connectors.mysql.source.write_history import MySQLWriteHistory

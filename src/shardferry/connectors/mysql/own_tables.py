@@ -7,6 +7,7 @@ from shardferry.model.schema import OWN_PREFIX
 
 # The checkpoint table. Every transaction in which we write rows also updates one of its rows.
 CHECKPOINTS = f"{OWN_PREFIX}progress"
+FENCE = f"{OWN_PREFIX}fence"
 ALTERS = f"{OWN_PREFIX}alters"
 OBJECTS = f"{OWN_PREFIX}objects"
 # Two tables that exist for a moment, to try a definer's privileges on.

@@ -6,6 +6,8 @@ A dump or a tablespace is often restored with the binlog off. What each operatio
     ALTER, OPTIMIZE TABLE            new              kept              new if it rebuilds
     loading a dump                   new              new, or gone      new
     TRUNCATE, IMPORT TABLESPACE      kept             kept              new
+
+A table that takes the application's writes has no fence triggers, so there the first two look alike.
 """
 
 import re
@@ -26,7 +28,7 @@ class Identity(NamedTuple):
 
     # As `creation_times` gives it.
     created: str
-    # When the table got its fence triggers, if it has any.
+    # When the table got each of its fence triggers, if it has any, with commas between.
     fence: str | None = None
     innodb_id: str | None = None
 
@@ -36,7 +38,8 @@ class Identity(NamedTuple):
         if self.created == now.created:
             return "data replaced" if self.innodb_id and now.innodb_id not in (None, self.innodb_id) else "same"
         if self.fence and now.fence:
-            return "altered" if self.fence == now.fence else "restored"
+            # In a shared database, other moves' triggers come and go.
+            return "altered" if {*self.fence.split(",")} & {*now.fence.split(",")} else "restored"
         return "unclear"
 
 
@@ -65,7 +68,7 @@ def is_same_server(created: str, other: str) -> bool:
 
 def fence_times(connection: Connection, tables: Collection[str]) -> dict[str, str]:
     sql = (
-        "SELECT EVENT_OBJECT_TABLE, MIN(CREATED) FROM information_schema.TRIGGERS"
+        "SELECT EVENT_OBJECT_TABLE, GROUP_CONCAT(DISTINCT CREATED ORDER BY CREATED) FROM information_schema.TRIGGERS"
         " WHERE EVENT_OBJECT_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE IN %s AND LOCATE(%s, TRIGGER_NAME) = 1"
         " GROUP BY EVENT_OBJECT_TABLE"
     )

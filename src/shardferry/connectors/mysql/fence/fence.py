@@ -5,65 +5,48 @@ lock can change nothing.
 """
 
 import hashlib
-import json
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from shardferry.connectors.fence import NO_ROWS, FenceState, FilledTable, OtherFence, RowsByTable
+from shardferry.connectors.fence import NO_ROWS, FenceState, FilledTable, RowsByTable
 from shardferry.connectors.lock_waits import LONGEST_TRY_SECONDS, Backoff
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.mysql import catalog, table_names
-from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, NO_SUCH_TABLE, Connection, ignoring
+from shardferry.connectors.mysql.connection import NO_SUCH_DATABASE, Connection, ignoring
 from shardferry.connectors.mysql.fence import flag
 from shardferry.connectors.mysql.fence.blockers import Blockers
-from shardferry.connectors.mysql.fence.flag import FENCE
 from shardferry.connectors.mysql.fence.gates import NEEDS_SUPER
 from shardferry.connectors.mysql.fence.live_ddl import LiveDDL
+from shardferry.connectors.mysql.fence.sealing import seal
+from shardferry.connectors.mysql.fence.state import CUTOVER, read_state, write_record
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.objects.objects import MySQLObjects
 from shardferry.connectors.mysql.objects.reading import all_triggers, user_triggers
 from shardferry.connectors.mysql.objects.statements import create_statement, session_of
-from shardferry.connectors.mysql.own_tables import ALTERS, CHECKPOINTS, OBJECTS, OUR_DDL, PROBES, ensure_table
+from shardferry.connectors.mysql.own_tables import ALTERS, CHECKPOINTS, FENCE, OBJECTS, OUR_DDL, PROBES, ensure_table
 from shardferry.connectors.mysql.shared.entries import (
-    ENTRIES,
     ancestor_links,
     changing_entries,
     fenced_rows,
-    read_entries,
-    rows_left_by_others,
-    tables_left_by,
 )
 from shardferry.connectors.mysql.shared.guard import RowGuard
 from shardferry.connectors.mysql.shared.removal import SharedTables
 from shardferry.connectors.mysql.target import records, restores
-from shardferry.connectors.mysql.target.checkpoints import FORMAT, check_format, read_marks
+from shardferry.connectors.mysql.target.checkpoints import read_marks
 from shardferry.connectors.mysql.target.lease import Lease
 from shardferry.connectors.mysql.target.schema_changes import DDL_SECONDS, allow_keys_to_non_unique_indexes
 from shardferry.connectors.mysql.target.shape import MARKER
 from shardferry.connectors.mysql.write_refusals import require_writable
 from shardferry.errors import LeaseError, ServerError
-from shardferry.model.moving_rows import MovingRows
 from shardferry.model.objects import SchemaObject
 from shardferry.model.schema import OWN_PREFIX
-from shardferry.model.workflow import REVERSE_SUFFIX, Shard, Workflow
+from shardferry.model.workflow import Shard, Workflow
 from shardferry.state.cutovers import Cutover
 
 # A killed command's connection keeps the lock until its last statement has stopped waiting.
 _LOCK_SECONDS = LONGEST_TRY_SECONDS + 1
-# Short timeouts, since `status` and `routes` call `peek`, and must answer while a shard is down.
-_BRIEF = {"connect_timeout": "2", "read_timeout": "10"}
-# The move that owns a fence, and the cutover record that it last wrote here. `shardferry recover` reads it.
-_CUTOVER = f"{OWN_PREFIX}cutover"
-_CREATE_CUTOVER = f"""CREATE TABLE IF NOT EXISTS {_CUTOVER} (
-  stream VARBINARY(255) NOT NULL PRIMARY KEY,
-  format INT NOT NULL,
-  move_id VARCHAR(64) NOT NULL,
-  source VARCHAR(64) NOT NULL,
-  target MEDIUMTEXT NOT NULL,
-  record LONGTEXT NOT NULL
-) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4"""
 
 
 class MySQLFence:
@@ -172,15 +155,32 @@ class MySQLFence:
         return flag.is_closed(self._connection, self._stream)
 
     def state(self) -> FenceState:
-        return _read_state(self._connection, self._writer)
+        return read_state(self._connection, self._writer)
 
     def write_record(self, mark: Mark, target: str, cutover: Cutover) -> None:
-        ensure_table(self._connection, _CUTOVER, _CREATE_CUTOVER)
-        sql = f"REPLACE INTO {_CUTOVER} (stream, format, move_id, source, target, record) VALUES %s"
-        self._connection.execute(sql, (self._stream, FORMAT, *mark, target, json.dumps(cutover.to_json())))
+        write_record(self._connection, self._stream, mark, target, cutover)
 
     def unguarded(self, tables: Collection[str]) -> list[str]:
         return sorted(flag.unguarded(self._connection, self._stream, tables))
+
+    def has_triggers(self) -> bool:
+        return bool(flag.triggers(self._connection, self._stream))
+
+    def drop_own_triggers(self, deadline: float) -> None:
+        assert self.is_closed() is False, "a closed fence needs them"
+        present, failures = flag.triggers(self._connection, self._stream), []
+        if not (tables := sorted({table for _, table in present})):
+            return
+        self.evict_writers()
+        seal(self._connection, self._stream, tables)
+        for table in tables:
+            try:
+                for name in sorted(name for name, its in present if its == table):
+                    self._ddl(f"DROP TRIGGER IF EXISTS {name}", table, deadline)
+            except TimeoutError as error:
+                failures.append(error)  # Each of the other tables still gets one try.
+        if failures:
+            raise failures[0]
 
     def evict_writers(self) -> None:
         if not self.existing([CHECKPOINTS]):
@@ -291,7 +291,7 @@ class MySQLFence:
 
     def _remove(self, deadline: float) -> None:
         self.drop_triggers([name for name, _ in flag.triggers(self._connection, self._stream)], deadline)
-        owners = {FENCE: "stream", _CUTOVER: "stream"} | dict.fromkeys(
+        owners = {FENCE: "stream", CUTOVER: "stream"} | dict.fromkeys(
             (OBJECTS, CHECKPOINTS, records.TABLES), "workflow"
         )
         present = self.existing([*owners, *PROBES])
@@ -347,50 +347,3 @@ def open_fence(workflow: Workflow, shard: Shard) -> MySQLFence | None:
     with ignoring(NO_SUCH_DATABASE):
         return MySQLFence(workflow, shard)
     return None
-
-
-def peek(workflow: Workflow, shard: Shard) -> FenceState:
-    """The state of the shard's fence, read without taking a lock or writing anything."""
-    primary = replace(shard.writer, options={**_BRIEF, **shard.writer.options})
-    # `complete` or `cancel` can remove our tables between two queries.
-    with ignoring(NO_SUCH_DATABASE, NO_SUCH_TABLE), closing(Connection(primary)) as connection:
-        return _read_state(connection, workflow)
-    return FenceState()
-
-
-def _read_state(connection: Connection, writer: Workflow) -> FenceState:
-    stream = writer.name
-    spell = table_names.spelling_as_copied(connection, stream)
-    tables = frozenset(spell(name) for name, kind in connection.query("SHOW FULL TABLES") if kind != "VIEW")
-    sql = f"SELECT 1 FROM {CHECKPOINTS} WHERE workflow = %s AND phase IS NOT NULL LIMIT 1"
-    state = FenceState(tables=tables, has_checkpoints=CHECKPOINTS in tables and bool(connection.query(sql, stream)))
-    entries = read_entries(connection, "fenced", "left", "unfenced", "returned") if ENTRIES in tables else []
-    state = state._replace(left=tables_left_by(entries, writer), left_by_others=rows_left_by_others(entries, writer))
-    if FENCE not in tables:
-        return state
-    fenced = {(entry.stream, entry.table): entry.moving for entry in entries if entry.kind == "fenced"}
-    state = state._replace(other_fences=_other_fences(connection, stream, fenced))
-    if (is_closed := flag.is_closed(connection, stream)) is None:
-        return state
-    guarded = tables - flag.unguarded(connection, stream, tables)
-    triggers = frozenset(trigger.name for trigger in user_triggers(connection) if spell(trigger.table) in guarded)
-    state = state._replace(is_closed=is_closed, guarded=guarded, triggers=triggers)
-    sql = f"SELECT format, move_id, source, target, record FROM {_CUTOVER} WHERE stream = %s"
-    if _CUTOVER in tables and (rows := connection.query(sql, stream)):
-        version, move_id, source, target, record = rows[0]
-        check_format(int(version))
-        return state._replace(mark=Mark(move_id, source), target=target, record=Cutover.from_json(json.loads(record)))
-    return state
-
-
-def _other_fences(
-    connection: Connection, stream: str, rows: Mapping[tuple[str, str], MovingRows | None]
-) -> frozenset[OtherFence]:
-    """`rows` is by stream and table. A database that gives and takes rows has two fences of one workflow."""
-    sql = f"SELECT CONVERT(stream USING utf8mb4) FROM {FENCE} WHERE refusal IS NOT NULL AND stream <> %s"
-    found = (
-        OtherFence(other.removesuffix(REVERSE_SUFFIX), table, rows.get((other, table)))
-        for other in connection.column(sql, stream)
-        for _, table in flag.triggers(connection, other)
-    )
-    return frozenset(each for each in found if not each.rows or each.workflow != stream.removesuffix(REVERSE_SUFFIX))

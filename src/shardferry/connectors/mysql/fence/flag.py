@@ -1,7 +1,8 @@
 """The row that says whether a shard is fenced, and the triggers that read it.
 
 Each trigger takes a shared lock on the row. So a change of the row waits for the transactions in flight, and a
-transaction sees the row as it is now, however old its snapshot.
+transaction sees the row as it is now, however old its snapshot. An open fence has triggers only while a handover is
+about to close it. Creating them waits for every transaction that has written the table without them.
 """
 
 import hashlib
@@ -16,14 +17,15 @@ from shardferry.connectors.mysql.connection import (
     Connection,
     ignoring,
 )
+from shardferry.connectors.mysql.fence.stream_guard import TAKES_WRITES
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.objects.reading import all_triggers
+from shardferry.connectors.mysql.own_tables import FENCE
 from shardferry.connectors.mysql.shared.entries import fenced_rows
 from shardferry.connectors.mysql.table_names import spelling_as_copied
-from shardferry.errors import ServerError, TableError
+from shardferry.errors import ServerError
 from shardferry.model.schema import OWN_PREFIX
 
-FENCE = f"{OWN_PREFIX}fence"
 # `refusal` is NULL while applications may write. 128 characters is the most that SIGNAL takes.
 # `ticks` counts how often the fence has opened.
 MAX_CHARACTERS = 128
@@ -32,7 +34,6 @@ CREATE = f"""CREATE TABLE IF NOT EXISTS {FENCE} (
   refusal VARCHAR({MAX_CHARACTERS}),
   ticks BIGINT NOT NULL DEFAULT 0
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4"""
-_TAKES_WRITES = "this shard takes the writes of applications now, so its stream may not write"
 _EVENTS = ("INSERT", "UPDATE", "DELETE")
 # A trigger's variable for the error, its declaration, and the statement that raises it unless it is NULL.
 REFUSAL = "why"
@@ -42,23 +43,12 @@ _NOWAIT_REFUSED = 3572
 _NOT_LOCKED = (LOCK_WAIT_TIMEOUT, DEADLOCK, _NOWAIT_REFUSED, *STATEMENT_TIMEOUTS)
 
 
-def announce_stream(connection: Connection, stream: str) -> None:
-    """Mark the session as this workflow's stream. The fence of any other workflow takes it for an application."""
-    connection.execute("SET @shardferry_stream = %s", stream)
-
-
 def is_closed(connection: Connection, stream: str) -> bool | None:
     """Whether the fence refuses the application's writes. None where there is no fence."""
     with ignoring(NO_SUCH_TABLE):
         if refusals := connection.column(f"SELECT refusal FROM {FENCE} WHERE stream = %s", stream):
             return refusals[0] is not None
     return None
-
-
-def require_stream_may_write(connection: Connection, stream: str) -> None:
-    """Raise if the shard takes the application's writes. Call it before DDL, which the triggers cannot refuse."""
-    if is_closed(connection, stream) is False:
-        raise TableError(_TAKES_WRITES)
 
 
 def lock_row(connection: Connection, stream: str, seconds: float) -> bool:
@@ -108,7 +98,7 @@ def refusing(stream: str) -> str:
     """A trigger's statements that refuse the application while the fence is closed, and the stream while it is open."""
     return f"""{reading(stream)}
   IF CAST(@shardferry_stream AS BINARY) <=> X'{stream.encode().hex()}' THEN
-    SET {REFUSAL} = IF({REFUSAL} IS NULL, '{_TAKES_WRITES}', NULL);
+    SET {REFUSAL} = IF({REFUSAL} IS NULL, '{TAKES_WRITES}', NULL);
   END IF;
   {SIGNAL}"""
 

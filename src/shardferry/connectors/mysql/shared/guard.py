@@ -5,8 +5,10 @@ from collections.abc import Callable, Collection, Mapping
 from shardferry.connectors.mysql import table_names
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.fence import flag
+from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.objects.reading import all_triggers
 from shardferry.connectors.mysql.own_tables import ensure_table
+from shardferry.connectors.mysql.shared.conditions import moving_state
 from shardferry.connectors.mysql.shared.entries import (
     ENTRIES,
     Entry,
@@ -21,7 +23,8 @@ from shardferry.connectors.mysql.shared.entries import (
 from shardferry.connectors.mysql.shared.fitness import changed_rows
 from shardferry.connectors.mysql.shared.ownership import CREATE_ORPHANS, ORPHANS
 from shardferry.connectors.mysql.shared.triggers import LEFT_PREFIX, fence_triggers, left_triggers
-from shardferry.errors import ConfigError, TableError
+from shardferry.connectors.mysql.target import records
+from shardferry.errors import ConfigError, TableError, blaming
 from shardferry.model.moving_rows import MovingRows
 from shardferry.model.workflow import Workflow
 
@@ -40,7 +43,7 @@ class RowGuard:
         """Taken for a database of the move's own, a shared one would lose its resident rows with its tables."""
         connection, writer = self._connection, self._writer
         if is_shared:
-            is_changed = not self.own("fenced") and bool(flag.triggers(connection, writer.name))
+            is_changed = not self.own("fenced") and self._guards_whole_tables()
         else:
             kept = (entry for entry in read_entries(connection, "kept") if entry.is_of(writer))
             is_changed = bool(self.own("fenced") or any(kept))
@@ -51,6 +54,15 @@ class RowGuard:
                 f" {some if is_shared else all_}",
                 remedy="Restore its `tenants` and its keyspaces.",
             )
+
+    def _guards_whole_tables(self) -> bool:
+        """For a fence that has no entries. An open one has no triggers, but a target has its tables' records."""
+        connection, stream = self._connection, self._writer.name
+        if flag.triggers(connection, stream):
+            return True
+        is_open = flag.is_closed(connection, stream) is False
+        has_records = is_open and bool(table_names.existing(connection, [records.TABLES]))
+        return has_records and bool(records.read_records(connection, "workflow = %s", stream))
 
     def install(self, tables: Collection[str], moving: Mapping[str, MovingRows | None], deadline: float) -> None:
         """A target keeps the guard of every table that has been copied into it, so that `cancel` finds those rows."""
@@ -68,8 +80,18 @@ class RowGuard:
         if any(rows and rows.links for rows in fenced.values()):
             ensure_table(connection, ORPHANS, CREATE_ORPHANS)
         wanted = fence_triggers(writer.name, {name: fenced[name] for name in table_names.existing(connection, fenced)})
-        for name, table in sorted(wanted.keys() - flag.triggers(connection, writer.name)):
+        missing = sorted(wanted.keys() - flag.triggers(connection, writer.name))
+        if flag.is_closed(connection, writer.name) is False:
+            for table in dict.fromkeys(table for _, table in missing):
+                self._require_names(table, fenced[table])
+        for name, table in missing:
             self._ddl(wanted[name, table], table, deadline)
+
+    def _require_names(self, table: str, moving: MovingRows | None) -> None:
+        """The server takes a trigger that names a missing ancestor or column, and then fails every write."""
+        assert moving is not None
+        with blaming(table, "The fence's triggers need that name. Give it back, and run the command again."):
+            self._connection.query(f"SELECT {moving_state(moving, table)} FROM {quote(table)} LIMIT 0")
 
     def release(self, tables: Collection[str], deadline: float) -> None:
         """Stop guarding these tables. Rows that had left before this move brought them back are refused again."""

@@ -19,8 +19,8 @@ from shardferry.connectors.mysql import catalog, values
 from shardferry.connectors.mysql.ancestors import descending_from
 from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection, encode, ignoring
 from shardferry.connectors.mysql.definition import key_index
-from shardferry.connectors.mysql.fence.flag import FENCE
 from shardferry.connectors.mysql.lexer import quote
+from shardferry.connectors.mysql.own_tables import FENCE
 from shardferry.connectors.mysql.shared.conditions import moving_state
 from shardferry.connectors.mysql.shared.entries import fenced_rows
 from shardferry.errors import TableError

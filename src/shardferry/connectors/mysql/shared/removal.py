@@ -10,6 +10,7 @@ from shardferry.connectors.fence import Pace, retired_name
 from shardferry.connectors.mysql import catalog, table_names, values
 from shardferry.connectors.mysql.connection import DEADLOCK, DUPLICATE_KEY, Connection, retry_if_code
 from shardferry.connectors.mysql.fence import flag
+from shardferry.connectors.mysql.fence.stream_guard import announce_stream, require_stream_may_write
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.shared.entries import Entry, add_entry, changing_entries, delete_entries, read_entries
 from shardferry.connectors.mysql.shared.fitness import require_no_trigger
@@ -69,7 +70,7 @@ class SharedTables:
 
     def remove_rows(self, table: str, pace: Pace, *, keep: bool) -> int:
         moving = self.fenced()[table]
-        flag.announce_stream(self._connection, self._writer.name)
+        announce_stream(self._connection, self._writer.name)
         with blaming(table):
             described = self._describe(table)
             own, count = OwnRows(self._connection, described, moving), 0
@@ -118,6 +119,7 @@ class SharedTables:
         connection, table = self._connection, own.table
         name, columns = quote(table.name), ", ".join(quote(each.name) for each in table.columns if not each.generated)
         with connection.transaction():
+            require_stream_may_write(connection, table.name)
             # Asked again, since a key that was listed a while ago may be a resident row's by now.
             ours = own.among(keys)
             for condition in values.matching(table.key_columns, ours) if keep else ():

@@ -9,6 +9,7 @@ from shardferry.connectors.mysql.ancestors import descending_from
 from shardferry.connectors.mysql.connection import STATEMENT_TIMEOUTS, Connection, ignoring
 from shardferry.connectors.mysql.definition import parse_definition
 from shardferry.connectors.mysql.fence import flag
+from shardferry.connectors.mysql.fence.stream_guard import announce_stream
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.shared import conditions, fitness
 from shardferry.connectors.mysql.shared.paging import leading_index
@@ -31,7 +32,7 @@ class MySQLSharedDatabase:
         exists = shard in workflow.source.shards or workflow.is_shared(shard)
         self._workflow, self._connection = workflow.name, Connection(shard.writer, use_database=exists)
         self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY")
-        flag.announce_stream(self._connection, workflow.name)
+        announce_stream(self._connection, workflow.name)
 
     def require_movable(self, table: Table) -> None:
         fitness.require_movable(table)
@@ -48,7 +49,9 @@ class MySQLSharedDatabase:
         if not fitness.has_begun(connection, self._workflow, table.name):
             if error := fitness.rows_already_there(connection, self._workflow, table, moving):
                 raise error
-        elif flag.unguarded(connection, self._workflow, [table.name]):
+        elif flag.is_closed(connection, self._workflow) is not False and flag.unguarded(
+            connection, self._workflow, [table.name]
+        ):
             raise TableError(
                 "it has lost the fence's triggers on the target, so others may have written its moving rows there",
                 remedy="Run `shardferry tables resnapshot` for the table.",

@@ -10,6 +10,7 @@ from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.definition import parse_definition
 from shardferry.connectors.mysql.fence import flag
 from shardferry.connectors.mysql.fence.fence import MySQLFence
+from shardferry.connectors.mysql.fence.stream_guard import require_stream_may_write
 from shardferry.connectors.mysql.shared import fitness
 from shardferry.connectors.mysql.target.checkpoints import CheckpointTable
 from shardferry.connectors.mysql.target.lease import Lease
@@ -46,7 +47,7 @@ class TablesInUse:
         connection, table, name = self.connection, destination.table, destination.table.name
         self.checkpoints.require_own(name)
         with blaming(name, self.remedy):
-            flag.require_stream_may_write(connection, self.workflow.name)
+            require_stream_may_write(connection, name)
             target = fitness.require_fit(connection, table)
             fitness.require_no_trigger(connection, name)
             self._fence(destination)

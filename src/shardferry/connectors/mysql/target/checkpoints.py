@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardferry.connectors.damage import Damage
 from shardferry.connectors.marks import Mark, taken_by_namesake
 from shardferry.connectors.mysql import table_names
 from shardferry.connectors.mysql.connection import NO_SUCH_TABLE, Connection, ignoring
+from shardferry.connectors.mysql.fence.stream_guard import require_stream_may_write
 from shardferry.connectors.mysql.own_tables import CHECKPOINTS, ensure_table
 from shardferry.connectors.mysql.target import restores
 from shardferry.connectors.mysql.target.lease import Lease
@@ -39,6 +40,8 @@ _CREATE = f"""CREATE TABLE IF NOT EXISTS {CHECKPOINTS} (
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 ROW_FORMAT=DYNAMIC"""
 # The stored names of the fields of a checkpoint that share the column `state`.
 _STATE = ("fingerprint", "generation", "clock", "cursor", "is_recopy", "scanned", "rows", "bytes")
+# The name of `clock` in a sealed checkpoint: see `fence/sealing.py`.
+SEALED_CLOCK = "sealed_clock"
 _REPLACED = "the table on the target was restored or rebuilt without its checkpoint"
 # In place of a fingerprint. No table has it, so its stream copies the table again.
 _OUTDATED = "outdated"
@@ -100,7 +103,7 @@ class CheckpointTable:
         for name, version, phase, position, high_watermark, state, schema in rows:
             check_format(int(version))
             if name in present:
-                values = json.loads(state)
+                values = parse_state(state)
                 mark, created = values.pop("mark", None), values.pop("created", None)
                 values.update(phase=phase, table=parse_table(schema), position=position, horizon=high_watermark)
                 checkpoint = from_stored(Checkpoint, values)
@@ -159,7 +162,8 @@ class CheckpointTable:
     def write(self, connection: Connection, checkpoints: Mapping[str, Checkpoint], written: Collection[str]) -> None:
         """Save checkpoints in the rows' transaction. That proves the claims, and locks them until the commit.
 
-        `written` names the tables whose rows change in it.
+        `written` names the tables whose rows change in it. Without any, the fence is not asked: a cutover saves the
+        checkpoints of the streams that it starts while it holds the fence's row itself.
         """
         self._lease.check()
         created = self._unreplaced(connection, checkpoints)
@@ -191,6 +195,8 @@ class CheckpointTable:
             self._update(connection, tables, moved, {"phase": phase, "position": before})
             if before == position and (table := next((name for name in tables if name in written), "")):
                 sign_transaction(connection, *self._stream, table)
+        if written:
+            require_stream_may_write(connection, min(written))
 
     def committed(self, tables: Collection[str]) -> None:
         self._saved |= {table: self._written[table] for table in tables}
@@ -329,6 +335,11 @@ def tables_as_copied(connection: Connection, workflow: str, table: str) -> list[
 def _states(connection: Connection, workflow: str, table: str) -> dict[str, dict[str, object]]:
     sql = f"SELECT source_shard, state FROM {CHECKPOINTS} WHERE workflow = %s AND table_name = %s AND phase IS NOT NULL"
     return {source: json.loads(state) for source, state in connection.query(sql, workflow, table)}
+
+
+def parse_state(text: str) -> dict[str, Any]:
+    """The fields in the column `state`."""
+    return {"clock" if name == SEALED_CLOCK else name: value for name, value in json.loads(text).items()}
 
 
 @lru_cache(maxsize=4096)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.fence.stream_guard import require_stream_may_write
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.target import checkpoints
 from shardferry.connectors.mysql.target.records import Record, write_record
@@ -50,6 +51,7 @@ def change(connection: Connection, token: str, destination: Destination, record:
     with connection.transaction():
         # This waits for the commits that are under way, so no row can arrive after the look that follows.
         checkpoints.outdate(connection, record.workflow, name, token)
+        require_stream_may_write(connection, name)
         require_may_change(connection, destination, record)
         if destination.has_source_column and len(record.sources) == 1:
             connection.execute(f"UPDATE {quote(name)} SET {quote(MARKER)} = %s", record.sources[0])

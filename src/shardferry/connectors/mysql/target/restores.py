@@ -30,7 +30,7 @@ class Created(NamedTuple):
     table: str
     # A digest of the table's definition.
     definition: str
-    # When the table got its fence triggers, if it has any.
+    # As `Identity.fence`.
     fence: str | None = None
 
 
@@ -42,7 +42,7 @@ def compare(
     now, replaced = {}, set()
     for name, old in saved.items():
         pair = times.get(CHECKPOINTS, ""), times.get(name, "")
-        if old and old[:2] == pair:
+        if old and old[:2] == pair and name not in copies_begun:
             now[name] = old
             continue
         now[name] = new = Created(*pair, _definition(connection, name), fence_times(connection, [name]).get(name))

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from shardferry.connectors.mysql import catalog
 from shardferry.connectors.mysql.connection import DUPLICATE_KEY, UNKNOWN_VARIABLE, Connection, ignoring
 from shardferry.connectors.mysql.definition import Definition, Part, parse_definition
+from shardferry.connectors.mysql.fence.stream_guard import require_stream_may_write
 from shardferry.connectors.mysql.lexer import quote, tokens_of
 from shardferry.connectors.mysql.own_tables import OUR_DDL
 from shardferry.connectors.mysql.target.partitions import Scheme, parse_scheme, partition_clauses
@@ -35,6 +36,7 @@ def allow_keys_to_non_unique_indexes(connection: Connection) -> None:
 
 
 def alter(connection: Connection, table: str, clauses: str) -> None:
+    require_stream_may_write(connection, table)
     with altering(connection, table), connection.waiting_up_to(DDL_SECONDS):
         connection.execute(f"{OUR_DDL}ALTER TABLE {quote(table)} {clauses}")
 

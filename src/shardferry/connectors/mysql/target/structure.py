@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from shardferry.connectors.mysql import catalog
 from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.fence.stream_guard import require_stream_may_write
 from shardferry.connectors.mysql.generated_keys import stop_generating_keys
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.target import checkpoints, placement
@@ -113,7 +114,10 @@ def _follow_key(connection: Connection, destination: Destination, existing: Tabl
     if destination.has_source_column and shorter != longer:
         _add_marker(connection, existing)
         # No source would ever replace the unmarked rows, and each is about to send all of its rows.
-        connection.execute(f"DELETE FROM {quote(existing.name)} WHERE {quote(MARKER)} = ''")
+        with connection.transaction():
+            connection.execute(f"DELETE FROM {quote(existing.name)} WHERE {quote(MARKER)} = ''")
+            # Afterwards, since no fence can be installed on a table that this transaction has written.
+            require_stream_may_write(connection, existing.name)
     record = replace(record, placement=destination.placement, has_key=bool(destination.table.key))
     write_record(connection, existing.name, record)
     return record

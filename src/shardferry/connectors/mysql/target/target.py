@@ -19,7 +19,7 @@ from shardferry.connectors.mysql.connection import (
     ignoring,
     retry_if_code,
 )
-from shardferry.connectors.mysql.fence import flag
+from shardferry.connectors.mysql.fence.stream_guard import announce_stream, require_stream_may_write
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.locks import Lock, Locks
 from shardferry.connectors.mysql.own_tables import ensure_table
@@ -62,7 +62,7 @@ class CopiedTables:
         name = destination.table.name
         self.checkpoints.require_own(name)
         with blaming(name, self.remedy):
-            flag.require_stream_may_write(self.connection, self.workflow)
+            require_stream_may_write(self.connection, name)
             require_no_tenants(self.connection, name)
             keeps_values = structure.prepare(self.connection, self.workflow, self.lease.token, destination, alteration)
         self.checkpoints.forget_if_void(name)
@@ -83,7 +83,7 @@ class CopiedTables:
     def defer_fulltext_indexes(self, table: str) -> bool:
         self.lease.check()
         with blaming(table, self.remedy):
-            flag.require_stream_may_write(self.connection, self.workflow)
+            require_stream_may_write(self.connection, table)
             return doc_ids.defer_fulltext_indexes(self.connection, table)
 
 
@@ -304,7 +304,7 @@ def prepare_to_write(connection: Connection, workflow: str) -> None:
     connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
     connection.execute("SET foreign_key_checks = 0, unique_checks = 1")
     allow_keys_to_non_unique_indexes(connection)
-    flag.announce_stream(connection, workflow)
+    announce_stream(connection, workflow)
 
 
 def _connect(endpoint: Endpoint) -> Connection:

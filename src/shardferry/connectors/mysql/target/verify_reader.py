@@ -1,6 +1,5 @@
 """A MySQL target as a verification reads and repairs it."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
@@ -9,10 +8,11 @@ import pyarrow as pa
 
 from shardferry.connectors.mysql import catalog, values
 from shardferry.connectors.mysql.connection import Connection
+from shardferry.connectors.mysql.fence.stream_guard import require_stream_may_write
 from shardferry.connectors.mysql.generated_keys import as_copied
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.own_tables import CHECKPOINTS
-from shardferry.connectors.mysql.target.checkpoints import parse_table, sign_transaction
+from shardferry.connectors.mysql.target.checkpoints import parse_state, parse_table, sign_transaction
 from shardferry.connectors.mysql.target.records import read_record
 from shardferry.connectors.mysql.target.rows import RowWriter, StreamRows
 from shardferry.connectors.mysql.target.shape import MARKER, shape_of
@@ -75,11 +75,12 @@ class MySQLTargetVerifyReader:
             sql = f"SELECT phase, state, layout FROM {CHECKPOINTS} WHERE {_THE_ROW} FOR UPDATE"
             if not any(
                 phase == Phase.LIVE
-                and json.loads(state)["clock"] == checkpoint.clock
+                and parse_state(state)["clock"] == checkpoint.clock
                 and parse_table(schema) == checkpoint.table
                 for phase, state, schema in connection.query(sql, *row)
             ):
                 raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
+            require_stream_may_write(connection, checkpoint.table.name)
             yield _RepairWriter(connection, row)
 
     def remove_unowned(self, destination: Destination, keys: pa.Table | None) -> None:
@@ -87,6 +88,7 @@ class MySQLTargetVerifyReader:
             return
         with self._writing() as connection:
             sign_transaction(connection, self._workflow, destination.sources[0], destination.table.name)
+            require_stream_may_write(connection, destination.table.name)
             stream = StreamRows(connection, destination.sources[0], destination)
             for match in ["TRUE"] if keys is None else values.matching(stream.key, keys):
                 if destination.has_source_column:
