@@ -16,7 +16,7 @@ class WriteHistory(Protocol):
     def bookmark(self, tables: Collection[str], *, is_ending: bool = False) -> str:
         """The present moment in the history of these tables. It may be slow.
 
-        With `is_ending`, the move's checkpoints and fence are about to be removed, and it does not rely on them.
+        With `is_ending`, the fence's triggers or the checkpoints are about to go, and it relies on neither.
         """
 
     def renewed(self, bookmark: str) -> str:

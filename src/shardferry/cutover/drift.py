@@ -48,6 +48,8 @@ class TargetDrift:
             if source in catalog.planned[table].plan.sources_of(target)
         }
         self._prepared: dict[str, str] = {}
+        # After a switch the target has no fence triggers by which to know its tables.
+        self._loses_fence = handover.command == "switch"
         with ExitStack() as stack:
             self._histories = {
                 name: stack.enter_context(open_history(workflow.target.shard(name))) for name in handover.targets
@@ -60,7 +62,7 @@ class TargetDrift:
 
     def prepare_bookmarks(self) -> None:
         """Do the slow part of `bookmarks` before the write pause, once the fences are installed."""
-        self._prepared = self._on_each(lambda _, history: history.bookmark(self._tables))
+        self._prepared = self._on_each(lambda _, history: history.bookmark(self._tables, is_ending=self._loses_fence))
 
     def bookmarks(self) -> dict[str, str]:
         return self._on_each(lambda name, history: history.renewed(self._prepared[name]))
