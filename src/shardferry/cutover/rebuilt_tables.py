@@ -152,7 +152,7 @@ def _changes_since(target: Source, checkpoint: Checkpoint) -> Iterator[TableChan
             request = replace(request, position=change.position)
             continue
         followed = target.follow(request.table, request.position) if change.altered else None
-        if not (followed and followed.start and followed.alteration.keeps_values):
+        if not (followed and followed.start and followed.alteration.keeps_rows):
             return
         if followed.start.table == request.table or followed.start.table.key != checkpoint.table.key:
             return

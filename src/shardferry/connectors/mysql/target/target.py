@@ -73,7 +73,7 @@ class CopiedTables:
         name = destination.table.name
         self.checkpoints.require_own(name)
         with blaming(name, self.remedy):
-            flag.require_stream_may_write(self.connection, self.workflow)
+            require_stream_may_write(self.connection, name)
             return schema_changes.empty_partitions(self.connection, destination, names)
 
     def write(self, write: Write, arbiter: Arbiter) -> None:
