@@ -7,8 +7,9 @@ from contextlib import closing, contextmanager
 
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import write_deltalake
 
+from shardferry.connectors.delta.files import Folder
 from shardferry.connectors.delta.maintenance import remove_tables, rows_at_risk
 from shardferry.planning.table_selection import resnapshot_tables
 from support.background import in_thread
@@ -67,7 +68,7 @@ class Backup:
 
     def overwrite(self):
         table = self.c.delta("orders")
-        write_deltalake(table, table.to_pyarrow_table().slice(0, 3), mode="overwrite")
+        write_deltalake(table, self.c.read("orders").slice(0, 3), mode="overwrite")
 
     def delete_and_optimize(self):
         self.delete()
@@ -180,7 +181,7 @@ def test_a_folder_that_is_put_back_just_as_a_commit_is_made_gets_no_hole(lake, m
     c = lake()
     fill_orders(c, 20)
     c.sync()
-    backup, commit = Backup(c), DeltaTable.create_write_transaction
+    backup, commit = Backup(c), Folder.create_if_absent
     add_orders(c, 100)
     c.sync()
 
@@ -189,7 +190,7 @@ def test_a_folder_that_is_put_back_just_as_a_commit_is_made_gets_no_hole(lake, m
             backup.folder()
         return commit(*arguments, **options)
 
-    monkeypatch.setattr(DeltaTable, "create_write_transaction", commit_after_the_restore)
+    monkeypatch.setattr(Folder, "create_if_absent", commit_after_the_restore)
     add_orders(c, 200)
     c.sync()
     assert_no_hole(c)

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import write_deltalake
 
-from shardferry.connectors.delta.files import storage_errors
+from shardferry.connectors.delta.files import Folder, storage_errors
 from shardferry.connectors.delta.maintenance import remove_tables
 from shardferry.engine.compaction import compact
 from shardferry.errors import TransientError
@@ -268,7 +268,7 @@ def test_a_writer_that_wakes_after_a_takeover_is_shut_out(lake, monkeypatch):
     fill_orders(c, 5)
     c.sync()
     c.source.run("UPDATE orders SET total = 111 WHERE id = 1", "INSERT INTO orders VALUES (50, 0, '', 0)")
-    frozen, wake, real_commit = threading.Event(), threading.Event(), DeltaTable.create_write_transaction
+    frozen, wake, real_commit = threading.Event(), threading.Event(), Folder.create_if_absent
 
     def commit_after_a_sleep(*arguments, **options):
         if not frozen.is_set():
@@ -276,7 +276,7 @@ def test_a_writer_that_wakes_after_a_takeover_is_shut_out(lake, monkeypatch):
             wake.wait(60)
         return real_commit(*arguments, **options)
 
-    monkeypatch.setattr(DeltaTable, "create_write_transaction", commit_after_a_sleep)
+    monkeypatch.setattr(Folder, "create_if_absent", commit_after_a_sleep)
     with c.engine() as stale, ThreadPoolExecutor() as pool:
         outcome = pool.submit(catch_up, stale)
         assert frozen.wait(60)

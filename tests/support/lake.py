@@ -11,6 +11,13 @@ import pytest
 from support.cluster import Cluster, quote
 from support.ferry import LakeReader
 
+_REWRITES, _VECTORS = pytest.param({}, id="rewrites"), {"lake_deletion_vectors": True}
+# Each runs a test without deletion vectors, and with them: in `make test`, or only in `make soak`.
+also_with_vectors = pytest.mark.parametrize("lake", [_REWRITES, pytest.param(_VECTORS, id="vectors")], indirect=True)
+soak_with_vectors = pytest.mark.parametrize(
+    "lake", [_REWRITES, pytest.param(_VECTORS, id="vectors", marks=pytest.mark.soak)], indirect=True
+)
+
 
 class LakeCluster(LakeReader, Cluster):
     """A workflow from new MySQL databases into a lake."""
@@ -70,14 +77,14 @@ def commits(cluster, table):
 
 
 @pytest.fixture
-def lake(mysql, tmp_path):
-    """Makes a LakeCluster."""
-    made = []
+def lake(request, mysql, tmp_path):
+    """Makes a LakeCluster. An indirect parameter gives the workflow further keys."""
+    made, keys = [], getattr(request, "param", {})
 
     def make(*shards, **options):
         folder = tmp_path / f"lake{len(made)}"
         folder.mkdir()
-        made.append(LakeCluster(folder, mysql, *shards, **options))
+        made.append(LakeCluster(folder, mysql, *shards, **keys, **options))
         return made[-1]
 
     yield make

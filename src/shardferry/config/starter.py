@@ -125,6 +125,8 @@ def _workflow_lines(request: StarterRequest) -> list[str]:
     scheme = SCHEME.match(_url_of(request.sources[0]))
     if scheme and not connector_for(scheme[1].lower()).capabilities.streams:
         lines.append("    mode: snapshot  # this source has no log to follow")
+    elif request.lake:
+        lines.append("    lake_deletion_vectors: true  # makes updates cheap; remove it if a reader lacks this feature")
     return [
         *lines,
         "    # tables:  # default: every table, and those created later",

@@ -90,12 +90,29 @@ class RowCodec:
         lengths = [pc.binary_length(array).cast(pa.string()).cast(pa.large_binary()) for array in arrays]
         return pc.binary_join_element_wise(*lengths, *arrays, pa.scalar(b":", pa.large_binary()))
 
+    @cached_property
+    def key_schema(self) -> pa.Schema:
+        return pa.schema([(column.name, self.conversion.arrow_type(column)) for column in self.key])
+
     def first_key_values(self, rows: pa.Table) -> pa.Array:
         """The first key column, typed as in the files' statistics. NULL where the own form does not give that."""
         first = self.key[0]
         if first not in self.columns:
             return pa.nulls(rows.num_rows, self.conversion.arrow_type(first))
         return self.conversion.to_arrow(first, rows[first.field].combine_chunks())
+
+    def stored_keys(self, rows: pa.Table) -> list[pa.Array | None]:
+        """Each key column as it is in those rows of a file that keep no own form. None where that cannot be told."""
+        found: list[pa.Array | None] = []
+        for column in self.key:
+            own = rows[column.field].combine_chunks()
+            if column in self.columns:
+                found.append(self.conversion.to_arrow(column, own))
+            else:
+                # Text that the source converted to UTF-8 either has the same bytes, as ASCII does, or is also kept.
+                is_text = column.charset and column.kind.endswith(("char", "text"))
+                found.append(self.conversion.canonical(column, own) if is_text else None)
+        return found
 
 
 def concatenate(pieces: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:

@@ -1,33 +1,37 @@
 """One Delta table's log. Every commit is made on top of exactly the version that its caller has checked."""
 
-import hashlib
 import json
 import random
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, TableFeatures, Transaction
 from deltalake.exceptions import CommitFailedError, TableNotFoundError
-from deltalake.transaction import AddAction, RemoveAction
 from tenacity import RetryError, Retrying, retry_if_result, stop_after_attempt
 
-from shardferry.connectors.delta.files import SHARD, DataFile, Folder, storage_errors
+from shardferry.connectors.delta import checkpoints
+from shardferry.connectors.delta.commits import FileCommit, unmet_requirements
+from shardferry.connectors.delta.files import (
+    LARGE_GROUP_ROWS,
+    SHARD,
+    SMALL_GROUP_ROWS,
+    DataFile,
+    Folder,
+    storage_errors,
+)
 from shardferry.connectors.delta.location import require_no_misplaced_table
+from shardferry.connectors.delta.owner import OWNER_KEY, VECTOR_FORMAT, Owner
+from shardferry.connectors.delta.snapshot import Snapshot, parse_commit
 from shardferry.connectors.marks import Mark, taken_by_namesake
-from shardferry.errors import ServerError, TableError, TransientError
-from shardferry.model.stored import from_stored, stored, to_stored
+from shardferry.errors import TableError, TransientError
 from shardferry.model.workflow import Workflow
 
-FORMAT = 1
 # How often a commit is tried while other writers keep coming first.
 MAX_RACES = 100
-_OWNER = b"shardferry"
 # An attempt returns None if another writer came first. The waits are random, so that the writers drift apart.
 _RETRY_LOST_RACES = Retrying(
     retry=retry_if_result(lambda outcome: outcome is None),
@@ -36,26 +40,11 @@ _RETRY_LOST_RACES = Retrying(
 )
 # The table property that holds the move's Mark.
 _MARK = "shardferry.move"
-# Each commit reads all commits since the last Delta checkpoint, and each of those lists every file. The default is 100.
-_PROPERTIES = {"delta.checkpointInterval": "25"}
-
-
-@stored("workflow placement sources key format")
-@dataclass(frozen=True)
-class Owner:
-    """The workflow that writes a table. It is stored in the schema, which unlike commit metadata never expires."""
-
-    workflow: str
-    placement: str
-    sources: list[str]
-    key: list[str]
-    format: int = FORMAT
-
-    def field(self, columns: Sequence[str]) -> pa.Field:
-        """The table's partition column, with this owner in its metadata."""
-        # deltalake ignores a new schema that differs only in the columns' order, so store a digest of the order.
-        order = hashlib.sha256(json.dumps(list(columns)).encode()).hexdigest()[:16]
-        return pa.field(SHARD, pa.string(), metadata={_OWNER: json.dumps(to_stored(self)), b"shardferry.order": order})
+_ENABLE_VECTORS = "delta.enableDeletionVectors"
+# Beyond this many new commits, deltalake catches up sooner, since it can start from a Delta checkpoint.
+_MOST_REPLAYED = 100
+# We write the Delta checkpoints and clean the log up ourselves. deltalake would list the whole log at every commit.
+_NO_HOOKS = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
 
 
 class DeltaLog:
@@ -63,34 +52,47 @@ class DeltaLog:
 
     def __init__(self, workflow: Workflow, table: str) -> None:
         assert workflow.target.lake is not None
-        self.workflow, self.name, self.folder = workflow, table, Folder(workflow.target.lake, table)
-        self._lake = workflow.target.lake
-        self._table: DeltaTable | None = None
-        self._files: tuple[int, list[DataFile]] | None = None
+        self.workflow, self.name, self._lake = workflow, table, workflow.target.lake
+        self.folder = Folder(
+            self._lake, table, SMALL_GROUP_ROWS if workflow.lake_deletion_vectors else LARGE_GROUP_ROWS
+        )
+        self._snapshot: Snapshot | None = None
         # The text of the commit that the handle is at. It holds a time and a random id, so it reveals a restore.
         self._head: bytes | None = None
+        # Called with the version of each commit that this handle makes.
+        self.on_commit: Callable[[int], None] = lambda version: None
+
+    @property
+    def snapshot(self) -> Snapshot:
+        assert self._snapshot is not None
+        return self._snapshot
 
     @property
     def table(self) -> DeltaTable:
-        assert self._table is not None
-        return self._table
+        """deltalake's handle, at our version. Asking for it may list the log."""
+        return self.snapshot.table
+
+    @property
+    def version(self) -> int:
+        return self.snapshot.version
 
     @property
     def exists(self) -> bool:
         """As of the last `open` or `refresh`."""
-        return self._table is not None
+        return self._snapshot is not None
 
     def open(self) -> bool:
         """Read the log afresh. Returns whether the table exists."""
-        self._files = None
         try:
-            self._table = DeltaTable(self.folder.uri) if DeltaTable.is_deltatable(self.folder.uri) else None
+            table = DeltaTable(self.folder.uri) if DeltaTable.is_deltatable(self.folder.uri) else None
         except TableNotFoundError:
-            self._table = None
-        if self._table is None:
+            table = None
+        if table is None:
+            self._snapshot = self._head = None
             require_no_misplaced_table(self._lake)
-        self._head = None if self._table is None else self.commit_text(self._table.version())
-        return self._table is not None
+            return False
+        self._stand_at(table)
+        return True
 
     def open_if_owned(self) -> Owner | None:
         """Read the log afresh. Returns the owner if the table exists, and a workflow of this name writes it."""
@@ -105,9 +107,17 @@ class DeltaLog:
         """
         if not self._is_on_stored_history():
             return self.open()
-        if self.commit_text(self.table.version() + 1) is not None:
-            self._advance()
-        return True
+        for _ in range(_MOST_REPLAYED):
+            if (text := self.commit_text(self.version + 1)) is None:
+                return True
+            if not self._replay(text):
+                break
+        return self.open()
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a commit has followed this handle's version."""
+        return self.commit_text(self.version + 1) is not None
 
     def commit_text(self, version: int) -> bytes | None:
         return self.folder.read_bytes(_commit_path(version))
@@ -119,7 +129,7 @@ class DeltaLog:
                 schema,
                 mode="ignore",
                 partition_by=[SHARD],
-                configuration={**_PROPERTIES, _MARK: json.dumps(Mark.of(self.workflow))},
+                configuration={**checkpoints.PROPERTIES, _MARK: json.dumps(Mark.of(self.workflow))},
                 raise_if_key_not_exists=False,
                 commit_properties=_without_retries({}),
             )
@@ -131,27 +141,20 @@ class DeltaLog:
 
     @property
     def identity(self) -> str:
-        return str(self.table.metadata().id)
+        return str(self.snapshot.metadata.id)
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema(self.table.schema().to_arrow())
+        return self.snapshot.schema
 
     @property
     def owner(self) -> Owner | None:
-        schema = self.schema
-        text = (schema.field(SHARD).metadata or {}).get(_OWNER) if SHARD in schema.names else None
-        if text is None:
-            return None
-        data = json.loads(text)
-        if data["format"] > FORMAT:
-            raise ServerError(f"{self.folder.uri} was written by a newer shardferry", remedy="Upgrade shardferry.")
-        return from_stored(Owner, data)
+        return self.snapshot.owner
 
     @property
     def properties(self) -> dict[str, str]:
         """Delta's table properties. A schema change keeps them, and Delta's RESTORE puts them back with the rows."""
-        return dict(self.table.metadata().configuration)
+        return dict(self.snapshot.metadata.configuration)
 
     @property
     def mark(self) -> Mark | None:
@@ -173,45 +176,56 @@ class DeltaLog:
 
     def set_properties(self, wanted: Callable[[], Mapping[str, str]], purpose: str) -> None:
         """Set the properties that `wanted` returns, if any differ. It is asked again after each lost race."""
-        # These properties may lengthen the retention, so do not clean up by the old ones.
-        hooks = PostCommitHookProperties(cleanup_expired_logs=False)
         for _ in range(MAX_RACES):
             properties = dict(wanted())
             if properties.items() <= self.properties.items():
                 return
             commit = self.table.alter.set_table_properties
-            if self._race(partial(commit, properties, raise_if_not_exists=False, post_commithook_properties=hooks)):
+            if self._race(partial(commit, properties, raise_if_not_exists=False)):
                 return
         raise TransientError(f"{self.folder.uri} has too many other writers to {purpose}")
 
-    def has_deletion_vectors(self) -> bool:
-        """A deletion vector hides rows without changing the list of files. We cannot rewrite or remove its file."""
-        may_have = "deletionVectors" in (self.table.protocol().reader_features or ())
-        return may_have and any(batch.num_rows for batch in self.table.deletion_vectors())
+    @property
+    def writes_vectors(self) -> bool:
+        """Whether the workflow wants deletion vectors, and `apply_vector_setting` has prepared the table for them."""
+        is_enabled = self.properties.get(_ENABLE_VECTORS) == "true" and self._has_feature("deletionVectors")
+        return self.workflow.lake_deletion_vectors and is_enabled and self.has_vector_format
 
-    def require_no_deletion_vectors(self) -> None:
-        if self.has_deletion_vectors():
-            raise TableError(
-                f"another writer has deleted rows from {self.folder.uri} with deletion vectors",
-                remedy="Delete that folder to copy the table anew.",
-            )
+    def apply_vector_setting(self) -> None:
+        """Turn deletion vectors on or off, as the workflow says. The vectors that the table has stay valid."""
+        if not self.workflow.lake_deletion_vectors:
+            off = {_ENABLE_VECTORS: "false"}
+            self.set_properties(lambda: off if self.has_vector_format else {}, "turn deletion vectors off")
+            return
+        for _ in range(MAX_RACES):
+            # The format comes first, so that no earlier release ever works on a table that has a vector.
+            if not self.has_vector_format:
+                assert self.owner is not None
+                owner = replace(self.owner, format=VECTOR_FORMAT)
+                self._race(partial(self.table.alter.set_column_metadata, SHARD, {OWNER_KEY: owner.text}))
+            elif self._has_feature("deletionVectors") or self._add_feature(TableFeatures.DeletionVectors):
+                self.set_properties(lambda: {_ENABLE_VECTORS: "true"}, "turn deletion vectors on")
+                return
+        raise TransientError(f"{self.folder.uri} has too many other writers to turn deletion vectors on")
+
+    def has_foreign_vectors(self) -> bool:
+        return any(file.vector and file.vector.path is None for file in self.snapshot.files)
+
+    def require_no_foreign_vectors(self) -> None:
+        if self.has_foreign_vectors():
+            raise self.folder.foreign_vectors()
 
     def transaction(self, name: str) -> int:
-        return self.table.transaction_version(name) or 0
+        return self.snapshot.transaction(name)
 
     def files(self, shard: str | None = None) -> list[DataFile]:
         """The files of one source shard, or of all, in the order in which they were written."""
-        if self._files is None or self._files[0] != self.table.version():
-            owner, actions = self.owner, pa.table(self.table.get_add_actions())
-            first = owner.key[0] if owner and owner.key else None
-            columns = [actions[name].to_pylist() for name in ("path", "size_bytes", "num_records")]
-            columns += [_member(actions, *place) for place in (("partition", SHARD), ("min", first), ("max", first))]
-            files = [
-                DataFile(path, partition, size, rows or 0, bounds=None if None in bounds else (bounds[0], bounds[1]))
-                for path, size, rows, partition, *bounds in zip(*columns)
-            ]
-            self._files = self.table.version(), sorted(files, key=lambda file: file.path)
-        return [file for file in self._files[1] if shard is None or file.shard == shard]
+        return [file for file in self.snapshot.files if shard is None or file.shard == shard]
+
+    def expire_commits(self) -> None:
+        """Delete the part of the log that is older than the table's `delta.logRetentionDuration`."""
+        if self.properties.get("delta.enableExpiredLogCleanup", "").lower() != "false":
+            self.table.cleanup_metadata()
 
     def commit(
         self,
@@ -227,15 +241,12 @@ class DeltaLog:
         That is when a removed file is already gone, or when `still_right`, which is asked before each attempt, rejects
         the newest version. deltalake's own retry is off, since it knows nothing of what the caller has read.
         """
-        now = int(time.time() * 1000)
-        actions: list[Any] = [_add(file, changes_data=changes_data) for file in added]
-        actions += [RemoveAction(file.path, changes_data, now, file.size, {SHARD: file.shard}) for file in removed]
+        commit = FileCommit(added, removed, transactions, changes_data)
 
         def attempt() -> bool | None:
             if not still_right() or (removed and not {*removed} <= {*self.files()}):
                 return False
-            commit = partial(self.table.create_write_transaction, actions, "append", self.schema, [SHARD])
-            return self._race(commit, transactions) or None
+            return self._commit_once(commit) or None
 
         try:
             return bool(_RETRY_LOST_RACES.copy()(attempt))
@@ -244,7 +255,7 @@ class DeltaLog:
 
     def replace(self, schema: pa.Schema, files: Sequence[DataFile]) -> bool:
         """Give the table a new schema and these files in one commit. Returns False if another commit came first."""
-        actions: list[Any] = [_add(file, changes_data=True) for file in files]
+        actions = FileCommit(files, [], {}).library_actions()
         return self._race(partial(self.table.create_write_transaction, actions, "overwrite", schema, [SHARD]))
 
     def append_columns(self, fields: Sequence[pa.Field]) -> bool:
@@ -254,48 +265,105 @@ class DeltaLog:
     def allow(self, schema: pa.Schema) -> bool:
         """Upgrade the table's protocol only if the schema needs that, so that old readers can read all other tables."""
         kinds = [kind.value_type if pa.types.is_list(kind) else kind for kind in schema.types]
-        if pa.timestamp("us") not in kinds or "timestampNtz" in (self.table.protocol().reader_features or ()):
+        if pa.timestamp("us") not in kinds or self._has_feature("timestampNtz"):
             return True
-        feature = TableFeatures.TimestampWithoutTimezone
+        return self._add_feature(TableFeatures.TimestampWithoutTimezone)
+
+    @property
+    def has_vector_format(self) -> bool:
+        """Whether deletion vectors have ever been turned on for the table."""
+        return self.owner is not None and self.owner.format >= VECTOR_FORMAT
+
+    def _has_feature(self, name: str) -> bool:
+        return name in (self.snapshot.protocol.reader_features or ())
+
+    def _add_feature(self, feature: TableFeatures) -> bool:
         return self._race(partial(self.table.alter.add_feature, feature, allow_protocol_versions_increase=True))
+
+    def _commit_once(self, commit: FileCommit) -> bool:
+        """Returns False if another commit came first.
+
+        We write the commit where deltalake cannot, since it has vectors, and on a disk, where deltalake would list the
+        whole log. On S3 it lists only the log's end, and knows more ways to find credentials than our client does.
+        """
+        unmet = unmet_requirements(self.snapshot)
+        if not commit.has_vectors and (unmet or not self.folder.is_on_disk):
+            write = partial(
+                self.table.create_write_transaction, commit.library_actions(), "append", self.schema, [SHARD]
+            )
+            return self._race(write, commit.transactions)
+        if unmet:
+            raise TableError(
+                f"another tool has made {self.folder.uri} require {', '.join(unmet)}, which shardferry does not support",
+                remedy="Undo that, or delete that folder to copy the table anew.",
+            )
+        text, version = commit.text(self.snapshot), self.version + 1
+        with self._guarding_against_restore():
+            has_won = self.folder.create_if_absent(_commit_path(version), text)
+        if not (has_won and self._replay(text)) and not self.refresh():
+            raise self._replaced()
+        if has_won:
+            self._committed(version)
+        return has_won
 
     def _race(self, commit: Callable[..., object], transactions: Mapping[str, int] | None = None) -> bool:
         """Call one of deltalake's commits once, and move to the newest version. Returns False if another came first."""
-        before = self.table.version()
+        before, table = self.version, self.table
+        try:
+            with self._guarding_against_restore():
+                commit(commit_properties=_without_retries(transactions or {}), post_commithook_properties=_NO_HOOKS)
+        except CommitFailedError:
+            if not self.refresh():
+                raise self._replaced() from None
+            if self.version == before:
+                raise
+            return False
+        table.update_incremental()
+        self._stand_at(table)
+        self._committed(before + 1)
+        return True
+
+    def _committed(self, version: int) -> None:
+        if checkpoints.is_due(self.folder, version):
+            self.table.create_checkpoint()
+        self.on_commit(version)
+
+    @contextmanager
+    def _guarding_against_restore(self) -> Iterator[None]:
+        """Around a commit: raises TransientError if the folder is put back from a backup before or during it."""
+        before = self.version
         # `_head` is None where the log begins with a Delta checkpoint, and has no commit of that version.
         if self._head is not None and not self._is_on_stored_history():
             raise self._replaced()
         try:
-            commit(commit_properties=_without_retries(transactions or {}))
-        except CommitFailedError:
-            if not self.refresh():
-                raise self._replaced() from None
-            if self.table.version() == before:
-                raise
-            return False
+            yield
         finally:
             self._withdraw_if_stranded(before)
-        self._advance()
-        return True
 
     def _withdraw_if_stranded(self, before: int) -> None:
         """If the folder was restored just as we committed, our commit lies beyond the end of its log: delete it."""
         if self._head is None or self.commit_text(before) is not None:
             return
-        listed = self.folder.listing()
-        checkpoints = [int(found[1]) for path in listed if (found := re.match(r"_delta_log/(\d+)\.checkpoint", path))]
-        if any(version > before for version in checkpoints):
+        listed = self.folder.listing(("_delta_log",))
+        saved = [int(found[1]) for path in listed if (found := re.match(r"_delta_log/(\d+)\.checkpoint", path))]
+        if any(version > before for version in saved):
             return  # No restore: Delta's log clean-up deleted the earlier commit.
         if _commit_path(before + 1) in listed:
             self.folder.delete(_commit_path(before + 1))
         raise self._replaced()
 
     def _is_on_stored_history(self) -> bool:
-        return self._head is not None and self.commit_text(self.table.version()) == self._head
+        return self._head is not None and self.commit_text(self.version) == self._head
 
-    def _advance(self) -> None:
-        self.table.update_incremental()
-        self._head = self.commit_text(self.table.version())
+    def _stand_at(self, table: DeltaTable) -> None:
+        self._snapshot = Snapshot(table, self.folder.uri)
+        self._head = self.commit_text(self.version)
+
+    def _replay(self, text: bytes) -> bool:
+        """Move on by the next commit, unless it is of a kind that deltalake must read."""
+        if is_applied := self.snapshot.apply(parse_commit(text)):
+            self._head = text
+        return is_applied
 
     def _replaced(self) -> TransientError:
         return TransientError(f"{self.folder.uri} was replaced or deleted while it was being written")
@@ -316,15 +384,3 @@ def _commit_path(version: int) -> str:
 def _without_retries(transactions: Mapping[str, int]) -> CommitProperties:
     versions = [Transaction(name, version) for name, version in transactions.items()]
     return CommitProperties(max_commit_retries=0, app_transactions=versions)
-
-
-def _add(file: DataFile, *, changes_data: bool) -> AddAction:
-    stats = file.stats or json.dumps({"numRecords": file.rows})
-    return AddAction(file.path, file.size, {SHARD: file.shard}, int(time.time() * 1000), changes_data, stats)
-
-
-def _member(actions: pa.Table, struct: str, name: str | None) -> list[Any]:
-    """One field of a struct column, for each file. All None if the log has no such field."""
-    if struct not in actions.column_names or name not in [field.name for field in actions[struct].type]:
-        return [None] * actions.num_rows
-    return actions[struct].combine_chunks().flatten()[actions[struct].type.get_field_index(name)].to_pylist()  # type: ignore[no-any-return]

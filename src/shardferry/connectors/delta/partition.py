@@ -1,18 +1,21 @@
 """Write one source shard's partition of a lake table, and keep its record in the control store in step."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from shardferry.connectors.damage import Damage
 from shardferry.connectors.delta.codec import RowCodec
-from shardferry.connectors.delta.files import DataFile
+from shardferry.connectors.delta.files import SHARD, DataFile
 from shardferry.connectors.delta.history import file_digest
+from shardferry.connectors.delta.layout import Layout
 from shardferry.connectors.delta.log import DeltaLog
+from shardferry.connectors.delta.merging import Merger
 from shardferry.connectors.delta.records import Record, check_files, checked_record, signature, stream_name
 from shardferry.connectors.delta.retention import apply_retention
 from shardferry.connectors.delta.rewrite import Change, Rewrite
+from shardferry.connectors.delta.row_groups import Footers
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.target import Write
 from shardferry.errors import LeaseError, TableError, TransientError
@@ -21,7 +24,7 @@ from shardferry.model.stored import to_stored
 from shardferry.state.lake import LakeStreamStore
 
 # How often a write is redone because compaction replaced a file between our reading it and our commit.
-_ATTEMPTS = 5
+_ATTEMPTS = 20
 # How often a commit is retried because compaction replaced another of the shard's files. That costs only a new record.
 _PROPOSALS = 100
 
@@ -37,6 +40,7 @@ class Partition:
         self.version = 0
         self.checked_at = 0.0
         self._staged: list[DataFile] = []
+        self._footers = Footers(log.folder)
         # A transaction version, and the rows at that version.
         self._counted = (-1, 0)
 
@@ -47,6 +51,7 @@ class Partition:
             workflow, owner, mark = self.log.workflow, self.log.owner, self.log.mark
             if owner and owner.workflow == workflow.name and (mark is None or Mark.of(workflow).is_same_move(mark)):
                 apply_retention(self.log)
+                self.log.apply_vector_setting()
                 # A table of the first format belongs to the move whose control store has its checkpoints.
                 if records or mark:
                     self.log.put_mark()
@@ -78,7 +83,7 @@ class Partition:
     def rows(self) -> int:
         """The rows that readers see. A follower asks after every poll, so they are added up once for each commit."""
         if self._counted[0] != self.version and self.log.exists:
-            self._counted = self.version, sum(file.rows for file in self.log.files(self._source))
+            self._counted = self.version, sum(file.live_rows for file in self.log.files(self._source))
         return self._counted[1]
 
     def check(self) -> None:
@@ -102,16 +107,31 @@ class Partition:
     def write(self, write: Write | None, checkpoint: Checkpoint) -> None:
         if self.record is None or self.record.checkpoint.clock != checkpoint.clock:
             self._begin(checkpoint)
-        for _ in range(_ATTEMPTS):
-            try:
-                if self._write(write, checkpoint):
-                    return
-            except FileNotFoundError as error:
-                raise TableError(
-                    f"a file of {self.log.folder.uri} is gone: {error}",
-                    remedy="Run `shardferry tables resnapshot` for the table.",
-                ) from error
-        raise TransientError(f"the files of {self.log.folder.uri} keep being replaced by another writer")
+        version = self.version
+        if not any(self._attempt(partial(self._write, write, checkpoint)) for _ in range(_ATTEMPTS)):
+            raise TransientError(f"the files of {self.log.folder.uri} keep being replaced by another writer")
+        if self.version != version and checkpoint.phase == Phase.LIVE:
+            self._attempt(self._merge)
+        self._footers.keep_only(self.files())
+
+    def _attempt(self, work: Callable[[], bool]) -> bool:
+        """Returns False if another writer replaced one of the files meanwhile."""
+        try:
+            return work()
+        except FileNotFoundError as error:
+            if self.log.is_behind:
+                return False  # Compaction may have replaced the file, and with no retention deleted it at once.
+            raise TableError(
+                f"a file of {self.log.folder.uri} is gone: {error}",
+                remedy="Run `shardferry tables resnapshot` for the table.",
+            ) from error
+
+    def _merge(self) -> bool:
+        """Merge a few files if that is due, so that their number stays bounded where nobody runs `compact`."""
+        merger = Merger(self.log, self._source, self._footers)
+        if not (files := merger.overdue()):
+            return True
+        return self._commit(merger.merge(files), files, self.record, signature(merger.schema), changes_data=False)
 
     def _begin(self, checkpoint: Checkpoint) -> None:
         """Start a copy. If the shard has been copied before, the new files are staged until the copy is complete."""
@@ -121,7 +141,7 @@ class Partition:
         cut_short = self.record if self.record and self.record.staging else None
         abandoned = [*cut_short.abandoned, *(file.path for file in self._staged)] if cut_short else []
         if abandoned and self.damage:
-            abandoned = sorted({*abandoned} & self.log.folder.listing().keys())
+            abandoned = sorted({*abandoned} & self.log.folder.listing((f"{SHARD}=",)).keys())
         files = file_digest(self.log.files(self._source))
         self.record, self._staged = Record(checkpoint, self.log.identity, staging, abandoned=abandoned, files=files), []
         self._store.stage(self._table, self.version, to_stored(self.record), [])
@@ -129,7 +149,7 @@ class Partition:
     def _write(self, write: Write | None, checkpoint: Checkpoint) -> bool:
         """Returns False if another writer replaced one of the files meanwhile."""
         self.check()
-        self.log.require_no_deletion_vectors()
+        self.log.require_no_foreign_vectors()
         old = self.record
         assert old is not None
         is_chunk = checkpoint.scanned > old.checkpoint.scanned
@@ -137,7 +157,9 @@ class Partition:
         if write is not None:
             codec = RowCodec(write.destination)
             self._require_schema(schema := signature(codec.schema))
-            rewrite = Rewrite(self.log.folder, codec, self._source, self.files())
+            # Staged files get no vectors, so that the control store needs to hold none.
+            layout = Layout.of(self.files(), with_vectors=self.log.writes_vectors and not old.staging)
+            rewrite = Rewrite(self.log.folder, codec, self._source, self.files(), layout, self._footers)
             change = rewrite.append(write) if is_chunk and not old.is_mixed and codec.key else rewrite.apply(write)
         is_mixed = old.is_mixed or (not is_chunk and bool(change.added))
         nulled = old.nulled + change.nulled if change.added else old.nulled
@@ -163,7 +185,13 @@ class Partition:
         return True
 
     def _commit(
-        self, added: Sequence[DataFile], removed: Sequence[DataFile], record: Record | None, schema: str | None
+        self,
+        added: Sequence[DataFile],
+        removed: Sequence[DataFile],
+        record: Record | None,
+        schema: str | None,
+        *,
+        changes_data: bool = True,
     ) -> bool:
         """Save the record, then commit to the lake. `schema` is the signature that the table must still have."""
         replaces_all = self.record is not None and self.record.staging is not None and schema is not None
@@ -180,7 +208,8 @@ class Partition:
                 break
             record = record and replace(record, files=file_digest([*(files - {*removed}), *added]))
             version = self._store.propose(self._table, self.version, to_stored(record) if record else None)
-            if self.log.commit(added, removed, {self._transaction: version}, partial(still_right, files)):
+            transactions, is_valid = {self._transaction: version}, partial(still_right, files)
+            if self.log.commit(added, removed, transactions, is_valid, changes_data=changes_data):
                 self.version, self.record = version, record
                 self._store.confirm(self._table, version, is_staging=bool(record and record.staging))
                 return True

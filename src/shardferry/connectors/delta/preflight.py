@@ -10,9 +10,17 @@ from shardferry.connectors.delta.location import lake_uri
 from shardferry.connectors.delta.log import DeltaLog, table_log
 from shardferry.connectors.marks import Mark
 from shardferry.errors import ShardferryError
+from shardferry.formatting import plural
 from shardferry.model.findings import Finding, PreflightResult
 from shardferry.model.workflow import Shard, Workflow
 from shardferry.state import ControlStore
+
+_CREDENTIAL_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+)
 
 
 def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) -> PreflightResult:
@@ -21,7 +29,10 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
     is_local = "://" not in lake
     try:
         lake_uri(lake)  # It raises for a path that cannot hold a lake, even if there is no table yet.
-        findings = (is_local and _unwritable(Path(lake))) or [*_taken(workflow, tables)]
+        findings = (is_local and _unwritable(Path(lake))) or [
+            *_table_findings(workflow, tables),
+            *_settings(workflow, lake),
+        ]
     except ShardferryError as error:
         findings = [Finding.of(error)]
     except (OSError, DeltaError) as error:
@@ -48,10 +59,37 @@ def _unwritable(lake: Path) -> list[Finding]:
     return [Finding("error", cause, "Correct `lake`, or the folder's permissions.")]
 
 
-def _taken(workflow: Workflow, tables: Collection[str]) -> Iterator[Finding]:
+def _table_findings(workflow: Workflow, tables: Collection[str]) -> Iterator[Finding]:
+    without_vectors = 0
     for name in sorted(tables):
         log = DeltaLog(workflow, name)
         if log.open() and (owner := log.owner and log.owner.workflow) != workflow.name:
             whose = f"of workflow {owner}" if owner else "that shardferry did not make"
             remedy = "Move it away, or add it to tables.ignore."
             yield Finding("error", f"the lake already has a table {whose} by this name", remedy, table=name)
+        elif not log.exists or not log.has_vector_format:
+            without_vectors += 1
+    if workflow.lake_deletion_vectors and without_vectors:
+        yield Finding(
+            "warning",
+            f"the next run gives {plural(without_vectors, 'lake table')} Delta's deletionVectors feature, for good."
+            " deltalake's to_pyarrow_dataset, its to_pyarrow_table and to_pandas on their default engine, and earlier"
+            " releases of shardferry refuse such a table",
+            "Read with DuckDB, Polars, DeltaTable.scan or another reader that has the feature, or remove"
+            " `lake_deletion_vectors`.",
+        )
+
+
+def _settings(workflow: Workflow, lake: str) -> Iterator[Finding]:
+    if not workflow.lake_deletion_vectors:
+        return
+    if workflow.mode == "snapshot":
+        cause = "`lake_deletion_vectors` saves nothing with `mode: snapshot`, where a refresh replaces all files"
+        yield Finding("warning", cause, "Remove it.")
+    if "://" in lake and not any(name in os.environ for name in _CREDENTIAL_VARIABLES):
+        yield Finding(
+            "warning",
+            "commits with deletion vectors take S3's credentials from the AWS_* variables or the machine's role, and"
+            " not from an AWS profile",
+            "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, unless the machine has a role.",
+        )

@@ -71,7 +71,7 @@ def check_files(log: DeltaLog, source: str, record: Record) -> Record:
         is_intact = not is_changed_since(log, source, [stream_name(log, source), copy_name(log, source)])
     else:
         is_intact = holds_same_rows(log, source, record.files)
-    if is_intact and not log.has_deletion_vectors():
+    if is_intact and not log.has_foreign_vectors():
         return replace(record, files=file_digest(log.files(source)))
     return replace(record, damage="its rows in the lake were changed or rolled back by something else")
 

@@ -40,8 +40,8 @@ def publish_refresh(log: DeltaLog, store: ControlStore) -> None:
         log.folder.require(new)
         old = [file for source in waiting for file in log.files(source)]
         transactions = {copy_name(log, source): record.copy_number for source, record in waiting.items()}
-        version = log.table.version()
-        if log.commit(new, old, transactions, lambda: log.table.version() == version):  # noqa: B023
+        version = log.version
+        if log.commit(new, old, transactions, lambda: log.version == version):  # noqa: B023
             return
     raise TransientError(f"{log.folder.uri} has too many other writers")
 

@@ -1,6 +1,6 @@
 """Make Delta remember replaced files, and keep its commits, for at least `lake_retention_hours`.
 
-Delta's own clean-up runs with every Delta checkpoint, whoever writes it, and knows only the table's properties.
+A Delta checkpoint and the clean-up of the log, whoever makes them, know only the table's properties.
 """
 
 import re

@@ -1,6 +1,5 @@
-"""Apply a write to one source shard's files, by rewriting those that hold its keys and no others."""
+"""Apply a write to one source shard's files. Those that hold its keys are rewritten, or get a deletion vector."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -8,9 +7,13 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyroaring import BitMap64
 
 from shardferry.connectors.delta.codec import RowCodec, concatenate
-from shardferry.connectors.delta.files import FILE_BYTES, DataFile, Folder, in_key_order
+from shardferry.connectors.delta.files import FILE_BYTES, DataFile, Folder, Positions, in_key_order
+from shardferry.connectors.delta.layout import Layout, is_worth_rewriting
+from shardferry.connectors.delta.row_groups import Footers, WantedKeys, within_bounds
+from shardferry.connectors.delta.vectors import serialize
 from shardferry.connectors.target import Write
 
 _TINY_FILE_BYTES = 256 << 10
@@ -18,7 +21,7 @@ _TINY_FILE_BYTES = 256 << 10
 
 @dataclass
 class Change:
-    """The files that one write adds and removes."""
+    """The files that one write adds and removes. One that gets a new vector is in both lists."""
 
     added: list[DataFile] = field(default_factory=list)
     removed: list[DataFile] = field(default_factory=list)
@@ -26,11 +29,24 @@ class Change:
     nulled: int = 0
 
 
+@dataclass(frozen=True)
+class _Found:
+    """The live rows of one file that have a write's keys."""
+
+    file: DataFile
+    positions: Positions
+    # As `RowCodec.ids` gives them.
+    ids: pa.Array
+
+
 class Rewrite:
     """One write to a shard's files. Readers see none of the new files until the caller commits the Change."""
 
-    def __init__(self, folder: Folder, codec: RowCodec, shard: str, files: Sequence[DataFile]) -> None:
+    def __init__(
+        self, folder: Folder, codec: RowCodec, shard: str, files: Sequence[DataFile], layout: Layout, footers: Footers
+    ) -> None:
         self._folder, self._codec, self._shard, self._files = folder, codec, shard, files
+        self._layout, self._footers = layout, footers
         self.change = Change()
 
     def append(self, write: Write) -> Change:
@@ -53,39 +69,80 @@ class Rewrite:
         keys = [rows.select(codec.table.key) for rows in chain(write.remove, write.add)]
         if not any(batch.num_rows for batch in keys):
             return self.change
-        wanted = pa.concat_tables(keys)
-        to_delete, groups = codec.ids(wanted).unique(), self._groups(self._unique(write.add))
-        # The first group's rows go back into the files that held them, which keeps the files' ranges apart.
+        found, groups = [*self._find(pa.concat_tables(keys))], self._groups(self._unique(write.add))
         new = next(groups, codec.schema.empty_table())
-        for file in self._candidates(codec.first_key_values(wanted)):
-            held = codec.ids(codec.read(self._folder, file, codec.key))
-            if (is_deleted := pc.is_in(held, to_delete)).true_count:
-                returns = pc.is_in(codec.ids(codec.decode(new, codec.key)), held.filter(is_deleted))
-                returning, new = in_key_order(new.filter(returns), codec.table.key), new.filter(pc.invert(returns))
-                self._replace(file, is_deleted, returning)
+        if self._layout.has_vectors and found:
+            if self._is_replay(found, new):
+                found, new = [], new[:0]
+            found = self._delete_by_vectors(found)
+        # The first group's rows go back into the files that held them, which keeps the files' ranges apart.
+        for each in found:
+            returns = pc.is_in(self._ids(new), each.ids)
+            returning, new = in_key_order(new.filter(returns), codec.table.key), new.filter(pc.invert(returns))
+            self._replace(each, returning)
         for rows in chain([new], groups):
             self._add(rows)
         return self.change
 
-    def _replace(self, file: DataFile, is_deleted: pa.Array, returning: pa.Table) -> None:
-        schema = self._codec.schema
-        old = concatenate([self._folder.read(file), returning[:0]], schema)
-        returning = concatenate([old[:0], returning], schema)
+    def _find(self, keys: pa.Table) -> Iterator[_Found]:
+        """It reads only the key columns, and only of the row groups whose statistics admit one of the keys."""
+        codec = self._codec
+        ids, wanted = codec.ids(keys).unique(), WantedKeys(codec.stored_keys(keys))
+        for file in within_bounds(self._files, codec.first_key_values(keys)):
+            footer = self._footers.of(file, codec.key_schema)
+            if groups := [number for number, group in enumerate(footer.groups) if wanted.may_be_in(group)]:
+                stored, positions = self._folder.read_groups(file, groups, codec.stored_names(codec.key))
+                held = self._ids(stored)
+                if (is_wanted := pc.is_in(held, ids)).true_count:
+                    yield _Found(file, positions[is_wanted.to_numpy(zero_copy_only=False)], held.filter(is_wanted))
+
+    def _is_replay(self, found: Sequence[_Found], new: pa.Table) -> bool:
+        """Whether the rows found are just the new ones. It reads whole rows only until it meets one that differs."""
+        if sum(len(each.positions) for each in found) != new.num_rows:
+            return False
+        places = pc.index_in(pa.concat_arrays([each.ids for each in found]), self._ids(new))
+        if places.null_count or len(places.unique()) != len(places):
+            return False
+        start, schema = 0, self._codec.schema
+        for each in found:
+            ends = np.cumsum([group.rows for group in self._footers.of(each.file, self._codec.key_schema).groups])
+            for group, count in zip(*np.unique(np.searchsorted(ends, each.positions, "right"), return_counts=True)):
+                stored, positions = self._folder.read_groups(each.file, [int(group)])
+                old, returning = _aligned(stored, new.take(places[start : start + count]), schema)
+                if not _same(old, pa.array(np.isin(positions, each.positions)), returning):
+                    return False
+                start += int(count)
+        return True
+
+    def _delete_by_vectors(self, found: Sequence[_Found]) -> list[_Found]:
+        """Returns those that are left, because their files are better rewritten."""
+        left, vectors = [], {}
+        for each in found:
+            deleted = self._folder.deleted(each.file) | BitMap64(each.positions.tolist())
+            if is_worth_rewriting(each.file, len(each.positions), len(serialize(deleted))):
+                left.append(each)
+            else:
+                vectors[each.file] = deleted
+        if vectors:
+            self.change.removed += vectors
+            self.change.added += self._folder.write_vectors(vectors)
+        return left
+
+    def _replace(self, found: _Found, returning: pa.Table) -> None:
+        old, positions = self._folder.read_groups(found.file, None)
+        old, returning = _aligned(old, returning, self._codec.schema)
+        is_deleted = pa.array(np.isin(positions, found.positions))
         # Keep the file if its rows come back unchanged, as after a replay or a change to an excluded column. Otherwise
         # downstream assets would run for nothing.
         if not _same(old, is_deleted, returning):
-            self.change.removed.append(file)
+            self.change.removed.append(found.file)
             rows = pa.concat_tables([old.filter(pc.invert(is_deleted)), returning])
             del old  # Sorting makes another copy of the file.
-            self._add(rows)
+            for piece in self._layout.pieces(rows, self._codec.table.key, [found.file]):
+                self._add(piece)
 
-    def _candidates(self, values: pa.Array) -> Iterator[DataFile]:
-        """The files whose bounds may include one of these values of the first key column."""
-        ordered = [] if values.null_count else values.unique().sort().to_pylist()
-        for file in self._files:
-            bounds = None if values.null_count else file.bounds
-            if bounds is None or bisect_left(ordered, bounds[0]) < bisect_right(ordered, bounds[1]):
-                yield file
+    def _ids(self, stored: pa.Table) -> pa.Array:
+        return self._codec.ids(self._codec.decode(stored, self._codec.key))
 
     def _unique(self, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Drop repeated rows. Two spellings of a key, or two lists of keys, can bring the same row twice."""
@@ -126,6 +183,12 @@ class Rewrite:
 
 def _is_worth_merging(file: DataFile, rows: pa.Table) -> bool:
     return file.rows < FILE_BYTES // 500 and (file.size < _TINY_FILE_BYTES or file.rows * 2 < rows.num_rows)
+
+
+def _aligned(one: pa.Table, other: pa.Table, schema: pa.Schema) -> tuple[pa.Table, pa.Table]:
+    """Both with the same columns."""
+    one = concatenate([one, other[:0]], schema)
+    return one, concatenate([one[:0], other], schema)
 
 
 def _same(one: pa.Table, chosen: pa.Array, other: pa.Table) -> bool:

@@ -6,7 +6,8 @@ import pyarrow as pa
 
 from shardferry.connectors.delta.codec import KEPT_PREFIX, RowCodec, data_schema
 from shardferry.connectors.delta.files import SHARD, DataFile
-from shardferry.connectors.delta.log import MAX_RACES, DeltaLog, Owner
+from shardferry.connectors.delta.log import MAX_RACES, DeltaLog
+from shardferry.connectors.delta.owner import Owner
 from shardferry.connectors.target import Destination
 from shardferry.errors import TableError, TransientError
 from shardferry.model.schema import Alteration
@@ -23,13 +24,13 @@ def prepare(log: DeltaLog, destination: Destination, alteration: Alteration) -> 
     if not log.open():
         if any(not path.startswith("_delta_log/") for path in log.folder.listing()) and not log.open():
             raise _not_ours(log)
-        log.create(codec.schema.append(owner.field(codec.schema.names)))
+        log.create(codec.schema.append(owner.partition_field(codec.schema.names)))
     log.require_no_namesake()
-    log.require_no_deletion_vectors()
+    log.require_no_foreign_vectors()
     fills = {c.name: codec.conversion.first_value(codec.table, c) for c in codec.columns if c.name in alteration.added}
     origins = {name: "unknown" if fill is None else f"filled with {fill.as_py()!r}" for name, fill in fills.items()}
     origins |= {new: f"renamed from {old}" for old, new in alteration.renamed.items() if new in codec.schema.names}
-    converted: dict[tuple[str, str], DataFile] = {}
+    converted: dict[tuple[DataFile, str], DataFile] = {}
     for _ in range(MAX_RACES):
         _check_owner(log, owner)
         if _change_schema(log, codec, owner, alteration, fills, origins, converted):
@@ -44,7 +45,7 @@ def _check_owner(log: DeltaLog, wanted: Owner) -> None:
     found = log.owner
     if found is not None and replace(found, key=wanted.key) == wanted:
         return
-    if log.table.metadata().partition_columns != [SHARD] or (found is None and log.files()):
+    if log.snapshot.metadata.partition_columns != [SHARD] or (found is None and log.files()):
         raise _not_ours(log)
     if found is not None and found.workflow != wanted.workflow:
         remedy = "Let one of the two ignore the table."
@@ -71,7 +72,7 @@ def _change_schema(
     alteration: Alteration,
     fills: dict[str, pa.Scalar | None],
     origins: dict[str, str],
-    converted: dict[tuple[str, str], DataFile],
+    converted: dict[tuple[DataFile, str], DataFile],
 ) -> bool:
     """Commit the new schema. Returns False if another commit came first; `converted` then serves the next attempt.
 
@@ -88,7 +89,9 @@ def _change_schema(
         is_known = field.name in sources or field.name in fills
         origin = _origin(current.field(field.name)) if is_kept else origins[field.name] if is_known else "unknown"
         fields.append(field.with_metadata({_ORIGIN: origin}) if origin else field)
-    schema = pa.schema([*fields, owner.field(codec.schema.names)])
+    if log.owner is not None:
+        owner = replace(owner, format=log.owner.format)
+    schema = pa.schema([*fields, owner.partition_field(codec.schema.names)])
     if not log.allow(schema):
         return False
     appended = fields[len(have) :]
@@ -97,7 +100,7 @@ def _change_schema(
         return log.append_columns(appended)
     files = []
     for file in log.files():
-        if (key := (file.path, str(have))) not in converted:
+        if (key := (file, str(have))) not in converted:
             rows = _convert(log.folder.read(file), codec.schema, sources, fills, may_lose=not alteration.keeps_values)
             converted[key] = log.folder.write(file.shard, rows, codec.table.key)
         files.append(converted[key])

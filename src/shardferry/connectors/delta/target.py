@@ -6,7 +6,10 @@ import threading
 import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,8 +23,10 @@ from shardferry.connectors.delta.matching import may_hold
 from shardferry.connectors.delta.partition import Partition
 from shardferry.connectors.delta.records import Record, checked_record, signature
 from shardferry.connectors.delta.refresh import publish_refresh, ready_refresh
+from shardferry.connectors.delta.vacuum import vacuum
+from shardferry.connectors.delta.vectors import Vector
 from shardferry.connectors.target import Arbiter, Destination, Tally, Write
-from shardferry.errors import ServerError, blaming
+from shardferry.errors import ServerError, ShardferryError, blaming
 from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.schema import OWN_PREFIX, Alteration, Column, ServerLoad, rows_of
 from shardferry.model.stored import to_stored
@@ -33,6 +38,8 @@ _log = logging.getLogger(__name__)
 # The longest that one commit spends on checking tables which it does not write. The next commit checks the rest.
 _IDLE_CHECK_SECONDS = 0.5
 _READS = 3
+# The stream that commits a multiple of this version vacuums the table, in case nobody runs `compact`.
+_VACUUM_INTERVAL = 5000
 
 
 class LakeTarget:
@@ -51,6 +58,7 @@ class LakeTarget:
         self._closed = threading.Event()
         self._renewer = threading.Thread(target=self._renew, name="lease", daemon=True)
         self._renewer.start()
+        self._vacuums = ThreadPoolExecutor(1, "vacuum")
 
     def checkpoints(self) -> dict[str, Checkpoint]:
         found, self._damaged = {}, {}
@@ -70,6 +78,7 @@ class LakeTarget:
         won: dict[str, Checkpoint | None] = dict.fromkeys(self._stream_store.claim(tables) if tables else ())
         for table in [name for name in won if not name.startswith(OWN_PREFIX)]:
             with table_log(self._workflow, table) as log:
+                log.on_commit = partial(self._vacuum_if_due, table)
                 partition = Partition(log, self._stream_store, self._source)
                 partition.take_over()
             self._claimed[table] = partition
@@ -112,7 +121,7 @@ class LakeTarget:
         """A re-copy replaces all the shard's rows, so then the old keys matter only if an initial filter skips some."""
         codec = RowCodec(destination)
         with self._working_on(codec.table.name) as partition:
-            earlier = [file.path for file in partition.log.files(self._source)]
+            earlier = [*map(_cursor_entry, partition.log.files(self._source))]
             earlier += partition.record.abandoned if partition.record else []
             is_recopy = bool(partition.record and partition.record.staging)
             # The cursor lists the files, since compaction may change the table's while we page.
@@ -121,7 +130,9 @@ class LakeTarget:
             )
             if not paths:
                 return rows_of(codec.table.key, []), None
-            stored = partition.log.folder.read(DataFile(paths[0], self._source, 0, 0), codec.stored_names(codec.key))
+            path, vector = (paths[0], None) if isinstance(paths[0], str) else paths[0]
+            file = DataFile(path, self._source, 0, 0, vector=Vector.from_json(vector))
+            stored = partition.log.folder.read(file, codec.stored_names(codec.key))
         paths, following = (paths, offset + limit) if offset + limit < stored.num_rows else (paths[1:], 0)
         keys = codec.decode(stored[offset : offset + limit], codec.key).drop_null()
         return keys, json.dumps([paths, following]) if paths else None
@@ -167,7 +178,10 @@ class LakeTarget:
     def close(self) -> None:
         self._closed.set()
         self._renewer.join()
-        self._stream_store.end()
+        try:
+            self._stream_store.end()
+        finally:
+            self._vacuums.shutdown()
 
     def _read_record(self, table: str) -> Record | None:
         with table_log(self._workflow, table) as log:
@@ -178,7 +192,7 @@ class LakeTarget:
                     return None
                 records = self._stream_store.records(table).get(table, {})
                 record = checked_record(log, self._source, records)
-                if record is None or not record.damage or log.commit_text(log.table.version() + 1) is None:
+                if record is None or not record.damage or not log.is_behind:
                     break
         return record
 
@@ -202,6 +216,19 @@ class LakeTarget:
         with blaming(table), storage_errors(partition.log.folder.uri):
             yield partition
 
+    def _vacuum_if_due(self, table: str, version: int) -> None:
+        """It lists the table's files, which can take minutes, so the stream goes on meanwhile."""
+        if version % _VACUUM_INTERVAL == 0:
+            self._vacuums.submit(self._vacuum, table).add_done_callback(Future.result)
+
+    def _vacuum(self, table: str) -> None:
+        try:
+            with table_log(self._workflow, table) as log:
+                vacuum(log, self._store)
+        except ShardferryError as error:
+            # No row depends on it, and the next vacuum does what this one has left.
+            _log.warning("The lake table %s could not be vacuumed: %s", table, error)
+
     def _renew(self) -> None:
         while not self._closed.wait(self._workflow.lease_seconds / 4):
             try:
@@ -209,3 +236,8 @@ class LakeTarget:
             except ServerError as error:
                 # If the lease lapses and another run takes over, our next write is refused.
                 _log.warning("The lease could not be renewed: %s", error)
+
+
+def _cursor_entry(file: DataFile) -> Any:
+    """A file in the cursor of `keys_after`: its path, or its path and its vector."""
+    return [file.path, file.vector.to_json()] if file.vector else file.path

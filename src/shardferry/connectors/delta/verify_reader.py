@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from shardferry.connectors.damage import checkpoints_to_verify
 from shardferry.connectors.delta.codec import RowCodec, data_schema
-from shardferry.connectors.delta.files import DataFile, storage_errors
+from shardferry.connectors.delta.files import DataFile, Positions, storage_errors
 from shardferry.connectors.delta.log import DeltaLog
 from shardferry.connectors.delta.target import LakeTarget
 from shardferry.connectors.target import Arbiter, Destination, Write
@@ -29,7 +29,7 @@ _ATTEMPTS = 20
 class LakeVerifyReader:
     """The TargetVerifyReader of a lake. It reads one table at a time: the last that was passed to `comparable`."""
 
-    # Each batch rewrites whole files.
+    # Each batch may rewrite whole files.
     repair_keys = 50_000
 
     def __init__(self, workflow: Workflow, shard: Shard, store: ControlStore) -> None:
@@ -38,10 +38,11 @@ class LakeVerifyReader:
     def comparable(self, destination: Destination) -> tuple[Column, ...]:
         self._log, self._codec = DeltaLog(self._workflow, destination.table.name), RowCodec(destination)
         self._sources = destination.sources
-        # By path, a mask of the rows not yet paired. It is None once all are, so memory does not grow with the table.
-        self._unpaired: dict[str, np.ndarray[tuple[int], np.dtype[np.bool_]] | None] = {}
+        # By path, a mask of the positions already paired, which stay right when the file gets a new deletion vector.
+        # It is None once all are paired, so memory does not grow with the table.
+        self._paired: dict[str, np.ndarray[tuple[int], np.dtype[np.bool_]] | None] = {}
         self._ranges: dict[str, tuple[bytes, bytes]] = {}
-        self._last_read: tuple[str, pa.Table] | None = None
+        self._last_read: tuple[DataFile, pa.Table] | None = None
         with storage_errors(self._log.folder.uri):
             self._open()
             if data_schema(self._log.schema) != self._codec.schema:
@@ -62,25 +63,30 @@ class LakeVerifyReader:
             files = self._files(view)
             if keys is None:
                 return self._concatenate(view, [self._rows(view, file, None) for file in files])
-            return self._concatenate(view, [self._rows(view, file, hits) for file, hits in self._holding(files, keys)])
+            holding = self._holding(files, keys)
+            return self._concatenate(view, [self._rows(view, file, hits) for file, hits, _ in holding])
 
     def pair(self, view: View, keys: pa.Table) -> pa.Table:
         pieces = []
         with storage_errors(self._log.folder.uri):
-            files = [file for file in self._files(view) if self._unpaired.get(file.path, True) is not None]
-            for file, hits in self._holding(files, keys):
-                left = ~hits.to_numpy(zero_copy_only=False) & self._unpaired.get(file.path, True)
-                self._unpaired[file.path] = left if left.any() else None
+            files = [file for file in self._files(view) if self._paired.get(file.path, True) is not None]
+            for file, hits, positions in self._holding(files, keys):
+                paired = self._paired.get(file.path)
+                if paired is None:
+                    paired = np.zeros(max(file.rows, positions[-1] + 1), bool)
+                paired[positions[hits.to_numpy(zero_copy_only=False)]] = True
+                self._paired[file.path] = None if paired[positions].all() else paired
                 pieces.append(self._rows(view, file, hits))
         return self._concatenate(view, pieces)
 
     def unpaired(self, view: View) -> Iterator[pa.Table]:
         with storage_errors(self._log.folder.uri):
             for file in self._files(view):
-                if file.path not in self._unpaired:
-                    yield self._keys(file)
-                elif (left := self._unpaired[file.path]) is not None:
-                    yield self._keys(file).filter(left)
+                if file.path not in self._paired:
+                    yield self._keys(file)[0]
+                elif (paired := self._paired[file.path]) is not None:
+                    keys, positions = self._keys(file)
+                    yield keys.filter(~paired[positions])
 
     @contextmanager
     def repairing(self, source: str, checkpoint: Checkpoint) -> Iterator["_RepairWriter"]:
@@ -118,8 +124,8 @@ class LakeVerifyReader:
             return [file for file in self._log.files() if file.shard not in self._sources[1:]]
         return [file for file in self._log.files() if file.shard == view.lake_shard]
 
-    def _holding(self, files: Sequence[DataFile], keys: pa.Table) -> Iterator[tuple[DataFile, pa.Array]]:
-        """The files that hold any of the keys, each with a mask of those rows."""
+    def _holding(self, files: Sequence[DataFile], keys: pa.Table) -> Iterator[tuple[DataFile, pa.Array, Positions]]:
+        """The files that hold any of the keys, each with a mask of those among its live rows, and their positions."""
         if not keys.num_rows:
             return
         codec, first = self._codec, self._codec.key[0]
@@ -129,18 +135,19 @@ class LakeVerifyReader:
         raw = _range(codec.conversion.canonical(first, keys[first.field].combine_chunks()))
         for file in files:
             if _may_overlap(file.bounds, typed) and _may_overlap(self._ranges.get(file.path), raw):
-                held = self._keys(file)
+                held, positions = self._keys(file)
                 if found := _range(held[first.field]):
                     self._ranges[file.path] = found
                 if (hits := pc.is_in(codec.ids(held), wanted)).true_count:
-                    yield file, hits
+                    yield file, hits, positions
 
-    def _keys(self, file: DataFile) -> pa.Table:
-        return self._codec.read(self._log.folder, file, self._codec.key)
+    def _keys(self, file: DataFile) -> tuple[pa.Table, Positions]:
+        stored, positions = self._log.folder.read_groups(file, None, self._codec.stored_names(self._codec.key))
+        return self._codec.decode(stored, self._codec.key), positions
 
     def _rows(self, view: View, file: DataFile, mask: pa.Array | None) -> pa.Table:
-        if self._last_read is None or self._last_read[0] != file.path:
-            self._last_read = file.path, self._log.folder.read(file)
+        if self._last_read is None or self._last_read[0] != file:
+            self._last_read = file, self._log.folder.read(file)
         stored = self._last_read[1] if mask is None else self._last_read[1].filter(mask)
         keys = self._codec.decode(stored, self._codec.key)
         arrays = {field: keys[field] for field in keys.column_names}
