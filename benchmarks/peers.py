@@ -11,8 +11,9 @@ from shardferry.local.programs import fetch
 NO_TELEMETRY = {"RUNTIME__DLTHUB_TELEMETRY": "false", "DAGSTER_DISABLE_TELEMETRY": "1"}
 MYDUMPER, MYSQLDUMP = "mydumper + myloader", "mysqldump | mysql"
 DLT, REPLICA, LIBRARY = "dlt", "MySQL's replica", "python-mysql-replication"
+DUCKDB, CLIENT = "DuckDB, to one Parquet file", "mysql client, to /dev/null"
 # The name of each figure of a peer starts with one of these.
-NAMES = MYDUMPER, MYSQLDUMP, DLT, REPLICA, LIBRARY
+NAMES = MYDUMPER, MYSQLDUMP, DLT, REPLICA, LIBRARY, DUCKDB, CLIENT
 _REQUIREMENTS = Path(__file__).with_name("peers.txt")
 
 

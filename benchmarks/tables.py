@@ -31,7 +31,9 @@ class Shape:
         return f"SELECT COUNT(*), IFNULL(SUM(CRC32(CONCAT_WS('|', {', '.join(values)}))), 0) FROM orders"
 
     def lake_checksum(self, folder: Path) -> Checksum:
-        batches = pa.RecordBatchReader.from_stream(DeltaTable(folder).scan())
+        return self.arrow_checksum(pa.RecordBatchReader.from_stream(DeltaTable(folder).scan()))
+
+    def arrow_checksum(self, batches: Iterable[pa.RecordBatch]) -> Checksum:
         return total((rows.num_rows, sum(map(zlib.crc32, self._lines(rows)))) for rows in batches)
 
     def _lines(self, rows: pa.RecordBatch) -> list[bytes]:

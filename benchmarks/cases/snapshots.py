@@ -2,11 +2,14 @@
 
 import json
 import shlex
+from pathlib import Path
+
+import pyarrow.parquet as pq
 
 from benchmarks import peers
 from benchmarks.rig import PROGRAMS, Rig, Usage, checksum, cpu_seconds, keyspace, shardferry, sql
 from benchmarks.sheet import Sheet, require_equal
-from benchmarks.tables import Shape
+from benchmarks.tables import Checksum, Shape
 
 _INDEXES = "SELECT COUNT(*) FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = 'copy' AND TABLE_NAME = 'orders'"
 
@@ -87,5 +90,20 @@ def into_lake(rig: Rig, sheet: Sheet, shape: Shape, rows: int) -> None:
             sheet.record(f"{name}, peak MB", usage.peak_megabytes)
             require_equal(f"the copy by {name}", shape.lake_checksum(config.parent / "lake/orders"), expected)
             rig.folder("copy")
+        if rig.with_peers:
+            _yardsticks(rig, sheet, shape, seed, python, expected)
     sheet.outruns(f"{peers.DLT}, connectorx", 2)
     sheet.outruns(f"{peers.DLT}, pyarrow", 6)
+
+
+def _yardsticks(rig: Rig, sheet: Sheet, shape: Shape, seed: str, python: Path, expected: Checksum) -> None:
+    """Neither makes a Delta table or can resume, so they set no goal. The client's time is the floor."""
+    file, port = rig.folder("copy") / "orders.parquet", rig.source.port
+    usage = rig.measure([python, PROGRAMS / "duckdb_parquet.py", port, seed, file])
+    sheet.record(f"{peers.DUCKDB}, s", usage.seconds)
+    sheet.record(f"{peers.DUCKDB}, peak MB", usage.peak_megabytes)
+    require_equal("the copy by DuckDB", shape.arrow_checksum(pq.ParquetFile(file).iter_batches()), expected)
+    client = shlex.quote(str(peers.mysql_clients() / "mysql"))
+    options = f"--no-defaults -h 127.0.0.1 -u root -P {port} --quick --raw --batch"
+    usage = rig.measure(["sh", "-c", f"{client} {options} -e 'SELECT * FROM orders' {seed} > /dev/null"])
+    sheet.record(f"{peers.CLIENT}, s", usage.seconds)

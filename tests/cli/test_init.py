@@ -103,7 +103,7 @@ def test_variables_that_exist_are_left_as_they_are(init, tmp_path):
     assert init("--source", "mysql://app:new@a/x", "--source", "mysql://app:${OWN}@b/x", "--lake", "my lake").code == 0
     workflow = load_config().workflow("move")
     assert [shard.primary.password for shard in workflow.source.shards] == ["new", "kept"]
-    assert workflow.target.lake == str(tmp_path / "my lake")
+    assert workflow.target.lake == str(tmp_path / "my lake") and workflow.lake_deletion_vectors
     assert (tmp_path / ".env").read_text().startswith("SOURCE_PASSWORD=mine\nOWN=kept\n")
 
 

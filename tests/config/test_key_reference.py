@@ -13,6 +13,8 @@ TABLE = re.compile(r"(<!-- generated from (\w+) by tests/config/test_key_referen
 def shown(default):
     if default in (None, [], {}):
         return "none"
+    if isinstance(default, bool):
+        return f"`{str(default).lower()}`"
     if isinstance(default, int):
         return f"`{default >> 20}MiB`" if default and default % 2**20 == 0 else str(default)
     return f"`{', '.join(default) if isinstance(default, list) else default}`"

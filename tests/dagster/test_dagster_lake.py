@@ -9,6 +9,7 @@ import pandas as pd
 
 from shardferry.pipelines import build_definitions
 from support.dagster_runs import QUIET, failure, fill, range_tags
+from support.lake import soak_with_vectors
 
 LEFT, RIGHT = PARTS = ["-80_to_-", "80-_to_-"]
 EXAMPLE = Path(__file__).parents[2] / "examples" / "lake_revenue"
@@ -18,6 +19,7 @@ def announced(p, table):
     return [key for key, _ in p.materializations(table)]
 
 
+@soak_with_vectors
 def test_a_catch_up_announces_the_partitions_that_it_changed_and_no_other(lake, project):
     c = lake(2, row_filters={"orders": "n < 1000"})
     fill(c, "orders")
@@ -88,6 +90,7 @@ def test_a_refresh_is_announced_only_when_readers_see_it(lake, project):
     assert announced(p, "orders")[4:] == [LEFT]
 
 
+@soak_with_vectors
 def test_downstream_assets_get_the_table_or_their_partition(lake, project, instance):
     c = lake(2)
     c.each_source(

@@ -9,6 +9,7 @@ import pytest
 from shardferry.planning.table_selection import resnapshot_tables
 from support.bank import RULE, Bank
 from support.forked import Worker
+from support.lake import also_with_vectors
 
 # Money also moves within one table here, since a lake's batches are atomic for each table and not across them.
 SHUFFLE = "UPDATE pots SET coins = coins + IF(id = (SELECT MIN(id) FROM (SELECT id FROM pots) AS p), -49, 1)"
@@ -32,6 +33,7 @@ def check_readable(c):
     ],
     indirect=["place"],
 )
+@also_with_vectors
 def test_kills_leave_no_duplicate_and_lose_no_row(lake, place, kills):
     c = lake(2, lake=place, source_rule=RULE, spans=[{"chunk_bytes": 1500}], tables={"include": ["pots"]})
     c.each_source("CREATE TABLE pots (id INT PRIMARY KEY, branch INT, coins INT)")

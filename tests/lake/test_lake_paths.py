@@ -38,10 +38,14 @@ def ids(c, table):
 def assert_works(c, cli):
     assert cli(with_tables(c), "check").code == 0
     c.sync()
-    c.source.run("INSERT INTO one VALUES (5)")
+    c.source.run("INSERT INTO one VALUES (5), (6), (7)")
     c.sync()
+    c.workflow["lake_deletion_vectors"] = True
+    c.source.run("DELETE FROM one WHERE id = 6")
+    c.sync()
+    assert ids(c, "one") == [0, 5, 7]
     assert cli(c, "compact", "move").code == 0
-    assert (ids(c, "one"), ids(c, "é two")) == ([0, 5], [1])
+    assert (ids(c, "one"), ids(c, "é two")) == ([0, 5, 7], [1])
     run_verify(c, passes=True)
 
 

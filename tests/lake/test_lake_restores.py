@@ -16,7 +16,7 @@ from support.background import in_thread
 from support.clock import HurriedClock
 from support.cluster import wait_for
 from support.engine import follow, sync
-from support.lake import commits
+from support.lake import also_with_vectors, commits, soak_with_vectors
 from support.writers import fill_orders
 
 soak = pytest.mark.soak
@@ -143,6 +143,7 @@ WAYS = ("folder", "no_folder", "control_store", "both", "restore", "delete", "up
         quick=[("delete", "snapshot")],
     ),
 )
+@soak_with_vectors
 def test_between_runs(lake, way, mode):
     c = lake(2, mode=mode)
     fill_orders(c, 20)
@@ -161,6 +162,7 @@ def test_between_runs(lake, way, mode):
 
 @pytest.mark.parametrize("is_idle", [False, pytest.param(True, marks=soak)])
 @pytest.mark.parametrize(("way", "mode"), cases(WAYS, quick=[("folder", "stream")]))
+@soak_with_vectors
 def test_under_a_follower(lake, way, mode, is_idle):
     c = lake(2, mode=mode)
     fill_orders(c, 20)
@@ -177,6 +179,7 @@ def test_under_a_follower(lake, way, mode, is_idle):
     assert_no_hole(c)
 
 
+@soak_with_vectors
 def test_a_folder_that_is_put_back_just_as_a_commit_is_made_gets_no_hole(lake, monkeypatch):
     c = lake()
     fill_orders(c, 20)
@@ -197,6 +200,7 @@ def test_a_folder_that_is_put_back_just_as_a_commit_is_made_gets_no_hole(lake, m
     c.assert_equal()
 
 
+@soak_with_vectors
 def test_a_control_store_that_is_put_back_during_a_refresh_loses_no_staged_file(lake):
     c = lake(mode="snapshot", spans=[{"chunk_bytes": 500}])
     fill_orders(c, 200)
@@ -221,6 +225,7 @@ def test_a_control_store_that_is_put_back_during_a_refresh_loses_no_staged_file(
     [("stream", "folder"), pytest.param("snapshot", "folder", marks=soak), pytest.param("stream", "s3", marks=soak)],
     indirect=["place"],
 )
+@soak_with_vectors
 def test_another_tools_optimize_and_vacuum_cost_no_copy_and_its_delete_does(lake, cli, mode, place):
     c = lake(["eu", "u s"], source_rule=None, mode=mode, lake=place)
     c.each_source("CREATE TABLE orders (id INT PRIMARY KEY)", "INSERT INTO orders VALUES (1)")
@@ -246,6 +251,7 @@ def test_another_tools_optimize_and_vacuum_cost_no_copy_and_its_delete_does(lake
 
 
 @soak
+@soak_with_vectors
 def test_compaction_beside_a_follower_costs_no_copy(lake, cli):
     c = lake(2)
     fill_orders(c, 20)
@@ -260,6 +266,7 @@ def test_compaction_beside_a_follower_costs_no_copy(lake, cli):
 
 
 @pytest.mark.parametrize("way", ["restore", *(pytest.param(w, marks=soak) for w in ("folder", "no_control_store"))])
+@soak_with_vectors
 def test_under_an_initial_filter_a_copy_cannot_make_up_for_it_so_the_table_blocks(lake, cli, way):
     c = lake(initial_snapshot_filters={"orders": "id <= 5"})
     fill_orders(c, 20)
@@ -293,6 +300,7 @@ def test_a_checkpoint_of_the_first_release_is_checked_by_the_log(lake, is_change
     assert (c.copies("orders") != copies) == is_changed
 
 
+@also_with_vectors
 def test_rows_hidden_by_a_deletion_vector_block_the_table(lake):
     """As Spark deletes them. The vector is inline, and hides six rows."""
     c = lake()
@@ -312,6 +320,7 @@ def test_rows_hidden_by_a_deletion_vector_block_the_table(lake):
     assert "deletion vectors" in c.try_sync()["orders"]
 
 
+@soak_with_vectors
 def test_cancel_refuses_to_delete_rows_that_another_writer_added(lake, cli):
     c = lake()
     fill_orders(c, 5)

@@ -1,6 +1,5 @@
 """Time travel reaches as far back as `lake_retention_hours`. Days pass by backdating a table's files and log."""
 
-import json
 import os
 import time
 
@@ -8,22 +7,10 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from support.lake import let_days_pass
 from support.sqlite import Files
 
 FILES, LOG = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"
-
-
-def let_days_pass(c, days):
-    """Backdate the table. It works only before the first Delta checkpoint, whose times it cannot change."""
-    for path in (c.lake / "t").rglob("*.*"):
-        then = path.stat().st_mtime - days * 86400
-        if path.suffix == ".json":
-            actions = [json.loads(line) for line in path.read_text().splitlines()]
-            for body in (body for action in actions for body in action.values()):
-                for name in body.keys() & {"timestamp", "deletionTimestamp", "modificationTime"}:
-                    body[name] -= days * 86_400_000
-            path.write_text("\n".join(map(json.dumps, actions)))
-        os.utime(path, (then, then))
 
 
 def replaced_days_ago(tmp_path, days, **workflow):
@@ -32,10 +19,10 @@ def replaced_days_ago(tmp_path, days, **workflow):
     c.source.run("CREATE TABLE t (id INTEGER PRIMARY KEY, note TEXT); INSERT INTO t VALUES (1, 'old')")
     c.sync()
     version = delta(c).version()
-    let_days_pass(c, 15)
+    let_days_pass(c.lake / "t", 15)
     c.source.run("UPDATE t SET note = 'new'")
     c.refresh()
-    let_days_pass(c, days)
+    let_days_pass(c.lake / "t", days)
     return c, version
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from support.lake import soak_with_vectors
 from support.scenarios import SCENARIOS, read_scenario
 
 
@@ -14,6 +15,7 @@ from support.scenarios import SCENARIOS, read_scenario
     indirect=["place"],
 )
 @pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: path.stem)
+@soak_with_vectors
 def test_lake_ends_equal_to_source(lake, place, path, after_each):
     setup, changes = read_scenario(path)
     c = lake(lake=place)

@@ -7,6 +7,7 @@ import pytest
 
 import shardferry
 from shardferry.errors import ConfigError
+from support.lake import soak_with_vectors
 from support.writers import fill_orders
 
 # MySQL's type, the lake's, and two literals.
@@ -45,6 +46,7 @@ TYPES = [
 ]
 
 
+@soak_with_vectors
 def test_types_are_real_and_the_same_from_snapshot_and_catch_up(lake):
     c = lake()
     columns = ", ".join(f"c{n} {kind}" for n, (kind, *_) in enumerate(TYPES))
@@ -66,6 +68,7 @@ def test_types_are_real_and_the_same_from_snapshot_and_catch_up(lake):
 
 
 @pytest.mark.soak
+@soak_with_vectors
 def test_every_type_works_as_a_key(lake):
     c = lake()
     keyed = [t for t in TYPES if t[0] not in ("BLOB", "JSON", "POINT")]
@@ -80,6 +83,7 @@ def test_every_type_works_as_a_key(lake):
     c.assert_equal()
 
 
+@soak_with_vectors
 def test_dates_that_do_not_exist_become_null_and_are_counted(lake):
     c = lake()
     c.source.run("SET sql_mode = 'ALLOW_INVALID_DATES'", "CREATE TABLE t (d DATE PRIMARY KEY, at DATETIME, v INT)")

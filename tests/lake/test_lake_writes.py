@@ -16,7 +16,7 @@ from shardferry.model.flow import Stream
 from shardferry.planning.discovery import discover
 from shardferry.planning.table_selection import resnapshot_tables
 from support.engine import catch_up, snapshot
-from support.lake import commits
+from support.lake import also_with_vectors, commits, soak_with_vectors
 from support.writers import Writer, fill_orders
 
 
@@ -25,6 +25,7 @@ def file_ids(c, table):
 
 
 @pytest.mark.parametrize("place", ["folder", "s3"], indirect=True)
+@soak_with_vectors
 def test_shards_write_one_table_at_the_same_time(lake, place):
     c = lake(3, lake=place, spans=[{"chunk_bytes": 3000}], row_filters={"orders": "total < 45"})
     writer = Writer(c, fill_orders(c, 2000))
@@ -109,6 +110,7 @@ def test_compaction_merges_small_files_and_vacuum_keeps_the_retention(lake, cli)
     c.assert_equal()
 
 
+@soak_with_vectors
 def test_the_checkpoint_outlives_the_delta_log(lake):
     c = lake()
     writer = Writer(c, fill_orders(c, 20))
@@ -124,6 +126,7 @@ def test_the_checkpoint_outlives_the_delta_log(lake):
 
 
 @pytest.mark.parametrize("lost", ["lake", ".shardferry"])
+@soak_with_vectors
 def test_losing_the_lake_or_the_control_store_costs_a_copy_and_no_row(lake, lost):
     c = lake(2)
     writer = Writer(c, fill_orders(c, 50))
@@ -153,6 +156,7 @@ def totals_seen_during(c, work):
     return seen.result()
 
 
+@soak_with_vectors
 def test_a_refresh_in_snapshot_mode_shows_all_shards_at_once(lake):
     c = lake(2, mode="snapshot", spans=[{"chunk_bytes": 1000}])
     fill_orders(c, 600)
@@ -173,6 +177,7 @@ def test_a_refresh_in_snapshot_mode_shows_all_shards_at_once(lake):
     assert c.delta("orders").version() == version
 
 
+@soak_with_vectors
 def test_a_re_copy_is_published_whole_and_resumes(lake):
     c = lake(row_filters={"orders": "total = 1"}, spans=[{"chunk_bytes": 1000}])
     fill_orders(c, 1500)
@@ -188,6 +193,7 @@ def test_a_re_copy_is_published_whole_and_resumes(lake):
     c.assert_equal(where="total = 2")
 
 
+@soak_with_vectors
 def test_a_re_copy_under_an_initial_filter_keeps_and_refreshes_earlier_rows(lake):
     c = lake(initial_snapshot_filters={"orders": "id <= 30"}, spans=[{"chunk_bytes": 1000}])
     fill_orders(c, 100)
@@ -225,6 +231,7 @@ def test_changes_that_keep_the_values_cost_no_re_copy(lake):
     assert c.copies("orders") == copies
 
 
+@soak_with_vectors
 def test_a_truncate_on_one_shard_removes_only_its_rows(lake):
     c = lake(["eu", "u s/.."], source_rule=None)
     c.each_source("CREATE TABLE t (id INT PRIMARY KEY, v TEXT)", "INSERT INTO t VALUES (1, '7'), (2, 'x')")
@@ -235,6 +242,7 @@ def test_a_truncate_on_one_shard_removes_only_its_rows(lake):
     assert c.read("t").to_pylist() == [{"id": 1, "v": 7, "_source_shard": "u s/.."}]
 
 
+@soak_with_vectors
 def test_odd_table_names_stay_inside_the_lake(lake):
     names = {"../x": "@002e.@002fx", "a/b": "a@002fb", "50%": "50@0025", "..": "@002e@002e", "größe": "größe"}
     c = lake()
@@ -262,6 +270,7 @@ def test_data_of_others_is_refused_and_never_removed(lake):
     assert c.read("delta").to_pylist() == [{"id": 9}]
 
 
+@also_with_vectors
 def test_a_writer_that_wakes_after_a_takeover_is_shut_out(lake, monkeypatch):
     """It freezes at the worst moment: its record is written, its check has passed, and only the commit is left."""
     c = lake(lease_seconds=3600)
@@ -293,6 +302,7 @@ def test_a_writer_that_wakes_after_a_takeover_is_shut_out(lake, monkeypatch):
     c.assert_equal()
 
 
+@soak_with_vectors
 def test_reordered_columns_and_a_decimal_key_that_outgrows_delta_are_followed(lake):
     c = lake()
     c.source.run("CREATE TABLE t (id DECIMAL(30,10) PRIMARY KEY, a INT, b INT)")

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 from collections import Counter
 from decimal import Decimal
 
@@ -31,7 +32,7 @@ class LakeCluster(LakeReader, Cluster):
     def files(self, table):
         return set(pa.table(self.delta(table).get_add_actions())["path"].to_pylist())
 
-    def assert_equal(self, *tables, where="TRUE", without=()):
+    def assert_equal(self, *tables, where="TRUE", without=(), reader=None):
         for table in tables or self.source.tables():
             columns = {name: kind for name, kind in self.source.columns(table).items() if name not in without}
             selected = ", ".join(_expression(name, kind) for name, kind in columns.items())
@@ -42,7 +43,7 @@ class LakeCluster(LakeReader, Cluster):
                     "SET time_zone = '+00:00'", f"SELECT {selected} FROM {quote(table)} WHERE {where}\n"
                 )
             )
-            rows = self.read(table)
+            rows = reader(f"{self.lake}/{table}") if reader else self.read(table)
             assert [name for name in rows.column_names if name != "_source_shard"] == list(columns)
             found = Counter(zip(*(rows[name].to_pylist() for name in ("_source_shard", *columns))))
             missing, extra = [*(expected - found)], [*(found - expected)]
@@ -74,6 +75,19 @@ def commits(cluster, table):
     """The actions of each commit in a local table's log."""
     log = sorted((cluster.folder / "lake" / table / "_delta_log").glob("*.json"))
     return [[json.loads(line) for line in path.read_text().splitlines()] for path in log]
+
+
+def let_days_pass(table, days):
+    """Backdate a table's folder. It works only before the first Delta checkpoint, whose times it cannot change."""
+    for path in table.rglob("*.*"):
+        then = path.stat().st_mtime - days * 86400
+        if path.suffix == ".json":
+            actions = [json.loads(line) for line in path.read_text().splitlines()]
+            for body in (body for action in actions for body in action.values()):
+                for name in body.keys() & {"timestamp", "deletionTimestamp", "modificationTime"}:
+                    body[name] -= days * 86_400_000
+            path.write_text("\n".join(map(json.dumps, actions)))
+        os.utime(path, (then, then))
 
 
 @pytest.fixture

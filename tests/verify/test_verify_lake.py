@@ -11,7 +11,10 @@ from support.background import in_thread
 from support.cluster import wait_for
 from support.engine import follow
 from support.generated import LENIENT, RandomTable, charsets_of, kinds
-from support.lake import lake  # noqa: F401
+from support.lake import (
+    lake,  # noqa: F401
+    soak_with_vectors,
+)
 from support.verifying import assert_repairs, found, run_verify, writing
 
 # ruff: noqa: F811
@@ -30,6 +33,7 @@ def append(c, *rows):
 
 
 @pytest.mark.parametrize("mode", ["stream", "snapshot"])
+@soak_with_vectors
 def test_each_kind_is_found_and_repaired(lake, mode):
     c = lake(["eu", "us"], source_rule=None, mode=mode, spans=[{"chunk_bytes": 400}])
     c.each_source(ITEMS)
@@ -46,6 +50,7 @@ def test_each_kind_is_found_and_repaired(lake, mode):
         assert unverified(move) == []
 
 
+@soak_with_vectors
 def test_a_row_that_another_delta_writer_changed(lake):
     c = lake()
     items(c, 5)
@@ -54,6 +59,7 @@ def test_a_row_that_another_delta_writer_changed(lake):
     assert_repairs(c, [("missing", "1"), ("changed", "2", "name")])
 
 
+@soak_with_vectors
 def test_the_least_change_of_each_type(lake):
     plants = {
         "f": ("FLOAT", "1", "1.00000012"),
@@ -82,6 +88,7 @@ def test_the_least_change_of_each_type(lake):
     assert_repairs(c, [("changed", str(id), name) for id, name in enumerate(plants)])
 
 
+@soak_with_vectors
 def test_filters_excluded_columns_and_a_table_with_no_key(lake):
     c = lake(
         row_filters={"*": "id <> 9"}, initial_snapshot_filters={"items": "id > 3"}, exclude_columns={"*": ["name"]}
@@ -97,6 +104,7 @@ def test_filters_excluded_columns_and_a_table_with_no_key(lake):
 
 
 @pytest.mark.soak
+@soak_with_vectors
 def test_rows_in_flight_and_a_repair_beside_a_follower(lake):
     c = lake()
     items(c, 30)
@@ -112,6 +120,7 @@ def test_rows_in_flight_and_a_repair_beside_a_follower(lake):
     c.assert_equal()
 
 
+@soak_with_vectors
 def test_it_goes_on_after_a_stop_and_still_finds_extra_rows_behind_it(lake, tune):
     tune(verify_save_seconds=0)
     c = lake()

@@ -29,7 +29,7 @@ def export(
 
 
 def compact(workflow: AnyWorkflow = None, config: ConfigPath = None) -> None:
-    """Merge a lake's small files, and delete those unused for longer than the retention."""
+    """Merge a lake's small files, fold in its deletion vectors, and delete files unused for the retention."""
     from shardferry.engine import compaction
 
     with open_moves(config, workflow) as moves:

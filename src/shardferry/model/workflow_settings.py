@@ -87,5 +87,8 @@ class WorkflowSettings:
         int, key("how long a [lake](lake.md) keeps files that have been replaced", ge=0, le=1_000_000)
     ] = 168
     lake_deletion_vectors: Annotated[
-        bool, key("mark a lake's changed rows in [deletion vectors](lake.md#deletion-vectors), and rewrite no files")
+        bool,
+        key(
+            "mark a lake's changed rows in [deletion vectors](lake.md#deletion-vectors) in place of rewriting their files"
+        ),
     ] = False

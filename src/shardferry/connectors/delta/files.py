@@ -188,8 +188,12 @@ class Folder:
     def write_vectors(self, deleted: Mapping[DataFile, BitMap64]) -> list[DataFile]:
         """Write one vector file. Returns the data files, each with its new vector in place of any that it had."""
         path, content, vectors = pack([*deleted.values()])
-        with self._creating(path) as stream:
-            stream.write(content)
+        if self._local:
+            with self._creating(path) as stream:
+                stream.write(content)
+        else:
+            # deltalake's stream takes no bytes from Python. The name is new, so only this very write can have made it.
+            self._conditional.create(path, content)
         return [replace(file, vector=vector) for file, vector in zip(deleted, vectors)]
 
     def create_if_absent(self, path: str, content: bytes) -> bool:
