@@ -8,10 +8,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
-from shardferry.connectors.delta import target
+from shardferry.connectors.delta import checkpoints, target
+from shardferry.connectors.delta.files import Folder
 from shardferry.connectors.delta.target import LakeTarget
 from shardferry.engine.compaction import compact
 from support.background import in_thread
@@ -19,7 +21,7 @@ from support.clock import HurriedClock
 from support.engine import follow
 from support.lake import let_days_pass
 from support.readers import READERS, with_deltalake
-from support.writers import fill_orders
+from support.writers import ORDERS, fill_orders
 
 ON = {"lake_deletion_vectors": True}
 
@@ -73,8 +75,8 @@ def test_a_follower_keeps_few_files_and_has_deltalake_list_the_log_only_for_a_ch
         real = getattr(DeltaTable, name)
         monkeypatch.setattr(DeltaTable, name, lambda *a, real=real, **k: calls.append(real) or real(*a, **k))
     follow_batches(c, monkeypatch, 25, scatter(c, 3000), lambda: counts.append(len(calls)))
-    checkpoints = names(c, "_delta_log/*.checkpoint.parquet")
-    assert checkpoints and counts[-1] - counts[0] <= len(checkpoints)
+    saved = names(c, "_delta_log/*.checkpoint.parquet")
+    assert saved and counts[-1] - counts[0] <= len(saved)
     assert len(c.files("orders")) <= 12
     for reader in READERS:
         c.assert_equal(reader=reader)
@@ -96,6 +98,48 @@ def test_a_large_delta_checkpoint_is_written_less_often(lake, monkeypatch):
     follow_batches(c, monkeypatch, 25, scatter(c, 100))
     assert names(c, "_delta_log/*.checkpoint.parquet") == [f"{version:020d}.checkpoint.parquet"]
     c.assert_equal()
+
+
+@pytest.mark.parametrize("place", ["folder", pytest.param("s3", marks=pytest.mark.soak)], indirect=True)
+def test_our_delta_checkpoint_stands_for_the_log_and_has_one_tombstone_for_each_file(lake, place, monkeypatch):
+    c = lake(["eu", "ü s"], source_rule=None, **ON, lake=place)
+    c.each_source(ORDERS, "INSERT INTO orders VALUES (9000, 0, 'new', 0)")
+    for first in (1, 301):
+        c.source.insert("orders", [(id, 0, "new", 0) for id in range(first, first + 300)])
+        c.sync()
+    first, copies = c.delta("orders").version(), c.copies("orders")
+    c.delta("orders").create_checkpoint()
+    monkeypatch.setattr(checkpoints, "_LEAST_INTERVAL", 5)
+    monkeypatch.setattr(DeltaTable, "create_checkpoint", None)
+    follow_batches(c, monkeypatch, 11, scatter(c, 600))
+
+    table = Folder(c.lake, "orders")
+    last = json.loads(table.read_bytes("_delta_log/_last_checkpoint"))["version"]
+    assert last > first + 5
+    saved = pq.read_table(pa.BufferReader(table.read_bytes(f"_delta_log/{last:020d}.checkpoint.parquet")))
+    lines = [line for v in range(last + 1) for line in table.read_bytes(f"_delta_log/{v:020d}.json").splitlines()]
+    removals = [action["remove"] for action in map(json.loads, lines) if "remove" in action]
+    tombstones, live = saved["remove"].drop_null().to_pylist(), last_removals(saved["add"].drop_null().to_pylist())
+    assert len(tombstones) < len(removals)
+    dead = {name: at for name, at in last_removals(removals).items() if name not in live}
+    assert dead and dead.items() <= last_removals(tombstones).items()
+
+    for version in range(last):
+        table.delete(f"_delta_log/{version:020d}.json")
+    for reader in [with_deltalake] if place else READERS:
+        c.assert_equal(reader=reader)
+    delete(c, 1)
+    assert c.copies("orders") == copies
+    c.assert_equal()
+
+
+def last_removals(actions):
+    """For each data file and vector file that the actions name, the latest of their deletion times."""
+    times = {}
+    for action in actions:
+        for name in filter(None, (action["path"], (action.get("deletionVector") or {}).get("pathOrInlineDv"))):
+            times[name] = max(times.get(name, 0), action.get("deletionTimestamp", 0))
+    return times
 
 
 def delete(c, id):

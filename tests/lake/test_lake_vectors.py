@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake.exceptions import DeltaProtocolError
 
 from shardferry.connectors.delta import log, merging
 from shardferry.connectors.delta.files import Folder
@@ -296,6 +297,15 @@ def test_a_table_that_another_tool_made_append_only_gets_no_vector(lake):
     c.delta("orders").alter.set_table_properties({"delta.appendOnly": "true"})
     c.source.run("DELETE FROM orders WHERE id = 20")
     assert "delta.appendOnly" in c.try_sync()["orders"] and c.count("orders") == 97
+
+
+def test_deltalakes_deprecated_reader_refuses_the_table_and_fails_any_test_that_calls_it(lake):
+    table = with_vectors(lake).delta("orders")
+    with pytest.raises(DeprecationWarning):
+        table.to_pyarrow_table()
+    with pytest.raises(DeltaProtocolError, match="deletionVectors"):
+        table.to_pyarrow_dataset()
+    assert table.to_pyarrow_table(engine="datafusion").num_rows == 97
 
 
 def test_cancel_removes_the_vectors_too(lake, cli):

@@ -23,7 +23,7 @@ from deltalake.exceptions import DeltaError
 from deltalake.fs import DeltaStorageHandler
 from pyroaring import BitMap64
 
-from shardferry.connectors.delta.exclusive import ConditionalStore, create_on_disk
+from shardferry.connectors.delta.atomic import ConditionalStore, create_on_disk, overwrite_on_disk
 from shardferry.connectors.delta.location import lake_uri
 from shardferry.connectors.delta.vectors import Vector, pack, unpack
 from shardferry.errors import ServerError, TableError, TransientError
@@ -201,6 +201,12 @@ class Folder:
         if self._local:
             return create_on_disk(self._local, path, content)
         return self._conditional.create(path, content) or self.read_bytes(path) == content
+
+    def overwrite(self, path: str, content: bytes) -> None:
+        if self._local:
+            overwrite_on_disk(self._local, path, content)
+        else:
+            self._conditional.overwrite(path, content)
 
     def read_bytes(self, path: str) -> bytes | None:
         """None if there is no such file."""

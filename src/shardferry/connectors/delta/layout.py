@@ -6,11 +6,12 @@ from typing import Self
 
 import pyarrow as pa
 
-from shardferry.connectors.delta.files import DataFile, in_key_order
+from shardferry.connectors.delta.files import FILE_BYTES, DataFile, in_key_order
 
+_TINY_BYTES = 256 << 10
 _SMALL_BYTES, _SMALL_ROWS = 2 << 20, 100_000
 # With deletion vectors, a changed row costs about twice the square root of its file's size: see `is_worth_rewriting`.
-# So a file that is rewritten is cut into pieces of this size, or larger where the shard would get too many.
+# So files are cut into pieces of this size, or larger where the shard would get too many.
 _PIECE_BYTES, _PIECES_IN_A_SHARD = 1 << 20, 256
 
 
@@ -35,10 +36,19 @@ class Layout:
         limit = _SMALL_BYTES if self.piece_bytes is None else min(_SMALL_BYTES, self.piece_bytes // 2)
         return file.size < limit and file.rows < _SMALL_ROWS
 
-    def pieces(self, rows: pa.Table, key: Sequence[str], origin: Sequence[DataFile]) -> Iterator[pa.Table]:
-        """Cut rows into equal files by key. The files that they came from tell how well they compress."""
-        size = rows.num_rows * sum(file.size for file in origin) // max(1, sum(file.rows for file in origin))
-        count = 1 if self.piece_bytes is None else max(1, size // self.piece_bytes)
+    def absorbs(self, file: DataFile, rows: pa.Table) -> bool:
+        """Whether a copy's next rows should be written together with those of its last file."""
+        if self.has_vectors:
+            return self.is_small(file)
+        return file.rows < FILE_BYTES // 500 and (file.size < _TINY_BYTES or file.rows * 2 < rows.num_rows)
+
+    def pieces(self, rows: pa.Table, key: Sequence[str], like: Sequence[DataFile]) -> Iterator[pa.Table]:
+        """Cut rows into equal files by key. Files with rows like these tell how well they compress."""
+        known_bytes, count = sum(file.size for file in like), 1
+        # Tiny files are mostly footer, and tell nothing.
+        if self.piece_bytes is not None and known_bytes >= self.piece_bytes // 8:
+            size = rows.num_rows * known_bytes // max(1, sum(file.rows for file in like))
+            count = max(1, size // self.piece_bytes)
         rows = in_key_order(rows, key) if count > 1 else rows
         length = max(1, -(-rows.num_rows // count))
         for start in range(0, rows.num_rows, length):

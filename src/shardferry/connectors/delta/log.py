@@ -23,9 +23,10 @@ from shardferry.connectors.delta.files import (
     Folder,
     storage_errors,
 )
+from shardferry.connectors.delta.lean_checkpoint import write_lean_checkpoint
 from shardferry.connectors.delta.location import require_no_misplaced_table
 from shardferry.connectors.delta.owner import OWNER_KEY, VECTOR_FORMAT, Owner
-from shardferry.connectors.delta.snapshot import Snapshot, parse_commit
+from shardferry.connectors.delta.snapshot import Snapshot, commit_path, parse_commit
 from shardferry.connectors.marks import Mark, taken_by_namesake
 from shardferry.errors import TableError, TransientError
 from shardferry.model.workflow import Workflow
@@ -120,7 +121,7 @@ class DeltaLog:
         return self.commit_text(self.version + 1) is not None
 
     def commit_text(self, version: int) -> bytes | None:
-        return self.folder.read_bytes(_commit_path(version))
+        return self.folder.read_bytes(commit_path(version))
 
     def create(self, schema: pa.Schema) -> None:
         try:
@@ -294,12 +295,12 @@ class DeltaLog:
             return self._race(write, commit.transactions)
         if unmet:
             raise TableError(
-                f"another tool has made {self.folder.uri} require {', '.join(unmet)}, which shardferry does not support",
+                f"another tool has made {self.folder.uri} require {', '.join(unmet)}, which shardferry cannot meet",
                 remedy="Undo that, or delete that folder to copy the table anew.",
             )
         text, version = commit.text(self.snapshot), self.version + 1
         with self._guarding_against_restore():
-            has_won = self.folder.create_if_absent(_commit_path(version), text)
+            has_won = self.folder.create_if_absent(commit_path(version), text)
         if not (has_won and self._replay(text)) and not self.refresh():
             raise self._replaced()
         if has_won:
@@ -325,8 +326,12 @@ class DeltaLog:
 
     def _committed(self, version: int) -> None:
         if checkpoints.is_due(self.folder, version):
-            self.table.create_checkpoint()
+            self._write_checkpoint()
         self.on_commit(version)
+
+    def _write_checkpoint(self) -> None:
+        if not (self.has_vector_format and write_lean_checkpoint(self.folder, self.snapshot)):
+            self.table.create_checkpoint()
 
     @contextmanager
     def _guarding_against_restore(self) -> Iterator[None]:
@@ -348,8 +353,8 @@ class DeltaLog:
         saved = [int(found[1]) for path in listed if (found := re.match(r"_delta_log/(\d+)\.checkpoint", path))]
         if any(version > before for version in saved):
             return  # No restore: Delta's log clean-up deleted the earlier commit.
-        if _commit_path(before + 1) in listed:
-            self.folder.delete(_commit_path(before + 1))
+        if commit_path(before + 1) in listed:
+            self.folder.delete(commit_path(before + 1))
         raise self._replaced()
 
     def _is_on_stored_history(self) -> bool:
@@ -375,10 +380,6 @@ def table_log(workflow: Workflow, table: str) -> Iterator[DeltaLog]:
     log = DeltaLog(workflow, table)
     with storage_errors(log.folder.uri):
         yield log
-
-
-def _commit_path(version: int) -> str:
-    return f"_delta_log/{version:020d}.json"
 
 
 def _without_retries(transactions: Mapping[str, int]) -> CommitProperties:

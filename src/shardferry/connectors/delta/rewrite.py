@@ -16,8 +16,6 @@ from shardferry.connectors.delta.row_groups import Footers, WantedKeys, within_b
 from shardferry.connectors.delta.vectors import serialize
 from shardferry.connectors.target import Write
 
-_TINY_FILE_BYTES = 256 << 10
-
 
 @dataclass
 class Change:
@@ -53,7 +51,7 @@ class Rewrite:
         """Add rows whose keys are known to be new. A copy's first chunks are small, so each absorbs the last file."""
         for number, rows in enumerate(self._groups(write.add)):
             last = self._files[-1] if self._files and number == 0 else None
-            if last and _is_worth_merging(last, rows):
+            if last and self._layout.absorbs(last, rows):
                 self.change.removed.append(last)
                 rows = concatenate([self._folder.read(last), rows], self._codec.schema)
             self._add(rows)
@@ -138,8 +136,7 @@ class Rewrite:
             self.change.removed.append(found.file)
             rows = pa.concat_tables([old.filter(pc.invert(is_deleted)), returning])
             del old  # Sorting makes another copy of the file.
-            for piece in self._layout.pieces(rows, self._codec.table.key, [found.file]):
-                self._add(piece)
+            self._add(rows)
 
     def _ids(self, stored: pa.Table) -> pa.Array:
         return self._codec.ids(self._codec.decode(stored, self._codec.key))
@@ -177,12 +174,8 @@ class Rewrite:
             yield hand_over()
 
     def _add(self, rows: pa.Table) -> None:
-        if rows.num_rows:
-            self.change.added.append(self._folder.write(self._shard, rows, self._codec.table.key))
-
-
-def _is_worth_merging(file: DataFile, rows: pa.Table) -> bool:
-    return file.rows < FILE_BYTES // 500 and (file.size < _TINY_FILE_BYTES or file.rows * 2 < rows.num_rows)
+        for piece in self._layout.pieces(rows, self._codec.table.key, self._files):
+            self.change.added.append(self._folder.write(self._shard, piece, self._codec.table.key))
 
 
 def _aligned(one: pa.Table, other: pa.Table, schema: pa.Schema) -> tuple[pa.Table, pa.Table]:

@@ -139,6 +139,10 @@ class Snapshot:
         return replace(file, bounds=bounds, vector=Vector.from_json(add.get("deletionVector")))
 
 
+def commit_path(version: int) -> str:
+    return f"_delta_log/{version:020d}.json"
+
+
 def parse_commit(text: bytes) -> list[dict[str, Any]]:
     """A commit's actions. Some writers spell out the kinds that an action is not, as nulls."""
     actions = (json.loads(line) for line in text.splitlines() if line.strip())

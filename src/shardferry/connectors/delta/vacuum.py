@@ -6,11 +6,11 @@ and not by when it was replaced, and so deletes those that time travel still nee
 
 import time
 
-from shardferry.connectors.delta.exclusive import DRAFT_FOLDER
+from shardferry.connectors.delta.atomic import DRAFT_FOLDER
 from shardferry.connectors.delta.files import SHARD
 from shardferry.connectors.delta.history import file_name, not_removed_since, removal_times
+from shardferry.connectors.delta.intervals import DEFAULT_FILE_HOURS
 from shardferry.connectors.delta.log import DeltaLog
-from shardferry.connectors.delta.retention import DEFAULT_FILE_HOURS
 from shardferry.connectors.delta.vectors import VECTOR_FOLDER
 from shardferry.state import ControlStore
 from shardferry.state.lake import table_state

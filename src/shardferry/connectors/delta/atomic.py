@@ -1,16 +1,34 @@
-"""Create a file only if there is none of its name, and whole or not at all. That is what orders Delta's commits."""
+"""Write a file of the log whole or not at all. A commit is made only if its name is free, which orders writers."""
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-# A commit is written here, under the table's folder, before it gets its name in the log.
+# A file of the log is written here, under the table's folder, before it gets its name.
 DRAFT_FOLDER = "_shardferry_drafts"
 
 
 def create_on_disk(table: Path, path: str, content: bytes) -> bool:
     """Returns False if the file exists."""
+    with _draft(table, content) as draft:
+        try:
+            # Unlike a rename, a link never replaces a file.
+            (table / path).hardlink_to(draft)
+        except FileExistsError:
+            return False
+    return True
+
+
+def overwrite_on_disk(table: Path, path: str, content: bytes) -> None:
+    with _draft(table, content) as draft:
+        draft.replace(table / path)
+
+
+@contextmanager
+def _draft(table: Path, content: bytes) -> Iterator[Path]:
     draft = table / DRAFT_FOLDER / uuid.uuid4().hex
     draft.parent.mkdir(exist_ok=True)
     try:
@@ -18,13 +36,9 @@ def create_on_disk(table: Path, path: str, content: bytes) -> bool:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        # Unlike a rename, a link never replaces a file.
-        (table / path).hardlink_to(draft)
-    except FileExistsError:
-        return False
+        yield draft
     finally:
         draft.unlink(missing_ok=True)
-    return True
 
 
 class ConditionalStore:
@@ -37,10 +51,16 @@ class ConditionalStore:
 
     def create(self, path: str, content: bytes) -> bool:
         """Returns False if the object exists. That may be this very one, if the client has sent it twice."""
+        return self._put(path, content, "create")
+
+    def overwrite(self, path: str, content: bytes) -> None:
+        self._put(path, content, "overwrite")
+
+    def _put(self, path: str, content: bytes, mode: str) -> bool:
         from obstore.exceptions import AlreadyExistsError, BaseError
 
         try:
-            self._store.put(path, content, mode="create", use_multipart=False)
+            self._store.put(path, content, mode=mode, use_multipart=False)
         except AlreadyExistsError:
             return False
         except BaseError as error:
