@@ -89,6 +89,8 @@ def copy_database(source, target):
 
 def add_orders(c, first):
     c.insert("orders", [(id, 0, "new", 0) for id in range(first, first + 10)])
+    # Where the workflow has deletion vectors, this makes one.
+    c.each_source("UPDATE orders SET total = total + 1 WHERE id = 2")
 
 
 def refresh(c):

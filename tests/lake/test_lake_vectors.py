@@ -2,6 +2,8 @@
 
 import json
 import random
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -11,7 +13,6 @@ import pytest
 from deltalake.exceptions import DeltaProtocolError
 
 from shardferry.connectors.delta import log, merging
-from shardferry.connectors.delta.files import Folder
 from shardferry.lake import read_table
 from support import release
 from support.lake import also_with_vectors, commits
@@ -281,6 +282,18 @@ def test_a_restore_that_takes_back_only_a_vector_is_noticed(lake):
     c.assert_equal()
 
 
+def test_another_tools_optimize_folds_our_vectors_in_and_costs_no_copy(lake):
+    c = with_vectors(lake)
+    copies = c.copies("orders")
+    c.delta("orders").optimize.z_order(["total"])
+    c.delta("orders").vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
+    assert not deleted_rows(c)
+    c.source.run("DELETE FROM orders WHERE id = 20")
+    c.sync()
+    c.assert_equal()
+    assert deleted_rows(c) and c.copies("orders") == copies
+
+
 def test_a_damaged_vector_blocks_the_table_until_it_is_copied_again(lake, cli):
     c = with_vectors(lake)
     [path] = folder(c).rglob("*.bin")
@@ -312,15 +325,6 @@ def test_cancel_removes_the_vectors_too(lake, cli):
     c = with_vectors(lake)
     assert cli(c, "cancel", "move", "--yes").code == 0
     assert not folder(c).exists()
-
-
-@pytest.mark.parametrize("place", ["folder", "s3"], indirect=True)
-def test_no_commit_is_overwritten(lake, place):
-    c = with_vectors(lake, lake=place)
-    c.assert_equal()
-    table, path = Folder(c.lake, "orders"), f"_delta_log/{c.delta('orders').version():020d}.json"
-    ours = table.read_bytes(path)
-    assert not table.create_if_absent(path, b"theirs") and table.read_bytes(path) == ours
 
 
 @soak
@@ -358,6 +362,8 @@ def test_the_last_release_refuses_a_table_with_vectors(lake, tmp_path):
     (c.folder / ".shardferry").rename(c.folder / "newer")
     c.source.run("DELETE FROM orders WHERE id = 4")
     before = sorted(folder(c).rglob("*"))
-    assert c.start("run", env=old, cwd=c.folder).wait(300) != 0
-    c.start("compact", env=old, cwd=c.folder).wait(300)
+    for command in ("run", "compact"):
+        words = [sys.executable, "-m", "shardferry", command, "-c", c.path]
+        done = subprocess.run(words, env=old, cwd=c.folder, capture_output=True, text=True, check=False)
+        assert done.returncode and "written by a newer shardferry" in done.stdout + done.stderr
     assert sorted(folder(c).rglob("*")) == before

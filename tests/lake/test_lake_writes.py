@@ -43,6 +43,20 @@ def test_shards_write_one_table_at_the_same_time(lake, place):
     assert c.read("later")["id"].to_pylist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize("place", ["folder", "s3"], indirect=True)
+def test_a_commit_with_a_vector_lands_and_is_never_overwritten(lake, place):
+    c = lake(lake=place, lake_deletion_vectors=True)
+    fill_orders(c, 20)
+    c.sync()
+    c.source.run("DELETE FROM orders WHERE id = 3")
+    c.sync()
+    c.assert_equal()
+    table, path = Folder(c.lake, "orders"), f"_delta_log/{c.delta('orders').version():020d}.json"
+    ours = table.read_bytes(path)
+    assert b'"deletionVector"' in ours
+    assert not table.create_if_absent(path, b"theirs") and table.read_bytes(path) == ours
+
+
 def test_a_catch_up_rewrites_only_the_files_that_hold_its_keys(lake):
     c = lake(exclude_columns={"orders": ["customer"]})
     fill_orders(c, 10)
