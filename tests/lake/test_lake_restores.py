@@ -202,6 +202,20 @@ def test_a_folder_that_is_put_back_just_as_a_commit_is_made_gets_no_hole(lake, m
     c.assert_equal()
 
 
+def test_after_a_restore_the_first_shard_to_be_copied_again_waits_for_the_other(lake):
+    """With one worker, it ends before the other shard has looked at its own lost refresh."""
+    c = lake(2, mode="snapshot", parallelism=1)
+    fill_orders(c, 20)
+    c.sync()
+    backup = Backup(c)
+    for first in (100, 200):
+        grow(c, first)
+        c.sync()
+    backup.folder()
+    c.sync()
+    c.assert_equal()
+
+
 @soak_with_vectors
 def test_a_control_store_that_is_put_back_during_a_refresh_loses_no_staged_file(lake):
     c = lake(mode="snapshot", spans=[{"chunk_bytes": 500}])

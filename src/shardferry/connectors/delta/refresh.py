@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from shardferry.connectors.delta.files import DataFile
 from shardferry.connectors.delta.log import DeltaLog, table_log
-from shardferry.connectors.delta.records import Record, copy_name, current_record, signature
+from shardferry.connectors.delta.records import Record, check_files, copy_name, current_record, signature
 from shardferry.errors import TransientError
 from shardferry.model.checkpoint import Phase
 from shardferry.model.workflow import Workflow
@@ -28,6 +28,9 @@ def ready_refresh(log: DeltaLog, store: ControlStore) -> tuple[dict[str, Record]
     waiting = {source: record for source, record in records.items() if record.staging}
     schemas = {record.staging for record in waiting.values()}
     if len(records) < len(found) or len(versions) > 1 or schemas != {signature(log.schema)}:
+        return None
+    # After a restore of the table, an earlier refresh looks unpublished again. That shard is about to be copied anew.
+    if any(check_files(log, source, record).damage for source, record in waiting.items()):
         return None
     return waiting, [DataFile.from_json(file) for source in waiting for file in staged.get(source, [])]
 
