@@ -134,14 +134,20 @@ def _size(config: Path) -> int:
 
 
 def _lengthen_log(folder: Path, length: int) -> None:
-    """Add commits that each leave the tombstone of a small file, as a follower's do, and then a Delta checkpoint."""
-    for version in range(DeltaTable(folder).version() + 1, length):
-        now, path = time.time_ns(), f"_source_shard=-/{time.time_ns():016x}-{uuid.uuid4().hex[:16]}.parquet"
-        removal = {"path": path, "deletionTimestamp": now // 10**6, "dataChange": False}
-        removal |= {"extendedFileMetadata": True, "partitionValues": {"_source_shard": "-"}, "size": 3000}
-        actions = [{"commitInfo": {"timestamp": now // 10**6, "operation": "OPTIMIZE"}}, {"remove": removal}]
-        (folder / f"_delta_log/{version:020d}.json").write_text("\n".join(map(json.dumps, actions)))
+    """Add empty commits up to this length, and a Delta checkpoint with a tombstone for each, as a follower leaves."""
+    log, first, now = folder / "_delta_log", DeltaTable(folder).version() + 1, int(time.time() * 1000)
+    if length <= first:
+        return
+    paths = (f"_source_shard=-/{time.time_ns():016x}-{uuid.uuid4().hex[:16]}.parquet" for _ in range(length))
+    removals = (json.dumps({"remove": {"path": path, "deletionTimestamp": now, "dataChange": False}}) for path in paths)
+    (log / f"{first:020d}.json").write_text("\n".join(removals))
     DeltaTable(folder).create_checkpoint()
+    for version in range(first + 1, length):
+        (log / f"{version:020d}.json").write_text(json.dumps({"commitInfo": {"timestamp": now}}))
+    # The empty commits change nothing, so the checkpoint is also that of the last one.
+    (log / f"{first:020d}.checkpoint.parquet").rename(log / f"{length - 1:020d}.checkpoint.parquet")
+    summary = json.loads((log / "_last_checkpoint").read_text())
+    (log / "_last_checkpoint").write_text(json.dumps(summary | {"version": length - 1}))
 
 
 def _judge_memory(sheet: Sheet) -> None:
