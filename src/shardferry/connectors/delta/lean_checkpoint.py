@@ -20,6 +20,8 @@ from shardferry.connectors.delta.intervals import DEFAULT_FILE_HOURS, FILE_RETEN
 from shardferry.connectors.delta.snapshot import Action, Snapshot, commit_path, parse_commit
 from shardferry.connectors.delta.vectors import Vector
 
+# A checkpoint has about a hundred columns, so a larger batch takes much memory.
+_BATCH_ROWS = 16_384
 _Identity = tuple[str, str | None]
 
 
@@ -89,7 +91,7 @@ class _Recent:
         """The new checkpoint's rows. Tombstones from before `oldest` have expired."""
         yield pa.Table.from_pylist(self._actions, last.schema_arrow)
         names = pa.array({path.rpartition("/")[2] for path, _ in self._files}, pa.string())
-        for batch in last.iter_batches(use_threads=False):
+        for batch in last.iter_batches(_BATCH_ROWS, use_threads=False):
             tombstones, others = batch.filter(batch["remove"].is_valid()), batch.filter(batch["remove"].is_null())
             tombstones = tombstones.filter(
                 pc.greater(pc.struct_field(tombstones["remove"], "deletionTimestamp"), oldest)
