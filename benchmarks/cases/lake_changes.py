@@ -19,7 +19,7 @@ from benchmarks.tables import NARROW, Checksum, Shape, total
 
 _SMALL_ROWS, _BATCH_ROWS = 400_000, 20
 # Enough for several Delta checkpoints and merges. Without vectors each batch rewrites most of the table.
-_BATCHES, _REWRITING_BATCHES = 100, 1
+_BATCHES, _REWRITING_BATCHES = 100, 2
 # A commit every 5 seconds, for a week.
 _WEEK_COMMITS = 120_960
 # More than lie between two Delta checkpoints of the longest log.
@@ -51,11 +51,9 @@ def updates(rig: Rig, sheet: Sheet, keys: Sequence[Key]) -> None:
     for key in keys:
         for rows in (rig.sized(_SMALL_ROWS), 10 * rig.sized(_SMALL_ROWS)):
             _fill(rig, key, rows)
-            config = _copy(rig)
             for has_vectors in (True, False):
                 name = f"{key.name}, {rows:,} rows, {'vectors' if has_vectors else 'rewrites'}"
-                if not has_vectors:
-                    config.write_text(config.read_text().replace("deletion_vectors: true", "deletion_vectors: false"))
+                config = _copy(rig, has_vectors=has_vectors)
                 size = _size(config)
                 costs = _follow(rig, sheet, name, config, key, rows, _BATCHES if has_vectors else _REWRITING_BATCHES)
                 changed = len(costs) * _BATCH_ROWS
@@ -73,7 +71,7 @@ def long_log(rig: Rig, sheet: Sheet) -> None:
     names = {0: "new", week // 10: f"{week // 10:,} log files", week: f"{week:,} log files"}
     _fill(rig, INTEGER, rows)
     for length, name in names.items():
-        config = _copy(rig)
+        config = _copy(rig, has_vectors=True)
         _lengthen_log(config.parent / "lake/orders", length)
         costs = _follow(rig, sheet, name, config, INTEGER, rows, rig.sized(_TIMED_BATCHES))
         milliseconds = [1e3 * cost["seconds"] for cost in costs]
@@ -100,8 +98,8 @@ def _fill(rig: Rig, key: Key, rows: int) -> None:
     )
 
 
-def _copy(rig: Rig) -> Path:
-    config = rig.config("copy", keyspace(rig.source, ["busy"]), {"lake": "./lake"}, lake_deletion_vectors=True)
+def _copy(rig: Rig, *, has_vectors: bool) -> Path:
+    config = rig.config("copy", keyspace(rig.source, ["busy"]), {"lake": "./lake"}, lake_deletion_vectors=has_vectors)
     rig.measure(shardferry("run", config))
     return config
 
