@@ -6,9 +6,11 @@ from pathlib import Path
 
 import dagster as dg
 import pandas as pd
+import pytest
 
 from shardferry.pipelines import build_definitions
 from support.dagster_runs import QUIET, failure, fill, range_tags
+from support.engine import catch_up
 from support.lake import soak_with_vectors
 
 LEFT, RIGHT = PARTS = ["-80_to_-", "80-_to_-"]
@@ -186,3 +188,25 @@ def test_the_example_refreshes_after_a_change_and_not_after_an_idle_catch_up(lak
     assert "revenue_by_status" in requested_after("stream")
     assert revenue() == {"paid": "7.20", "placed": "0.25"}
     assert not requested_after("stream")
+
+
+@pytest.mark.parametrize("by_sensor", [False, True])
+def test_a_dropped_partitions_rows_are_deleted_and_that_is_announced(lake, project, by_sensor):
+    c = lake()
+    bounds = "PARTITION old VALUES LESS THAN (10), PARTITION new VALUES LESS THAN MAXVALUE"
+    c.source.run(f"CREATE TABLE events (id INT PRIMARY KEY) PARTITION BY RANGE (id) ({bounds})")
+    c.insert("events", [(n,) for n in range(30)])
+    p = project(c)
+    p.run("snapshot")
+    c.source.run("ALTER TABLE events DROP PARTITION old")
+    if by_sensor:
+        # As the continuous stream does, which leaves all copies to the sensor.
+        with c.engine() as engine:
+            catch_up(engine)
+        assert c.views()["events"].note == "deleting the rows that went with ALTER TABLE events DROP PARTITION old"
+        p.execute(*p.sense().run_requests)
+    else:
+        p.run("stream")
+    c.assert_equal()
+    assert p.sense().skip_message == "Nothing to copy."
+    assert [metadata["dagster/row_count"] for _, metadata in p.materializations("events")] == [30, 20]

@@ -72,6 +72,8 @@ class Tally:
     changed_at: float | None = None
     # How many of this stream's rows readers see now, if the target knows without counting them.
     rows: int | None = None
+    # How long its last commit spent on writing unchanged rows again, which `Capabilities.rewrite_remedy` would spare.
+    rewrite_seconds: float = 0.0
 
 
 @dataclass(frozen=True)

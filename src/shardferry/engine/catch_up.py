@@ -52,6 +52,8 @@ class ChangeApplier:
         # The tables whose rows changed.
         self.changed: set[str] = set()
         self.has_seen_ddl = False
+        # By table and target shard, the time that the commits spent on writing unchanged rows again.
+        self.rewrite_seconds: dict[tuple[str, str], float] = defaultdict(float)
 
     def catch_up(
         self, goal: str, *, save_idle: bool = True, expects_backlog: bool = False, awaits_locks: bool = True
@@ -192,6 +194,8 @@ class ChangeApplier:
             self.changed.add(name)
             rows = part.rows[writer]
             self._report.count(name, writer.name, rows=rows.rows, bytes=rows.bytes, keys=part.changed_keys or rows.rows)
+            if (tally := writer.target.tally(name)) and tally.rewrite_seconds:
+                self.rewrite_seconds[name, writer.name] += tally.rewrite_seconds
             if part.deletes:
                 self._count_deletes(part, writer)
             status = {**status, "changed_at": self._runtime.clock.wall_time()}

@@ -4,6 +4,7 @@ import logging
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
+from shardferry.engine.pacing import rest_seconds
 from shardferry.engine.report import Outcome, merged
 from shardferry.engine.runtime import Runtime
 from shardferry.engine.session import ShardSession
@@ -53,10 +54,7 @@ class PacedTables:
                     outcomes = merged(outcomes, ShardWorker(runtime, self._source, Scope(tables), _catch_up).run())
             except TransientError as error:
                 _log.warning("%s", error)
-            worked = runtime.clock.now() - began
-            runtime.sleep(
-                min(tuning.longest_paced_seconds, max(tuning.paced_seconds, worked / tuning.paced_share - worked))
-            )
+            runtime.sleep(max(tuning.paced_seconds, rest_seconds(runtime.clock.now() - began, tuning)))
         return outcomes
 
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Self
 from shardferry.connectors.registry import open_target
 from shardferry.connectors.source import HistoryLost, Listing, Source
 from shardferry.connectors.target import Target
-from shardferry.engine.keyless import PACED_NOTE, is_paced
 from shardferry.engine.lifecycle import is_copied, next_action
+from shardferry.engine.pacing import PACED_NOTE, is_paced
 from shardferry.engine.primaries import open_shard
 from shardferry.engine.report import Report
 from shardferry.engine.runtime import Runtime
@@ -42,6 +42,8 @@ class StreamWriter:
     serial_until: float = -math.inf
     # Whether a follower last found the stream claimed by another, and so stands by to take it over.
     has_other_follower: bool = False
+    # The tables that a follower leaves to another session, with their checkpoints as of then.
+    paced: dict[str, Checkpoint] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

@@ -3,19 +3,19 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from shardferry.engine.catch_up import ChangeApplier, Claimed, LockTimeout
-from shardferry.engine.keyless import is_paced
 from shardferry.engine.lifecycle import CLAIMED_ELSEWHERE, UP_TO_DATE, BuildIndexes, is_copied, next_action
 from shardferry.engine.log_retention import acknowledge
+from shardferry.engine.pacing import is_paced, rest_seconds
 from shardferry.engine.report import Outcome
 from shardferry.engine.schema_changes import carry_counter
 from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.engine.throttle import Throttler
 from shardferry.errors import TableError
-from shardferry.model.checkpoint import Phase
+from shardferry.model.checkpoint import Checkpoint, Phase
 from shardferry.model.schema import OWN_PREFIX
 from shardferry.planning.catalog import TableSpec
 from shardferry.planning.connection_budget import can_follow_all
@@ -28,7 +28,7 @@ _FOLLOWER_CLAIM = f"{OWN_PREFIX}stream"
 
 def catch_up_shard(session: ShardSession, goal: str, *, carry_counters: bool) -> None:
     throttler = Throttler(session)
-    claimed, _ = _claim(session, throttler, goal)
+    claimed = _claim(session, throttler, goal)
     applier = ChangeApplier(session, throttler, claimed)
     try:
         applier.catch_up(goal)
@@ -68,8 +68,8 @@ def follow_shard(session: ShardSession, on_paced: Callable[[frozenset[str]], Non
             report.reload()
             retry = now - retried_at > tuning.blocked_retry_seconds
             before = _claimed_flows(session) | report.blocked()
-            claimed, paced = _claim(session, throttler, goal, retry_blocked=retry, as_follower=True)
-            on_paced(paced)
+            claimed = _claim(session, throttler, goal, retry_blocked=retry, as_follower=True)
+            on_paced(frozenset(name for writer in session.writers.values() for name in writer.paced))
             caught_up = (report.status(*flow).caught_up_at or 0 for flow in _claimed_flows(session) - before)
             expects_backlog = any(runtime.clock.wall_time() - at > tuning.backlog_seconds for at in caught_up)
             for target, (error, failed_at) in session.unreachable.items():
@@ -89,7 +89,23 @@ def follow_shard(session: ShardSession, on_paced: Callable[[frozenset[str]], Non
             return
         stands_by = not claimed and any(writer.has_other_follower for writer in session.writers.values())
         idle = tuning.takeover_seconds if stands_by else tuning.poll_seconds
-        runtime.sleep(max(writer.target.pace for writer in session.writers.values()) if applier.changed else idle)
+        runtime.sleep(_seconds_to_next_batch(session, applier.rewrite_seconds) if applier.changed else idle)
+
+
+def _seconds_to_next_batch(session: ShardSession, rewrite_seconds: Mapping[tuple[str, str], float]) -> float:
+    """The targets' pace, or longer where commits have spent too long on rewriting. It then says what would help."""
+    runtime, pace = session.runtime, max(writer.target.pace for writer in session.writers.values())
+    if (rest := rest_seconds(sum(rewrite_seconds.values()), runtime.tuning)) <= pace:
+        return pace
+    remedy = session.workflow.target.capabilities.rewrite_remedy
+    note = f"its commits are slowed down, since each rewrites whole files; `{remedy}` would avoid that"
+    for table, target in rewrite_seconds:
+        session.report.update(table, target, note=note)
+        if (warning := f"{table}: {note}") not in runtime.warned:
+            runtime.warned.add(warning)
+            _log.warning("%s", warning)
+    session.report.save(now=True)
+    return rest
 
 
 def _take_over(session: ShardSession) -> bool:
@@ -109,11 +125,8 @@ def _claimed_flows(session: ShardSession) -> set[tuple[str, str]]:
 
 def _claim(
     session: ShardSession, throttler: Throttler, goal: str, *, retry_blocked: bool = True, as_follower: bool = False
-) -> tuple[Claimed, frozenset[str]]:
-    """Hold a claim on every copied table that is not paused, and on no other. Returns those, and the paced tables.
-
-    Only a follower has paced tables, and it does not claim them.
-    """
+) -> Claimed:
+    """Hold a claim on every copied table that is not paused, and on no other. A follower leaves out the paced ones."""
     specs = {name: s for name, s in session.catalog(fresh=True).runnable.items() if session.scope.has_table(name)}
     wanted: dict[StreamWriter, set[str]] = defaultdict(set)
     for name, spec in specs.items():
@@ -121,24 +134,36 @@ def _claim(
             if retry_blocked or session.report.outcome(name, writer.name).state != "blocked":
                 wanted[writer].add(name)
     claimed: Claimed = {}
-    paced: set[str] = set()
     for writer in session.writers.values():
         if as_follower:
             writer.release(
                 [name for name, each in writer.checkpoints.items() if is_paced(each, session.runtime.tuning)]
             )
         writer.release({n for n in writer.claimed if n not in wanted[writer] or not writer.has_copied(specs[n])})
-        if missing := wanted[writer] - writer.claimed:
-            paced |= _claim_on(session, writer, {name: specs[name] for name in missing}, goal, as_follower=as_follower)
+        writer.paced = {
+            name: checkpoint
+            for name, checkpoint in writer.paced.items()
+            if name in wanted[writer] and _is_still_paced(session, writer, specs[name], checkpoint)
+        }
+        if missing := wanted[writer] - writer.claimed - writer.paced.keys():
+            _claim_on(session, writer, {name: specs[name] for name in missing}, goal, as_follower=as_follower)
         for name in writer.claimed:
             claimed.setdefault(name, (specs[name], []))[1].append(writer)
-    return claimed, frozenset(paced)
+    return claimed
+
+
+def _is_still_paced(session: ShardSession, writer: StreamWriter, spec: TableSpec, checkpoint: Checkpoint) -> bool:
+    """By its status, since reading a lake's checkpoints again would open every table."""
+    status = session.report.status(spec.name, writer.name)
+    is_same_copy = status.copy_began_at == checkpoint.clock and checkpoint.version == spec.version
+    return is_same_copy and is_paced(
+        replace(checkpoint, scanned=status.scanned, bytes=status.bytes), session.runtime.tuning
+    )
 
 
 def _claim_on(
     session: ShardSession, writer: StreamWriter, specs: dict[str, TableSpec], goal: str, *, as_follower: bool
-) -> set[str]:
-    """Returns the paced tables."""
+) -> None:
     report, saved = session.report, writer.target.checkpoints()
     copied = [name for name, spec in specs.items() if is_copied(spec.flow(writer.stream), saved.get(name))]
     may_claim = bool(copied) and (not as_follower or _claim_stream(writer))
@@ -156,6 +181,7 @@ def _claim_on(
                 report.update(name, writer.name, state="copying" if checkpoint else "waiting")
             writer.release([name])
         elif name in paced:
+            writer.paced[name] = checkpoint
             report.conclude(name, writer.name, UP_TO_DATE)
         elif name not in won:
             is_there = session.source.has_reached(checkpoint.position or "", goal)
@@ -169,7 +195,6 @@ def _claim_on(
                 history_errors[checkpoint.high_watermark] = error
             if checkpoint.high_watermark in history_errors:
                 session.block(name, [writer], history_errors[checkpoint.high_watermark])
-    return paced
 
 
 def _conclude(session: ShardSession, throttler: Throttler, claimed: Claimed) -> None:

@@ -41,12 +41,13 @@ class Tuning:
     idle_save_seconds: float = 5.0
     # A table that has not been caught up for this long is expected to have a backlog.
     backlog_seconds: float = 10.0
-    # A table without a key is paced from this many rows, which take a few tenths of a second to copy. A follower then
-    # spends at most this share of its time on it, and waits between these two times after each catch-up.
+    # A table without a key is paced from this many rows, which take a few tenths of a second to copy. A follower
+    # catches it up at most this often.
     paced_rows: int = 5000
-    paced_share: float = 0.2
     paced_seconds: float = 5.0
-    longest_paced_seconds: float = 120.0
+    # The share of a follower's time for such copies, or for rewriting a lake's files; and its longest wait for that.
+    paced_share: float = 0.2
+    longest_paced_seconds: float = 300.0
 
     # A smaller batch of changes bypasses the batch limiter, so that one shard's backlog adds no lag to a quiet one.
     large_batch_bytes: int = 1 << 20

@@ -38,6 +38,8 @@ class Capabilities:
     # Whether its tables are Delta tables, which `read_table` reads and downstream Dagster assets depend on.
     feeds_assets: bool = False
     needs_compaction: bool = False
+    # The setting that keeps a commit from writing unchanged rows again, if it does so.
+    rewrite_remedy: str | None = None
     # The names of its icons in Dagster, if not just its kind.
     icons: tuple[str, ...] = ()
     # What one stream keeps open: a writer and its lease.

@@ -35,6 +35,7 @@ CONNECTOR = Connector(
         separates_sources=True,
         feeds_assets=True,
         needs_compaction=True,
+        rewrite_remedy="lake_deletion_vectors: true",
         icons=("deltalake", "parquet"),
         connections_per_stream=0,
         # Writing Parquet keeps two cores busy, and a batch of changes is held beside the files that it rewrites.

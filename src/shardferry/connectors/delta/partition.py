@@ -39,6 +39,8 @@ class Partition:
         # The Delta transaction version under which `record` is stored.
         self.version = 0
         self.checked_at = 0.0
+        # As in `Change`, for the last write.
+        self.rewrite_seconds = 0.0
         self._staged: list[DataFile] = []
         self._footers = Footers(log.folder)
         # A transaction version, and the rows at that version.
@@ -161,6 +163,7 @@ class Partition:
             layout = Layout.of(self.files(), with_vectors=self.log.writes_vectors and not old.staging)
             rewrite = Rewrite(self.log.folder, codec, self._source, self.files(), layout, self._footers)
             change = rewrite.append(write) if is_chunk and not old.is_mixed and codec.key else rewrite.apply(write)
+        self.rewrite_seconds = change.rewrite_seconds
         is_mixed = old.is_mixed or (not is_chunk and bool(change.added))
         nulled = old.nulled + change.nulled if change.added else old.nulled
         new = replace(old, checkpoint=checkpoint, is_mixed=is_mixed, nulled=nulled)
@@ -175,8 +178,8 @@ class Partition:
             self._store.stage(self._table, self.version, to_stored(new), [file.to_json() for file in staged])
             self._staged = staged
         elif change.added or change.removed:
-            # Only a change to a live table counts. The end of a first copy is reported by itself.
-            if old.checkpoint.phase == Phase.LIVE:
+            # The end of a first copy is reported by itself. It has no stale rows, which a dropped partition leaves.
+            if old.checkpoint.phase in (Phase.LIVE, Phase.DELETING_STALE):
                 new = replace(new, changed_at=time.time())
             return self._commit(change.added, change.removed, new, schema)
         else:

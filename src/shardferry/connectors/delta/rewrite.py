@@ -1,5 +1,6 @@
 """Apply a write to one source shard's files. Those that hold its keys are rewritten, or get a deletion vector."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -25,6 +26,8 @@ class Change:
     removed: list[DataFile] = field(default_factory=list)
     # Values that their column's type could not hold.
     nulled: int = 0
+    # The time spent on rewriting files that deletion vectors would have left alone.
+    rewrite_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,13 @@ class Rewrite:
                 found, new = [], new[:0]
             found = self._delete_by_vectors(found)
         # The first group's rows go back into the files that held them, which keeps the files' ranges apart.
+        began = time.monotonic()
         for each in found:
             returns = pc.is_in(self._ids(new), each.ids)
             returning, new = in_key_order(new.filter(returns), codec.table.key), new.filter(pc.invert(returns))
             self._replace(each, returning)
+        if found and not self._layout.has_vectors:
+            self.change.rewrite_seconds = time.monotonic() - began
         for rows in chain([new], groups):
             self._add(rows)
         return self.change
@@ -85,8 +91,10 @@ class Rewrite:
     def _find(self, keys: pa.Table) -> Iterator[_Found]:
         """It reads only the key columns, and only of the row groups whose statistics admit one of the keys."""
         codec = self._codec
+        if not (files := within_bounds(self._files, codec.first_key_values(keys))):
+            return
         ids, wanted = codec.ids(keys).unique(), WantedKeys(codec.stored_keys(keys))
-        for file in within_bounds(self._files, codec.first_key_values(keys)):
+        for file in files:
             footer = self._footers.of(file, codec.key_schema)
             if groups := [number for number, group in enumerate(footer.groups) if wanted.may_be_in(group)]:
                 stored, positions = self._folder.read_groups(file, groups, codec.stored_names(codec.key))
@@ -143,10 +151,11 @@ class Rewrite:
 
     def _unique(self, batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Drop repeated rows. Two spellings of a key, or two lists of keys, can bring the same row twice."""
-        ids = [self._codec.ids(rows) for rows in batches]
-        if not ids:
+        keys = [rows.select(self._codec.table.key) for rows in batches]
+        if not keys or _is_rising(self._codec.first_key_values(pa.concat_tables(keys))):
+            yield from batches
             return
-        every = pa.concat_arrays(ids)
+        every = pa.concat_arrays([self._codec.ids(rows) for rows in keys])
         is_first, start = pc.index_in(every, every).to_numpy() == np.arange(len(every)), 0
         for rows in batches:
             keep, start = is_first[start : start + rows.num_rows], start + rows.num_rows
@@ -176,6 +185,10 @@ class Rewrite:
     def _add(self, rows: pa.Table) -> None:
         for piece in self._layout.pieces(rows, self._codec.table.key, self._files):
             self.change.added.append(self._folder.write(self._shard, piece, self._codec.table.key))
+
+
+def _is_rising(values: pa.Array) -> bool:
+    return not values.null_count and not pc.less(values[:-1], values[1:]).false_count
 
 
 def _aligned(one: pa.Table, other: pa.Table, schema: pa.Schema) -> tuple[pa.Table, pa.Table]:

@@ -1,6 +1,6 @@
 """Tell from a Parquet file's footer which of its row groups may hold a key. Our files are sorted by key."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -81,14 +81,15 @@ class WantedKeys:
 
 def within_bounds(files: Sequence[DataFile], values: pa.Array) -> list[DataFile]:
     """The files whose bounds in the Delta log may include one of these values of the first key column."""
-    if values.null_count:
+    if values.null_count or all(file.bounds is None for file in files):
         return [*files]
-    ordered = values.unique().sort().to_pylist()
-    return [
-        file
-        for file in files
-        if file.bounds is None or bisect_left(ordered, file.bounds[0]) < bisect_right(ordered, file.bounds[1])
-    ]
+    places, key_at = _in_order([values])
+
+    def has_any(least: Any, greatest: Any) -> bool:
+        first = bisect_left(places, (least,), key=key_at)
+        return first < len(places) and key_at(first) <= (greatest,)
+
+    return [file for file in files if file.bounds is None or has_any(*file.bounds)]
 
 
 def _in_order(columns: Sequence[pa.Array]) -> tuple[range, Callable[[int], tuple[Any, ...]]]:

@@ -45,7 +45,7 @@ _VACUUM_INTERVAL = 5000
 class LakeTarget:
     """The lake's end of one source shard's stream. A thread renews its lease until it is closed."""
 
-    # Each commit rewrites files, so a follower gathers changes for this long.
+    # Each commit adds files, so a follower gathers changes for at least this long.
     pace = 5.0
 
     def __init__(self, workflow: Workflow, source: str, shard: Shard, store: ControlStore) -> None:
@@ -170,7 +170,7 @@ class LakeTarget:
         partition = self._claimed.get(table)
         if partition is None or partition.record is None:
             return self._tallies.get(table, Tally())
-        return Tally(partition.record.nulled, partition.record.changed_at, partition.rows)
+        return Tally(partition.record.nulled, partition.record.changed_at, partition.rows, partition.rewrite_seconds)
 
     def server_load(self) -> ServerLoad:
         return ServerLoad()
