@@ -29,9 +29,9 @@ def test_keyed_tables_go_on_while_the_keyless_one_is_being_written(cluster, tune
             assert c.target.run(waiting)
         wait_for(lambda: c.target.count("log") == 101)
     c.assert_equal()
-    assert {outcome.table: (outcome.state, outcome.rows) for outcome in follower.result()} == {
-        "keyed": ("live", 1),
-        "log": ("live", 101),
+    assert {outcome.table: (outcome.is_done, outcome.rows) for outcome in follower.result()} == {
+        "keyed": (True, 1),
+        "log": (True, 101),
     }
     views = c.views()
     assert (views["log"].state, views["log"].rows, views["keyed"].note) == ("live", 101, "")

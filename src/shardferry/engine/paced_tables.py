@@ -41,8 +41,9 @@ class PacedTables:
     def merged_with(self, streamed: list[Outcome]) -> list[Outcome]:
         """After the block: all the shard's outcomes. A table's action is that of the session which had it last."""
         ours = self._following.result() if self._following else []
-        still_paced = [outcome for outcome in ours if outcome.table in self._tables]
-        return merged([outcome for outcome in ours if outcome.table not in self._tables], streamed, still_paced)
+        # A catch-up that the run's end has cut short says nothing of its table.
+        last = [outcome for outcome in ours if outcome.table in self._tables and not outcome.has_work_left]
+        return merged([outcome for outcome in ours if outcome not in last], streamed, last)
 
     def _follow(self) -> list[Outcome]:
         runtime, tuning = self._runtime, self._runtime.tuning
