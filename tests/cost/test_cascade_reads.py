@@ -91,6 +91,39 @@ def test_a_table_that_was_caught_up_alone(cluster, first):
     c.assert_equal()
 
 
+def test_an_order_that_was_deleted_to_free_its_unique_value(cluster):
+    c = cluster()
+    make_shop(c)
+    c.source.run("ALTER TABLE orders ADD code int UNIQUE", "UPDATE orders SET code = id")
+    c.sync()
+    in_small_batches(c)
+    c.source.run("UPDATE orders SET v = 1 WHERE id = 43", "UPDATE items SET v = 1 WHERE id = 0")
+    c.source.run("UPDATE orders SET v = 1 WHERE id > 99", "UPDATE orders SET v = 2 WHERE id > 99")
+    # The codes close up, so order 40 takes that of order 39, which went with its customer.
+    c.source.run("DELETE FROM customers WHERE id = 7", "UPDATE orders SET code = code - 1 WHERE id BETWEEN 40 AND 43")
+    c.sync()
+    c.assert_equal()
+
+
+@pytest.mark.parametrize("deleted_from", ["top", "middle"])
+@pytest.mark.parametrize("kind", ["datetime", "timestamp", "time"])
+def test_a_time_with_more_digits_than_its_parent_has(lake, kind, deleted_from):
+    c, value = lake(), "'10:00:00.5'" if kind == "time" else "'2024-01-02 10:00:00.5'"
+    c.source.run(
+        "CREATE TABLE top (id int PRIMARY KEY)",
+        f"CREATE TABLE middle (id {kind}(1) KEY, up int, FOREIGN KEY (up) REFERENCES top (id) ON DELETE CASCADE)",
+        f"CREATE TABLE child (id int KEY, up {kind}(2), FOREIGN KEY (up) REFERENCES middle (id) ON DELETE CASCADE)",
+        "INSERT INTO top VALUES (1)",
+        f"INSERT INTO middle VALUES ({value}, 1)",
+        f"INSERT INTO child VALUES (1, {value}), (2, NULL)",
+    )
+    c.sync()
+    c.source.run(f"DELETE FROM {deleted_from}")
+    c.sync()
+    c.assert_equal()
+    assert c.count("child") == 1
+
+
 def test_a_parent_that_is_copied_after_the_delete(cluster):
     c = cluster(tables={"ignore": ["orders"]})
     make_shop(c)

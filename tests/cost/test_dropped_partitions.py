@@ -3,6 +3,7 @@
 import pytest
 
 from support.counters import rows_read, rows_written
+from support.engine import sync
 
 BOUNDS = ", ".join(f"PARTITION p{n} VALUES LESS THAN ({20 * n + 20})" for n in range(3))
 RANGE = f"RANGE (id) ({BOUNDS}, PARTITION rest VALUES LESS THAN MAXVALUE)"
@@ -111,4 +112,46 @@ def test_a_verified_table_can_be_switched_after_it_lost_a_partition(cluster, cli
     c.source.run("ALTER TABLE first DROP PARTITION p0")
     c.sync()
     assert cli(c, "switch", "move", "--yes").code == 0
+    c.assert_equal()
+
+
+BY_KEY = "KEY (id) (PARTITION a, PARTITION b, PARTITION c)"
+BY_TEXT = "RANGE COLUMNS (id) (PARTITION a VALUES LESS THAN ('m'), PARTITION b VALUES LESS THAN (MAXVALUE))"
+
+
+@pytest.mark.parametrize(
+    ("scheme", "column", "on_target", "widened"),
+    [
+        (BY_KEY, "smallint PRIMARY KEY", "int PRIMARY KEY", None),
+        (BY_KEY, "smallint PRIMARY KEY", None, "int NOT NULL"),
+        (BY_TEXT, "varchar(9) COLLATE utf8mb4_bin", "varchar(9) COLLATE utf8mb4_general_ci", None),
+    ],
+)
+def test_partitions_of_one_name_can_hold_other_rows_on_the_target(cluster, scheme, column, on_target, widened):
+    c = cluster()
+    if on_target:
+        c.source.run(f"CREATE DATABASE {c.target.name}")
+        c.target.run(f"CREATE TABLE t (id {on_target}) PARTITION BY {scheme}")
+    c.source.run(f"CREATE TABLE t (id {column}) PARTITION BY {scheme}")
+    c.source.insert("t", [(value,) for value in ("aZz" if scheme == BY_TEXT else range(1000))])
+    c.sync()
+    c.source.run(f"ALTER TABLE t MODIFY id {widened}" if widened else "DO 0", "ALTER TABLE t TRUNCATE PARTITION b")
+    c.sync()
+    c.assert_equal()
+
+
+@pytest.mark.parametrize("meanwhile", ["rename", "compact"])
+def test_a_lake_goes_on_comparing_keys_after_its_files_were_replaced(lake, cli, meanwhile):
+    c = lake(lake_retention_hours=0)
+    make_tables(c, ["listed"])
+    c.workflow["spans"] = [{"chunk_bytes": 20_000}]
+    c.source.run("ALTER TABLE listed TRUNCATE PARTITION p1")
+    with c.engine(lambda _: c.count("listed") < 1000 and engine.stop.set()) as engine:
+        sync(engine)
+    assert 750 < c.count("listed") < 1000
+    if meanwhile == "compact":
+        assert cli(c, "compact", "move").code == 0
+    else:
+        c.source.run("ALTER TABLE listed REMOVE PARTITIONING", "ALTER TABLE listed RENAME COLUMN id TO number")
+    c.sync()
     c.assert_equal()

@@ -79,6 +79,8 @@ class Committer:
         self._outdated: dict[str, set[tuple[bytes | None, ...]]] = defaultdict(set)
         self._rereads: Counter[str] = Counter()
         self._duplicates: Counter[tuple[StreamWriter, str | None]] = Counter()
+        # Whether the last `commit` deleted rows that were in the way, and so more than its own keys.
+        self.has_displaced_rows = False
 
     def reread(self, route: Route, keys: RowBuffer, spool: Spool | None = None) -> RowBuffer:
         """The source's rows with these keys, or all rows of a table that has no key. Call it inside a snapshot.
@@ -120,6 +122,7 @@ class Committer:
     ) -> tuple[list[StreamWriter], list[tuple[StreamWriter, TableError]]]:
         """Returns the streams that committed, and those where a table cannot. The rest should re-read and try again."""
         runtime, pool = self._session.runtime, self._session.commit_pool
+        self.has_displaced_rows = False
         futures = {writer: pool.submit(self._commit_one, writer, commit) for writer, commit in commits.items()}
         errors = {writer: future.exception() for writer, future in futures.items()}
         refused, wait, waits = [], 0.0, runtime.tuning.duplicate_key_waits
@@ -172,6 +175,7 @@ class Committer:
             remedy = "Change or delete one of the two on its source shard"
             remedy += "." if has_log else f", and then run {_RESNAPSHOT}."
             raise _Duplicate(cause, remedy=remedy, table=name)
+        self.has_displaced_rows = True
         if not has_log:
             self._rewrite_displaced(owners_route, target, collision, writes)
 

@@ -109,7 +109,7 @@ class Cascades:
                 pending.append((child, _absent(child, RowBuffer().extend([keys]), rows)))
 
     def note_committed(self) -> None:
-        """Call it once every stream has committed the batch, and recorded its checkpoints."""
+        """Call it once every stream has committed and recorded the batch, if it deleted no row but by its keys."""
         for link in self._links:
             reads = ParentReads(link.high_watermarks, _checkpoints(link.parents))
             for writer in link.child.writers:

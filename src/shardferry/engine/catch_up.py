@@ -128,7 +128,7 @@ class ChangeApplier:
         self._record_batch(batch, (committed, refused))
         if len(committed) < len(batch.commits):
             return False
-        if batch.cascades:
+        if batch.cascades and not self._committer.has_displaced_rows:
             batch.cascades.note_committed()
         return batch.changes.reached_present or is_last
 

@@ -84,7 +84,10 @@ def _alter_target(
         return
     # A new watermark, since an idle table's position may have advanced in memory, past the saved one.
     new = replace(old, table=table, high_watermark=session.source.stamped_watermark())
-    _save(session, writer, replace(new, phase=Phase.DELETING_STALE, cursor=None) if has_stale_rows else new)
+    if has_stale_rows or old.phase == Phase.DELETING_STALE:
+        # A pass over the target's rows starts again, since its cursor is of the table as it was.
+        new = replace(new, phase=Phase.DELETING_STALE, cursor=None)
+    _save(session, writer, new)
     carry_counter(session.source, spec.name, [writer])
     if has_stale_rows:
         note = f"deleting the rows that went with {ddl}"

@@ -35,6 +35,9 @@ def _with(rows: pa.Table, column: Column, values: pa.Array) -> pa.Table:
 
 def _comparable(column: Column, values: pa.Array) -> pa.Array:
     """Values that are equal if the source finds the given ones equal. NULL where that is not known."""
+    if column.kind in ("datetime", "timestamp"):
+        # A parent's column may have more or fewer digits after the point.
+        return pc.replace_substring_regex(values, r"\.\d*$", "")
     if not column.collation or column.kind in ("enum", "set"):
         return values
     key, encoded = equality_key(column.collation), values.dictionary_encode()

@@ -132,7 +132,13 @@ class LakeTarget:
                 return rows_of(codec.table.key, []), None
             path, vector = (paths[0], None) if isinstance(paths[0], str) else paths[0]
             file = DataFile(path, self._source, 0, 0, vector=Vector.from_json(vector))
-            stored = partition.log.folder.read(file, codec.stored_names(codec.key))
+            try:
+                stored = partition.log.folder.read(file, codec.stored_names(codec.key))
+            except FileNotFoundError:
+                if is_recopy or cursor is None:
+                    raise
+                # It has been replaced and vacuumed since. Its rows are in the present files, so begin again with those.
+                return self.keys_after(destination, None, limit)
         paths, following = (paths, offset + limit) if offset + limit < stored.num_rows else (paths[1:], 0)
         keys = codec.decode(stored[offset : offset + limit], codec.key).drop_null()
         return keys, json.dumps([paths, following]) if paths else None

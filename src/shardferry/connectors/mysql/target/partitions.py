@@ -1,4 +1,4 @@
-"""Work out the ALTERs that take a target table to the source's list of partitions without rebuilding all of it."""
+"""Compare a target table's partitions with the source's, and work out the ALTERs that follow them without a rebuild."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from shardferry.connectors.mysql.lexer import closing, outer_words, quote, split_commas, tokens_of
+from shardferry.model.schema import Table
 
 
 class Partition(NamedTuple):
@@ -39,6 +40,19 @@ def parse_scheme(text: str) -> Scheme:
     entries = split_commas(tokens[opening + 1 : closing(tokens, opening)])
     partitions = (Partition(entry[1].value.lower(), text[entry[0].start : entry[-1].end]) for entry in entries)
     return Scheme(text[: tokens[opening].start], tuple(partitions))
+
+
+def places_alike(scheme: Scheme, source: Table, target: Table) -> bool:
+    """Whether two tables with this scheme are sure to put each row in the same partition."""
+    tokens = tokens_of(scheme.method)
+    if "KEY" in (token.word for token in tokens[:4]):
+        return False  # It hashes the stored bytes, which depend on the server and on a column's width.
+    named, theirs = {token.value.lower() for token in tokens}, {c.name.lower(): c for c in target.columns}
+    return all(
+        not column.generated and column == theirs.get(column.name.lower())
+        for column in source.columns
+        if column.name.lower() in named
+    )
 
 
 def partition_clauses(have: Scheme, wanted: Scheme, may_drop: Callable[[Sequence[str]], bool]) -> list[str] | None:

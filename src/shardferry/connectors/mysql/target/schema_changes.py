@@ -14,7 +14,7 @@ from shardferry.connectors.mysql.definition import Definition, Part, parse_defin
 from shardferry.connectors.mysql.fence.stream_guard import require_stream_may_write
 from shardferry.connectors.mysql.lexer import quote, tokens_of
 from shardferry.connectors.mysql.own_tables import OUR_DDL
-from shardferry.connectors.mysql.target.partitions import Scheme, parse_scheme, partition_clauses
+from shardferry.connectors.mysql.target.partitions import Scheme, parse_scheme, partition_clauses, places_alike
 from shardferry.connectors.mysql.target.records import Record, read_records, write_record
 from shardferry.connectors.mysql.target.restores import altering
 from shardferry.connectors.mysql.target.shape import Shape, options_clause, without_storage
@@ -235,6 +235,9 @@ def empty_partitions(connection: Connection, destination: Destination, names: Co
     have = _current_scheme(connection, table.name)
     source = parse_scheme(without_storage(parse_definition(table.definition).partitioning))
     if not names or len(destination.sources) > 1 or have != source or not have.names.issuperset(names):
+        return False
+    target = catalog.describe(connection, connection.database, table.name)
+    if target is None or not places_alike(source, table, target):
         return False
     alter(connection, table.name, f"TRUNCATE PARTITION {', '.join(map(quote, sorted(names)))}")
     return True
