@@ -35,7 +35,9 @@ def status_spec(names: Names, workflow: Workflow) -> dg.AssetSpec:
         f"The sensor {names.status_sensor} keeps it current, also while nothing runs."
     )
     if not workflow.target.capabilities.feeds_assets:
-        description += " Its rows are those that were copied: later inserts and deletes do not count."
+        description += (
+            " Its rows are those that were copied: later inserts and deletes count only in a table without a key."
+        )
     return names.spec("status", description=markdown(description), kinds=kinds_of(workflow))
 
 

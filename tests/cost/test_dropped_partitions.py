@@ -155,3 +155,12 @@ def test_a_lake_goes_on_comparing_keys_after_its_files_were_replaced(lake, cli, 
         c.source.run("ALTER TABLE listed REMOVE PARTITIONING", "ALTER TABLE listed RENAME COLUMN id TO number")
     c.sync()
     c.assert_equal()
+
+
+def test_run_does_not_call_it_a_copy(lake, cli, caplog):
+    c = lake()
+    make_tables(c, ["first"])
+    c.source.run("ALTER TABLE first DROP PARTITION p0")
+    result = cli(c, "run")
+    said = result.out + result.err + caplog.text
+    assert "move/first: up to date, with no row copied" in said and "20 deletes applied" in said

@@ -35,7 +35,7 @@ def test_keyed_tables_go_on_while_the_keyless_one_is_being_written(cluster, tune
     }
     views = c.views()
     assert (views["log"].state, views["log"].rows, views["keyed"].note) == ("live", 101, "")
-    assert "it has no key" in views["log"].note and "paces" in views["log"].note
+    assert "it has no key" in views["log"].note and "paced" in views["log"].note
 
 
 def test_a_table_is_paced_only_while_it_is_large_and_has_no_key(cluster, tune):
@@ -52,7 +52,7 @@ def test_a_table_is_paced_only_while_it_is_large_and_has_no_key(cluster, tune):
 
     def shown():
         view = c.views()["log"]
-        return sum(target.count("log") for target in c.targets.values()), view.state, "paces" in view.note
+        return sum(target.count("log") for target in c.targets.values()), view.state, "paced" in view.note
 
     with c.engine() as engine, in_thread(lambda: engine.outcomes(until=Stopped()), engine.stop):
         for statement, rows, is_paced in changes:

@@ -34,3 +34,10 @@ def test_a_follower_waits_longer_after_a_rewrite(lake, tune, caplog, has_vectors
         note = c.views()["t"].note
     c.assert_equal()
     assert ("`lake_deletion_vectors: true`" in note, "lake_deletion_vectors" in caplog.text) == (not has_vectors,) * 2
+
+
+def test_check_says_that_the_setting_is_for_a_lake(cluster, cli):
+    c = cluster(lake_deletion_vectors=True)
+    c.source.run("CREATE TABLE t (id int PRIMARY KEY)")
+    result = cli(c, "check")
+    assert (result.code, "lake_deletion_vectors has no effect" in result.out) == (0, True)

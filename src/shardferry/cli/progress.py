@@ -60,6 +60,8 @@ class Bars:
         self._statuses: dict[str, dict[tuple[str, str], StreamStatus]] = defaultdict(dict)
         self._planned: dict[str, dict[str, TableSpec]] = {}
         self._tasks: dict[str, TaskID] = {}
+        # By title, the tables of which this run has seen a copy begin or advance.
+        self._copied: set[str] = set()
         self._printed_at = time.monotonic()
 
     def show(self, move: Move, events: Generator[Event, None, None]) -> list[Outcome]:
@@ -79,6 +81,10 @@ class Bars:
         with self._lock:
             streams = self._statuses[title]
             is_news = all(status.error != before.error for before in streams.values())
+            if status.state == "copying" and not status.scanned:
+                self._copied.add(title)
+            if status.scanned != streams.get((status.source, status.target), status).scanned:
+                self._copied.add(title)
             streams[status.source, status.target] = status
             if status.error and is_news:
                 extra = {"fields": fields | {"source": status.source, "target": status.target}}
@@ -104,7 +110,9 @@ class Bars:
         if len(statuses) >= stream_count and all(status.state == "live" for status in statuses):
             self._progress.remove_task(self._tasks.pop(title))
             extra = {"fields": {**fields, "rows": rows, "percent": 100}}
-            _log.info("%s: copied %s", title, plural(rows, "row"), extra=extra)
+            done = f"copied {plural(rows, 'row')}" if title in self._copied else "up to date, with no row copied"
+            _log.info("%s: %s", title, done, extra=extra)
+            self._copied.discard(title)
             return
         shares = (min(0.99, s.scanned / max(s.expected_rows, 1)) if s.state == "copying" else 1 for s in statuses)
         percent = 100 * sum(shares) / stream_count

@@ -126,7 +126,9 @@ def _workflow_lines(request: StarterRequest) -> list[str]:
     if scheme and not connector_for(scheme[1].lower()).capabilities.streams:
         lines.append("    mode: snapshot  # this source has no log to follow")
     elif request.lake:
-        lines.append("    lake_deletion_vectors: true  # makes updates cheap; remove it if a reader lacks this feature")
+        lines.append(
+            "    lake_deletion_vectors: true  # cheap updates; if a reader lacks them, remove before the first run"
+        )
     return [
         *lines,
         "    # tables:  # default: every table, and those created later",

@@ -107,7 +107,8 @@ def target_history(workflow: Workflow, store: ControlStore, catalog: Catalog, cu
             found.losses.append(
                 f"on {shard_text(listed(shards), 'target')}, {name} may lack rows that the source has: it was altered,"
                 " rebuilt or restored, and its rows differ from the source's in ways that reverse replication is not"
-                " known to carry back"
+                " known to carry back. If that is only behind, catch it up with `shardferry run` before you complete"
+                " the move"
             )
     return found
 

@@ -103,7 +103,8 @@ class TargetDrift:
                 continue
             if self._histories[name].were_altered(cutover.switched_at[name], bookmark):
                 self.void(name, self._tables, "since it was verified, the target's tables were altered or restored")
-                steps.warnings.append(f"{shard_text(name, 'target')} was altered or restored while it took the writes")
+                cause = f"{shard_text(name, 'target')} was altered or restored while it took the writes"
+                steps.warnings.append(f"{cause}, so its tables must be verified again before the next switch")
             else:
                 narrowed = self._histories[name].narrowed
                 self._update(name, {table: {"bookmark": narrowed(bookmark, table)} for table in self._tables})

@@ -6,7 +6,7 @@ That is the copy of a large table that has no key, and the rewriting of a lake's
 from shardferry.engine.tuning import Tuning
 from shardferry.model.checkpoint import Checkpoint
 
-PACED_NOTE = "it has no key, so each change copies all of it; a follower paces that, apart from the other tables"
+PACED_NOTE = "it has no key, so each change copies all of it; it is paced, and lags behind the other tables"
 
 
 def is_paced(checkpoint: Checkpoint, tuning: Tuning) -> bool:

@@ -101,7 +101,7 @@ def _seconds_to_next_batch(session: ShardSession, rewrite_seconds: Mapping[tuple
     note = f"its commits are slowed down, since each rewrites whole files; `{remedy}` would avoid that"
     for table, target in rewrite_seconds:
         session.report.update(table, target, note=note)
-        if (warning := f"{table}: {note}") not in runtime.warned:
+        if (warning := f"{runtime.move.name}/{table}: {note}") not in runtime.warned:
             runtime.warned.add(warning)
             _log.warning("%s", warning)
     session.report.save(now=True)

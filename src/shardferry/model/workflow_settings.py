@@ -88,5 +88,5 @@ class WorkflowSettings:
     ] = 168
     lake_deletion_vectors: Annotated[
         bool,
-        key("mark a lake's changed rows in [deletion vectors](lake.md#deletion-vectors), without rewriting files"),
+        key("mark a lake's changed rows in [deletion vectors](lake.md#deletion-vectors), sparing most rewrites"),
     ] = False

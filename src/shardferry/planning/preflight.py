@@ -90,6 +90,9 @@ def _check(move: Move) -> _Checked:
     checked = _Checked([*_findings("source", sources), *_short_stream_runs(workflow)])
     if limits_lag(workflow) and not has_replica(workflow):
         checked.findings.append(NO_REPLICA)
+    if workflow.lake_deletion_vectors and not workflow.target.capabilities.feeds_assets:
+        cause = f"lake_deletion_vectors has no effect, since keyspace {workflow.target.name} is no lake"
+        checked.findings.append(Finding("warning", cause, "Remove it."))
     if readable := next((name for name, found in sources.items() if found.is_readable), None):
         try:
             discover(move)
