@@ -83,3 +83,4 @@ class BatchPipeline:
             results = await_results()
             self.has_failed |= len(results[0]) < len(batch.commits)
             self._record(batch, results)
+            batch.drop_rows()

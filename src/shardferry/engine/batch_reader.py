@@ -12,7 +12,7 @@ from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.engine.throttle import Throttler
 from shardferry.errors import blaming
 from shardferry.model.checkpoint import Checkpoint
-from shardferry.model.row_buffer import Spool
+from shardferry.model.row_buffer import RowBuffer, Spool
 
 
 @dataclass
@@ -45,6 +45,12 @@ class Batch:
     @property
     def bytes(self) -> int:
         return sum(part.read.bytes for part in self.parts if part.read)
+
+    def drop_rows(self) -> None:
+        """Free them once they are committed, while later batches are still under way."""
+        self.commits.clear()
+        for part in self.parts:
+            part.keys, part.read, part.rows = RowBuffer(), None, None
 
     def next_parts(self) -> list[Part]:
         return [Part(part.route, new.position, part.writers) for part, new in zip(self.parts, self.changes.tables)]
@@ -84,6 +90,8 @@ class BatchReader:
                 batch.cascades = cascades
         # The source's snapshot is closed before any waiting: a user's ALTER would queue behind it, and the
         # application's queries behind the ALTER.
+        # A spool of their own, since a stream that takes all the rows shares them with what was read.
+        spool = Spool()
         for part in parts:
             if part.read and part.read.rows:
                 count = part.read.rows if part.route.table.key else 1

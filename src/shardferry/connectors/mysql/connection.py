@@ -262,11 +262,9 @@ class Connection:
             try:
                 yield
             except (pymysql.MySQLError, OSError) as error:
-                ours = self._translate(error)
-                if ours.code == 0 or 2000 <= ours.code < 3000:
-                    wire.abandon(self._driver)
-                # The driver's frames hold the password, and some loggers print a traceback's variables.
-                raise ours from None
+                # The driver's frames hold the password, and some loggers print a traceback's variables. No variable
+                # holds our error: that cycle would keep the callers' rows in memory until a garbage collection.
+                raise self._translate(error) from None
             except BaseException:
                 # The rest of an answer may be on its way, and would be taken for the next one.
                 wire.abandon(self._driver)
@@ -275,6 +273,7 @@ class Connection:
                 self._in_mid_answer = False
 
     def _translate(self, error: Exception) -> ServerError:
+        """After an error of the client's own, it also gives the connection up."""
         numbered = isinstance(error, pymysql.MySQLError) and len(error.args) == 2
         code, message = error.args if numbered else (0, str(error))
         refusal = tls.remedy_for(wire.cause_of(error))
@@ -282,6 +281,8 @@ class Connection:
         text = f"{self.endpoint}: {message or 'the connection is closed'}" + (f" (error {code})" if code else "")
         ours = (TransientError if passing else ServerError)(text, remedy=refusal or _REMEDIES.get(code))
         ours.code, ours.endpoint = code, self.endpoint
+        if code == 0 or 2000 <= code < 3000:
+            wire.abandon(self._driver)
         return ours
 
 
