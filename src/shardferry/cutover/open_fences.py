@@ -23,10 +23,14 @@ _log = logging.getLogger(__name__)
 _SHARE_AFTER_FAILURE = 0.1
 # The timeout limits the waits for locks. The statements themselves, three for each table, may take longer.
 _WORK_SECONDS = 3600
+# The writers that a pause has held get this long to reach the new side, so that they do not also queue behind the DDL.
+_AFTER_PAUSE_SECONDS = 0.2
 
 
 def drop_open_triggers(command: Command) -> None:
     """The last step of a command, once the application has its routes. If it fails, the command only warns."""
+    if command.steps.pause_seconds:
+        time.sleep(_AFTER_PAUSE_SECONDS)
     command.steps.warnings += _drop(command, command.timeout)
 
 
