@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from support.cluster import wait_for
-from support.counters import statements
+from support.counters import reset_statements, statements
 
 BATCH, ROWS = 500, 4000
 
@@ -69,6 +69,7 @@ def test_other_changes_and_ddl_among_the_inserts(cluster, lake, shards):
 def test_consecutive_keys_are_read_as_a_range(cluster):
     c = emptily_copied(cluster())
     insert(c, range(ROWS))
+    reset_statements(c.source)
     c.sync()
     c.assert_equal()
     assert statements(c.source, "SELECT % FROM `t` WHERE `id` BETWEEN %") == ROWS // BATCH

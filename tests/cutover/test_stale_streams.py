@@ -34,7 +34,7 @@ def test_commits_loads_repairs_and_ddl_are_refused_on_the_side_that_takes_the_wr
                 assert refused.value.table == "items"
         target.add_loader()
         new_rows = Write(stream.destination, add=[rows_of(["id", "n"], [(b"1000", b"0")])])
-        assert not target.commit_in_order(new_rows, stream.checkpoint, lambda: True)
+        assert not target.commit_in_order([new_rows], {stream.checkpoint.table.name: stream.checkpoint}, lambda: True)
     assert rows(made.targets) == ROWS and made.target.definition("items") == definition
 
     command(made, "reverse")
@@ -46,7 +46,9 @@ def test_commits_loads_repairs_and_ddl_are_refused_on_the_side_that_takes_the_wr
     # The same load goes in where the fence is closed.
     with closing(StaleStream(made)) as stream:
         stream.target.add_loader()
-        assert stream.target.commit_in_order(new_rows, stream.checkpoint, lambda: True)
+        assert stream.target.commit_in_order(
+            [new_rows], {stream.checkpoint.table.name: stream.checkpoint}, lambda: True
+        )
 
 
 def test_a_commit_holds_the_fences_row_from_before_its_first_write(cluster):
