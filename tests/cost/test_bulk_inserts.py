@@ -102,3 +102,15 @@ def test_every_key_of_a_bulk_insert_is_found_among_nulls_and_texts(cluster, kind
     c.sync()
     c.assert_equal()
     assert [outcome.keys for outcome in c.outcomes] == [len(keys)]
+
+
+@pytest.mark.parametrize("rows_after", [0, 3000])
+def test_a_bulk_insert_and_ddl_in_one_batch(cluster, rows_after):
+    c = cluster()
+    c.source.run("CREATE TABLE t (id int PRIMARY KEY, v text)")
+    c.sync()
+    c.source.insert("t", [(key, "x" * 20) for key in range(3000)])
+    c.source.run("ALTER TABLE t ADD n int FIRST")
+    c.source.insert("t", [(0, -key, "y" * 20) for key in range(1, rows_after + 1)])
+    c.sync()
+    c.assert_equal()

@@ -56,7 +56,6 @@ class Watcher:
         if not self._is_cascade:
             self.changes.keys, self.changes.only_inserts = self._buffer, bool(watch.columns)
         self._encodings: tuple[Encoding, ...] = ()
-        self._ordinals: tuple[int, ...] = ()
         self._forms: list[tuple[Column, Encoding]] = []
         self._converters: list[Callable[[bytes], bytes]] = []
         self._decoders: dict[tuple[int, bytes], tuple[Decoder, bool]] = {}
@@ -75,6 +74,7 @@ class Watcher:
     def pass_ddl(self, gtid: Gtid) -> None:
         upcoming = self._watch.epochs[self._epoch + 1 : self._epoch + 2]
         if upcoming and upcoming[0].since == gtid:
+            self.flush()  # The events that wait are of the table as it was.
             self._epoch += 1
             self._encodings = ()
         else:
@@ -139,7 +139,7 @@ class Watcher:
     def _bulk_keys(self) -> pa.Array:
         """With the keys that were decoded one by one, so that none is listed twice."""
         try:
-            raw = inserted_keys(self._bulk_events, self._encodings, self._ordinals[0])
+            raw = inserted_keys(self._bulk_events, self._encodings, self._watch.epochs[self._epoch].ordinals[0])
         except ValueError as error:
             raise ServerError(
                 f"the binlog holds rows of {self._watch.table} that cannot be read: {error}",
@@ -190,7 +190,7 @@ class Watcher:
         except TableError as error:
             self.changes.error = error
             return False
-        self._encodings, self._ordinals = encodings, epoch.ordinals
+        self._encodings = encodings
         self._decoders.clear()
         return True
 
