@@ -138,6 +138,17 @@ def cases(ways, quick):
 WAYS = ("folder", "no_folder", "control_store", "both", "restore", "delete", "update", "overwrite")
 
 
+def outdated_backup(c):
+    """A backup of the first copy, after which two more runs have brought new rows."""
+    fill_orders(c, 20)
+    c.sync()
+    backup = Backup(c)
+    for first in (100, 200):
+        grow(c, first)
+        c.sync()
+    return backup
+
+
 @pytest.mark.parametrize(
     ("way", "mode"),
     cases(
@@ -148,12 +159,7 @@ WAYS = ("folder", "no_folder", "control_store", "both", "restore", "delete", "up
 @soak_with_vectors
 def test_between_runs(lake, way, mode):
     c = lake(2, mode=mode)
-    fill_orders(c, 20)
-    c.sync()
-    backup = Backup(c)
-    for first in (100, 200):
-        grow(c, first)
-        c.sync()
+    backup = outdated_backup(c)
     getattr(backup, way)()
     if (way, mode) == ("both", "snapshot"):
         refresh(c)  # The two agree, on an earlier refresh.
@@ -205,12 +211,7 @@ def test_a_folder_that_is_put_back_just_as_a_commit_is_made_gets_no_hole(lake, m
 def test_after_a_restore_the_first_shard_to_be_copied_again_waits_for_the_other(lake):
     """With one worker, it ends before the other shard has looked at its own lost refresh."""
     c = lake(2, mode="snapshot", parallelism=1)
-    fill_orders(c, 20)
-    c.sync()
-    backup = Backup(c)
-    for first in (100, 200):
-        grow(c, first)
-        c.sync()
+    backup = outdated_backup(c)
     backup.folder()
     c.sync()
     c.assert_equal()

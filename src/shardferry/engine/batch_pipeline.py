@@ -41,22 +41,17 @@ class BatchPipeline:
 
     def start(self, batch: Batch) -> None:
         """Wait for room, and begin to commit the batch unless an earlier one has failed."""
-        self._width = self._width or self._width_for(batch)
+        if not self._may_load_in_parallel(batch):
+            self._width = 1
+        elif not self._width:
+            self._width = min(open_loaders(self._session, writer) for writer in {writer for _, writer in batch.flows})
         self._await_commits(leaving=self._width - 1)
         if self.has_failed:
             return
-        if self._width > 1 and self._may_load_in_parallel(batch):
+        if self._width > 1:
             self._in_flight.append((batch, partial(self._results_of, self._load(batch))))
-            return
-        self._await_commits(leaving=0)
-        self._width = 1
-        if not self.has_failed:
+        else:
             self._in_flight.append((batch, self._pool.submit(self._committer.commit, batch.commits).result))
-
-    def _width_for(self, batch: Batch) -> int:
-        if not self._may_load_in_parallel(batch):
-            return 1
-        return min(open_loaders(self._session, writer) for writer in {writer for _, writer in batch.flows})
 
     def _may_load_in_parallel(self, batch: Batch) -> bool:
         """A loader writes plain rows, and reverse replication must keep the columns that stayed behind."""
