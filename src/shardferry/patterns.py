@@ -74,6 +74,11 @@ class TablePattern:
         return len(self._name) == 1
 
     @property
+    def has_wildcard(self) -> bool:
+        """In its name or in its schema."""
+        return not self.exact or len(self._schema or ()) > 1
+
+    @property
     def name(self) -> str:
         """The table's name, without quotes or schema, when the pattern is exact."""
         return "*".join(self._name)
@@ -111,8 +116,8 @@ class PatternMap(Generic[T_co]):
 
     def best(self, table: str, schemas: Collection[str] = ()) -> T_co | None:
         """The value of the most specific matching pattern. Raises TableError on a tie."""
-        ranked = sorted(self._matching(table, schemas), key=lambda entry: entry[0].specificity, reverse=True)
-        if len(ranked) > 1 and ranked[0][0].specificity == ranked[1][0].specificity:
+        ranked = self.most_specific(table, schemas)
+        if len(ranked) > 1:
             raise TableError(
                 f"the patterns {ranked[0][0].text!r} and {ranked[1][0].text!r} match it equally well",
                 remedy="Add an entry under the table's exact name, or remove one of the two.",
@@ -120,14 +125,20 @@ class PatternMap(Generic[T_co]):
             )
         return ranked[0][1] if ranked else None
 
+    def most_specific(self, table: str, schemas: Collection[str] = ()) -> list[tuple[TablePattern, T_co]]:
+        """The matching entries that no other is more specific than."""
+        matching = self.matching(table, schemas)
+        highest = max((pattern.specificity for pattern, _ in matching), default=None)
+        return [entry for entry in matching if entry[0].specificity == highest]
+
     def all(self: "PatternMap[V | None]", table: str, schemas: Collection[str] = ()) -> tuple[V, ...]:
         """The values of every matching pattern; nothing if an exact name holds None."""
-        matching = self._matching(table, schemas)
+        matching = self.matching(table, schemas)
         if any(pattern.exact and value is None for pattern, value in matching):
             return ()
         return tuple(value for _, value in matching if value is not None)
 
-    def _matching(self, table: str, schemas: Collection[str]) -> list[tuple[TablePattern, T_co]]:
+    def matching(self, table: str, schemas: Collection[str]) -> list[tuple[TablePattern, T_co]]:
         name, _ = split_name(table, schemas)
         positions = sorted(self._positions.get(name, []) + self._positions.get(None, []))
         return [self.entries[i] for i in positions if self.entries[i][0].matches(table, schemas)]

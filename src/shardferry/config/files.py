@@ -13,6 +13,7 @@ from shardferry.model.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_FILE_BYTES, M
 
 ODD_SPACE = "[\xa0\u2000-\u200b\u202f\u3000]"
 _LONGEST_CAUSE = 400
+_SQL_QUOTED = re.compile(r"""(['"`])(?:\\.|(?!\1).)*+\1?""", re.DOTALL)
 
 
 # Not frozen, which would triple the time to make one: a list of tenants has a node for each.
@@ -55,6 +56,12 @@ class Place:
             yield
         except ConfigError as error:
             raise self.error(error.cause, error.remedy) from None
+
+
+def require_plain_spaces(sql: str, what: str, place: Place) -> None:
+    """MySQL would read a no-break space as part of a name, and report an unknown column whose name looks right."""
+    if re.search(ODD_SPACE, _SQL_QUOTED.sub("", sql)):
+        raise place.error(f"{what} holds a no-break or other special space outside quotes", "Use plain spaces.")
 
 
 @dataclass

@@ -149,6 +149,16 @@ class WorkflowSection(Section, WorkflowSettings):  # type: ignore[misc]  # mypy 
     row_filters: Annotated[Filters, key("conditions by table pattern, which hold in the snapshot and ever after")] = {}
     initial_snapshot_filters: Annotated[Filters, key("conditions by table pattern, for the first copy only")] = {}
     exclude_columns: Annotated[dict[str, Names | None], key("columns that are never read, by table pattern")] = {}
+    computed_columns: Annotated[
+        dict[str, dict[str, Expression] | None],
+        key(
+            "[SQL expressions](shaping.md#mask-or-add-a-column) by table pattern and column, which the source evaluates"
+        ),
+    ] = {}
+    rename: Annotated[
+        dict[str, Text | None],
+        key("[the name on the target](shaping.md#rename-a-table) by table pattern; tables with one name are merged"),
+    ] = {}
     tenants: Annotated[
         list[Text] | None, key("[move only the rows](rebalancing.md#move-a-tenant) with these sharding values")
     ] = None

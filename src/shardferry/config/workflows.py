@@ -6,10 +6,11 @@ from dataclasses import fields
 from functools import partial
 
 from shardferry.config.cron import parse_schedule
-from shardferry.config.files import ODD_SPACE, Place
+from shardferry.config.files import Place, require_plain_spaces
 from shardferry.config.models import FilterSection, SpanSection, WorkflowSection
 from shardferry.config.rebalance import plan_rebalance
 from shardferry.config.rules import read_pattern_map
+from shardferry.config.shaping import read_computed_columns, read_renames
 from shardferry.connectors.registry import CONNECTORS
 from shardferry.model.workflow import Filter, Keyspace, Rebalance, SpanRule, Workflow
 from shardferry.model.workflow_settings import WorkflowSettings
@@ -18,7 +19,6 @@ from shardferry.spans.shards import SpanShards
 from shardferry.suggestions import choose_from
 
 _LONGEST_PUBLICATION = 63
-_SQL_QUOTED = re.compile(r"""(['"`])(?:\\.|(?!\1).)*+\1?""", re.DOTALL)
 
 
 def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: Mapping[str, Keyspace]) -> Workflow:
@@ -34,6 +34,9 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
         )
     if section.mode != "stream" and section.max_lag_seconds is not None:
         raise (place / "max_lag_seconds").error("a workflow in `mode: snapshot` has no lag", "Remove it.")
+    for key in ("lake_keep_deleted", "lake_synced_at"):
+        if getattr(section, key) and not target.lake:
+            raise (place / key).error(f"keyspace {target.name} is no lake, so it cannot have `{key}`", "Remove it.")
     settings = {field.name: getattr(section, field.name) for field in fields(WorkflowSettings)}
     has_schedule_key = "schedule" in section.model_fields_set
     if "stream_run_seconds" in section.model_fields_set and (has_schedule_key or section.mode != "stream"):
@@ -52,7 +55,7 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
     workflow = Workflow(
         name=name,
         source=source,
-        target=target,
+        target=target.with_renames(read_renames(section, place / "rename", source, target)),
         include=_patterns(section.tables.include, place / "tables" / "include"),
         ignore=_patterns(section.tables.ignore, place / "tables" / "ignore"),
         row_filters=read_pattern_map(section.row_filters, place / "row_filters", read_filter),
@@ -60,6 +63,7 @@ def read_workflow(name: str, section: WorkflowSection, place: Place, keyspaces: 
             section.initial_snapshot_filters, place / "initial_snapshot_filters", read_filter
         ),
         exclude_columns=read_pattern_map(section.exclude_columns, place / "exclude_columns", _columns),
+        computed_columns=read_computed_columns(section, place / "computed_columns", source),
         spans=tuple(_span(span, place / "spans" / index, shards) for index, span in enumerate(section.spans)),
         has_schedule_key=has_schedule_key,
         route_hook=tuple(section.route_hook or ()),
@@ -133,7 +137,7 @@ def _check_shared_databases(workflow: Workflow, section: WorkflowSection, place:
     why = "rows move into or out of a database that stays in use"
     if workflow.mode != "stream":
         raise (place / "mode").error(f"{why}, which takes a switch, and so `mode: stream`", "Remove `mode`.")
-    for key in ("row_filters", "initial_snapshot_filters", "exclude_columns"):
+    for key in ("row_filters", "initial_snapshot_filters", "exclude_columns", "computed_columns", "rename"):
         if any(getattr(section, key).values()):
             raise (place / key).error(f"{why}, so they move whole, with no `{key}`", "Remove it.")
 
@@ -151,9 +155,7 @@ def _filter(source: Keyspace, section: FilterSection | None, place: Place) -> Fi
         return None
     if not section.sql and not section.mongo:
         raise place.error("the filter is empty", "Write a condition, or null to exempt the table.")
-    # MySQL would read a no-break space as part of a name, and report an unknown column whose name looks right.
-    if re.search(ODD_SPACE, _SQL_QUOTED.sub("", section.sql or "")):
-        raise place.error("the filter holds a no-break or other special space outside quotes", "Use plain spaces.")
+    require_plain_spaces(section.sql or "", "the filter", place)
     found, key = Filter(section.sql, section.mongo), source.capabilities.filter_key
     if found.condition(source) is None:
         raise place.error(

@@ -8,15 +8,19 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from shardferry.model.schema import Column, Table
+from shardferry.model.schema import Column, Table, among_columns
 
 
 class Conversion(Protocol):
     """The type mapping of one kind of source. A class that inherits from it gets the defaults here."""
 
     def columns(self, table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
-        """The columns to store, each in the form in which it must be read. `excluded` is in lower case."""
-        return tuple(column for column in table.columns if column.name.lower() not in excluded)
+        """The columns to store, with the computed ones, each in the form in which it must be read.
+
+        `excluded` is in lower case, and has the columns that computed ones replace.
+        """
+        kept = (column for column in table.columns if column.name.lower() not in excluded)
+        return among_columns(table.columns, kept, (each.column for each in table.computed))
 
     def arrow_type(self, column: Column) -> pa.DataType:
         """The column's type on the target. It must be a type that Delta Lake has."""

@@ -1,17 +1,18 @@
 """What the engine needs from a source. Cursors, positions and watermarks are strings that only the source reads."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from shardferry.errors import TableError
+from shardferry.errors import TableError, TableLocked
 from shardferry.model.ancestry import Ancestry
 from shardferry.model.moving_rows import MovingRows
 from shardferry.model.row_buffer import RowBuffer
-from shardferry.model.schema import Alteration, Column, ServerLoad, Table
+from shardferry.model.schema import Alteration, Column, Computed, ServerLoad, Table
+from shardferry.model.workflow import Expression
 
 
 class GapError(TableError):
@@ -55,6 +56,8 @@ class Selection:
     row_filter: tuple[str, ...] = ()
     # In a shared database of a rebalance. A chunk's `limit` then counts only these rows, where an index finds them.
     moving: MovingRows | None = None
+    # The SQL of the computed columns, by their lower-cased names. A column of that name is read by it.
+    expressions: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -225,6 +228,32 @@ def start_table(source: Source, name: str, ancestry: Ancestry | None, *, streami
         return source.start(name, streaming=streaming)
     assert isinstance(source, ParentLookUps)
     return source.start_child(name, ancestry, streaming=streaming)
+
+
+@runtime_checkable
+class ComputesColumns(Protocol):
+    """A source that evaluates `computed_columns`."""
+
+    def computed_column(self, table: Table, expression: Expression) -> Computed:
+        """Ask the server for its type. Raises TableError unless it is one expression that depends on its row alone.
+
+        A column that it replaces gives it its spelling. The error's cause reads on from "computed column NAME".
+        """
+
+
+def with_computed_columns(source: Source, table: Table, expressions: Sequence[Expression]) -> Table:
+    """The table with `computed` filled in. Raises TableError, with the file and line of the expression at fault."""
+    computed = []
+    for each in expressions:
+        assert isinstance(source, ComputesColumns)
+        try:
+            computed.append(source.computed_column(table, each))
+        except TableLocked:
+            raise
+        except TableError as error:
+            cause = f"{each.origin}: computed column {each.column} {error.cause}"
+            raise TableError(cause, remedy=error.remedy, table=table.name) from None
+    return replace(table, computed=tuple(computed)) if computed or table.computed else table
 
 
 @dataclass(frozen=True)

@@ -34,10 +34,10 @@ class Owners:
 
 @dataclass(frozen=True)
 class Destination:
-    """One table on one target shard."""
+    """One source table's rows on one target shard. `Shard.renames` gives the table's name there."""
 
     table: Table
-    # Lower-cased names of the columns that are never read.
+    # Lower-cased names of the columns that are never read. They include those that computed columns replace.
     excluded: frozenset[str]
     # Every source shard that feeds it.
     sources: tuple[str, ...]
@@ -55,11 +55,18 @@ class Destination:
     is_filtered: bool = False
     # Set if the table is in use, and holds resident rows. It is then never altered, and only these rows are written.
     moving: MovingRows | None = None
+    # In a merged table: every source table that feeds it now, this one included.
+    members: tuple[str, ...] = ()
+
+    @property
+    def is_merge(self) -> bool:
+        """Whether the target's table also has rows of another source shard or table, or may get them."""
+        return len(self.sources) > 1 or bool(self.members)
 
     @property
     def has_source_column(self) -> bool:
-        """Whether each row must name its source shard, since nothing else tells where it came from."""
-        return len(self.sources) > 1 and self.owners is None
+        """Whether each row must name its source, since nothing else tells where it came from."""
+        return self.is_merge and self.owners is None
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,8 @@ class Collision:
     owner: str | None
     # The high watermark of the source shard that owns them, from its checkpoint.
     high_watermark: str | None = None
+    # In a merged table: the source table that they came from.
+    member: str | None = None
 
 
 # Called with the colliding rows locked. It returns to let the target delete them, or raises to roll the commit back.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol, runtime_checkable
 
 import pyarrow as pa
@@ -76,6 +76,8 @@ class View:
     lake_shard: str | None = None
     # In a shared database of a rebalance, on either side.
     moving: MovingRows | None = None
+    # On a source: as in `Selection`.
+    expressions: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from functools import partial
 
 from shardferry.connectors.damage import damaged_tables
 from shardferry.connectors.registry import open_source
-from shardferry.connectors.source import HistoryLost, start_table
+from shardferry.connectors.source import HistoryLost, start_table, with_computed_columns
 from shardferry.engine.apply import Commit, Committer
 from shardferry.engine.limiter import BatchLimiter
 from shardferry.engine.report import Report
@@ -112,7 +112,8 @@ class Drain:
                     continue  # The next run copies it again.
                 if old is None:
                     raise TableError(f"{shard_text(writer.name, 'target')} has lost its progress", table=name)
-                new = replace(old, table=start.table, position=start.position, high_watermark=goal)
+                table = with_computed_columns(source, start.table, spec.expressions)
+                new = replace(old, table=table, position=start.position, high_watermark=goal)
                 commits[writer].checkpoints[name] = new
         # A command that takes over after this check ends our claims, so a position taken too late is never saved.
         require_ours()

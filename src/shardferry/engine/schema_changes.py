@@ -1,12 +1,21 @@
 """Give the targets a table's structure: when a copy begins, and when DDL changes the source's definition."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from shardferry.connectors.damage import Damage, damaged_tables
-from shardferry.connectors.source import Followed, Request, SchemaChanged, Source, Start, start_table
+from shardferry.connectors.source import (
+    Followed,
+    Request,
+    SchemaChanged,
+    Source,
+    Start,
+    start_table,
+    with_computed_columns,
+)
 from shardferry.connectors.target import Partitioning
+from shardferry.engine.agreement import require_agreement
 from shardferry.engine.apply import Commit, Committer
 from shardferry.engine.lifecycle import CopyChunk, DeleteStale
 from shardferry.engine.log_retention import retaining
@@ -14,7 +23,7 @@ from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.errors import TableError, blaming
 from shardferry.model.checkpoint import Checkpoint, Phase
 from shardferry.model.schema import Alteration, Table, differences
-from shardferry.planning.catalog import TableSpec, disagreement
+from shardferry.planning.catalog import TableSpec
 from shardferry.planning.routing import Route
 from shardferry.state import StreamStatus
 
@@ -33,7 +42,10 @@ def begin_copy(session: ShardSession, spec: TableSpec, writers: Sequence[StreamW
         start = start_table(session.source, spec.name, spec.plan.ancestry, streaming=streaming)
         if start is None:
             raise TableError(_DROPPED)
-        _require_agreement(session, spec, start.table, {s for w in writers for s in spec.plan.sources_of(w.name)})
+        start = _with_computed(session, spec, start)
+        before = next((w.checkpoints[spec.name].table for w in writers if spec.name in w.checkpoints), None)
+        shards = {shard for writer in writers for shard in spec.plan.sources_of(writer.name)}
+        require_agreement(session, spec, start.table, shards, before)
         for writer in writers:
             followed = _ddl_since(writer.checkpoints.get(spec.name), session, spec, start)
             _require_still_excluded(spec, followed.alteration)
@@ -55,8 +67,13 @@ def follow_ddl(session: ShardSession, spec: TableSpec, writers: Sequence[StreamW
                 f"`on_ddl: stop` holds it at: {ddl or 'a change of columns that was not logged'}",
                 remedy="To go on, set `on_ddl: follow`, or run `shardferry tables resnapshot` for the table.",
             )
-        _require_agreement(session, spec, start.table, {stream.source for stream in spec.plan.streams})
         _require_still_excluded(spec, alteration)
+        start = _with_computed(session, spec, start)
+        require_agreement(session, spec, start.table, {stream.source for stream in spec.plan.streams}, old.table)
+        if alteration.keeps_values and (changed := _changed_by(alteration, old.table, start.table)):
+            begin_copy(session, spec, writers, f"copying again, since {ddl} can change computed column {changed}")
+            return
+        followed = replace(followed, start=start)
         for writer in writers:
             if not alteration.keeps_values:
                 after = f" after {ddl or 'a change of its columns'}"
@@ -64,6 +81,20 @@ def follow_ddl(session: ShardSession, spec: TableSpec, writers: Sequence[StreamW
                 _restart(session, spec, writer, followed, f"copying again{why}")
             else:
                 _alter_target(session, spec, writer, start.table, alteration)
+
+
+def _with_computed(session: ShardSession, spec: TableSpec, start: Start) -> Start:
+    """If DDL comes between the start and this, the first read finds the table changed, and it is asked again."""
+    with blaming(spec.name):
+        return replace(start, table=with_computed_columns(session.source, start.table, spec.expressions))
+
+
+def _changed_by(alteration: Alteration, old: Table, new: Table) -> str | None:
+    """A computed column whose type, or any of whose inputs, the DDL has changed."""
+    touched = {name.lower() for name in (*alteration.added, *alteration.moved, *alteration.moved.values())}
+    touched |= {name.lower() for name in differences(old.columns, new.columns)}
+    is_changed = (each for each in new.computed if each not in old.computed or touched & {*map(str.lower, each.inputs)})
+    return next((each.column.name for each in is_changed), None)
 
 
 def _alter_target(
@@ -193,19 +224,9 @@ def _require_consent_to_loss(
 def _require_still_excluded(spec: TableSpec, alteration: Alteration) -> None:
     for old, new in alteration.moved.items():
         if old.lower() in spec.excluded and new.lower() not in spec.excluded:
-            raise TableError(f"excluded column {old} is now named {new}", remedy="Put the new name in exclude_columns.")
-
-
-def _require_agreement(session: ShardSession, spec: TableSpec, table: Table, shards: Collection[str]) -> None:
-    """Source shards that share a target share its table, so none may alter it until all have had the DDL."""
-    for shard in sorted({*shards} - {session.name}):
-        with session.peer(shard) as peer:
-            theirs = peer.describe(table.name)
-        if theirs is None:
-            raise disagreement(session.name, shard, "the second does not have the table")
-        for column, how in differences(table.columns, theirs.columns).items():
-            if column.lower() not in spec.excluded:
-                raise disagreement(session.name, shard, how)
-        if theirs.key != table.key:
-            how = f"the key is ({', '.join(table.key)}) on the first and ({', '.join(theirs.key)}) on the second"
-            raise disagreement(session.name, shard, how)
+            how, key = (
+                ("replaced", "computed_columns")
+                if old.lower() in spec.sql_by_column
+                else ("excluded", "exclude_columns")
+            )
+            raise TableError(f"{how} column {old} is now named {new}", remedy=f"Put the new name in {key}.")

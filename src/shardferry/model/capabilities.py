@@ -26,11 +26,15 @@ class Capabilities:
     has_schemas: bool = False
     # Whether it takes the config key `publication`.
     has_publications: bool = False
+    # Whether it takes `computed_columns`. Its source then implements ComputesColumns.
+    computes_columns: bool = False
 
     # As a target. Whether a cutover can give it an application's writes.
     cuts_over: bool = False
     # Whether it gets the views, routines and events of a source of its own kind.
     has_objects: bool = False
+    # Whether it takes `rename`, and so can merge tables.
+    takes_renames: bool = False
     # Whether routing rules can name its shards.
     is_routable: bool = True
     # Whether it stores each source shard's rows apart, so that their keys cannot collide.

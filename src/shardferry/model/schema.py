@@ -8,17 +8,24 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Self
 
 import pyarrow as pa
 
 from shardferry.errors import TableError
-from shardferry.model.stored import stored
+from shardferry.model.stored import UNLESS_EMPTY, stored
 
 # Names that start with this belong to shardferry, and are never replicated.
 OWN_PREFIX = "_shardferry_"
 # A move that began in the first stored format has an id that starts with this, and keeps the names that it had.
 FIRST_FORMAT = "v1-"
+# The columns that a target may add to a table.
+SOURCE_SHARD, SOURCE_TABLE, DELETED_AT, SYNCED_AT = ADDED_COLUMNS = (
+    "_source_shard",
+    "_source_table",
+    "_deleted_at",
+    "_synced_at",
+)
 INTEGER_KINDS = ("tinyint", "smallint", "mediumint", "int", "bigint")
 
 
@@ -56,6 +63,18 @@ class Column:
         """The column as an application sees it, which is what a vindex hashes."""
         same = self.kind not in ("enum", "set", "bit", "float") and (self.charset or "utf8").startswith("utf8")
         return self if same and not self.is_coded else replace(self, as_text=True)
+
+
+@stored("column inputs digest")
+@dataclass(frozen=True)
+class Computed:
+    """A column that the source computes, with the type that it gives it. The SQL may hold a salt, and is not here."""
+
+    column: Column
+    # The table's columns that the expression names.
+    inputs: tuple[str, ...]
+    # As `Expression.digest`.
+    digest: str
 
 
 @stored("name columns parent parent_columns parent_schema on_delete on_update")
@@ -97,7 +116,7 @@ class UniqueIndex:
         return f"{f'unique index {self.name}' if self.name else 'the primary key'} ({', '.join(self.parts)})"
 
 
-@stored("name columns key definition foreign_keys unique_columns notes")
+@stored("name columns key definition foreign_keys unique_columns notes computed")
 @dataclass(frozen=True)
 class Table:
     """A source table at one moment. `key` is empty when no key identifies its rows."""
@@ -112,6 +131,8 @@ class Table:
     unique_columns: tuple[str, ...] = ()
     # Whatever the source needs to read this table's changes. Opaque to everyone else.
     notes: str = ""
+    # The workflow's computed columns, which `columns` and `definition` know nothing of. See `with_computed_columns`.
+    computed: Annotated[tuple[Computed, ...], UNLESS_EMPTY] = ()
 
     def column(self, name: str) -> Column:
         """The column of this name. Case is ignored, unless two columns differ only in case."""
@@ -165,6 +186,14 @@ class ServerLoad:
 
     threads_running: int = 0
     replica_lag: float | None = None
+
+
+def among_columns(columns: Sequence[Column], kept: Iterable[Column], computed: Iterable[Column]) -> tuple[Column, ...]:
+    """The kept columns, in the table's order. A computed one stands where the column that it replaces was, or last."""
+    places = {column.name.lower(): place for place, column in enumerate(columns)}
+    if not (computed := [*computed]):
+        return tuple(kept)
+    return tuple(sorted([*kept, *computed], key=lambda column: places.get(column.name.lower(), len(columns))))
 
 
 def differences(one: Sequence[Column], other: Sequence[Column]) -> dict[str, str]:

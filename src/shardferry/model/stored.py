@@ -9,7 +9,7 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 
 from shardferry.errors import ServerError
 
@@ -29,6 +29,10 @@ def stored(names: str, **renamed: str) -> Callable[[type[_T]], type[_T]]:
         return with_config(ConfigDict(extra="forbid", alias_generator=lambda name: stored_names.get(name, name)))(cls)
 
     return pin
+
+
+# As in `Annotated[int, UNLESS_EMPTY]`: a field that is stored only where it is used. Other records stay as they were.
+UNLESS_EMPTY = Field(exclude_if=lambda value: not value)
 
 
 def to_stored(value: object) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What a config says, checked and complete. No `repr` or `str` here shows a secret."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 
 from shardferry.errors import ConfigError
 from shardferry.model.capabilities import Capabilities
+from shardferry.model.renames import Renames
 from shardferry.model.workflow_settings import EVERY_MINUTE, WorkflowSettings
 from shardferry.patterns import QUALIFIED, PatternMap, TablePattern
 from shardferry.sharding import KeyRange, Sharding
@@ -72,6 +74,8 @@ class Shard:
     capabilities: Capabilities = field(kw_only=True, repr=False)
     # Its buckets, as written. Its `keyrange` is then a slot, which holds its rows' keyspace ids and is never shown.
     owns: tuple[str, ...] | None = field(default=None, kw_only=True, repr=False, compare=False)
+    # In a workflow's target: the names that the workflow's tables have here.
+    renames: Renames = field(default=Renames(), kw_only=True, repr=False, compare=False)
 
     @property
     def kind(self) -> str:
@@ -119,6 +123,16 @@ class Keyspace:
         return self.shards[0].capabilities
 
     @property
+    def renames(self) -> Renames:
+        return self.shards[0].renames
+
+    def with_renames(self, renames: Renames) -> "Keyspace":
+        """The keyspace as the target of a workflow with this `rename`."""
+        return (
+            replace(self, shards=tuple(replace(shard, renames=renames) for shard in self.shards)) if renames else self
+        )
+
+    @property
     def has_buckets(self) -> bool:
         """Whether its shards have free names and `owns`."""
         return self.shards[0].owns is not None
@@ -163,6 +177,21 @@ class Filter:
 
 
 @dataclass(frozen=True)
+class Expression:
+    """One of `computed_columns`, as written. Its SQL may hold a salt, so it is neither stored nor shown."""
+
+    column: str
+    sql: str = field(repr=False)
+    # Its file and line.
+    origin: str = field(default="", compare=False)
+
+    @cached_property
+    def digest(self) -> str:
+        """Stands for the SQL wherever something is stored."""
+        return hashlib.sha256(self.sql.encode(errors="surrogatepass")).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
 class SpanRule:
     """Settings for a table pattern and a keyrange; None is all. `settings` holds only those that were written."""
 
@@ -198,6 +227,7 @@ class Workflow(WorkflowSettings):
     row_filters: PatternMap[Filter | None] = field(default_factory=PatternMap)
     initial_snapshot_filters: PatternMap[Filter | None] = field(default_factory=PatternMap)
     exclude_columns: PatternMap[tuple[str, ...] | None] = field(default_factory=PatternMap)
+    computed_columns: PatternMap[tuple[Expression, ...] | None] = field(default_factory=PatternMap)
     spans: tuple[SpanRule, ...] = ()
     route_hook: tuple[str, ...] = field(default=(), repr=False)
     # Not a config key. The config's folder, in which `route_hook` runs.
@@ -226,6 +256,10 @@ class Workflow(WorkflowSettings):
             return keyspace
         names = {pair[side] for pair in self.rebalance.pairs}
         return replace(keyspace, shards=tuple(shard for shard in keyspace.shards if shard.name in names))
+
+    @property
+    def rename(self) -> Renames:
+        return self.target.renames
 
     @property
     def tenants(self) -> tuple[str, ...]:

@@ -90,3 +90,9 @@ class WorkflowSettings:
         bool,
         key("mark a lake's changed rows in [deletion vectors](lake.md#deletion-vectors), sparing most rewrites"),
     ] = False
+    lake_keep_deleted: Annotated[
+        bool, key("a lake [keeps each deleted row](shaping.md#keep-deleted-rows), with the time in `_deleted_at`")
+    ] = False
+    lake_synced_at: Annotated[
+        bool, key("a lake's rows have [the time at which they were written](shaping.md#when-a-row-was-written)")
+    ] = False

@@ -11,9 +11,20 @@ from typing import Any, get_args
 from shardferry.errors import ConfigError, ShardferryError, TableError
 from shardferry.model.flow import Flow, Scope, Stream
 from shardferry.model.moving_rows import MovingRows
+from shardferry.model.renames import TargetTable
+from shardferry.model.schema import Column, Computed, among_columns
 from shardferry.model.stored import to_stored
-from shardferry.model.workflow import Filter, Workflow
+from shardferry.model.workflow import Expression, Filter, Workflow
 from shardferry.patterns import PatternMap, TablePattern, split_name
+from shardferry.planning.columns import (
+    bad_expressions,
+    excluded_columns,
+    expressions_for,
+    known_columns,
+    refusal_key,
+    require_sharding_columns,
+)
+from shardferry.planning.merges import name_clashes, odd_members, target_table
 from shardferry.planning.rebalance import plan_moving, why_held
 from shardferry.planning.streams import TablePlan, union_streams
 from shardferry.planning.table_rules import TableRules
@@ -57,7 +68,7 @@ class TableSpec:
     plan: TablePlan
     row_filter: FilterInForce
     initial_filter: FilterInForce
-    # Lower-cased.
+    # The columns that are never read, in lower case: those of `exclude_columns`, and the names of the computed ones.
     excluded: frozenset[str]
     generation: int
     # Changes whenever the rows on a target would no longer be the right ones.
@@ -66,6 +77,7 @@ class TableSpec:
     idle: frozenset[str] = frozenset()
     # In reverse replication: whether a filter kept some rows on the old source, which must not be deleted as stale.
     left_rows: bool = False
+    expressions: tuple[Expression, ...] = ()
 
     @property
     def version(self) -> tuple[str, int]:
@@ -79,6 +91,11 @@ class TableSpec:
     @property
     def conditions(self) -> list[tuple[FilterKind, str]]:
         return [(kind, condition) for kind, in_force in self.filters.items() for condition in in_force.conditions]
+
+    @cached_property
+    def sql_by_column(self) -> dict[str, str]:
+        """As `Selection.expressions`."""
+        return {each.column.lower(): each.sql for each in self.expressions}
 
     def flow(self, stream: Stream, **circumstances: Any) -> Flow:
         """The table on one stream. The keywords are Flow's other fields."""
@@ -105,6 +122,18 @@ class Entry:
     # Whether it is a reference table of a rebalance, of which every target has a copy of its own.
     is_compared: bool = False
 
+    @property
+    def replicated_columns(self) -> tuple[Column, ...]:
+        """As of the last discovery, with the computed ones."""
+        return self.replicated(
+            self.facts.columns, known_columns(self.facts, self.spec.expressions if self.spec else ())
+        )
+
+    def replicated(self, columns: tuple[Column, ...], computed: Collection[Computed] = ()) -> tuple[Column, ...]:
+        """What the target gets of the table, if it has these columns."""
+        kept = (column for column in columns if not (self.spec and column.name.lower() in self.spec.excluded))
+        return among_columns(columns, kept, (each.column for each in computed))
+
 
 @dataclass(frozen=True)
 class Catalog:
@@ -113,7 +142,7 @@ class Catalog:
     workflow: Workflow
     # Every source table, by name.
     entries: Mapping[str, Entry]
-    # Exact names in the config that match no table. Nothing is copied until they are corrected.
+    # Exact names that match no table, and expressions that fit none. Nothing is copied until they are corrected.
     mistakes: tuple[ConfigError, ...] = ()
     cutover: Cutover = field(default_factory=Cutover)
     # How the fences on the servers disagree with `cutover`, if they do. Every table is then blocked.
@@ -144,6 +173,22 @@ class Catalog:
         groups = (spec.plan.streams for spec in self.planned.values())
         return union_streams(self.workflow.source, self.workflow.target, groups)
 
+    @cached_property
+    def by_target(self) -> dict[str, list[str]]:
+        """The planned tables, by their names on the target. Only a merged table has several."""
+        tables = defaultdict(list)
+        for name in self.planned:
+            tables[self.target_of(name).name].append(name)
+        return dict(tables)
+
+    def target_of(self, table: str) -> TargetTable:
+        return self.workflow.rename.target_of(table)
+
+    def members_with(self, table: str) -> tuple[str, ...]:
+        """The planned tables that are merged with this one, itself included. Empty unless it goes to a merged table."""
+        target = self.target_of(table)
+        return tuple(self.by_target.get(target.name, [table])) if target.member else ()
+
     def sources_in(self, scope: Scope) -> list[str]:
         """The source shards that have a flow in the scope."""
         # Most tables share one tuple of streams, which need be looked at only once.
@@ -161,7 +206,7 @@ class Catalog:
         return {name: (plan.leaving if is_source else plan.arriving).get(shard) for name, plan in plans.items()}
 
     def check(self) -> None:
-        """Raise ConfigError if the config names a table that the source does not have."""
+        """Raise the first of the config's `mistakes`."""
         if self.mistakes:
             raise self.mistakes[0]
 
@@ -187,15 +232,28 @@ def build_catalog(
         for name in plans:
             if error := why_held(facts[name], plans):
                 entries[name] = replace(entries[name], blocked=reason_of(error))
+    if workflow.rename:
+        for name, error in _unfit_for_their_names(workflow, entries):
+            entries[name] = replace(entries[name], blocked=entries[name].blocked or reason_of(error))
     # A block on every table comes last, so that its reason is the one shown.
     for block in sorted(blocks, key=lambda block: block.table == EVERY_TABLE):
         names = entries.keys() if block.table == EVERY_TABLE else entries.keys() & {block.table}
         for name in names:
             entries[name] = _with_block(entries[name], block, choices.get(name, Choice()), cutover)
-    mistakes = tuple(_mistakes(workflow, facts)) if discovered else ()
+    taken = {name: entry.facts for name, entry in entries.items() if entry.chosen}
+    mistakes = (*_mistakes(workflow, facts), *bad_expressions(workflow, taken)) if discovered else ()
     conflict = next((block for block in blocks if block.kind in FENCE_KINDS), None)
     is_hook_due = bool(workflow.route_hook) and any(block.kind == "route_hook" for block in blocks)
     return Catalog(workflow, entries, mistakes, cutover, conflict, is_hook_due=is_hook_due)
+
+
+def _unfit_for_their_names(workflow: Workflow, entries: Mapping[str, Entry]) -> list[tuple[str, TableError]]:
+    targets = {name: workflow.rename.target_of(name) for name, entry in entries.items() if entry.spec}
+    merged: dict[str, dict[str, tuple[Column, ...]]] = defaultdict(dict)
+    for name, target in targets.items():
+        if target.member and not entries[name].blocked:
+            merged[target.name][name] = entries[name].replicated_columns
+    return [*name_clashes(workflow.rename, targets), *(odd for each in merged.items() for odd in odd_members(*each))]
 
 
 def _with_block(entry: Entry, block: Block, choice: Choice, cutover: Cutover) -> Entry:
@@ -219,7 +277,8 @@ def conditions_for(filters: PatternMap[Filter | None], table: str, workflow: Wor
 def named_exactly(workflow: Workflow) -> Iterator[tuple[str, TablePattern]]:
     """Each pattern of the workflow that has no wildcard, with the config key that it stands under."""
     sections = {"tables.include": workflow.include, "tables.ignore": workflow.ignore}
-    sections |= {key: getattr(workflow, key).patterns for key in (*FILTER_KINDS, "exclude_columns")}
+    sections |= {key: getattr(workflow, key).patterns for key in (*FILTER_KINDS, "exclude_columns", "computed_columns")}
+    sections["rename"] = workflow.rename.patterns.patterns
     sections["spans"] = tuple(rule.table for rule in workflow.spans if rule.table)
     return ((key, pattern) for key, patterns in sections.items() for pattern in patterns if pattern.exact)
 
@@ -300,17 +359,34 @@ def _choose(workflow: Workflow, facts: TableFacts, choice: Choice) -> tuple[bool
 def _spec(workflow: Workflow, facts: TableFacts, plan: TablePlan, choice: Choice, overrides: _Overrides) -> TableSpec:
     name, source, target = facts.name, workflow.source, workflow.target
     filters = [_filter_in_force(workflow, name, kind, overrides) for kind in FILTER_KINDS]
-    excluded = _excluded(workflow, facts, plan)
+    expressions = expressions_for(workflow, name)
+    excluded = excluded_columns(workflow, facts) | {each.column.lower() for each in expressions}
+    require_sharding_columns(plan, excluded, expressions)
     conditions = [sorted(each.conditions) for each in filters]
     rules = [rule and rule.identity for rule in (plan.source_rule, plan.target_rule)]
     shards = [[shard.name, shard.reader.database] for shard in source.shards] + [shard.name for shard in target.shards]
     fingerprint = digest([conditions, sorted(excluded), rules, plan.aligned, workflow.mode, shards])
+    if shaping := _shaping(workflow, name, expressions):
+        fingerprint = digest([fingerprint, shaping])
     if workflow.shares_databases and any(conditions):
         cause = "it has a filter from a Dagster run, and in a database that stays in use rows move with no filter"
         raise TableError(cause, remedy="Run `shardferry tables reset-filters` for it.")
     if workflow.rebalance:
         fingerprint = rebalance_fingerprint(workflow, plan, fingerprint)
-    return TableSpec(name, plan, filters[0], filters[1], excluded, choice.generation, fingerprint + plan.unpadded_sides)
+    version = choice.generation, fingerprint + plan.unpadded_sides
+    return TableSpec(name, plan, filters[0], filters[1], excluded, *version, expressions=expressions)
+
+
+def _shaping(workflow: Workflow, table: str, expressions: tuple[Expression, ...]) -> dict[str, Any]:
+    """For a fingerprint: how the table differs on the target. Only the settings that are in use have an entry."""
+    target = target_table(workflow.rename, table)
+    settings = {
+        "rename": target != TargetTable(table) and target,
+        "computed_columns": [[each.column, each.digest] for each in expressions],
+        "lake_keep_deleted": workflow.lake_keep_deleted,
+        "lake_synced_at": workflow.lake_synced_at,
+    }
+    return {key: value for key, value in settings.items() if value}
 
 
 def rebalance_fingerprint(workflow: Workflow, plan: TablePlan, of_rules: str) -> str:
@@ -337,33 +413,14 @@ def _filter_in_force(workflow: Workflow, table: str, kind: FilterKind, overrides
     return FilterInForce(configured)
 
 
-def _excluded(workflow: Workflow, facts: TableFacts, plan: TablePlan) -> frozenset[str]:
-    """Under a wildcard, a name stands for that column in the tables that have it, now or later."""
-    schemas = workflow.source.schemas
-    excluded = frozenset(c.lower() for group in workflow.exclude_columns.all(facts.name, schemas) for c in group)
-    if not excluded:
-        return excluded
-    names = {column.name.lower(): column.name for column in facts.columns}
-    for pattern, columns in workflow.exclude_columns.entries:
-        if not (columns and pattern.exact and pattern.matches(facts.name, schemas)):
-            continue
-        if unknown := [column for column in columns if column.lower() not in names]:
-            remedy = did_you_mean(unknown[0], names.values()) or "Correct the name, or take it out."
-            raise TableError(f"exclude_columns names {unknown[0]}, and the table has no such column", remedy=remedy)
-    if needed := [column for rule in plan.sharded_rules for column in rule.own_columns if column.lower() in excluded]:
-        cause = f"{needed[0]} is a sharding column, and cannot be excluded"
-        raise TableError(cause, remedy="Take it out of exclude_columns.")
-    return excluded
-
-
 def _why_blocked(facts: TableFacts, spec: TableSpec) -> str | None:
     if facts.missing_on:
         return f"it is missing on source shard {', '.join(facts.missing_on)}. Create it there, or ignore the table."
     for one, other, column, how in facts.differences:
         if column.lower() not in spec.excluded:
             return reason_of(disagreement(one, other, how))
-    refusals = (facts.refused_filters.get(f"{kind}: {condition}") for kind, condition in spec.conditions)
-    return next(filter(None, refusals), None)
+    keys = [*(f"{kind}: {condition}" for kind, condition in spec.conditions), *map(refusal_key, spec.expressions)]
+    return next(filter(None, map(facts.refused_filters.get, keys)), None)
 
 
 def disagreement(one: str, other: str, how: str) -> TableError:

@@ -8,15 +8,16 @@ import time
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from shardferry.connectors.registry import open_objects, open_source, target_side
-from shardferry.connectors.source import Listing
-from shardferry.errors import ServerError, TableError
+from shardferry.connectors.source import Listing, Source, with_computed_columns
+from shardferry.errors import ServerError, TableError, TableLocked
 from shardferry.model.objects import ObjectName
-from shardferry.model.schema import differences
+from shardferry.model.schema import Computed, differences
 from shardferry.model.workflow import Keyspace, Shard, Workflow
-from shardferry.planning.catalog import Catalog, build_catalog, conditions_for, named_exactly, reason_of
+from shardferry.planning.catalog import Catalog, TableSpec, build_catalog, conditions_for, named_exactly, reason_of
+from shardferry.planning.columns import known_columns, needed_column, refusal_key
 from shardferry.planning.connection_budget import ConnectionBudget
 from shardferry.planning.fence_survey import check_fences
 from shardferry.planning.move import Move
@@ -76,10 +77,10 @@ def _record_source_tables(workflow: Workflow, store: ControlStore, connections: 
         types = dict(known[name].target_types) if target_errors and name in known else {}
         source_types = {column.name.lower(): column.type for column in found.columns}
         for tables in declared.values():
-            for column, kind in tables.get(name, {}).items():
+            for column, kind in tables.get(workflow.rename.target_of(name).name, {}).items():
                 if source_types.get(column.lower(), kind) != kind:
                     types[column] = kind
-        facts[name] = replace(found, target_types=types)
+        facts[name] = replace(found, target_types=types, computed=known[name].computed if name in known else ())
     first_shard = workflow.source.shard(next(iter(listings)))
     if workflow.target.capabilities.cuts_over:
         facts = _with_constraints(workflow, facts, known, first_shard, connections)
@@ -94,7 +95,7 @@ def _record_source_tables(workflow: Workflow, store: ControlStore, connections: 
         kept |= {name for _, p in named_exactly(workflow) for name in gone if p.matches(name, workflow.source.schemas)}
         facts |= {name: replace(known[name], dropped=True) for name in gone & kept}
     catalog = build_catalog(workflow, facts, store.choices(workflow.name), store.filter_overrides(workflow.name))
-    facts |= _try_filters(catalog, first_shard, connections)
+    facts |= _try_expressions(catalog, first_shard, connections)
     changed = [found for name, found in facts.items() if known.get(name) != found]
     store.save_facts(workflow.name, changed, known.keys() - facts.keys())
 
@@ -171,22 +172,43 @@ def _objects_in_lists(
     }
 
 
-def _try_filters(catalog: Catalog, shard: Shard, connections: ConnectionBudget) -> dict[str, TableFacts]:
-    """The facts of each filtered table, with the conditions that the source refuses."""
-    filtered = [spec for spec in catalog.runnable.values() if spec.conditions]
-    if not filtered:
+def _try_expressions(catalog: Catalog, shard: Shard, connections: ConnectionBudget) -> dict[str, TableFacts]:
+    """The facts of each table with filters or computed columns, with what the source makes of those."""
+    specs = [spec for spec in catalog.planned.values() if spec.conditions or spec.expressions]
+    if not (specs := [spec for spec in specs if shard.name not in catalog.entries[spec.name].facts.missing_on]):
         return {}
     tried = {}
     with connections.holding(1, "trying filters"), closing(open_source(shard, catalog.workflow)) as source:
-        for spec in filtered:
+        for spec in specs:
             refused = {}
             for kind, condition in spec.conditions:
                 try:
                     source.try_filter(spec.name, condition, lasting=kind == "row_filters")
                 except TableError as error:
                     refused[f"{kind}: {condition}"] = reason_of(error)
-            tried[spec.name] = replace(catalog.entries[spec.name].facts, refused_filters=refused)
+            facts = replace(catalog.entries[spec.name].facts, refused_filters=refused)
+            tried[spec.name] = _with_computed(source, spec, facts) if spec.expressions else facts
     return tried
+
+
+def _with_computed(source: Source, spec: TableSpec, facts: TableFacts) -> TableFacts:
+    """An expression that the source refuses now keeps the column that it last gave, which shows that it once worked."""
+    computed: list[Computed] = []
+    refused, describe = dict(facts.refused_filters), cache(source.describe)
+    for each in spec.expressions:
+        found = known_columns(facts, (each,))
+        try:
+            if (table := describe(spec.name)) is None:
+                return facts
+            if each.column.lower() in map(str.lower, table.key):
+                raise needed_column(each.column, "a key column", spec.expressions)
+            found = with_computed_columns(source, table, [each]).computed
+        except TableLocked as error:
+            _log.warning("The computed columns of %s cannot be tried now: %s", spec.name, error.cause)
+        except TableError as error:
+            refused[refusal_key(each)] = reason_of(error)
+        computed += found
+    return replace(facts, computed=tuple(computed), refused_filters=refused)
 
 
 def _forget_outdated_overrides(catalog: Catalog, store: ControlStore) -> None:

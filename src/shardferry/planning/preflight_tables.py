@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 
 from shardferry.connectors.registry import open_source, source_side
-from shardferry.connectors.source import Source
+from shardferry.connectors.source import Source, with_computed_columns
 from shardferry.errors import TableError
 from shardferry.model.findings import Finding
 from shardferry.planning.catalog import Catalog
@@ -35,7 +35,7 @@ def check_tables(move: Move, catalog: Catalog, shard: str, findings: list[Findin
         for name, spec in catalog.planned.items():
             try:
                 if table := source.describe(name):
-                    route = Route(catalog, spec, table, shard)
+                    route = Route(catalog, spec, with_computed_columns(source, table, spec.expressions), shard)
                     findings += chain(_missing_key(catalog, route), _non_integer_column(route), _hashed_text(route))
                     findings += _unfit_source_rule(route)
                     routes[name] = route

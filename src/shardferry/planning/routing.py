@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from shardferry.connectors.registry import conversion_for
 from shardferry.connectors.source import Selection
 from shardferry.connectors.target import Destination, Owners
-from shardferry.errors import TableError
 from shardferry.model.row_buffer import RowBuffer, Spool
 from shardferry.model.schema import Column, Table
 from shardferry.planning import row_errors
 from shardferry.planning.catalog import Catalog, TableSpec
+from shardferry.planning.columns import needed_column
 from shardferry.planning.foreign_keys import plan_foreign_key
 from shardferry.planning.key_holders import Primaries, key_holders
 from shardferry.sharding import Bucketed, KeyRange, Rule, Sharded
@@ -35,7 +35,9 @@ class Route:
         self._merges = any(len(plan.sources_of(target)) > 1 for target in self._targets)
         # Rows of a table with no key cannot be picked out one by one, so the target marks them instead.
         # Reverse replication may add no column to the user's table, and tells them apart by their sharding columns.
-        may_mark = not table.key and not catalog.workflow.is_reverse
+        # It marks a merged table's too, since no value tells which member they came from.
+        self._members = catalog.members_with(self.name)
+        may_mark = bool(self._members) or (not table.key and not catalog.workflow.is_reverse)
         self._conversion = conversion_for(catalog.workflow)
         # Whether the source's rule tells which shard a target row came from. A lake stores that with the row.
         self._is_owned_by_rule = isinstance(plan.source_rule, Sharded) and not may_mark and self._conversion is None
@@ -54,11 +56,11 @@ class Route:
         cascading = [c for key in table.foreign_keys if key.actions for c in key.columns]
         for what, names in (("key", table.key), ("cascading foreign key", cascading if table.notes else ())):
             if refused := [name for name in names if name.lower() in excluded]:
-                cause = f"{refused[0]} is a {what} column, and cannot be excluded"
-                raise TableError(cause, remedy="Take it out of exclude_columns.", table=self.name)
+                raise needed_column(refused[0], f"a {what} column", self.spec.expressions).at(table=self.name)
         if self._conversion is None:
             kept = (c for c in table.columns if c.name.lower() not in excluded)
             wanted = [c for c in kept if not c.generated or c.name in table.unique_columns]
+            wanted += (each.column for each in table.computed)
         else:
             wanted = [*self._conversion.columns(table, excluded)]
             wanted += table.select(name for name in cascading if name.lower() not in excluded)
@@ -67,7 +69,8 @@ class Route:
     def select(self, columns: Iterable[Column], shard: str | None = None) -> Selection:
         """These columns of the rows that are replicated from this source shard, or from another."""
         moving = self._plan.leaving.get(shard or self.source)
-        return Selection(self.table, tuple(dict.fromkeys(columns)), self.spec.row_filter.conditions, moving)
+        conditions = self.spec.row_filter.conditions
+        return Selection(self.table, tuple(dict.fromkeys(columns)), conditions, moving, self.spec.sql_by_column)
 
     @cached_property
     def placing(self) -> tuple[Column, ...]:
@@ -109,6 +112,10 @@ class Route:
             owners = Owners(self._columns(rule), self._owners)
             # Record the rule too. If it changed unnoticed, one stream's re-copy would delete another's rows.
             placement += f", told apart by {_stored_text(rule)}"
+        if self._members:
+            placement += ", merged from several tables"
+        elif self._catalog.target_of(self.name).name != self.name:
+            placement += f", renamed from {self.name}"
         return Destination(
             self.table,
             self.spec.excluded,
@@ -120,6 +127,7 @@ class Route:
             conversion=self._conversion,
             is_filtered=bool(self.spec.initial_filter.conditions),
             moving=self._plan.arriving.get(target),
+            members=self._members,
         )
 
     def split(

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from sqlalchemy import Connection, Table, case, select
 
 from shardferry.database import open_engine, reading, upsert, writing
-from shardferry.model.schema import Column, ForeignKey, UniqueIndex
-from shardferry.model.stored import from_stored, stored, to_stored
+from shardferry.model.schema import Column, Computed, ForeignKey, UniqueIndex
+from shardferry.model.stored import UNLESS_EMPTY, from_stored, stored, to_stored
 from shardferry.sharding import KeyRange
 from shardferry.spans import SpanConfig, SpanStore
 from shardferry.spans.budget import RowBudget
@@ -37,7 +37,7 @@ class WorkflowState:
 
 @stored(
     "name columns rows bytes left_out is_doubtful is_object dropped missing_on differences target_types "
-    "refused_filters foreign_keys unique_indexes"
+    "refused_filters foreign_keys unique_indexes computed"
 )
 @dataclass(frozen=True)
 class TableFacts:
@@ -57,11 +57,13 @@ class TableFacts:
     differences: tuple[tuple[str, str, str, str], ...] = ()
     # Column types on the target, where the user made the table and they are not the source's.
     target_types: Mapping[str, str] = field(default_factory=dict)
-    # What the source said of each filter that it refused, by the filter's kind and text.
+    # What the source said of each filter and computed column that it refused, by its config key and its text or digest.
     refused_filters: Mapping[str, str] = field(default_factory=dict)
     # Listed only where the target can take an application's writes.
     foreign_keys: tuple[ForeignKey, ...] = ()
     unique_indexes: tuple[UniqueIndex, ...] = ()
+    # The computed columns, as the source last took them.
+    computed: Annotated[tuple[Computed, ...], UNLESS_EMPTY] = ()
 
     def find_column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name.lower() == name.lower()), None)

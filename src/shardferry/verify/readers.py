@@ -120,6 +120,7 @@ class TableCheck:
             initial_filter=initial,
             clock=self.checkpoints[stream].clock if initial else 0.0,
             moving=self.spec.plan.leaving.get(stream.source),
+            expressions=self.spec.sql_by_column,
         )
 
     def target_view(self, target: str) -> View:

@@ -31,6 +31,7 @@ CONNECTOR = Connector(
         kind="lake",
         title="a lake",
         targets=(),
+        takes_renames=True,
         is_routable=False,
         separates_sources=True,
         feeds_assets=True,

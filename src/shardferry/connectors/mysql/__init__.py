@@ -69,7 +69,15 @@ def _target() -> TargetSide:
 
 CONNECTOR = Connector(
     Capabilities(
-        "mysql", "MySQL", has_replicas=True, targets=("mysql", "lake"), streams=True, cuts_over=True, has_objects=True
+        "mysql",
+        "MySQL",
+        has_replicas=True,
+        targets=("mysql", "lake"),
+        streams=True,
+        computes_columns=True,
+        cuts_over=True,
+        has_objects=True,
+        takes_renames=True,
     ),
     schemes=("mysql", "mariadb"),
     source=_source,

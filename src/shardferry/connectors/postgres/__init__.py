@@ -26,6 +26,7 @@ CONNECTOR = Connector(
         on_gap="recopy",
         has_schemas=True,
         has_publications=True,
+        computes_columns=True,
     ),
     schemes=("postgresql", "postgres"),
     source=_source,

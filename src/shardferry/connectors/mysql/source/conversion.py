@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from shardferry.connectors.mysql.definition import parse_definition
 from shardferry.connectors.mysql.values import labels, sizes
-from shardferry.model.schema import INTEGER_KINDS, Column, Table
+from shardferry.model.schema import INTEGER_KINDS, Column, Table, among_columns
 
 _MAX_DIGITS = 38
 # Delta has no unsigned types, so each takes the next size up.
@@ -44,13 +44,9 @@ class MySQLConversion:
             sources = definition.column(column.name).mentions if column.generated and absent else ()
             if any(name.lower() in absent for name in (column.name, *sources)):
                 absent.add(column.name.lower())
-            elif column.kind == "json":
-                # A lake holds the text, so the types inside a document need not be read.
-                kept.append(replace(column, as_text=True))
             else:
-                # The server turns its own character sets and labels into UTF-8 better than any table of ours.
-                kept.append(column.text() if column.charset or column.kind in ("enum", "set") else column)
-        return tuple(kept)
+                kept.append(column)
+        return tuple(map(_as_read, among_columns(table.columns, kept, (each.column for each in table.computed))))
 
     def arrow_type(self, column: Column) -> pa.DataType:
         if column.kind in _INTEGERS:
@@ -164,3 +160,11 @@ def _spell(column: Column, value: object) -> str:
         seconds, fraction = divmod(abs(value), 1_000_000)
         return f"{'-' if value < 0 else ''}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:06}"
     return repr(value) if isinstance(value, float) else format(value, "f")
+
+
+def _as_read(column: Column) -> Column:
+    if column.kind == "json":
+        # A lake holds the text, so the types inside a document need not be read.
+        return replace(column, as_text=True)
+    # The server turns its own character sets and labels into UTF-8 better than any table of ours.
+    return column.text() if column.charset or column.kind in ("enum", "set") else column
