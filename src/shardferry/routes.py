@@ -39,6 +39,8 @@ class Route:
     owns: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
     # In a move of tenants: all of the workflow's. Its routes say nothing of any other row.
     tenants: tuple[str, ...] | None = field(default=None, repr=False, compare=False)
+    # `table` is the source's name. This is its name in `keyspace`, if `rename` gives it another there.
+    renamed_to: str | None = field(default=None, repr=False, compare=False)
 
 
 class Routes:
@@ -95,7 +97,9 @@ class Routes:
                 continue
             shard = self._keyspace(owner.keyspace).shard(owner.shard)
             keyrange = shard.possible_ids if shard.owns is None else None
-            routes.append(Route(place.table, keyrange, owner.keyspace, owner.shard, shard.primary, shard.owns, tenants))
+            there = shard.renames.target_of(place.table).name
+            details = shard.owns, tenants, None if there == place.table else there
+            routes.append(Route(place.table, keyrange, owner.keyspace, owner.shard, shard.primary, *details))
         return routes
 
     def shard_for(self, table: str, *key: Value) -> Route:
@@ -106,6 +110,8 @@ class Routes:
         routes = self.all(table)
         if not routes:
             known = {route.table for route in self.all()}
+            if (original := self._workflow.rename.on_source(table)) in known:
+                raise self._refusal(table, "routes go by the source's names", f"Ask for {original}.")
             remedy = did_you_mean(table, known) or "A table has routes once `shardferry run` or `start` has seen it."
             raise self._refusal(table, "it has no routes", remedy)
         if routes[0].shard is None:

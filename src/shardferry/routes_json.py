@@ -23,6 +23,7 @@ def routes_json(move: Move, routes: Sequence[Route]) -> _Json:
     tables: dict[str, list[_Json]] = {}
     for route in routes:
         place = {"keyrange": route.keyrange and str(route.keyrange), "keyspace": route.keyspace, "shard": route.shard}
+        place |= {"renamed_to": route.renamed_to} if route.renamed_to else {}
         tables.setdefault(route.table, []).append(place)
     routers, keyspaces = KeyRouters(move.workflow, move.store), {}
     for keyspace in (move.workflow.source, move.workflow.target):

@@ -162,7 +162,13 @@ def routes(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJ
             return
     if any(found.values()):
         rows = [
-            (name, r.table, _part(r), r.keyspace, r.shard and shard_cell(r.shard, "only"))
+            (
+                name,
+                f"{r.table} (as {r.renamed_to})" if r.renamed_to else r.table,
+                _part(r),
+                r.keyspace,
+                r.shard and shard_cell(r.shard, "only"),
+            )
             for name, listed in found.items()
             for r in listed
         ]

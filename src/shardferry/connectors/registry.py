@@ -8,6 +8,8 @@ from shardferry.connectors import delta, mongodb, mysql, postgres, sqlalchemy, s
 from shardferry.connectors.base import Connector, Fencing, SourceSide, TargetSide
 from shardferry.connectors.conversion import Conversion
 from shardferry.connectors.objects import SchemaObjects
+from shardferry.connectors.renaming.fencing import with_renames
+from shardferry.connectors.renaming.source import RenamedSource
 from shardferry.connectors.source import Source
 from shardferry.connectors.target import Target
 from shardferry.errors import ConfigError
@@ -37,15 +39,17 @@ def target_side(kind: str) -> TargetSide:
     return _load(CONNECTORS[kind], CONNECTORS[kind].target)
 
 
+@cache
 def fencing(kind: str) -> Fencing:
     found = target_side(kind).fencing
     assert found is not None, "only a kind that cuts over is fenced"
-    return found
+    return with_renames(found)
 
 
 def open_source(shard: Shard, workflow: Workflow | None = None) -> Source:
     """The shard as `workflow` reads it. A cutover also reads its target shards this way, with no workflow."""
-    return source_side(shard.kind).open(shard, workflow)
+    source = source_side(shard.kind).open(shard, workflow)
+    return RenamedSource(source, shard.renames) if shard.renames else source
 
 
 def open_target(workflow: Workflow, source: str, shard: Shard, store: ControlStore) -> Target:

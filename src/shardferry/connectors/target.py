@@ -93,6 +93,8 @@ class Write:
     remove_all: bool = False
     # The source shard whose rows these are, if not this stream's.
     source: str | None = None
+    # In a merged table: the member whose rows these are, if not the destination's own.
+    member: str | None = None
     # Whether the commit may raise TableLocked, in place of waiting long for this table.
     may_put_off: bool = False
 

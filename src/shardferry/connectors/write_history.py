@@ -10,8 +10,9 @@ class WriteHistory(Protocol):
     A bookmark is a moment in that history, as a string that only this class reads.
     """
 
-    # Why its log could not be read, once that has been tried.
-    unreadable: str | None
+    @property
+    def unreadable(self) -> str | None:
+        """Why its log could not be read, once that has been tried."""
 
     def bookmark(self, tables: Collection[str], *, is_ending: bool = False) -> str:
         """The present moment in the history of these tables. It may be slow.

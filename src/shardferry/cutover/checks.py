@@ -20,6 +20,7 @@ from shardferry.cutover.obstacles import (
     fenced_by_namesake,
     fenced_by_others,
     irreversible,
+    merged_tables,
     moved_on,
     online_schema_changes,
     staying_data,
@@ -75,7 +76,8 @@ def check_switch(
 ) -> HandoverPlan:
     """Raise the first group of reasons not to switch, or else add the warnings to the command's steps."""
     sides, steps, workflow, tables = command.sides, command.steps, catalog.workflow, catalog.planned
-    # First, since another workflow's fence may be the reason why a table is blocked.
+    refuse("switch", merged_tables(catalog), ConfigError)
+    # Before the tables' states, since another workflow's fence may be the reason why a table is blocked.
     refuse("switch", _fenced_by_others(sides, catalog, handover))
     refuse("switch", _moves_of_same_name(sides, catalog.cutover))
     refuse("switch", unready)
@@ -117,11 +119,12 @@ def check_switch(
     if not no_reverse:
         steps.warnings += not_carried_back(target_only)
         steps.warnings += dict.fromkeys(
-            f"{name}.{column.name} is excluded, so what is written to it on the target is not carried back"
+            f"{name}.{column.name} is {tables[name].fate_of(column.name)}, so what is written to it on the target is"
+            " not carried back"
             for name, schemas in on_target.items()
             for schema in schemas.values()
             for column in schema.columns
-            if column.name.lower() in tables[name].excluded
+            if column.name.lower() in tables[name].excluded and (name, column.name) not in target_only
         )
     return HandoverPlan(objects, read_stamp, stamps, target_only, no_reverse, move_objects)
 
@@ -168,7 +171,7 @@ def check_reverse(command: Command, catalog: Catalog, handover: Handover) -> Han
         if column.lower() not in catalog.planned[table].excluded
     ]
     reasons += unfenced_cascades(_each_table(on_target), catalog)
-    reasons += online_schema_changes(states_of(targets), catalog.planned)
+    reasons += online_schema_changes(states_of(targets), catalog.by_target)
     reasons += changed_while_fenced(command, catalog, handover)
     refuse("reverse", reasons)
     effect = "gets changes only while this workflow runs"

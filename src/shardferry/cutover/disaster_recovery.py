@@ -184,7 +184,7 @@ class _Rebuild:
     def _moving(self, tables: Collection[str]) -> dict[str, str]:
         """A completed move leaves no record on the servers, so the config has to be believed."""
         workflow = self._move.workflow
-        facts = _read_tables(self._move, workflow.taking) if workflow.rebalance else {}
+        facts = _read_tables(self._move, workflow.taking) if workflow.rebalance or workflow.rename else {}
         return build_catalog(workflow, facts, {}, {}, discovered=False).moving_digests(tables)
 
     def _reconcile(self) -> None:

@@ -40,6 +40,7 @@ class TargetDrift:
     def __init__(self, catalog: Catalog, store: ControlStore, handover: Handover) -> None:
         workflow = catalog.workflow
         self._store, self._workflow, self._tables = store, workflow.name, tuple(catalog.planned)
+        self._computed = [name for name, spec in catalog.planned.items() if spec.expressions]
         self._remedy = f"Run `shardferry verify {workflow.name}`"
         self._results: dict[Place, Any] = {
             (table, source, target): result
@@ -98,7 +99,13 @@ class TargetDrift:
 
         Call it once a reverse has drained: the source then has every write that the target took until then.
         """
+        if self._computed:
+            steps.warnings.append(
+                f"the computed columns of {listed(self._computed)} hold what the application wrote on the target."
+                f" To have them computed again, run `shardferry verify {self._workflow} --repair`"
+            )
         for name, bookmark in bookmarks.items():
+            self.void(name, self._computed, "since it was verified, the application has written its computed columns")
             if name not in cutover.switched_at:
                 continue
             if self._histories[name].were_altered(cutover.switched_at[name], bookmark):

@@ -1,5 +1,6 @@
 """The reasons not to switch that lie in the tables and the config. `check` reports them from the first day."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from shardferry.connectors.fence import FenceState, RowsByTable
@@ -62,8 +63,19 @@ def fenced_by_namesake(found: Survey, cutover: Cutover) -> Iterator[str]:
             )
 
 
+def merged_tables(catalog: Catalog) -> Iterator[str]:
+    for name in sorted(catalog.workflow.rename.merged & catalog.by_target.keys()):
+        yield (
+            f"{name} is a merged table, so no route could lead to it, and its new rows would have no table to go back"
+            " to. To move the other tables' writes, give the merged ones a workflow of their own"
+        )
+
+
 def online_schema_changes(targets: Mapping[str, FenceState], tables: Collection[str]) -> Iterator[str]:
-    """For a reverse. gh-ost looks for triggers only as it starts, and the table that it swaps in would have none."""
+    """For a reverse. gh-ost looks for triggers only as it starts, and the table that it swaps in would have none.
+
+    `tables` has the target's names.
+    """
     for shard, state in targets.items():
         for table in tables:
             for copy in sorted({f"_{table}_gho", f"_{table}_new"} & state.tables - {*tables}):
@@ -86,19 +98,18 @@ def unfenced_cascades(tables: Iterable[Table], catalog: Catalog) -> Iterator[str
 
 def staying_data(catalog: Catalog) -> Iterator[str]:
     filtered = [name for name, spec in catalog.planned.items() if spec.conditions]
-    columns = [
-        f"{name}.{column.name}"
-        for name, spec in catalog.planned.items()
-        for column in catalog.entries[name].facts.columns
-        if column.name.lower() in spec.excluded
-    ]
+    columns = defaultdict(list)
+    for name, spec in catalog.planned.items():
+        for column in catalog.entries[name].facts.columns:
+            if column.name.lower() in spec.excluded:
+                columns[spec.fate_of(column.name)].append(f"{name}.{column.name}")
     if filtered:
         yield (
             f"filtered rows of {listed(filtered)} would stay behind. The fence covers whole tables, so they could no"
             " longer be written anywhere: to move one tenant, use `tenants`. With --leave-behind it goes ahead"
         )
-    if columns:
-        yield f"the excluded {listed(columns)} would stay behind. With --leave-behind it goes ahead"
+    for fate, names in columns.items():
+        yield f"the {fate} {listed(names)} would stay behind. With --leave-behind it goes ahead"
 
 
 def irreversible(catalog: Catalog, on_source: Mapping[str, Table], cascading: Collection[str]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from shardferry.cutover.obstacles import (
     fenced_by_namesake,
     fenced_by_others,
     irreversible,
+    merged_tables,
     moved_on,
     staying_data,
     unfenced_cascades,
@@ -39,6 +40,9 @@ def switch_obstacles(move: Move, catalog: Catalog, routes: Mapping[str, Route]) 
     if catalog.is_hook_due and not cutover.handover:
         yield Finding("warning", HOOK_DUE, f"Run `shardferry {again(catalog)} {workflow.name}` again.")
     if not can_switch(workflow) or not sources:
+        return
+    if merged := [*merged_tables(catalog)]:
+        yield from map(_refusal, merged)
         return
     tables = {name: route.table for name, route in routes.items()}
     cascading = {name for name, route in routes.items() if _keeps_a_cascade(route, targets[0])}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from shardferry.cutover.checks import unready_flows
+from shardferry.cutover.obstacles import merged_tables
 from shardferry.cutover.route_hook import HOOK_DUE, again
 from shardferry.cutover.shard_groups import plan_handover
 from shardferry.cutover.steps import listed
@@ -82,6 +83,7 @@ def missing_for_switch(move: Move, tables: Sequence[TableView]) -> list[str] | N
     for name, what in unready_flows(catalog, handover, tables, unverified(move, streams)):
         alike[what].append(name)
     missing = [*map(str, catalog.mistakes)] if catalog.chosen else ["There are no tables"]
+    missing += merged_tables(catalog)
     for what, names in alike.items():
         missing.append(f"{names[0]} {what}" if len(names) == 1 else f"Each of {listed(names)} {what}")
     return missing

@@ -50,7 +50,7 @@ def triggers_for(
     for name, spec in catalog.planned.items():
         # A reference table can come from a shard that is not part of this handover.
         sources = [source for source in spec.plan.sources_of(shard) if source in old_side] or [*old_side]
-        first, *others = (by_table[source][name] for source in sources)
+        first, *others = (by_table[source][catalog.workflow.source.renames.on_target(name)] for source in sources)
         if any(not _are_alike(first, other) for other in others):
             cause = f"the shards of keyspace {catalog.workflow.source.name} disagree on the triggers of {name}"
             findings.append(Finding("error", cause, "Make them equal.", table=name))
@@ -62,7 +62,7 @@ def in_the_way(catalog: Catalog, new_side: Inventory) -> Iterator[Finding]:
     """The triggers of a shard that a stream is writing."""
     # An interrupted handover may have created these, and drops them again.
     ours = catalog.cutover.handover.triggers if catalog.cutover.handover else ()
-    moved = {new_side.table(name) for name in catalog.planned}
+    moved = {new_side.table(name) for name in catalog.by_target}
     for trigger in new_side.of_kind("trigger"):
         if trigger.table in moved and trigger.name not in ours:
             cause = f"{trigger} in keyspace {catalog.workflow.target.name} would fire for every replicated row"
@@ -106,6 +106,12 @@ def trigger_obstacles(catalog: Catalog, trigger: SchemaObject, plan: ObjectPlan)
         yield _error(trigger, f"cannot be created: table {other.table} has a trigger of that name", "Drop that one.")
     side, steps = catalog.workflow.target.name, {step.item.id: step for step in plan.steps}
     needs = {name for item in plan.source.reached_from(trigger) for name in item.needs if not name.database}
+    renames = catalog.workflow.source.renames or catalog.workflow.target.renames
+    tables = {trigger.table, *(name.name for name in needs if name.kind == "table")}
+    if renamed := sorted(name for name in tables if renames.on_target(name) != name):
+        remedy = "Drop the trigger, and create it on the other side afterwards, with that side's names."
+        yield _error(trigger, f"names table {renamed[0]}, which has another name in keyspace {side}", remedy)
+        return
     for name in sorted(name for name in needs if name.kind != "table" or name.name not in catalog.planned):
         # The source of a reverse has kept its routines, even if the account may not list them.
         if not plan.will_have(name) and not (catalog.workflow.is_reverse and name.kind in plan.target.hidden):
@@ -152,9 +158,8 @@ def _excluded_columns(catalog: Catalog, trigger: SchemaObject, item: SchemaObjec
         for column in sorted(spec.excluded):
             is_of_row = spec.name == item.table and {f"new.{column}", f"old.{column}"} & {*item.words}
             if is_of_row or (column in item.words and column not in kept):
-                yield _error(
-                    trigger, f"uses {spec.name}.{column}, which is excluded", "Take it out of exclude_columns."
-                )
+                cause = f"uses {spec.name}.{column}, which is {spec.fate_of(column)}"
+                yield _error(trigger, cause, f"Take it out of {spec.key_of(column)}.")
 
 
 def _error(trigger: SchemaObject, cause: str, remedy: str | None) -> Finding:

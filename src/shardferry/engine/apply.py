@@ -47,7 +47,7 @@ class _Writes:
     def __init__(self, writes: Sequence[Write]) -> None:
         self._writes = writes
         self.rewrites: deque[Write] = deque()
-        # The table, source shard and key of each row that has been displaced in this transaction.
+        # The source table, source shard and key of each row that has been displaced in this transaction.
         self.displaced: set[tuple[str, str, tuple[bytes | None, ...]]] = set()
         self.spool = Spool()
 
@@ -154,23 +154,29 @@ class Committer:
         """Return to let the target delete the rows that are in the way, or raise to roll the commit back."""
         name, owner, ours = collision.destination.table.name, collision.owner, self._session.name
         route, fields = commit.routes[name], [column.field for column in collision.columns]
-        if owner not in collision.destination.sources:
-            cause = f"the target has a row with {show_row(collision.rows, fields)} that came from none of its sources"
+        member, members = collision.member or name, collision.destination.members
+        spec = route.spec if member == name else self._session.catalog().planned.get(member)
+        if owner not in collision.destination.sources or spec is None or (members and not collision.member):
+            whose = f"{member}, which is no longer replicated" if member != name else "none of its sources"
+            cause = f"the target has a row with {show_row(collision.rows, fields)} that came from {whose}"
             raise TableError(cause, remedy="Delete it on the target.", table=name)
         has_log = self._session.workflow.mode == "stream"
-        if owner == ours and has_log:
+        if (owner, member) == (ours, name) and has_log:
             keys = collision.rows.select(route.table.key)
             # Under an initial filter, a re-copy would not bring a deleted row back.
             must_keep = commit.checkpoints[name].is_recopy and bool(route.spec.initial_filter.conditions)
             is_new = not self._outdated[name].issuperset(values_of(keys, route.table.key))
             if is_new and (must_keep or self._rereads[name] < _MAX_REREADS):
                 raise _Outdated(name, keys)
-        owners_route = Route(self._session.catalog(), route.spec, route.table, owner)
+        owners_route = Route(self._session.catalog(), spec, replace(route.table, name=member), owner)
         if (alive := self._still_on_source(owners_route, target, collision)) is not None:
-            if owner == ours:
+            if (owner, member) == (ours, name):
                 cause = f"two of its rows share {show_row(alive, fields)} in an index that is unique only on the target"
                 raise _Duplicate(cause, remedy="Drop that index on the target, or change one of the rows.", table=name)
-            cause = f"source shards {owner} and {ours} both have a row with {show_row(alive, fields)}"
+            both = f"source shards {owner} and {ours}"
+            if member != name:
+                both = f"{member} and {name}" if owner == ours else f"{member} on {owner} and {name} on {ours}"
+            cause = f"{both} both have a row with {show_row(alive, fields)}"
             cause += f", and {shard_text(target, 'target')} can hold only one"
             remedy = "Change or delete one of the two on its source shard"
             remedy += "." if has_log else f", and then run {_RESNAPSHOT}."
@@ -191,13 +197,13 @@ class Committer:
                 f"the row with {show_row(collision.rows, key)} from {shard_text(owner, 'source')} needs a unique"
                 f" value that another row holds on {shard_text(target, 'target')}",
                 remedy=f"Change or delete one of the two on its source shard, and then run {_RESNAPSHOT}.",
-                table=route.name,
+                table=collision.destination.table.name,
             )
         with self._session.peer(owner) as source:
             found = RowBuffer().extend(source.read_matching(route.selection, route.table.key_columns, collision.rows))
         rows = route.rows_for(target, found, writes.spool)
         writes.displaced |= displaced
-        writes.rewrites.append(Write(collision.destination, add=rows, source=owner))
+        writes.rewrites.append(Write(collision.destination, add=rows, source=owner, member=collision.member))
 
     def _still_on_source(self, route: Route, target: str, collision: Collision) -> pa.Table | None:
         """Those of the colliding rows that their source shard still has, with the same values, for this target."""

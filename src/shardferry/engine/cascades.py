@@ -123,7 +123,7 @@ class Cascades:
             return False
         targets = [writer.name for part in parents for writer in part.writers]
         # In a merge, another source shard's stream may take a deleted row's place before ours has seen the delete.
-        is_merged = any(len(plan.sources_of(target)) > 1 for target in targets)
+        is_merged = any(route.destination(target).is_merge for target in targets)
         return (
             {name.lower() for name in key.parent_columns} <= {name.lower() for name in table.key}
             and {*targets} == {*plan.targets_of(self._session.name)}

@@ -224,9 +224,7 @@ def _require_consent_to_loss(
 def _require_still_excluded(spec: TableSpec, alteration: Alteration) -> None:
     for old, new in alteration.moved.items():
         if old.lower() in spec.excluded and new.lower() not in spec.excluded:
-            how, key = (
-                ("replaced", "computed_columns")
-                if old.lower() in spec.sql_by_column
-                else ("excluded", "exclude_columns")
+            raise TableError(
+                f"{spec.fate_of(old)} column {old} is now named {new}",
+                remedy=f"Put the new name in {spec.key_of(old)}.",
             )
-            raise TableError(f"{how} column {old} is now named {new}", remedy=f"Put the new name in {key}.")

@@ -53,7 +53,7 @@ class Renames:
         return TargetTable(name, table if name in self.merged else None)
 
     def on_target(self, table: str) -> str:
-        """With `on_source`, a one-to-one mapping of all names, for a target whose schemas hold no names.
+        """With `on_source`, a one-to-one mapping between all of a MySQL source's names and the target's.
 
         It leaves merged tables out. A table that the target has of its own, under a name that was renamed away, goes by
         the name that the rename has freed.
@@ -66,7 +66,7 @@ class Renames:
     @cached_property
     def _to_target(self) -> dict[str, str]:
         targets = {p.name: self.target_of(p.name) for p in self.patterns.patterns if not p.has_wildcard}
-        pairs = {name: target.name for name, target in targets.items() if target.member is None}
+        pairs = {name: target.name for name, target in targets.items() if name != target.name and not target.member}
         return pairs | dict(zip(sorted({*pairs.values()} - pairs.keys()), sorted(pairs.keys() - {*pairs.values()})))
 
     @cached_property

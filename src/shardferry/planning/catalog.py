@@ -36,8 +36,8 @@ from shardferry.suggestions import did_you_mean
 
 FILTER_KINDS: tuple[FilterKind, ...] = get_args(FilterKind)
 OTHER_ROWS = (
-    "the config now moves other rows than were switched. Restore its `tenants` and its keyspaces, and give further rows"
-    " a workflow of their own."
+    "the config now moves other rows than were switched. Restore its `tenants`, its `rename` and its keyspaces, and"
+    " give further rows a workflow of their own."
 )
 # By table name and kind of filter.
 _Overrides = Mapping[tuple[str, FilterKind], FilterOverride]
@@ -96,6 +96,14 @@ class TableSpec:
     def sql_by_column(self) -> dict[str, str]:
         """As `Selection.expressions`."""
         return {each.column.lower(): each.sql for each in self.expressions}
+
+    def fate_of(self, column: str) -> str:
+        """A word for one of the `excluded` columns."""
+        return "replaced" if column.lower() in self.sql_by_column else "excluded"
+
+    def key_of(self, column: str) -> str:
+        """The config key that has put the column among the `excluded` ones."""
+        return "computed_columns" if column.lower() in self.sql_by_column else "exclude_columns"
 
     def flow(self, stream: Stream, **circumstances: Any) -> Flow:
         """The table on one stream. The keywords are Flow's other fields."""
@@ -196,7 +204,7 @@ class Catalog:
         return [*dict.fromkeys(s.source for group in groups.values() for s in group if scope.has_stream(s))]
 
     def moving_digests(self, tables: Collection[str]) -> dict[str, str]:
-        """What `Cutover.moving` records for those of the tables that are planned. Empty unless it is a rebalance."""
+        """What `Cutover.moving` records for those of the tables that are planned."""
         plans = {name: spec.plan for name, spec in self.planned.items() if name in tables}
         return {name: found for name, plan in plans.items() if (found := moving_digest(self.workflow, plan))}
 
@@ -395,7 +403,9 @@ def rebalance_fingerprint(workflow: Workflow, plan: TablePlan, of_rules: str) ->
 
 
 def moving_digest(workflow: Workflow, plan: TablePlan) -> str | None:
-    """None unless the workflow is a rebalance."""
+    """What must stay as it is while the table is switched. None unless it is renamed, or the workflow a rebalance."""
+    if (name := workflow.rename.target_of(plan.table).name) != plan.table:
+        return digest([name])
     moving = [{name: to_stored(rows) for name, rows in each.items()} for each in (plan.leaving, plan.arriving)]
     return digest([sorted(stream.key for stream in plan.streams), moving]) if workflow.rebalance else None
 

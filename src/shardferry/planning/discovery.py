@@ -20,6 +20,7 @@ from shardferry.planning.catalog import Catalog, TableSpec, build_catalog, condi
 from shardferry.planning.columns import known_columns, needed_column, refusal_key
 from shardferry.planning.connection_budget import ConnectionBudget
 from shardferry.planning.fence_survey import check_fences
+from shardferry.planning.lake_conflicts import block_conflicts
 from shardferry.planning.move import Move
 from shardferry.planning.orphan_search import open_constraints
 from shardferry.planning.routing_rules import record_routes
@@ -48,10 +49,16 @@ def discover(move: Move, *, max_age: float = 0) -> Catalog:
             # Every source shard is switched and may be gone, so record only the time of this discovery.
             store.save_facts(move.name, (), ())
         block_wrong_description(move)
+        block_conflicts(move, _list_once)
     _forget_outdated_overrides(move.catalog(), store)
     reconcile(move.catalog(), store)
     record_routes(move.catalog(), store)
     return move.catalog()
+
+
+def _list_once(move: Move) -> None:
+    if move.store.workflow(move.name).discovered_at is None:
+        _record_source_tables(move.workflow, move.store, move.connections)
 
 
 def list_facts(move: Move, keyspace: Keyspace) -> dict[str, TableFacts]:

@@ -85,11 +85,13 @@ def _why_incomplete(catalog: Catalog, child: TableSpec, key: ForeignKey) -> str 
         return f"{key.parent} is in another database"
     if (parent := catalog.planned.get(key.parent)) is None:
         return f"{key.parent} is not moved"
+    if merged := next((each for each in map(catalog.target_of, (child.name, key.parent)) if each.member), None):
+        return f"{merged.member} is merged into {merged.name}"
     if parent.conditions:
         return f"{key.parent} is filtered"
     for spec, columns in ((child, key.columns), (parent, key.parent_columns)):
         if excluded := [column for column in columns if column.lower() in spec.excluded]:
-            return f"{spec.name}.{excluded[0]} is excluded"
+            return f"{spec.name}.{excluded[0]} is {spec.fate_of(excluded[0])}"
     return None
 
 

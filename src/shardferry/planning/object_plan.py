@@ -141,7 +141,7 @@ def plan_objects(
         steps[item.id] = step
     gone = [name for name in records if name not in steps and name.kind not in source.hidden and not takes_writes]
     is_equal = takes_writes or source.collation is None or target.has_collation(source.collation)
-    own = {name.lower() for name in (*catalog.entries, *source.tables)}
+    own = {name.lower() for name in (*catalog.entries, *source.tables, *catalog.by_target)}
     others = sorted(name for name in found.tables if name.lower() not in own)
     collation = None if is_equal else source.collation
     definers = {step.item.definer for step in steps.values() if step.action != "skip" and step.reason is None}

@@ -37,6 +37,8 @@ def select_objects(catalog: Catalog, source: Inventory) -> list[SchemaObject]:
             return "no pattern in tables.include matches it"
         if staying := sorted(tables - chosen):
             return f"it needs table {staying[0]}, which the workflow does not move"
+        if renamed := sorted(name for name in tables if catalog.target_of(name).name != name):
+            return f"it needs table {renamed[0]}, which is named {catalog.target_of(renamed[0]).name} on the target"
         if item.kind == "event" and item.source and not tables and not is_whole and named is None:
             return "it names none of the tables that the workflow moves"
         return None

@@ -18,6 +18,7 @@ from shardferry.planning.catalog import Catalog, build_catalog
 from shardferry.planning.connection_budget import MAX_PARALLEL_SHARDS
 from shardferry.planning.discovery import discover
 from shardferry.planning.foreign_key_scans import scan_briefly
+from shardferry.planning.lake_conflicts import ONE_WRITER, written_by
 from shardferry.planning.move import Move
 from shardferry.planning.preflight_tables import check_tables
 from shardferry.planning.routing import Route
@@ -37,7 +38,8 @@ class _Checked:
     """What the preflight of one workflow has found so far."""
 
     findings: list[Finding]
-    tables: Collection[str] = ()
+    # The chosen tables, each with its name on the target.
+    tables: Mapping[str, str] = field(default_factory=dict)
     # By name, the tables that can be copied.
     routes: dict[str, Route] = field(default_factory=dict)
     # What identifies each of the target's databases, under whatever address.
@@ -105,7 +107,8 @@ def _check(move: Move) -> _Checked:
         except ShardferryError as error:
             if all(error.cause != known.cause for known in checked.findings):
                 checked.findings.append(Finding.of(error))
-    checked.tables = chosen = _catalog_to_check(move).chosen
+    chosen = _catalog_to_check(move).chosen
+    checked.tables = {name: workflow.rename.target_of(name).name for name in chosen}
     targets = _on_each_shard(workflow.taking, partial(_preflight_target, workflow, chosen, checked.routes))
     same = {theirs for _, theirs in workflow.rebalance.same_databases} if workflow.rebalance else set()
     others = {name: found for name, found in targets.items() if name not in same}
@@ -182,13 +185,16 @@ def _duplicate_databases(
 
 
 def _shared_tables(checked: Mapping[str, _Checked], cancelled: set[str]) -> Iterator[tuple[str, Finding]]:
-    writers: dict[tuple[str, str], set[str]] = defaultdict(set)
+    # By target database and table there, a source table of each workflow that writes it.
+    writers: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for name, each in checked.items():
         for identity in each.target_identities:
-            for table in each.tables:
-                writers[identity, table].add(name)
-    for (_, table), names in sorted(writers.items()):
-        for name in sorted(names):
-            if others := names - cancelled - {name}:
-                cause = f"workflow {', '.join(sorted(others))} writes it to the same target"
-                yield name, Finding("error", cause, "Add it to tables.ignore in all but one of them.", table=table)
+            for table, there in each.tables.items():
+                writers[identity, there].setdefault(name, table)
+    for (_, there), tables in sorted(writers.items()):
+        for name, table in sorted(tables.items()):
+            if others := tables.keys() - cancelled - {name}:
+                yield (
+                    name,
+                    Finding("error", written_by(", ".join(sorted(others)), there, table), ONE_WRITER, table=table),
+                )

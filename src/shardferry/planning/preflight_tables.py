@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from difflib import get_close_matches
 from itertools import chain
 
 from shardferry.connectors.registry import open_source, source_side
 from shardferry.connectors.source import Source, with_computed_columns
 from shardferry.errors import TableError
 from shardferry.model.findings import Finding
-from shardferry.planning.catalog import Catalog
+from shardferry.planning.catalog import Catalog, reason_of
 from shardferry.planning.move import Move
 from shardferry.planning.orphan_search import open_constraints
 from shardferry.planning.preflight_rows import unmappable_rows
@@ -17,9 +18,12 @@ from shardferry.planning.routing import Route
 from shardferry.planning.source_sampling import check_description, stored_reasons
 from shardferry.sharding import Bucketed, Sharded
 from shardferry.sharding.rules import KEEP_ZEROS
+from shardferry.state.blocks import load_blocks
 from shardferry.suggestions import did_you_mean
 
 _INTEGER_VINDEXES = ("hash", "numeric", "reverse_bits", "mod", "java_hash")
+# How alike two column names must be, as difflib measures it.
+_MISSPELLING = 0.75
 _KINDS_WITH_SEVERAL_SPELLINGS = ("float", "double", "timestamp", "json")
 
 
@@ -28,7 +32,9 @@ def check_tables(move: Move, catalog: Catalog, shard: str, findings: list[Findin
     workflow = catalog.workflow
     findings += [*map(Finding.of, catalog.mistakes), *_unmatched_patterns(catalog), *_misspelled_rules(catalog)]
     # What a sample has shown is reported once below, and not for each table that it blocks.
-    sampled = stored_reasons(move)
+    sampled = {*stored_reasons(move), *map(reason_of, catalog.mistakes)}
+    # `check_moves` reports these, for every kind of target.
+    sampled |= {block.reason for block in load_blocks(move.store, move.name) if block.kind == "other_writer"}
     blocked = {name: entry.blocked for name, entry in catalog.entries.items() if entry.blocked}
     findings += [Finding("error", reason, table=name) for name, reason in blocked.items() if reason not in sampled]
     with closing(open_source(workflow.source.shard(shard), workflow)) as source:
@@ -37,10 +43,11 @@ def check_tables(move: Move, catalog: Catalog, shard: str, findings: list[Findin
                 if table := source.describe(name):
                     route = Route(catalog, spec, with_computed_columns(source, table, spec.expressions), shard)
                     findings += chain(_missing_key(catalog, route), _non_integer_column(route), _hashed_text(route))
-                    findings += _unfit_source_rule(route)
+                    findings += chain(_unfit_source_rule(route), _misspelled_replacements(route))
                     routes[name] = route
             except TableError as error:
-                findings.append(replace(Finding.of(error), table=name))
+                if reason_of(error) != blocked.get(name):
+                    findings.append(replace(Finding.of(error), table=name))
         findings += _unindexed_joins(catalog, source, shard, routes)
     contradictions = check_description(move, catalog, routes)
     findings += [each.finding for each in contradictions]
@@ -67,8 +74,9 @@ def _misspelled_rules(catalog: Catalog) -> Iterator[Finding]:
         return
     for keyspace in (workflow.source, workflow.target):
         named = {p.name for p in keyspace.sharding.rules.patterns if p.exact} if keyspace.sharding else set()
-        unnamed = [name for name in catalog.chosen if name not in named]
-        for name in sorted(named - catalog.entries.keys()):
+        known = {table: keyspace.renames.target_of(table).name for table in catalog.entries}
+        unnamed = [known[table] for table in catalog.chosen if known[table] not in named]
+        for name in sorted(named - {*known, *known.values()}):
             if remedy := did_you_mean(name, unnamed):
                 cause = f"keyspace {keyspace.name} has a sharding rule for {name}, and the source has no such table"
                 yield Finding("warning", cause, remedy)
@@ -94,6 +102,17 @@ def _unfit_source_rule(route: Route) -> Iterator[Finding]:
     if error := route.spec.plan.source_mistake:
         cause = f"the source's rule is not used, so nothing is pruned: {error.cause}"
         yield Finding("warning", cause, error.remedy, table=route.name)
+
+
+def _misspelled_replacements(route: Route) -> Iterator[Finding]:
+    """A mask under a misspelled name would be added as a new column, beside the raw one."""
+    names = {column.name.lower() for column in route.table.columns}
+    for each in route.table.computed:
+        name = each.column.name
+        copied = [c for c in each.inputs if c.lower() not in route.spec.excluded and c.lower() not in name.lower()]
+        if name.lower() not in names and (meant := get_close_matches(name, copied, 1, _MISSPELLING)):
+            cause = f"computed column {name} is added beside {meant[0]}, whose values are copied as they are"
+            yield Finding("warning", cause, f"To replace {meant[0]}, give it that very name.", table=route.name)
 
 
 def _unindexed_joins(catalog: Catalog, source: Source, shard: str, routes: Mapping[str, Route]) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from functools import cached_property, partial, reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardferry.connectors.registry import conversion_for
+from shardferry.connectors.registry import conversion_for, source_side
 from shardferry.connectors.source import Selection
 from shardferry.connectors.target import Destination, Owners
 from shardferry.model.row_buffer import RowBuffer, Spool
@@ -59,12 +59,19 @@ class Route:
                 raise needed_column(refused[0], f"a {what} column", self.spec.expressions).at(table=self.name)
         if self._conversion is None:
             kept = (c for c in table.columns if c.name.lower() not in excluded)
-            wanted = [c for c in kept if not c.generated or c.name in table.unique_columns]
+            wanted = [c for c in kept if not c.generated or (c.name in table.unique_columns and self._may_read(c))]
             wanted += (each.column for each in table.computed)
         else:
             wanted = [*self._conversion.columns(table, excluded)]
             wanted += table.select(name for name in cascading if name.lower() not in excluded)
         return self.select([*wanted, *self.placing])
+
+    def _may_read(self, generated: Column) -> bool:
+        """Whether a generated column gives no excluded one away."""
+        if not self.spec.excluded or generated.name in self.table.key:
+            return True
+        readable = source_side(self._workflow.source.kind).conversion().columns(self.table, self.spec.excluded)
+        return any(column.name == generated.name for column in readable)
 
     def select(self, columns: Iterable[Column], shard: str | None = None) -> Selection:
         """These columns of the rows that are replicated from this source shard, or from another."""
@@ -113,9 +120,9 @@ class Route:
             # Record the rule too. If it changed unnoticed, one stream's re-copy would delete another's rows.
             placement += f", told apart by {_stored_text(rule)}"
         if self._members:
-            placement += ", merged from several tables"
+            placement = f"as a merge of tables, {placement}"
         elif self._catalog.target_of(self.name).name != self.name:
-            placement += f", renamed from {self.name}"
+            placement = f"as table {self.name}, {placement}"
         return Destination(
             self.table,
             self.spec.excluded,

@@ -1,6 +1,7 @@
 """Each table's sharding rule in one keyspace, fitted to the table's columns and followed up through its parents."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Self
 
 from shardferry.errors import ConfigError, TableError
@@ -100,17 +101,33 @@ class TableRules:
             raise TableError(
                 f"keyspace {keyspace.name} is sharded by hand", remedy="Give it `sharding` or a `vschema`.", table=table
             )
-        rule = keyspace.sharding.rule_for(table, self._schemas)
+        # A target's rules name its tables as it has them.
+        name = keyspace.renames.target_of(table).name
+        rule = keyspace.sharding.rule_for(name, self._schemas)
+        if name != table:
+            self._require_no_rule_under_old_name(table, name)
         if rule is None:
             raise TableError(
-                f"keyspace {keyspace.name} has no sharding rule for the table",
+                f"keyspace {keyspace.name} has no sharding rule for {'the table' if name == table else name}",
                 remedy="Add one to the keyspace's `sharding` or VSchema (`reference` copies it to every shard), "
                 "or ignore the table.",
                 table=table,
             )
         if isinstance(rule, Child):
-            return self._by_parent(table, rule, children)
+            return self._by_parent(table, replace(rule, parent=keyspace.renames.on_source(rule.parent)), children)
         return rule if isinstance(rule, Reference) else self._by_columns(table, rule)
+
+    def _require_no_rule_under_old_name(self, table: str, name: str) -> None:
+        """It would be passed over without a word, and a wildcard's rule would place the rows."""
+        assert self.keyspace.sharding is not None
+        named = {pattern.name for pattern in self.keyspace.sharding.rules.patterns if pattern.exact}
+        is_taken = any(new and new.name == table for _, new in self.keyspace.renames.patterns.entries)
+        if table in named and name not in named and not is_taken:
+            raise TableError(
+                f"keyspace {self.keyspace.name} has a sharding rule for {table}, which is named {name} there",
+                remedy=f"Write the rule for {name}.",
+                table=table,
+            )
 
     def _by_columns(self, table: str, rule: Sharded) -> Sharded:
         columns = {column.name.lower(): column for column in self.tables[table].columns}
@@ -129,6 +146,9 @@ class TableRules:
     def _by_parent(self, table: str, rule: Child, children: tuple[str, ...]) -> Sharded:
         if not self._has_parents:
             cause = f"{rule.origin}: a `parent` rule is followed only from MySQL to MySQL"
+            raise TableError(cause, remedy="Shard the table by a column of its own.", table=table)
+        if rule.parent in self.keyspace.renames.merged or self.keyspace.renames.target_of(rule.parent).member:
+            cause = f"{rule.origin}: its parent {rule.parent} is merged, so a row's parent may be in any of its members"
             raise TableError(cause, remedy="Shard the table by a column of its own.", table=table)
         chain = (*children, table)
         if rule.parent in chain:

@@ -13,8 +13,9 @@ from shardferry.state.store import ControlStore
 # fences        The fences on the servers disagree with the control store.
 # routes        As `fences`, and the stored routes cannot be trusted either.
 # misdescribed  A sample of the source's rows contradicts its `sharding`. Discovery lifts it once the two agree.
+# other_writer  Another workflow of the config would write the same lake table. Discovery lifts it.
 # route_hook    The hook has not been given the present routes. It holds no table.
-BlockKind = Literal["lost_history", "moved_away", "fences", "routes", "misdescribed", "route_hook"]
+BlockKind = Literal["lost_history", "moved_away", "fences", "routes", "misdescribed", "other_writer", "route_hook"]
 FENCE_KINDS: tuple[BlockKind, ...] = ("fences", "routes")
 EVERY_TABLE = ""
 

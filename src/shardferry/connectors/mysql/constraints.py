@@ -18,7 +18,7 @@ from shardferry.connectors.mysql.connection import (
     Connection,
     ignoring,
 )
-from shardferry.connectors.mysql.definition import Part, foreign_key, parse_definition
+from shardferry.connectors.mysql.definition import Part, foreign_key, parse_definition, referring_to
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.table_names import Respell, spelling_as_copied
 from shardferry.connectors.mysql.target.checkpoints import tables_as_copied
@@ -84,6 +84,7 @@ class MySQLConstraints:
 
     def add_foreign_key(self, workflow: str, link: Link, definition: str) -> None:
         name, parent = link.key.name, read_record(self._connection, link.key.parent)
+        definition = referring_to(link.key.parent, definition)
         with self._altering(workflow, link.table) as record:
             if record is None or parent is None or record.deferred or parent.deferred:
                 return

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from shardferry.connectors.mysql.lexer import Token, closing, outer_words, split_commas, tokens_of
+from shardferry.connectors.mysql.lexer import Token, closing, outer_words, quote, split_commas, tokens_of
 from shardferry.model.schema import ForeignKey, Table
 
 PartKind = Literal["column", "primary", "unique", "index", "foreign", "check"]
@@ -143,3 +143,10 @@ def foreign_key(part: Part) -> ForeignKey:
         on_delete=actions.get("DELETE"),
         on_update=actions.get("UPDATE"),
     )
+
+
+def referring_to(parent: str, key: str) -> str:
+    """The text of a foreign key within one database, with this table as its parent."""
+    tokens = tokens_of(key)
+    name = tokens[outer_words(tokens).index("REFERENCES") + 1]
+    return key if name.value == parent else key[: name.start] + quote(parent) + key[name.end :]

@@ -15,11 +15,13 @@ from shardferry.connectors.mysql.fence.stream_guard import require_stream_may_wr
 from shardferry.connectors.mysql.own_tables import CHECKPOINTS, ensure_table
 from shardferry.connectors.mysql.target import restores
 from shardferry.connectors.mysql.target.lease import Lease
+from shardferry.connectors.mysql.target.naming import SEPARATOR, Place, place_of
 from shardferry.errors import LeaseError, ServerError, TableError
 from shardferry.formatting import shard_text
 from shardferry.model.checkpoint import Checkpoint
 from shardferry.model.schema import Table
 from shardferry.model.stored import from_stored, to_stored
+from shardferry.model.workflow import Shard
 
 FORMAT = 2
 # A row without a phase is a claim on a table whose copy has not begun.
@@ -69,14 +71,17 @@ class _Row(NamedTuple):
 
 
 class CheckpointTable:
-    """One stream's checkpoints. A commit must find both its claim, and the checkpoint that it started from."""
+    """One stream's checkpoints. A commit must find both its claim, and the checkpoint that it started from.
+
+    It goes by the source's names of tables. The rows have the target's, and an origin as their `source_shard`.
+    """
 
     def __init__(
-        self, connection: Connection, lease: Lease, workflow: str, source: str, target: str, mark: Mark | None
+        self, connection: Connection, lease: Lease, workflow: str, source: str, target: Shard, mark: Mark | None
     ) -> None:
         """A reverse stream has no `mark`: the tables that it writes are the user's, and are never copied anew."""
         self._connection, self._lease, self._mark = connection, lease, mark
-        self._stream, self._target = (workflow, source), target
+        self._workflow, self._source, self._target, self._renames = workflow, source, target.name, target.renames
         self._saved: dict[str, _Row] = {}
         # Written in a transaction that has yet to commit.
         self._written: dict[str, _Row] = {}
@@ -91,37 +96,71 @@ class CheckpointTable:
 
     def _rows(self, tables: Collection[str] | None) -> dict[str, _Row]:
         """The stored checkpoints, except those of tables that have been dropped from the target."""
-        only, names = ("", ()) if tables is None else (" AND table_name IN %s", ([*tables],))
+        where, arguments = self._all_rows() if tables is None else self._rows_of(tables)
         rows = self._connection.query(
-            f"SELECT table_name, format, phase, position, horizon, state, layout FROM {CHECKPOINTS}"
-            f" WHERE {_OURS} AND phase IS NOT NULL{only}",
-            *self._stream,
-            *names,
+            f"SELECT source_shard, table_name, format, phase, position, horizon, state, layout FROM {CHECKPOINTS}"
+            f" WHERE {where} AND phase IS NOT NULL",
+            *arguments,
         )
-        present = table_names.existing(self._connection, [row[0] for row in rows])
+        present = table_names.existing(self._connection, {row[1] for row in rows})
         found = {}
-        for name, version, phase, position, high_watermark, state, schema in rows:
+        for origin, table, version, phase, position, high_watermark, state, schema in rows:
             check_format(int(version))
-            if name in present:
+            # After an edit of `rename`, the table here can hold the rows of another source table than the config says.
+            if table in present and self.place(name := parse_table(schema).name) == (origin, table):
                 values = parse_state(state)
                 mark, created = values.pop("mark", None), values.pop("created", None)
                 values.update(phase=phase, table=parse_table(schema), position=position, horizon=high_watermark)
                 checkpoint = from_stored(Checkpoint, values)
                 found[name] = _Row(checkpoint, state, mark and Mark(*mark), created and restores.Created(*created))
-        return found
+        return found if tables is None else {name: found[name] for name in found.keys() & {*tables}}
+
+    def place(self, table: str) -> Place:
+        return place_of(self._renames, self._source, table)
+
+    def feeding(self, tables: Collection[str]) -> set[str]:
+        """The source tables whose rows this stream writes to these tables of the target."""
+        if not (merged := self._renames.merged & {*tables}):
+            return {*map(self._renames.on_source, tables)}
+        members = {name for name in self._rows(None) if self.place(name).table in merged}
+        return members | self.feeding({*tables} - merged)
+
+    def _all_rows(self) -> tuple[str, tuple[object, ...]]:
+        """A condition and its arguments, as `_rows_of`."""
+        if not self._renames.merged:
+            return _OURS, (self._workflow, self._source)
+        return f"workflow = %s AND SUBSTRING_INDEX(source_shard, '{SEPARATOR}', 1) = %s", (self._workflow, self._source)
+
+    def _rows_of(self, tables: Collection[str]) -> tuple[str, tuple[object, ...]]:
+        """The condition for these tables' rows, and its arguments.
+
+        A member's origin goes with one table, unless `rename` was edited, so each table has a term of its own.
+        """
+        plain, origins = [], defaultdict(list)
+        for place in map(self.place, tables):
+            if place.origin == self._source:
+                plain.append(place.table)
+            else:
+                origins[place.table].append(place.origin)
+        terms: list[tuple[str, object, object]] = [
+            ("table_name = %s AND source_shard IN %s", *each) for each in origins.items()
+        ]
+        terms += [("source_shard = %s AND table_name IN %s", self._source, plain)] if plain else []
+        where = " OR ".join(term[0] for term in terms)
+        return f"workflow = %s AND ({where})", (self._workflow, *(value for term in terms for value in term[1:]))
 
     def _usable(self, rows: Mapping[str, _Row]) -> dict[str, Checkpoint]:
         """The checkpoints, except another move's and those of replaced tables, which are noted in `damaged`."""
         rows = {name: row for name, row in rows.items() if not self._is_another_moves(row)}
         watched = {name: row.created for name, row in rows.items() if row.created and self._mark}
-        replaced = restores.compare(self._connection, watched)[1] if watched else set()
+        replaced = restores.compare(self._connection, self._renames, watched)[1] if watched else set()
         self.damaged = {name: damage for name, damage in self.damaged.items() if name not in rows}
         self.damaged |= {name: Damage(_REPLACED, rows[name].checkpoint) for name in replaced}
         return {name: row.checkpoint for name, row in rows.items() if name not in replaced}
 
     def require_own(self, table: str) -> None:
         if table in self._saved and self._is_another_moves(self._saved[table]):
-            raise taken_by_namesake(self._stream[0], table)
+            raise taken_by_namesake(self._workflow, table)
 
     def _is_another_moves(self, row: _Row) -> bool:
         return bool(self._mark and row.mark and not self._mark.is_same_move(row.mark))
@@ -131,7 +170,7 @@ class CheckpointTable:
             return {}
         tokens = self._tokens(tables)
         if new := [table for table in sorted(tables) if table not in tokens]:
-            rows = [(*self._stream, table, FORMAT, self._lease.token) for table in new]
+            rows = [(self._workflow, *self.place(table), FORMAT, self._lease.token) for table in new]
             columns = "workflow, source_shard, table_name, format, token"
             self._connection.execute(
                 f"INSERT IGNORE INTO {CHECKPOINTS} ({columns}) VALUES {','.join(['%s'] * len(rows))}", *rows
@@ -144,10 +183,9 @@ class CheckpointTable:
                 if self._lease.is_held(token):
                     continue
                 self._lease.end_writer(token)
-            self._connection.execute(
-                f"UPDATE {CHECKPOINTS} SET token = %s WHERE {_OURS} AND table_name IN %s AND token <=> %s",
-                *(self._lease.token, *self._stream, names, token),
-            )
+            where, arguments = self._rows_of(names)
+            sql = f"UPDATE {CHECKPOINTS} SET token = %s WHERE {where} AND token <=> %s"
+            self._connection.execute(sql, self._lease.token, *arguments, token)
         ours = [table for table, token in self._tokens(tables).items() if token == self._lease.token]
         stored = self._rows(ours) if ours else {}
         self._saved = {table: saved for table, saved in self._saved.items() if table not in ours} | stored
@@ -156,8 +194,9 @@ class CheckpointTable:
 
     def release(self, tables: Collection[str]) -> None:
         if tables:
-            sql = f"UPDATE {CHECKPOINTS} SET token = NULL WHERE {_OURS} AND table_name IN %s AND token = %s"
-            self._connection.execute(sql, *self._stream, [*tables], self._lease.token)
+            where, arguments = self._rows_of(tables)
+            sql = f"UPDATE {CHECKPOINTS} SET token = NULL WHERE {where} AND token = %s"
+            self._connection.execute(sql, *arguments, self._lease.token)
 
     def write(self, connection: Connection, checkpoints: Mapping[str, Checkpoint], written: Collection[str]) -> None:
         """Save checkpoints in the rows' transaction. That proves the claims, and locks them until the commit.
@@ -194,7 +233,7 @@ class CheckpointTable:
             moved = {"position": position, "horizon": high_watermark}
             self._update(connection, tables, moved, {"phase": phase, "position": before})
             if before == position and (table := next((name for name in tables if name in written), "")):
-                sign_transaction(connection, *self._stream, table)
+                sign_transaction(connection, self._workflow, *self.place(table))
         if written:
             require_stream_may_write(connection, min(written))
 
@@ -218,7 +257,7 @@ class CheckpointTable:
         saved = {name: self._saved.get(name) for name in checkpoints}
         begun = [name for name, row in saved.items() if row and row.checkpoint.clock != checkpoints[name].clock]
         remembered = {name: row and row.created for name, row in saved.items()}
-        created, replaced = restores.compare(connection, remembered, begun)
+        created, replaced = restores.compare(connection, self._renames, remembered, begun)
         if replaced and self._mark is None:
             raise TableError(
                 "the source's table was restored or replaced, and may lack writes that were carried back",
@@ -248,9 +287,10 @@ class CheckpointTable:
     ) -> None:
         """`found` has the values that the rows must still hold."""
         assignments = ", ".join(f"{column} = %s" for column in changes)
-        sql = f"UPDATE {CHECKPOINTS} SET {assignments} WHERE {_OURS} AND table_name IN %s AND token = %s"
+        where, rows = self._rows_of(tables)
+        sql = f"UPDATE {CHECKPOINTS} SET {assignments} WHERE {where} AND token = %s"
         sql += "".join(f" AND {column} <=> %s" for column in found)
-        count, arguments = 0, (*changes.values(), *self._stream, tables, self._lease.token, *found.values())
+        count, arguments = 0, (*changes.values(), *rows, self._lease.token, *found.values())
         # A dump that is being loaded may have dropped the checkpoint table, and not yet created it again.
         with ignoring(NO_SUCH_TABLE):
             count = connection.execute(sql, *arguments)
@@ -261,8 +301,12 @@ class CheckpointTable:
             )
 
     def _tokens(self, tables: Collection[str]) -> dict[str, str | None]:
-        sql = f"SELECT table_name, token FROM {CHECKPOINTS} WHERE {_OURS} AND table_name IN %s"
-        return dict(self._connection.query(sql, *self._stream, [*tables]))
+        where, arguments = self._rows_of(tables)
+        rows = self._connection.query(
+            f"SELECT source_shard, table_name, token FROM {CHECKPOINTS} WHERE {where}", *arguments
+        )
+        tokens = {Place(origin, table): token for origin, table, token in rows}
+        return {table: tokens[place] for table in tables if (place := self.place(table)) in tokens}
 
 
 def sign_transaction(connection: Connection, workflow: str, source: str, table: str) -> None:
@@ -284,7 +328,7 @@ def read_marks(connection: Connection, workflow: str) -> dict[str, set[Mark | No
 
 
 def phases(connection: Connection, workflow: str, tables: Collection[str]) -> dict[str, dict[str, str]]:
-    """For each table, the phase of every source that has begun to copy it."""
+    """For each table, the phase of every origin that has begun to copy it."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
     sql = f"SELECT table_name, source_shard, phase FROM {CHECKPOINTS}"
     sql += " WHERE workflow = %s AND table_name IN %s AND phase IS NOT NULL"

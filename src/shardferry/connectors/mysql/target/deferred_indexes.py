@@ -1,6 +1,7 @@
 """Add what was left out while a table's rows were loading: secondary indexes, constraints, and its counter."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 
 from shardferry.connectors.mysql import catalog
@@ -14,6 +15,7 @@ from shardferry.connectors.mysql.connection import (
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.table_names import fold_of
 from shardferry.connectors.mysql.target import checkpoints
+from shardferry.connectors.mysql.target.naming import split_origin
 from shardferry.connectors.mysql.target.records import Record, read_record, read_records, structure_lock, write_record
 from shardferry.connectors.mysql.target.schema_changes import (
     DDL_SECONDS,
@@ -40,7 +42,7 @@ def due(connection: Connection, workflow: str) -> dict[str, list[str]]:
     parents = {parent for record in records.values() for parent, _ in record.foreign_keys.values()}
     known = read_records(connection, "table_name IN %s", [*parents]) | records if parents else records
     phases = checkpoints.phases(connection, workflow, known)
-    filled = {name for name, record in known.items() if all(phases[name].get(s) == Phase.LIVE for s in record.sources)}
+    filled = {name for name, record in known.items() if _is_filled(record, phases[name])}
     fold = fold_of(connection) if parents else str
     existing = {(fold(table), key.lower()) for table, key in connection.query(_EXISTING_KEYS)} if parents else set()
 
@@ -61,11 +63,16 @@ def add_missing(connection: Connection, workflow: str, table: str) -> None:
         if record is None:
             return
         phases = checkpoints.phases(connection, workflow, [table])[table]
-        if record.deferred and all(phases.get(source) == Phase.LIVE for source in record.sources):
+        if record.deferred and _is_filled(record, phases):
             _add_indexes(connection, table, record)
             write_record(connection, table, replace(record, deferred={}))
         if record.foreign_keys and (keys := due(connection, workflow).get(table)):
             alter(connection, table, ", ".join(f"ADD {text}" for text in keys))
+
+
+def _is_filled(record: Record, phases: Mapping[str, str]) -> bool:
+    """`phases` is by origin. A merged table waits for only one member on each shard, since others may never finish."""
+    return {split_origin(origin)[0] for origin, phase in phases.items() if phase == Phase.LIVE} >= {*record.sources}
 
 
 def _add_indexes(connection: Connection, table: str, record: Record) -> None:

@@ -27,11 +27,14 @@ class _Placement(NamedTuple):
     # Empty unless the values of a row tell which of several sources it came from. It lacks a rule's details, from
     # the first `[` on: the rows that are in have passed the old ones, and a new copy checks them against the new.
     told_apart: str
+    # Which source tables feed it, if not the one of its own name.
+    tables: str
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        origins, _, told_apart = text.partition(", told apart by ")
-        return cls(dict(re.findall(r"(\S+) \((.*?)\)(?:, | to )", origins)), told_apart.partition("[")[0])
+        tables, _, rest = text.partition(", from ") if text.startswith("as ") else ("", "", text)
+        origins, _, told_apart = rest.partition(", told apart by ")
+        return cls(dict(re.findall(r"(\S+) \((.*?)\)(?:, | to )", origins)), told_apart.partition("[")[0], tables)
 
 
 def require_may_change(connection: Connection, destination: Destination, record: Record) -> None:
@@ -53,7 +56,7 @@ def change(connection: Connection, token: str, destination: Destination, record:
         checkpoints.outdate(connection, record.workflow, name, token)
         require_stream_may_write(connection, name)
         require_may_change(connection, destination, record)
-        if destination.has_source_column and len(record.sources) == 1:
+        if destination.has_source_column and len(record.sources) == 1 and not destination.members:
             connection.execute(f"UPDATE {quote(name)} SET {quote(MARKER)} = %s", record.sources[0])
         write_record(connection, name, new)
     return new
@@ -62,6 +65,8 @@ def change(connection: Connection, token: str, destination: Destination, record:
 def _rows_may_stay(destination: Destination, record: Record) -> bool:
     """Whether every row came from a database that still feeds the table, so that its new copy accounts for the row."""
     old, new = _Placement.parse(record.placement), _Placement.parse(destination.placement)
+    if old.tables != new.tables:
+        return False
     # A name with odd characters may not be read whole, and nothing can then be told.
     if old.databases.keys() != {*record.sources} or not old.databases.items() <= new.databases.items():
         return False

@@ -38,7 +38,7 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
         if workflow.is_shared(shard):
             yield from () if server.has_database() else [Finding("error", f"{server.endpoint} does not exist", _IN_USE)]
         elif server.has_database() and not server.grants.lacks_here(["SELECT"]):
-            yield from taken_tables(server, workflow.name, tables, existing_tables)
+            yield from taken_tables(server, workflow, tables, existing_tables)
 
     found = run_checks(shard.writer, checks)
     if shard.replica and limits_lag(workflow):

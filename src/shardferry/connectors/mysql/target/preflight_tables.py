@@ -9,6 +9,7 @@ from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.preflight import Server, run_checks
 from shardferry.connectors.mysql.target.doc_ids import DOC_ID, fulltext_indexes
+from shardferry.connectors.mysql.target.naming import on_target
 from shardferry.connectors.mysql.target.preflight_constraints import PlannedTable, constraint_findings
 from shardferry.connectors.mysql.target.records import TABLES, Record, read_records
 from shardferry.connectors.mysql.target.shape import Shape, shape_of
@@ -17,29 +18,38 @@ from shardferry.connectors.mysql.target.trial import Trial
 from shardferry.connectors.target import Destination
 from shardferry.model.findings import Finding
 from shardferry.model.schema import Table
-from shardferry.model.workflow import Shard
+from shardferry.model.workflow import Shard, Workflow
 
 _NAMES_SHOWN = 5
 
 
 def preflight_tables(shard: Shard, destinations: Sequence[Destination], to_adopt: Collection[str]) -> list[Finding]:
     """`to_adopt` names the empty tables that the user has made on the target."""
-    return list(run_checks(shard.writer, lambda server: _check_tables(server, destinations, to_adopt)).findings)
+    # A merged table is checked once, as its first member.
+    first = {shard.renames.target_of(each.table.name).name: each for each in reversed(destinations)}
+    here = [on_target(each, shard.renames) for each in reversed(first.values())]
+    found = run_checks(shard.writer, lambda server: _check_tables(server, here, to_adopt)).findings
+    return [replace(each, table=first[each.table].table.name) if each.table in first else each for each in found]
 
 
 def taken_tables(
-    server: Server, workflow: str, tables: Collection[str], existing_tables: list[str]
+    server: Server, workflow: Workflow, tables: Collection[str], existing_tables: list[str]
 ) -> Iterator[Finding]:
     """Report the tables that hold someone else's rows, and add the user's empty ones to `existing_tables`."""
     connection = server.connection
     connection.execute(f"USE {quote(server.endpoint.database)}")
     records = table_names.ByTableName(_records(connection), table_names.fold_of(connection))
-    for name in sorted(table_names.existing(connection, tables)):
+    sources = {workflow.rename.target_of(table).name: table for table in sorted(tables, reverse=True)}
+    for name in sorted(table_names.existing(connection, sources)):
         owner = records[name].workflow if name in records else None
-        if owner != workflow and connection.query(f"SELECT 1 FROM {quote(name)} LIMIT 1"):
+        if owner != workflow.name and connection.query(f"SELECT 1 FROM {quote(name)} LIMIT 1"):
             whose = f"of workflow {owner}" if owner else "that shardferry did not put there"
-            remedy = "Rename it on the target, or add it to tables.ignore. To move some rows into it, list `tenants`."
-            yield Finding("error", f"the target's table already holds rows {whose}", remedy, table=name)
+            remedy = (
+                "Rename it on the target, give ours another name with `rename`, or add it to tables.ignore. To move"
+                " some rows into it, list `tenants`."
+            )
+            its = "table" if name == sources[name] else f"table {name}"
+            yield Finding("error", f"the target's {its} already holds rows {whose}", remedy, table=sources[name])
         elif owner is None:
             existing_tables.append(name)
 

@@ -14,6 +14,7 @@ from shardferry.connectors.mysql import catalog
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.own_tables import ALTERS, CHECKPOINTS, ensure_table
 from shardferry.connectors.mysql.table_identity import Identity, creation_times, fence_times, is_our_alter
+from shardferry.model.renames import Renames
 
 # The server also gives a table a new CREATE_TIME at each ALTER. This table has the time that our last one gave it,
 # or NULL while one is running.
@@ -35,18 +36,20 @@ class Created(NamedTuple):
 
 
 def compare(
-    connection: Connection, saved: Mapping[str, Created | None], copies_begun: Collection[str] = ()
+    connection: Connection, renames: Renames, saved: Mapping[str, Created | None], copies_begun: Collection[str] = ()
 ) -> tuple[dict[str, Created], set[str]]:
-    """What to save for these tables now, and which of them have been replaced since `saved`."""
-    times = creation_times(connection, [CHECKPOINTS, *saved])
+    """What to save for these source tables now, and whose tables here have been replaced since `saved`."""
+    tables = {name: renames.target_of(name).name for name in saved}
+    times = creation_times(connection, [CHECKPOINTS, *dict.fromkeys(tables.values())])
     now, replaced = {}, set()
     for name, old in saved.items():
-        pair = times.get(CHECKPOINTS, ""), times.get(name, "")
+        table = tables[name]
+        pair = times.get(CHECKPOINTS, ""), times.get(table, "")
         if old and old[:2] == pair and name not in copies_begun:
             now[name] = old
             continue
-        now[name] = new = Created(*pair, _definition(connection, name), fence_times(connection, [name]).get(name))
-        if old and _is_replaced(old, new) and name not in copies_begun and not is_our_alter(connection, name, pair[1]):
+        now[name] = new = Created(*pair, _definition(connection, table), fence_times(connection, [table]).get(table))
+        if old and _is_replaced(old, new) and name not in copies_begun and not is_our_alter(connection, table, pair[1]):
             replaced.add(name)
     return now, replaced
 

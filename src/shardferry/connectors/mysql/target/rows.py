@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import pyarrow as pa
@@ -17,10 +18,12 @@ from shardferry.connectors.mysql.shared.ownership import OwnRows
 from shardferry.connectors.mysql.target.checkpoints import sources_begun, watermark_of
 from shardferry.connectors.mysql.target.doc_ids import INVALID_DOC_ID, DocIdRefused, declared_doc_id, fulltext_indexes
 from shardferry.connectors.mysql.target.loading import Duplicates, Loader
+from shardferry.connectors.mysql.target.naming import on_target, place_of, split_origin, working_on
 from shardferry.connectors.mysql.target.schema_changes import current_definition
 from shardferry.connectors.mysql.target.shape import MARKER, MARKER_COLUMN, collation_on
 from shardferry.connectors.target import Arbiter, Collision, Destination, Write
 from shardferry.errors import ServerError, TableError
+from shardferry.model.renames import Renames
 from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.schema import Column, rows_of, show_row, values_of
 
@@ -30,9 +33,10 @@ _DERIVED_ROWS = 200
 
 
 class StreamRows:
-    """The rows of a target table that came from one source shard."""
+    """The rows of a target table that have one origin."""
 
     def __init__(self, connection: Connection, source: str, destination: Destination) -> None:
+        """`source` is the origin, and `destination` as `naming.on_target` gives it."""
         self.connection, self.source, self.destination = connection, source, destination
         self.key = destination.table.key_columns
         self.name = quote(destination.table.name)
@@ -121,12 +125,18 @@ class StreamRows:
 class RowWriter:
     """The writer of one stream's rows, inside a transaction that the caller has opened on this connection."""
 
-    def __init__(self, connection: Connection, source: str) -> None:
-        self.connection, self._source, self._loader = connection, source, Loader(connection)
+    def __init__(self, connection: Connection, source: str, renames: Renames) -> None:
+        self.connection, self._source, self._renames, self._loader = connection, source, renames, Loader(connection)
 
     def write(self, write: Write, arbiter: Arbiter) -> None:
-        stream = StreamRows(self.connection, write.source or self._source, write.destination)
-        table = write.destination.table
+        destination, name = write.destination, write.destination.table.name
+        origin = place_of(self._renames, write.source or self._source, write.member or name).origin
+        stream = StreamRows(self.connection, origin, on_target(destination, self._renames))
+        with working_on(name):
+            self._write(stream, write, lambda collision: arbiter(replace(collision, destination=destination)))
+
+    def _write(self, stream: StreamRows, write: Write, arbiter: Arbiter) -> None:
+        table = stream.destination.table
         doc_id = declared_doc_id(table)
         if stream.moving:
             self._replace(stream, write, arbiter)
@@ -249,7 +259,9 @@ def _clear_way(stream: StreamRows, rows: pa.Table, arbiter: Arbiter) -> None:
         owners = stream.owners(found)
         for owner in dict.fromkeys(owners):
             theirs = found.filter(pa.array([other == owner for other in owners]))
-            arbiter(Collision(stream.destination, columns, theirs, owner, watermark_of(stream.connection, name, owner)))
+            shard, member = split_origin(owner) if owner else (owner, None)
+            watermark = watermark_of(stream.connection, name, owner)
+            arbiter(Collision(stream.destination, columns, theirs, shard, watermark, member))
             stream.evict(theirs)
 
 

@@ -234,7 +234,7 @@ def empty_partitions(connection: Connection, destination: Destination, names: Co
     table = destination.table
     have = _current_scheme(connection, table.name)
     source = parse_scheme(without_storage(parse_definition(table.definition).partitioning))
-    if not names or len(destination.sources) > 1 or have != source or not have.names.issuperset(names):
+    if not names or destination.is_merge or have != source or not have.names.issuperset(names):
         return False
     target = catalog.describe(connection, connection.database, table.name)
     if target is None or not places_alike(source, table, target):
@@ -254,7 +254,7 @@ def _follow_partitioning(connection: Connection, destination: Destination, old: 
     def may_drop(partitions: Sequence[str]) -> bool:
         # In a merge, another stream could write a row there at any moment.
         sql = f"SELECT 1 FROM {quote(name)} PARTITION ({', '.join(map(quote, partitions))}) LIMIT 1"
-        return len(destination.sources) == 1 and not connection.query(sql)
+        return not destination.is_merge and not connection.query(sql)
 
     have, followed = _current_scheme(connection, name), parse_scheme(old)
     if have.names == followed.names:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from shardferry.connectors.mysql.definition import Part, option_values, parse_definition
+from shardferry.connectors.mysql.definition import Part, option_values, parse_definition, referring_to
 from shardferry.connectors.mysql.lexer import closing, quote, tokens_of
 from shardferry.connectors.target import Destination
-from shardferry.model.schema import Column
+from shardferry.model.schema import SOURCE_SHARD, Column
 
-MARKER = "_source_shard"
+MARKER = SOURCE_SHARD
 MARKER_PART = Part("column", MARKER, f"{quote(MARKER)} VARBINARY(255) NOT NULL DEFAULT '' INVISIBLE")
 MARKER_COLUMN = Column(MARKER, "varbinary(255)", nullable=False)
 # The table options that are copied. The others name files on the source's host, or belong to another engine.
@@ -64,28 +64,39 @@ class Shape:
 
 
 def shape_of(destination: Destination, *, mariadb: bool) -> Shape:
+    """`destination` is as `naming.on_target` gives it."""
     table = destination.table
     definition = parse_definition(table.definition)
     absent = set(destination.excluded)
-    parts = {}
-    for part in definition.parts:
-        if part.kind == "column" and (part.name.lower() in absent or _is_built_from(part, absent)):
+    computed = {each.column.name.lower(): _computed_part(each.column) for each in table.computed}
+    columns = []
+    for part in definition.of_kind("column"):
+        if part.name.lower() in absent or _is_built_from(part, absent):
             absent.add(part.name.lower())
-        elif part.kind == "column":
-            spelled = _with_collation(part, table.column(part.name), mariadb=mariadb)
-            # A line that is already in the server's own dialect is left as it is.
-            parts[part.label] = _for_mariadb(spelled) if mariadb else _with_mysql_type(_with_bracketed_default(spelled))
-        elif mariadb and part.kind == "check" and "ENFORCED" in part.words:
+            columns += [computed.pop(part.name.lower())] if part.name.lower() in computed else []
+        else:
+            columns.append(part)
+    parts = {}
+    for part in (*columns, *computed.values()):
+        spelled = _with_collation(part, table.column(part.name), mariadb=mariadb)
+        # A line that is already in the server's own dialect is left as it is.
+        parts[part.label] = _for_mariadb(spelled) if mariadb else _with_mysql_type(_with_bracketed_default(spelled))
+    for part in definition.of_kind("primary", "unique", "index", "check"):
+        if mariadb and part.kind == "check" and "ENFORCED" in part.words:
             continue  # NOT ENFORCED, which MariaDB would enforce.
-        elif part.kind != "foreign" and not _is_built_from(part, absent):
+        if destination.members and part.kind == "check":
+            continue  # Each member has its own, such as one on its range of keys.
+        if not _is_built_from(part, absent):
             parts[part.label] = part
     foreign_keys = {
-        key.name: [key.parent, part.text]
+        key.name: [key.parent, referring_to(key.parent, part.text)]
         for key, part in zip(table.foreign_keys, definition.of_kind("foreign"))
         if key.name in destination.local_foreign_keys and not _is_built_from(part, absent)
     }
     partitioning = without_storage(definition.partitioning)
-    if any(token.kind == "name" and token.value.lower() in absent for token in tokens_of(partitioning.split("\n")[0])):
+    by_absent = any(t.kind == "name" and t.value.lower() in absent for t in tokens_of(partitioning.split("\n")[0]))
+    # One member's partitions need have no room for another's rows.
+    if by_absent or destination.members:
         partitioning = ""
     options = _options(definition.options, mariadb=mariadb)
     return Shape(parts, _needed(parts, table.key), foreign_keys, options, partitioning)
@@ -94,6 +105,10 @@ def shape_of(destination: Destination, *, mariadb: bool) -> Shape:
 def without_storage(partitioning: str) -> str:
     """A PARTITION BY clause without its engines, folders and tablespaces."""
     return _STORAGE_CLAUSES.sub("", partitioning)
+
+
+def _computed_part(column: Column) -> Part:
+    return Part("column", column.name, f"{quote(column.name)} {column.type} NULL")
 
 
 def _is_built_from(part: Part, columns: set[str]) -> bool:

@@ -77,7 +77,7 @@ def prepare(
                 return follow_schema(connection, destination, shape, record, alteration)
         if record is not None and has_begun:
             cause = f"workflow {record.workflow} writes this table on the target"
-            raise TableError(cause, remedy="Let one of the two ignore it.")
+            raise TableError(cause, remedy="Give it another name with `rename` in one of the two, or ignore it there.")
         # An empty table of ours that never got its deferred indexes still needs them.
         _adopt(connection, destination, shape, existing, replace(fresh, deferred=record.deferred) if record else fresh)
         return False
@@ -132,6 +132,9 @@ def _create(connection: Connection, destination: Destination, shape: Shape, reco
     name = destination.table.name
     indexes = {label: part for label, part in shape.parts.items() if part.kind in ("unique", "index")}
     deferred = {label: f"ADD {part.text}" for label, part in indexes.items() if label not in shape.needed}
+    if destination.members:
+        # Members come and go, so there is no moment at which all the rows are in.
+        deferred = {}
     if deferred:
         _require_indexes_to_fit(connection, destination, shape)
     # Write the record first: a table without one would pass for the user's, and never get its deferred indexes.

@@ -31,6 +31,7 @@ from shardferry.connectors.mysql.target import deferred_indexes, doc_ids, record
 from shardferry.connectors.mysql.target.checkpoints import CheckpointTable, read_marks
 from shardferry.connectors.mysql.target.doc_ids import DocIdRefused
 from shardferry.connectors.mysql.target.lease import Lease
+from shardferry.connectors.mysql.target.naming import on_target, working_on
 from shardferry.connectors.mysql.target.remedies import REFUSED_INDEX, advising_a_new_copy
 from shardferry.connectors.mysql.target.reverse import ReverseTables
 from shardferry.connectors.mysql.target.rows import RowWriter, StreamRows
@@ -39,6 +40,7 @@ from shardferry.connectors.mysql.write_refusals import require_fit_target, requi
 from shardferry.connectors.target import Arbiter, Collision, Destination, Write
 from shardferry.errors import TableError, TransientError, blaming
 from shardferry.model.checkpoint import Checkpoint
+from shardferry.model.renames import Renames
 from shardferry.model.schema import Alteration, Column, ServerLoad, rows_of
 from shardferry.model.workflow import Endpoint, Shard, Workflow
 
@@ -54,17 +56,18 @@ class CopiedTables:
     workflow: str
     lease: Lease
     checkpoints: CheckpointTable
+    renames: Renames
     # For a table that the server refuses to write.
     remedy = "Fix that on the target. The next run tries again."
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         self.lease.check()
-        name = destination.table.name
+        name, here = destination.table.name, on_target(destination, self.renames)
         self.checkpoints.require_own(name)
-        with blaming(name, self.remedy):
-            require_stream_may_write(self.connection, name)
-            require_no_tenants(self.connection, name)
-            keeps_values = structure.prepare(self.connection, self.workflow, self.lease.token, destination, alteration)
+        with working_on(name), blaming(name, self.remedy):
+            require_stream_may_write(self.connection, here.table.name)
+            require_no_tenants(self.connection, here.table.name)
+            keeps_values = structure.prepare(self.connection, self.workflow, self.lease.token, here, alteration)
         self.checkpoints.forget_if_void(name)
         return keeps_values
 
@@ -74,7 +77,7 @@ class CopiedTables:
         self.checkpoints.require_own(name)
         with blaming(name, self.remedy):
             require_stream_may_write(self.connection, name)
-            return schema_changes.empty_partitions(self.connection, destination, names)
+            return schema_changes.empty_partitions(self.connection, on_target(destination, self.renames), names)
 
     def write(self, write: Write, arbiter: Arbiter) -> None:
         with blaming(write.destination.table.name, self.remedy), advising_a_new_copy():
@@ -82,9 +85,9 @@ class CopiedTables:
 
     def defer_fulltext_indexes(self, table: str) -> bool:
         self.lease.check()
-        with blaming(table, self.remedy):
+        with working_on(table), blaming(table, self.remedy):
             require_stream_may_write(self.connection, table)
-            return doc_ids.defer_fulltext_indexes(self.connection, table)
+            return doc_ids.defer_fulltext_indexes(self.connection, self.renames.target_of(table).name)
 
 
 class MySQLTarget:
@@ -95,6 +98,7 @@ class MySQLTarget:
     def __init__(self, workflow: Workflow, source: str, shard: Shard, *, only_reads: bool = False) -> None:
         """With `only_reads`, a server that is unfit to be written is not refused."""
         self._workflow, self._source, self._replica = workflow.name, source, shard.replica
+        self._renames = shard.renames
         mark = None if workflow.is_reverse else Mark.of(workflow)
         if not (only_reads or workflow.is_reverse):
             require_fit_target(shard.writer)
@@ -104,14 +108,14 @@ class MySQLTarget:
         if workflow.is_reverse and not only_reads:
             require_writable(connection)
         prepare_to_write(connection, workflow.name)
-        rows = RowWriter(connection, source)
+        rows = RowWriter(connection, source, shard.renames)
         self._locks = Locks(connection)
         self._idle_loaders: SimpleQueue[RowWriter] = SimpleQueue()
         self.loaders = 0
         ensure_table(connection, records.TABLES, records.CREATE)
         self._lease = Lease(connection, workflow.lease_seconds)
         try:
-            self._checkpoint_table = CheckpointTable(connection, self._lease, workflow.name, source, shard.name, mark)
+            self._checkpoint_table = CheckpointTable(connection, self._lease, workflow.name, source, shard, mark)
         except BaseException:
             self._lease.close()
             raise
@@ -122,7 +126,9 @@ class MySQLTarget:
         elif self._is_shared:
             self._tables = TablesInUse(connection, rows, workflow, shard, self._lease, self._checkpoint_table)
         else:
-            self._tables = CopiedTables(connection, rows, workflow.name, self._lease, self._checkpoint_table)
+            self._tables = CopiedTables(
+                connection, rows, workflow.name, self._lease, self._checkpoint_table, shard.renames
+            )
 
     def checkpoints(self) -> dict[str, Checkpoint]:
         return self._checkpoint_table.read()
@@ -172,7 +178,7 @@ class MySQLTarget:
             prepare_to_write(connection, self._workflow)
             # A later chunk that holds a lock waits for this one to commit, and the server cannot see that deadlock.
             connection.execute("SET innodb_lock_wait_timeout = 2, lock_wait_timeout = 2")
-            loader = RowWriter(connection, self._source)
+            loader = RowWriter(connection, self._source, self._renames)
             self._lease.add_writer(connection)
         except BaseException:
             connection.close()
@@ -230,22 +236,22 @@ class MySQLTarget:
         present = " AND ".join(f"{quote(column.name)} IS NOT NULL" for column in columns)
         if destination.moving and not destination.moving.links:
             present += f" AND {is_moving(destination.moving, destination.table.name)}"
-        sql = f"SELECT DISTINCT {values.select_list(columns)} FROM {quote(destination.table.name)} WHERE {present}"
+        sql = f"SELECT DISTINCT {values.select_list(columns)} FROM {self._rows(destination).name} WHERE {present}"
         with blaming(destination.table.name, self._tables.remedy):
             yield from self._connection.select(sql, values.fields(columns))
 
     def unfinished(self) -> set[str]:
-        return set(deferred_indexes.due(self._connection, self._workflow))
+        return self._checkpoint_table.feeding(deferred_indexes.due(self._connection, self._workflow))
 
     def finish(self, table: str) -> None:
-        with blaming(table, REFUSED_INDEX):
-            deferred_indexes.add_missing(self._connection, self._workflow, table)
+        with working_on(table), blaming(table, REFUSED_INDEX):
+            deferred_indexes.add_missing(self._connection, self._workflow, self._renames.target_of(table).name)
 
     def raise_counter(self, table: str, next_id: int) -> None:
         if self._is_shared:
             return  # That would take an ALTER. InnoDB raises the counter past each id that is written.
         with blaming(table, self._tables.remedy):
-            deferred_indexes.raise_counter(self._connection, table, next_id)
+            deferred_indexes.raise_counter(self._connection, self._renames.target_of(table).name, next_id)
 
     def tally(self, table: str) -> None:
         """Every value arrives as it is, or not at all."""
@@ -275,13 +281,16 @@ class MySQLTarget:
             with self._connection.transaction():
                 for name in names:
                     with blaming(name, self._tables.remedy):
-                        self._locks.take(Lock(self._connection.database, name, for_writing=True), name)
+                        self._locks.take(
+                            Lock(self._connection.database, self._renames.target_of(name).name, for_writing=True), name
+                        )
                 yield
 
         return self._locks.retrying(begin, names)
 
     def _rows(self, destination: Destination) -> StreamRows:
-        return StreamRows(self._connection, self._source, destination)
+        origin = self._checkpoint_table.place(destination.table.name).origin
+        return StreamRows(self._connection, origin, on_target(destination, self._renames))
 
 
 def marks_on(workflow: Workflow, shard: Shard) -> dict[str, set[Mark | None]]:

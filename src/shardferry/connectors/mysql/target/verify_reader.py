@@ -13,6 +13,7 @@ from shardferry.connectors.mysql.generated_keys import as_copied
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.own_tables import CHECKPOINTS
 from shardferry.connectors.mysql.target.checkpoints import parse_state, parse_table, sign_transaction
+from shardferry.connectors.mysql.target.naming import SEPARATOR, on_target, place_of
 from shardferry.connectors.mysql.target.records import read_record
 from shardferry.connectors.mysql.target.rows import RowWriter, StreamRows
 from shardferry.connectors.mysql.target.shape import MARKER, shape_of
@@ -26,6 +27,7 @@ from shardferry.model.schema import Column, Table
 from shardferry.model.workflow import Shard, Workflow
 
 _THE_ROW = "workflow = %s AND source_shard = %s AND table_name = %s"
+_SEPARATOR_AT = f"LOCATE('{SEPARATOR}', {quote(MARKER)})"
 
 
 class MySQLTargetVerifyReader:
@@ -38,14 +40,18 @@ class MySQLTargetVerifyReader:
         self._workflow, self._lease_seconds = workflow.name, workflow.lease_seconds
         self._connection = Connection(shard.writer)
         self._connection.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        self._tables: dict[str, Table] = {}
+        self._renames = shard.renames
+        # By the source's name: the table here, and for a member of a merged one, the condition for its rows.
+        self._tables: dict[str, tuple[Table, list[str]]] = {}
 
     def comparable(self, destination: Destination) -> tuple[Column, ...]:
+        theirs, members_rows = destination.table.name, _members_rows(destination)
+        destination = on_target(destination, self._renames)
         connection, name = self._connection, destination.table.name
         ours = catalog.describe(connection, connection.database, name, as_copied)
         if ours is None:
             raise TableError("the target no longer has the table", remedy="Run the workflow to copy it anew.")
-        self._tables = {name: ours}
+        self._tables = {theirs: (ours, members_rows)}
         record = None if destination.moving else read_record(connection, name)
         generated = {(c.name.lower(), c.type) for c in ours.columns if c.generated}
         # The shape lacks the excluded columns, and the generated ones that would give them away.
@@ -70,7 +76,7 @@ class MySQLTargetVerifyReader:
         # Every commit of the stream begins by updating its checkpoint row, so that row's lock orders us with it.
         # What it wrote before the lock is no newer than what we read under it. What it writes afterwards may be
         # older, but then its position is too, and it comes back to those keys.
-        row = self._workflow, source, checkpoint.table.name
+        row = self._workflow, *place_of(self._renames, source, checkpoint.table.name)
         with self._writing() as connection:
             sql = f"SELECT phase, state, layout FROM {CHECKPOINTS} WHERE {_THE_ROW} FOR UPDATE"
             if not any(
@@ -81,19 +87,21 @@ class MySQLTargetVerifyReader:
             ):
                 raise TableError("it was altered or copied again during the repair", remedy="Verify it again.")
             require_stream_may_write(connection, checkpoint.table.name)
-            yield _RepairWriter(connection, row)
+            yield _RepairWriter(RowWriter(connection, source, self._renames), row)
 
     def remove_unowned(self, destination: Destination, keys: pa.Table | None) -> None:
-        if len(destination.sources) == 1:
+        if not destination.is_merge:
             return
+        places = [place_of(self._renames, source, destination.table.name) for source in destination.sources]
         with self._writing() as connection:
-            sign_transaction(connection, self._workflow, destination.sources[0], destination.table.name)
+            sign_transaction(connection, self._workflow, *places[0])
             require_stream_may_write(connection, destination.table.name)
-            stream = StreamRows(connection, destination.sources[0], destination)
+            stream = StreamRows(connection, places[0].origin, on_target(destination, self._renames))
             for match in ["TRUE"] if keys is None else values.matching(stream.key, keys):
                 if destination.has_source_column:
-                    names = ", ".join(f"X'{source.encode().hex()}'" for source in destination.sources)
-                    connection.execute(f"DELETE FROM {stream.name} WHERE {match} AND {quote(MARKER)} NOT IN ({names})")
+                    names = ", ".join(f"X'{place.origin.encode().hex()}'" for place in places)
+                    where = " AND ".join([match, *_members_rows(destination), f"{quote(MARKER)} NOT IN ({names})"])
+                    connection.execute(f"DELETE FROM {stream.name} WHERE {where}")
                 elif found := stream.select(stream.key, f"WHERE {match} {'' if stream.moving else 'FOR UPDATE'}"):
                     found = stream.lock(stream.without_residents(found)) if stream.moving else found
                     stream.evict(found.filter(pa.array([o not in destination.sources for o in stream.owners(found)])))
@@ -102,8 +110,10 @@ class MySQLTargetVerifyReader:
         self._connection.close()
 
     def _reader(self, view: View, *, packed: bool = False) -> TableReader:
-        fields = expressions(view, packed=packed) | ({OWNER: quote(MARKER)} if view.has_source_column else {})
-        return TableReader(self._connection, self._tables[view.table.name], fields, moving=view.moving)
+        table, members_rows = self._tables[view.table.name]
+        owner = f"LEFT({quote(MARKER)}, {_SEPARATOR_AT} - 1)" if members_rows else quote(MARKER)
+        fields = expressions(view, packed=packed) | ({OWNER: owner} if view.has_source_column else {})
+        return TableReader(self._connection, table, fields, members_rows, moving=view.moving)
 
     @contextmanager
     def _writing(self) -> Iterator[Connection]:
@@ -115,11 +125,20 @@ class MySQLTargetVerifyReader:
                 yield connection
 
 
+def _members_rows(destination: Destination) -> list[str]:
+    """The condition, if any, for one member's rows. The first also takes those that name none, so they count once."""
+    name = destination.table.name
+    if not destination.members:
+        return []
+    its = f"SUBSTRING({quote(MARKER)}, {_SEPARATOR_AT}) = X'{(SEPARATOR + name).encode().hex()}'"
+    return [f"({its} OR {_SEPARATOR_AT} = 0)" if name == destination.members[0] else its]
+
+
 class _RepairWriter:
     """The writer of repaired rows, in a transaction that holds the lock on the table's checkpoint row."""
 
-    def __init__(self, connection: Connection, row: tuple[str, str, str]) -> None:
-        self._connection, self._row, self._rows = connection, row, RowWriter(connection, row[1])
+    def __init__(self, rows: RowWriter, row: tuple[str, str, str]) -> None:
+        self._connection, self._row, self._rows = rows.connection, row, rows
 
     def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
         self._connection.execute("SAVEPOINT before_repair")
@@ -131,6 +150,7 @@ class _RepairWriter:
         except Exception:
             self._connection.execute("ROLLBACK TO SAVEPOINT before_repair")
             raise
+        [checkpoint] = checkpoints.values()
         sql = f"UPDATE {CHECKPOINTS} SET horizon = %s WHERE {_THE_ROW}"
-        self._connection.execute(sql, checkpoints[self._row[2]].high_watermark, *self._row)
+        self._connection.execute(sql, checkpoint.high_watermark, *self._row)
         sign_transaction(self._connection, *self._row)
