@@ -13,6 +13,8 @@ class Proxy:
         self.accepted = self.cuts = 0
         # Called for each new connection: the bytes that it may carry before it is cut.
         self.allowance = lambda: float("inf")
+        # Called with all the bytes that pass, in either direction.
+        self.on_data = lambda data: None
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._flowing = threading.Event()
         self._flowing.set()
@@ -82,6 +84,7 @@ class Proxy:
                     sink.sendall(data[: int(left[0])])
                     break
                 left[0] -= len(data)
+                self.on_data(data)
                 sink.sendall(data)
         self._flowing.wait()
         _shut(source)

@@ -72,7 +72,9 @@ def _expressions(written: Mapping[str, str] | None, place: Place) -> tuple[Expre
             if (other := spellings.setdefault(name.lower(), name)) != name:
                 raise ConfigError(f"{name} and {other} are one column", remedy="Remove one of the two.")
         require_plain_spaces(sql, "the expression", place / name)
-    return tuple(Expression(name, sql, (place / name).origin) for name, sql in written.items())
+    return tuple(
+        Expression(name, sql, (place / name).origin, str((place / name).node.value)) for name, sql in written.items()
+    )
 
 
 def _require_usable(name: str, what: str) -> None:

@@ -28,6 +28,19 @@ class Token(NamedTuple):
         return self.word if self.kind == "word" else ""
 
 
+class Malformed(TableError):
+    """The SQL is not one expression. `what` reads on from its subject, as in `leaves a bracket open`."""
+
+    what: str
+
+
+class Unstable(TableError):
+    """The SQL depends on more than its row. `text` is the part at fault."""
+
+    dependency: str
+    text: str
+
+
 def require_one_expression(words: Sequence[str]) -> None:
     """Raise TableError unless the tokens form one SQL expression. `words` has their text, or "" for a quoted one."""
     depth = 0
@@ -48,15 +61,19 @@ def as_operand(condition: str, tokens: Sequence[Token]) -> str:
 
 
 def refusal(what: str) -> TableError:
-    return TableError(f"its filter {what}", remedy="Write one SQL expression, as it would stand after WHERE.")
+    error = Malformed(f"its filter {what}", remedy="Write one SQL expression, as it would stand after WHERE.")
+    error.what = what
+    return error
 
 
 def unstable_filter(dependency: str, text: str, allowed: str = "the row's own columns") -> TableError:
     """For a row filter whose answer can change while the row does not. `text` is the part of the filter at fault."""
-    return TableError(
+    error = Unstable(
         f"its row filter depends on {dependency} ({text}), which row_filters may not",
         remedy=f"Use initial_snapshot_filters, which may, or write a condition on {allowed}.",
     )
+    error.dependency, error.text = dependency, text
+    return error
 
 
 @contextmanager

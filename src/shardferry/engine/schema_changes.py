@@ -90,11 +90,13 @@ def _with_computed(session: ShardSession, spec: TableSpec, start: Start) -> Star
 
 
 def _changed_by(alteration: Alteration, old: Table, new: Table) -> str | None:
-    """A computed column whose type, or any of whose inputs, the DDL has changed."""
+    """A computed column whose type the DDL has changed, or any of its inputs, or the column that it replaces."""
     touched = {name.lower() for name in (*alteration.added, *alteration.moved, *alteration.moved.values())}
     touched |= {name.lower() for name in differences(old.columns, new.columns)}
-    is_changed = (each for each in new.computed if each not in old.computed or touched & {*map(str.lower, each.inputs)})
-    return next((each.column.name for each in is_changed), None)
+    for each in new.computed:
+        if each not in old.computed or touched & {*map(str.lower, (each.column.name, *each.inputs))}:
+            return each.column.name
+    return None
 
 
 def _alter_target(

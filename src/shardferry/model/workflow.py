@@ -184,6 +184,12 @@ class Expression:
     sql: str = field(repr=False)
     # Its file and line.
     origin: str = field(default="", compare=False)
+    # The SQL before its variables were filled in.
+    template: str = field(default="", compare=False, repr=False)
+
+    def is_in_config(self, text: str) -> bool:
+        """Whether this part of the SQL stands in the config itself, and so did not come from a variable."""
+        return text.lower() in self.template.lower()
 
     @cached_property
     def digest(self) -> str:

@@ -249,7 +249,8 @@ def build_catalog(
         for name in names:
             entries[name] = _with_block(entries[name], block, choices.get(name, Choice()), cutover)
     taken = {name: entry.facts for name, entry in entries.items() if entry.chosen}
-    mistakes = (*_mistakes(workflow, facts), *bad_expressions(workflow, taken)) if discovered else ()
+    reasons = {name: entry.blocked for name, entry in entries.items()}
+    mistakes = (*_mistakes(workflow, facts), *bad_expressions(workflow, taken, reasons)) if discovered else ()
     conflict = next((block for block in blocks if block.kind in FENCE_KINDS), None)
     is_hook_due = bool(workflow.route_hook) and any(block.kind == "route_hook" for block in blocks)
     return Catalog(workflow, entries, mistakes, cutover, conflict, is_hook_due=is_hook_due)

@@ -1,14 +1,15 @@
 """Which of a table's columns are excluded, and which the source computes. Pure: from the config and its facts."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
 
 from shardferry.errors import ConfigError, TableError
-from shardferry.model.schema import Computed
+from shardferry.model.schema import Computed, Table
 from shardferry.model.workflow import Expression, Workflow
 from shardferry.planning.streams import TablePlan
 from shardferry.state import TableFacts
 from shardferry.suggestions import did_you_mean
+
+_SHARDING = "a sharding column"
 
 
 def excluded_columns(workflow: Workflow, facts: TableFacts) -> frozenset[str]:
@@ -55,10 +56,20 @@ def needed_column(name: str, what: str, expressions: tuple[Expression, ...]) -> 
     return TableError(f"{name} is {what}, and cannot be excluded", remedy="Take it out of exclude_columns.")
 
 
+def require_key_columns(
+    table: Table, unread: Collection[str], expressions: tuple[Expression, ...], *, streams: bool
+) -> None:
+    """Rows are found by their key, and in a stream also by the foreign keys whose cascades change them unlogged."""
+    cascading = [name for key in table.foreign_keys if key.actions and streams for name in key.columns]
+    for what, names in (("a key column", table.key), ("a cascading foreign key column", cascading)):
+        if refused := [name for name in names if name.lower() in unread]:
+            raise needed_column(refused[0], what, expressions).at(table=table.name)
+
+
 def require_sharding_columns(plan: TablePlan, unread: frozenset[str], expressions: tuple[Expression, ...]) -> None:
     for column in (column for rule in plan.sharded_rules for column in rule.own_columns):
         if column.lower() in unread:
-            raise needed_column(column, "a sharding column", expressions)
+            raise needed_column(column, _SHARDING, expressions)
 
 
 def refusal_key(expression: Expression) -> str:
@@ -72,15 +83,24 @@ def known_columns(facts: TableFacts, expressions: tuple[Expression, ...]) -> tup
     return tuple(filter(None, (known.get((each.column.lower(), each.digest)) for each in expressions)))
 
 
-def bad_expressions(workflow: Workflow, tables: Mapping[str, TableFacts]) -> Iterator[ConfigError]:
-    """The expressions that the source has refused, and has never taken for any table.
+def bad_expressions(
+    workflow: Workflow, tables: Mapping[str, TableFacts], blocked: Mapping[str, str | None]
+) -> Iterator[ConfigError]:
+    """The expressions that have been refused, and have never been taken for any table. `blocked` has tables' reasons.
 
-    One that it took before, as until a column was dropped, is no mistake in the config, and blocks only its table.
+    One that was taken before, as until a column was dropped, is no mistake in the config, and blocks only its table.
     """
     for pattern, expressions in workflow.computed_columns.entries:
         matched = [facts for name, facts in tables.items() if pattern.matches(name, workflow.source.schemas)]
         for each in expressions or ():
-            refused = [facts for facts in matched if refusal_key(each) in facts.refused_filters]
-            if refused and not any(known_columns(facts, (each,)) for facts in matched):
-                error = ConfigError(refused[0].refused_filters[refusal_key(each)])
-                yield replace(error, workflow=workflow.name, table=refused[0].name)
+            refusals = [(facts.name, why) for facts in matched if (why := _refusal(each, facts, blocked[facts.name]))]
+            if refusals and not any(known_columns(facts, (each,)) for facts in matched):
+                table, why = refusals[0]
+                yield ConfigError(why, workflow=workflow.name, table=table)
+
+
+def _refusal(expression: Expression, facts: TableFacts, blocked: str | None) -> str | None:
+    """A table whose sharding column is replaced has no plan, so the source is never asked about its expressions."""
+    if blocked and blocked.lower().startswith(f"{expression.origin}: {expression.column} is {_SHARDING}".lower()):
+        return blocked
+    return facts.refused_filters.get(refusal_key(expression))

@@ -17,7 +17,7 @@ from shardferry.model.objects import ObjectName
 from shardferry.model.schema import Computed, differences
 from shardferry.model.workflow import Keyspace, Shard, Workflow
 from shardferry.planning.catalog import Catalog, TableSpec, build_catalog, conditions_for, named_exactly, reason_of
-from shardferry.planning.columns import known_columns, needed_column, refusal_key
+from shardferry.planning.columns import known_columns, refusal_key, require_key_columns
 from shardferry.planning.connection_budget import ConnectionBudget
 from shardferry.planning.fence_survey import check_fences
 from shardferry.planning.lake_conflicts import block_conflicts
@@ -194,11 +194,11 @@ def _try_expressions(catalog: Catalog, shard: Shard, connections: ConnectionBudg
                 except TableError as error:
                     refused[f"{kind}: {condition}"] = reason_of(error)
             facts = replace(catalog.entries[spec.name].facts, refused_filters=refused)
-            tried[spec.name] = _with_computed(source, spec, facts) if spec.expressions else facts
+            tried[spec.name] = _with_computed(catalog.workflow, source, spec, facts) if spec.expressions else facts
     return tried
 
 
-def _with_computed(source: Source, spec: TableSpec, facts: TableFacts) -> TableFacts:
+def _with_computed(workflow: Workflow, source: Source, spec: TableSpec, facts: TableFacts) -> TableFacts:
     """An expression that the source refuses now keeps the column that it last gave, which shows that it once worked."""
     computed: list[Computed] = []
     refused, describe = dict(facts.refused_filters), cache(source.describe)
@@ -207,8 +207,7 @@ def _with_computed(source: Source, spec: TableSpec, facts: TableFacts) -> TableF
         try:
             if (table := describe(spec.name)) is None:
                 return facts
-            if each.column.lower() in map(str.lower, table.key):
-                raise needed_column(each.column, "a key column", spec.expressions)
+            require_key_columns(table, [each.column.lower()], spec.expressions, streams=workflow.mode == "stream")
             found = with_computed_columns(source, table, [each]).computed
         except TableLocked as error:
             _log.warning("The computed columns of %s cannot be tried now: %s", spec.name, error.cause)

@@ -9,11 +9,13 @@ import pyarrow.compute as pc
 from shardferry.connectors.registry import conversion_for, source_side
 from shardferry.connectors.source import Selection
 from shardferry.connectors.target import Destination, Owners
+from shardferry.errors import TableError
+from shardferry.model.ancestry import InheritedColumn
 from shardferry.model.row_buffer import RowBuffer, Spool
 from shardferry.model.schema import Column, Table
 from shardferry.planning import row_errors
 from shardferry.planning.catalog import Catalog, TableSpec
-from shardferry.planning.columns import needed_column
+from shardferry.planning.columns import require_key_columns
 from shardferry.planning.foreign_keys import plan_foreign_key
 from shardferry.planning.key_holders import Primaries, key_holders
 from shardferry.sharding import Bucketed, KeyRange, Rule, Sharded
@@ -53,25 +55,33 @@ class Route:
     def selection(self) -> Selection:
         """A target of the source's kind computes generated columns, so only those that identify a row are read."""
         table, excluded = self.table, self.spec.excluded
-        cascading = [c for key in table.foreign_keys if key.actions for c in key.columns]
-        for what, names in (("key", table.key), ("cascading foreign key", cascading if table.notes else ())):
-            if refused := [name for name in names if name.lower() in excluded]:
-                raise needed_column(refused[0], f"a {what} column", self.spec.expressions).at(table=self.name)
+        require_key_columns(table, excluded, self.spec.expressions, streams=bool(table.notes))
+        excluded |= self._given_away()
         if self._conversion is None:
             kept = (c for c in table.columns if c.name.lower() not in excluded)
-            wanted = [c for c in kept if not c.generated or (c.name in table.unique_columns and self._may_read(c))]
+            wanted = [c for c in kept if not c.generated or c.name in table.unique_columns]
             wanted += (each.column for each in table.computed)
         else:
             wanted = [*self._conversion.columns(table, excluded)]
+            cascading = [c for key in table.foreign_keys if key.actions for c in key.columns]
             wanted += table.select(name for name in cascading if name.lower() not in excluded)
         return self.select([*wanted, *self.placing])
 
-    def _may_read(self, generated: Column) -> bool:
-        """Whether a generated column gives no excluded one away."""
-        if not self.spec.excluded or generated.name in self.table.key:
-            return True
-        readable = source_side(self._workflow.source.kind).conversion().columns(self.table, self.spec.excluded)
-        return any(column.name == generated.name for column in readable)
+    def _given_away(self) -> set[str]:
+        """The lower-cased names of the columns that are generated from an excluded or replaced one."""
+        table, excluded = self.table, self.spec.excluded
+        if not (excluded and any(column.generated for column in table.columns)):
+            return set()
+        kept = {c.name for c in source_side(self._workflow.source.kind).conversion().columns(table, excluded)}
+        derived = {c.name.lower() for c in table.columns if c.generated and c.name not in kept} - excluded
+        own = (column for column in self.placing if not isinstance(column, InheritedColumn))
+        if needed := [column.name for column in own if column.name.lower() in derived]:
+            raise TableError(
+                f"{needed[0]} is a key or sharding column, and is generated from a column that is excluded or replaced",
+                remedy="Take that column out of exclude_columns and computed_columns.",
+                table=self.name,
+            )
+        return derived
 
     def select(self, columns: Iterable[Column], shard: str | None = None) -> Selection:
         """These columns of the rows that are replicated from this source shard, or from another."""

@@ -146,6 +146,9 @@ class Connection:
         cursor = self._run(sql, ())
         return [dict(zip((column[0] for column in cursor.description), map(_text, row))) for row in cursor.fetchall()]
 
+    def result_columns(self, sql: str) -> list[wire.ResultColumn]:
+        return wire.result_columns(self._run(sql, ()))
+
     def value(self, sql: str, *arguments: object) -> Any:
         rows = self.query(sql, *arguments)
         return rows[0][0] if rows else None

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.connectors.mysql.connection import Connection, encode
-from shardferry.connectors.mysql.lexer import quote
+from shardferry.connectors.mysql.values import value_of
 from shardferry.errors import TableError
 from shardferry.model.schema import Column, Table, whole
 
@@ -52,9 +52,9 @@ def types_field(column: Column) -> str:
     return f"{column.name}\0types"
 
 
-def type_expressions(columns: Sequence[Column]) -> dict[str, str]:
+def type_expressions(columns: Sequence[Column], computed: Mapping[str, str] | None = None) -> dict[str, str]:
     """The SQL that lists the types in the JSON columns among these, by field. It costs several times a plain read."""
-    return {types_field(column): _list_of_types(quote(column.name)) for column in json_columns(columns)}
+    return {types_field(column): _list_of_types(value_of(column, computed)) for column in json_columns(columns)}
 
 
 def _list_of_types(name: str) -> str:

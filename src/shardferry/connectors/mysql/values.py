@@ -6,7 +6,7 @@ DOUBLE, and ENUM, SET and BIT are numbers. Where its text does not tell all of a
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -30,17 +30,36 @@ _IN_KEYS, _OR_KEYS = 5000, 300
 _LIST_BYTES = 500_000
 # So many consecutive integers are worth a statement of their own, which scans them and does not look each one up.
 _RANGE_KEYS = 200
-_LONG_TYPE_BYTES = {
+LONG_TYPE_BYTES = {
     size + kind: 2**bits - 1
     for size, bits in (("tiny", 8), ("", 16), ("medium", 24), ("long", 32))
     for kind in ("text", "blob")
 }
 
 
-def expression(column: Column) -> str:
+def value_of(column: Column, computed: Mapping[str, str] | None = None) -> str:
+    """The column's name; or if it is among the `computed` ones, SQL that behaves like a stored column of its type."""
+    if (sql := (computed or {}).get(column.name.lower())) is None:
+        return quote(column.name)
+    # The line break ends a trailing comment.
+    value = f"({sql}\n)"
+    if column.kind in ("bigint", "decimal") and "zerofill" not in column.type:
+        # This makes a plain number of a BIT or a padded one, and gives a DECIMAL all its places. A CAST would too, but
+        # would silently change a value that does not fit.
+        return f"({value} + 0)"
+    if column.type == "double":
+        return f"({value} * 1e0)"
+    if column.kind in TEXT_KINDS:
+        return f"CONVERT({value} USING {column.charset})"
+    # A bare string would name its own field, and ORDER BY could take that for a key column.
+    return f"COALESCE({value})" if column.kind == "varbinary" else value
+
+
+def expression(column: Column, computed: Mapping[str, str] | None = None) -> str:
+    """`computed` is a source's `Selection.expressions`."""
     if isinstance(column, InheritedColumn):
         return inherited(column.table, column.links, lambda alias: _expression(column, f"{alias}.{quote(column.name)}"))
-    return _expression(column, quote(column.name))
+    return _expression(column, value_of(column, computed))
 
 
 def _expression(column: Column, name: str) -> str:
@@ -209,8 +228,8 @@ def widens(old: Column, new: Column) -> bool:
     if old.kind == new.kind and old.kind in ("varchar", "varbinary", "vector"):
         return sizes(old)[0] <= sizes(new)[0]
     # A VARCHAR counts characters, of up to 4 bytes, where TEXT counts bytes.
-    limit = sizes(old)[0] * 4 if old.kind in ("varchar", "varbinary") else _LONG_TYPE_BYTES.get(old.kind)
-    return limit is not None and limit <= _LONG_TYPE_BYTES.get(new.kind, -1)
+    limit = sizes(old)[0] * 4 if old.kind in ("varchar", "varbinary") else LONG_TYPE_BYTES.get(old.kind)
+    return limit is not None and limit <= LONG_TYPE_BYTES.get(new.kind, -1)
 
 
 def sizes(column: Column) -> list[int]:

@@ -26,9 +26,11 @@ _PRINTED_EXACTLY = (*INTEGER_KINDS, "decimal", "date", "datetime", "time", "year
 _PRINTED_AS_STRINGS = "'DATE', 'DATETIME', 'TIMESTAMP', 'TIME', 'BLOB', 'BIT', 'OPAQUE'"
 
 
-def checksum(column: Column) -> str:
-    """An expression whose bytes differ whenever the stored values do, and agree across the types that widen it."""
-    name = quote(column.name)
+def checksum(column: Column, name: str) -> str:
+    """An expression whose bytes differ whenever the stored values do, and agree across the types that widen it.
+
+    `name` is the SQL for the column's value.
+    """
     if column.kind in _PRINTED_EXACTLY:
         return name
     if column.kind in ("float", "double"):
@@ -41,17 +43,16 @@ def checksum(column: Column) -> str:
     if column.kind == "bit":
         return f"HEX({name})"
     if column.kind == "json":
-        return _abridged(_document(column))
+        return _abridged(_document(column, name))
     # Most string functions refuse a VECTOR.
     return _abridged(f"CAST({name} AS BINARY)" if column.kind == "vector" else name)
 
 
-def _document(column: Column) -> str:
+def _document(column: Column, name: str) -> str:
     """A document's text, which has every digit, and then the place and type of each value that only prints as a string.
 
     With `as_text`, the other side is MariaDB, which holds the text alone.
     """
-    name = quote(column.name)
     text = f"CONVERT({name} USING utf8mb4)"
     if column.as_text:
         return text
@@ -67,9 +68,8 @@ def _abridged(value: str) -> str:
     return f"IF(LENGTH({value}) > {_WHOLE_BYTES}, CONCAT({start}, {digest}), CAST({value} AS BINARY))"
 
 
-def _packed_checksum(column: Column) -> str:
+def _packed_checksum(column: Column, name: str) -> str:
     """Like `checksum`, for a value that is never shown: it costs the server less, and may be several values."""
-    name = quote(column.name)
     # Any character set but the connection's own could be converted on the way, if a session setting were lost.
     raw = name if column.charset in (None, "utf8mb4") else f"CAST({name} AS BINARY)"
     if column.kind in ("char", "varchar", "binary", "varbinary"):
@@ -77,16 +77,17 @@ def _packed_checksum(column: Column) -> str:
     if column.kind in ("enum", "set"):
         return f"CAST({name} AS UNSIGNED), {raw}"
     if column.kind == "json":
-        return f"SHA2({_document(column)}, 256)"
-    return f"SHA2({name}, 256)" if column.kind.endswith(("text", "blob")) else checksum(column)
+        return f"SHA2({_document(column, name)}, 256)"
+    return f"SHA2({name}, 256)" if column.kind.endswith(("text", "blob")) else checksum(column, name)
 
 
 def expressions(view: View, *, packed: bool = False) -> dict[str, str]:
     """The SQL to select, by field. `packed` is far cheaper to decode, and shows which rows differ but not where."""
-    found = {column.field: values.expression(column) for column in view.placing}
-    if packed and view.compared:
-        return found | {PACKED: ", ".join(map(_packed_checksum, view.compared))}
-    return found | {seen(column): checksum(column) for column in view.compared}
+    found = {column.field: values.expression(column, view.expressions) for column in view.placing}
+    compared = {column: values.value_of(column, view.expressions) for column in view.compared}
+    if packed and compared:
+        return found | {PACKED: ", ".join(_packed_checksum(column, name) for column, name in compared.items())}
+    return found | {seen(column): checksum(column, name) for column, name in compared.items()}
 
 
 class TableReader:

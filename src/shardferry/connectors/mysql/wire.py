@@ -6,10 +6,10 @@ Check each of them before widening the pin on PyMySQL.
 import socket
 import ssl
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import pymysql
-from pymysql.constants import COMMAND
+from pymysql.constants import COMMAND, FLAG
 from pymysql.protocol import OKPacketWrapper
 
 _WRITE_BYTES = 1 << 20
@@ -34,6 +34,26 @@ class Driver(pymysql.Connection):
     def _create_ssl_ctx(self, sslp: Any) -> ssl.SSLContext:
         # For TLS that verifies nothing, PyMySQL would still load the system's authorities: 20 ms a connection.
         return sslp if isinstance(sslp, ssl.SSLContext) else _UNVERIFIED
+
+
+class ResultColumn(NamedTuple):
+    """One column of a result, as the server describes it."""
+
+    # One of PyMySQL's FIELD_TYPE.
+    type: int
+    # The longest value as it is printed: in characters, since results have the character set `binary`.
+    length: int
+    scale: int
+    is_unsigned: bool
+    # The name of the table's column that it is. Empty for any other expression.
+    origin: str
+
+
+def result_columns(cursor: Any) -> list[ResultColumn]:
+    return [
+        ResultColumn(each.type_code, each.length, each.scale, bool(each.flags & FLAG.UNSIGNED), each.org_name)
+        for each in cursor._result.fields
+    ]
 
 
 def select(connection: Any, sql: bytes) -> Any:

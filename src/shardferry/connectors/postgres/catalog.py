@@ -39,7 +39,11 @@ SELECT attrelid, attnum, attname, format_type(type, modifier),
         FROM pg_opclass JOIN pg_am am ON am.oid = opcmethod JOIN pg_amop ON amopfamily = opcfamily
             JOIN pg_operator o ON o.oid = amopopr
         WHERE amname = 'btree' AND opcdefault AND opcintype = type AND amoplefttype = type AND amoprighttype = type
-    ) END
+    ) END,
+    ARRAY(
+        SELECT found[1]::int FROM pg_attrdef, regexp_matches(adbin::text, ':varattno ([0-9]+)', 'g') AS found
+        WHERE attgenerated <> '' AND (adrelid, adnum) = (attrelid, attnum)
+    )
 FROM (SELECT DISTINCT ON (attrelid, attnum) * FROM typed ORDER BY attrelid, attnum, depth DESC) AS deepest
     JOIN pg_attribute USING (attrelid, attnum) JOIN pg_type t ON t.oid = type
 ORDER BY attrelid, attnum
@@ -99,6 +103,8 @@ class _Attribute:
     collation: int
     version: str
     operators: dict[str, str] | None
+    # For a generated column, the numbers of the columns that it is made from.
+    inputs: list[int]
 
 
 class Catalog:
@@ -170,12 +176,17 @@ class Catalog:
         self, relation: Relation, attributes: list[_Attribute], publication: Publication | None, fills: _Fills
     ) -> Table:
         terms = (publication and publication.terms.get(relation.oid)) or Terms("")
+        generated_from = {
+            each.column.name: [other.column.name for other in attributes if other.number in each.inputs]
+            for each in attributes
+            if each.inputs
+        }
         attributes = [each for each in attributes if terms.columns is None or each.number in terms.columns]
         key = self._key(relation, [each.column for each in attributes])
         columns = tuple(_as_key(each.column) if each.column.name in key else each.column for each in attributes)
         collations = {str(each.number): each.collation for each in attributes if each.collation}
         operators = {a.column.name: a.operators for a in attributes if a.operators and a.column.name in key}
-        notes = Notes(relation.kind == "p", terms.row_filter, collations, operators)
+        notes = Notes(relation.kind == "p", terms.row_filter, collations, operators, generated_from)
         if self._streams:
             is_via_root = publication is not None and publication.is_via_root
             filled = {c.name: {fills[leaf.oid].get(c.name) for leaf in relation.leaves} for c in columns}

@@ -6,11 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import psycopg2
+import psycopg2.errorcodes
 import psycopg2.extras
 import pyarrow as pa
 import pyarrow.csv
 
+from shardferry.connectors.computed import ErrorCodes
 from shardferry.errors import ServerError, TableError, TableLocked, TransientError
 from shardferry.model.row_buffer import RowBuffer
 from shardferry.model.workflow import Endpoint
@@ -47,6 +50,25 @@ SET lock_timeout = '{_LOCK_SECONDS}s'; SET tcp_keepalives_idle = 60; SET synchro
 SET default_transaction_isolation = 'read committed'
 """
 _BATCH_BYTES = 8 << 20
+_NUMERIC, _NUMERIC_ARRAY = 1700, 1231
+
+
+def _explain(code: int) -> str:
+    states = {value: name for name, value in vars(psycopg2.errorcodes).items() if name.isupper()}
+    state = np.base_repr(code, 36).zfill(5)
+    return f"{states.get(state, 'an error').lower().replace('_', ' ')} (SQLSTATE {state})"
+
+
+ERROR_CODES = ErrorCodes(
+    explain=_explain,
+    unrelated=(NO_PRIVILEGE,),
+    # An unknown or ambiguous table, schema, column, function or type; types or collations that do not fit.
+    naming=[
+        int(state, 36)
+        for state in ("42P01", "3F000", "42703", "42883", "42725", "42704", "42804", "42846", "42P18", "42P21")
+    ],
+    over_many_rows=[int(state, 36) for state in ("42803", "42P20", "0A000")],
+)
 
 
 def quote(name: str) -> str:
@@ -106,6 +128,12 @@ class Connection:
 
     def value(self, sql: str, *arguments: object) -> Any:
         return self.query(sql, *arguments)[0][0]
+
+    def result_types(self, sql: str) -> list[tuple[int, int]]:
+        """The oid and the modifier of each column's type. Only a numeric's modifier is given, and otherwise -1."""
+        with self.translating(), self.driver.cursor() as cursor:
+            cursor.execute(sql)
+            return [(column.type_code, _modifier(column)) for column in cursor.description]
 
     def select(self, sql: str, fields: Mapping[str, int]) -> RowBuffer:
         """Each value as the server prints it. `fields` gives the place of each in the select list."""
@@ -184,6 +212,13 @@ class Connection:
         if ours.code == NO_PRIVILEGE:
             ours.remedy = "`shardferry check` names the privileges that the account lacks."
         return ours
+
+
+def _modifier(column: Any) -> int:
+    """psycopg2 takes the 4 bytes of a header off a modifier, and splits a numeric's into precision and scale."""
+    if column.type_code == _NUMERIC and column.precision not in (None, 0xFFFF):
+        return int(column.precision << 16 | column.scale) + 4
+    return int(column.internal_size) + 4 if column.type_code == _NUMERIC_ARRAY and column.internal_size > 0 else -1
 
 
 class _Sink:

@@ -1,6 +1,7 @@
 """PostgreSQL's printed values as Arrow types. The table in docs/sources.md gives the mapping."""
 
 import re
+from collections.abc import Collection
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -50,6 +51,12 @@ def arrow_type_of(kind: str) -> pa.DataType:
 
 class PostgresConversion(Conversion):
     """The type mapping of a PostgreSQL source, whose own form is the text that COPY prints."""
+
+    def columns(self, table: Table, excluded: Collection[str]) -> tuple[Column, ...]:
+        """A column that is generated from an excluded one would give it away."""
+        made = notes_of(table).generated_from.items()
+        derived = {name.lower() for name, inputs in made if any(each.lower() in excluded for each in inputs)}
+        return super().columns(table, {*excluded, *derived})
 
     def arrow_type(self, column: Column) -> pa.DataType:
         return arrow_type_of(column.type)

@@ -36,13 +36,13 @@ WHERE proname = ANY (%s::name[]) AND (provolatile = 'v' OR provolatile = 's' AND
 
 
 def bracketed(condition: str) -> str:
-    return as_operand(condition, _tokens(condition))
+    return as_operand(condition, tokens_of(condition))
 
 
 def at_clock(condition: str, clock: float) -> str:
     """The bracketed condition, with `now()` and the like replaced by this time. A session's clock cannot be set."""
     moment = f"TIMESTAMPTZ {literal(datetime.datetime.fromtimestamp(clock, datetime.UTC).isoformat())}"
-    tokens = _tokens(condition)
+    tokens = tokens_of(condition)
     words = [token.word for token in tokens]
     for at, word in reversed(list(enumerate(words))):
         first = at - 2 if words[max(0, at - 2) : at] == ["pg_catalog", "."] else at
@@ -63,12 +63,12 @@ def try_filter(connection: Connection, table: str, condition: str, *, lasting: b
     with blaming_filter():
         _try_query(connection, table, condition)
     if lasting:
-        _check_lasting(connection, table, condition)
+        check_lasting(connection, table, condition)
 
 
-def _check_lasting(connection: Connection, table: str, condition: str) -> None:
+def check_lasting(connection: Connection, table: str, condition: str) -> None:
     """A row is tested only when it changes, so nothing else may change the answer."""
-    tokens = _tokens(condition)
+    tokens = tokens_of(condition)
     calls = {}
     for at, token in enumerate(tokens):
         word = "" if at and tokens[at - 1].word == "." else token.word
@@ -116,7 +116,7 @@ def _is_unary(tokens: list[Token]) -> bool:
     return depth == 0
 
 
-def _tokens(condition: str) -> list[Token]:
+def tokens_of(condition: str) -> list[Token]:
     if len(condition) > MAX_FILTER_LENGTH:
         raise refusal(f"is longer than {MAX_FILTER_LENGTH:,} characters")
     if "\0" in condition:

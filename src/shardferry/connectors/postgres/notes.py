@@ -4,9 +4,10 @@ import json
 import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Annotated
 
 from shardferry.model.schema import Alteration, Column, Table
-from shardferry.model.stored import from_stored, stored, to_stored
+from shardferry.model.stored import UNLESS_EMPTY, from_stored, stored, to_stored
 
 # The prefix of a composite type's entry among a table's meanings.
 COMPOSITE = "type "
@@ -14,14 +15,15 @@ _TEXT = re.compile(r"text|character varying(\(\d+\))?")
 
 
 @stored(
-    "is_partitioned row_filter operators oid numbers members published versions meanings fills fresh fresh_at",
+    "is_partitioned row_filter operators oid numbers members published versions meanings fills fresh fresh_at"
+    " generated_from",
     collations="sorting",
 )
 @dataclass(frozen=True)
 class Notes:
     """The catalog details of one table, which are stored as JSON in `Table.notes`.
 
-    Only the first four fields are filled in `mode: snapshot`. Oids and column numbers are text where they are keys.
+    Only the first five fields are filled in `mode: snapshot`. Oids and column numbers are text where they are keys.
     """
 
     is_partitioned: bool = False
@@ -31,6 +33,8 @@ class Notes:
     collations: dict[str, int] = field(default_factory=dict)
     # By key column of a type that is not built in: how to spell <, <=, =, >= and > whatever the search path is.
     operators: dict[str, dict[str, str]] = field(default_factory=dict)
+    # By generated column, the columns that it is made from.
+    generated_from: Annotated[dict[str, list[str]], UNLESS_EMPTY] = field(default_factory=dict)
     oid: int = 0
     # By column, its number, which survives a rename and is never used again.
     numbers: dict[str, int] = field(default_factory=dict)

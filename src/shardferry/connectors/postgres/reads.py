@@ -1,11 +1,12 @@
 """Read a table's rows: after a cursor, by value, or all. The publication's row filter holds in every read."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
-from shardferry.connectors.postgres.connection import Connection, literal, quote, quote_table
+from shardferry.connectors.computed import hiding_values
+from shardferry.connectors.postgres.connection import ERROR_CODES, Connection, literal, quote, quote_table
 from shardferry.connectors.postgres.notes import notes_of
 from shardferry.connectors.source import Chunk
 from shardferry.model.row_buffer import RowBuffer
@@ -15,17 +16,31 @@ from shardferry.model.schema import Column, Table, values_of
 _VALUES_AT_ONCE = 5000
 
 
-def own_forms(columns: Iterable[Column]) -> dict[str, str]:
-    return {column.field: quote(column.name) for column in columns}
+def value_of(column: Column, computed: Mapping[str, str] | None = None) -> str:
+    """The column's name, or its SQL if it is among the `computed` ones. The line break ends a trailing comment."""
+    sql = (computed or {}).get(column.name.lower())
+    return quote(column.name) if sql is None else f"({sql}\n)"
+
+
+def own_forms(columns: Iterable[Column], computed: Mapping[str, str] | None = None) -> dict[str, str]:
+    return {column.field: value_of(column, computed) for column in columns}
 
 
 class Reader:
     """The queries on one table. They return `fields` (SQL expressions, by name) of the rows that meet `conditions`."""
 
     def __init__(
-        self, connection: Connection, table: Table, fields: Mapping[str, str], conditions: Iterable[str] = ()
+        self,
+        connection: Connection,
+        table: Table,
+        fields: Mapping[str, str],
+        conditions: Iterable[str] = (),
+        *,
+        computed: Collection[str] = (),
     ) -> None:
+        """`computed` has the names of the table's computed columns."""
         notes = notes_of(table)
+        self._computed = computed
         self._connection, self._table, self._fields = connection, table, fields
         self._operators = notes.operators
         # ONLY leaves out the tables that inherit from this one, which are replicated by themselves.
@@ -102,4 +117,5 @@ class Reader:
     def _select(self, fields: Mapping[str, str], conditions: Sequence[str], tail: str) -> RowBuffer:
         distinct = list(dict.fromkeys(fields.values()))
         sql = f"SELECT {', '.join(distinct)} FROM {self._from} WHERE {' AND '.join(conditions) or 'true'} {tail}"
-        return self._connection.select(sql, {field: distinct.index(each) for field, each in fields.items()})
+        with hiding_values(self._table.name, self._computed, ERROR_CODES):
+            return self._connection.select(sql, {field: distinct.index(each) for field, each in fields.items()})

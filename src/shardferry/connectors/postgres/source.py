@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from shardferry.connectors.postgres import filters
+from shardferry.connectors.postgres import computed, filters
 from shardferry.connectors.postgres.bracket import Bracket
 from shardferry.connectors.postgres.catalog import Catalog, Entry
 from shardferry.connectors.postgres.connection import Connection
@@ -31,8 +31,8 @@ from shardferry.connectors.source import (
 )
 from shardferry.connectors.verify import Page, View
 from shardferry.errors import ServerError, TableError, blaming
-from shardferry.model.schema import Alteration, Column, ServerLoad, Table, values_of
-from shardferry.model.workflow import Shard, Workflow
+from shardferry.model.schema import Alteration, Column, Computed, ServerLoad, Table, values_of
+from shardferry.model.workflow import Expression, Shard, Workflow
 
 _log = logging.getLogger(__name__)
 # A new partition's rows arrive in one batch. With more than this, the table is copied again instead.
@@ -68,6 +68,9 @@ class PostgresSource:
 
     def try_filter(self, name: str, condition: str, *, lasting: bool) -> None:
         filters.try_filter(self._connection, name, condition, lasting=lasting)
+
+    def computed_column(self, table: Table, expression: Expression) -> Computed:
+        return computed.computed_column(self._connection, table, expression)
 
     def start(self, name: str, *, streaming: bool) -> Start | None:
         table = self._replicable(name)
@@ -208,7 +211,8 @@ class PostgresSource:
 
     def _reader(self, selection: Selection, more: Sequence[str] = ()) -> Reader:
         conditions = [*map(filters.bracketed, selection.row_filter), *more]
-        return Reader(self._connection, selection.table, own_forms(selection.columns), conditions)
+        fields = own_forms(selection.columns, selection.expressions)
+        return Reader(self._connection, selection.table, fields, conditions, computed=selection.expressions)
 
     def _has_large_partitions(self, table: Table) -> bool:
         fresh = notes_of(table).fresh

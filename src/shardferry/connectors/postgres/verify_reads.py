@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from shardferry.connectors.postgres.connection import Connection, quote
+from shardferry.connectors.postgres.connection import Connection
 from shardferry.connectors.postgres.conversion import arrow_type_of, bare, element_of
 from shardferry.connectors.postgres.filters import at_clock, bracketed
-from shardferry.connectors.postgres.reads import Reader, own_forms
+from shardferry.connectors.postgres.reads import Reader, own_forms, value_of
 from shardferry.connectors.verify import WANTED, View, seen, spelled
 from shardferry.model.schema import rows_of
 
@@ -30,7 +30,7 @@ _OTHERS = {
 
 def viewer(connection: Connection, view: View) -> Reader:
     """Pass what it reads through `as_compared`."""
-    return Reader(connection, view.table, _fields(view), map(bracketed, view.row_filter))
+    return Reader(connection, view.table, _fields(view), map(bracketed, view.row_filter), computed=view.expressions)
 
 
 def as_compared(view: View, batches: Iterable[pa.Table]) -> pa.Table:
@@ -40,7 +40,8 @@ def as_compared(view: View, batches: Iterable[pa.Table]) -> pa.Table:
 
 
 def _fields(view: View) -> dict[str, str]:
-    fields = own_forms(view.placing) | {seen(c): _lake_value_sql(c.type, quote(c.name)) for c in view.compared}
+    fields = own_forms(view.placing, view.expressions)
+    fields |= {seen(c): _lake_value_sql(c.type, value_of(c, view.expressions)) for c in view.compared}
     if view.initial_filter:
         fields[WANTED] = f"(({' AND '.join(at_clock(each, view.clock) for each in view.initial_filter)}) IS TRUE)::int"
     return fields

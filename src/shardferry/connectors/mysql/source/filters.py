@@ -2,6 +2,7 @@
 
 from shardferry.connectors.filters import Token as SharedToken
 from shardferry.connectors.filters import as_operand, refusal, unstable_filter
+from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.lexer import Token, scan
 
 _MAX_CHARACTERS = 100_000
@@ -12,11 +13,11 @@ _CLOCK_WORDS = (
 )
 _UNSTABLE_FUNCTIONS = {
     "time": ("NOW", "SYSDATE", "CURDATE", "CURTIME"),
-    "chance": ("RAND", "UUID", "UUID_SHORT", "RANDOM_BYTES", "SYS_GUID"),
+    "chance": ("RAND", "UUID", "UUID_SHORT", "UUID_V4", "UUID_V7", "RANDOM_BYTES", "SYS_GUID"),
     "the server's state": (
         *("CONNECTION_ID", "USER", "CURRENT_USER", "SESSION_USER", "SYSTEM_USER", "CURRENT_ROLE"),
         *("DATABASE", "SCHEMA", "VERSION", "SLEEP", "BENCHMARK", "LOAD_FILE"),
-        *("FOUND_ROWS", "ROW_COUNT", "LAST_INSERT_ID", "NEXTVAL", "LASTVAL", "ROWNUM"),
+        *("FOUND_ROWS", "ROW_COUNT", "LAST_INSERT_ID", "NEXTVAL", "LASTVAL", "SETVAL", "ROWNUM"),
         *("GET_LOCK", "RELEASE_LOCK", "IS_FREE_LOCK", "IS_USED_LOCK"),
     ),
 }
@@ -24,11 +25,21 @@ _UNSTABLE_FUNCTIONS = {
 
 def bracketed(condition: str) -> str:
     """The condition in brackets, safe to join to others by AND."""
-    tokens = _tokens(condition)
+    tokens = shared_tokens(condition)
     for token in tokens:
         if token.kind in ("unclosed", "versioned"):
             raise refusal("leaves a quote or a comment open" if token.kind == "unclosed" else "holds a /*! comment")
-    return as_operand(condition, [SharedToken(*token) for token in tokens])
+    return as_operand(condition, tokens)
+
+
+def shared_tokens(condition: str) -> list[SharedToken]:
+    return [SharedToken(*token) for token in _tokens(condition)]
+
+
+def stored_functions(connection: Connection) -> set[str]:
+    """The upper-cased names of the routines in the connection's database."""
+    sql = "SELECT UPPER(ROUTINE_NAME) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %s"
+    return set(connection.column(sql, connection.database))
 
 
 def check_lasting(condition: str, stored_functions: set[str]) -> None:
@@ -44,6 +55,8 @@ def check_lasting(condition: str, stored_functions: set[str]) -> None:
             raise unstable_filter("time", token.text)
         if token.word in ("@", "CURRENT_USER"):
             raise unstable_filter("the server's state", token.text)
+        if words[at : at + 2] == ["VALUE", "FOR"] and words[max(at - 1, 0)] in ("NEXT", "PREVIOUS"):
+            raise unstable_filter("a sequence", f"{words[at - 1]} VALUE FOR")
         if is_call and token.kind in ("word", "name"):
             if is_qualified or name in stored_functions:
                 raise unstable_filter("a stored function, which can read other tables", token.text)

@@ -11,6 +11,7 @@ from shardferry.connectors.mysql.definition import key_index
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.shared.conditions import is_moving
 from shardferry.connectors.mysql.shared.paging import next_keys
+from shardferry.connectors.mysql.source.computed import hiding_values
 from shardferry.connectors.mysql.source.filters import bracketed
 from shardferry.connectors.source import Chunk, Selection
 from shardferry.model.row_buffer import RowBuffer
@@ -82,13 +83,14 @@ def _select(
     *,
     with_types: bool = False,
 ) -> Iterator[pa.Table]:
-    fields = {column.field: values.expression(column) for column in selection.columns}
-    fields |= json_values.type_expressions(selection.columns) if with_types else {}
+    fields = {column.field: values.expression(column, selection.expressions) for column in selection.columns}
+    fields |= json_values.type_expressions(selection.columns, selection.expressions) if with_types else {}
     conditions = [*conditions, *map(bracketed, selection.row_filter)]
     conditions += [is_moving(selection.moving, selection.table.name)] if selection.moving else []
     sql = f"SELECT {', '.join(fields.values())} FROM {quote(selection.table.name)}{hint}"
-    for rows in connection.select(f"{sql}{_where(conditions)} {tail}", [*fields]):
-        yield json_values.without_needless_types(selection.table, selection.columns, rows) if with_types else rows
+    with hiding_values(selection.table, selection.expressions):
+        for rows in connection.select(f"{sql}{_where(conditions)} {tail}", [*fields]):
+            yield json_values.without_needless_types(selection.table, selection.columns, rows) if with_types else rows
 
 
 def _completed(connection: Connection, selection: Selection, rows: RowBuffer) -> RowBuffer:

@@ -19,7 +19,7 @@ from shardferry.connectors.mysql.enum_labels import as_in_catalog
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.locks import Lock, Locks, query_with_short_waits, short_lock_waits
 from shardferry.connectors.mysql.replication import ReplicationProbe
-from shardferry.connectors.mysql.source import bracket, engines, filters, reads, watches
+from shardferry.connectors.mysql.source import bracket, computed, engines, filters, reads, watches
 from shardferry.connectors.mysql.source.history import LoggedDdl, carry_over, trace_ancestors, trace_keys
 from shardferry.connectors.mysql.table_names import Respell, spelling_as_copied
 from shardferry.connectors.source import (
@@ -36,8 +36,8 @@ from shardferry.connectors.source import (
 )
 from shardferry.errors import TableError, TableLocked, TransientError, blaming
 from shardferry.model.ancestry import Ancestry
-from shardferry.model.schema import OWN_PREFIX, Alteration, Column, ServerLoad, Table
-from shardferry.model.workflow import Shard, Workflow
+from shardferry.model.schema import OWN_PREFIX, Alteration, Column, Computed, ServerLoad, Table
+from shardferry.model.workflow import Expression, Shard, Workflow
 
 # gh-ost, pt-online-schema-change, Spirit, Vitess, and the server's own ALTER.
 _HELPER_TABLE = re.compile(r"_.+_(gho|ghc|ghk|del|new|old|chkpnt|vrepl)|_vt_.*|#sql.*|_spirit_.*", re.DOTALL)
@@ -111,10 +111,12 @@ class MySQLSource:
     def try_filter(self, name: str, condition: str, *, lasting: bool) -> None:
         where = filters.bracketed(condition)
         if lasting:
-            sql = "SELECT UPPER(ROUTINE_NAME) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %s"
-            filters.check_lasting(condition, set(self._connection.column(sql, self._database)))
+            filters.check_lasting(condition, filters.stored_functions(self._connection))
         with blaming_filter():
             query_with_short_waits(self._connection, f"SELECT 1 FROM {quote(name)} WHERE {where} LIMIT 0")
+
+    def computed_column(self, table: Table, expression: Expression) -> Computed:
+        return computed.computed_column(self._connection, table, expression)
 
     def start(self, name: str, *, streaming: bool) -> Start | None:
         return self.start_child(name, None, streaming=streaming)

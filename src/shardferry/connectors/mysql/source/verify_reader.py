@@ -11,6 +11,7 @@ from shardferry.connectors.mysql.connection import STATEMENT_TIMEOUTS, ignoring
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.locks import short_lock_waits
 from shardferry.connectors.mysql.shared.conditions import is_moving
+from shardferry.connectors.mysql.source.computed import hiding_values
 from shardferry.connectors.mysql.source.conversion import MySQLConversion
 from shardferry.connectors.mysql.source.filters import bracketed
 from shardferry.connectors.mysql.source.source import MySQLSource
@@ -54,8 +55,9 @@ class MySQLSourceVerifyReader(MySQLSource):
         if view.lake_shard is None:
             fields = expressions(view, packed=packed)
         else:
-            fields = expressions(replace(view, compared=())) | {seen(c): _lake_checksum(c) for c in view.compared}
-        with ExitStack() as stack:
+            fields = expressions(replace(view, compared=()))
+            fields |= {seen(c): _lake_checksum(c, values.value_of(c, view.expressions)) for c in view.compared}
+        with hiding_values(view.table, view.expressions), ExitStack() as stack:
             if view.initial_filter:
                 fields[WANTED] = f"({' AND '.join(map(bracketed, view.initial_filter))}) IS TRUE"
                 stack.enter_context(self._connection.at_time(view.clock))
@@ -73,9 +75,9 @@ def _finished(view: View, rows: pa.Table) -> pa.Table:
     return pa.table(arrays | {seen(c): _as_spelled(c, arrays[seen(c)]) for c in view.compared})
 
 
-def _lake_checksum(column: Column) -> str:
+def _lake_checksum(column: Column, name: str) -> str:
     """What a lake should hold for the column, worked out by the server and not by the copy's conversion."""
-    name, kind = quote(column.name), column.kind
+    kind = column.kind
     if kind in (*INTEGER_KINDS, "year", "bit"):
         return name if column.signed else f"CAST({name} AS UNSIGNED)"
     if kind == "decimal" and int(column.type.partition("(")[2].partition(",")[0]) <= _MAX_DIGITS:
