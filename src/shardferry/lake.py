@@ -27,15 +27,18 @@ def read_table(
     where: str | None = None,
     shards: Collection[str] | None = None,
     format: Literal["arrow", "pandas"] = "arrow",
+    include_deleted: bool = False,
 ) -> Any:
     """The table's current rows, in no set order, as a `pyarrow.Table` or a `pandas.DataFrame`.
 
-    `where` is a SQL condition, in DataFusion's dialect. `shards` are names of source shards.
+    `table` is its name in the lake, or on the source; a member of a merged table gives only its own rows. `where` is a
+    SQL condition, in DataFusion's dialect. `shards` are names of source shards. `include_deleted` adds the rows that
+    `lake_keep_deleted` has kept.
     """
     if format not in ("arrow", "pandas"):
         raise ConfigError(f"there is no format {format!r}", remedy="Use arrow or pandas.")
     loaded = config if isinstance(config, Config) else load_config(config)
-    rows = _scan(loaded.workflow(workflow), table, columns, where, shards).read_all()
+    rows = _scan(loaded.workflow(workflow), table, columns, where, shards, include_deleted).read_all()
     if format == "arrow":
         return rows
     import pandas
@@ -54,9 +57,10 @@ def export_table(
     columns: Sequence[str] | None,
     where: str | None,
     shards: Collection[str] | None,
+    include_deleted: bool = False,
 ) -> int:
     """Write one plain Parquet file, whole or not at all, in bounded memory. Returns its number of rows."""
-    batches = _scan(workflow, table, columns, where, shards)
+    batches = _scan(workflow, table, columns, where, shards, include_deleted)
     partial, count, group = path.with_name(f".{path.name}.partial"), 0, []
     try:
         with pq.ParquetWriter(partial, batches.schema, compression="zstd") as writer:
@@ -76,8 +80,13 @@ def export_table(
 
 
 def _scan(
-    workflow: Workflow, table: str, columns: Sequence[str] | None, where: str | None, shards: Collection[str] | None
+    workflow: Workflow,
+    table: str,
+    columns: Sequence[str] | None,
+    where: str | None,
+    shards: Collection[str] | None,
+    include_deleted: bool,
 ) -> pa.RecordBatchReader:
     if (scan := target_side(workflow.target.kind).scan) is None:
         raise ConfigError(f"its target, {workflow.target.name}, is not a lake", workflow=workflow.name)
-    return scan(workflow, table, columns, where, shards)
+    return scan(workflow, table, columns, where, shards, include_deleted)

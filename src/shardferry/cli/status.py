@@ -13,6 +13,7 @@ from shardferry.formatting import duration, shard_text, size
 
 if TYPE_CHECKING:
     from shardferry.connectors.source import RetainedLog
+    from shardferry.engine.removed_values import RemainingValues
     from shardferry.engine.status import StreamView, TableView
     from shardferry.planning.move import Move
     from shardferry.state.objects import ObjectStatus
@@ -81,6 +82,12 @@ def _objects(move: "Move") -> list["ObjectStatus"]:
     return worst_statuses(move.store, move.name)
 
 
+def _remaining_values(move: "Move") -> list["RemainingValues"]:
+    from shardferry.engine.removed_values import remaining_values
+
+    return [*remaining_values(move).values()]
+
+
 def state_text(view: "StreamView | TableView") -> str:
     return f"copying {view.percent:.0f}%" if view.state == "copying" else view.state
 
@@ -91,6 +98,10 @@ def _as_json(move: "Move", tables: list["TableView"], logs: Mapping[str, "Retain
         "started": move.is_started,
         "fence_error": (block := move.catalog().disagreement) and block.reason,
         "held_logs": {shard: {"holder": held.holder, "bytes": held.bytes} for shard, held in logs.items()},
+        "remaining_values": {
+            each.table: {"columns": each.columns, "erasable_at": each.erasable_at, "message": each.sentence}
+            for each in _remaining_values(move)
+        },
         "objects": [{key: getattr(each, key) for key in _OBJECT_KEYS} for each in _objects(move)],
         "tables": {
             t.name: {"state": t.state, "reason": t.reason, "streams": [*map(_stream_json, t.streams)]} for t in tables
@@ -122,7 +133,7 @@ def _show(move: "Move", tables: list["TableView"], logs: Mapping[str, "RetainedL
     print(f"{move.name}: {workflow_state_text(move)}")
     if block := move.catalog().disagreement:
         print(printable(f"The fences disagree with the control store: {block.reason}"))
-    for notice in notices(move.catalog()):
+    for notice in [*notices(move.catalog()), *(each.sentence for each in _remaining_values(move))]:
         print(printable(notice))
     for shard, held in logs.items():
         state = "is lost" if held.bytes is None else f"holds {size(held.bytes)} of the source's log"

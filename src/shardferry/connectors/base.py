@@ -21,8 +21,9 @@ from shardferry.model.schema import Column
 from shardferry.model.workflow import Endpoint, Shard, Workflow
 from shardferry.state import ControlStore
 
-# Reads a table by its name, and optionally some columns, a SQL condition, and some source shards.
-Scan = Callable[[Workflow, str, Sequence[str] | None, str | None, Collection[str] | None], pa.RecordBatchReader]
+# Reads a table by its name, and optionally some columns, a SQL condition, and some source shards. The last argument
+# says whether to include the rows that are kept as deleted.
+Scan = Callable[[Workflow, str, Sequence[str] | None, str | None, Collection[str] | None, bool], pa.RecordBatchReader]
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,9 @@ class TargetSide:
     open_objects: Callable[[Workflow, Endpoint], SchemaObjects] | None = None
     # For a kind with the capability `feeds_assets`.
     scan: Scan | None = None
-    # For a kind with the capability `needs_compaction`.
-    compact: Callable[[Workflow, ControlStore, str], Compaction] | None = None
+    # For a kind with the capability `needs_compaction`. It takes a table's name on the target, and the source's columns
+    # that are excluded from it or replaced.
+    compact: Callable[[Workflow, ControlStore, str, Collection[str]], Compaction] | None = None
     # For a target of sources that retain their logs. By table, every position that a source shard's streams
     # could resume from after a crash.
     saved_positions: Callable[[ControlStore, str, str], dict[str, set[str]]] | None = None

@@ -77,7 +77,7 @@ class Tally:
     nulled: int = 0
     # When a catch-up last made a difference to its rows.
     changed_at: float | None = None
-    # How many of this stream's rows readers see now, if the target knows without counting them.
+    # How many of this stream's live rows readers see now, if the target knows without counting them.
     rows: int | None = None
     # How long its last commit spent on writing unchanged rows again, which `Capabilities.rewrite_remedy` would spare.
     rewrite_seconds: float = 0.0

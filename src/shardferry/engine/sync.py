@@ -103,6 +103,8 @@ def sync(runtime: Runtime, scope: Scope) -> list[Outcome]:
         again = [o for o in outcomes if o.has_work_left and copies[o.table] < _MAX_COPIES]
         # A unique index can fail on a row that the catch-up has since changed, so it gets a second try.
         again += [o for o in causes.values() if o.status.state == "indexing" and copies[o.table] < 2]
+        # So does a merged table's new member, which may have had to wait until the others had followed some DDL.
+        again += [o for o in causes.values() if move.catalog().members_with(o.table) and copies[o.table] < 2]
         copy_scope = replace(scope, tables={o.table for o in again + waiting} & move.catalog().runnable.keys())
         if not copy_scope.tables:
             if scanner.work(runtime.tuning.catch_up_seconds):

@@ -91,6 +91,8 @@ def _missing_key(catalog: Catalog, route: Route) -> Iterator[Finding]:
         remedy = "Add a primary key whose values differ across the source shards."
     else:
         remedy = source_side(workflow.source.kind).key_remedy(name)
+    if workflow.lake_keep_deleted:
+        yield Finding("warning", "it has no usable key, so the lake keeps none of its deleted rows", remedy, table=name)
     if catalog.entries[name].facts.bytes / len(workflow.giving.shards) > workflow.max_keyless_bytes:
         yield Finding("error", "it has no usable key, and is larger than max_keyless_bytes", remedy, table=name)
     elif workflow.mode == "stream":

@@ -19,7 +19,7 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, bindparam, select
 from shardferry.database import reading, upsert, writing
 from shardferry.errors import LeaseError
 from shardferry.state.store import ControlStore
-from shardferry.state.tables import lake_checkpoints, lake_claims, lake_leases, lake_staged
+from shardferry.state.tables import lake_checkpoints, lake_claims, lake_columns, lake_leases, lake_staged
 
 Json = Mapping[str, Any]
 # One source shard's records of one table, by Delta transaction version.
@@ -85,6 +85,13 @@ class LakeStreamStore:
             earlier = lake_checkpoints.delete().filter_by(**self._stream, table_name=bindparam("name"))
             currents = [{"name": table, "current": version} for table, (version, _) in records.items()]
             connection.execute(earlier.where(lake_checkpoints.c.version < bindparam("current")), currents)
+
+    def amend(self, table: str, version: int, old: Json, new: Json) -> None:
+        """Replace a record by one that says the same, unless its writer has changed it. It needs no claim."""
+        query = select(lake_checkpoints.c.record).filter_by(**self._stream, table_name=table, version=version)
+        with self._writing() as connection:
+            if connection.scalar(query) == old:
+                self._put(connection, {table: (version, new)})
 
     def stage(self, table: str, version: int, record: Json, files: Sequence[Json]) -> None:
         """Save a re-copy's record, together with all the files that it has written and not yet published.
@@ -173,7 +180,7 @@ def forget_lake(store: ControlStore, workflow: str) -> list[str]:
     with writing(store.engine) as connection:
         tables = {*connection.scalars(select(lake_claims.c.table_name).filter_by(workflow=workflow))}
         connection.execute(lake_claims.update().filter_by(workflow=workflow).values(token=None))
-        for each in (lake_checkpoints, lake_staged):
+        for each in (lake_checkpoints, lake_staged, lake_columns):
             connection.execute(each.delete().filter_by(workflow=workflow))
     return sorted(tables)
 

@@ -85,3 +85,5 @@ lake_checkpoints = Table(
 lake_staged = Table(
     "lake_staged", metadata, *_key("source_shard", "table_name", "path"), Column("file", JSON, nullable=False)
 )
+# `table_name` is the name in the lake here, and the source table's name everywhere else.
+lake_columns = Table("lake_columns", metadata, *_key("table_name"), Column("state", JSON, nullable=False))

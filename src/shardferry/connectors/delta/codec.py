@@ -4,16 +4,18 @@ Most values convert back exactly. One that does not (a zero date in a key, say) 
 extra column. That column is in the file and not in the table's schema, so no reader sees it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardferry.connectors.delta.files import SHARD, DataFile, Folder
+from shardferry.connectors.delta.columns import source_field, time_fields
+from shardferry.connectors.delta.files import FILE_BYTES
 from shardferry.connectors.target import Destination
 from shardferry.errors import TableError
-from shardferry.model.schema import Column, whole
+from shardferry.model.schema import SOURCE_SHARD, SOURCE_TABLE, Column, whole
+from shardferry.model.workflow import Workflow
 
 KEPT_PREFIX = "_shardferry_form_"
 
@@ -21,14 +23,18 @@ KEPT_PREFIX = "_shardferry_form_"
 class RowCodec:
     """The conversion of one table's rows between the source's own form and the lake's files."""
 
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, workflow: Workflow, destination: Destination) -> None:
         assert destination.conversion is not None
         self.table, self.conversion = destination.table, destination.conversion
         self.columns = self.conversion.columns(self.table, destination.excluded)
         self.key = self.table.key_columns
-        self.schema = pa.schema([(column.name, self.conversion.arrow_type(column)) for column in self.columns])
-        if any(name.lower() == SHARD for name in self.schema.names):
-            raise TableError(f"it has a column named {SHARD}, which a lake needs", remedy="Put it in exclude_columns.")
+        digests = {each.column.name: each.digest for each in self.table.computed}
+        own = [source_field(c.name, self.conversion.arrow_type(c), digests.get(c.name)) for c in self.columns]
+        times = time_fields(workflow)
+        self._own_schema, self.schema = pa.schema(own), pa.schema([*own, *times])
+        taken = {SOURCE_SHARD, *(field.name for field in times), *([SOURCE_TABLE] if destination.members else [])}
+        if name := next((field.name for field in own if field.name.lower() in taken), None):
+            raise TableError(f"it has a column named {name}, which a lake needs", remedy="Put it in exclude_columns.")
         spellings: dict[str, str] = {}
         for name in self.schema.names:
             if (first := spellings.setdefault(name.lower(), name)) != name:
@@ -45,9 +51,9 @@ class RowCodec:
         return [column for column in columns if column.name in self.schema.names]
 
     def encode(self, rows: pa.Table) -> tuple[pa.Table, int]:
-        """The rows as a file holds them, and how many values became NULL because their type could not hold them."""
+        """The rows as a file holds them, without our times, and how many values became NULL to fit their type."""
         arrays = [self.conversion.to_arrow(column, whole(rows[column.field])) for column in self.columns]
-        stored = pa.table(arrays, schema=self.schema)
+        stored = pa.table(arrays, schema=self._own_schema)
         nulled = sum(stored[column.name].null_count - rows[column.field].null_count for column in self.columns)
         for column in self._identifying:
             own = self.conversion.canonical(column, rows[column.field].combine_chunks())
@@ -56,10 +62,6 @@ class RowCodec:
             if kept.null_count < len(kept):
                 stored = stored.append_column(KEPT_PREFIX + column.name, kept.cast(pa.binary()))
         return stored, nulled
-
-    def read(self, folder: Folder, file: DataFile, columns: Sequence[Column]) -> pa.Table:
-        """Read these columns of a file, in the source's own form."""
-        return self.decode(folder.read(file, self.stored_names(columns)), columns)
 
     def stored_names(self, columns: Sequence[Column]) -> list[str]:
         """The columns of a file that `decode` needs for these. The key's give the row count, if it has no others."""
@@ -120,6 +122,21 @@ def concatenate(pieces: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
     return pa.concat_tables([schema.empty_table(), *pieces], promote_options="default")
 
 
-def data_schema(schema: pa.Schema) -> pa.Schema:
-    """A table's schema as its files have it: without the partition column, and without metadata."""
-    return pa.schema([(field.name, field.type) for field in schema if field.name != SHARD])
+def in_file_sizes(batches: Iterable[pa.Table], schema: pa.Schema) -> Iterator[pa.Table]:
+    """The rows in groups of about one file's size."""
+    pieces: list[pa.Table] = []
+
+    def hand_over() -> pa.Table:
+        # Keep no reference to the rows, so that the caller can free them.
+        group = concatenate(pieces, schema)
+        pieces.clear()
+        return group
+
+    size = 0
+    for rows in batches:
+        pieces.append(rows)
+        if (size := size + rows.nbytes) >= FILE_BYTES:
+            yield hand_over()
+            size = 0
+    if pieces:
+        yield hand_over()

@@ -9,7 +9,7 @@ from typing import Any
 
 from deltalake.transaction import AddAction, RemoveAction
 
-from shardferry.connectors.delta.files import SHARD, DataFile
+from shardferry.connectors.delta.files import DataFile
 from shardferry.connectors.delta.snapshot import Snapshot
 
 # The table features that ask nothing more of a commit which only adds and removes files.
@@ -54,11 +54,20 @@ class FileCommit:
     def library_actions(self) -> list[Any]:
         """The same for deltalake, whose actions cannot carry a deletion vector."""
         now, changes = int(time.time() * 1000), self.changes_data
-        adds = [AddAction(file.path, file.size, {SHARD: file.shard}, now, changes, file.stats) for file in self.added]
-        return adds + [RemoveAction(file.path, changes, now, file.size, {SHARD: file.shard}) for file in self.removed]
+        adds = [
+            AddAction(file.path, file.size, file.origin.partition_values, now, changes, file.stats)
+            for file in self.added
+        ]
+        return adds + [
+            RemoveAction(file.path, changes, now, file.size, file.origin.partition_values) for file in self.removed
+        ]
 
     def _describe(self, snapshot: Snapshot, file: DataFile) -> dict[str, Any]:
-        fields = {"path": snapshot.logged_path(file), "partitionValues": {SHARD: file.shard}, "size": file.size}
+        fields = {
+            "path": snapshot.logged_path(file),
+            "partitionValues": file.origin.partition_values,
+            "size": file.size,
+        }
         vector = {"deletionVector": file.vector.to_json()} if file.vector else {}
         return {**fields, "dataChange": self.changes_data, **vector}
 

@@ -1,22 +1,17 @@
 """The data and vector files of one table. None is ever changed, and readers see it only once a commit adds it."""
 
-import datetime
-import decimal
 import json
 import os
 import re
-import time
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.fs as arrow_fs
 import pyarrow.parquet as pq
 from deltalake.exceptions import DeltaError
@@ -25,33 +20,29 @@ from pyroaring import BitMap64
 
 from shardferry.connectors.delta.atomic import ConditionalStore, create_on_disk, overwrite_on_disk
 from shardferry.connectors.delta.location import lake_uri
+from shardferry.connectors.delta.origin import Origin, path_name
 from shardferry.connectors.delta.vectors import Vector, pack, unpack
 from shardferry.errors import ServerError, TableError, TransientError
-from shardferry.model.stored import from_stored, stored, to_stored
+from shardferry.model.schema import SOURCE_SHARD
+from shardferry.model.stored import UNLESS_EMPTY, from_stored, stored, to_stored
 
-SHARD = "_source_shard"
+# How the name of each folder of data files starts.
+DATA_FOLDERS = f"{SOURCE_SHARD}="
 # The size of a file's rows in memory. A catch-up rewrites a whole file to change one row, so it is kept small.
 FILE_BYTES = 48 << 20
 # The most rows in a row group. With deletion vectors, finding a row reads the keys of its group, so groups are small.
 LARGE_GROUP_ROWS, SMALL_GROUP_ROWS = 128 * 1024, 4096
-# Rows that are wider than this get smaller groups.
-_GROUP_ROW_BYTES = 512
-# Names the size of a file's rows in memory, in its footer.
-MEMORY_BYTES_KEY = "shardferry.bytes"
 # Other Delta writers store view types, which most of Arrow's kernels refuse.
 PLAIN_TYPES = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
-_LONGEST_BOUND = 64
-# Parquet gives up on a dictionary at 1 MB, so a larger sample would tell no more.
-_SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 512 << 10
 
 
 Positions = np.ndarray[tuple[int], np.dtype[np.int64]]
 
 
-@stored("path shard size rows stats bounds vector")
+@stored("path shard size rows stats bounds vector member")
 @dataclass(frozen=True)
 class DataFile:
-    """One Parquet file, which holds rows of one source shard."""
+    """One Parquet file, which holds rows of one origin."""
 
     path: str
     shard: str
@@ -63,6 +54,11 @@ class DataFile:
     # The least and greatest value in the first key column, where known.
     bounds: tuple[Any, Any] | None = field(default=None, compare=False)
     vector: Vector | None = None
+    member: Annotated[str | None, UNLESS_EMPTY] = None
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.shard, self.member)
 
     @property
     def live_rows(self) -> int:
@@ -82,14 +78,8 @@ class DataFile:
         return replace(file, bounds=(least, greatest)) if isinstance(least, int) else file
 
 
-def path_name(name: str) -> str:
-    """A table's or shard's name as one harmless path segment. Distinct names stay distinct."""
-    # A folder named _delta_log would make a table of the lake itself.
-    return re.sub(r"(?i)^\.|^_(?=delta_log$)|[^\w.\- $]|[. ]$", lambda odd: f"@{ord(odd[0]):04x}", name)
-
-
 def is_our_file(path: str) -> bool:
-    """Whether the file is named as `Folder.write` names them."""
+    """Whether the file is named as `FileWriter` names them."""
     return re.search(r"/[0-9a-f]{16}-[0-9a-f]{16}\.parquet$", path) is not None
 
 
@@ -189,7 +179,7 @@ class Folder:
         """Write one vector file. Returns the data files, each with its new vector in place of any that it had."""
         path, content, vectors = pack([*deleted.values()])
         if self._local:
-            with self._creating(path) as stream:
+            with self.creating(path) as stream:
                 stream.write(content)
         else:
             # deltalake's stream takes no bytes from Python. The name is new, so only this very write can have made it.
@@ -215,26 +205,6 @@ class Folder:
                 return bytes(stream.read())
         except FileNotFoundError:
             return None
-
-    def write(self, shard: str, rows: pa.Table, key: Sequence[str]) -> DataFile:
-        rows = in_key_order(rows, key)
-        path = f"{SHARD}={path_name(shard).replace(' ', '@0020')}/{time.time_ns():016x}-{uuid.uuid4().hex[:16]}.parquet"
-        memory_bytes = rows.nbytes
-        width = max(1, memory_bytes / max(1, rows.num_rows) / _GROUP_ROW_BYTES)
-        with self._creating(path) as stream:
-            # For a disk, write to memory first: given a Python file, Arrow waits for the GIL at every page. For an
-            # object store, write directly: deltalake's stream does not accept an Arrow buffer.
-            sink = pa.BufferOutputStream() if self._local else stream
-            options = {"compression": "zstd", "use_dictionary": _repetitive(rows), "store_schema": False}
-            with pq.ParquetWriter(sink, rows.schema, **options) as writer:
-                writer.write_table(rows, row_group_size=max(1, int(self.group_rows / width)))
-                writer.add_key_value_metadata({MEMORY_BYTES_KEY: str(memory_bytes)})
-            size = sink.tell()
-            if sink is not stream:
-                stream.write(sink.getvalue())
-        stats = _statistics(rows)
-        bounds = _bounds(rows[key[0]]) if key else None
-        return DataFile(path, shard, size, rows.num_rows, json.dumps(stats, default=json_bound), bounds)
 
     def listing(self, folders: tuple[str, ...] | None = None) -> dict[str, float]:
         """Every file, or those in the folders whose names start so, with the time when it was written."""
@@ -264,99 +234,30 @@ class Folder:
         """Remove the empty folders that deleting files leaves on a disk."""
         if self._local is None:
             return
-        for folder in [*self._local.iterdir(), self._local]:
+        for folder in [*self._local.glob("*/*"), *self._local.iterdir(), self._local]:
             if folder.is_dir() and not any(folder.iterdir()):
                 folder.rmdir()
 
     def require(self, files: Sequence[DataFile]) -> None:
         """Raise TableError if any of these uncommitted files is gone. Another tool's full VACUUM deletes such files."""
-        if missing := {file.path for file in files} - self.listing((f"{SHARD}=",)).keys():
+        if missing := {file.path for file in files} - self.listing((DATA_FOLDERS,)).keys():
             raise TableError(
                 f"{len(missing)} new files have been deleted from {self.uri} before they could be committed",
                 remedy="Run `shardferry tables resnapshot` for the table, and vacuum only with `shardferry compact`.",
             )
 
     @contextmanager
-    def _creating(self, path: str) -> Iterator[Any]:
+    def creating(self, path: str) -> Iterator[Any]:
         if self._local is None:
             with self._files.open_output_stream(path) as stream:
                 yield stream
             return
         target = self._local / path
-        target.parent.mkdir(exist_ok=True)
+        # Never the table's own folder, which may have been deleted.
+        for parent in reversed(Path(path).parents[:-1]):
+            (self._local / parent).mkdir(exist_ok=True)
         with target.open("wb") as file:
             yield file
             # Sync before the commit, so that after a power cut the log does not point at an empty file.
             file.flush()
             os.fsync(file.fileno())
-
-
-def _repetitive(rows: pa.Table) -> list[str]:
-    """The columns that a dictionary would shrink. Trying one on the others is half the cost of writing a file."""
-
-    def repeats(column: pa.ChunkedArray) -> bool:
-        count = max(2, min(_SAMPLE_ROWS, int(_SAMPLE_BYTES / max(1, _mean_bytes(column)))))
-        sample = column[max(0, len(column) - count) // 2 :][:count]
-        return 2 * len(sample.unique()) <= len(sample)
-
-    return [field.name for field in rows.schema if not pa.types.is_nested(field.type) and repeats(rows[field.name])]
-
-
-def _mean_bytes(column: pa.ChunkedArray) -> float:
-    return float(column.nbytes / max(1, len(column)))
-
-
-def in_key_order(rows: pa.Table, key: Sequence[str]) -> pa.Table:
-    if not key or rows.num_rows < 2:
-        return rows
-    first = rows[key[0]]
-    if not first.null_count and pc.all(pc.less(first[:-1], first[1:])).as_py():
-        return rows
-    keys = pa.table([rows[name] for name in key], names=[f"k{index}" for index in range(len(key))])
-    return rows.take(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]))
-
-
-def has_exact_bounds(kind: pa.DataType) -> bool:
-    """Whether the JSON of Delta's statistics carries values of this type exactly."""
-    if pa.types.is_decimal(kind):
-        return bool(kind == pa.decimal128(20, 0))
-    return not (pa.types.is_floating(kind) or pa.types.is_nested(kind) or pa.types.is_binary(kind))
-
-
-def _bounds(column: pa.ChunkedArray) -> tuple[Any, Any] | None:
-    """The column's least and greatest value, if Delta's statistics can hold them."""
-    if not has_exact_bounds(column.type):
-        return None
-    if _mean_bytes(column) > 4 * _LONGEST_BOUND:
-        return None  # Hardly ever short enough, and not worth the search.
-    least, greatest = (bound.as_py() for bound in pc.min_max(column).values())
-    if least is None or (isinstance(least, str) and max(len(least), len(greatest)) > _LONGEST_BOUND):
-        return None
-    if isinstance(least, decimal.Decimal) and not -(2**63) <= least <= greatest < 2**64:
-        return None
-    if isinstance(least, datetime.datetime):
-        # The log holds milliseconds, so round outwards.
-        if greatest.year == datetime.MAXYEAR:
-            return None
-        least -= datetime.timedelta(microseconds=least.microsecond % 1000)
-        greatest += datetime.timedelta(microseconds=-greatest.microsecond % 1000)
-    return least, greatest
-
-
-def _statistics(rows: pa.Table) -> dict[str, Any]:
-    # Only plain names get statistics, since readers differ on what a dot or a quote means. Delta stops at 32 columns.
-    names = [name for name in rows.column_names[:32] if re.fullmatch(r"[^\W_]\w*", name)]
-    names = [name for name in names if not pa.types.is_nested(rows[name].type)]
-    bounds = {name: found for name in names if (found := _bounds(rows[name]))}
-    return {
-        "numRecords": rows.num_rows,
-        "minValues": {name: least for name, (least, _) in bounds.items()},
-        "maxValues": {name: greatest for name, (_, greatest) in bounds.items()},
-        "nullCount": {name: rows[name].null_count for name in names},
-    }
-
-
-def json_bound(value: datetime.date | decimal.Decimal) -> int | str:
-    if isinstance(value, datetime.datetime):
-        return value.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return value.isoformat() if isinstance(value, datetime.date) else int(value)

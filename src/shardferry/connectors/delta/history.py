@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.connectors.delta.checkpoints import last_checkpoint
-from shardferry.connectors.delta.files import SHARD, DataFile, is_our_file
+from shardferry.connectors.delta.files import DataFile, is_our_file
 from shardferry.connectors.delta.log import DeltaLog
+from shardferry.connectors.delta.origin import Origin
 from shardferry.connectors.delta.snapshot import parse_commit
 from shardferry.connectors.delta.vectors import Vector, vector_path
 
@@ -25,14 +26,14 @@ class _Commit:
     def of_kind(self, kind: str) -> list[dict[str, Any]]:
         return [action[kind] for action in self.actions if action.get(kind)]
 
-    def files(self, kind: str, shard: str) -> list[dict[str, Any]]:
-        """The shard's `add` or `remove` actions. A `remove` that names no partition counts for every shard."""
-        return [file for file in self.of_kind(kind) if (file.get("partitionValues") or {}).get(SHARD, shard) == shard]
+    def files(self, kind: str, origin: Origin) -> list[dict[str, Any]]:
+        """The origin's `add` or `remove` actions."""
+        return [file for file in self.of_kind(kind) if origin.may_have(file.get("partitionValues") or {})]
 
-    def keeps_rows(self, shard: str) -> bool:
-        """Whether the shard's rows stayed the same, as in any tool's compaction or our rewrite for a new schema."""
-        added = self.files("add", shard)
-        if not any(file["dataChange"] for file in [*added, *self.files("remove", shard)]):
+    def keeps_rows(self, origin: Origin) -> bool:
+        """Whether the origin's rows stayed the same, as in any tool's compaction or our rewrite for a new schema."""
+        added = self.files("add", origin)
+        if not any(file["dataChange"] for file in [*added, *self.files("remove", origin)]):
             return True
         modes = [(info.get("operationParameters") or {}).get("mode") for info in self.of_kind("commitInfo")]
         return modes == ["Overwrite"] and bool(added) and all(is_our_file(file["path"]) for file in added)
@@ -43,24 +44,24 @@ def file_digest(files: Iterable[DataFile]) -> str:
     return _digest({_identity(file.path, file.vector) for file in files})
 
 
-def holds_same_rows(log: DeltaLog, shard: str, digest: str) -> bool:
-    """Whether the shard's files are those with this digest, or came from them by commits that keep the rows."""
-    names, commits = {_identity(file.path, file.vector) for file in log.files(shard)}, _newest_first(log)
-    touching = (commit for commit in commits if commit.files("add", shard) or commit.files("remove", shard))
+def holds_same_rows(log: DeltaLog, origin: Origin, digest: str) -> bool:
+    """Whether the origin's files are those with this digest, or came from them by commits that keep the rows."""
+    names, commits = {_identity(file.path, file.vector) for file in log.files(origin)}, _newest_first(log)
+    touching = (commit for commit in commits if commit.files("add", origin) or commit.files("remove", origin))
     while _digest(names) != digest:
-        if (commit := next(touching, None)) is None or not commit.keeps_rows(shard):
+        if (commit := next(touching, None)) is None or not commit.keeps_rows(origin):
             return False
-        names -= {*map(_logged_identity, commit.files("add", shard))}
-        names |= {*map(_logged_identity, commit.files("remove", shard))}
+        names -= {*map(_logged_identity, commit.files("add", origin))}
+        names |= {*map(_logged_identity, commit.files("remove", origin))}
     return True
 
 
-def is_changed_since(log: DeltaLog, shard: str, transactions: Collection[str]) -> bool:
-    """Whether the log shows a change to the shard's rows after the last commit with one of these transactions."""
+def is_changed_since(log: DeltaLog, origin: Origin, transactions: Collection[str]) -> bool:
+    """Whether the log shows a change to the origin's rows after the last commit with one of these transactions."""
     for commit in _newest_first(log):
         if any(transaction["appId"] in transactions for transaction in commit.of_kind("txn")):
             return False
-        if not commit.keeps_rows(shard):
+        if not commit.keeps_rows(origin):
             return True
     return False
 

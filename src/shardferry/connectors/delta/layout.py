@@ -6,7 +6,8 @@ from typing import Self
 
 import pyarrow as pa
 
-from shardferry.connectors.delta.files import FILE_BYTES, DataFile, in_key_order
+from shardferry.connectors.delta.file_writer import in_key_order
+from shardferry.connectors.delta.files import FILE_BYTES, DataFile
 
 _TINY_BYTES = 256 << 10
 _SMALL_BYTES, _SMALL_ROWS = 2 << 20, 100_000

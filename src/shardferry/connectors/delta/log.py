@@ -5,7 +5,6 @@ import random
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -15,20 +14,15 @@ from tenacity import RetryError, Retrying, retry_if_result, stop_after_attempt
 
 from shardferry.connectors.delta import checkpoints
 from shardferry.connectors.delta.commits import FileCommit, unmet_requirements
-from shardferry.connectors.delta.files import (
-    LARGE_GROUP_ROWS,
-    SHARD,
-    SMALL_GROUP_ROWS,
-    DataFile,
-    Folder,
-    storage_errors,
-)
+from shardferry.connectors.delta.files import LARGE_GROUP_ROWS, SMALL_GROUP_ROWS, DataFile, Folder, storage_errors
 from shardferry.connectors.delta.lean_checkpoint import write_lean_checkpoint
 from shardferry.connectors.delta.location import require_no_misplaced_table
-from shardferry.connectors.delta.owner import OWNER_KEY, VECTOR_FORMAT, Owner
+from shardferry.connectors.delta.origin import Origin
+from shardferry.connectors.delta.owner import OWNER_KEY, Owner
 from shardferry.connectors.delta.snapshot import Snapshot, commit_path, parse_commit
 from shardferry.connectors.marks import Mark, taken_by_namesake
 from shardferry.errors import TableError, TransientError
+from shardferry.model.schema import SOURCE_SHARD
 from shardferry.model.workflow import Workflow
 
 # How often a commit is tried while other writers keep coming first.
@@ -49,7 +43,7 @@ _NO_HOOKS = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_lo
 
 
 class DeltaLog:
-    """A workflow's handle on one Delta table, at one version of its log."""
+    """A workflow's handle on one Delta table, by its name in the lake, at one version of its log."""
 
     def __init__(self, workflow: Workflow, table: str) -> None:
         assert workflow.target.lake is not None
@@ -123,13 +117,13 @@ class DeltaLog:
     def commit_text(self, version: int) -> bytes | None:
         return self.folder.read_bytes(commit_path(version))
 
-    def create(self, schema: pa.Schema) -> None:
+    def create(self, schema: pa.Schema, partition_columns: list[str]) -> None:
         try:
             DeltaTable.create(
                 self.folder.uri,
                 schema,
                 mode="ignore",
-                partition_by=[SHARD],
+                partition_by=partition_columns,
                 configuration={**checkpoints.PROPERTIES, _MARK: json.dumps(Mark.of(self.workflow))},
                 raise_if_key_not_exists=False,
                 commit_properties=_without_retries({}),
@@ -147,6 +141,10 @@ class DeltaLog:
     @property
     def schema(self) -> pa.Schema:
         return self.snapshot.schema
+
+    @property
+    def partition_columns(self) -> list[str]:
+        return list(self.snapshot.metadata.partition_columns)
 
     @property
     def owner(self) -> Owner | None:
@@ -169,11 +167,11 @@ class DeltaLog:
         marked = {_MARK: json.dumps(ours)}
         self.set_properties(lambda: marked if (self.mark or ours).move_id == ours.move_id else {}, "mark it")
 
-    def require_no_namesake(self) -> None:
+    def require_no_namesake(self, table: str) -> None:
         """Raise TableError if the table belongs to another move of this workflow's name."""
         mark, owner = self.mark, self.owner
         if mark and owner and owner.workflow == self.workflow.name and not Mark.of(self.workflow).is_same_move(mark):
-            raise taken_by_namesake(self.workflow.name, self.name)
+            raise taken_by_namesake(self.workflow.name, table)
 
     def set_properties(self, wanted: Callable[[], Mapping[str, str]], purpose: str) -> None:
         """Set the properties that `wanted` returns, if any differ. It is asked again after each lost race."""
@@ -185,6 +183,10 @@ class DeltaLog:
             if self._race(partial(commit, properties, raise_if_not_exists=False)):
                 return
         raise TransientError(f"{self.folder.uri} has too many other writers to {purpose}")
+
+    def put_notes(self, notes: dict[str, str]) -> bool:
+        """Store what `table_note` reads. Returns False if another commit came first."""
+        return self._race(partial(self.table.alter.set_column_metadata, SOURCE_SHARD, notes))
 
     @property
     def writes_vectors(self) -> bool:
@@ -202,8 +204,7 @@ class DeltaLog:
             # The format comes first, so that no earlier release ever works on a table that has a vector.
             if not self.has_vector_format:
                 assert self.owner is not None
-                owner = replace(self.owner, format=VECTOR_FORMAT)
-                self._race(partial(self.table.alter.set_column_metadata, SHARD, {OWNER_KEY: owner.text}))
+                self.put_notes({OWNER_KEY: self.owner.with_vector_format().text})
             elif self._has_feature("deletionVectors") or self._add_feature(TableFeatures.DeletionVectors):
                 self.set_properties(lambda: {_ENABLE_VECTORS: "true"}, "turn deletion vectors on")
                 return
@@ -219,9 +220,11 @@ class DeltaLog:
     def transaction(self, name: str) -> int:
         return self.snapshot.transaction(name)
 
-    def files(self, shard: str | None = None) -> list[DataFile]:
-        """The files of one source shard, or of all, in the order in which they were written."""
-        return [file for file in self.snapshot.files if shard is None or file.shard == shard]
+    def files(self, origin: Origin | None = None) -> list[DataFile]:
+        """The files of one origin, or of all, in the order in which they were written."""
+        if not self.exists:
+            return []
+        return [*(self.snapshot.files if origin is None else self.snapshot.by_origin.get(origin, ()))]
 
     def expire_commits(self) -> None:
         """Delete the part of the log that is older than the table's `delta.logRetentionDuration`."""
@@ -257,7 +260,9 @@ class DeltaLog:
     def replace(self, schema: pa.Schema, files: Sequence[DataFile]) -> bool:
         """Give the table a new schema and these files in one commit. Returns False if another commit came first."""
         actions = FileCommit(files, [], {}).library_actions()
-        return self._race(partial(self.table.create_write_transaction, actions, "overwrite", schema, [SHARD]))
+        return self._race(
+            partial(self.table.create_write_transaction, actions, "overwrite", schema, self.partition_columns)
+        )
 
     def append_columns(self, fields: Sequence[pa.Field]) -> bool:
         """Files that lack a column read as NULL in it, so none is rewritten."""
@@ -273,7 +278,7 @@ class DeltaLog:
     @property
     def has_vector_format(self) -> bool:
         """Whether deletion vectors have ever been turned on for the table."""
-        return self.owner is not None and self.owner.format >= VECTOR_FORMAT
+        return self.owner is not None and self.owner.has_vector_format
 
     def _has_feature(self, name: str) -> bool:
         return name in (self.snapshot.protocol.reader_features or ())
@@ -290,7 +295,11 @@ class DeltaLog:
         unmet = unmet_requirements(self.snapshot)
         if not commit.has_vectors and (unmet or not self.folder.is_on_disk):
             write = partial(
-                self.table.create_write_transaction, commit.library_actions(), "append", self.schema, [SHARD]
+                self.table.create_write_transaction,
+                commit.library_actions(),
+                "append",
+                self.schema,
+                self.partition_columns,
             )
             return self._race(write, commit.transactions)
         if unmet:
@@ -326,10 +335,10 @@ class DeltaLog:
 
     def _committed(self, version: int) -> None:
         if checkpoints.is_due(self.folder, version):
-            self._write_checkpoint()
+            self.write_checkpoint()
         self.on_commit(version)
 
-    def _write_checkpoint(self) -> None:
+    def write_checkpoint(self) -> None:
         if not (self.has_vector_format and write_lean_checkpoint(self.folder, self.snapshot)):
             self.table.create_checkpoint()
 
@@ -346,13 +355,13 @@ class DeltaLog:
             self._withdraw_if_stranded(before)
 
     def _withdraw_if_stranded(self, before: int) -> None:
-        """If the folder was restored just as we committed, our commit lies beyond the end of its log: delete it."""
+        """Delete our commit if it lies outside the log: past its end after a restore, or before it after a clean-up."""
         if self._head is None or self.commit_text(before) is not None:
             return
         listed = self.folder.listing(("_delta_log",))
         saved = [int(found[1]) for path in listed if (found := re.match(r"_delta_log/(\d+)\.checkpoint", path))]
-        if any(version > before for version in saved):
-            return  # No restore: Delta's log clean-up deleted the earlier commit.
+        if before + 1 in saved:
+            return  # A clean-up deleted the earlier commit, and the log now begins with this one.
         if commit_path(before + 1) in listed:
             self.folder.delete(commit_path(before + 1))
         raise self._replaced()

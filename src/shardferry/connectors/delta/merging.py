@@ -1,4 +1,4 @@
-"""Choose files of one source shard to merge, and write their live rows as new files in key order."""
+"""Choose files of one origin to merge, and write their live rows as new files in key order."""
 
 import math
 import random
@@ -8,10 +8,13 @@ from itertools import groupby, islice
 
 import pyarrow as pa
 
-from shardferry.connectors.delta.codec import concatenate, data_schema
-from shardferry.connectors.delta.files import FILE_BYTES, DataFile, in_key_order
+from shardferry.connectors.delta.codec import concatenate
+from shardferry.connectors.delta.columns import data_schema
+from shardferry.connectors.delta.file_writer import FileWriter, in_key_order
+from shardferry.connectors.delta.files import FILE_BYTES, DataFile
 from shardferry.connectors.delta.layout import Layout
 from shardferry.connectors.delta.log import DeltaLog
+from shardferry.connectors.delta.origin import Origin
 from shardferry.connectors.delta.row_groups import Footer, Footers
 
 # Small files are merged this many at a time, and with others of their size, so that a row is rewritten only a few
@@ -24,13 +27,14 @@ _STEP_FILES, _GROUP_BYTES = 32, 16 << 20
 
 
 class Merger:
-    """Merges among one shard's files, as they are at the log's present version."""
+    """Merges among one origin's files, as they are at the log's present version."""
 
-    def __init__(self, log: DeltaLog, shard: str, footers: Footers) -> None:
+    def __init__(self, log: DeltaLog, origin: Origin, footers: Footers) -> None:
         assert log.owner is not None
-        self._folder, self._shard, self._footers, self._files = log.folder, shard, footers, log.files(shard)
+        self._folder, self._footers, self._files = log.folder, footers, log.files(origin)
         self.schema = data_schema(log.schema)
         self._key = pa.schema([self.schema.field(name) for name in log.owner.key if name in self.schema.names])
+        self._writer = FileWriter(log.folder, origin, self.schema, self._key.names)
         self._layout = Layout.of(self._files, with_vectors=log.writes_vectors)
 
     def overdue(self) -> list[DataFile]:
@@ -68,7 +72,7 @@ class Merger:
             rows = in_key_order(rows, self._key.names)
             count = int(rows.num_rows * share)
             for piece in self._layout.pieces(rows[:count], self._key.names, files):
-                written.append(self._folder.write(self._shard, piece, self._key.names))
+                written.append(self._writer.write(piece))
             # A slice would keep all the rows in memory.
             held.append(rows.take(pa.array(range(count, rows.num_rows), pa.int64())))
 

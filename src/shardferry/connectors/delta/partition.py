@@ -1,4 +1,4 @@
-"""Write one source shard's partition of a lake table, and keep its record in the control store in step."""
+"""Write one origin's partition of a lake table, and keep its record in the control store in step."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -6,13 +6,16 @@ from dataclasses import replace
 from functools import partial
 
 from shardferry.connectors.damage import Damage
+from shardferry.connectors.delta.carry_over import carry_over
 from shardferry.connectors.delta.codec import RowCodec
-from shardferry.connectors.delta.files import SHARD, DataFile
+from shardferry.connectors.delta.columns import has_added, signature
+from shardferry.connectors.delta.files import DATA_FOLDERS, DataFile
 from shardferry.connectors.delta.history import file_digest
 from shardferry.connectors.delta.layout import Layout
 from shardferry.connectors.delta.log import DeltaLog
 from shardferry.connectors.delta.merging import Merger
-from shardferry.connectors.delta.records import Record, check_files, checked_record, signature, stream_name
+from shardferry.connectors.delta.origin import Origin
+from shardferry.connectors.delta.records import Record, check_files, checked_record, stream_name
 from shardferry.connectors.delta.retention import apply_retention
 from shardferry.connectors.delta.rewrite import Change, Rewrite
 from shardferry.connectors.delta.row_groups import Footers
@@ -20,6 +23,7 @@ from shardferry.connectors.marks import Mark
 from shardferry.connectors.target import Write
 from shardferry.errors import LeaseError, TableError, TransientError
 from shardferry.model.checkpoint import Checkpoint, Phase
+from shardferry.model.schema import DELETED_AT
 from shardferry.model.stored import to_stored
 from shardferry.state.lake import LakeStreamStore
 
@@ -30,11 +34,12 @@ _PROPOSALS = 100
 
 
 class Partition:
-    """One source shard's files in one lake table, as seen by the writer that has claimed them."""
+    """One origin's files in one lake table, as seen by the writer that has claimed them."""
 
-    def __init__(self, log: DeltaLog, store: LakeStreamStore, source: str) -> None:
-        self.log, self._store, self._source, self._table = log, store, source, log.name
-        self._transaction = stream_name(log, source)
+    def __init__(self, log: DeltaLog, store: LakeStreamStore, table: str, source: str) -> None:
+        """`table` is the source's name for it. The members of a merged table may share `log`."""
+        self.log, self._store, self._table = log, store, table
+        self.origin = Origin.of(log.workflow, table, source)
         self.record: Record | None = None
         # The Delta transaction version under which `record` is stored.
         self.version = 0
@@ -48,17 +53,17 @@ class Partition:
 
     def take_over(self) -> None:
         """Load the current record, and fence off any commit that an earlier owner still has in flight."""
-        while self.log.open():
+        while self.log.refresh() and self._is_our_table():
             records = self._store.records(self._table).get(self._table, {})
             workflow, owner, mark = self.log.workflow, self.log.owner, self.log.mark
-            if owner and owner.workflow == workflow.name and (mark is None or Mark.of(workflow).is_same_move(mark)):
+            if owner and (mark is None or Mark.of(workflow).is_same_move(mark)):
                 apply_retention(self.log)
                 self.log.apply_vector_setting()
                 # A table of the first format belongs to the move whose control store has its checkpoints.
                 if records or mark:
                     self.log.put_mark()
-            self.version = self.log.transaction(self._transaction)
-            self.record, self._staged = checked_record(self.log, self._source, records), []
+            self.version = self.log.transaction(stream_name(self.log, self.origin))
+            self.record, self._staged = checked_record(self.log, self.origin, records), []
             if self.record and self.record.staging:
                 files = self._store.staged_files(self._table)
                 first = next(iter(self.record.checkpoint.table.key), None)
@@ -77,16 +82,18 @@ class Partition:
     def damage(self) -> Damage | None:
         if self.record is not None:
             return Damage(self.record.damage, self.record.checkpoint) if self.record.damage else None
-        if self.log.exists and self.log.files(self._source):
+        if self.log.files(self.origin):
             return Damage("the control store has no checkpoint for its rows in the lake")
         return None
 
     @property
-    def rows(self) -> int:
-        """The rows that readers see. A follower asks after every poll, so they are added up once for each commit."""
+    def rows(self) -> int | None:
+        """The live rows that readers see. A follower asks after every poll, so they are added up once a commit."""
+        if self.record and self.record.staging and self.log.workflow.lake_keep_deleted:
+            return None  # The record counts the deleted rows of the staged files.
         if self._counted[0] != self.version and self.log.exists:
-            self._counted = self.version, sum(file.live_rows for file in self.log.files(self._source))
-        return self._counted[1]
+            self._counted = self.version, sum(file.live_rows for file in self.log.files(self.origin))
+        return self._counted[1] - (self.record.kept if self.record else 0)
 
     def check(self) -> None:
         """Move to the table's newest version, and raise LeaseError unless it holds the rows that we left there."""
@@ -97,7 +104,7 @@ class Partition:
 
     def files(self) -> list[DataFile]:
         """The files that writes apply to. During a re-copy these are the staged files, which readers do not see."""
-        return self._staged if self.record and self.record.staging else self.log.files(self._source)
+        return self._staged if self.record and self.record.staging else self.log.files(self.origin)
 
     def idle_record(self, checkpoint: Checkpoint) -> Record | None:
         """The record for a checkpoint that comes without rows. None if it begins a copy, or is part of a re-copy."""
@@ -130,7 +137,7 @@ class Partition:
 
     def _merge(self) -> bool:
         """Merge a few files if that is due, so that their number stays bounded where nobody runs `compact`."""
-        merger = Merger(self.log, self._source, self._footers)
+        merger = Merger(self.log, self.origin, self._footers)
         if not (files := merger.overdue()):
             return True
         return self._commit(merger.merge(files), files, self.record, signature(merger.schema), changes_data=False)
@@ -138,13 +145,13 @@ class Partition:
     def _begin(self, checkpoint: Checkpoint) -> None:
         """Start a copy. If the shard has been copied before, the new files are staged until the copy is complete."""
         self.check()
-        is_recopy = self.record is not None or bool(self.log.files(self._source))
+        is_recopy = self.record is not None or bool(self.log.files(self.origin))
         staging = signature(self.log.schema) if is_recopy else None
         cut_short = self.record if self.record and self.record.staging else None
         abandoned = [*cut_short.abandoned, *(file.path for file in self._staged)] if cut_short else []
-        if abandoned and self.damage:
-            abandoned = sorted({*abandoned} & self.log.folder.listing((f"{SHARD}=",)).keys())
-        files = file_digest(self.log.files(self._source))
+        if abandoned:
+            abandoned = sorted({*abandoned} & self.log.folder.listing((DATA_FOLDERS,)).keys())
+        files = file_digest(self.log.files(self.origin))
         self.record, self._staged = Record(checkpoint, self.log.identity, staging, abandoned=abandoned, files=files), []
         self._store.stage(self._table, self.version, to_stored(self.record), [])
 
@@ -157,23 +164,30 @@ class Partition:
         is_chunk = checkpoint.scanned > old.checkpoint.scanned
         change, schema = Change(), old.staging
         if write is not None:
-            codec = RowCodec(write.destination)
+            codec = RowCodec(self.log.workflow, write.destination)
             self._require_schema(schema := signature(codec.schema))
             # Staged files get no vectors, so that the control store needs to hold none.
             layout = Layout.of(self.files(), with_vectors=self.log.writes_vectors and not old.staging)
-            rewrite = Rewrite(self.log.folder, codec, self._source, self.files(), layout, self._footers)
+            rewrite = Rewrite(self.log.folder, codec, self.origin, self.files(), layout, self._footers)
             change = rewrite.append(write) if is_chunk and not old.is_mixed and codec.key else rewrite.apply(write)
         self.rewrite_seconds = change.rewrite_seconds
         is_mixed = old.is_mixed or (not is_chunk and bool(change.added))
         nulled = old.nulled + change.nulled if change.added else old.nulled
-        new = replace(old, checkpoint=checkpoint, is_mixed=is_mixed, nulled=nulled)
+        new = replace(old, checkpoint=checkpoint, is_mixed=is_mixed, nulled=nulled, kept=old.kept + change.kept)
         if old.staging:
             staged = [file for file in self._staged if file not in change.removed] + change.added
+            is_complete = checkpoint.phase == Phase.LIVE and old.checkpoint.phase != Phase.LIVE
+            if is_complete and has_added(self.log.schema, DELETED_AT):
+                self._require_schema(old.staging)
+                self.log.folder.require(staged)
+                if (carried := carry_over(self.log, self.origin, staged, self._footers)) is None:
+                    return False
+                staged, new = staged + carried, replace(new, kept=new.kept + sum(file.rows for file in carried))
             # With `mode: snapshot` there is no position, and `refresh` publishes all the shards at once.
             if checkpoint.phase == Phase.LIVE and checkpoint.position is not None:
                 self.log.folder.require(staged)
                 published = replace(new, staging=None, staged_files=None, abandoned=[])
-                return self._commit(staged, self.log.files(self._source), published, schema)
+                return self._commit(staged, self.log.files(self.origin), published, schema)
             new = replace(new, staged_files=file_digest(staged))
             self._store.stage(self._table, self.version, to_stored(new), [file.to_json() for file in staged])
             self._staged = staged
@@ -203,30 +217,35 @@ class Partition:
             self._require_checkpoint()
             if schema is not None:
                 self._require_schema(schema)
-            return files == {*self.log.files(self._source)}
+            return files == {*self.log.files(self.origin)}
 
         for _ in range(_PROPOSALS):
-            files = {*self.log.files(self._source)}
+            files = {*self.log.files(self.origin)}
             if not {*removed} <= files or (replaces_all and {*removed} != files):
                 break
             record = record and replace(record, files=file_digest([*(files - {*removed}), *added]))
             version = self._store.propose(self._table, self.version, to_stored(record) if record else None)
-            transactions, is_valid = {self._transaction: version}, partial(still_right, files)
+            transactions, is_valid = {stream_name(self.log, self.origin): version}, partial(still_right, files)
             if self.log.commit(added, removed, transactions, is_valid, changes_data=changes_data):
                 self.version, self.record = version, record
                 self._store.confirm(self._table, version, is_staging=bool(record and record.staging))
                 return True
         return False
 
+    def _is_our_table(self) -> bool:
+        """After an edit of `rename`, the lake table may be another source table's, or another workflow's."""
+        owner = self.log.owner
+        return owner is None or owner == owner.writing(self.log.workflow, self._table)
+
     def _require_checkpoint(self) -> None:
         """Raise LeaseError unless the table still matches our record. The caller then claims the table again."""
-        found, old = self.log.transaction(self._transaction), self.record
+        found, old = self.log.transaction(stream_name(self.log, self.origin)), self.record
         if found > self.version:
             raise _Overtaken("another run has taken over, so this one wrote nothing", table=self._table)
-        if found < self.version or (old and old.identity != self.log.identity):
+        if found < self.version or (old and old.identity != self.log.identity) or not self._is_our_table():
             raise LeaseError(f"{self.log.folder.uri} was put back or replaced under this run", table=self._table)
         if old is not None:
-            new = check_files(self.log, self._source, old)
+            new = check_files(self.log, self.origin, old)
             if new.damage and not old.damage:
                 raise LeaseError(new.damage, table=self._table)
             self.record = new

@@ -43,12 +43,13 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
 
 def read_marks(workflow: Workflow, shard: Shard, store: ControlStore) -> dict[str, set[Mark | None]]:
     """It looks only at the tables that the source is known to have, and does not list the lake."""
+    names = {table: workflow.rename.target_of(table).name for table in store.facts(workflow.name)}
     marks = {}
-    for table in store.facts(workflow.name):
-        with table_log(workflow, table) as log:
+    for name in {*names.values()}:
+        with table_log(workflow, name) as log:
             if log.open_if_owned():
-                marks[table] = {log.mark}
-    return marks
+                marks[name] = log.mark
+    return {table: {marks[name]} for table, name in names.items() if name in marks}
 
 
 def _unwritable(lake: Path) -> list[Finding]:
@@ -61,12 +62,13 @@ def _unwritable(lake: Path) -> list[Finding]:
 
 def _table_findings(workflow: Workflow, tables: Collection[str]) -> Iterator[Finding]:
     without_vectors = 0
-    for name in sorted(tables):
+    for name, table in {workflow.rename.target_of(table).name: table for table in sorted(tables)}.items():
         log = DeltaLog(workflow, name)
         if log.open() and (owner := log.owner and log.owner.workflow) != workflow.name:
             whose = f"of workflow {owner}" if owner else "that shardferry did not make"
-            remedy = "Move it away, or add it to tables.ignore."
-            yield Finding("error", f"the lake already has a table {whose} by this name", remedy, table=name)
+            called = "by this name" if name == table else f"named {name}"
+            remedy = "Give this one another name with `rename`, add it to tables.ignore, or move that table away."
+            yield Finding("error", f"the lake already has a table {whose} {called}", remedy, table=table)
         elif not log.exists or not log.has_vector_format:
             without_vectors += 1
     if workflow.lake_deletion_vectors and without_vectors:

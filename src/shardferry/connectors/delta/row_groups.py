@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardferry.connectors.delta.codec import KEPT_PREFIX
-from shardferry.connectors.delta.files import MEMORY_BYTES_KEY, PLAIN_TYPES, DataFile, Folder
+from shardferry.connectors.delta.file_writer import MEMORY_BYTES_KEY
+from shardferry.connectors.delta.files import PLAIN_TYPES, DataFile, Folder
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ grows. So a writer reads the next commit by its name, and applies it here.
 import datetime
 import decimal
 import json
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,9 +17,12 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from shardferry.connectors.delta.files import SHARD, DataFile, has_exact_bounds, is_our_file, json_bound
+from shardferry.connectors.delta.files import DataFile, is_our_file
+from shardferry.connectors.delta.origin import Origin
 from shardferry.connectors.delta.owner import Owner
+from shardferry.connectors.delta.statistics import has_exact_bounds, json_bound
 from shardferry.connectors.delta.vectors import Vector
+from shardferry.model.schema import SOURCE_SHARD, SOURCE_TABLE
 
 Action = Mapping[str, Any]
 
@@ -33,6 +37,7 @@ class Snapshot:
         # By path, for the files that later commits added: the path as the log spells it, and the statistics.
         self._added: dict[str, tuple[str, str]] = {}
         self._sorted: list[DataFile] | None = None
+        self._by_origin: dict[Origin, list[DataFile]] | None = None
 
     @property
     def table(self) -> DeltaTable:
@@ -51,10 +56,19 @@ class Snapshot:
 
     @property
     def files(self) -> list[DataFile]:
-        """In the order in which each shard's were written."""
+        """In the order in which each origin's were written."""
         if self._sorted is None:
             self._sorted = sorted(self._files, key=lambda file: file.path)
         return self._sorted
+
+    @property
+    def by_origin(self) -> Mapping[Origin, list[DataFile]]:
+        if self._by_origin is None:
+            grouped = defaultdict(list)
+            for file in self.files:
+                grouped[file.origin].append(file)
+            self._by_origin = dict(grouped)
+        return self._by_origin
 
     def transaction(self, name: str) -> int:
         if name not in self._transactions:
@@ -102,7 +116,7 @@ class Snapshot:
             self._files.add(file := self._file_of(add))
             self._added[file.path] = add["path"], add["stats"]
         self._transactions |= {each["txn"]["appId"]: each["txn"]["version"] for each in actions if "txn" in each}
-        self.version, self._sorted = self.version + 1, None
+        self.version, self._sorted, self._by_origin = self.version + 1, None, None
         return True
 
     @cached_property
@@ -123,15 +137,17 @@ class Snapshot:
         columns = [actions[name].to_pylist() for name in ("path", "size_bytes", "num_records")]
         has_vectors = "deletion_vector" in actions.column_names
         columns.append(actions["deletion_vector"].to_pylist() if has_vectors else [None] * actions.num_rows)
-        columns += [_member(actions, *place) for place in (("partition", SHARD), ("min", first), ("max", first))]
+        places = ("partition", SOURCE_SHARD), ("partition", SOURCE_TABLE), ("min", first), ("max", first)
+        columns += [_member(actions, *place) for place in places]
         return {
-            DataFile(unquote(path), shard, size, rows or 0, bounds=_known(*bounds), vector=Vector.from_json(vector))
-            for path, size, rows, vector, shard, *bounds in zip(*columns)
+            DataFile(unquote(path), shard, size, rows or 0, "", _known(*bounds), Vector.from_json(vector), member)
+            for path, size, rows, vector, shard, member, *bounds in zip(*columns)
         }
 
     def _file_of(self, add: Action) -> DataFile:
         stats, first = json.loads(add["stats"]), self._first_key
-        file = DataFile(unquote(add["path"]), add["partitionValues"][SHARD], add["size"], stats["numRecords"])
+        shard, member = add["partitionValues"][SOURCE_SHARD], add["partitionValues"].get(SOURCE_TABLE)
+        file = DataFile(unquote(add["path"]), shard, add["size"], stats["numRecords"], member=member)
         bounds = _known(*(stats.get(name, {}).get(first) for name in ("minValues", "maxValues")))
         if bounds is not None:
             parse = _parser(self.schema.field(first).type)

@@ -17,12 +17,16 @@ import pyarrow.compute as pc
 from shardferry.connectors.damage import Damage
 from shardferry.connectors.delta import structure
 from shardferry.connectors.delta.codec import RowCodec
+from shardferry.connectors.delta.columns import signature
 from shardferry.connectors.delta.files import DataFile, storage_errors
 from shardferry.connectors.delta.log import DeltaLog, table_log
 from shardferry.connectors.delta.matching import may_hold
+from shardferry.connectors.delta.origin import Origin
 from shardferry.connectors.delta.partition import Partition
-from shardferry.connectors.delta.records import Record, checked_record, signature
+from shardferry.connectors.delta.records import Record, checked_record
 from shardferry.connectors.delta.refresh import publish_refresh, ready_refresh
+from shardferry.connectors.delta.removals import save_columns
+from shardferry.connectors.delta.row_times import read_live
 from shardferry.connectors.delta.vacuum import vacuum
 from shardferry.connectors.delta.vectors import Vector
 from shardferry.connectors.target import Arbiter, Destination, Tally, Write
@@ -52,6 +56,8 @@ class LakeTarget:
         self._workflow, self._source, self._store = workflow, source, store
         self._stream_store = LakeStreamStore(store, workflow.name, source, uuid.uuid4().hex)
         self._claimed: dict[str, Partition] = {}
+        # By name in the lake. A merged table's members share one handle, so that each commit is replayed only once.
+        self._merged_logs: dict[str, DeltaLog] = {}
         self._tallies: dict[str, Tally] = {}
         self._damaged: dict[str, Damage] = {}
         self._stream_store.renew(workflow.lease_seconds)
@@ -77,9 +83,8 @@ class LakeTarget:
     def claim(self, tables: Collection[str]) -> dict[str, Checkpoint | None]:
         won: dict[str, Checkpoint | None] = dict.fromkeys(self._stream_store.claim(tables) if tables else ())
         for table in [name for name in won if not name.startswith(OWN_PREFIX)]:
-            with table_log(self._workflow, table) as log:
-                log.on_commit = partial(self._vacuum_if_due, table)
-                partition = Partition(log, self._stream_store, self._source)
+            with self._log_of(table) as log:
+                partition = Partition(log, self._stream_store, table, self._source)
                 partition.take_over()
             self._claimed[table] = partition
             won[table] = partition.record.checkpoint if partition.record and not partition.record.damage else None
@@ -92,17 +97,20 @@ class LakeTarget:
 
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         with self._working_on(destination.table.name) as partition:
+            if partition.record is None and destination.members:
+                structure.require_fit_to_join(partition.log, destination, self._stream_store)
             keeps_values = structure.prepare(partition.log, destination, alteration)
+            save_columns(partition.log, self._store)
             if partition.record is None:
                 partition.take_over()
             else:
                 partition.check()
             # A re-copy's staged files are not in the table, and so were not converted.
             staging = partition.record and partition.record.staging
-            return keeps_values and staging in (None, signature(RowCodec(destination).schema))
+            return keeps_values and staging in (None, signature(RowCodec(self._workflow, destination).schema))
 
     def commit(self, writes: Iterable[Write], checkpoints: Mapping[str, Checkpoint], arbiter: Arbiter) -> None:
-        """Each source shard has its own partition, so no keys collide and the arbiter is never called."""
+        """Each source shard and table has its own partition, so no keys collide and the arbiter is never called."""
         by_table, idle = {write.destination.table.name: write for write in writes}, {}
         self._check_idle(checkpoints.keys() - by_table.keys())
         for table, new in checkpoints.items():
@@ -119,9 +127,9 @@ class LakeTarget:
 
     def keys_after(self, destination: Destination, cursor: str | None, limit: int) -> tuple[pa.Table, str | None]:
         """A re-copy replaces all the shard's rows, so then the old keys matter only if an initial filter skips some."""
-        codec = RowCodec(destination)
+        codec = RowCodec(self._workflow, destination)
         with self._working_on(codec.table.name) as partition:
-            earlier = [*map(_cursor_entry, partition.log.files(self._source))]
+            earlier = [*map(_cursor_entry, partition.log.files(partition.origin))]
             earlier += partition.record.abandoned if partition.record else []
             is_recopy = bool(partition.record and partition.record.staging)
             # The cursor lists the files, since compaction may change the table's while we page.
@@ -133,7 +141,7 @@ class LakeTarget:
             path, vector = (paths[0], None) if isinstance(paths[0], str) else paths[0]
             file = DataFile(path, self._source, 0, 0, vector=Vector.from_json(vector))
             try:
-                stored = partition.log.folder.read(file, codec.stored_names(codec.key))
+                stored, _ = read_live(partition.log.folder, file, codec.schema, codec.stored_names(codec.key))
             except FileNotFoundError:
                 if is_recopy or cursor is None:
                     raise
@@ -146,12 +154,12 @@ class LakeTarget:
     def keys_matching(
         self, destination: Destination, columns: Sequence[Column], values: pa.Table
     ) -> Iterator[pa.Table]:
-        codec = RowCodec(destination)
+        codec = RowCodec(self._workflow, destination)
         for rows in self._own_forms(codec, list(dict.fromkeys([*codec.key, *columns]))):
             yield rows.filter(may_hold(codec, rows, columns, values)).select(codec.table.key)
 
     def distinct(self, destination: Destination, columns: Sequence[Column]) -> Iterator[pa.Table]:
-        codec = RowCodec(destination)
+        codec = RowCodec(self._workflow, destination)
         for rows in self._own_forms(codec, columns):
             ids = codec.ids(rows, columns)
             yield rows.take(pc.index_in(ids.unique().drop_null(), ids))
@@ -159,15 +167,14 @@ class LakeTarget:
     def unfinished(self) -> set[str]:
         if self._workflow.mode == "stream":
             return set()
-        workflow, stored = self._workflow, self._stream_store.records()
+        stored = self._stream_store.records()
         staging = [table for table, records in stored.items() if any(each["staging"] for each in records.values())]
-        with storage_errors(str(workflow.target.lake)):
-            return {table for table in staging if ready_refresh(DeltaLog(workflow, table), self._store)}
+        return {*filter(self._is_ready_to_publish, staging)}
 
     def finish(self, table: str) -> None:
         if self._workflow.mode != "stream":
-            with blaming(table), table_log(self._workflow, table) as log:
-                publish_refresh(log, self._store)
+            with blaming(table), self._log_of(table) as log:
+                publish_refresh(log, self._store, table)
 
     def raise_counter(self, table: str, next_id: int) -> None:
         """A lake has no AUTO_INCREMENT."""
@@ -189,15 +196,30 @@ class LakeTarget:
         finally:
             self._vacuums.shutdown()
 
+    @contextmanager
+    def _log_of(self, table: str) -> Iterator[DeltaLog]:
+        """A handle on the lake table that a source table goes to. Refresh it before use."""
+        name, member = self._workflow.rename.target_of(table)
+        log = self._merged_logs.get(name) or DeltaLog(self._workflow, name)
+        log.on_commit = partial(self._vacuum_if_due, name)
+        if member is not None:
+            self._merged_logs[name] = log
+        with storage_errors(log.folder.uri):
+            yield log
+
+    def _is_ready_to_publish(self, table: str) -> bool:
+        with self._log_of(table) as log:
+            return ready_refresh(log, self._store, table) is not None
+
     def _read_record(self, table: str) -> Record | None:
-        with table_log(self._workflow, table) as log:
+        with self._log_of(table) as log:
             # Read the log before the records. A commit between the two reads can then only make the table look
             # unfinished or damaged, and damage is believed only if no commit has followed.
             for _ in range(_READS):
-                if not log.open():
+                if not log.refresh():
                     return None
                 records = self._stream_store.records(table).get(table, {})
-                record = checked_record(log, self._source, records)
+                record = checked_record(log, Origin.of(self._workflow, table, self._source), records)
                 if record is None or not record.damage or not log.is_behind:
                     break
         return record
@@ -214,7 +236,8 @@ class LakeTarget:
     def _own_forms(self, codec: RowCodec, columns: Sequence[Column]) -> Iterator[pa.Table]:
         with self._working_on(codec.table.name) as partition:
             for file in partition.files():
-                yield codec.read(partition.log.folder, file, columns)
+                stored, _ = read_live(partition.log.folder, file, codec.schema, codec.stored_names(columns))
+                yield codec.decode(stored, columns)
 
     @contextmanager
     def _working_on(self, table: str) -> Iterator[Partition]:

@@ -7,16 +7,16 @@ and not by when it was replaced, and so deletes those that time travel still nee
 import time
 
 from shardferry.connectors.delta.atomic import DRAFT_FOLDER
-from shardferry.connectors.delta.files import SHARD
+from shardferry.connectors.delta.files import DATA_FOLDERS
 from shardferry.connectors.delta.history import file_name, not_removed_since, removal_times
 from shardferry.connectors.delta.intervals import DEFAULT_FILE_HOURS
 from shardferry.connectors.delta.log import DeltaLog
+from shardferry.connectors.delta.records import stored_state
 from shardferry.connectors.delta.vectors import VECTOR_FOLDER
 from shardferry.state import ControlStore
-from shardferry.state.lake import table_state
 
 # The starts of the names of the folders that we write to, beside the log.
-OUR_FOLDERS = (f"{SHARD}=", VECTOR_FOLDER, DRAFT_FOLDER)
+OUR_FOLDERS = (DATA_FOLDERS, VECTOR_FOLDER, DRAFT_FOLDER)
 # An uncommitted file younger than this is never vacuumed, whatever the retention: its commit may be on the way.
 _IN_FLIGHT_SECONDS = 6 * 3600
 
@@ -24,10 +24,13 @@ _IN_FLIGHT_SECONDS = 6 * 3600
 def vacuum(log: DeltaLog, store: ControlStore) -> int:
     """Returns how many data and vector files it deleted. It is safe beside running streams."""
     began, written_at = time.time(), log.folder.listing(OUR_FOLDERS)
+    if not log.refresh() or log.owner is None:
+        return 0
     # Read the staged files before the log, so that a file which is being published shows in at least one of them.
-    records, staged_files = table_state(store, log.workflow.name, log.name)
-    used = {file["path"] for files in staged_files.values() for file in files}
-    used |= {path for versions in records.values() for record in versions.values() for path in record["abandoned"]}
+    used: set[str] = set()
+    for _, _, records, staged in stored_state(log, store):
+        used |= {file["path"] for file in staged}
+        used |= {path for record in records.values() for path in record["abandoned"]}
     if log.open_if_owned() is None:
         return 0
     log.require_no_foreign_vectors()

@@ -1,4 +1,4 @@
-"""A lake as a verification reads and repairs it: the files that its readers see, found by key."""
+"""A lake as a verification reads and repairs it: the live rows that its readers see, found by key."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -10,15 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardferry.connectors.damage import checkpoints_to_verify
-from shardferry.connectors.delta.codec import RowCodec, data_schema
+from shardferry.connectors.delta.carry_over import carry_over
+from shardferry.connectors.delta.codec import RowCodec
+from shardferry.connectors.delta.columns import has_added, signature
 from shardferry.connectors.delta.files import DataFile, Positions, storage_errors
 from shardferry.connectors.delta.log import DeltaLog
+from shardferry.connectors.delta.row_groups import Footers
+from shardferry.connectors.delta.row_times import count_deleted, read_live
 from shardferry.connectors.delta.target import LakeTarget
 from shardferry.connectors.target import Arbiter, Destination, Write
 from shardferry.connectors.verify import OWNER, View, require_same_copy, seen, spelled
 from shardferry.errors import TableError, TransientError
 from shardferry.model.checkpoint import Checkpoint
-from shardferry.model.schema import Column, rows_of
+from shardferry.model.schema import DELETED_AT, Column, rows_of
 from shardferry.model.workflow import Shard, Workflow
 from shardferry.state import ControlStore
 from shardferry.state.lake import LakeStreamStore
@@ -36,7 +40,8 @@ class LakeVerifyReader:
         self._workflow, self._shard, self._store = workflow, shard, store
 
     def comparable(self, destination: Destination) -> tuple[Column, ...]:
-        self._log, self._codec = DeltaLog(self._workflow, destination.table.name), RowCodec(destination)
+        name, self._member = self._workflow.rename.target_of(destination.table.name)
+        self._log, self._codec = DeltaLog(self._workflow, name), RowCodec(self._workflow, destination)
         self._sources = destination.sources
         # By path, a mask of the positions already paired, which stay right when the file gets a new deletion vector.
         # It is None once all are paired, so memory does not grow with the table.
@@ -45,7 +50,7 @@ class LakeVerifyReader:
         self._last_read: tuple[DataFile, pa.Table] | None = None
         with storage_errors(self._log.folder.uri):
             self._open()
-            if data_schema(self._log.schema) != self._codec.schema:
+            if signature(self._log.schema) != signature(self._codec.schema):
                 raise TableError(
                     f"{self._log.folder.uri} does not have this source shard's columns",
                     remedy="Run the workflow first. If that does not help, run `shardferry tables resnapshot`.",
@@ -105,11 +110,19 @@ class LakeVerifyReader:
         raise TransientError(f"other runs keep claiming {self._log.folder.uri}")
 
     def remove_unowned(self, destination: Destination, keys: pa.Table | None) -> None:
-        """Such rows are in partitions of their own, which are removed whole."""
-        with storage_errors(self._log.folder.uri):
+        """Such rows are in partitions of their own, which are removed whole, or kept whole as deleted."""
+        log = self._log
+        with storage_errors(log.folder.uri):
             self._open()
-            if foreign := [file for file in self._log.files() if file.shard not in destination.sources]:
-                self._log.commit([], foreign, {}, lambda: True)
+            for origin in {file.origin for file in self._own_files() if file.shard not in destination.sources}:
+                files, kept = log.files(origin), list[DataFile]()
+                if has_added(log.schema, DELETED_AT):
+                    if count_deleted(log.folder, files) == sum(file.live_rows for file in files):
+                        continue
+                    if (carried := carry_over(log, origin, [], Footers(log.folder))) is None:
+                        continue
+                    kept = carried
+                log.commit(kept, files, {}, lambda: True)
 
     def close(self) -> None:
         """It holds no connection."""
@@ -118,11 +131,15 @@ class LakeVerifyReader:
         if not self._log.open():
             raise TableError("the lake no longer has the table", remedy="Run the workflow to copy it anew.")
 
+    def _own_files(self) -> list[DataFile]:
+        """In a merged table, only those of the source table that is being verified."""
+        return [file for file in self._log.files() if file.member == self._member]
+
     def _files(self, view: View) -> list[DataFile]:
         """A source shard's files. The first shard also takes those that no source owns, so that they count once."""
         if view.lake_shard == self._sources[0]:
-            return [file for file in self._log.files() if file.shard not in self._sources[1:]]
-        return [file for file in self._log.files() if file.shard == view.lake_shard]
+            return [file for file in self._own_files() if file.shard not in self._sources[1:]]
+        return [file for file in self._own_files() if file.shard == view.lake_shard]
 
     def _holding(self, files: Sequence[DataFile], keys: pa.Table) -> Iterator[tuple[DataFile, pa.Array, Positions]]:
         """The files that hold any of the keys, each with a mask of those among its live rows, and their positions."""
@@ -142,12 +159,13 @@ class LakeVerifyReader:
                     yield file, hits, positions
 
     def _keys(self, file: DataFile) -> tuple[pa.Table, Positions]:
-        stored, positions = self._log.folder.read_groups(file, None, self._codec.stored_names(self._codec.key))
-        return self._codec.decode(stored, self._codec.key), positions
+        codec = self._codec
+        stored, positions = read_live(self._log.folder, file, codec.schema, codec.stored_names(codec.key))
+        return codec.decode(stored, codec.key), positions
 
     def _rows(self, view: View, file: DataFile, mask: pa.Array | None) -> pa.Table:
         if self._last_read is None or self._last_read[0] != file:
-            self._last_read = file, self._log.folder.read(file)
+            self._last_read = file, read_live(self._log.folder, file, self._codec.schema)[0]
         stored = self._last_read[1] if mask is None else self._last_read[1].filter(mask)
         keys = self._codec.decode(stored, self._codec.key)
         arrays = {field: keys[field] for field in keys.column_names}

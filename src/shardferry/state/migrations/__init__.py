@@ -11,7 +11,7 @@ from shardferry.state.tables import metadata
 
 # A name of our own, since Dagster keeps `alembic_version` and may share the database.
 VERSION_TABLE = "shardferry_version"
-LATEST = 3
+LATEST = 4
 # Alembic keeps its context in module globals.
 _ONE_AT_A_TIME = threading.Lock()
 

@@ -1,0 +1,144 @@
+"""Change a lake table's columns to the source's, by converting the files that it already has."""
+
+from collections.abc import Collection
+
+import pyarrow as pa
+
+from shardferry.connectors.delta.codec import KEPT_PREFIX, RowCodec
+from shardferry.connectors.delta.columns import content_of, data_schema, has_added, is_added, signature, source_digests
+from shardferry.connectors.delta.file_writer import FileWriter
+from shardferry.connectors.delta.files import DataFile
+from shardferry.connectors.delta.log import DeltaLog
+from shardferry.connectors.delta.owner import Owner
+from shardferry.connectors.delta.removals import notes_after
+from shardferry.connectors.delta.row_times import count_deleted
+from shardferry.errors import TableError
+from shardferry.formatting import plural
+from shardferry.model.schema import DELETED_AT, Alteration
+
+# Column metadata: how a column that DDL added or renamed got its values. Each source shard compares it with its own
+# DDL, to learn whether the values are right for its rows too.
+_ORIGIN, _UNKNOWN = b"shardferry.origin", "unknown"
+
+
+def withheld_columns(codec: RowCodec) -> set[str]:
+    """The source's columns whose own values the lake does not get: the excluded and the replaced ones."""
+    stored = {name for name, digest in source_digests(codec.schema).items() if not digest}
+    return {column.name for column in codec.table.columns} - stored
+
+
+class SchemaChange:
+    """The attempts to give a table the codec's columns. Files that one attempt has converted serve the next."""
+
+    def __init__(self, log: DeltaLog, codec: RowCodec, excluded: Collection[str], alteration: Alteration) -> None:
+        self._log, self._codec, self._excluded, self._alteration = log, codec, excluded, alteration
+        own = {name for name, digest in source_digests(codec.schema).items() if not digest}
+        # The value that each column which the DDL has added takes in the existing rows.
+        added = [column for column in codec.columns if column.name in own and column.name in alteration.added]
+        self._fills = {column.name: codec.conversion.first_value(codec.table, column) for column in added}
+        self._origins = {n: _UNKNOWN if f is None else f"filled with {f.as_py()!r}" for n, f in self._fills.items()}
+        self._origins |= {new: f"renamed from {old}" for old, new in alteration.renamed.items() if new in own}
+        if log.owner and not log.owner.key and not alteration.keeps_values:
+            # Leave a table's first key NULL in its old rows, or the new copy would keep them all as deleted.
+            self._fills |= dict.fromkeys(self._fills.keys() & codec.table.key)
+        # For the table's schema as it was at the last attempt, with its notes.
+        self._converted: dict[DataFile, DataFile] = {}
+        self._converted_from = pa.schema([])
+
+    def has_right_values(self) -> bool:
+        """After the commit, ours or another source shard's: whether it did to the rows what our DDL did."""
+        is_alike = all(_origin(self._log.schema.field(name)) == origin for name, origin in self._origins.items())
+        return is_alike and _UNKNOWN not in self._origins.values()
+
+    def commit(self, owner: Owner) -> bool:
+        """Returns False if another commit came first."""
+        log, wanted, have = self._log, self._codec.schema, data_schema(self._log.schema)
+        if signature(have) == signature(wanted) and log.owner == owner:
+            return True
+        if not log.schema.equals(self._converted_from, check_metadata=True):
+            self._converted, self._converted_from = {}, log.schema
+        if has_added(have, DELETED_AT) and not has_added(wanted, DELETED_AT):
+            self._require_no_deleted_rows()
+        sources = self._sources(have)
+        fields = [self._with_origin(field, sources.get(field.name)) for field in wanted]
+        if not log.allow(wanted):
+            return False
+        appended = [field for field in fields if field.name not in have.names]
+        is_null = all((fill := self._fills.get(field.name)) is None or not fill.is_valid for field in appended)
+        is_extension = signature(pa.schema([*have, *appended])) == signature(wanted)
+        if log.owner == owner and is_extension and is_null:
+            return log.append_columns(appended)
+        removed, files = self._removed(have, sources), [self._convert(file, sources) for file in log.files()]
+        log.folder.require(files)
+        return log.replace(owner.table_schema(fields, notes_after(log, removed)), files)
+
+    def _sources(self, have: pa.Schema) -> dict[str, str]:
+        """For each column that keeps its values, its name so far. One that is now computed in another way has none."""
+        wanted, renamed = self._codec.schema, self._alteration.renamed
+        names = {name: name for name in wanted.names if name in have.names}
+        names |= {new: old for old, new in renamed.items() if old in have.names and new in self._origins.keys() - names}
+        return {new: old for new, old in names.items() if content_of(have.field(old)) == content_of(wanted.field(new))}
+
+    def _with_origin(self, field: pa.Field, source: str | None) -> pa.Field:
+        if is_added(field):
+            return field
+        if source == field.name:
+            origin = _origin(self._log.schema.field(source))
+        else:
+            origin = self._origins[field.name] if source or field.name in self._fills else _UNKNOWN
+        return field.with_metadata((field.metadata or {}) | {_ORIGIN: origin}) if origin else field
+
+    def _removed(self, have: pa.Schema, sources: dict[str, str]) -> dict[str, str]:
+        """The columns whose values go because of the config.
+
+        Where any column is withheld, every one that goes counts, since it may be that one under an earlier name.
+        """
+        gone = {name: digest for name, digest in source_digests(have).items() if name not in sources.values()}
+        if withheld_columns(self._codec):
+            return gone
+        return {name: digest for name, digest in gone.items() if digest or name.lower() in self._excluded}
+
+    def _require_no_deleted_rows(self) -> None:
+        folder = self._log.folder
+        if count := count_deleted(folder, (file for file in self._log.files() if file not in self._converted)):
+            raise TableError(
+                f"`lake_keep_deleted` is off, and {folder.uri} keeps {plural(count, 'deleted row')}, of which the"
+                " source has no copy",
+                remedy="Turn it on again. To give those rows up, delete them with a Delta writer, as in deltalake's"
+                f' `DeltaTable(path).delete("{DELETED_AT} IS NOT NULL")`.',
+            )
+
+    def _convert(self, file: DataFile, sources: dict[str, str]) -> DataFile:
+        if file not in self._converted:
+            folder, codec = self._log.folder, self._codec
+            writer = FileWriter(folder, file.origin, codec.schema, codec.table.key)
+            self._converted[file] = writer.write(self._converted_rows(folder.read(file), sources))
+        return self._converted[file]
+
+    def _converted_rows(self, rows: pa.Table, sources: dict[str, str]) -> pa.Table:
+        columns, kept = {}, {}
+        for field in self._codec.schema:
+            source = sources.get(field.name)
+            fill = self._fills.get(field.name) if source is None else None
+            columns[field.name] = pa.repeat(pa.scalar(None, field.type) if fill is None else fill, rows.num_rows)
+            if source in rows.column_names:
+                try:
+                    columns[field.name] = _cast(rows[source], field.type)
+                except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                    # The column is NULL until the re-copy that follows has finished.
+                    if self._alteration.keeps_values:
+                        raise
+            if f"{KEPT_PREFIX}{source}" in rows.column_names:
+                kept[KEPT_PREFIX + field.name] = rows[f"{KEPT_PREFIX}{source}"]
+        return pa.table(columns | kept)
+
+
+def _origin(field: pa.Field) -> str:
+    return str((field.metadata or {}).get(_ORIGIN, b"").decode())
+
+
+def _cast(values: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
+    if pa.types.is_decimal(values.type) and wanted == pa.string():
+        # Arrow would spell a small one as 1E-10.
+        return pa.chunked_array([[None if v is None else format(v, "f") for v in values.to_pylist()]], wanted)
+    return values.cast(wanted)
