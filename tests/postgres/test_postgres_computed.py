@@ -74,7 +74,9 @@ def assert_computed(c, names):
     assert rows.drop_columns("_source_shard").column_names == ["id", "email", "price", "at", "next", *names]
     for name, sql in {"email": MASK, **names}.items():
         assert schema.field(name).type == TYPES[sql], sql
-        select = f"SELECT id, ({sql}\n){'::text' if TYPES[sql] == pa.string() else ''} FROM users"
+        # The driver reads no array of a domain.
+        cast = {pa.string(): "::text", pa.list_(pa.decimal128(9, 1)): "::numeric[]"}.get(TYPES[sql], "")
+        select = f"SELECT id, ({sql}\n){cast} FROM users"
         expected = {key: bytes(v) if isinstance(v, memoryview) else v for key, v in c.run("SET TimeZone = UTC", select)}
         assert dict(zip(rows["id"].to_pylist(), rows[name].to_pylist())) == expected, sql
 

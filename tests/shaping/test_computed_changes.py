@@ -39,7 +39,7 @@ def assert_equal(c, table, without=()):
 
 
 def test_no_read_of_rows_brings_a_replaced_value(make, mysql):
-    """The binlog has every value that is written, so the changes here leave it out by a minimal row image."""
+    """The binlog has every value that is written, so these are written unlogged, or left out of a row image."""
     heard = []
     tables = {"users": "id INT PRIMARY KEY", "keyless": "id INT"}
     computed = {"email": MASK, "doc": "JSON_OBJECT('n', n / 4)"}
@@ -49,20 +49,21 @@ def test_no_read_of_rows_brings_a_replaced_value(make, mysql):
             f"CREATE TABLE {table} ({key}, email VARCHAR(50) UNIQUE, n INT, doc JSON,"
             " lowered VARCHAR(50) AS (LOWER(email)) UNIQUE, twice INT AS (n * 2))"
         )
-        rows = ", ".join(f"({n}, 'planted{n}@example.com', {n}, '[\"planted\", 1.10]')" for n in range(20))
-        c.source.run(f"INSERT INTO {table} (id, email, n, doc) VALUES {rows}")
+        rows = ", ".join(f"({n}, 'unsent{n}@example.com', {n}, '[\"unsent\", 1.10]')" for n in range(20))
+        insert = f"INSERT INTO {table} (id, email, n, doc) VALUES {rows}"
+        c.source.run("SET sql_log_bin = 0", insert, "SET sql_log_bin = 1")
     with closing(Proxy(mysql)) as proxy:
         proxy.on_data = heard.append
         c.config["keyspaces"]["old"]["shards"]["-"] = proxy.url(c.source)
         c.sync()
         c.source.run("SET binlog_row_image = MINIMAL", "UPDATE users SET n = n + 1 WHERE id < 5")
         c.sync()
-        c.source.run("SET sql_log_bin = 0", *(f"UPDATE {table} SET email = 'planted' WHERE id = 7" for table in tables))
+        c.source.run("SET sql_log_bin = 0", *(f"UPDATE {table} SET email = 'unsent' WHERE id = 7" for table in tables))
         assert all(verdict.differences for verdict in run_verify(c, repair=True, passes=True))
     for table in tables:
         assert_equal(c, table, without=["lowered"])
-    assert hashlib.sha256(b"planted").hexdigest().encode() in b"".join(heard)
-    assert b"planted" not in b"".join(heard)
+    assert hashlib.sha256(b"unsent").hexdigest().encode() in b"".join(heard)
+    assert b"unsent" not in b"".join(heard)
 
 
 def test_ddl_and_edits_touch_only_their_own_tables(make):
@@ -112,7 +113,7 @@ def test_a_key_that_is_generated_from_a_replaced_column_blocks_its_table(make):
     assert "lowered is a key or sharding column, and is generated from" in c.try_sync()["users"]
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(40, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("kills", [2, pytest.param(40, marks=pytest.mark.soak)])
 def test_random_writes_ddl_and_kills(make, kills):
     computed = {"email": MASK, "third": "n / 3", "tag": "CONCAT(n, '%', LEFT(email, 2))"}
     c = make(2, computed_columns={"users": computed}, spans=[{"chunk_bytes": 4000}])

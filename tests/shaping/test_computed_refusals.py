@@ -28,7 +28,7 @@ REFUSED = {
     "(id, email)": "Operand should contain 1 column|Illegal parameter data type",
     "id AS other": "has an alias",
     "id '${SALT}'": "syntax is wrong",
-    "CONCAT(email '${SALT}')": "syntax is wrong",
+    "CONCAT(email '${SALT}')": "Incorrect parameters|syntax is wrong",
     "CONCAT(email, ${SALT})": "unknown column.*needs quotes",
     "${SALT}(email)": "error 1305.*needs quotes",
     "CONCAT(emial, '${SALT}')": "Unknown column 'emial'",

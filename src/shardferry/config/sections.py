@@ -115,7 +115,11 @@ def _problem(place: Place, details: ErrorDetails) -> tuple[int, ConfigError]:
             remedy = _MISPLACED[key]
         elif key == "type" and "vindex" in known:
             remedy = "Name the function under `vindex`. The type of a java_hash belongs in `params`."
-    elif cut and (subject.strip("'").isdecimal() or "computed_columns" in steps):
+    elif cut and "computed_columns" in steps:
+        # What follows the comma may be a salt.
+        cause = "inside { }, a comma has cut an expression short"
+        remedy = 'Put it in double quotes, as in {email: "SHA2(email, 256)"}.'
+    elif cut and subject.strip("'").isdecimal():
         cause, remedy = f"{subject} has no value", _comma_remedy(cut)
     elif subject == "'owns'" and kind in ("string_type", "list_type"):
         cause, remedy = f"{subject} must be {_OWNS[0]}", _OWNS[1]

@@ -118,6 +118,8 @@ def _type(result: ResultColumn) -> str:
 
 
 def _string_type(length: int, short: str, long: str, *, bytes_each: int) -> str:
+    # MySQL allows 22 characters for a DOUBLE inside a string, and prints up to 34.
+    length *= 2
     if length <= _LONGEST_VARCHAR:
         return f"{short}({max(length, 1)})"
     fitting = (kind for kind in (long, f"medium{long}") if length * bytes_each <= LONG_TYPE_BYTES[kind])
