@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import re
 import time
 from collections import Counter
 from contextlib import closing
@@ -41,14 +42,13 @@ def assert_equal(c, table, without=()):
 def test_no_read_of_rows_brings_a_replaced_value(make, mysql):
     """The binlog has every value that is written, so these are written unlogged, or left out of a row image."""
     heard = []
-    tables = {"users": "id INT PRIMARY KEY", "keyless": "id INT"}
+    tables = {"users": "id INT PRIMARY KEY", "generating": "id INT PRIMARY KEY", "keyless": "id INT"}
     computed = {"email": MASK, "doc": "JSON_OBJECT('n', n / 4)"}
     c = make(computed_columns=dict.fromkeys(tables, computed), spans=[{"chunk_bytes": 500}])
     for table, key in tables.items():
-        c.source.run(
-            f"CREATE TABLE {table} ({key}, email VARCHAR(50) UNIQUE, n INT, doc JSON,"
-            " lowered VARCHAR(50) AS (LOWER(email)) UNIQUE, twice INT AS (n * 2))"
-        )
+        c.source.run(f"CREATE TABLE {table} ({key}, email VARCHAR(50) UNIQUE, n INT, doc JSON)")
+        if table == "generating":
+            c.source.run(f"ALTER TABLE {table} ADD lowered CHAR(50) AS (LOWER(email)) UNIQUE, ADD twice INT AS (n * 2)")
         rows = ", ".join(f"({n}, 'unsent{n}@example.com', {n}, '[\"unsent\", 1.10]')" for n in range(20))
         insert = f"INSERT INTO {table} (id, email, n, doc) VALUES {rows}"
         c.source.run("SET sql_log_bin = 0", insert, "SET sql_log_bin = 1")
@@ -63,7 +63,7 @@ def test_no_read_of_rows_brings_a_replaced_value(make, mysql):
     for table in tables:
         assert_equal(c, table, without=["lowered"])
     assert hashlib.sha256(b"unsent").hexdigest().encode() in b"".join(heard)
-    assert b"unsent" not in b"".join(heard)
+    assert re.findall(b"(?s).{0,90}unsent.{0,60}", b"".join(heard)) == []
 
 
 def test_ddl_and_edits_touch_only_their_own_tables(make):

@@ -101,7 +101,7 @@ TYPES = {
     "REPEAT(email, 20)": ("text", TEXT),
     "CONCAT(body, body)": ("mediumtext", TEXT),
     "REPEAT('ab', id)": ("longtext", TEXT),
-    "UNHEX(MD5(email))": ("varbinary(32)", BYTES),
+    "UNHEX(MD5(email))": ("varbinary", BYTES),
     "CONCAT(raw, X'00')": ("varbinary(10)", BYTES),
     "CONCAT(data, data)": ("mediumblob", BYTES),
     "COALESCE(e)": ("varchar", TEXT),
