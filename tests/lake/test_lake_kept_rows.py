@@ -107,7 +107,7 @@ def test_a_row_that_changes_shard_or_goes_by_a_cascade_is_kept(lake):
     assert_live(c)
 
 
-@also_with_vectors
+@soak_with_vectors
 def test_rows_outlive_a_dropped_partition_a_truncate_and_new_copies(lake):
     parts = "PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (5), PARTITION high VALUES LESS THAN MAXVALUE)"
     c = filled(lake(spans=[{"chunk_bytes": 200}], **KEEP), more=parts)
@@ -194,7 +194,7 @@ def test_a_new_copy_goes_on_without_files_that_were_deleted_by_hand(lake):
     assert_live(c)
 
 
-@also_with_vectors
+@soak_with_vectors
 def test_kept_rows_are_given_up_only_on_purpose(lake, cli):
     c = filled(lake())
     c.workflow.update(KEEP)

@@ -1,6 +1,7 @@
 """A column that is excluded or replaced leaves the table at once, and every file once the retention is over."""
 
 import hashlib
+import json
 import logging
 import shutil
 import time
@@ -17,12 +18,12 @@ from support.background import repeating
 from support.cluster import wait_for
 from support.engine import catch_up, snapshot
 from support.forked import Worker
-from support.lake import also_with_vectors
 from support.readers import READERS
 from support.shaped_lake import files_holding, holds, lake_rows, source_rows
 
 # It sorts first, so that it is also in the statistics.
 ADDRESS = "a.planted@example.org"
+VECTORS = {"lake_deletion_vectors": True}
 EXCLUDE = {"exclude_columns": {"users": ["email"]}}
 MASK = {"computed_columns": {"users": {"email": "SHA2(email, 256)"}}}
 
@@ -61,8 +62,16 @@ def stop_in_a_new_copy(c):
     assert c.views()["users"].state == "copying"
 
 
-@pytest.mark.parametrize("removal", [EXCLUDE, MASK], ids=["excluded", "replaced"])
-@also_with_vectors
+@pytest.mark.parametrize(
+    ("removal", "lake"),
+    [
+        pytest.param(EXCLUDE, {}, id="excluded"),
+        pytest.param(MASK, VECTORS, id="replaced-vectors"),
+        pytest.param(EXCLUDE, VECTORS, id="excluded-vectors", marks=pytest.mark.soak),
+        pytest.param(MASK, {}, id="replaced", marks=pytest.mark.soak),
+    ],
+    indirect=["lake"],
+)
 def test_a_planted_address_is_in_no_file_after_compact(lake, cli, caplog, monkeypatch, removal):
     caplog.set_level(logging.DEBUG, "shardferry")
     monkeypatch.setattr(checkpoints, "_LEAST_INTERVAL", 3)
@@ -127,11 +136,25 @@ def test_a_writer_with_the_old_config_cannot_put_raw_values_into_a_masked_column
     with c.engine() as stale:
         c.workflow.update(MASK)
         with c.engine() as engine:
-            snapshot(engine, streams=frozenset([Stream("-80", "-")]))
+            snapshot(engine, streams=[Stream("-80", "-")])
         c.sources["80-"].run("UPDATE users SET visits = 1")
-        outcomes = catch_up(stale, streams=frozenset([Stream("80-", "-")]))
+        outcomes = catch_up(stale, streams=[Stream("80-", "-")])
     assert [each.state for each in outcomes] == ["blocked"]
     assert "@" not in repr(c.read("users")["email"].to_pylist())
+
+
+@pytest.mark.parametrize("removal", [pytest.param(EXCLUDE, marks=pytest.mark.soak), MASK], ids=["excluded", "replaced"])
+def test_an_edit_that_is_undone_before_every_shard_has_run_leaves_no_column_empty(lake, removal):
+    c = planted(lake(2))
+    c.workflow.update(removal)
+    with c.engine() as engine:
+        snapshot(engine, streams=[Stream("-80", "-")])
+    del c.workflow[next(iter(removal))]
+    c.sync()
+    c.assert_equal()
+    copies = c.copies("users")
+    c.sync()
+    assert c.copies("users") == copies
 
 
 def test_files_that_a_paused_copy_needs_stay_until_it_ends(lake, cli):
@@ -169,6 +192,25 @@ def test_a_column_that_an_earlier_release_excluded_is_erased_once_and_costs_no_c
     assert_rows(c)
 
 
+def test_statistics_that_another_writer_left_in_its_tombstones_are_erased(lake):
+    c = planted(lake(lake_retention_hours=0))
+    c.source.run("UPDATE users SET visits = 1")
+    c.sync()
+    last = max((c.folder / "lake" / "users" / "_delta_log").glob("*.json"))
+    stats = json.dumps(json.dumps({"numRecords": 40, "minValues": {"email": ADDRESS}}))
+    last.write_text(last.read_text().replace('{"remove":{', f'{{"remove":{{"stats":{stats},'))
+    c.workflow.update(EXCLUDE)
+    c.sync()
+    c.source.run("UPDATE users SET visits = 2")
+    c.sync()
+    c.delta("users").create_checkpoint()
+    assert any("checkpoint" in path for path in leaks(c))
+    compacted(c)
+    assert not leaks(c)
+    for reader in READERS:
+        assert_rows(c, reader=reader)
+
+
 def test_a_table_that_never_had_the_column_has_nothing_to_erase(lake, cli):
     c = planted(lake(exclude_columns={"*": ["email", "phone"]}))
     c.source.run("CREATE TABLE t (id INT PRIMARY KEY, other INT)")
@@ -181,6 +223,7 @@ def test_a_table_that_never_had_the_column_has_nothing_to_erase(lake, cli):
     assert not leaks(c) and not remaining(c, cli)
 
 
+@pytest.mark.soak
 def test_compact_can_be_cut_short_at_any_deletion(lake, cli, monkeypatch):
     c = planted(lake(lake_retention_hours=0))
     c.workflow.update(EXCLUDE)
@@ -201,7 +244,8 @@ def test_compact_can_be_cut_short_at_any_deletion(lake, cli, monkeypatch):
     assert not leaks(c) and c.copies("users") == copies
 
 
-@pytest.mark.parametrize("place", ["folder", pytest.param("s3", marks=pytest.mark.soak)], indirect=True)
+@pytest.mark.soak
+@pytest.mark.parametrize("place", ["folder", "s3"], indirect=True)
 def test_erasing_beside_a_follower_costs_no_copy(lake, place):
     c = planted(lake(2, lake=place, lake_retention_hours=0, lake_deletion_vectors=True))
     c.workflow.update(EXCLUDE)

@@ -9,9 +9,9 @@ from deltalake import write_deltalake
 from shardferry import read_table
 from shardferry.engine.compaction import compact
 from shardferry.planning.table_selection import resnapshot_tables
-from support.cluster import wait_for
-from support.forked import Worker
-from support.lake import also_with_vectors, commits
+from support.background import repeating
+from support.engine import catch_up
+from support.lake import soak_with_vectors, commits
 from support.readers import READERS
 from support.shaped_lake import lake_rows, member_rows, source_rows
 
@@ -53,7 +53,7 @@ def test_a_renamed_table_is_written_verified_read_and_cancelled_under_its_new_na
     assert not [*(c.folder / "lake").iterdir()]
 
 
-@also_with_vectors
+@soak_with_vectors
 def test_members_come_change_and_go_each_by_itself(lake, cli):
     c = lake(2, source_rule=None, lake_retention_hours=0, **MERGE)
     add_members(c, "orders_0", "orders_1", rows=10)
@@ -107,8 +107,8 @@ def test_another_writers_change_costs_only_its_member_a_copy(lake, cli):
     c.delta("orders").delete("_source_table = 'orders_1' AND id = 1")
     row = c.read("orders").to_pandas().query("_source_table == 'orders_1'")[:1].assign(_source_shard="other")
     write_deltalake(c.delta("orders"), row.reset_index(drop=True), mode="append")
-    assert cli(c, "verify", "move", "--table", "orders_0").code == 0
-    assert cli(c, "verify", "move", "--table", "orders_1").code == 1
+    verdicts = cli(c, "verify", "move", "--json").json["tables"]
+    assert [(each["missing"], each["extra"]) for each in map(verdicts.get, copies)] == [(0, 0), (1, 1)]
     assert "another writer" in cli(c, "cancel", "move", "--yes").err
     cli(c, "verify", "--repair")
     assert_merged(c, *copies)
@@ -183,11 +183,18 @@ def test_64_members_share_one_binlog_reader_for_each_shard(lake):
     c = lake(2, source_rule=None, **MERGE)
     members = [f"orders_{number:02}" for number in range(64)]
     add_members(c, *members, rows=1)
-    readers = "SELECT ID FROM information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'"
     c.sync()
-    earlier = {*c.source.run(readers)}
-    with Worker(c.path, follow=True, is_silent=True):
-        c.each_source(*(f"UPDATE {name} SET note = 'followed'" for name in members))
-        wait_for(lambda: lake_rows(c, "orders", "note") == {("followed",): 128})
-        assert len({*c.source.run(readers)} - earlier) == 2
+    c.each_source(*(f"UPDATE {name} SET note = 'changed'" for name in members))
+    threads = "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%' AND DB = '{}'"
+    summary = "performance_schema.events_statements_summary_global_by_event_name"
+    dumps = f"SELECT SUM(COUNT_STAR) FROM {summary} WHERE EVENT_NAME LIKE 'statement/com/Binlog Dump%'"
+    earlier, at_once = c.source.value(dumps), []
+
+    def count_threads():
+        at_once.extend(each.value(threads.format(each.name)) for each in c.sources.values())
+
+    with c.engine() as engine, repeating(count_threads, 0.01):
+        catch_up(engine)
+    # Such a thread is too brief to be sure of seeing it. A batch starts two, one after the other.
+    assert max(at_once) <= 1 and 2 <= c.source.value(dumps) - earlier <= 4
     assert_merged(c, *members)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from shardferry.connectors.damage import Damage
+from shardferry.connectors.delta.blanking import last_blanking
 from shardferry.connectors.delta.carry_over import carry_over
 from shardferry.connectors.delta.codec import RowCodec
 from shardferry.connectors.delta.columns import has_added, signature
@@ -152,7 +153,8 @@ class Partition:
         if abandoned:
             abandoned = sorted({*abandoned} & self.log.folder.listing((DATA_FOLDERS,)).keys())
         files = file_digest(self.log.files(self.origin))
-        self.record, self._staged = Record(checkpoint, self.log.identity, staging, abandoned=abandoned, files=files), []
+        record = Record(checkpoint, self.log.identity, staging, abandoned=abandoned, files=files)
+        self.record, self._staged = replace(record, blanking=last_blanking(self.log)), []
         self._store.stage(self._table, self.version, to_stored(self.record), [])
 
     def _write(self, write: Write | None, checkpoint: Checkpoint) -> bool:

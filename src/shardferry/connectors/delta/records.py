@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
+from shardferry.connectors.delta.blanking import blanked_after
 from shardferry.connectors.delta.history import file_digest, holds_same_rows, is_changed_since
 from shardferry.connectors.delta.log import DeltaLog
 from shardferry.connectors.delta.origin import Origin, path_name
@@ -13,7 +14,10 @@ from shardferry.state import ControlStore
 from shardferry.state.lake import Json, Records, claimed_tables, table_state
 
 
-@stored("identity staging is_mixed abandoned nulled changed_at files staged_files damage kept", checkpoint="progress")
+@stored(
+    "identity staging is_mixed abandoned nulled changed_at files staged_files damage kept blanking",
+    checkpoint="progress",
+)
 @dataclass(frozen=True)
 class Record:
     """A stream's checkpoint for one lake table, with what is needed to tell that the table still matches it."""
@@ -39,6 +43,8 @@ class Record:
     damage: str | None = None
     # How many rows have a `_deleted_at`: in the staged files during a re-copy, and otherwise in the table.
     kept: Annotated[int, UNLESS_EMPTY] = 0
+    # The table's `last_blanking` when this copy began.
+    blanking: Annotated[int, UNLESS_EMPTY] = 0
 
     @property
     def copy_number(self) -> int:
@@ -92,6 +98,8 @@ def check_files(log: DeltaLog, origin: Origin, record: Record) -> Record:
     """The record with the digest of the origin's present files, or marked as damaged if their rows were changed."""
     if record.damage:
         return record
+    if column := blanked_after(log, record.blanking):
+        return replace(record, damage=f"its column {column} was emptied under an earlier config")
     if record.files is None:
         is_intact = not is_changed_since(log, origin, [stream_name(log, origin), copy_name(log, origin)])
     else:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
+from shardferry.connectors.delta.blanking import blanking_notes
 from shardferry.connectors.delta.codec import KEPT_PREFIX, RowCodec
 from shardferry.connectors.delta.columns import content_of, data_schema, has_added, is_added, signature, source_digests
 from shardferry.connectors.delta.file_writer import FileWriter
@@ -70,7 +71,9 @@ class SchemaChange:
             return log.append_columns(appended)
         removed, files = self._removed(have, sources), [self._convert(file, sources) for file in log.files()]
         log.folder.require(files)
-        return log.replace(owner.table_schema(fields, notes_after(log, removed)), files)
+        # DDL that keeps the values is no edit of the config, and each stream follows it by itself.
+        notes = notes_after(log, removed) | blanking_notes(log, {} if self._alteration.keeps_values else removed)
+        return log.replace(owner.table_schema(fields, notes), files)
 
     def _sources(self, have: pa.Schema) -> dict[str, str]:
         """For each column that keeps its values, its name so far. One that is now computed in another way has none."""
