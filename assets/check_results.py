@@ -1,30 +1,29 @@
 """What each check says. The results are made from the control store, so they agree with `shardferry status`."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 import dagster as dg
 
 from shardferry.assets.dagster_private import Materialization
 from shardferry.assets.events import Metadata
 from shardferry.assets.names import Names, short_hash
+from shardferry.assets.targets import TargetView, count_states
 from shardferry.assets.text import clipped, markdown, trouble_lines, with_jobs
 from shardferry.cutover.readiness import who_takes_writes
 from shardferry.cutover.steps import listed
 from shardferry.engine.status import TableView
 from shardferry.formatting import plural
-from shardferry.model.flow import Stream, on_streams
+from shardferry.model.flow import on_streams
 from shardferry.planning.move import Move
-from shardferry.verify import Verdict, stored_verdicts
-from shardferry.verify.verdicts import COUNTS
+from shardferry.verify import stored_verdicts
 
 # The checks' names: of each table; of each table, the stream and the status asset; and of the stream.
 VERIFY, STATE, LAG = "verify", "state", "lag"
 # The metadata key by which a result that Dagster has is known to be up to date.
 REVISION = "revision"
-_MAX_LINES, _MAX_LINE_LENGTH, _MAX_SAMPLES = 10, 500, 20
-_ERROR, _WARN = dg.AssetCheckSeverity.ERROR, dg.AssetCheckSeverity.WARN
+_MAX_LINES, _MAX_LINE_LENGTH = 10, 500
+ERROR, WARN = dg.AssetCheckSeverity.ERROR, dg.AssetCheckSeverity.WARN
 
 
 @dataclass(frozen=True)
@@ -50,74 +49,46 @@ class Result:
             self.severity is None,
             metadata=self.metadata if partition else self.metadata | {REVISION: self.revision},
             target_materialization_data=target,
-            severity=self.severity or _WARN,
+            severity=self.severity or WARN,
             description="\n\n".join(lines),
             partition=partition,
         )
-
-
-NOT_VERIFIED = Result(_WARN, ["Not verified. Run `shardferry verify`."])
-
-
-def partition_verdict(verdict: Verdict) -> Result:
-    metadata: Metadata = {name: getattr(verdict, name) for name in COUNTS}
-    if verdict.samples:
-        metadata["samples"] = dg.MetadataValue.json([str(sample) for sample in verdict.samples])
-    if verdict.keys_file:
-        metadata["keys_file"] = dg.MetadataValue.path(verdict.keys_file)
-    if verdict.passed:
-        return Result(None, ["The differing rows were repaired." if verdict.repaired else "Equal."], metadata)
-    if not verdict.differs:
-        return Result(_WARN, [f"Not verified: {verdict.error}"], metadata)
-    return Result(_ERROR, [verdict.failure or "", *_keys([verdict]), how_to_repair([verdict.table])], metadata)
-
-
-def table_verdict(table: TableView, stored: Mapping[Stream, Verdict]) -> Result:
-    """Over all of a table's partitions."""
-    verdicts = [*stored.values()]
-    differing = [verdict for verdict in verdicts if verdict.differs]
-    equal = [verdict for verdict in verdicts if verdict.passed]
-    metadata: Metadata = {name: sum(getattr(verdict, name) for verdict in verdicts) for name in COUNTS}
-    metadata[REVISION] = short_hash(repr(sorted((v.stream.key, v.at or 0, v.failure or "") for v in stored.values())))
-    if times := [verdict.at for verdict in stored.values() if verdict.at]:
-        metadata["verified_at"] = dg.MetadataValue.timestamp(datetime.fromtimestamp(min(times), UTC))
-    total = plural(len(table.streams), "partition")
-    if len(equal) == len(table.streams):
-        done = "The differing rows were repaired. " if metadata["repaired"] else ""
-        return Result(None, [f"{done}Equal in {'all ' if len(equal) > 1 else ''}{total}."], metadata)
-    troubles = _bounded([f"{v.stream.label}: {v.failure}" for v in differing + [v for v in verdicts if _is_unknown(v)]])
-    if differing:
-        if samples := [f"{v.stream.key}: {sample}" for v in differing for sample in v.samples][:_MAX_SAMPLES]:
-            metadata["samples"] = dg.MetadataValue.json(samples)
-        if files := [str(verdict.keys_file) for verdict in differing if verdict.keys_file][:_MAX_SAMPLES]:
-            metadata["keys_files"] = dg.MetadataValue.json(files)
-        heading = f"Rows differ in {len(differing):,} of {total}."
-        return Result(_ERROR, [heading, how_to_repair([table.name]), *_keys(differing), *troubles], metadata)
-    heading = f"Not verified in {len(table.streams) - len(equal):,} of {total}. Run `shardferry verify`."
-    return Result(_WARN, [heading, *troubles], metadata)
 
 
 def how_to_repair(tables: Collection[str]) -> str:
     return f"To repair {', '.join(tables) if len(tables) < 5 else 'them'}, run `shardferry verify --repair`."
 
 
-def table_state(table: TableView, names: Names) -> Result:
-    if table.state == "blocked":
-        return Result(_ERROR, _held(table, "blocked"), {"state": table.state})
-    if table.state == "paused":
-        return Result(_WARN, [*_held(table, "paused"), *_how_to_resume([table], names)], {"state": table.state})
-    if table.state == "not replicated":
-        return Result(_WARN, _held(table, table.state), {"state": table.state})
-    # During a re-copy the Overview shows the last materialization, and so only this can show progress there.
-    progress = f": at least {(table.percent or 0) // 5 * 5:.0f}% done" if table.state == "copying" else ""
-    if part := partly_switched(table):
-        progress += f", and {part}"
-    return Result(None, [f"{table.name} is {table.state}{progress}."], {"state": table.state})
+def table_state(table: TargetView, names: Names) -> Result:
+    state = table.state
+    severity = {"blocked": ERROR, "paused": WARN, "not replicated": WARN}.get(state)
+    if severity:
+        lines = bounded([line for member in table.members for line in _held(member, state)])
+        lines += _how_to_resume(table.members, names) if state == "paused" else []
+    else:
+        part = partly_switched(table)
+        lines = [f"{table.name} is {state}{_progress(table)}{part and f', and {part}'}."]
+    return Result(severity, lines + _member_lines(table) if table.is_merged else lines, {"state": state})
 
 
-def partly_switched(table: TableView) -> str:
-    count = sum(view.state == "switched" for view in table.streams)
-    return f"switched on {count:,} of {len(table.streams):,} shard pairs" if 0 < count < len(table.streams) else ""
+def _progress(table: TargetView) -> str:
+    """During a re-copy the Overview shows the last materialization, and so only the check can show progress there."""
+    return f": at least {(table.percent or 0) // 5 * 5:.0f}% done" if table.state == "copying" else ""
+
+
+def _member_lines(table: TargetView) -> list[str]:
+    lines = [f"It merges {plural(len(table.members), 'source table')}: {count_states(table.members)}."]
+    if table.held and (progress := _progress(table.without_held())):
+        lines.append(f"The others are being copied{progress}.")
+    if left_out := [member.name for member in table.left_out]:
+        lines.append(f"Not replicated, and not counted in its figures: {listed(left_out)}. Any copied rows remain.")
+    return lines
+
+
+def partly_switched(table: TargetView) -> str:
+    total = len(table.partitions)
+    count = sum(all(flow.state == "switched" for flow in partition.flows) for partition in table.partitions)
+    return f"switched on {count:,} of {total:,} shard pairs" if 0 < count < total else ""
 
 
 def workflow_state(move: Move, tables: Collection[TableView], names: Names) -> Result:
@@ -125,7 +96,7 @@ def workflow_state(move: Move, tables: Collection[TableView], names: Names) -> R
     catalog = move.catalog(fresh=False)
     writes, ending = who_takes_writes(catalog), catalog.cutover.ending
     if catalog.disagreement:
-        return Result(_ERROR, [writes, catalog.disagreement.reason])
+        return Result(ERROR, [writes, catalog.disagreement.reason])
     if ending == "completed":
         return Result(None, [f"The move is complete. {writes}"])
     errors = [*map(str, catalog.mistakes), *(line for t in tables for line in _held(t, "blocked"))]
@@ -133,11 +104,11 @@ def workflow_state(move: Move, tables: Collection[TableView], names: Names) -> R
     if differing := sorted({verdict.table for verdict in verdicts if verdict.differs}):
         errors.insert(0, f"Rows differ in {listed(differing)}. {how_to_repair(differing)}")
     paused = [table for table in tables if any(view.state == "paused" for view in table.streams)]
-    warnings = _bounded([line for table in paused for line in _held(table, "paused")]) + _how_to_resume(paused, names)
+    warnings = bounded([line for table in paused for line in _held(table, "paused")]) + _how_to_resume(paused, names)
     if idle := why_idle(move):
         warnings.insert(0, idle)
-    lines = [*_bounded(errors), *warnings] or ["Nothing is blocked or paused."]
-    return Result(_ERROR if errors else _WARN if warnings else None, [*lines, writes])
+    lines = [*bounded(errors), *warnings] or ["Nothing is blocked or paused."]
+    return Result(ERROR if errors else WARN if warnings else None, [*lines, writes])
 
 
 def why_idle(move: Move) -> str | None:
@@ -170,7 +141,7 @@ def lag_result(move: Move, tables: Iterable[TableView]) -> Result:
         description += " The workflow is stopped."
     if late and worst.reason:
         description += f" It is {worst.state}: {worst.reason}"
-    return Result(_ERROR if late else None, [description], metadata)
+    return Result(ERROR if late else None, [description], metadata)
 
 
 def _held(table: TableView, state: str) -> list[str]:
@@ -186,14 +157,5 @@ def _how_to_resume(paused: Collection[TableView], names: Names) -> list[str]:
     return [f"To go on, run the job {names.of('resume')}."] if is_by_span else []
 
 
-def _is_unknown(verdict: Verdict) -> bool:
-    return not verdict.passed and not verdict.differs
-
-
-def _keys(verdicts: Iterable[Verdict]) -> list[str]:
-    samples = [str(sample) for verdict in verdicts for sample in verdict.samples][:3]
-    return [f"For example: {'; '.join(samples)}."] if samples else []
-
-
-def _bounded(lines: list[str]) -> list[str]:
+def bounded(lines: list[str]) -> list[str]:
     return lines if len(lines) <= _MAX_LINES else [*lines[:_MAX_LINES], f"And {len(lines) - _MAX_LINES:,} more."]

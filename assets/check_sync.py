@@ -6,7 +6,7 @@ again. The newest record of `verify` is kept one without a partition, which sums
 """
 
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import cache
 
 import dagster as dg
@@ -14,12 +14,19 @@ import dagster as dg
 from shardferry.assets import check_results as results
 from shardferry.assets import dagster_private as private
 from shardferry.assets.check_results import LAG, REVISION, STATE, VERIFY, Result
-from shardferry.assets.events import Tables, in_time
+from shardferry.assets.events import in_time
 from shardferry.assets.names import Names
-from shardferry.engine.status import TableView
-from shardferry.model.flow import Stream
+from shardferry.assets.targets import Tables, TargetView, source_views
+from shardferry.assets.verify_results import (
+    NOT_VERIFIED,
+    PartitionVerdicts,
+    by_partition,
+    has_passed,
+    partition_verdict,
+    table_verdict,
+)
 from shardferry.planning.move import Move
-from shardferry.verify import Verdict, stored_verdicts
+from shardferry.verify import stored_verdicts
 
 
 class CheckSync:
@@ -32,37 +39,35 @@ class CheckSync:
         self._spare_run_id = str(uuid.uuid4())
 
     def sync_tables(self, chosen: Collection[str]) -> None:
-        """Failures go first, and what there is no time for waits."""
+        """`chosen` are names on the target. Failures go first, and what there is no time for waits."""
         tables = [table for name in chosen if (table := self._tables.get(name))]
         if not tables:
             return
-        verdicts = stored_verdicts(self._move, tables)
-        wanted: dict[dg.AssetCheckKey, tuple[TableView, Result]] = {}
+        stored = stored_verdicts(self._move, (member for table in tables for member in table.members))
+        verdicts = {table.name: by_partition(table, stored) for table in tables}
+        wanted: dict[dg.AssetCheckKey, tuple[TargetView, Result]] = {}
         for table in tables:
             asset = self._names.table(table.name)
             wanted[dg.AssetCheckKey(asset, STATE)] = table, results.table_state(table, self._names)
-            if table.streams:
-                wanted[dg.AssetCheckKey(asset, VERIFY)] = (
-                    table,
-                    results.table_verdict(table, verdicts.get(table.name, {})),
-                )
+            if table.partitions:
+                wanted[dg.AssetCheckKey(asset, VERIFY)] = table, table_verdict(table, verdicts[table.name])
         shown = private.latest_checks(self._instance, [*wanted])
         targets = private.latest_materializations(self._instance, {key.asset_key for key in wanted})
         due = [
             key
             for key, (table, result) in wanted.items()
             if not self._is_current(shown.get(key), result, targets.get(key.asset_key))
-            if key.name == STATE or table.name in verdicts or self._has_stale_verdict(shown.get(key))
+            if key.name == STATE or verdicts[table.name] or self._has_stale_verdict(shown.get(key))
         ]
         for key in in_time(sorted(due, key=lambda key: wanted[key][1].severity is None)):
             table, result = wanted[key]
             if key.name == VERIFY:
-                self._sync_partitions(key, table, verdicts.get(table.name, {}))
+                self._sync_partitions(key, table, verdicts[table.name])
             self.record(key, result, targets.get(key.asset_key))
 
     def sync_stream(self, *, with_lag: bool = False) -> None:
         """The lag check has a sensor of its own. A run asks for it too, since its materializations hide the result."""
-        stream, tables = self._names.stream, self._tables.values()
+        stream, tables = self._names.stream, source_views(self._tables)
         key, target = dg.AssetCheckKey(stream, STATE), private.latest_materialization(self._instance, stream)
         result = results.workflow_state(self._move, tables, self._names)
         if not self._is_current(private.latest_checks(self._instance, [key]).get(key), result, target):
@@ -93,9 +98,9 @@ class CheckSync:
             return False
         return self._has_failed(shown.run_id) if shown.status.name == "PLANNED" else True
 
-    def _sync_partitions(self, key: dg.AssetCheckKey, table: TableView, verdicts: Mapping[Stream, Verdict]) -> None:
+    def _sync_partitions(self, key: dg.AssetCheckKey, table: TargetView, verdicts: PartitionVerdicts) -> None:
         shown = private.check_partitions(self._instance, key)
-        for view in table.streams:
+        for view in table.partitions:
             verdict, info = verdicts.get(view.stream), shown.get(view.stream.key)
             status, run_id = (info.latest_execution_status.name, info.latest_planned_run_id) if info else (None, None)
             if status == "PLANNED" and run_id:
@@ -105,12 +110,12 @@ class CheckSync:
                 if not (info and info.is_current and status == "SUCCEEDED"):
                     continue
                 run_id = None
-            elif status != ("SUCCEEDED" if verdict.passed else "FAILED"):
+            elif status != ("SUCCEEDED" if has_passed(verdict) else "FAILED"):
                 run_id = None
-            elif verdict.passed:
+            elif has_passed(verdict):
                 # A lake's next change hides a pass. The table's result still has it, and that costs far fewer events.
                 continue
-            result = results.partition_verdict(verdict) if verdict else results.NOT_VERIFIED
+            result = partition_verdict(table, verdict) if verdict else NOT_VERIFIED
             target = private.latest_materialization(self._instance, key.asset_key, view.stream.key)
             evaluation = result.evaluation(self._names, key, target, view.stream.key)
             private.report_check_in_run(self._instance, evaluation, run_id or self._spare_run_id)

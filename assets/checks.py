@@ -10,12 +10,15 @@ from shardferry.assets import check_results as results
 from shardferry.assets.check_results import LAG, STATE, VERIFY, Result
 from shardferry.assets.check_sync import CheckSync
 from shardferry.assets.dagster_private import latest_materialization
-from shardferry.assets.events import Tables, flows_of, read_tables, report_changes, snapshot_metadata
+from shardferry.assets.events import report_changes, snapshot_metadata
 from shardferry.assets.execution import Event, Step, open_step
 from shardferry.assets.layout import TableGroup, partitions_def, streams_in_run
 from shardferry.assets.names import Names
+from shardferry.assets.targets import Tables, TargetView, members_of, partitions_of, read_tables, source_views
 from shardferry.assets.text import markdown, trouble_lines
-from shardferry.model.flow import Scope
+from shardferry.assets.verify_results import by_partition, partition_verdict, table_verdict
+from shardferry.model.flow import Scope, Stream
+from shardferry.planning.discovery import discover
 from shardferry.verify import Verdict, stored_verdicts, verify
 
 REPAIR = {"repair": dg.Field(bool, False, description="Verify, and write the differing rows again from the source.")}
@@ -40,49 +43,61 @@ def verify_checks(names: Names, group: TableGroup) -> dg.AssetChecksDefinition:
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
         op = context.op_execution_context
         chosen = {tables[key.asset_key] for key in context.selected_asset_check_keys}
-        scope, repair = Scope(chosen, streams_in_run(op, group.streams)), op.op_config["repair"]
+        streams, repair = streams_in_run(op, group.streams), op.op_config["repair"]
         # Dagster adds an asset's checks to every launch of it, and a verification reads both sides whole.
         moves_rows = not {*tables, names.stream}.isdisjoint(op.job_def.asset_layer.executable_asset_keys)
         with open_step(op, names) as step:
             if moves_rows and not repair:
                 step.log.info("Nothing is verified in a run that moves rows. Use `shardferry verify`.")
-                yield from _last_verdicts(step, scope)
+                yield from _last_verdicts(step, chosen, streams)
             else:
-                yield from report_verdicts(step, step.run(lambda: verify(step.engine, scope, repair=repair)))
+                yield from report_verdicts(step, step.run(lambda: _verify(step, chosen, streams, repair=repair)))
 
     return check
 
 
-def _last_verdicts(step: Step, scope: Scope) -> Iterator[Event]:
-    tables = read_tables(step.move)
-    stored = stored_verdicts(step.move, (table for name, table in tables.items() if scope.has_table(name)))
-    verdicts = [verdict for each in stored.values() for stream, verdict in each.items() if scope.has_stream(stream)]
-    yield from (_evaluation(step, verdict) for verdict in verdicts)
-    for name, each in stored.items():
-        _record_table(step, tables, name, results.table_verdict(tables[name], each))
+def _verify(step: Step, targets: Collection[str], streams: Collection[Stream], *, repair: bool) -> list[Verdict]:
+    catalog = discover(step.move, max_age=step.engine.runtime.tuning.discover_seconds)
+    return verify(step.engine, Scope(members_of(catalog, targets), streams), repair=repair)
+
+
+def _last_verdicts(step: Step, targets: Collection[str], streams: Collection[Stream]) -> Iterator[Event]:
+    tables, streams = read_tables(step.move), set(streams)
+    chosen = [table for name, table in tables.items() if name in targets]
+    stored = stored_verdicts(step.move, (member for table in chosen for member in table.members))
+    for table in chosen:
+        if verdicts := by_partition(table, stored):
+            yield from (_evaluation(step, table, each) for stream, each in verdicts.items() if stream in streams)
+            _record_table(step, tables, table.name, table_verdict(table, verdicts))
 
 
 def report_verdicts(step: Step, verdicts: Sequence[Verdict]) -> Iterator[Event]:
     """Record the result of each partition and of each table, and fail unless all have passed."""
     workflow, tables = step.move.workflow, read_tables(step.move)
-    verified = {(v.table, v.stream): v for v in verdicts if v.table in tables and tables[v.table].streams}
-    views = [view for view in flows_of(tables) if (view.table, view.stream) in verified]
+    verified = {(verdict.table, verdict.stream) for verdict in verdicts}
+    partitions = [p for p in partitions_of(tables) if any((f.table, f.stream) in verified for f in p.flows)]
     # A verification may catch a stream up. Report those changes first: a later materialization would hide the results.
-    yield from report_changes(step, tables, views)
+    yield from report_changes(step, tables, partitions)
     # In snapshot mode no catch-up will report the repaired rows.
     if workflow.target.capabilities.feeds_assets and workflow.mode == "snapshot":
-        for view in (view for view in views if verified[view.table, view.stream].repaired):
-            key, metadata = step.names.table(view.table), snapshot_metadata(workflow.target, tables[view.table], view)
-            yield dg.AssetMaterialization(key, "A repair changed its rows.", metadata, view.stream.key)
-    stored = stored_verdicts(step.move, tables.values())
-    for verdict in verified.values():
+        mended = {(verdict.table, verdict.stream) for verdict in verdicts if verdict.repaired}
+        for each in (p for p in partitions if p.is_copied and any((f.table, f.stream) in mended for f in p.flows)):
+            key, metadata = step.names.table(each.table), snapshot_metadata(workflow.target, tables[each.table], each)
+            yield dg.AssetMaterialization(key, "A repair changed its rows.", metadata, each.stream.key)
+    stored = stored_verdicts(step.move, source_views(tables))
+    latest = {name: dict(each) for name, each in stored.items()}
+    for verdict in verdicts:
         # A verification that was refused or cut short changes no verdict.
-        last = stored.get(verdict.table, {}).get(verdict.stream) if verdict.error else None
-        yield _evaluation(step, last or verdict)
-    for name in dict.fromkeys(table for table, _ in verified):
-        _record_table(step, tables, name, results.table_verdict(tables[name], stored.get(name, {})))
+        if not (verdict.error and verdict.stream in stored.get(verdict.table, ())):
+            latest.setdefault(verdict.table, {})[verdict.stream] = verdict
+    shown = {name: by_partition(tables[name], latest) for name in dict.fromkeys(each.table for each in partitions)}
+    for partition in partitions:
+        yield _evaluation(step, tables[partition.table], shown[partition.table][partition.stream])
+    for name in shown:
+        _record_table(step, tables, name, table_verdict(tables[name], by_partition(tables[name], stored)))
+    compared = len({(workflow.rename.target_of(verdict.table).name, verdict.stream) for verdict in verdicts})
     rows, repaired = sum(v.rows for v in verdicts), sum(v.repaired for v in verdicts)
-    step.log.info(f"Compared {rows:,} rows in {len(verdicts):,} partitions, and repaired {repaired:,}.")
+    step.log.info(f"Compared {rows:,} rows in {compared:,} partitions, and repaired {repaired:,}.")
     if failures := [(verdict.table, verdict.stream, verdict.failure) for verdict in verdicts if verdict.failure]:
         differing = [verdict for verdict in verdicts if verdict.differs]
         remedy = [results.how_to_repair(sorted({verdict.table for verdict in differing}))] if differing else []
@@ -90,11 +105,11 @@ def report_verdicts(step: Step, verdicts: Sequence[Verdict]) -> Iterator[Event]:
         raise step.failure([*remedy, *samples, *trouble_lines("has not passed", failures)], allow_retries=False)
 
 
-def _evaluation(step: Step, verdict: Verdict) -> dg.AssetCheckEvaluation:
-    """An AssetCheckResult would get a partition only in a run that has just one."""
-    key, partition = dg.AssetCheckKey(step.names.table(verdict.table), VERIFY), verdict.stream.key
+def _evaluation(step: Step, table: TargetView, verdicts: Sequence[Verdict]) -> dg.AssetCheckEvaluation:
+    """Of one partition. An AssetCheckResult would get a partition only in a run that has just one."""
+    key, partition = dg.AssetCheckKey(step.names.table(table.name), VERIFY), verdicts[0].stream.key
     target = latest_materialization(step.instance, key.asset_key, partition)
-    return results.partition_verdict(verdict).evaluation(step.names, key, target, partition)
+    return partition_verdict(table, verdicts).evaluation(step.names, key, target, partition)
 
 
 def _record_table(step: Step, tables: Tables, name: str, result: Result) -> None:
@@ -117,7 +132,7 @@ def table_state_checks(names: Names, group: TableGroup) -> dg.AssetChecksDefinit
 
 def workflow_state_check(names: Names, op: str, key: dg.AssetKey) -> dg.AssetChecksDefinition:
     def result(step: Step, views: Tables, _: dg.AssetKey) -> Result:
-        return results.workflow_state(step.move, views.values(), names)
+        return results.workflow_state(step.move, source_views(views), names)
 
     description = (
         "Fails while a table is blocked or differs. Warns while one is paused, or the workflow is not started."
@@ -127,7 +142,7 @@ def workflow_state_check(names: Names, op: str, key: dg.AssetKey) -> dg.AssetChe
 
 def lag_check(names: Names, bound: float) -> dg.AssetChecksDefinition:
     def result(step: Step, views: Tables, _: dg.AssetKey) -> Result:
-        return results.lag_result(step.move, views.values())
+        return results.lag_result(step.move, source_views(views))
 
     return _store_checks(names, "lag_check", LAG, [names.stream], f"No table is more than {bound:g} s behind.", result)
 

@@ -8,13 +8,14 @@ from dataclasses import replace
 import dagster as dg
 
 from shardferry.assets.check_sync import CheckSync
-from shardferry.assets.events import Metadata, copy_events, flows_of, read_tables
+from shardferry.assets.events import Metadata, copy_events
 from shardferry.assets.execution import Event, Step
 from shardferry.assets.filters import filter_metadata
+from shardferry.assets.targets import TargetView, count_states, flows_of, read_tables
 from shardferry.assets.text import summary
 from shardferry.engine.lifecycle import UP_TO_DATE, Wait
 from shardferry.engine.report import Outcome
-from shardferry.engine.status import StreamView, TableView, seconds_left
+from shardferry.engine.status import StreamView, seconds_left
 from shardferry.formatting import rough_duration
 
 _PROGRESS_SECONDS = 10.0
@@ -29,7 +30,8 @@ def copy_and_report(
     """Fails if a table is blocked, once the others are recorded. `context` is that of the tables' own op."""
     progress = _Progress(step, context)
     outcomes = yield from step.watch(work, progress.report, _PROGRESS_SECONDS)
-    yield from progress.record([outcome for outcome in outcomes if outcome.table not in progress.recorded])
+    target_of = step.move.workflow.rename.target_of
+    yield from progress.record([o for o in outcomes if target_of(o.table).name not in progress.recorded])
     yield from progress.observe_unfinished(outcomes)
     step.conclude(_with_pauses(step, outcomes))
 
@@ -47,7 +49,7 @@ class _Progress:
 
     def __init__(self, step: Step, context: dg.AssetExecutionContext | None) -> None:
         self._step, self._context = step, context
-        # By table: when each of the last reports was, and its percentage.
+        # By target table: when each of the last reports was, and its percentage.
         self._samples: dict[str, deque[tuple[float, float]]] = {}
         self.recorded: set[str] = set()
 
@@ -56,17 +58,15 @@ class _Progress:
         copied = {flow for flow, figures in totals.items() if figures["seconds"]}
         copying, finished = [], []
         for name, table in read_tables(step.move).items():
-            ours = [view for view in table.streams if self._is_ours(view)]
+            ours = [view for view in table.flows if self._is_ours(view)]
             if any(view.state in ("copying", "indexing") for view in ours):
                 copying.append(table)
             # Only the engine knows that a copy which was finished before this run is still on the target.
-            elif name not in self.recorded and all(v.state == "live" and (name, v.stream) in copied for v in ours):
+            elif name not in self.recorded and all(v.state == "live" and (v.table, v.stream) in copied for v in ours):
                 for view in ours:
-                    figures = totals[name, view.stream]
-                    done = Outcome(
-                        name, view.stream, UP_TO_DATE, view.status, figures["rows"], seconds=figures["seconds"]
-                    )
-                    finished.append(done)
+                    figures = totals[view.table, view.stream]
+                    rows, seconds = figures["rows"], figures["seconds"]
+                    finished.append(Outcome(view.table, view.stream, UP_TO_DATE, view.status, rows, seconds=seconds))
         yield from self.record(finished)
         lines = []
         for table in copying[:_MAX_OBSERVED_TABLES]:
@@ -77,9 +77,14 @@ class _Progress:
             step.log.info(summary(lines))
 
     def observe_unfinished(self, outcomes: Sequence[Outcome]) -> Iterator[Event]:
-        """Otherwise the last report of a copy that is paused or blocked would go on giving a time left."""
-        if unfinished := {outcome.table for outcome in outcomes if not outcome.is_done} & self._samples.keys():
-            for table in (table for name, table in read_tables(self._step.move).items() if name in unfinished):
+        """Otherwise the last report of a copy that is paused or blocked would go on giving a time left.
+
+        A merged table with a held member gets no materialization, so only this shows how far the others have come.
+        """
+        rename = self._step.move.workflow.rename
+        unfinished = {rename.target_of(outcome.table).name for outcome in outcomes if not outcome.is_done}
+        if observed := unfinished & (self._samples.keys() | rename.merged):
+            for table in (table for name, table in read_tables(self._step.move).items() if name in observed):
                 yield dg.AssetObservation(self._step.names.table(table.name), metadata=self._measure(table))
 
     def record(self, outcomes: Sequence[Outcome]) -> Generator[Event, None, None]:
@@ -91,25 +96,28 @@ class _Progress:
     def _is_ours(self, view: StreamView) -> bool:
         return any(scope.has_table(view.table) and scope.has_stream(view.stream) for scope in self._step.scopes)
 
-    def _measure(self, table: TableView) -> Metadata:
+    def _measure(self, table: TargetView) -> Metadata:
         now, percent = time.monotonic(), table.percent or 0.0
         samples = self._samples.setdefault(table.name, deque(maxlen=_SAMPLES))
         if not samples:
-            began = max(view.status.copy_began_at or 0 for view in table.streams)
+            began = max(view.status.copy_began_at or 0 for view in table.flows)
             # A copy that has just begun was at 0 then. One that is resumed has no rate yet.
             if 0 < (age := time.time() - began) < 2 * _PROGRESS_SECONDS:
                 samples.append((now - age, 0.0))
         left = seconds_left(samples[0][1], percent, now - samples[0][0]) if samples else None
         samples.append((now, percent))
         text = f"{percent:.0f}% of about {table.expected_rows:,} rows, {table.rows:,} copied"
-        if table.state == "indexing":
+        state = table.without_held().state
+        if state == "indexing":
             text += "; adding indexes"
-        elif table.state != "copying":
+        elif state != "copying":
             text, left = f"{table.state} at {text}", None
         elif left is not None:
             text += f"; about {rough_duration(left)} left"
+        if table.is_merged:
+            text += f"; its source tables: {count_states(table.members)}"
         metadata: Metadata = {"progress": text, "percent": round(percent, 1), "rows_copied": table.rows}
         metadata["rows_expected"] = table.expected_rows
         if left is not None:
             metadata["seconds_left"] = round(left)
-        return metadata | (filter_metadata(table.entry.spec) if table.entry.spec else {})
+        return metadata | filter_metadata(table.specs)

@@ -1,40 +1,35 @@
 """The materializations that tell Dagster of finished copies and of changed rows, and their metadata."""
 
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
 import dagster as dg
 
+from shardferry.assets.dagster_private import latest_materialization
 from shardferry.assets.execution import Event, Step
 from shardferry.assets.filters import filter_metadata
-from shardferry.assets.layout import is_partitioned, partition_of
+from shardferry.assets.layout import flow_key, is_partitioned
 from shardferry.assets.names import Names
+from shardferry.assets.targets import HELD, PartitionView, Tables, TargetView, partitions_of, read_tables
 from shardferry.assets.text import shard_pair, summary
 from shardferry.config import Keyspace
 from shardferry.connectors.registry import target_side
+from shardferry.cutover.steps import listed
 from shardferry.engine.report import Outcome
-from shardferry.engine.status import StreamView, TableView, table_views
-from shardferry.model.flow import Scope, Stream
+from shardferry.engine.status import StreamView
+from shardferry.model.flow import Stream
 from shardferry.planning.move import Move
+from shardferry.planning.span_settings import strictest_of
 from shardferry.spans import SpanConfig
-from shardferry.state.sensor_state import SensorState
+from shardferry.state import StreamStatus
+from shardferry.state.sensor_state import FlowKey, SensorState
 
 Metadata = dict[str, Any]
-# Every source table, by name.
-Tables = Mapping[str, TableView]
 _T = TypeVar("_T")
 # Each event is a write to Dagster's event log, and a tick or a report must stay short. The rest wait for the next.
 _MIN_REPORTS, _REPORT_SECONDS = 50, 1.5
-
-
-def read_tables(move: Move) -> Tables:
-    return {table.name: table for table in table_views(move)}
-
-
-def flows_of(tables: Tables) -> list[StreamView]:
-    """Those of the tables that can be worked on."""
-    return [view for table in tables.values() if not table.entry.blocked for view in table.streams]
 
 
 def in_time(items: Iterable[_T]) -> Iterator[_T]:
@@ -65,61 +60,92 @@ def partition_events(
 def copy_events(
     step: Step, outcomes: Sequence[Outcome], context: dg.AssetExecutionContext | None = None
 ) -> Generator[Event, None, set[str]]:
-    """Record the finished copies, and return their tables. Without `context`, a table need have no asset."""
-    finished = _finished_copies(step, outcomes)
+    """Record the partitions that these outcomes have finished, and return their target tables.
+
+    Without `context`, a table need have no asset.
+    """
+    if not any(outcome.is_done for outcome in outcomes):
+        return set()
+    target, tables = step.move.workflow.target, read_tables(step.move)
+    by_flow = {(outcome.table, outcome.stream.key): outcome for outcome in outcomes}
+    finished: dict[str, dict[str, Metadata]] = {}
+    statuses: dict[FlowKey, StreamStatus] = {}
+    for partition in _visible(step, [each for each in partitions_of(tables) if _is_finished(each, by_flow)]):
+        ours = [by_flow[key] for key in map(flow_key, partition.flows) if key in by_flow]
+        metadata = snapshot_metadata(target, tables[partition.table], partition, ours)
+        finished.setdefault(partition.table, {})[partition.stream.key] = metadata
+        statuses |= {flow_key(flow): by_flow.get(flow_key(flow), flow).status for flow in partition.flows}
     for table, partitions in finished.items():
         yield from partition_events(step.names.table(table), partitions, context)
-    statuses = {(o.table, o.stream.key): o.status for o in outcomes if o.stream.key in finished.get(o.table, ())}
-    step.sensor_state.save_reported_copies(statuses, with_changes=step.move.workflow.target.capabilities.feeds_assets)
+    step.sensor_state.save_reported_copies(statuses, with_changes=target.capabilities.feeds_assets)
     return set(finished)
 
 
-def _finished_copies(step: Step, outcomes: Iterable[Outcome]) -> dict[str, dict[str, Metadata]]:
-    """The metadata of each copy that is done, visible to readers and not paused, by table and partition key."""
-    move, catalog = step.move, step.move.catalog()
-    done = {(o.table, o.stream): o for o in outcomes if o.is_done and o.table in catalog.planned}
-    if not done:
-        return {}
-    hidden = target_side(move.workflow.target.kind).unpublished(move.workflow, move.store, {table for table, _ in done})
-    if waiting := sorted({table for table, stream in done if (table, stream.source) in hidden}):
+def _is_finished(partition: PartitionView, outcomes: Mapping[FlowKey, Outcome]) -> bool:
+    """Whether the run has worked on it, every member is copied, and none is paused."""
+
+    def is_copied(flow: StreamView) -> bool:
+        outcome = outcomes.get(flow_key(flow))
+        return outcome.is_done if outcome else not flow.is_pending and flow.state != "blocked"
+
+    is_ours = any(flow_key(flow) in outcomes for flow in partition.flows)
+    return is_ours and not partition.blocked_members and all(is_copied(f) and not f.paused for f in partition.flows)
+
+
+def _visible(step: Step, partitions: Sequence[PartitionView]) -> list[PartitionView]:
+    visible, hidden = split_by_visibility(step.move, partitions)
+    if waiting := sorted({partition.table for partition in hidden}):
         step.log.info(summary([f"{table} is recorded once its other shards are copied too." for table in waiting]))
-    finished: dict[str, dict[str, Metadata]] = {}
-    tables = read_tables(move)
-    for view in flows_of(tables):
-        outcome = done.get((view.table, view.stream))
-        if outcome and not view.paused and (view.table, view.stream.source) not in hidden:
-            metadata = snapshot_metadata(move.workflow.target, tables[view.table], view, outcome)
-            finished.setdefault(view.table, {})[view.stream.key] = metadata
-    return finished
+    return visible
 
 
-def intact_copies(step: Step, scope: Scope) -> Iterator[Event]:
+def split_by_visibility(
+    move: Move, partitions: Sequence[PartitionView]
+) -> tuple[list[PartitionView], list[PartitionView]]:
+    """The copied partitions that readers see, and those in which a lake's refresh waits for the other shards."""
+    members = {flow.table for partition in partitions for flow in partition.flows}
+    unpublished = target_side(move.workflow.target.kind).unpublished(move.workflow, move.store, members)
+    visible, hidden = list[PartitionView](), list[PartitionView]()
+    for partition in partitions:
+        is_hidden = any((flow.table, flow.stream.source) in unpublished for flow in partition.flows)
+        (hidden if is_hidden else visible).append(partition)
+    return visible, hidden
+
+
+def intact_copies(step: Step, targets: Collection[str], streams: Collection[Stream]) -> Iterator[Event]:
     """Record again the copies that were already finished, or a launch that is refused would mark them failed."""
-    tables, reported = read_tables(step.move), step.sensor_state.reported()
-    for view in flows_of(tables):
-        is_intact = view.state != "blocked" and not view.is_pending
-        is_known = reported.get(partition_of(view)) == view.status.copy_began_at
-        if is_intact and is_known and scope.has_table(view.table) and scope.has_stream(view.stream):
-            metadata = snapshot_metadata(step.move.workflow.target, tables[view.table], view)
-            key, description = step.names.table(view.table), "Unchanged: the launch was refused."
-            yield dg.AssetMaterialization(key, description, metadata, view.stream.key)
+    tables, reported, streams = read_tables(step.move), step.sensor_state.reported(), set(streams)
+    for partition in partitions_of(tables):
+        is_intact = partition.is_copied and not partition.is_blocked
+        is_known = all(reported.get(flow_key(flow)) == flow.status.copy_began_at for flow in partition.flows)
+        if is_intact and is_known and partition.table in targets and partition.stream in streams:
+            metadata = snapshot_metadata(step.move.workflow.target, tables[partition.table], partition)
+            key, description = step.names.table(partition.table), "Unchanged: the launch was refused."
+            yield dg.AssetMaterialization(key, description, metadata, partition.stream.key)
 
 
-def snapshot_metadata(target: Keyspace, table: TableView, view: StreamView, outcome: Outcome | None = None) -> Metadata:
-    """`rows` and `bytes` are the whole copy's, on this stream. `outcome` is None for a copy that no run made."""
-    status = view.status
-    metadata = _table_metadata(table, view.stream) | {"rows": status.rows, "bytes": status.bytes}
+def snapshot_metadata(
+    target: Keyspace, table: TargetView, partition: PartitionView, outcomes: Sequence[Outcome] = ()
+) -> Metadata:
+    """`rows` and `bytes` are the whole copy's, on this stream. There are no `outcomes` for a copy that no run made."""
+    statuses = [flow.status for flow in partition.flows]
+    metadata = _table_metadata(table, partition.stream)
+    metadata |= {"rows": sum(status.rows for status in statuses), "bytes": sum(status.bytes for status in statuses)}
     if target.capabilities.feeds_assets:
-        metadata["nulled"] = status.nulled
-    if outcome:
-        metadata |= {"rows_in_this_run": outcome.rows, "rows_per_second": rate(outcome.rows, outcome.seconds)}
-    return metadata | position_and_lag([view]) | {"span_settings": dg.MetadataValue.json(limits(view.settings))}
+        metadata["nulled"] = sum(status.nulled for status in statuses)
+    if outcomes:
+        rows, seconds = sum(each.rows for each in outcomes), sum(each.seconds for each in outcomes)
+        metadata |= {"rows_in_this_run": rows, "rows_per_second": rate(rows, seconds)}
+    settings = limits(strictest_of([flow.settings for flow in partition.flows]))
+    return metadata | position_and_lag(partition.flows) | {"span_settings": dg.MetadataValue.json(settings)}
 
 
-def _table_metadata(table: TableView, stream: Stream) -> Metadata:
+def _table_metadata(table: TargetView, stream: Stream) -> Metadata:
     """An asset's Overview shows the last materialization alone, so each one has what holds for the whole table."""
-    filters = filter_metadata(table.entry.spec) if table.entry.spec else {}
-    return {"dagster/row_count": table.rows, **filters, "partition": describe_stream(stream)}
+    metadata: Metadata = {"dagster/row_count": table.rows, **filter_metadata(table.specs)}
+    if table.is_merged:
+        metadata["members"] = dg.MetadataValue.json({member.name: member.rows for member in table.members})
+    return metadata | {"partition": describe_stream(stream)}
 
 
 def describe_stream(stream: Stream) -> str:
@@ -131,42 +157,72 @@ def limits(settings: SpanConfig) -> Metadata:
     return {name: value for name, value in settings.to_json().items() if name != "paused"}
 
 
-def unreported_changes(target: Keyspace, sensor_state: SensorState, views: Iterable[StreamView]) -> list[StreamView]:
-    """The lake partitions that changed after their last materialization, except those that await a new copy.
+@dataclass(frozen=True)
+class Changes:
+    """Announces the changes that catch-ups have made to a lake's tables, which downstream assets wait for."""
 
-    Those that were reported longest ago come first, or busy tables could fill every report.
-    """
-    if not target.capabilities.feeds_assets:
-        return []
-    reported = sensor_state.reported_changes()
-    changed = (
-        v for v in views if not v.is_pending and v.status.changed_at not in (None, reported.get(partition_of(v)))
-    )
-    return sorted(changed, key=lambda view: reported.get(partition_of(view)) or 0)
+    instance: dg.DagsterInstance
+    names: Names
+    target: Keyspace
+    sensor_state: SensorState
+    tables: Tables
+
+    @classmethod
+    def of(cls, step: Step, tables: Tables) -> Self:
+        return cls(step.instance, step.names, step.move.workflow.target, step.sensor_state, tables)
+
+    def unreported(self, partitions: Iterable[PartitionView]) -> list[PartitionView]:
+        """Those that changed after their last materialization, except those that await a copy.
+
+        Those that were reported longest ago come first, or busy tables could fill every report.
+        """
+        if not self.target.capabilities.feeds_assets:
+            return []
+        reported = self.sensor_state.reported_changes()
+
+        def has_changed(flow: StreamView) -> bool:
+            return flow.status.changed_at not in (None, reported.get(flow_key(flow)))
+
+        changed = (each for each in partitions if any(map(has_changed, _copied(each))) and self._may_report(each))
+        return sorted(changed, key=lambda each: max(reported.get(flow_key(flow)) or 0 for flow in each.flows))
+
+    def events(self, changed: Iterable[PartitionView]) -> Generator[dg.AssetMaterialization, None, set[str]]:
+        """Returns the tables. A change is saved after its event, so a crash may repeat one but loses none."""
+        reported = set()
+        for partition in changed:
+            flows, description = _copied(partition), "A catch-up changed its rows."
+            if held := sorted({*partition.blocked_members, *(f.table for f in partition.flows if f.is_pending)}):
+                description += f" Blocked or paused, and so not up to date: {listed(held)}."
+            changed_at = dg.MetadataValue.timestamp(float(max(flow.status.changed_at or 0 for flow in flows)))
+            metadata = _table_metadata(self.tables[partition.table], partition.stream)
+            metadata |= {"changed_at": changed_at, "nulled": sum(flow.status.nulled for flow in partition.flows)}
+            yield dg.AssetMaterialization(
+                self.names.table(partition.table),
+                description=description,
+                partition=partition.stream.key,
+                metadata=metadata | position_and_lag(partition.flows),
+            )
+            self.sensor_state.save_reported_changes({flow_key(flow): flow.status.changed_at for flow in flows})
+            reported.add(partition.table)
+        return reported
+
+    def _may_report(self, partition: PartitionView) -> bool:
+        """A held member must not hide the others' changes. But no change may be what first materializes a partition."""
+        if partition.is_copied:
+            return True
+        if any(flow.is_pending and flow.state not in HELD for flow in partition.flows):
+            return False
+        key = self.names.table(partition.table)
+        return latest_materialization(self.instance, key, partition.stream.key) is not None
 
 
-def change_events(
-    names: Names, sensor_state: SensorState, tables: Tables, changed: Iterable[StreamView]
-) -> Generator[dg.AssetMaterialization, None, set[str]]:
-    """Returns the tables. A change is saved as reported after its event, so a crash may repeat one but loses none."""
-    reported = set()
-    for view in changed:
-        changed_at = dg.MetadataValue.timestamp(float(view.status.changed_at or 0))
-        figures = {"changed_at": changed_at, "nulled": view.status.nulled, **position_and_lag([view])}
-        yield dg.AssetMaterialization(
-            names.table(view.table),
-            description="A catch-up changed its rows.",
-            partition=view.stream.key,
-            metadata=_table_metadata(tables[view.table], view.stream) | figures,
-        )
-        sensor_state.save_reported_changes({partition_of(view): view.status.changed_at})
-        reported.add(view.table)
-    return reported
+def _copied(partition: PartitionView) -> list[StreamView]:
+    return [flow for flow in partition.flows if not flow.is_pending and flow.table not in partition.blocked_members]
 
 
-def report_changes(step: Step, tables: Tables, views: Iterable[StreamView]) -> Generator[Event, None, set[str]]:
-    changed = unreported_changes(step.move.workflow.target, step.sensor_state, views)
-    return change_events(step.names, step.sensor_state, tables, changed)
+def report_changes(step: Step, tables: Tables, partitions: Iterable[PartitionView]) -> Generator[Event, None, set[str]]:
+    changes = Changes.of(step, tables)
+    return changes.events(changes.unreported(partitions))
 
 
 def position_and_lag(views: Sequence[StreamView]) -> Metadata:

@@ -1,13 +1,13 @@
 """A snapshot asset's filters as run config: prefilled with those in force, and stored when a launch differs."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import dagster as dg
 
 from shardferry.assets.execution import Step
-from shardferry.assets.text import summary
-from shardferry.planning.catalog import FILTER_KINDS, Catalog, TableSpec
+from shardferry.assets.text import by_member, summary
+from shardferry.planning.catalog import FILTER_KINDS, Catalog, FilterInForce, TableSpec
 from shardferry.planning.filters import (
     Entries,
     configured_entries,
@@ -38,17 +38,24 @@ def filter_schema(prefilled: Prefilled) -> dict[str, Any]:
     return schema | {"reset_filters": dg.Field([str], [], description="Tables that go back to the YAML's filters.")}
 
 
-def filter_metadata(spec: TableSpec) -> dict[str, str]:
-    filters = {"row_filter": spec.row_filter, "initial_snapshot_filter": spec.initial_filter}
-    return {
-        name: f"{str(f) or 'none'} (from {f.origin})" for name, f in filters.items() if f.conditions or f.is_override
-    }
+def filter_metadata(members: Sequence[TableSpec]) -> dict[str, str]:
+    """The filters in force on one target table."""
+    metadata = {}
+    for kind in FILTER_KINDS:
+        filters = {spec.name: spec.filters[kind] for spec in members}
+        if any(map(_filter_text, filters.values())):
+            metadata[kind.removesuffix("s")] = by_member({n: _filter_text(f) or "none" for n, f in filters.items()})
+    return metadata
+
+
+def _filter_text(in_force: FilterInForce) -> str:
+    return f"{str(in_force) or 'none'} (from {in_force.origin})" if in_force.conditions or in_force.is_override else ""
 
 
 def apply_filters(step: Step, config: Mapping[str, Any], prefilled: Prefilled, tables: Set[str]) -> None:
     """Store the filters that the launch gives, where they differ from those in force, and log what then holds.
 
-    `tables` are those that the run is for.
+    `tables` are the source tables that the run is for.
     """
     # A job of the user's own may have other defaults, which count as given.
     kinds = [kind for kind in FILTER_KINDS if kind in step.given_keys or config[kind] != prefilled[kind]]

@@ -11,14 +11,14 @@ from collections.abc import Iterator, Sequence
 
 import dagster as dg
 
-from shardferry.assets import events
 from shardferry.assets.check_results import why_idle
 from shardferry.assets.check_sync import CheckSync
-from shardferry.assets.events import Tables
+from shardferry.assets.events import Changes, in_time
 from shardferry.assets.execution import Event, Step, open_step
 from shardferry.assets.layout import AssetLayout
 from shardferry.assets.names import FOLLOW, SCHEDULE_TAG, WORK_TAG, Names
 from shardferry.assets.stream_events import direction, stream_metadata
+from shardferry.assets.targets import Tables, partitions_of, read_tables
 from shardferry.engine.run import Deadline
 from shardferry.engine.status import StreamView
 from shardferry.errors import ShardferryError
@@ -119,13 +119,11 @@ class _Follower:
         return "The config has changed: going on with the new one."
 
     def _report(self, *, is_last: bool = False) -> Iterator[Event]:
-        step, tables = self._step, events.read_tables(self._step.move)
+        step, tables = self._step, read_tables(self._step.move)
         sync = CheckSync(step.instance, step.names, step.move, tables)
         if is_last or time.monotonic() >= self._changes_at:
-            changed = events.unreported_changes(step.move.workflow.target, step.sensor_state, events.flows_of(tables))
-            if reported := (
-                yield from events.change_events(step.names, step.sensor_state, tables, events.in_time(changed))
-            ):
+            changes = Changes.of(step, tables)
+            if reported := (yield from changes.events(in_time(changes.unreported(partitions_of(tables))))):
                 sync.sync_tables(reported)
                 self._changes_at = time.monotonic() + _CHANGES_SECONDS
         if due := [*self._due_streams(tables, is_last=is_last)]:
@@ -135,7 +133,7 @@ class _Follower:
     def _due_streams(self, tables: Tables, *, is_last: bool) -> Iterator[list[StreamView]]:
         """The flows of each stream that is to be recorded now: it has got further, and has no blocked table."""
         by_stream = defaultdict(list)
-        for view in (view for table in tables.values() for view in table.streams if view.stream in self._streams):
+        for view in (view for table in tables.values() for view in table.flows if view.stream in self._streams):
             by_stream[view.stream].append(view)
         for stream, views in by_stream.items():
             at, shown, _ = self._recorded.get(stream, (-math.inf, None, None))

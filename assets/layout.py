@@ -1,4 +1,4 @@
-"""Which assets and partitions a workflow has."""
+"""Which assets and partitions a workflow has. Tables go by their names on the target here."""
 
 import json
 from collections import Counter, defaultdict
@@ -14,7 +14,8 @@ from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG, short_hash
 from shardferry.engine.status import StreamView
 from shardferry.model.flow import Stream
 from shardferry.planning.catalog import Catalog
-from shardferry.state.sensor_state import Partition
+from shardferry.planning.streams import union_streams
+from shardferry.state.sensor_state import FlowKey
 
 StepContext = dg.AssetExecutionContext | dg.OpExecutionContext
 # Each partition costs Dagster two events, and storing those is most of a small run's time.
@@ -47,8 +48,8 @@ class AssetLayout:
     @classmethod
     def of(cls, catalog: Catalog) -> Self:
         tables = defaultdict(list)
-        for name, spec in catalog.planned.items():
-            tables[spec.plan.streams].append(name)
+        for name in sorted(catalog.by_target):
+            tables[streams_of(catalog, name)].append(name)
         groups = (
             TableGroup(tuple(streams), tuple(names), f"_{short_hash(' '.join(keys_of(streams)))}" if rank else "")
             for rank, (streams, names) in enumerate(sorted(tables.items(), key=lambda item: -len(item[1])))
@@ -80,11 +81,19 @@ class AssetLayout:
         return {table: streams for group, streams in zip(self.groups, sets) for table in group.tables}
 
 
+def streams_of(catalog: Catalog, table: str) -> tuple[Stream, ...]:
+    """A target table's partitions: the streams of all its members."""
+    groups = [catalog.planned[member].plan.streams for member in catalog.by_target[table]]
+    if all(group is groups[0] for group in groups):
+        return groups[0]
+    return union_streams(catalog.workflow.source, catalog.workflow.target, groups)
+
+
 def keys_of(streams: Iterable[Stream]) -> list[str]:
     return [stream.key for stream in streams]
 
 
-def partition_of(view: StreamView) -> Partition:
+def flow_key(view: StreamView) -> FlowKey:
     return view.table, view.stream.key
 
 

@@ -104,6 +104,7 @@ class Names:
         return self._key("tables", self._own_name("tables"))
 
     def table(self, table: str) -> dg.AssetKey:
+        """`table` is the name on the target."""
         return self._key("table", table)
 
     def spec(self, kind: AssetKind, table: str | None = None, **attributes: Any) -> dg.AssetSpec:

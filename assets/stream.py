@@ -16,8 +16,9 @@ from shardferry.assets.following import follow, is_launched_to_follow
 from shardferry.assets.layout import AssetLayout, partitions_def, streams_in_run
 from shardferry.assets.names import SCHEDULE_TAG, WORK_TAG, Names
 from shardferry.assets.run_slots import why_no_slot
-from shardferry.assets.snapshot import kinds_of
 from shardferry.assets.stream_events import FIGURES, stream_metadata
+from shardferry.assets.table_definition import kinds_of
+from shardferry.assets.targets import flows_of, partitions_of, read_tables
 from shardferry.assets.text import explain_partitions, markdown
 from shardferry.config.cron import longest_interval
 from shardferry.cutover.readiness import who_takes_writes
@@ -123,9 +124,9 @@ def _catch_up_and_report(
     began, max_age = time.monotonic(), _SCHEDULED_LOOK_SECONDS if SCHEDULE_TAG in context.run.tags else 0
     outcomes, copies = step.run(lambda: _catch_up(step, layout, streams, max_age))
     recorded = yield from events.copy_events(step, copies)
-    tables, mine = events.read_tables(step.move), {outcome.stream for outcome in outcomes}
-    views = [view for view in events.flows_of(tables) if view.stream in mine]
-    recorded |= yield from events.report_changes(step, tables, views)
+    tables, mine = read_tables(step.move), {outcome.stream for outcome in outcomes}
+    views = [view for view in flows_of(tables) if view.stream in mine]
+    recorded |= yield from events.report_changes(step, tables, (p for p in partitions_of(tables) if p.stream in mine))
     sync = CheckSync(step.instance, step.names, step.move, tables)
     sync.sync_tables(recorded)
     finished = _finished_partitions(step.move.catalog(), streams, outcomes, views, time.monotonic() - began)

@@ -2,16 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from shardferry.assets.names import Names
+from shardferry.cutover.steps import listed
 from shardferry.formatting import shard_text
 from shardferry.model.flow import Stream, on_streams
 from shardferry.planning.catalog import Entry
 
 # A table, one of its streams, and what is wrong there.
 Trouble = tuple[str, Stream, str]
-_MAX_LINES = 20
+_MAX_LINES, _MAX_EXCEPTIONS = 20, 4
 
 _SAME_NAME = ("start", "stop", "verify", "compact", "switch", "reverse", "complete", "cancel", "recover")
 _JOBS = {command: command for command in _SAME_NAME} | {
@@ -76,6 +77,18 @@ def trouble_lines(verb: str, troubles: Iterable[Trouble]) -> list[str]:
     for table, stream, reason in troubles:
         streams[table, reason].append(stream)
     return [f"{table} {verb}{on_streams(where)}: {reason}" for (table, reason), where in streams.items()]
+
+
+def by_member(texts: Mapping[str, str]) -> str:
+    """What holds for a target table, given what holds for each member. It names only those that differ from most."""
+    alike = defaultdict(list)
+    for member, text in texts.items():
+        alike[text].append(member)
+    usual = max(alike, key=lambda text: len(alike[text]))
+    others = [f"for {listed(members)}: {text}" for text, members in alike.items() if text != usual]
+    if len(others) > _MAX_EXCEPTIONS:
+        others[_MAX_EXCEPTIONS:] = [f"and {len(others) - _MAX_EXCEPTIONS:,} more: see `shardferry plan`"]
+    return "; ".join([*others, f"for the others: {usual}"]) if others else usual
 
 
 def clipped(text: str, length: int) -> str:

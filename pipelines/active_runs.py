@@ -10,12 +10,14 @@ from itertools import product
 import dagster as dg
 
 from shardferry.assets.dagster_private import Backfill, unfinished_backfills
+from shardferry.assets.execution import sensor_state_of
 from shardferry.assets.following import is_launched_to_follow
 from shardferry.assets.layout import AssetLayout, keys_of
 from shardferry.assets.names import RANGE_END_TAG, RANGE_START_TAG, WORKFLOW_TAG, Names
 from shardferry.model.flow import Stream
 from shardferry.pipelines.jobs import op_name
-from shardferry.state.sensor_state import Partition, SensorState
+from shardferry.planning.move import Move
+from shardferry.state.sensor_state import SensorState
 
 # How long a run may be silent before its host counts as dead. A queued run has no host yet.
 _MAX_SILENT_SECONDS = {
@@ -47,6 +49,7 @@ class ActiveRuns:
         return self.names.of(job) in self.jobs
 
     def is_copying(self, table: str, stream: Stream) -> bool:
+        """`table` is the name on the target. A run for one member of a merged table counts for all."""
         return self.has_job("refresh") or self._has(self.names.table(table), stream)
 
     def is_streaming(self, stream: Stream) -> bool:
@@ -57,12 +60,13 @@ class ActiveRuns:
 
 
 def find_active_runs(
-    instance: dg.DagsterInstance, names: Names, layout: AssetLayout, sensor_state: SensorState, log: logging.Logger
+    instance: dg.DagsterInstance, names: Names, layout: AssetLayout, move: Move, log: logging.Logger
 ) -> ActiveRuns:
     """Also marks this workflow's runs as failed if their host has died, which frees their place in the queue.
 
     Taking a live run for dead harms no rows: the engine's leases let only one run write.
     """
+    sensor_state = sensor_state_of(move, names, instance)
     active_runs, streams = ActiveRuns(names), _streams_by_asset(names, layout)
     jobs = {names.of(f"snapshot{group.suffix}"): [*map(names.table, group.tables)] for group in layout.groups}
     jobs[names.of("stream")] = [names.stream]
@@ -80,7 +84,8 @@ def find_active_runs(
         elif run.job_name == names.of("copy"):
             asked = run.run_config.get("ops", {}).get(op_name(names, "copy"), {})  # type: ignore[attr-defined]
             for table, keys in asked.get("config", {}).get("partitions", {}).items():
-                active_runs.claims.update((names.table(table), key) for key in keys or [None])
+                asset = names.table(move.workflow.rename.target_of(table).name)
+                active_runs.claims.update((asset, key) for key in keys or [None])
         else:
             for asset in [*(run.asset_selection or [])] or jobs.get(run.job_name, []):
                 active_runs.claims.update((asset, key) for key in _partitions(run, streams.get(asset, ())))
@@ -89,8 +94,8 @@ def find_active_runs(
 
 def failed_partitions(
     instance: dg.DagsterInstance, names: Names, layout: AssetLayout, runs: Iterable[dg.DagsterRun]
-) -> Iterator[Partition]:
-    """The tables' partitions that these failed runs planned and did not materialize, which Dagster shows as failed."""
+) -> Iterator[tuple[str, str]]:
+    """The target tables' partitions that these failed runs planned and did not materialize, which Dagster shows red."""
     streams, tables = _streams_by_asset(names, layout), {names.table(table): table for table in layout.tables}
     for run in runs:
         # From its events, since a job of the user's own may have the tables too.

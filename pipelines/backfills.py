@@ -16,7 +16,7 @@ from shardferry.assets import dagster_private as private
 from shardferry.assets.dagster_private import BackfillStatus
 from shardferry.assets.layout import AssetLayout, TableGroup, range_tags, ranges
 from shardferry.assets.names import BACKFILL_TAG, Names
-from shardferry.engine.status import StreamView
+from shardferry.assets.targets import PartitionView
 from shardferry.model.flow import Stream
 from shardferry.pipelines.active_runs import has_runs_to_launch
 from shardferry.state.sensor_state import LaunchedBackfill, SensorState
@@ -29,17 +29,17 @@ _SENSOR_TAG = "dagster/sensor_name"
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """Some tables of one group, on a range of its partitions."""
+    """Some target tables of one group, on a range of its partitions."""
 
     group: TableGroup
     tables: Sequence[str]
     streams: Sequence[Stream]
 
 
-def plan_runs(layout: AssetLayout, due: Collection[StreamView]) -> list[PlannedRun]:
+def plan_runs(layout: AssetLayout, due: Collection[PartitionView]) -> list[PlannedRun]:
     wanted = defaultdict(set)
-    for view in due:
-        wanted[view.table].add(view.stream)
+    for partition in due:
+        wanted[partition.table].add(partition.stream)
 
     def runs() -> Iterator[PlannedRun]:
         for group in layout.groups:

@@ -92,7 +92,7 @@ def _read_store(
                 receipt = as_planned(f"shardferry_store/{Names(name, prefix).base}", lambda: new_receipt(store))
                 found.append((Move(workflow, store).catalog(), receipt))
     except TransientError as error:
-        _log.warning("Only the tables that `include` names exactly have assets until the sensor reloads: %s", error)
+        _log.warning("Only the tables that the config names have assets until the sensor reloads: %s", error)
         return [(build_catalog(workflow, {}, {}, {}, discovered=False), None) for workflow in config.workflows.values()]
     return found
 

@@ -44,7 +44,7 @@ class ShardferryAsset:
     kind: AssetKind
     # The default key's last part, as in `orders` or `reshard_stream`. Unlike a table's own name, it is safe in a key.
     name: str
-    # The table's name on the source, or None for another kind.
+    # The table's name on the target, or None for another kind.
     table: str | None
     workflow: str
     # The keyspaces' names.

@@ -29,7 +29,9 @@ _PART = {
     "shards": dg.Field(dg.Noneable([str]), None, description="Only these shards, and those that share their rows."),
 }
 _SWITCH = _PART | {
-    "leave_behind": dg.Field(bool, False, description="Go ahead though filtered rows or excluded columns stay behind."),
+    "leave_behind": dg.Field(
+        bool, False, description="Go ahead though filtered rows, or excluded or replaced columns, stay behind."
+    ),
     "no_reverse": dg.Field(bool, False, description="Start no reverse replication. It cannot then be reversed."),
 }
 _LOSS = {

@@ -13,6 +13,7 @@ from shardferry.assets.execution import Event, Step, open_step
 from shardferry.assets.names import Names
 from shardferry.assets.text import summary
 from shardferry.config import Workflow
+from shardferry.engine.removed_values import remaining_values
 from shardferry.engine.report import Outcome
 from shardferry.engine.run import Copied
 from shardferry.errors import ConfigError
@@ -26,7 +27,7 @@ OpConfig = Mapping[str, Any]
 Work = Callable[[Step, OpConfig], None]
 _Events = Callable[[Step, OpConfig], Iterator[Event]]
 
-_PARTITIONS_HELP = "Partition keys by table. An empty list is all of them"
+_PARTITIONS_HELP = "Partition keys by source table. An empty list is all of them"
 _COPY = {"partitions": dg.Field({str: [str]}, description=f"{_PARTITIONS_HELP}.")}
 _REPAIR = {
     "partitions": dg.Field({str: [str]}, {}, description=f"{_PARTITIONS_HELP}, and no table at all is every table.")
@@ -177,3 +178,5 @@ def _compact(step: Step, config: OpConfig) -> None:
         if done.files_merged or done.files_deleted
     ]
     step.log.info(summary(lines) or "Nothing to merge or delete.")
+    if remaining := [each.sentence for each in remaining_values(step.move).values()]:
+        step.log.info(summary(remaining))

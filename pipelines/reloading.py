@@ -4,15 +4,15 @@ import hashlib
 import time
 from dataclasses import dataclass
 
-from shardferry.assets.filters import filter_metadata, prefilled_filters
+from shardferry.assets.filters import prefilled_filters
 from shardferry.assets.layout import AssetLayout
 from shardferry.assets.stream import describe_direction
+from shardferry.assets.table_definition import TableDefinition
 from shardferry.config import Config
 from shardferry.errors import ServerError
 from shardferry.pipelines.webserver import UnansweredError, Webserver
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.presumed import with_named_tables
-from shardferry.planning.rule_text import rule_texts
 from shardferry.state.sensor_state import Reload, SensorState
 
 # A daemon that runs apart from the webserver looks at its code locations once a minute.
@@ -38,11 +38,7 @@ class GraphState:
 def digest_of(config: Config, catalog: Catalog, store_id: str) -> str:
     """Changes whenever a reload would change the workflow's definitions, or add a workflow."""
     workflow, prefilled, catalog = catalog.workflow, prefilled_filters(catalog), with_named_tables(catalog)
-    tables = []
-    for name, spec in catalog.planned.items():
-        columns = [(c.name, c.type, c.nullable) for c in catalog.entries[name].facts.columns]
-        rules = rule_texts(workflow, spec.plan)
-        tables.append((rules, spec.plan.reason, sorted(spec.excluded), columns, filter_metadata(spec)))
+    tables = [TableDefinition.of(catalog, name) for name in sorted(catalog.by_target)]
     settings = [workflow.target.kind, workflow.mode, workflow.schedule, workflow.verify_schedule]
     settings += [f"{workflow.is_continuous} {workflow.max_lag_seconds}", describe_direction(catalog)]
     shown = [[*config.workflows], settings, prefilled, tables, store_id]

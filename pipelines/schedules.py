@@ -9,10 +9,11 @@ import dagster as dg
 
 from shardferry.assets.check_results import why_idle
 from shardferry.assets.dagster_private import AssetJob
-from shardferry.assets.execution import open_move, sensor_state_of
+from shardferry.assets.execution import open_move
 from shardferry.assets.layout import AssetLayout, range_tags, ranges
 from shardferry.assets.names import FOLLOW, WORK_TAG, Names
 from shardferry.assets.shared_store import store_tags
+from shardferry.assets.targets import partitions_of, read_tables
 from shardferry.assets.text import with_jobs
 from shardferry.config import Workflow
 from shardferry.engine.status import table_views
@@ -46,8 +47,7 @@ def schedules_for(
             with open_move(connections, context.instance) as move:
                 if reason := why_idle(move):
                     return dg.SkipReason(with_jobs(reason, names))
-                sensor_state = sensor_state_of(move, names, context.instance)
-                return decide(move, find_active_runs(context.instance, names, layout, sensor_state, context.log))
+                return decide(move, find_active_runs(context.instance, names, layout, move, context.log))
 
         return schedule
 
@@ -103,8 +103,8 @@ def _following_run(layout: AssetLayout, move: Move, active_runs: ActiveRuns, rea
 
 
 def _refresh_run(move: Move, active_runs: ActiveRuns) -> _Decision:
-    views = [view for table in table_views(move) for view in table.streams]
-    if active_runs.has_job("refresh") or any(active_runs.is_copying(view.table, view.stream) for view in views):
+    partitions = partitions_of(read_tables(move))
+    if active_runs.has_job("refresh") or any(active_runs.is_copying(each.table, each.stream) for each in partitions):
         return dg.SkipReason("The last copy has not finished.")
     return dg.RunRequest(tags=store_tags(move.store))
 

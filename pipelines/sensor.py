@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import dagster as dg
 
 from shardferry.assets.check_results import why_idle
 from shardferry.assets.dagster_private import AssetJob
-from shardferry.assets.events import flows_of, read_tables
 from shardferry.assets.execution import open_move, sensor_state_of
-from shardferry.assets.layout import AssetLayout, partition_of
+from shardferry.assets.layout import AssetLayout, flow_key
 from shardferry.assets.names import Names
 from shardferry.assets.shared_store import require_lasting_store, store_tags
 from shardferry.assets.stream import is_quick_recopy
+from shardferry.assets.targets import PartitionView, Tables, flows_of, partitions_of, read_tables
 from shardferry.assets.text import blocked_lines, summary, with_jobs
 from shardferry.engine.retry import backoff_seconds
 from shardferry.engine.status import StreamView
@@ -28,7 +29,7 @@ from shardferry.planning.discovery import discover
 from shardferry.planning.move import Move
 from shardferry.resources import ConnectionsResource
 from shardferry.state.identity import store_id
-from shardferry.state.sensor_state import Launch, Partition, SensorState
+from shardferry.state.sensor_state import FlowKey, Launch, SensorState
 
 # The daemon looks at its sensors every 5 s. At 5 here, it would often find that a little less had passed, and skip.
 _TICK_SECONDS = 4
@@ -38,6 +39,7 @@ _DISCOVERY_SECONDS, _IDLE_DISCOVERY_SECONDS = 8.0, 30.0
 _DISCOVERY_SECONDS_PER_TABLE = 0.025
 _retry_seconds = partial(backoff_seconds, first=60.0, longest=1800.0)
 _Views = list[StreamView]
+_Partitions = list[PartitionView]
 
 
 def table_sensor(
@@ -66,13 +68,13 @@ def table_sensor(
             backfills.store_launched()
             notes = backfills.end_paused()
             interval = _IDLE_DISCOVERY_SECONDS if idle_reason else _DISCOVERY_SECONDS
-            catalog = discover(move, max_age=interval + _DISCOVERY_SECONDS_PER_TABLE * len(layout.tables))
+            catalog = discover(move, max_age=interval + _DISCOVERY_SECONDS_PER_TABLE * len(move.catalog().planned))
             webserver = find_webserver(config.dagster, context)
             wanted = digest_of(config, catalog, store_id(move.store))
             graph = update_graph(webserver, sensor_state, names.of("sensor"), loaded=digest, wanted=wanted)
             catalog.check()
             # Read the runs before the statuses, or a run that ends in between would seem to have done nothing.
-            active_runs = find_active_runs(context.instance, names, layout, sensor_state, context.log)
+            active_runs = find_active_runs(context.instance, names, layout, move, context.log)
             tables = read_tables(move)
             catalog = move.catalog(fresh=False)
             views = [view for view in flows_of(tables) if view.table in catalog.planned]
@@ -83,7 +85,7 @@ def table_sensor(
             requests: list[dg.RunRequest] = []
             if idle_reason is None:
                 due, waiting = _due(catalog, sensor_state, views, [view for view in idle if not view.paused])
-                requests, launches = _launch(move, catalog, backfills, layout, *_split(due, graph, layout))
+                requests, launches = _launch(move, catalog, backfills, layout, *_split(tables, due, graph, layout))
                 notes += launches + waiting
             else:
                 notes.append(idle_reason)
@@ -103,13 +105,13 @@ def table_sensor(
 
 
 def _is_being_copied(catalog: Catalog, active_runs: ActiveRuns, view: StreamView) -> bool:
-    return active_runs.is_copying(view.table, view.stream) or (
+    return active_runs.is_copying(catalog.target_of(view.table).name, view.stream) or (
         view.is_pending and active_runs.is_streaming(view.stream) and is_quick_recopy(catalog, view)
     )
 
 
 def _due(catalog: Catalog, sensor_state: SensorState, views: _Views, idle: _Views) -> tuple[_Views, list[str]]:
-    """The partitions to launch now, and a note on those whose last launch failed too recently."""
+    """The flows to launch now, and a note on those whose last launch failed too recently."""
     # A pause ends a run without any fault, so it must not count as an attempt.
     versions = _versions(catalog, (view for view in views if view.is_pending and not view.paused))
     launches = sensor_state.launches()
@@ -117,7 +119,7 @@ def _due(catalog: Catalog, sensor_state: SensorState, views: _Views, idle: _View
     sensor_state.save_launches({}, obsolete)
     due, waiting, now = [], {}, time.time()
     for view in (view for view in idle if view.is_pending):
-        launch = None if partition_of(view) in obsolete else launches.get(partition_of(view))
+        launch = None if flow_key(view) in obsolete else launches.get(flow_key(view))
         if launch is None or (left := launch.at + _retry_seconds(launch.attempts) - now) <= 0:
             due.append(view)
         else:
@@ -126,14 +128,19 @@ def _due(catalog: Catalog, sensor_state: SensorState, views: _Views, idle: _View
     return due, list(waiting.values())
 
 
-def _split(due: _Views, graph: GraphState, layout: AssetLayout) -> tuple[_Views, _Views]:
-    """The partitions that a backfill can take, and those left to a plain run. During a reload those wait for assets."""
-    backfill, plain = [], []
-    for view in due:
-        if graph.is_served and layout.has(view.table, view.stream):
-            backfill.append(view)
+def _split(tables: Tables, due: _Views, graph: GraphState, layout: AssetLayout) -> tuple[_Partitions, _Partitions]:
+    """The partitions that a backfill can take, and those left to a plain run. During a reload those wait for assets.
+
+    Each has only its flows that are due.
+    """
+    backfill, plain, keys = [], [], {*map(flow_key, due)}
+    for partition in partitions_of(tables):
+        if not (flows := tuple(flow for flow in partition.flows if flow_key(flow) in keys)):
+            continue
+        if graph.is_served and layout.has(partition.table, partition.stream):
+            backfill.append(replace(partition, flows=flows))
         elif not graph.is_reloading:
-            plain.append(view)
+            plain.append(replace(partition, flows=flows))
     return backfill, plain
 
 
@@ -144,16 +151,16 @@ def _save_attempts(catalog: Catalog, sensor_state: SensorState, views: _Views) -
 
 
 def _launch(
-    move: Move, catalog: Catalog, backfills: Backfills, layout: AssetLayout, backfill: _Views, plain: _Views
+    move: Move, catalog: Catalog, backfills: Backfills, layout: AssetLayout, backfill: _Partitions, plain: _Partitions
 ) -> tuple[list[dg.RunRequest], list[str]]:
     """Returns the requests for a backfill's runs and for a plain run, and notes."""
     runs, names = plan_runs(layout, backfill), backfills.names
     in_runs = {(table, stream) for run in runs for table in run.tables for stream in run.streams}
-    backfill = [view for view in backfill if (view.table, view.stream) in in_runs]
+    backfill = [each for each in backfill if (each.table, each.stream) in in_runs]
     if not backfill and not plain:
         return [], []
     # Save the attempt first: if this tick dies, a late retry is better than a second launch.
-    _save_attempts(catalog, backfills.sensor_state, backfill + plain)
+    _save_attempts(catalog, backfills.sensor_state, [flow for each in backfill + plain for flow in each.flows])
     requests, notes, tags = list[dg.RunRequest](), [], store_tags(move.store)
     if runs:
         backfill_id, requests = backfills.launch(runs, tags)
@@ -165,12 +172,13 @@ def _launch(
     return requests, notes
 
 
-def _versions(catalog: Catalog, views: Iterable[StreamView]) -> dict[Partition, str]:
-    return {partition_of(view): str(catalog.planned[view.table].version) for view in views}
+def _versions(catalog: Catalog, views: Iterable[StreamView]) -> dict[FlowKey, str]:
+    return {flow_key(view): str(catalog.planned[view.table].version) for view in views}
 
 
-def _keys_by_table(views: _Views) -> dict[str, list[str]]:
+def _keys_by_table(partitions: _Partitions) -> dict[str, list[str]]:
+    """By source table."""
     keys: dict[str, list[str]] = {}
-    for view in views:
-        keys.setdefault(view.table, []).append(view.stream.key)
+    for flow in (flow for partition in partitions for flow in partition.flows):
+        keys.setdefault(flow.table, []).append(flow.stream.key)
     return keys

@@ -14,12 +14,12 @@ import dagster as dg
 
 from shardferry.assets.check_results import STATE, Result, workflow_state
 from shardferry.assets.check_sync import CheckSync
-from shardferry.assets.events import read_tables
 from shardferry.assets.execution import open_move
 from shardferry.assets.layout import AssetLayout
 from shardferry.assets.names import Names
 from shardferry.assets.status import most_urgent, status_of
-from shardferry.engine.status import TableView, seconds_left
+from shardferry.assets.targets import TargetView, read_tables, source_views
+from shardferry.engine.status import seconds_left
 from shardferry.errors import ShardferryError
 from shardferry.resources import ConnectionsResource
 
@@ -38,7 +38,7 @@ class _Cursor:
     states: str = ""
     figures: str = ""
     at: float = 0.0
-    # For each table that is being copied, the time and the percentage at the last ticks.
+    # For each target table that is being copied, the time and the percentage at the last ticks.
     samples: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
 
     def is_due(self, states: object, figures: object) -> bool:
@@ -49,7 +49,7 @@ class _Cursor:
         (self.states, self.figures), self.at = new, time.time()
         return True
 
-    def estimate(self, tables: Iterable[TableView]) -> dict[str, float]:
+    def estimate(self, tables: Iterable[TargetView]) -> dict[str, float]:
         """Adds this tick's samples, and returns the seconds left of each copy that has moved."""
         now = time.time()
         copying = {table.name: table.percent or 0.0 for table in tables if table.state == "copying"}
@@ -76,9 +76,9 @@ def status_sensor(
         try:
             with open_move(connections, context.instance) as move:
                 tables = read_tables(move)
-                views = [*tables.values()]
-                status = status_of(move, names, views, cursor.estimate(most_urgent(views)))
-                metadata, state = status.metadata, workflow_state(move, views, names)
+                listed = {row.name for row in most_urgent(tables.values())}
+                status = status_of(move, names, tables, cursor.estimate(tables[n].without_held() for n in listed))
+                metadata, state = status.metadata, workflow_state(move, source_views(tables), names)
                 states = status.states
                 sync = CheckSync(context.instance, names, move, tables)
                 sync.sync_tables(layout.tables)

@@ -10,12 +10,12 @@ from shardferry.errors import ConfigError, ShardferryError
 from shardferry.model.flow import Stream
 from shardferry.resources.workflow import ConfigResource
 
-# The metadata key that has a lake table's name, which its asset key may spell differently.
+# The metadata key that has a table's name in the lake, which its asset key may spell differently.
 TABLE_LABEL = "shardferry/table"
 
 
 class LakeIOManager(dg.ConfigurableIOManager):
-    """Loads a table, or the partitions asked for. An input's metadata may give `columns` and `where`."""
+    """Loads a table, or some partitions. An input's metadata may give `columns`, `where` and `include_deleted`."""
 
     workflow: str = Field(description="The workflow's name in the config.")
     config: ConfigResource
@@ -36,9 +36,17 @@ class LakeIOManager(dg.ConfigurableIOManager):
                 raise ConfigError(f"`columns` is {columns!r}", remedy="Give a list of one or more column names.")
             if not isinstance(where, str | None):
                 raise ConfigError(f"`where` is {where!r}", remedy="Give a SQL condition, as text.")
-            shards, table = _shards(config.workflow(self.workflow), context), _table(context)
+            if not isinstance(include_deleted := asked.get("include_deleted", False), bool):
+                raise ConfigError(f"`include_deleted` is {include_deleted!r}", remedy="Give True or False.")
             return read_table(
-                self.workflow, table, config=config, columns=columns, where=where, shards=shards, format="pandas"
+                self.workflow,
+                _table(context),
+                config=config,
+                columns=columns,
+                where=where,
+                shards=_shards(config.workflow(self.workflow), context),
+                include_deleted=include_deleted,
+                format="pandas",
             )
         except ShardferryError as error:
             raise dg.Failure(str(error)) from None

@@ -89,6 +89,11 @@ class TablePattern:
         return self._schema[0] if self._schema and len(self._schema) == 1 else None
 
     @property
+    def schema_text(self) -> str | None:
+        """As `schema`, but also one with wildcards, each spelled `*`."""
+        return "*".join(self._schema) if self._schema else None
+
+    @property
     def specificity(self) -> tuple[bool, int, int]:
         """The greater wins. The schema only breaks ties, or `commerce.*` would beat `order*`."""
         return self.exact, sum(map(len, self._name)), sum(map(len, self._schema or ()))

@@ -51,6 +51,7 @@ def test_the_demo_moves_the_shop_and_leaves_nothing(demo, tmp_path):
     assert int(re.search(r"after ([\d,]+) changes", output)[1].replace(",", "")) > 0
     assert re.search(r"customers +5,000( +1,\d\d\d){4} +0 +0\n", output)
     assert re.search(r"JP +[\d]+ +\d+\.\d\d\n", output) and "on the source agrees" in output
+    assert re.search(r"masks each customer's email.*\n +1 +[0-9a-f]{64}\n", output) and "All 5,000 equal" in output
     before, after = output.split("Writes paused for")
     assert "Source and target match." in before and "Source and target match." in after
     assert re.search(r"made [1-9][\d,]* changes on the new shards", after)

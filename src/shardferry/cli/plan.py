@@ -9,6 +9,7 @@ import typer
 
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
 from shardferry.cli.output import print_json_by_workflow, print_table, printable
+from shardferry.cli.shaping import computed_notes, members_text, merged_json, table_json
 from shardferry.errors import ServerError
 from shardferry.formatting import plural, shard_cell
 from shardferry.model.findings import Finding
@@ -49,7 +50,8 @@ def plan(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJso
 def _as_json(catalog: "Catalog", warnings: list[Finding]) -> dict[str, Any]:
     return {
         "workflow": catalog.workflow.name,
-        "tables": {name: _table_json(entry) for name, entry in catalog.entries.items() if entry.chosen},
+        "tables": {name: _table_json(catalog, entry) for name, entry in catalog.entries.items() if entry.chosen},
+        "merged_tables": merged_json(catalog),
         "not_replicated": {name: entry.reason for name, entry in catalog.entries.items() if not entry.chosen},
         "warnings": [{"table": w.table, "cause": w.cause, "remedy": w.remedy} for w in warnings],
     }
@@ -70,7 +72,7 @@ def _warnings(move: "Move", catalog: "Catalog") -> list[Finding]:
     return warnings
 
 
-def _table_json(entry: "Entry") -> dict[str, Any]:
+def _table_json(catalog: "Catalog", entry: "Entry") -> dict[str, Any]:
     from shardferry.planning.rule_text import rule_json
 
     spec = entry.spec
@@ -83,7 +85,8 @@ def _table_json(entry: "Entry") -> dict[str, Any]:
         "blocked": entry.blocked,
         "row_filter": _filter_json(spec.row_filter) if spec else None,
         "initial_snapshot_filter": _filter_json(spec.initial_filter) if spec else None,
-        "excluded_columns": _excluded(entry),
+        "excluded_columns": entry.excluded_columns,
+        **table_json(catalog, entry),
     }
 
 
@@ -96,16 +99,12 @@ def _is_shown(found: "FilterInForce") -> bool:
     return bool(found.conditions) or found.origin != "config"
 
 
-def _excluded(entry: "Entry") -> list[str]:
-    return [c.name for c in entry.facts.columns if entry.spec and c.name.lower() in entry.spec.excluded]
-
-
 def _show(catalog: "Catalog") -> None:
     workflow = catalog.workflow
     sides = (f"{side.name} ({plural(len(side.shards), 'shard')})" for side in (workflow.source, workflow.target))
     print(f"{workflow.name}: {' -> '.join(sides)}")
     _show_tables(catalog)
-    if notes := [(name, *note) for name, entry in catalog.entries.items() for note in _notes(entry)]:
+    if notes := _note_rows(catalog):
         print()
         print_table(("TABLE", "SETTING", ""), notes)
     tables = (entry for entry in catalog.entries.values() if not (entry.facts.is_object and workflow.moves_objects))
@@ -126,7 +125,7 @@ def _show_tables(catalog: "Catalog") -> None:
         alike[id(spec.plan.streams), spec.plan.reason, rule_texts(catalog.workflow, spec.plan)].append(spec)
     drawn_for: dict[int, str] = {}
     for (grid, reason, (source_rule, target_rule)), specs in alike.items():
-        table_plan, names = specs[0].plan, [spec.name for spec in specs]
+        table_plan, names = specs[0].plan, _table_names(catalog, [spec.name for spec in specs])
         more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
         print(f"\n{printable(', '.join(names[:_MAX_NAMES]))}{more}")
         print(f"source rule: {printable(source_rule)}\ntarget rule: {printable(target_rule)}")
@@ -135,6 +134,14 @@ def _show_tables(catalog: "Catalog") -> None:
             _show_grid(catalog.workflow, table_plan)
         else:
             print(f"The streams are those of {printable(drawn_for[grid])}, above.")
+
+
+def _table_names(catalog: "Catalog", tables: Sequence[str]) -> list[str]:
+    """One for each target table, as in `users`, `people (from users)` or `orders (from orders_00 and 63 more)`."""
+    members = defaultdict(list)
+    for table in tables:
+        members[catalog.target_of(table).name].append(table)
+    return [name if each == [name] else f"{name} (from {members_text(each)})" for name, each in members.items()]
 
 
 def _show_warnings(warnings: list[Finding]) -> None:
@@ -181,10 +188,21 @@ def _shard_list(names: Sequence[str], places: Mapping[str, int], side: str) -> s
     return f"{', '.join(names[:_MAX_SHARD_NAMES])} and {len(names) - _MAX_SHARD_NAMES:,} more"
 
 
+def _note_rows(catalog: "Catalog") -> list[tuple[str, str, str]]:
+    """The members of a merged table share a row where they have the same note."""
+    tables = defaultdict(list)
+    for name, entry in catalog.entries.items():
+        for title, text in _notes(entry):
+            tables[catalog.target_of(name).name, title, text].append(name)
+    return [(members_text(names), title, text) for (_, title, text), names in tables.items()]
+
+
 def _notes(entry: "Entry") -> list[tuple[str, str]]:
     notes = [("blocked", entry.blocked)] if entry.blocked else []
     if spec := entry.spec:
         for title, found in (("row filter", spec.row_filter), ("initial filter", spec.initial_filter)):
             if _is_shown(found):
                 notes.append((f"{title}, from {found.origin}", str(found) or "none"))
-    return notes + ([("excluded columns", ", ".join(excluded))] if (excluded := _excluded(entry)) else [])
+    if excluded := entry.excluded_columns:
+        notes.append(("excluded columns", ", ".join(excluded)))
+    return notes + computed_notes(entry)

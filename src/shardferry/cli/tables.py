@@ -1,14 +1,21 @@
 """`tables`: see and change the choice of tables."""
 
 import logging
-from typing import Annotated
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from shardferry.cli.options import AsJson, ConfigPath, OneWorkflow, open_move
 from shardferry.cli.output import print_json, print_table, printable
+from shardferry.cli.shaping import MAX_MEMBERS, members_text, merged_json, table_json
 from shardferry.cli.status import state_text
 from shardferry.formatting import size
+
+if TYPE_CHECKING:
+    from shardferry.engine.status import TableView
+    from shardferry.planning.catalog import Catalog
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="See and change a workflow's tables, also while it runs."
@@ -37,15 +44,53 @@ def list_tables(
         for view in views:
             sizes = {"rows": view.entry.facts.rows, "bytes": view.entry.facts.bytes}
             listed[view.name] = {"state": view.state, "reason": view.reason, "percent": view.percent, **sizes}
-        print_json({"workflow": workflow, "tables": listed})
+            listed[view.name] |= table_json(catalog, view.entry)
+        print_json({"workflow": workflow, "tables": listed, "merged_tables": merged_json(catalog)})
     else:
-        rows = [(v.name, f"{v.entry.facts.rows:,}", size(v.entry.facts.bytes), state_text(v), v.reason) for v in views]
-        print_table(("TABLE", "~ROWS", "~SIZE", "STATE", "REASON"), rows, right=("~ROWS", "~SIZE"))
+        groups = [[view] for view in views] if tables else _grouped(catalog, views)
+        _show(catalog, groups)
+        if len(groups) < len(views):
+            print(f"Merged tables that are alike share a row. `shardferry tables list {workflow} '*'` lists each.")
         if catalog.workflow.keeps_sources:
             print("The sizes are of whole tables, with the rows that stay.")
         if catalog.workflow.moves_objects and any(view.entry.facts.is_object for view in views):
             print(f"A view has no rows to replicate. `shardferry status {workflow}` shows whether it is moved.")
     catalog.check()
+
+
+def _grouped(catalog: "Catalog", views: Sequence["TableView"]) -> list[list["TableView"]]:
+    """A group for each row: one table, or many members of a merged table of which the same holds."""
+    alike = defaultdict(list)
+    for view in views:
+        alike[catalog.target_of(view.name).name, state_text(view), view.reason, _computed(view)].append(view)
+    groups = []
+    for each in alike.values():
+        groups += [each] if len(each) > MAX_MEMBERS else [[view] for view in each]
+    return sorted(groups, key=lambda group: group[0].name)
+
+
+def _show(catalog: "Catalog", groups: Sequence[Sequence["TableView"]]) -> None:
+    """TARGET and COMPUTED are there only if the workflow has a use for them."""
+    is_shown = {"TARGET": bool(catalog.workflow.rename), "COMPUTED": any(_computed(group[0]) for group in groups)}
+    header = [t for t in ("TABLE", "TARGET", "~ROWS", "~SIZE", "COMPUTED", "STATE", "REASON") if is_shown.get(t, True)]
+    rows = []
+    for group in groups:
+        first, facts = group[0], [view.entry.facts for view in group]
+        cells = {
+            "TABLE": members_text([view.name for view in group]),
+            "TARGET": catalog.target_of(first.name).name if first.entry.chosen else "",
+            "~ROWS": f"{sum(each.rows for each in facts):,}",
+            "~SIZE": size(sum(each.bytes for each in facts)),
+            "COMPUTED": _computed(first),
+            "STATE": state_text(first),
+            "REASON": first.reason,
+        }
+        rows.append([cells[title] for title in header])
+    print_table(header, rows, right=("~ROWS", "~SIZE"))
+
+
+def _computed(view: "TableView") -> str:
+    return ", ".join(each.column for each in view.entry.spec.expressions) if view.entry.spec else ""
 
 
 @app.command()

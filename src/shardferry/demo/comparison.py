@@ -1,5 +1,6 @@
 """Compare source and target with plain SQL, trusting none of the code that moved the rows."""
 
+import hashlib
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
@@ -38,6 +39,13 @@ def revenue_on_source(server: Host) -> dict[str, tuple[int, int]]:
         counts[country] += count
         cents[country] += round(total * 100)
     return {country: (count, cents[country]) for country, count in counts.items()}
+
+
+def hashed_emails_on_source(server: Host) -> list[tuple[int, str]]:
+    """Each customer's id and the SHA-256 of their email, in order. Python hashes them, and not the server."""
+    sql = "SELECT customer_id, email FROM customers"
+    rows = (row for database in SOURCES.values() for row in _ask(server, database, sql))
+    return sorted((customer, hashlib.sha256(email.encode()).hexdigest()) for customer, email in rows)
 
 
 def _ask(server: Host, database: str, sql: str) -> list[tuple[Any, ...]]:

@@ -15,6 +15,8 @@ from shardferry.local.mysqld import LocalMySQL
 
 WORKFLOW, LAKE_WORKFLOW = "reshard", "to_lake"
 LAKE_FILTER = "status <> 'void'"
+# What the lake has in place of a customer's email. SQLite computes no columns, so there the lake has no email at all.
+LAKE_MASK = "SHA2(email, 256)"
 # Databases by shard.
 SOURCES = {"-80": "commerce_0", "80-": "commerce_1"}
 TARGETS = {"-40": "customer_0", "40-80": "customer_1", "80-c0": "customer_2", "c0-": "customer_3"}
@@ -118,15 +120,18 @@ def write_config(server: Host, folder: Path) -> Path:
         rules = '      "*": {vindex: hash, column: customer_id}\n      countries: reference\n'
         return f"  {name}:\n    shards:\n{shards}    sharding:\n{rules}"
 
-    path, mode = (
-        folder / "shardferry.yaml",
-        "    mode: snapshot\n" if isinstance(server, SqliteFiles) else "    max_lag_seconds: 120\n",
-    )
+    path = folder / "shardferry.yaml"
+    if isinstance(server, SqliteFiles):
+        mode, masking = "    mode: snapshot\n", "    exclude_columns:\n      customers: [email]\n"
+    else:
+        mode = "    max_lag_seconds: 120\n"
+        masking = f'    computed_columns:\n      customers: {{email: "{LAKE_MASK}"}}\n'
     path.write_text(
         f"keyspaces:\n{keyspace('commerce', SOURCES)}{keyspace('customer', TARGETS)}"
         "  analytics:\n    lake: ./lake\n\n"
         f"workflows:\n  {WORKFLOW}:\n    source: commerce\n    target: customer\n{mode}"
         f"  {LAKE_WORKFLOW}:\n    source: commerce\n    target: analytics\n{mode}"
         f'    tables:\n      include: [customers, orders]\n    row_filters:\n      orders: "{LAKE_FILTER}"\n'
+        f"{masking}"
     )
     return path

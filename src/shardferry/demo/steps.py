@@ -12,7 +12,7 @@ import dagster as dg
 from shardferry.assets.names import Names
 from shardferry.config import Config, load_config
 from shardferry.demo import shop
-from shardferry.demo.comparison import compare, revenue_on_source
+from shardferry.demo.comparison import compare, hashed_emails_on_source, revenue_on_source
 from shardferry.demo.jobs import Jobs, say
 from shardferry.demo.shop import SqliteFiles
 from shardferry.demo.writer import Writer
@@ -58,6 +58,8 @@ def run_demo(*, ui: bool, port: int | None, sqlite: bool) -> None:
             _move(jobs, writer)
         _compare(server)
         _query(server, config)
+        if writer:
+            _show_mask(server, config)
         say("\nVerifying" + (", as a switch requires" if writer else ""))
         jobs.run_and_show_log(f"{shop.WORKFLOW}_verify")
         if writer and not ui:
@@ -118,6 +120,17 @@ def _query(server: shop.Host, config: Config) -> None:
     if in_cents != revenue_on_source(server):
         raise ShardferryError("the lake and the source give different answers", remedy="This is a bug.")
     say("  The same query in SQL on the source agrees.")
+
+
+def _show_mask(server: shop.Host, config: Config) -> None:
+    say(f"\nThe lake masks each customer's email. The source computes {shop.LAKE_MASK}, so the lake gets no address")
+    rows = read_table(shop.LAKE_WORKFLOW, "customers", config=config, columns=["customer_id", "email"])
+    in_lake = sorted(zip(rows["customer_id"].to_pylist(), rows["email"].to_pylist()))
+    for customer, email in in_lake[:2]:
+        say(f"  {customer}  {email}")
+    if in_lake != hashed_emails_on_source(server):
+        raise ShardferryError("the lake's emails are not the hashes of the source's", remedy="This is a bug.")
+    say(f"  All {len(in_lake):,} equal the source's addresses as Python hashes them.")
 
 
 def _switch(jobs: Jobs, writer: Writer) -> None:

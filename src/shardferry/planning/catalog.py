@@ -137,6 +137,17 @@ class Entry:
             self.facts.columns, known_columns(self.facts, self.spec.expressions if self.spec else ())
         )
 
+    @property
+    def excluded_columns(self) -> list[str]:
+        """The source's columns that the target does not have."""
+        unread = self.spec.excluded - self.spec.sql_by_column.keys() if self.spec else ()
+        return [column.name for column in self.facts.columns if column.name.lower() in unread]
+
+    @property
+    def replaced_columns(self) -> list[str]:
+        """The source's columns for which the target has a computed one."""
+        return [c.name for c in self.facts.columns if self.spec and c.name.lower() in self.spec.sql_by_column]
+
     def replicated(self, columns: tuple[Column, ...], computed: Collection[Computed] = ()) -> tuple[Column, ...]:
         """What the target gets of the table, if it has these columns."""
         kept = (column for column in columns if not (self.spec and column.name.lower() in self.spec.excluded))

@@ -1,4 +1,4 @@
-"""Presume the tables that the config names exactly, so that they have Dagster assets whatever is known of them."""
+"""Presume the tables that the config names, so that they have Dagster assets whatever is known of them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ from shardferry.errors import TableError
 from shardferry.model.ancestry import ParentLink
 from shardferry.model.schema import Column, ForeignKey, UniqueIndex
 from shardferry.model.workflow import Workflow
-from shardferry.patterns import TablePattern, qualified, split_name
+from shardferry.patterns import qualified, split_name
 from shardferry.planning.catalog import Catalog, build_catalog
 from shardferry.sharding import Bucketed, Child, Rule, Sharded
-from shardferry.state import TableFacts
+from shardferry.state import Choice, TableFacts
 
 _DEFAULT_SCHEMA = "public"
 # Stands for the columns of a foreign key that only the source can name. Users read it in the table's rule.
@@ -19,30 +19,33 @@ _UNKNOWN_JOIN = (("its foreign key", "key"),)
 
 
 def with_named_tables(catalog: Catalog) -> Catalog:
-    """Add a plan for each table that `include` names exactly and that has none, as if it had the config's columns.
+    """Add a plan for each target table that the config names and that has none, as if it had the config's columns.
 
-    That covers a source that has not been listed, a cancelled move, and a table that is removed or dropped. The added
-    facts have no columns. The result is for definitions only: nothing may be copied by it.
+    Those are the tables that `include` names exactly, and the new names in `rename`. That covers a source that has not
+    been listed, a cancelled move, and a table that is removed or dropped. The added facts have no columns. The result
+    is for definitions only: nothing may be copied by it.
     """
     workflow, namesakes = catalog.workflow, defaultdict(list)
     for name in catalog.entries:
         namesakes[split_name(name, workflow.source.schemas)[0]].append(name)
+    renamed = [pattern for pattern, new in workflow.rename.patterns.entries if new]
     names: set[str] = set()
-    for pattern in (pattern for pattern in workflow.include if pattern.exact):
+    for pattern in (pattern for pattern in (*workflow.include, *renamed) if pattern.exact):
         known = [name for name in namesakes[pattern.name] if pattern.matches(name, workflow.source.schemas)]
-        names.update(known or [_table_name(workflow, pattern)])
+        names.update(known or [_table_name(workflow, pattern.schema, pattern.name)])
+    # A table that is named like the pattern, as `orders_*`, stands in for a merged table's members.
+    stand_ins = {_table_name(workflow, each.schema_text, each.name) for each in renamed if each.has_wildcard}
     # A view or a routine that `include` names is no table.
     names -= {name for name, entry in catalog.entries.items() if entry.facts.is_object}
-    names -= catalog.planned.keys()
-    presumed = build_catalog(workflow, _presumed_facts(workflow, names), {}, {}, discovered=False).entries
+    names = {name for name in names | stand_ins if catalog.target_of(name).name not in catalog.by_target}
+    choices = dict.fromkeys(stand_ins, Choice(wanted=True))
+    presumed = build_catalog(workflow, _presumed_facts(workflow, names), choices, {}, discovered=False).entries
     added = {name: replace(presumed[name], facts=TableFacts(name, ())) for name in names if presumed[name].spec}
     return replace(catalog, entries=dict(sorted({**catalog.entries, **added}.items()))) if added else catalog
 
 
-def _table_name(workflow: Workflow, pattern: TablePattern) -> str:
-    if not workflow.source.capabilities.has_schemas:
-        return pattern.name
-    return qualified(pattern.schema or _DEFAULT_SCHEMA, pattern.name)
+def _table_name(workflow: Workflow, schema: str | None, name: str) -> str:
+    return qualified(schema or _DEFAULT_SCHEMA, name) if workflow.source.capabilities.has_schemas else name
 
 
 def _presumed_facts(workflow: Workflow, names: set[str]) -> dict[str, TableFacts]:
@@ -76,13 +79,16 @@ def _presumed_facts(workflow: Workflow, names: set[str]) -> dict[str, TableFacts
 
 
 def _rules(workflow: Workflow, table: str) -> Iterator[Rule | Child]:
-    """As written, with the source's first."""
-    for keyspace in (workflow.source, workflow.target):
+    """The source's first. A target's rules are written with the target's names, and are given with the source's."""
+    source, target, rename = workflow.source, workflow.target, workflow.rename
+    for keyspace, name in ((source, table), (target, rename.target_of(table).name)):
         try:
-            rule = keyspace.sharding and keyspace.sharding.rule_for(table, keyspace.schemas | workflow.source.schemas)
+            rule = keyspace.sharding and keyspace.sharding.rule_for(name, keyspace.schemas | source.schemas)
         except TableError:
             continue  # Planning meets the same error, and gives it as the table's reason.
-        if rule:
+        if isinstance(rule, Child) and keyspace is target:
+            yield replace(rule, parent=rename.on_source(rule.parent))
+        elif rule:
             yield rule
 
 

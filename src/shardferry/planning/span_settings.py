@@ -122,7 +122,10 @@ def goes_by_row_ids(workflow: Workflow, spec: TableSpec) -> bool:
 
 def strictest(spans: TableSpans) -> SpanConfig:
     """The settings of a stream that touches all these spans."""
-    configs = [entry.config for _, entry in spans] or [SpanConfig()]
+    return strictest_of([entry.config for _, entry in spans] or [SpanConfig()])
+
+
+def strictest_of(configs: list[SpanConfig]) -> SpanConfig:
     if len(configs) == 1:
         return configs[0]
 

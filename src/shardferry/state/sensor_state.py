@@ -10,8 +10,8 @@ from shardferry.model.stored import from_stored, stored, to_stored
 from shardferry.state import tables
 from shardferry.state.store import ControlStore, StreamStatus
 
-# A table's name and a stream's key.
-Partition = tuple[str, str]
+# A source table's name and a stream's key. A merged table's partition has one for each member.
+FlowKey = tuple[str, str]
 
 
 @stored("version attempts at")
@@ -39,7 +39,7 @@ class Reload:
 class LaunchedBackfill:
     """A backfill whose runs the last tick asked for, and that Dagster has yet to be told of."""
 
-    # Partition keys by table.
+    # Partition keys by target table.
     partitions: Mapping[str, Sequence[str]]
     # The end of Dagster's event log, and the time, before any of its runs.
     storage_id: int
@@ -52,33 +52,33 @@ class SensorState:
     def __init__(self, store: ControlStore, workflow: str, scope: str) -> None:
         self._store, self._workflow, self._scope = store, workflow, scope
 
-    def launches(self) -> dict[Partition, Launch]:
-        return {_partition(name): from_stored(Launch, value) for name, value in self._read("launch").items()}
+    def launches(self) -> dict[FlowKey, Launch]:
+        return {_flow_key(name): from_stored(Launch, value) for name, value in self._read("launch").items()}
 
-    def save_launches(self, launches: Mapping[Partition, Launch], forget: Collection[Partition] = ()) -> None:
+    def save_launches(self, launches: Mapping[FlowKey, Launch], forget: Collection[FlowKey] = ()) -> None:
         self._write("launch", {json.dumps(k): to_stored(v) for k, v in launches.items()}, [*map(json.dumps, forget)])
 
-    def reported(self) -> dict[Partition, float | None]:
-        """For each partition, when the copy began that was last recorded as a materialization."""
+    def reported(self) -> dict[FlowKey, float | None]:
+        """For each flow, when the copy began that was last recorded as a materialization."""
         return self._read_times("reported")
 
-    def save_reported(self, copies: Mapping[Partition, float | None]) -> None:
+    def save_reported(self, copies: Mapping[FlowKey, float | None]) -> None:
         self._write_times("reported", copies)
 
-    def forget_reported(self, partitions: Collection[Partition]) -> None:
-        self._write("reported", {}, [*map(json.dumps, partitions)])
+    def forget_reported(self, flows: Collection[FlowKey]) -> None:
+        self._write("reported", {}, [*map(json.dumps, flows)])
 
-    def save_reported_copies(self, statuses: Mapping[Partition, StreamStatus], *, with_changes: bool) -> None:
+    def save_reported_copies(self, statuses: Mapping[FlowKey, StreamStatus], *, with_changes: bool) -> None:
         """Keep the sensor from reporting these copies again, or, `with_changes`, the changes that they include."""
         self.save_reported({key: status.copy_began_at for key, status in statuses.items()})
         if with_changes:
             self.save_reported_changes({key: status.changed_at for key, status in statuses.items()})
 
-    def reported_changes(self) -> dict[Partition, float | None]:
-        """For each partition, the time of the last change to its rows that a materialization covers."""
+    def reported_changes(self) -> dict[FlowKey, float | None]:
+        """For each flow, the time of the last change to its rows that a materialization covers."""
         return self._read_times("changed")
 
-    def save_reported_changes(self, changes: Mapping[Partition, float | None]) -> None:
+    def save_reported_changes(self, changes: Mapping[FlowKey, float | None]) -> None:
         self._write_times("changed", {key: at for key, at in changes.items() if at is not None})
 
     def launched_backfills(self) -> dict[str, LaunchedBackfill]:
@@ -125,10 +125,10 @@ class SensorState:
         else:
             self._write("reload", {}, forget=[""])
 
-    def _read_times(self, kind: str) -> dict[Partition, float | None]:
-        return {_partition(name): None if at is None else float(at) for name, at in self._read(kind).items()}
+    def _read_times(self, kind: str) -> dict[FlowKey, float | None]:
+        return {_flow_key(name): None if at is None else float(at) for name, at in self._read(kind).items()}
 
-    def _write_times(self, kind: str, times: Mapping[Partition, float | None]) -> None:
+    def _write_times(self, kind: str, times: Mapping[FlowKey, float | None]) -> None:
         """Times are compared exactly, so they are stored as text: SQLite may round a JSON number's last bit."""
         self._write(kind, {json.dumps(key): None if at is None else repr(at) for key, at in times.items()})
 
@@ -146,6 +146,6 @@ class SensorState:
             upsert(connection, table, [place | {"name": name, "value": values[name]} for name in sorted(values)])
 
 
-def _partition(name: str) -> Partition:
+def _flow_key(name: str) -> FlowKey:
     table, stream = json.loads(name)
     return table, stream
