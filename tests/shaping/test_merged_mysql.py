@@ -7,7 +7,7 @@ import pytest
 
 from support.background import repeating
 from support.cluster import wait_for
-from support.faults import following
+from support.faults import catch_up
 from support.forked import Worker
 from support.oracle import shard_of
 
@@ -134,16 +134,18 @@ def test_a_merged_table_that_was_dropped_on_the_target_is_copied_again_whole(clu
     assert differences(c) == []
 
 
-def test_64_members_have_one_binlog_reader_on_each_shard(cluster):
-    c = merged(cluster, 2, 1, members=64)
-    sql = "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%%' AND DB = '%s'"
+def test_64_members_share_one_read_of_a_shards_binlog(cluster):
+    c = merged(cluster, members=64)
     c.sync()
-    readers = []
-    with following(c):
-        for _ in range(3):
-            c.each_source(*(f"UPDATE orders_{number:02} SET n = n + 1" for number in range(64)))
-            wait_for(lambda: readers.extend(s.value(sql % s.name) for s in c.sources.values()) or not differences(c))
-    assert max(readers) == 1
+    c.source.run(*(f"UPDATE orders_{number:02} SET n = n + 1" for number in range(64)))
+    c.source.run("TRUNCATE mysql.general_log", "SET GLOBAL log_output = 'TABLE', general_log = 1")
+    try:
+        catch_up(c)
+    finally:
+        c.source.run("SET GLOBAL general_log = 0")
+    reads = c.source.value("SELECT COUNT(*) FROM mysql.general_log WHERE command_type LIKE 'Binlog Dump%'")
+    c.source.run("TRUNCATE mysql.general_log")
+    assert reads == 1 and differences(c) == []
 
 
 class Application:
