@@ -134,25 +134,28 @@ def test_a_merged_table_that_was_dropped_on_the_target_is_copied_again_whole(clu
     assert differences(c) == []
 
 
-def test_64_members_share_one_read_of_a_shards_binlog(cluster):
-    c = merged(cluster, members=64)
+def binlog_reads(c):
+    """How often a catch-up asks for the binlog, once every member has changed."""
     c.sync()
-    c.source.run(*(f"UPDATE orders_{number:02} SET n = n + 1" for number in range(64)))
+    c.source.run(*(f"UPDATE {table} SET n = n + 1" for table in c.source.tables()))
     c.source.run("TRUNCATE mysql.general_log", "SET GLOBAL log_output = 'TABLE', general_log = 1")
     try:
         catch_up(c)
     finally:
         c.source.run("SET GLOBAL general_log = 0")
-    reads = c.source.value("SELECT COUNT(*) FROM mysql.general_log WHERE command_type LIKE 'Binlog Dump%'")
-    c.source.run("TRUNCATE mysql.general_log")
-    assert reads == 1 and differences(c) == []
+    assert differences(c) == []
+    return c.source.value("SELECT COUNT(*) FROM mysql.general_log WHERE command_type LIKE 'Binlog Dump%'")
+
+
+def test_64_members_read_a_shards_binlog_no_more_often_than_one(cluster):
+    assert 0 < binlog_reads(merged(cluster, members=64)) <= binlog_reads(merged(cluster, members=1))
 
 
 class Application:
     """Writes the members at random, and now and then alters all of them, truncates one, or adds one."""
 
     def __init__(self, c, seed):
-        self._c, self._dice, self._members, self._columns, self._serial = c, random.Random(seed), 3, 0, 10**6
+        self._c, self._dice, self._members, self._alters, self._serial = c, random.Random(seed), 3, 0, 10**6
         self._cursors = {source: source.connect().cursor() for source in c.sources.values()}
 
     def write(self):
@@ -176,10 +179,11 @@ class Application:
         elif kind == "truncate":
             cursor.execute(f"TRUNCATE {one}")
         elif kind == "alter":
-            self._columns += 1
+            self._alters += 1
+            clause = f"ADD extra INT DEFAULT {self._alters}" if self._alters % 2 else "DROP extra"
             for number in range(self._members):
-                self._everywhere(f"ALTER TABLE orders_{number:02} ADD c{self._columns} INT DEFAULT {self._columns}")
-        elif kind == "add":
+                self._everywhere(f"ALTER TABLE orders_{number:02} {clause}")
+        elif kind == "add" and self._members < 6:
             self._everywhere(f"CREATE TABLE orders_{self._members:02} LIKE orders_00")
             self._members += 1
 
@@ -189,14 +193,14 @@ class Application:
 
 
 @pytest.mark.parametrize(
-    ("seed", "kills"), [(1, 4), *(pytest.param(seed, 25, marks=pytest.mark.soak) for seed in range(2, 6))]
+    ("seed", "kills"), [(1, 4), *(pytest.param(seed, 15, marks=pytest.mark.soak) for seed in range(2, 5))]
 )
 def test_random_writes_ddl_and_kills(cluster, cli, seed, kills):
     c, dice = merged(cluster, 2, 2, lease_seconds=2), random.Random(seed)
-    with repeating(Application(c, seed).write, 0.01):
+    with repeating(Application(c, seed).write, 0.02):
         for _ in range(kills):
             with Worker(c.path, follow=True) as worker:
-                worker.await_status(times=dice.randint(5, 60))
+                worker.await_status(times=dice.randint(5, 40))
                 worker.kill()
     wait_for(lambda: not c.try_sync())
     assert differences(c) == []

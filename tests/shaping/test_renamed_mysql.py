@@ -1,12 +1,19 @@
 """A table under another name in MySQL: copied, followed, verified, switched and reversed."""
 
 import hashlib
+import itertools
+import random
+import time
+from functools import partial
 
 import pymysql
 import pytest
 
 from shardferry.routes import Routes
+from support.background import repeating
+from support.cluster import wait_for
 from support.cutovers import FENCED, rows
+from support.forked import Worker
 from support.oracle import shard_of
 
 USERS = "CREATE TABLE users (id INT AUTO_INCREMENT PRIMARY KEY, email VARCHAR(50) NOT NULL, n INT, KEY by_n (n))"
@@ -140,7 +147,7 @@ def test_cancel_drops_what_was_filled_and_no_table_that_has_a_freed_name(cluster
     c = blog(cluster, rename={"users": "people"})
     ok(cli, c, "run")
     c.target.run("CREATE TABLE users (id INT)", "INSERT INTO users VALUES (1)")
-    ok(cli, c, "cancel")
+    assert "drop people on" in ok(cli, c, "cancel")
     assert c.target.tables() == ["users"] and c.target.count("users") == 1
 
 
@@ -186,3 +193,36 @@ def test_check_warns_of_a_mask_under_a_misspelled_name(cluster, cli):
     c = blog(cluster, computed_columns={"users": {"emial": "SHA2(email, 256)", "email_length": "LENGTH(email)"}})
     said = " ".join(ok(cli, c, "check").split())
     assert "emial is added beside email" in said and "email_length" not in said
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(2))
+def test_random_writes_ddl_and_kills_on_both_sides_of_a_switch(cluster, cli, seed):
+    c, dice = blog(cluster, rename={"users": "people", "posts": "articles"}, lease_seconds=2), random.Random(seed)
+    serials = itertools.count(100)
+
+    def write(cursor, users, posts, alters):
+        serial = next(serials)
+        cursor.execute(f"INSERT INTO {users} (id, email) VALUES (%s, 'new')", (serial,))
+        cursor.execute(f"INSERT INTO {posts} (id, user_id) VALUES (%s, %s)", (serial, serial))
+        cursor.execute(f"UPDATE {users} SET n = %s WHERE id = %s", (serial, dice.randrange(serial)))
+        cursor.execute(f"DELETE FROM {users} WHERE id = %s", (dice.randrange(serial),))
+        if alters and serial % 60 == 0:
+            cursor.execute(f"ALTER TABLE {dice.choice([users, posts])} ADD c{serial} INT DEFAULT {serial}")
+
+    old, new = (c.source, "users", "posts"), (c.target, "people", "articles")
+    for (database, *tables), (other, users, _), then in ((old, new, "switch"), (new, old, "reverse")):
+        with database.connect() as connection:
+            step = partial(write, connection.cursor(), *tables, then == "switch")
+            with repeating(step, 0.02):
+                for _ in range(8):
+                    before = other.count(users)
+                    with Worker(c.path, follow=True, is_silent=True) as worker:
+                        wait_for(lambda: other.count(users) != before)  # noqa: B023
+                        time.sleep(dice.random() / 5)
+                        worker.kill()
+        wait_for(lambda: run(cli, c, ["run"]).code == 0)
+        if then == "switch":
+            ok(cli, c, "verify")
+        ok(cli, c, then)
+        assert_alike(c, {"users": "people", "posts": "articles"})

@@ -102,10 +102,10 @@ def _clear_databases(move: Move, command: Command, sources: Mapping[str, Fence])
         if fence.is_shared:
             delete_copies(move, command, fence, own)
         for name in () if fence.is_shared else own:
-            is_created = filled[name].is_created_by_us
-            what = f"drop {name}" if is_created else f"empty {name}, which shardferry did not create,"
+            is_created, there = filled[name].is_created_by_us, workflow.rename.on_target(name)
+            what = f"drop {there}" if is_created else f"empty {there}, which shardferry did not create,"
             take(f"{what} on {shard_text(shard, 'target')}", {shard: fence}, partial(_remove_table, name, is_created))
-        if others := [name for name in filled if name not in own]:
+        if others := [workflow.rename.on_target(name) for name in filled if name not in own]:
             steps.warnings.append(
                 f"{listed(others)} stays on {shard_text(shard, 'target')}, since another move named"
                 f" {workflow.name} filled it."

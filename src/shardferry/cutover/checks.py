@@ -343,7 +343,8 @@ def _stale_copies(catalog: Catalog, targets: Mapping[str, Fence]) -> Iterator[st
     for name in sorted({name for fence in targets.values() for name in fence.filled_tables()} - catalog.planned.keys()):
         entry = catalog.entries.get(name)
         why = entry.reason.removesuffix("; the target keeps its data") if entry else "the source no longer has it"
+        there = catalog.workflow.rename.on_target(name)
         yield (
-            f"the target's {name} is stale, since it has left the workflow ({why}). It is not switched or fenced:"
+            f"the target's {there} is stale, since it has left the workflow ({why}). It is not switched or fenced:"
             " drop it there, or add it to the workflow again"
         )

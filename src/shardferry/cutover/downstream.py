@@ -1,6 +1,7 @@
 """The other workflows that read the tables which a cutover fences, renames or drops."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from shardferry.cutover.command import Command
 from shardferry.cutover.sides import ShardSet
@@ -19,7 +20,8 @@ def warn_of_readers(
     store, keyspace = command.store, shards.side.keyspace
     places = {endpoint.address for name in shards.names if (endpoint := keyspace.shard(name).primary)}
     # Use our own list of tables, since the other workflow may not have run its discovery yet.
-    facts = {name: entry.facts for name, entry in catalog.entries.items() if name in tables}
+    names = {keyspace.renames.on_target(name): entry for name, entry in catalog.entries.items() if name in tables}
+    facts = {name: replace(entry.facts, name=name) for name, entry in names.items()}
     found = {}
     for other in command.others:
         is_here = any(shard.primary and shard.primary.address in places for shard in other.source.shards)
