@@ -11,7 +11,7 @@ from shardferry.engine.compaction import compact
 from shardferry.planning.table_selection import resnapshot_tables
 from support.background import repeating
 from support.engine import catch_up
-from support.lake import soak_with_vectors, commits
+from support.lake import commits, soak_with_vectors
 from support.readers import READERS
 from support.shaped_lake import lake_rows, member_rows, source_rows
 

@@ -26,9 +26,9 @@ TARGETS = {"-80": "stored_low", "80-": "stored_high"}
 
 
 def holds(found, recorded):
-    """A later version may add keys. Lag grows with the clock."""
+    """A later version may add keys. Lag grows with the clock, and each test server has its own port."""
     if isinstance(recorded, dict):
-        return all(key == "lag_seconds" or holds(found[key], value) for key, value in recorded.items())
+        return all(key in ("lag_seconds", "port") or holds(found[key], value) for key, value in recorded.items())
     if isinstance(recorded, list):
         return len(found) == len(recorded) and all(map(holds, found, recorded))
     return found == recorded

@@ -20,6 +20,7 @@ from support.cutovers import FENCED, fenced_tables, rows
 from support.oracle import shard_of
 from support.release import RELEASE, has_commit, install
 from support.restores import store_file
+from support.shaped_lake import files_holding
 from support.writers import Writer, fill_orders
 
 pytestmark = pytest.mark.soak
@@ -173,6 +174,30 @@ def test_a_lake_goes_on_catching_up(release, lake):
     assert c.delta("orders").version() > version
     c.assert_equal()
     today.run(c, "verify")
+
+
+def test_a_column_that_the_release_excluded_is_erased_and_the_release_refuses_a_shaped_table(release, lake):
+    c = lake(lake_retention_hours=0)
+    fill_orders(c, 100)
+    release.run(c, "run")
+    c.workflow["exclude_columns"] = {"orders": ["status"]}
+    release.run(c, "run")
+    release.run(c, "compact")
+    began_at = copies_began_at(c)
+    assert files_holding(c.folder / "lake", "void")
+    stale = shutil.copytree(c.folder, c.folder.with_name("stale"), ignore=shutil.ignore_patterns("lake"))
+
+    today.run(c, "compact")
+    today.run(c, "run")
+
+    assert not files_holding(c.folder / "lake", "void")
+    assert copies_began_at(c) == began_at
+    c.assert_equal(without=["status"])
+    c.workflow["lake_keep_deleted"] = True
+    today.run(c, "run")
+    arguments = [sys.executable, "-m", "shardferry", "run", "-c", stale / c.path.name]
+    refused = subprocess.run(arguments, env=release.environment, capture_output=True, text=True, check=False)
+    assert refused.returncode and "written by a newer shardferry" in refused.stdout + refused.stderr, refused
 
 
 def test_a_switched_move_loses_its_open_fences_triggers_and_the_release_still_cannot_write_there(release, cluster):

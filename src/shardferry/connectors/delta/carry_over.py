@@ -73,6 +73,8 @@ def _ids(rows: pa.Table, key: pa.Schema) -> pa.Array:
     parts = []
     for name in key.names:
         values = rows[name].combine_chunks()
+        if pa.types.is_timestamp(values.type):
+            values = values.cast(pa.int64())  # As text it would need the system's time zones.
         is_bytes = pa.types.is_binary(values.type)
         part = (values if is_bytes else values.cast(pa.large_string())).cast(pa.large_binary())
         if KEPT_PREFIX + name in rows.column_names:
