@@ -5,8 +5,10 @@ from collections import Counter
 
 import pytest
 
+from shardferry.planning.discovery import discover
 from support.background import repeating
 from support.cluster import wait_for
+from support.engine import snapshot
 from support.faults import catch_up
 from support.forked import Worker
 from support.oracle import shard_of
@@ -205,3 +207,19 @@ def test_random_writes_ddl_and_kills(cluster, cli, seed, kills):
     wait_for(lambda: not c.try_sync())
     assert differences(c) == []
     assert cli(c, "verify", "move").code == 0
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [{"exclude_columns": {"orders_*": "code"}}, {"computed_columns": {"orders_*": {"code": "DATE('2020-01-01')"}}}],
+)
+def test_an_edit_that_is_undone_after_one_member_has_had_it_leaves_no_other_without_its_values(cluster, edit):
+    c = merged(cluster, 2, 1)
+    c.sync()
+    c.workflow.update(edit)
+    with c.engine() as engine:
+        discover(engine.move)
+        snapshot(engine, tables=["orders_00"])
+    del c.workflow[next(iter(edit))]
+    c.sync()
+    assert differences(c) == []

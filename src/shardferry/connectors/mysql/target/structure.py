@@ -73,6 +73,10 @@ def prepare(
                 if destination.has_source_column:
                     _add_marker(connection, existing)
                 record = placement.change(connection, token, destination, record)
+            if destination.is_merge and _withholds_values(destination, shape, record):
+                # If the config's edit were undone before another stream had seen it, that one's rows would stay so.
+                with connection.transaction():
+                    checkpoints.outdate(connection, workflow, name, token)
             with _explaining(connection, destination, shape, f"Fix the table on the target. {_OR_START_OVER}"):
                 return follow_schema(connection, destination, shape, record, alteration)
         if record is not None and has_begun:
@@ -81,6 +85,12 @@ def prepare(
         # An empty table of ours that never got its deferred indexes still needs them.
         _adopt(connection, destination, shape, existing, replace(fresh, deferred=record.deferred) if record else fresh)
         return False
+
+
+def _withholds_values(destination: Destination, shape: Shape, record: Record) -> bool:
+    """Whether the table is about to lose a column's values because it is now excluded, or computed otherwise."""
+    labels = {f"column:{name}" for name in destination.excluded} & record.parts.keys()
+    return any(label not in shape.parts or shape.parts[label].text != record.parts[label] for label in labels)
 
 
 def same_table(name: str, other: str) -> TableError:
