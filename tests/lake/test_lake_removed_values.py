@@ -18,8 +18,9 @@ from support.background import repeating
 from support.cluster import wait_for
 from support.engine import catch_up, snapshot
 from support.forked import Worker
+from support.leaks import files_holding, holds
 from support.readers import READERS
-from support.shaped_lake import files_holding, holds, lake_rows, source_rows
+from support.shaped_lake import lake_rows, source_rows
 
 # It sorts first, so that it is also in the statistics.
 ADDRESS = "a.planted@example.org"
@@ -81,12 +82,12 @@ def test_a_planted_address_is_in_no_file_after_compact(lake, cli, caplog, monkey
         c.sync()
     stop_in_a_new_copy(c)
     table = c.folder / "lake" / "users"
-    data = next(table / path for path in files_holding(table, ADDRESS) if path.startswith("_source_shard"))
+    data = next(path for path in leaks(c) if path.parent.name.startswith("_source_shard"))
     # What killed writers leave behind.
     shutil.copy(data, data.with_name(f"{0:016x}-{0:016x}.parquet"))
     data.with_name(f"{0:016x}-{1:016x}.parquet").write_bytes(data.read_bytes()[:-4])
     (table / "_shardferry_drafts" / "draft").write_text(ADDRESS)
-    assert any("checkpoint" in path for path in leaks(c)) and not remaining(c, cli)
+    assert any("checkpoint" in path.name for path in leaks(c)) and not remaining(c, cli)
 
     c.workflow.update(removal)
     assert "The next run takes them out" in remaining(c, cli)["users"]["message"]
@@ -204,7 +205,7 @@ def test_statistics_that_another_writer_left_in_its_tombstones_are_erased(lake):
     c.source.run("UPDATE users SET visits = 2")
     c.sync()
     c.delta("users").create_checkpoint()
-    assert any("checkpoint" in path for path in leaks(c))
+    assert any("checkpoint" in path.name for path in leaks(c))
     compacted(c)
     assert not leaks(c)
     for reader in READERS:

@@ -9,8 +9,9 @@ import pytest
 from shardferry.engine.compaction import compact
 from support.forked import Worker
 from support.lake import also_with_vectors
+from support.leaks import files_holding
 from support.readers import READERS
-from support.shaped_lake import files_holding, lake_rows, member_rows
+from support.shaped_lake import lake_rows, member_rows
 
 IDENTITY = "_source_table", "_source_shard", "id"
 MASK = "SHA2(email, 256)"

@@ -6,6 +6,7 @@ from shardferry.errors import ConfigError
 from shardferry.planning.table_selection import resnapshot_tables
 from support.cluster import wait_for
 from support.forked import Worker
+from support.shaped_lake import lake_rows
 from support.verifying import run_verify
 
 pytestmark = pytest.mark.soak
@@ -286,3 +287,17 @@ def test_a_new_copy_under_an_initial_filter_keeps_what_changed(c):
     c.run("UPDATE items SET n = 0 WHERE id = 1", "VACUUM FULL items")
     assert c.sync_copies()
     c.assert_equal(select="SELECT * FROM items WHERE id > 8 OR id = 1")
+
+
+def test_two_schemas_tables_merge_and_keep_their_deleted_rows(c):
+    c.workflow.update(rename={"*.items": "items"}, lake_keep_deleted=True)
+    c.run("CREATE SCHEMA other")
+    c.items("items", "other.items", rows=2)
+    c.publish()
+    c.sync()
+    c.run("DELETE FROM items WHERE id = 1", "TRUNCATE other.items", "INSERT INTO other.items VALUES (1, 0, 'back')")
+    c.sync()
+    columns = "_source_table", "id", "note"
+    live, deleted = (sorted(lake_rows(c, "items", *columns, deleted=each).elements()) for each in (False, True))
+    assert live == [("other.items", 1, "back"), ("public.items", 2, "row 2")]
+    assert deleted == [("other.items", 2, "row 2"), ("public.items", 1, "row 1")]

@@ -17,10 +17,10 @@ import pytest
 from support.cluster import wait_for
 from support.counters import rows_read
 from support.cutovers import FENCED, fenced_tables, rows
+from support.leaks import files_holding
 from support.oracle import shard_of
 from support.release import RELEASE, has_commit, install
 from support.restores import store_file
-from support.shaped_lake import files_holding
 from support.writers import Writer, fill_orders
 
 pytestmark = pytest.mark.soak

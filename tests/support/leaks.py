@@ -1,5 +1,7 @@
 """Look for a planted value wherever it could have been left."""
 
+from io import BytesIO
+
 import pyarrow.parquet as pq
 
 
@@ -11,11 +13,10 @@ def all_text_of(error):
 
 
 def files_holding(folder, text):
-    """Parquet files are decompressed."""
+    return [path for path in folder.rglob("*") if path.is_file() and holds(path.read_bytes(), text)]
 
-    def holds(path):
-        return text.encode() in path.read_bytes() or (
-            path.suffix == ".parquet" and text in str(pq.ParquetFile(path).read().to_pylist())
-        )
 
-    return [path for path in folder.rglob("*") if path.is_file() and holds(path)]
+def holds(content, text):
+    """A whole Parquet file is also decompressed."""
+    is_parquet = content[:4] == content[-4:] == b"PAR1"
+    return text.encode() in content or (is_parquet and text in str(pq.ParquetFile(BytesIO(content)).read().to_pydict()))

@@ -1,10 +1,6 @@
 """Read back a lake that is renamed, merged or keeps deleted rows, without shardferry."""
 
-import io
 from collections import Counter
-
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from support.readers import with_deltalake
 
@@ -25,18 +21,3 @@ def source_rows(c, table, selected="*", where="TRUE"):
 def member_rows(c, tables, selected="*"):
     """Each source row of these tables, after its table's and its shard's name."""
     return Counter((table, *row) for table in tables for row in source_rows(c, table, selected).elements())
-
-
-def files_holding(folder, text):
-    """The files under a folder that have the text in their bytes, or as Parquet in a value or in their statistics."""
-    files = (path for path in folder.rglob("*") if path.is_file())
-    return sorted(str(path.relative_to(folder)) for path in files if holds(path.read_bytes(), text))
-
-
-def holds(content, text):
-    if text.encode() in content:
-        return True
-    try:
-        return text in repr(pq.ParquetFile(io.BytesIO(content)).read().to_pydict())
-    except pa.ArrowInvalid:
-        return False
