@@ -85,7 +85,7 @@ class TargetSide:
     removal: Removal | None = None
     # Whether the shard takes each table's definition. The last argument is the preflight's `existing_tables`, which
     # must instead be fit for their rows. It leaves no trace.
-    preflight_tables: Callable[[Shard, Sequence[Destination], Collection[str]], list[Finding]] = lambda *_: []
+    preflight_tables: Callable[[Workflow, Shard, Sequence[Destination], Collection[str]], list[Finding]] = lambda *_: []
     # Column types by table, where the user and not the source decided them.
     declared_types: Callable[[Shard], Mapping[str, dict[str, str]]] = lambda _: {}
     # The tables and source shards whose finished copies readers cannot see yet.

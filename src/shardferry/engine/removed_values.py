@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from shardferry.planning.catalog import Catalog
+from shardferry.planning.catalog import Catalog, TableSpec
 from shardferry.planning.move import Move
 from shardferry.state.lake_columns import LakeColumns, load_columns
 
@@ -41,8 +41,13 @@ def withheld_columns(catalog: Catalog, name: str) -> set[str]:
 
 
 def _remaining(catalog: Catalog, name: str, stored: LakeColumns) -> RemainingValues | None:
+    old = catalog.planned.get(stored.renamed_from or name)
+    if old and name not in catalog.by_target and (left := sorted({*_outdated(old, stored)})):
+        sentence = f"Earlier values of {', '.join(left)} remain in the lake table {name}, from before `rename`."
+        return RemainingValues(name, tuple(left), None, f"{sentence} Delete its folder, and then run `compact`.")
     hours, compact = catalog.workflow.lake_retention_hours, f"`shardferry compact {catalog.workflow.name}`"
-    removals, to_remove = stored.removals or (), {*_not_yet_removed(catalog, name, stored)}
+    specs, removals = (catalog.planned[table] for table in catalog.by_target.get(name, ())), stored.removals or ()
+    to_remove = {column for spec in specs for column in _outdated(spec, stored)}
     untracked = withheld_columns(catalog, name) - to_remove if stored.removals is None else set()
     if not (columns := sorted({*to_remove, *untracked, *(column for each in removals for column in each.columns)})):
         return None
@@ -59,14 +64,13 @@ def _remaining(catalog: Catalog, name: str, stored: LakeColumns) -> RemainingVal
     return RemainingValues(name, tuple(columns), erasable_at, sentence)
 
 
-def _not_yet_removed(catalog: Catalog, name: str, stored: LakeColumns) -> Iterator[str]:
+def _outdated(spec: TableSpec, stored: LakeColumns) -> Iterator[str]:
     """The columns that the table still has, and that the config now excludes, or computes in another way."""
-    for spec in (catalog.planned[table] for table in catalog.by_target.get(name, ())):
-        digests = {each.column.lower(): each.digest for each in spec.expressions}
-        for column, digest in stored.present.items():
-            wanted = digests.get(column.lower(), None if column.lower() in spec.excluded else "")
-            if wanted != digest:
-                yield column
+    digests = {each.column.lower(): each.digest for each in spec.expressions}
+    for column, digest in stored.present.items():
+        wanted = digests.get(column.lower(), None if column.lower() in spec.excluded else "")
+        if wanted != digest:
+            yield column
 
 
 def _when(erasable_at: float, stored: LakeColumns) -> str:

@@ -154,7 +154,7 @@ def _preflight_target(
     destinations = [route.destination(shard.name) for name, route in routes.items() if name not in refused]
     if not (is_reached and destinations) or workflow.is_shared(shard):
         return found
-    more = target.preflight_tables(shard, destinations, found.existing_tables)
+    more = target.preflight_tables(workflow, shard, destinations, found.existing_tables)
     return replace(found, findings=(*found.findings, *more))
 
 

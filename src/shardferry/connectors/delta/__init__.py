@@ -6,7 +6,7 @@ from shardferry.model.capabilities import Capabilities
 
 def _target() -> TargetSide:
     from shardferry.connectors.delta.maintenance import compact_table, remove_tables, rows_at_risk
-    from shardferry.connectors.delta.preflight import preflight_target, read_marks
+    from shardferry.connectors.delta.preflight import preflight_tables, preflight_target, read_marks
     from shardferry.connectors.delta.reading import scan_table
     from shardferry.connectors.delta.refresh import unpublished
     from shardferry.connectors.delta.target import LakeTarget
@@ -17,6 +17,7 @@ def _target() -> TargetSide:
         open=LakeTarget,
         open_verify_reader=LakeVerifyReader,
         preflight=preflight_target,
+        preflight_tables=preflight_tables,
         read_marks=read_marks,
         removal=Removal(rows_at_risk, remove_tables, step="remove the lake's tables"),
         unpublished=unpublished,

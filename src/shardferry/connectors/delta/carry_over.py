@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from shardferry.connectors.delta.codec import KEPT_PREFIX, concatenate, in_file_sizes
 from shardferry.connectors.delta.columns import data_schema
 from shardferry.connectors.delta.file_writer import FileWriter
-from shardferry.connectors.delta.files import DataFile, Folder
+from shardferry.connectors.delta.files import DamagedVector, DataFile, Folder
 from shardferry.connectors.delta.layout import Layout
 from shardferry.connectors.delta.log import DeltaLog
 from shardferry.connectors.delta.origin import Origin
@@ -33,7 +34,7 @@ def carry_over(log: DeltaLog, origin: Origin, new: Sequence[DataFile], footers: 
     def left_behind() -> Iterator[pa.Table]:
         for file in old:
             try:
-                rows = concatenate([log.folder.read(file)], schema)
+                rows = concatenate([_read(log.folder, file)], schema)
             except FileNotFoundError:
                 missing.append(file)
                 continue
@@ -47,6 +48,15 @@ def carry_over(log: DeltaLog, origin: Origin, new: Sequence[DataFile], footers: 
     for file in missing:
         _log.warning("%s/%s is gone, so none of its rows can be kept as deleted", log.folder.uri, file.path)
     return written
+
+
+def _read(folder: Folder, file: DataFile) -> pa.Table:
+    try:
+        return folder.read(file)
+    except DamagedVector as error:
+        # A new copy is the remedy for that, so it must not fail. Keeping too much is better than losing a kept row.
+        _log.warning("%s, so earlier versions of some deleted rows are kept too", error.cause)
+        return folder.read(replace(file, vector=None))
 
 
 def _is_left_behind(

@@ -99,6 +99,10 @@ def storage_errors(uri: str) -> Iterator[None]:
         raise TransientError(f"{uri}: {text}") from None
 
 
+class DamagedVector(TableError):
+    """A deletion vector's file no longer holds what the log says."""
+
+
 class Folder:
     """One table's folder, on a disk or in an object store."""
 
@@ -163,7 +167,7 @@ class Folder:
             stream.seek(vector.offset)
             positions = unpack(stream.read(vector.stored_size))
         if positions is None or len(positions) != vector.rows:
-            raise TableError(
+            raise DamagedVector(
                 f"the deletion vector {self.uri}/{vector.path} is damaged",
                 remedy="Run `shardferry tables resnapshot` for the table.",
             )

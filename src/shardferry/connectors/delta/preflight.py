@@ -1,14 +1,17 @@
 """Whether a lake is fit to be a target, and which moves have marked its tables. Nothing here writes."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from deltalake.exceptions import DeltaError
 
 from shardferry.connectors.delta.location import lake_uri
 from shardferry.connectors.delta.log import DeltaLog, table_log
+from shardferry.connectors.delta.structure import require_preparable
 from shardferry.connectors.marks import Mark
+from shardferry.connectors.target import Destination
 from shardferry.errors import ShardferryError
 from shardferry.formatting import plural
 from shardferry.model.findings import Finding, PreflightResult
@@ -31,6 +34,7 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
         lake_uri(lake)  # It raises for a path that cannot hold a lake, even if there is no table yet.
         findings = (is_local and _unwritable(Path(lake))) or [
             *_table_findings(workflow, tables),
+            *_left_behind(workflow, tables),
             *_settings(workflow, lake),
         ]
     except ShardferryError as error:
@@ -39,6 +43,21 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
         remedy = "Correct `lake`" + ("." if is_local else ", or the AWS_* variables.")
         findings = [Finding("error", f"{lake} cannot be read: {error}", remedy)]
     return PreflightResult(tuple(findings), frozenset([os.path.realpath(lake) if is_local else lake]))
+
+
+def preflight_tables(
+    workflow: Workflow, _shard: Shard, destinations: Sequence[Destination], _existing: Collection[str]
+) -> list[Finding]:
+    """A merged table is checked once, as its last member."""
+    findings: list[Finding] = []
+    by_name = {workflow.rename.target_of(each.table.name).name: each for each in destinations}
+    for name, destination in by_name.items():
+        try:
+            with table_log(workflow, name) as log:
+                require_preparable(log, destination)
+        except ShardferryError as error:
+            findings.append(replace(Finding.of(error), table=destination.table.name))
+    return findings
 
 
 def read_marks(workflow: Workflow, shard: Shard, store: ControlStore) -> dict[str, set[Mark | None]]:
@@ -80,6 +99,14 @@ def _table_findings(workflow: Workflow, tables: Collection[str]) -> Iterator[Fin
             "Read with DuckDB, Polars, DeltaTable.scan or another reader that has the feature, or remove"
             " `lake_deletion_vectors`.",
         )
+
+
+def _left_behind(workflow: Workflow, tables: Collection[str]) -> Iterator[Finding]:
+    """The lake tables that were written before `rename` gave their source tables other names."""
+    for table in sorted({*tables} - {workflow.rename.target_of(table).name for table in tables}):
+        if (log := DeltaLog(workflow, table)).open_if_owned():
+            cause = f"{log.folder.uri} is from before `rename`. It gets no more changes, and keeps all its columns"
+            yield Finding("warning", cause, "Delete that folder once nothing reads it.", table=table)
 
 
 def _settings(workflow: Workflow, lake: str) -> Iterator[Finding]:

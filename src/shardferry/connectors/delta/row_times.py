@@ -15,6 +15,8 @@ import pyarrow.compute as pc
 from shardferry.connectors.delta.codec import concatenate
 from shardferry.connectors.delta.columns import TIME_TYPE, has_added
 from shardferry.connectors.delta.files import DataFile, Folder, Positions
+from shardferry.errors import TableError
+from shardferry.formatting import plural
 from shardferry.model.schema import DELETED_AT, SYNCED_AT
 
 _log = logging.getLogger(__name__)
@@ -72,3 +74,14 @@ def count_deleted(folder: Folder, files: Iterable[DataFile]) -> int:
         except FileNotFoundError:
             _log.warning("%s/%s is gone, with any deleted rows that it kept", folder.uri, file.path)
     return count
+
+
+def require_no_deleted_rows(folder: Folder, files: Iterable[DataFile]) -> None:
+    """Before a table stops keeping them."""
+    if count := count_deleted(folder, files):
+        raise TableError(
+            f"`lake_keep_deleted` is off, and {folder.uri} keeps {plural(count, 'deleted row')}, of which the"
+            " source has no copy",
+            remedy="Turn it on again. To give those rows up, delete them with a Delta writer, as in deltalake's"
+            f' `DeltaTable(path).delete("{DELETED_AT} IS NOT NULL")`.',
+        )

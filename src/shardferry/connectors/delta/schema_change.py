@@ -12,9 +12,7 @@ from shardferry.connectors.delta.files import DataFile
 from shardferry.connectors.delta.log import DeltaLog
 from shardferry.connectors.delta.owner import Owner
 from shardferry.connectors.delta.removals import notes_after
-from shardferry.connectors.delta.row_times import count_deleted
-from shardferry.errors import TableError
-from shardferry.formatting import plural
+from shardferry.connectors.delta.row_times import require_no_deleted_rows
 from shardferry.model.schema import DELETED_AT, Alteration
 
 # Column metadata: how a column that DDL added or renamed got its values. Each source shard compares it with its own
@@ -59,7 +57,7 @@ class SchemaChange:
         if not log.schema.equals(self._converted_from, check_metadata=True):
             self._converted, self._converted_from = {}, log.schema
         if has_added(have, DELETED_AT) and not has_added(wanted, DELETED_AT):
-            self._require_no_deleted_rows()
+            require_no_deleted_rows(log.folder, (file for file in log.files() if file not in self._converted))
         sources = self._sources(have)
         fields = [self._with_origin(field, sources.get(field.name)) for field in wanted]
         if not log.allow(wanted):
@@ -100,16 +98,6 @@ class SchemaChange:
         if withheld_columns(self._codec):
             return gone
         return {name: digest for name, digest in gone.items() if digest or name.lower() in self._excluded}
-
-    def _require_no_deleted_rows(self) -> None:
-        folder = self._log.folder
-        if count := count_deleted(folder, (file for file in self._log.files() if file not in self._converted)):
-            raise TableError(
-                f"`lake_keep_deleted` is off, and {folder.uri} keeps {plural(count, 'deleted row')}, of which the"
-                " source has no copy",
-                remedy="Turn it on again. To give those rows up, delete them with a Delta writer, as in deltalake's"
-                f' `DeltaTable(path).delete("{DELETED_AT} IS NOT NULL")`.',
-            )
 
     def _convert(self, file: DataFile, sources: dict[str, str]) -> DataFile:
         if file not in self._converted:

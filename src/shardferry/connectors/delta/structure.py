@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 from shardferry.connectors.delta.codec import RowCodec
-from shardferry.connectors.delta.columns import content_of, signature
+from shardferry.connectors.delta.columns import content_of, has_added, signature
 from shardferry.connectors.delta.log import MAX_RACES, DeltaLog
 from shardferry.connectors.delta.owner import OWNER_KEY, Owner
 from shardferry.connectors.delta.removals import as_notes, first_notes
+from shardferry.connectors.delta.row_times import require_no_deleted_rows
 from shardferry.connectors.delta.schema_change import SchemaChange, withheld_columns
 from shardferry.connectors.target import Destination
 from shardferry.errors import TableError, TransientError
-from shardferry.model.schema import Alteration
+from shardferry.model.schema import DELETED_AT, Alteration
 from shardferry.state.lake import LakeStreamStore
 
 
@@ -37,6 +38,15 @@ def prepare(log: DeltaLog, destination: Destination, alteration: Alteration) -> 
             log.put_mark()
             return change.has_right_values()
     raise TransientError(f"{log.folder.uri} has too many other writers to change its schema")
+
+
+def require_preparable(log: DeltaLog, destination: Destination) -> None:
+    """Raise what `prepare` would refuse the table for. It writes nothing."""
+    codec = RowCodec(log.workflow, destination)
+    if log.refresh():
+        _check_owner(log, _owner_for(log, destination, codec))
+        if has_added(log.schema, DELETED_AT) and not has_added(codec.schema, DELETED_AT):
+            require_no_deleted_rows(log.folder, log.files())
 
 
 def require_fit_to_join(log: DeltaLog, destination: Destination, store: LakeStreamStore) -> None:

@@ -31,7 +31,9 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
     return PreflightResult(tuple(findings), identity_of(shard.writer))
 
 
-def preflight_tables(shard: Shard, destinations: Sequence[Destination], _existing: Collection[str]) -> list[Finding]:
+def preflight_tables(
+    _workflow: Workflow, shard: Shard, destinations: Sequence[Destination], _existing: Collection[str]
+) -> list[Finding]:
     """Try the definition of each table that the file does not have yet."""
     if shard.writer.path and shard.writer.path.is_file():
         with closing(records.open_file(shard.writer, create=False)) as file:

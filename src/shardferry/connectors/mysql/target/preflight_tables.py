@@ -23,7 +23,9 @@ from shardferry.model.workflow import Shard, Workflow
 _NAMES_SHOWN = 5
 
 
-def preflight_tables(shard: Shard, destinations: Sequence[Destination], to_adopt: Collection[str]) -> list[Finding]:
+def preflight_tables(
+    _workflow: Workflow, shard: Shard, destinations: Sequence[Destination], to_adopt: Collection[str]
+) -> list[Finding]:
     """`to_adopt` names the empty tables that the user has made on the target."""
     # A merged table is checked once, as its first member.
     first = {shard.renames.target_of(each.table.name).name: each for each in reversed(destinations)}
