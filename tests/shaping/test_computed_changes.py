@@ -113,7 +113,11 @@ def test_a_key_that_is_generated_from_a_replaced_column_blocks_its_table(make):
     assert "lowered is a key or sharding column, and is generated from" in c.try_sync()["users"]
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(40, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(
+    ("make", "kills"),
+    [("lake", 2), *(pytest.param(kind, 40, marks=pytest.mark.soak) for kind in ("lake", "cluster"))],
+    indirect=["make"],
+)
 def test_random_writes_ddl_and_kills(make, kills):
     computed = {"email": MASK, "third": "n / 3", "tag": "CONCAT(n, '%', LEFT(email, 2))"}
     c = make(2, computed_columns={"users": computed}, spans=[{"chunk_bytes": 4000}])
