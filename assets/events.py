@@ -19,6 +19,7 @@ from shardferry.connectors.registry import target_side
 from shardferry.cutover.steps import listed
 from shardferry.engine.report import Outcome
 from shardferry.engine.status import StreamView
+from shardferry.formatting import plural
 from shardferry.model.flow import Stream
 from shardferry.planning.move import Move
 from shardferry.planning.span_settings import strictest_of
@@ -144,7 +145,9 @@ def _table_metadata(table: TargetView, stream: Stream) -> Metadata:
     """An asset's Overview shows the last materialization alone, so each one has what holds for the whole table."""
     metadata: Metadata = {"dagster/row_count": table.rows, **filter_metadata(table.specs)}
     if table.is_merged:
-        metadata["members"] = dg.MetadataValue.json({member.name: member.rows for member in table.members})
+        names = [member.name for member in table.members]
+        shown = ", ".join(names) if len(names) < 4 else f"{names[0]}, {names[1]} … {names[-1]}"
+        metadata["members"] = f"{plural(len(names), 'source table')}: {shown}"
     return metadata | {"partition": describe_stream(stream)}
 
 

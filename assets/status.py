@@ -80,6 +80,8 @@ def status_of(move: Move, names: Names, by_target: Tables, seconds_left: Mapping
         **_readiness(move, names, tables),
         "summary": _counts(tables) or "No tables are known yet.",
     }
+    if merged := [line for target in targets if target.is_merged for line in _merge_lines(target)]:
+        facts["merged_tables"] = _joined(merged, names)
     if note := hook_note(catalog):
         facts["route_hook"] = with_jobs(note, names)
     if remaining := [each.sentence for each in remaining_values(move).values()]:
@@ -128,6 +130,12 @@ def _readiness(move: Move, names: Names, tables: Sequence[TableView]) -> Metadat
     if any(status.warning for status in worst_statuses(move.store, move.name)):
         step += " First see object_notes: not every view, routine and event will work on the target."
     return {"ready_to_switch": True, "next_step": with_jobs(step, names)}
+
+
+def _merge_lines(table: TargetView) -> list[str]:
+    """Dagster makes the notes' column narrow, so one held member's row would push the others' out of sight."""
+    counts = f"{table.name} merges {_counts(table.members)}"
+    return [counts, *(f"{member.name} is {member.state}: {member.reason}" for member in table.held[:1])]
 
 
 def _joined(sentences: Sequence[str], names: Names) -> str:

@@ -48,7 +48,8 @@ def with_jobs(text: str, names: Names) -> str:
             return f"the asset {names.status.to_user_string()} (or {found[0]})"
         if arguments and not command.startswith("tables") and arguments[0] not in (names.workflow, "--repair"):
             return found[0]
-        return f"the job {names.of('repair' if '--repair' in arguments else _JOBS[command])} (or {found[0]})"
+        article = "The" if text.endswith(". ", 0, found.start()) else "the"
+        return f"{article} job {names.of('repair' if '--repair' in arguments else _JOBS[command])} (or {found[0]})"
 
     return _REMEDY.sub(translate, text)
 

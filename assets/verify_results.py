@@ -1,6 +1,6 @@
 """What the check `verify` says of a target table, and of each of its partitions, from its members' verdicts."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
@@ -26,7 +26,9 @@ _MAX_SAMPLES = 20
 
 def by_partition(table: TargetView, stored: Stored) -> PartitionVerdicts:
     """A member that has no verdict gets one that says so, and thus keeps the partition from passing."""
-    verdicts = {}
+    verdicts: dict[Stream, list[Verdict]] = {}
+    if not any(member.name in stored for member in table.members):
+        return verdicts
     for partition in table.partitions:
         members = dict.fromkeys([*(flow.table for flow in partition.flows), *partition.blocked_members])
         found = {name: stored.get(name, {}).get(partition.stream) for name in members}
@@ -81,6 +83,8 @@ def table_verdict(table: TargetView, partitions: PartitionVerdicts) -> Result:
             for line in _failures(table, filter(is_shown, each))
         ]
     )
+    if table.is_merged and verdicts:
+        troubles.append(_equal_members(table, verdicts))
     if not differing:
         heading = f"Not verified in {len(table.partitions) - equal:,} of {total}. Run `shardferry verify`."
         return Result(WARN, [heading, *troubles], metadata)
@@ -90,6 +94,12 @@ def table_verdict(table: TargetView, partitions: PartitionVerdicts) -> Result:
         metadata["keys_files"] = dg.MetadataValue.json(files)
     heading = f"Rows differ in {len({verdict.stream for verdict in differing}):,} of {total}."
     return Result(ERROR, [heading, _repair(differing), *_examples(table, differing), *troubles], metadata)
+
+
+def _equal_members(table: TargetView, verdicts: Iterable[Verdict]) -> str:
+    passes = Counter(verdict.table for verdict in verdicts if verdict.passed)
+    equal = sum(0 < len(member.streams) == passes[member.name] for member in table.members)
+    return f"Equal in {equal:,} of its {plural(len(table.members), 'source table')}."
 
 
 def _counts(verdicts: Sequence[Verdict]) -> Metadata:

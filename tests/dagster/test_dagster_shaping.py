@@ -1,6 +1,7 @@
 """Renamed, merged and masked tables: one asset for each of the target's tables, and nothing untrue or secret in it."""
 
 import hashlib
+import json
 
 import dagster as dg
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 from dagster._core.remote_representation.external_data import RepositorySnap
 from dagster._serdes import serialize_value
 
+from shardferry.assets.execution import Step
 from shardferry.pipelines import build_definitions
 from support.dagster_runs import QUIET, SPLIT, asked, failure, fill
 
@@ -66,7 +68,7 @@ def test_a_merged_table_is_one_asset_which_the_sensor_brings_new_members_into(la
     p.run("snapshot", {"row_filters": {"orders_*": "n <= 30"}}, op="move_tables")
     shown = p.metadata("orders")
     assert shown.keys() == {*PARTS} and sum(each["rows"] for each in shown.values()) == 60
-    assert (shown[LEFT]["dagster/row_count"], shown[LEFT]["members"]) == (60, {"orders_00": 30, "orders_01": 30})
+    assert (shown[LEFT]["dagster/row_count"], shown[LEFT]["members"]) == (60, "2 source tables: orders_00, orders_01")
     assert shown[LEFT]["row_filter"] == "n <= 30 (from run config)"
     assert {name: column.type for name, column in columns(assets["orders"]).items()} == {
         field.name: field.type.type for field in c.delta("orders").schema().fields
@@ -115,6 +117,8 @@ def test_a_held_member_is_shown_with_its_difference_and_hides_nothing_of_the_oth
     rows = status_rows(p)
     assert "odd" in rows["orders_00 → orders"]["note"]
     assert [rows["orders_01 and 1 more → orders"][each] for each in ("state", "rows")] == ["live", 80]
+    merged = p.materializations("move_status")[-1][1]["merged_tables"]
+    assert merged.startswith("orders merges 3 tables: 1 blocked, 2 live. orders_00 is blocked")
     check = p.shown_check("orders", "state")
     assert not check.passed and "odd" in check.description and "1 blocked, 2 live" in check.description
 
@@ -133,6 +137,7 @@ def test_a_held_member_is_shown_with_its_difference_and_hides_nothing_of_the_oth
     p.run("verify", succeeds=False)
     check = p.shown_check("orders", "verify")
     assert "orders_03: it is blocked" in check.description and check.metadata["rows"].value == 120
+    assert "Equal in 3 of its 4 source tables" in check.description
 
 
 def test_tables_have_their_new_names_in_mysql_and_a_difference_names_its_member(cluster, project):
@@ -184,6 +189,38 @@ def test_a_merged_tables_partitions_are_those_of_all_its_members(lake, project):
     assert "not counted in its figures: orders_00, orders_02" in p.shown_check("orders", "state").description
 
 
+def test_a_member_that_appears_during_a_run_is_copied_by_it_and_a_refresh_takes_all(lake, project, monkeypatch):
+    c = lake(2, rename=MERGE, mode="snapshot")
+    fill(c, "orders_00")
+    p, drive = project(c), Step.drive
+
+    def drive_and_add_a_member(step, scope, until):
+        if "orders_01" not in c.source.tables():
+            fill(c, "orders_01")
+            p.discover()
+        return drive(step, scope, until)
+
+    monkeypatch.setattr(Step, "drive", drive_and_add_a_member)
+    p.run("snapshot")
+    assert [shown["dagster/row_count"] for _, shown in p.materializations("orders")] == [80, 80]
+    c.each_source("DELETE FROM orders_00 WHERE id > 10", "DELETE FROM orders_01 WHERE id > 20")
+    p.run("refresh")
+    assert [shown["dagster/row_count"] for _, shown in p.materializations("orders")] == [80, 80, 30, 30]
+
+
+def test_merged_tables_of_postgres_have_their_assets_before_any_server_is_asked(tmp_path):
+    keyspaces = {"old": {"url": "postgresql://nobody@127.0.0.1/shop"}, "new": {"lake": "./lake"}}
+    rename = {"tenant_*.orders": "orders", "log_*": "archive.log", "users": "people", "secrets": "unused"}
+    workflow = {"source": "old", "target": "new", "rename": rename, "tables": {"ignore": ["secrets"]}}
+    (tmp_path / "shardferry.yaml").write_text(json.dumps({"keyspaces": keyspaces, "workflows": {"move": workflow}}))
+    assets = table_assets(build_definitions(tmp_path / "shardferry.yaml"))
+    assert {name: spec.metadata["source_tables"] for name, spec in assets.items()} == {
+        "orders": "tenant_*.orders",
+        "archive__log": "log_*",
+        "people": "public.users",
+    }
+
+
 def test_the_status_says_that_an_excluded_columns_values_remain_until_a_compaction(lake, project):
     c = lake(1, lake_retention_hours=0)
     fill(c, "users")
@@ -193,7 +230,7 @@ def test_the_status_says_that_an_excluded_columns_values_remain_until_a_compacti
     p = project(c)
     p.tick("status_sensor")
     said = p.materializations("move_status")[-1][1]["remaining_values"]
-    assert "values of n remain" in said and "move_compact" in said
+    assert "values of n remain" in said and ". The job move_compact" in said
     p.run("compact")
     p.tick("status_sensor")
     assert "remaining_values" not in p.materializations("move_status")[-1][1]
