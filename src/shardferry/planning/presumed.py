@@ -30,7 +30,7 @@ def with_named_tables(catalog: Catalog) -> Catalog:
         namesakes[split_name(name, workflow.source.schemas)[0]].append(name)
     renamed = [pattern for pattern, new in workflow.rename.patterns.entries if new]
     names: set[str] = set()
-    for pattern in (pattern for pattern in (*workflow.include, *renamed) if pattern.exact):
+    for pattern in (*(p for p in workflow.include if p.exact), *(p for p in renamed if not p.has_wildcard)):
         known = [name for name in namesakes[pattern.name] if pattern.matches(name, workflow.source.schemas)]
         names.update(known or [_table_name(workflow, pattern.schema, pattern.name)])
     # A table that is named like the pattern, as `orders_*`, stands in for a merged table's members.

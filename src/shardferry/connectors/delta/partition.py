@@ -90,8 +90,8 @@ class Partition:
     @property
     def rows(self) -> int | None:
         """The live rows that readers see. A follower asks after every poll, so they are added up once a commit."""
-        if self.record and self.record.staging and self.log.workflow.lake_keep_deleted:
-            return None  # The record counts the deleted rows of the staged files.
+        if self.record and self.record.staging:
+            return None  # The staged rows are about to replace them, and after a refresh nobody asks again.
         if self._counted[0] != self.version and self.log.exists:
             self._counted = self.version, sum(file.live_rows for file in self.log.files(self.origin))
         return self._counted[1] - (self.record.kept if self.record else 0)
