@@ -223,3 +223,13 @@ def test_an_edit_that_is_undone_after_one_member_has_had_it_leaves_no_other_with
     del c.workflow[next(iter(edit))]
     c.sync()
     assert differences(c) == []
+
+
+def test_a_unique_index_on_a_computed_column_displaces_no_other_members_row(cluster, tune):
+    tune(duplicate_key_waits=())
+    c = merged(cluster, computed_columns={"orders_*": {"code": "code * 2"}})
+    c.sync()
+    c.target.run("ALTER TABLE orders ADD UNIQUE (code)")
+    c.source.run("INSERT INTO orders_01 VALUES (7777, 3, 0)")
+    assert "orders_00 and orders_01 both have a row with code=6" in c.try_sync()["orders_01"]
+    assert c.target.run("SELECT id FROM orders WHERE code = 6") == [(3,)]

@@ -226,3 +226,13 @@ def test_random_writes_ddl_and_kills_on_both_sides_of_a_switch(cluster, cli, see
             ok(cli, c, "verify")
         ok(cli, c, then)
         assert_alike(c, {"users": "people", "posts": "articles"})
+
+
+def test_a_unique_index_on_a_masked_column_blocks_the_table_and_displaces_no_row(cluster, tune):
+    tune(duplicate_key_waits=())
+    c = blog(cluster, computed_columns={"users": {"email": "MD5(email)"}})
+    c.sync()
+    c.target.run("ALTER TABLE users ADD UNIQUE (email)")
+    c.source.run("INSERT INTO users VALUES (99, 'u1@example.com', 0)")
+    assert "the constraint that only the target has" in c.try_sync()["users"]
+    assert c.target.run("SELECT id FROM users WHERE email = MD5('u1@example.com')") == [(1,)]

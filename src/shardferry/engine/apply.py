@@ -209,6 +209,8 @@ class Committer:
         """Those of the colliding rows that their source shard still has, with the same values, for this target."""
         columns = tuple(dict.fromkeys([*route.table.key_columns, *collision.columns]))
         selection = route.select([*columns, *route.placing])
+        # The source cannot look a row up by a computed column, so such a value is taken to be the same still.
+        columns = tuple(column for column in columns if column.name.lower() not in selection.expressions)
         with self._session.peer(route.source) as source:
             # A lagging replica would report a row as gone that it has yet to get, and no change would bring it back.
             if collision.high_watermark is not None:
