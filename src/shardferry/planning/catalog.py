@@ -1,9 +1,7 @@
 """Which tables a workflow takes, and under what plan and filters. Pure: from the config and the control store."""
 
-import hashlib
-import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, get_args
@@ -13,9 +11,8 @@ from shardferry.model.flow import Flow, Scope, Stream
 from shardferry.model.moving_rows import MovingRows
 from shardferry.model.renames import TargetTable
 from shardferry.model.schema import Column, Computed, among_columns
-from shardferry.model.stored import to_stored
 from shardferry.model.workflow import Expression, Filter, Workflow
-from shardferry.patterns import PatternMap, TablePattern, split_name
+from shardferry.patterns import PatternMap
 from shardferry.planning.columns import (
     bad_expressions,
     excluded_columns,
@@ -24,15 +21,16 @@ from shardferry.planning.columns import (
     refusal_key,
     require_sharding_columns,
 )
-from shardferry.planning.merges import name_clashes, odd_members, target_table
+from shardferry.planning.fingerprints import digest, moving_digest, rebalance_fingerprint, shaping_settings
+from shardferry.planning.merges import name_clashes, odd_members
 from shardferry.planning.rebalance import plan_moving, why_held
 from shardferry.planning.streams import TablePlan, union_streams
 from shardferry.planning.table_rules import TableRules
+from shardferry.planning.unknown_tables import unknown_tables
 from shardferry.state import Choice, FilterKind, FilterOverride, TableFacts
 from shardferry.state.blocks import EVERY_TABLE, FENCE_KINDS, Block
 from shardferry.state.cutovers import Cutover
 from shardferry.state.foreign_key_scans import ForeignKeyScan
-from shardferry.suggestions import did_you_mean
 
 FILTER_KINDS: tuple[FilterKind, ...] = get_args(FilterKind)
 OTHER_ROWS = (
@@ -261,7 +259,7 @@ def build_catalog(
             entries[name] = _with_block(entries[name], block, choices.get(name, Choice()), cutover)
     taken = {name: entry.facts for name, entry in entries.items() if entry.chosen}
     reasons = {name: entry.blocked for name, entry in entries.items()}
-    mistakes = (*_mistakes(workflow, facts), *bad_expressions(workflow, taken, reasons)) if discovered else ()
+    mistakes = (*unknown_tables(workflow, facts), *bad_expressions(workflow, taken, reasons)) if discovered else ()
     conflict = next((block for block in blocks if block.kind in FENCE_KINDS), None)
     is_hook_due = bool(workflow.route_hook) and any(block.kind == "route_hook" for block in blocks)
     return Catalog(workflow, entries, mistakes, cutover, conflict, is_hook_due=is_hook_due)
@@ -292,33 +290,6 @@ def conditions_for(filters: PatternMap[Filter | None], table: str, workflow: Wor
         cause = f"a filter for it has no `{workflow.source.capabilities.filter_key}`, which this source needs"
         raise TableError(cause, remedy="Add one.", table=table)
     return tuple(filter(None, conditions))
-
-
-def named_exactly(workflow: Workflow) -> Iterator[tuple[str, TablePattern]]:
-    """Each pattern of the workflow that has no wildcard, with the config key that it stands under."""
-    sections = {"tables.include": workflow.include, "tables.ignore": workflow.ignore}
-    sections |= {key: getattr(workflow, key).patterns for key in (*FILTER_KINDS, "exclude_columns", "computed_columns")}
-    sections["rename"] = workflow.rename.patterns.patterns
-    sections["spans"] = tuple(rule.table for rule in workflow.spans if rule.table)
-    return ((key, pattern) for key, patterns in sections.items() for pattern in patterns if pattern.exact)
-
-
-def _mistakes(workflow: Workflow, facts: Mapping[str, TableFacts]) -> Iterator[ConfigError]:
-    schemas, namesakes = workflow.source.schemas, defaultdict(list)
-    for name in sorted(facts):
-        namesakes[split_name(name, schemas)[0]].append(name)
-    for key, pattern in named_exactly(workflow):
-        if not (found := namesakes.get(pattern.name)):
-            remedy = did_you_mean(pattern.name, namesakes)
-            remedy = remedy or f"Correct it, or write {pattern}* for a table that is yet to come."
-        elif not any(pattern.matches(name, schemas) for name in found):
-            known = {schema for name in facts for schema in split_name(name, schemas)[1]}
-            remedy = f"Did you mean {found[0]}? The source's schemas are {', '.join(sorted(known))}."
-        else:
-            continue
-        yield ConfigError(
-            f"{key} names {pattern}, and the source has no such table", remedy=remedy, workflow=workflow.name
-        )
 
 
 def _entry(
@@ -386,7 +357,7 @@ def _spec(workflow: Workflow, facts: TableFacts, plan: TablePlan, choice: Choice
     rules = [rule and rule.identity for rule in (plan.source_rule, plan.target_rule)]
     shards = [[shard.name, shard.reader.database] for shard in source.shards] + [shard.name for shard in target.shards]
     fingerprint = digest([conditions, sorted(excluded), rules, plan.aligned, workflow.mode, shards])
-    if shaping := _shaping(workflow, name, expressions):
+    if shaping := shaping_settings(workflow, name, expressions):
         fingerprint = digest([fingerprint, shaping])
     if workflow.shares_databases and any(conditions):
         cause = "it has a filter from a Dagster run, and in a database that stays in use rows move with no filter"
@@ -395,36 +366,6 @@ def _spec(workflow: Workflow, facts: TableFacts, plan: TablePlan, choice: Choice
         fingerprint = rebalance_fingerprint(workflow, plan, fingerprint)
     version = choice.generation, fingerprint + plan.unpadded_sides
     return TableSpec(name, plan, filters[0], filters[1], excluded, *version, expressions=expressions)
-
-
-def _shaping(workflow: Workflow, table: str, expressions: tuple[Expression, ...]) -> dict[str, Any]:
-    """For a fingerprint: how the table differs on the target. Only the settings that are in use have an entry."""
-    target = target_table(workflow.rename, table)
-    settings = {
-        "rename": target != TargetTable(table) and target,
-        "computed_columns": [[each.column, each.digest] for each in expressions],
-        "lake_keep_deleted": workflow.lake_keep_deleted,
-        "lake_synced_at": workflow.lake_synced_at,
-    }
-    return {key: value for key, value in settings.items() if value}
-
-
-def rebalance_fingerprint(workflow: Workflow, plan: TablePlan, of_rules: str) -> str:
-    """Tenants are the same rows whatever else the shards own, so other tenants may come and go in `owns`."""
-    return digest([None if workflow.tenants else of_rules, moving_digest(workflow, plan)])
-
-
-def moving_digest(workflow: Workflow, plan: TablePlan) -> str | None:
-    """What must stay as it is while the table is switched. None unless it is renamed, or the workflow a rebalance."""
-    if (name := workflow.rename.target_of(plan.table).name) != plan.table:
-        return digest([name])
-    moving = [{name: to_stored(rows) for name, rows in each.items()} for each in (plan.leaving, plan.arriving)]
-    return digest([sorted(stream.key for stream in plan.streams), moving]) if workflow.rebalance else None
-
-
-def digest(parts: list[Any]) -> str:
-    """The hash in a fingerprint. It is stored: any change to it, or to the parts, has every table copied again."""
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 def _filter_in_force(workflow: Workflow, table: str, kind: FilterKind, overrides: _Overrides) -> FilterInForce:

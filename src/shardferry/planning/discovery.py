@@ -16,7 +16,7 @@ from shardferry.errors import ServerError, TableError, TableLocked
 from shardferry.model.objects import ObjectName
 from shardferry.model.schema import Computed, differences
 from shardferry.model.workflow import Keyspace, Shard, Workflow
-from shardferry.planning.catalog import Catalog, TableSpec, build_catalog, conditions_for, named_exactly, reason_of
+from shardferry.planning.catalog import Catalog, TableSpec, build_catalog, conditions_for, reason_of
 from shardferry.planning.columns import known_columns, refusal_key, require_key_columns
 from shardferry.planning.connection_budget import ConnectionBudget
 from shardferry.planning.fence_survey import check_fences
@@ -26,6 +26,7 @@ from shardferry.planning.orphan_search import open_constraints
 from shardferry.planning.routing_rules import record_routes
 from shardferry.planning.source_sampling import block_wrong_description
 from shardferry.planning.span_settings import reconcile
+from shardferry.planning.unknown_tables import named_exactly
 from shardferry.state import ControlStore, TableFacts
 from shardferry.state.cutovers import load_cutover
 

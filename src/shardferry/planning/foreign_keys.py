@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 from shardferry.connectors.constraints import Link
 from shardferry.model.schema import ForeignKey
-from shardferry.planning.catalog import Catalog, TableSpec, digest
+from shardferry.planning.catalog import Catalog, TableSpec
+from shardferry.planning.fingerprints import digest
 from shardferry.sharding import Reference, Sharded
 from shardferry.state.foreign_key_scans import ForeignKeyScan
 

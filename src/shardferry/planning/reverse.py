@@ -9,10 +9,9 @@ from shardferry.planning.catalog import (
     Entry,
     FilterInForce,
     TableSpec,
-    digest,
     reason_of,
-    rebalance_fingerprint,
 )
+from shardferry.planning.fingerprints import digest, rebalance_fingerprint
 from shardferry.planning.rebalance import plan_moving
 from shardferry.planning.table_rules import TableRules
 from shardferry.state import TableFacts

@@ -21,7 +21,7 @@ from shardferry.connectors.mysql.connection import (
 from shardferry.connectors.mysql.definition import Part, foreign_key, parse_definition, referring_to
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.table_names import Respell, spelling_as_copied
-from shardferry.connectors.mysql.target.checkpoints import tables_as_copied
+from shardferry.connectors.mysql.target.all_streams import tables_as_copied
 from shardferry.connectors.mysql.target.records import Record, read_record, structure_lock, write_record
 from shardferry.connectors.mysql.target.schema_changes import allow_keys_to_non_unique_indexes, alter
 from shardferry.connectors.source import Selection

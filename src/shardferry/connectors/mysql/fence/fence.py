@@ -34,7 +34,7 @@ from shardferry.connectors.mysql.shared.entries import (
 from shardferry.connectors.mysql.shared.guard import RowGuard
 from shardferry.connectors.mysql.shared.removal import SharedTables
 from shardferry.connectors.mysql.target import records, restores
-from shardferry.connectors.mysql.target.checkpoints import read_marks
+from shardferry.connectors.mysql.target.all_streams import read_marks
 from shardferry.connectors.mysql.target.lease import Lease
 from shardferry.connectors.mysql.target.schema_changes import DDL_SECONDS, allow_keys_to_non_unique_indexes
 from shardferry.connectors.mysql.target.shape import MARKER

@@ -10,7 +10,7 @@ from shardferry.connectors.mysql.objects.reading import user_triggers
 from shardferry.connectors.mysql.shared.conditions import by_index
 from shardferry.connectors.mysql.shared.entries import read_entries
 from shardferry.connectors.mysql.shared.ownership import OwnRows
-from shardferry.connectors.mysql.target import checkpoints, records
+from shardferry.connectors.mysql.target import all_streams, records
 from shardferry.connectors.mysql.target.doc_ids import declared_doc_id
 from shardferry.connectors.mysql.target.schema_changes import DDL_SECONDS
 from shardferry.errors import TableError
@@ -70,7 +70,7 @@ def require_no_trigger(connection: Connection, table: str) -> None:
 def require_no_other_move(connection: Connection, workflow: str, table: str, moving: MovingRows) -> None:
     """Two moves may write one table only if they have no row in common."""
     record = records.read_record(connection, table) if table_names.existing(connection, [records.TABLES]) else None
-    if record and checkpoints.phases(connection, record.workflow, [table]):
+    if record and all_streams.phases(connection, record.workflow, [table]):
         raise TableError(
             f"workflow {record.workflow} is filling the whole table", remedy="Complete or cancel it first."
         )
@@ -118,7 +118,7 @@ def rows_already_there(connection: Connection, workflow: str, table: Table, movi
 
 
 def has_begun(connection: Connection, workflow: str, table: str) -> bool:
-    return table in checkpoints.read_marks(connection, workflow)
+    return table in all_streams.read_marks(connection, workflow)
 
 
 def _without_width(column: Column) -> Column:

@@ -46,10 +46,8 @@ _STATE = ("fingerprint", "generation", "clock", "cursor", "is_recopy", "scanned"
 SEALED_CLOCK = "sealed_clock"
 _REPLACED = "the table on the target was restored or rebuilt without its checkpoint"
 # In place of a fingerprint. No table has it, so its stream copies the table again.
-_OUTDATED = "outdated"
+OUTDATED = "outdated"
 _OURS = "workflow = %s AND source_shard = %s"
-# The workflow that the connection writes for. Several can write one table, each with its own tenants.
-_ANNOUNCED = "workflow = CAST(@shardferry_stream AS BINARY)"
 
 
 def check_format(found: int) -> None:
@@ -249,7 +247,7 @@ class CheckpointTable:
         if (row := self._rows([table]).get(table)) is None:
             del self._saved[table]
             self.damaged.pop(table, None)
-        elif row.checkpoint == replace(self._saved[table].checkpoint, fingerprint=_OUTDATED):
+        elif row.checkpoint == replace(self._saved[table].checkpoint, fingerprint=OUTDATED):
             self._saved[table] = row
 
     def _unreplaced(self, connection: Connection, checkpoints: Mapping[str, Checkpoint]) -> dict[str, restores.Created]:
@@ -314,71 +312,6 @@ def sign_transaction(connection: Connection, workflow: str, source: str, table: 
     sql = f"UPDATE {CHECKPOINTS} SET format = -format WHERE {_OURS} AND table_name = %s"
     for _ in range(2):  # The second one undoes the first.
         connection.execute(sql, workflow, source, table)
-
-
-def read_marks(connection: Connection, workflow: str) -> dict[str, set[Mark | None]]:
-    """By table, the marks that the streams of a workflow of this name have left."""
-    found: dict[str, set[Mark | None]] = defaultdict(set)
-    sql = f"SELECT table_name, state FROM {CHECKPOINTS} WHERE workflow = %s AND phase IS NOT NULL"
-    with ignoring(NO_SUCH_TABLE):
-        for table, text in connection.query(sql, workflow):
-            mark = json.loads(text).get("mark")
-            found[table].add(mark and Mark(*mark))
-    return dict(found)
-
-
-def phases(connection: Connection, workflow: str, tables: Collection[str]) -> dict[str, dict[str, str]]:
-    """For each table, the phase of every origin that has begun to copy it."""
-    found: dict[str, dict[str, str]] = defaultdict(dict)
-    sql = f"SELECT table_name, source_shard, phase FROM {CHECKPOINTS}"
-    sql += " WHERE workflow = %s AND table_name IN %s AND phase IS NOT NULL"
-    if tables:
-        for table, source, phase in connection.query(sql, workflow, [*tables]):
-            found[table][source] = phase
-    return found
-
-
-def watermark_of(connection: Connection, table: str, source: str | None) -> str | None:
-    sql = f"SELECT horizon FROM {CHECKPOINTS} WHERE {_ANNOUNCED} AND table_name = %s AND source_shard = %s"
-    sql += " AND phase IS NOT NULL"
-    high_watermark: str | None = connection.value(sql, table, source)
-    return high_watermark
-
-
-def forget(connection: Connection, table: str, own_token: str) -> None:
-    """The table's rows are gone: void every stream's checkpoint, and shut out those that are writing."""
-    sql = f"UPDATE {CHECKPOINTS} SET phase = NULL, token = IF(token = %s, token, NULL)"
-    sql += " WHERE table_name = %s AND phase IS NOT NULL"
-    connection.execute(sql, own_token, table)
-
-
-def outdate(connection: Connection, workflow: str, table: str, own_token: str) -> None:
-    """Have every stream copy the table again, and take all claims but this one. Call it inside a transaction."""
-    where = "WHERE workflow = %s AND table_name = %s"
-    sql = f"UPDATE {CHECKPOINTS} SET token = IF(token = %s, token, NULL) {where}"
-    connection.execute(sql, own_token, workflow, table)
-    for source, state in _states(connection, workflow, table).items():
-        text = json.dumps(state | {"fingerprint": _OUTDATED})
-        connection.execute(
-            f"UPDATE {CHECKPOINTS} SET state = %s {where} AND source_shard = %s", text, workflow, table, source
-        )
-
-
-def sources_begun(connection: Connection, table: str) -> set[str]:
-    """The source shards that have a checkpoint of the table here."""
-    sql = f"SELECT source_shard FROM {CHECKPOINTS} WHERE {_ANNOUNCED} AND table_name = %s AND phase IS NOT NULL"
-    return set(connection.column(sql, table))
-
-
-def tables_as_copied(connection: Connection, workflow: str, table: str) -> list[Table]:
-    """The source's table as each stream's checkpoint has it."""
-    sql = f"SELECT layout FROM {CHECKPOINTS} WHERE workflow = %s AND table_name = %s AND phase IS NOT NULL"
-    return [*map(parse_table, connection.column(sql, workflow, table))]
-
-
-def _states(connection: Connection, workflow: str, table: str) -> dict[str, dict[str, object]]:
-    sql = f"SELECT source_shard, state FROM {CHECKPOINTS} WHERE workflow = %s AND table_name = %s AND phase IS NOT NULL"
-    return {source: json.loads(state) for source, state in connection.query(sql, workflow, table)}
 
 
 def parse_state(text: str) -> dict[str, Any]:

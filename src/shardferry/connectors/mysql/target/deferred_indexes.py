@@ -14,7 +14,7 @@ from shardferry.connectors.mysql.connection import (
 )
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.table_names import fold_of
-from shardferry.connectors.mysql.target import checkpoints
+from shardferry.connectors.mysql.target import all_streams
 from shardferry.connectors.mysql.target.naming import split_origin
 from shardferry.connectors.mysql.target.records import Record, read_record, read_records, structure_lock, write_record
 from shardferry.connectors.mysql.target.schema_changes import (
@@ -41,7 +41,7 @@ def due(connection: Connection, workflow: str) -> dict[str, list[str]]:
     records = read_records(connection, "may_owe AND workflow = %s", workflow)
     parents = {parent for record in records.values() for parent, _ in record.foreign_keys.values()}
     known = read_records(connection, "table_name IN %s", [*parents]) | records if parents else records
-    phases = checkpoints.phases(connection, workflow, known)
+    phases = all_streams.phases(connection, workflow, known)
     filled = {name for name, record in known.items() if _is_filled(record, phases[name])}
     fold = fold_of(connection) if parents else str
     existing = {(fold(table), key.lower()) for table, key in connection.query(_EXISTING_KEYS)} if parents else set()
@@ -62,7 +62,7 @@ def add_missing(connection: Connection, workflow: str, table: str) -> None:
         record = read_record(connection, table)
         if record is None:
             return
-        phases = checkpoints.phases(connection, workflow, [table])[table]
+        phases = all_streams.phases(connection, workflow, [table])[table]
         if record.deferred and _is_filled(record, phases):
             _add_indexes(connection, table, record)
             write_record(connection, table, replace(record, deferred={}))

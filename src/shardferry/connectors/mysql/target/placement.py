@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.fence.stream_guard import require_stream_may_write
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.target import checkpoints
+from shardferry.connectors.mysql.target import all_streams
 from shardferry.connectors.mysql.target.records import Record, write_record
 from shardferry.connectors.mysql.target.shape import MARKER
 from shardferry.connectors.target import Destination
@@ -53,7 +53,7 @@ def change(connection: Connection, token: str, destination: Destination, record:
     new = replace(record, placement=destination.placement, sources=list(destination.sources), has_key=has_key)
     with connection.transaction():
         # This waits for the commits that are under way, so no row can arrive after the look that follows.
-        checkpoints.outdate(connection, record.workflow, name, token)
+        all_streams.outdate(connection, record.workflow, name, token)
         require_stream_may_write(connection, name)
         require_may_change(connection, destination, record)
         if destination.has_source_column and len(record.sources) == 1 and not destination.members:

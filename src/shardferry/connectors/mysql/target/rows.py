@@ -15,7 +15,7 @@ from shardferry.connectors.mysql.json_values import DocumentBuilder, parsed_json
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.shared.fitness import require_no_trigger
 from shardferry.connectors.mysql.shared.ownership import OwnRows
-from shardferry.connectors.mysql.target.checkpoints import sources_begun, watermark_of
+from shardferry.connectors.mysql.target.all_streams import sources_begun, watermark_of
 from shardferry.connectors.mysql.target.doc_ids import INVALID_DOC_ID, DocIdRefused, declared_doc_id, fulltext_indexes
 from shardferry.connectors.mysql.target.loading import Duplicates, Loader
 from shardferry.connectors.mysql.target.naming import on_target, place_of, split_origin, working_on

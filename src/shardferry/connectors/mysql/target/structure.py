@@ -9,7 +9,7 @@ from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.fence.stream_guard import require_stream_may_write
 from shardferry.connectors.mysql.generated_keys import stop_generating_keys
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.target import checkpoints, placement
+from shardferry.connectors.mysql.target import all_streams, placement
 from shardferry.connectors.mysql.target.limits import Limits
 from shardferry.connectors.mysql.target.records import (
     Record,
@@ -53,7 +53,7 @@ def prepare(
         existing = catalog.describe(connection, connection.database, name)
         if existing is None:
             for spelling in (name, *namesakes):
-                checkpoints.forget(connection, spelling, token)
+                all_streams.forget(connection, spelling, token)
                 delete_record(connection, spelling)
             _create(connection, destination, shape, fresh)
             return False
@@ -61,7 +61,7 @@ def prepare(
             raise same_table(name, namesakes[0])
         # Look for rows before checkpoints: another stream may save a checkpoint and then a chunk at any moment.
         has_rows = bool(connection.query(f"SELECT 1 FROM {quote(name)} LIMIT 1"))
-        has_begun = record is not None and bool(checkpoints.phases(connection, record.workflow, [name]))
+        has_begun = record is not None and bool(all_streams.phases(connection, record.workflow, [name]))
         if has_rows and not has_begun:
             cause = "the target's table already holds rows that shardferry did not put there"
             raise TableError(cause, remedy="Empty, drop or rename it on the target.")
@@ -76,7 +76,7 @@ def prepare(
             if destination.is_merge and _withholds_values(destination, shape, record):
                 # If the config's edit were undone before another stream had seen it, that one's rows would stay so.
                 with connection.transaction():
-                    checkpoints.outdate(connection, workflow, name, token)
+                    all_streams.outdate(connection, workflow, name, token)
             with _explaining(connection, destination, shape, f"Fix the table on the target. {_OR_START_OVER}"):
                 return follow_schema(connection, destination, shape, record, alteration)
         if record is not None and has_begun:

@@ -28,7 +28,8 @@ from shardferry.connectors.mysql.shared.fitness import require_no_tenants
 from shardferry.connectors.mysql.shared.paging import moving_keys
 from shardferry.connectors.mysql.shared.tables import TablesInUse
 from shardferry.connectors.mysql.target import deferred_indexes, doc_ids, records, schema_changes, structure
-from shardferry.connectors.mysql.target.checkpoints import CheckpointTable, read_marks
+from shardferry.connectors.mysql.target.all_streams import read_marks
+from shardferry.connectors.mysql.target.checkpoints import CheckpointTable
 from shardferry.connectors.mysql.target.doc_ids import DocIdRefused
 from shardferry.connectors.mysql.target.lease import Lease
 from shardferry.connectors.mysql.target.naming import on_target, working_on
