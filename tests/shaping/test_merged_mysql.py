@@ -233,3 +233,12 @@ def test_a_unique_index_on_a_computed_column_displaces_no_other_members_row(clus
     c.source.run("INSERT INTO orders_01 VALUES (7777, 3, 0)")
     assert "orders_00 and orders_01 both have a row with code=6" in c.try_sync()["orders_01"]
     assert c.target.run("SELECT id FROM orders WHERE code = 6") == [(3,)]
+
+
+def test_a_member_with_other_streams_is_held_and_commands_name_the_members(cluster, cli):
+    c = merged(cluster, 2, 1)
+    c.each_source("TRUNCATE orders_00")
+    c.config["keyspaces"]["old"]["sharding"]["orders_00"] = "reference"
+    blocked = c.try_sync()
+    assert [*blocked] == ["orders_00"] and "different streams" in blocked["orders_00"]
+    assert "Give the source's: orders_*" in cli(c, "tables", "resnapshot", "move", "orders").err

@@ -22,7 +22,7 @@ from shardferry.planning.columns import (
     require_sharding_columns,
 )
 from shardferry.planning.fingerprints import digest, moving_digest, rebalance_fingerprint, shaping_settings
-from shardferry.planning.merges import name_clashes, odd_members
+from shardferry.planning.merges import Member, name_clashes, odd_members
 from shardferry.planning.rebalance import plan_moving, why_held
 from shardferry.planning.streams import TablePlan, union_streams
 from shardferry.planning.table_rules import TableRules
@@ -267,10 +267,10 @@ def build_catalog(
 
 def _unfit_for_their_names(workflow: Workflow, entries: Mapping[str, Entry]) -> list[tuple[str, TableError]]:
     targets = {name: workflow.rename.target_of(name) for name, entry in entries.items() if entry.spec}
-    merged: dict[str, dict[str, tuple[Column, ...]]] = defaultdict(dict)
+    merged: dict[str, dict[str, Member]] = defaultdict(dict)
     for name, target in targets.items():
-        if target.member and not entries[name].blocked:
-            merged[target.name][name] = entries[name].replicated_columns
+        if target.member and (spec := entries[name].spec) and not entries[name].blocked:
+            merged[target.name][name] = Member(entries[name].replicated_columns, spec.plan.streams)
     return [*name_clashes(workflow.rename, targets), *(odd for each in merged.items() for odd in odd_members(*each))]
 
 

@@ -2,10 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from shardferry.errors import TableError
+from shardferry.model.flow import Stream
 from shardferry.model.renames import Renames, TargetTable
 from shardferry.model.schema import Column, differences
+
+
+class Member(NamedTuple):
+    """What all the members of a merged table must have alike."""
+
+    columns: tuple[Column, ...]
+    streams: tuple[Stream, ...]
 
 
 def target_table(renames: Renames, table: str) -> TargetTable:
@@ -58,12 +67,13 @@ def first_difference(one: Sequence[Column], other: Sequence[Column]) -> str | No
     return moved and f"the first has column {moved[0].name} at the place where the second has {moved[1].name}"
 
 
-def odd_members(merged: str, columns: Mapping[str, tuple[Column, ...]]) -> Iterator[tuple[str, TableError]]:
-    """The members whose columns are not those that most members have."""
+def odd_members(merged: str, members: Mapping[str, Member]) -> Iterator[tuple[str, TableError]]:
+    """The members that are not as most members are."""
     alike = defaultdict(list)
-    for table, its in columns.items():
-        alike[its].append(table)
+    for table, member in members.items():
+        alike[member].append(table)
     usual: Collection[str] = max(alike.values(), key=len, default=())
-    for table in columns.keys() - usual:
-        how = first_difference(columns[table], columns[min(usual)])
-        yield table, members_disagree(table, min(usual), merged, str(how))
+    for table in members.keys() - usual:
+        how = first_difference(members[table].columns, members[min(usual)].columns)
+        how = how or "their `sharding` rules give them different streams, as `shardferry plan` shows"
+        yield table, members_disagree(table, min(usual), merged, how)

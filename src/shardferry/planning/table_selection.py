@@ -68,6 +68,10 @@ def find_tables(catalog: Catalog, patterns: Collection[str], candidates: Collect
         matches = [name for name in among if pattern.matches(name, catalog.workflow.source.schemas)]
         if not matches:
             remedy = did_you_mean(pattern.name, catalog.entries) or "See `shardferry tables list`."
+            if theirs := [
+                str(old) for old, new in catalog.workflow.rename.patterns.entries if new and new.name == text
+            ]:
+                remedy = f"That is the target's name. Give the source's: {', '.join(theirs)}."
             raise ConfigError(f"no table matches {text}", remedy=remedy, workflow=catalog.workflow.name)
         found.update(matches)
     return sorted(found)
