@@ -38,3 +38,7 @@ class Conversion(Protocol):
     def first_value(self, table: Table, column: Column) -> pa.Scalar | None:
         """What the existing rows got when this column was added, or None if that cannot be told."""
         return None
+
+    def generation(self, table: Table, column: Column) -> str:
+        """How a generated column is defined, where a target of the source's own kind would compute it."""
+        return ""

@@ -343,6 +343,8 @@ def _stale_copies(catalog: Catalog, targets: Mapping[str, Fence]) -> Iterator[st
     for name in sorted({name for fence in targets.values() for name in fence.filled_tables()} - catalog.planned.keys()):
         entry = catalog.entries.get(name)
         why = entry.reason.removesuffix("; the target keeps its data") if entry else "the source no longer has it"
+        if entry is None and catalog.workflow.rename:
+            why = "no source table goes to it now"
         there = catalog.workflow.rename.on_target(name)
         yield (
             f"the target's {there} is stale, since it has left the workflow ({why}). It is not switched or fenced:"

@@ -1,7 +1,7 @@
 """Before a switch: decide the target's foreign keys by the rows as they are now, and say what it will not enforce."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from shardferry.connectors.constraints import Link, links_in
@@ -11,7 +11,7 @@ from shardferry.cutover.steps import listed, warn_of
 from shardferry.model.findings import Finding
 from shardferry.model.workflow import Shard, Workflow
 from shardferry.planning.catalog import Catalog
-from shardferry.planning.foreign_key_scans import scan_again, update_target_foreign_keys
+from shardferry.planning.foreign_key_scans import misdirected_keys, scan_again, update_target_foreign_keys
 from shardferry.planning.foreign_keys import plan_foreign_keys, scan_id
 from shardferry.planning.move import Move
 from shardferry.planning.orphan_search import open_constraints
@@ -31,12 +31,21 @@ def decide_foreign_keys(command: Command, move: Move, handover: Handover) -> Cat
     for link in _due(catalog):
         scan_again(move, link, [s.name for s in move.workflow.giving.shards if s.name not in catalog.cutover.sources])
     catalog = move.catalog()
-    if any(not plan.is_certain for plan in plans):
+    if any(not plan.is_certain for plan in plans) or _has_misdirected_keys(catalog, filled):
         what = f"keep on {ShardSet(command.sides.target, handover.targets)} only the foreign keys that hold there"
         steps.warnings += steps.take(what, update_target_foreign_keys, move, catalog, handover.targets) or []
     if plans:
         warn_of(steps, _missing_keys(catalog, handover, is_decided=not steps.dry_run))
     return catalog
+
+
+def _has_misdirected_keys(catalog: Catalog, shards: Collection[str]) -> bool:
+    workflow, wanted = catalog.workflow, [plan.link for plan in plan_foreign_keys(catalog)]
+    for name in shards if wanted else ():
+        with open_constraints(workflow, workflow.target.shard(name), on_primary=True) as constraints:
+            if misdirected_keys(wanted, links_in(constraints)):
+                return True
+    return False
 
 
 def keys_on(workflow: Workflow, shard: Shard) -> set[Link]:

@@ -66,8 +66,8 @@ def fenced_by_namesake(found: Survey, cutover: Cutover) -> Iterator[str]:
 def merged_tables(catalog: Catalog) -> Iterator[str]:
     for name in sorted(catalog.workflow.rename.merged & catalog.by_target.keys()):
         yield (
-            f"{name} is a merged table, so no route could lead to it, and its new rows would have no table to go back"
-            " to. To move the other tables' writes, give the merged ones a workflow of their own"
+            f"{name} is a merged table, which cannot take the application's writes: a new row would have no source"
+            " table to go back to. To move the other tables' writes, give the merged ones a workflow of their own"
         )
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from shardferry.connectors.registry import conversion_for, source_side
 from shardferry.connectors.source import Source, with_computed_columns
 from shardferry.engine.session import ShardSession
 from shardferry.errors import TableError
 from shardferry.model.schema import Table, differences
 from shardferry.planning.catalog import TableSpec, disagreement
-from shardferry.planning.merges import first_difference, members_disagree
+from shardferry.planning.merges import first_difference, members_disagree, other_expression
 
 
 def require_agreement(
@@ -38,7 +39,7 @@ def require_agreement(
 def _member_disagreements(
     session: ShardSession, table: Table, shards: Collection[str], before: Table | None
 ) -> Iterator[TableError]:
-    """A member that is held, and has never been copied, has no say.
+    """A member that is blocked, and has no rows on the target, is left out.
 
     A merge can have hundreds of members. So while this one is as discovery found it, the others are taken to be so too,
     and only one of them is asked for its key.
@@ -50,8 +51,13 @@ def _member_disagreements(
         statuses = session.runtime.move.store.statuses(catalog.workflow.name)
         held -= {status.table for status in statuses if status.copy_began_at}
         others = [other for other in others if other not in held]
-    ours = entries[name].replicated(table.columns, table.computed)
-    is_as_discovered = ours == entries[name].replicated_columns and (before is None or before.key == table.key)
+    for other in others:
+        if how := other_expression(catalog.planned[name].expressions, catalog.planned[other].expressions):
+            yield members_disagree(name, other, merged, how)
+    ours, generated = entries[name].replicated(table.columns, table.computed), _generated(session, table)
+    # Discovery knows neither keys nor how columns are generated.
+    is_as_before = before is None or (before.key, _generated(session, before)) == (table.key, generated)
+    is_as_discovered = is_as_before and ours == entries[name].replicated_columns
     if is_as_discovered and all(entries[other].replicated_columns == ours for other in others):
         others, shards = others[:1], [session.name]
     for shard in sorted(shards):
@@ -64,6 +70,17 @@ def _member_disagreements(
                 yield members_disagree(name, other, merged, how)
             if theirs.key != table.key:
                 yield members_disagree(name, other, merged, _other_key(table, theirs))
+            for column, _ in sorted(generated.items() - _generated(session, theirs).items()):
+                if any(each.name == column for each in ours):
+                    yield members_disagree(name, other, merged, f"column {column} is generated differently")
+
+
+def _generated(session: ShardSession, table: Table) -> dict[str, str]:
+    """The definition of each column that the target would generate itself, in one way for all members."""
+    if conversion_for(session.workflow) is not None:
+        return {}
+    conversion = source_side(session.workflow.source.kind).conversion()
+    return {column.name: conversion.generation(table, column) for column in table.columns if column.generated}
 
 
 def _described(source: Source, spec: TableSpec) -> Table | None:

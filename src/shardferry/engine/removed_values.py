@@ -41,10 +41,8 @@ def withheld_columns(catalog: Catalog, name: str) -> set[str]:
 
 
 def _remaining(catalog: Catalog, name: str, stored: LakeColumns) -> RemainingValues | None:
-    old = catalog.planned.get(stored.renamed_from or name)
-    if old and name not in catalog.by_target and (left := sorted({*_outdated(old, stored)})):
-        sentence = f"Earlier values of {', '.join(left)} remain in the lake table {name}, from before `rename`."
-        return RemainingValues(name, tuple(left), None, f"{sentence} Delete its folder, and then run `compact`.")
+    if name not in catalog.by_target and (left := _left_behind(catalog, name, stored)):
+        return left
     hours, compact = catalog.workflow.lake_retention_hours, f"`shardferry compact {catalog.workflow.name}`"
     specs, removals = (catalog.planned[table] for table in catalog.by_target.get(name, ())), stored.removals or ()
     to_remove = {column for spec in specs for column in _outdated(spec, stored)}
@@ -62,6 +60,19 @@ def _remaining(catalog: Catalog, name: str, stored: LakeColumns) -> RemainingVal
     verb = "remain" if to_remove or not all(each.is_assumed for each in removals) else "may remain"
     sentence = f"Earlier values of {', '.join(columns)} {verb} in the files of the lake table {name}. {remedy}"
     return RemainingValues(name, tuple(columns), erasable_at, sentence)
+
+
+def _left_behind(catalog: Catalog, name: str, stored: LakeColumns) -> RemainingValues | None:
+    """For a lake table that nothing goes to now, as after a rename. Its rows may be of any table that is replicated."""
+    withheld = {column for spec in catalog.planned.values() for column in spec.excluded}
+    if not (columns := sorted(c for c, digest in stored.present.items() if not digest and c.lower() in withheld)):
+        return None
+    kept = ", with the deleted rows that only it keeps," if catalog.workflow.lake_keep_deleted else ","
+    sentence = (
+        f"Earlier values of {', '.join(columns)} remain in the lake table {name}, which the workflow no longer writes."
+        f" To remove them, delete its folder{kept} and run `shardferry compact {catalog.workflow.name}`."
+    )
+    return RemainingValues(name, tuple(columns), None, sentence)
 
 
 def _outdated(spec: TableSpec, stored: LakeColumns) -> Iterator[str]:

@@ -45,6 +45,7 @@ def begin_copy(session: ShardSession, spec: TableSpec, writers: Sequence[StreamW
         start = _with_computed(session, spec, start)
         before = next((w.checkpoints[spec.name].table for w in writers if spec.name in w.checkpoints), None)
         shards = {shard for writer in writers for shard in spec.plan.sources_of(writer.name)}
+        _require_still_replaced(spec, before or start.table, start.table)
         require_agreement(session, spec, start.table, shards, before)
         for writer in writers:
             followed = _ddl_since(writer.checkpoints.get(spec.name), session, spec, start)
@@ -68,6 +69,7 @@ def follow_ddl(session: ShardSession, spec: TableSpec, writers: Sequence[StreamW
                 remedy="To go on, set `on_ddl: follow`, or run `shardferry tables resnapshot` for the table.",
             )
         _require_still_excluded(spec, alteration)
+        _require_still_replaced(spec, old.table, start.table)
         start = _with_computed(session, spec, start)
         require_agreement(session, spec, start.table, {stream.source for stream in spec.plan.streams}, old.table)
         if alteration.keeps_values and (changed := _changed_by(alteration, old.table, start.table)):
@@ -230,3 +232,14 @@ def _require_still_excluded(spec: TableSpec, alteration: Alteration) -> None:
                 f"{spec.fate_of(old)} column {old} is now named {new}",
                 remedy=f"Put the new name in {spec.key_of(old)}.",
             )
+
+
+def _require_still_replaced(spec: TableSpec, old: Table, new: Table) -> None:
+    """Where no statement tells of a rename, a replaced column that went as another came may be that one."""
+    before, now = ({column.name.lower(): column.name for column in each.columns} for each in (old, new))
+    gone, come = (before.keys() - now.keys()) & spec.sql_by_column.keys(), now.keys() - before.keys() - spec.excluded
+    if gone and come:
+        raise TableError(
+            f"replaced column {before[min(gone)]} is gone, and may now be named {now[min(come)]}",
+            remedy="Put the new name in computed_columns. If it is another column, take the old name out.",
+        )

@@ -55,8 +55,8 @@ class Renames:
     def on_target(self, table: str) -> str:
         """With `on_source`, a one-to-one mapping between all of a MySQL source's names and the target's.
 
-        It leaves merged tables out. A table that the target has of its own, under a name that was renamed away, goes by
-        the name that the rename has freed.
+        It leaves merged tables out. With `users: people`, it also maps `people` to `users`, so that a table `users`
+        which the target has of its own is never taken for the copy.
         """
         return self._to_target.get(table, table)
 

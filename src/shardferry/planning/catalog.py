@@ -270,7 +270,9 @@ def _unfit_for_their_names(workflow: Workflow, entries: Mapping[str, Entry]) -> 
     merged: dict[str, dict[str, Member]] = defaultdict(dict)
     for name, target in targets.items():
         if target.member and (spec := entries[name].spec) and not entries[name].blocked:
-            merged[target.name][name] = Member(entries[name].replicated_columns, spec.plan.streams)
+            merged[target.name][name] = Member(
+                entries[name].replicated_columns, spec.plan.streams, frozenset(spec.expressions)
+            )
     return [*name_clashes(workflow.rename, targets), *(odd for each in merged.items() for odd in odd_members(*each))]
 
 

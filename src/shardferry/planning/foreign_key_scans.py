@@ -10,7 +10,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
@@ -93,11 +93,20 @@ def update_target_foreign_keys(move: Move, catalog: Catalog, shards: Collection[
     return problems
 
 
+def misdirected_keys(wanted: Iterable[Link], present: Iterable[Link]) -> set[tuple[str, str]]:
+    """Table and name of each key on a target that leads to its parent's earlier copy, after an edit of `rename`."""
+    parents = {(link.table, link.key.name): link.key.parent for link in wanted}
+    found = {(link.table, link.key.name): link.key.parent for link in present}
+    return {key for key, parent in found.items() if parents.get(key, parent) != parent}
+
+
 def _update_shard(move: Move, shard: str, wanted: list[Link], unwanted: set[tuple[str, str]]) -> Iterator[str]:
     workflow = move.workflow
     with open_constraints(workflow, workflow.target.shard(shard), on_primary=True) as target:
-        present = {(link.table, link.key.name) for link in links_in(target)}
-        for table, name in sorted(unwanted & present):
+        links = links_in(target)
+        misdirected = misdirected_keys(wanted, links)
+        present = {(link.table, link.key.name) for link in links} - misdirected
+        for table, name in sorted((unwanted & present) | misdirected):
             try:
                 target.drop_foreign_keys(move.name, table, [name])
             except (ServerError, TableError) as error:

@@ -8,6 +8,7 @@ from shardferry.errors import TableError
 from shardferry.model.flow import Stream
 from shardferry.model.renames import Renames, TargetTable
 from shardferry.model.schema import Column, differences
+from shardferry.model.workflow import Expression
 
 
 class Member(NamedTuple):
@@ -15,6 +16,7 @@ class Member(NamedTuple):
 
     columns: tuple[Column, ...]
     streams: tuple[Stream, ...]
+    expressions: frozenset[Expression]
 
 
 def target_table(renames: Renames, table: str) -> TargetTable:
@@ -67,6 +69,17 @@ def first_difference(one: Sequence[Column], other: Sequence[Column]) -> str | No
     return moved and f"the first has column {moved[0].name} at the place where the second has {moved[1].name}"
 
 
+def other_expression(one: Collection[Expression], other: Collection[Expression]) -> str | None:
+    """How two members' computed columns disagree, if they do. The target has one expression for each column."""
+    ours, theirs = ({each.column.lower(): each for each in side} for side in (one, other))
+    for name in sorted(ours.keys() | theirs.keys()):
+        if name not in ours or name not in theirs:
+            return f"{(ours | theirs)[name].origin} computes {name} for only one of them"
+        if ours[name].sql != theirs[name].sql:
+            return f"{ours[name].origin} and {theirs[name].origin} compute {name} by different expressions"
+    return None
+
+
 def odd_members(merged: str, members: Mapping[str, Member]) -> Iterator[tuple[str, TableError]]:
     """The members that are not as most members are."""
     alike = defaultdict(list)
@@ -75,5 +88,8 @@ def odd_members(merged: str, members: Mapping[str, Member]) -> Iterator[tuple[st
     usual: Collection[str] = max(alike.values(), key=len, default=())
     for table in members.keys() - usual:
         how = first_difference(members[table].columns, members[min(usual)].columns)
-        how = how or "their `sharding` rules give them different streams, as `shardferry plan` shows"
-        yield table, members_disagree(table, min(usual), merged, how)
+        how = how or other_expression(members[table].expressions, members[min(usual)].expressions)
+        if members[table].streams != members[min(usual)].streams:
+            how = how or "their `sharding` rules give them different streams, as `shardferry plan` shows"
+        if how:
+            yield table, members_disagree(table, min(usual), merged, how)

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
 
 from shardferry.database import upsert, writing
-from shardferry.model.stored import UNLESS_EMPTY, from_stored, stored, to_stored
+from shardferry.model.stored import from_stored, stored, to_stored
 from shardferry.state.store import ControlStore
 from shardferry.state.tables import lake_columns
 
@@ -24,7 +23,7 @@ class Removal:
     is_assumed: bool = False
 
 
-@stored("present removals needed_by renamed_from")
+@stored("present removals needed_by")
 @dataclass(frozen=True)
 class LakeColumns:
     """One lake table's columns, as of its last schema change or `compact`."""
@@ -35,8 +34,6 @@ class LakeColumns:
     removals: tuple[Removal, ...] | None
     # The source tables whose unfinished copies kept the last `compact` from erasing them.
     needed_by: tuple[str, ...] = ()
-    # Its one source table, if that has another name.
-    renamed_from: Annotated[str | None, UNLESS_EMPTY] = None
 
 
 def load_columns(store: ControlStore, workflow: str) -> dict[str, LakeColumns]:

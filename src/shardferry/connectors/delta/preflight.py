@@ -7,14 +7,18 @@ from pathlib import Path
 
 from deltalake.exceptions import DeltaError
 
+from shardferry.connectors.delta.columns import has_added
 from shardferry.connectors.delta.location import lake_uri
 from shardferry.connectors.delta.log import DeltaLog, table_log
+from shardferry.connectors.delta.row_times import count_deleted
 from shardferry.connectors.delta.structure import require_preparable
 from shardferry.connectors.marks import Mark
+from shardferry.connectors.members import former_members
 from shardferry.connectors.target import Destination
 from shardferry.errors import ShardferryError
 from shardferry.formatting import plural
 from shardferry.model.findings import Finding, PreflightResult
+from shardferry.model.schema import DELETED_AT, SOURCE_TABLE
 from shardferry.model.workflow import Shard, Workflow
 from shardferry.state import ControlStore
 
@@ -55,6 +59,9 @@ def preflight_tables(
         try:
             with table_log(workflow, name) as log:
                 require_preparable(log, destination)
+                if former := sorted({file.member for file in log.files() if file.member} - {*destination.members}):
+                    names = ", ".join("'" + each.replace("'", "''") + "'" for each in former)
+                    findings.append(former_members(name, former, f"{SOURCE_TABLE} IN ({names}), with a Delta writer"))
         except ShardferryError as error:
             findings.append(replace(Finding.of(error), table=destination.table.name))
     return findings
@@ -106,7 +113,10 @@ def _left_behind(workflow: Workflow, tables: Collection[str]) -> Iterator[Findin
     for table in sorted({*tables} - {workflow.rename.target_of(table).name for table in tables}):
         if (log := DeltaLog(workflow, table)).open_if_owned():
             cause = f"{log.folder.uri} is from before `rename`. It gets no more changes, and keeps all its columns"
-            yield Finding("warning", cause, "Delete that folder once nothing reads it.", table=table)
+            remedy = "Delete that folder once nothing reads it."
+            if has_added(log.schema, DELETED_AT) and (kept := count_deleted(log.folder, log.files())):
+                remedy = f"It has the only copy of {plural(kept, 'deleted row')}. Save those before you delete it."
+            yield Finding("warning", cause, remedy, table=table)
 
 
 def _settings(workflow: Workflow, lake: str) -> Iterator[Finding]:

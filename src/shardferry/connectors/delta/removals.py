@@ -59,6 +59,5 @@ def track_removals(log: DeltaLog, withheld: Collection[str]) -> None:
 
 def save_columns(log: DeltaLog, store: ControlStore, needed_by: Collection[str] = ()) -> None:
     """Tell the control store, since `status` does not read the lake."""
-    renamed_from = log.owner.renamed_from if log.owner else None
-    columns = LakeColumns(source_digests(log.schema), removals_of(log.schema), tuple(sorted(needed_by)), renamed_from)
+    columns = LakeColumns(source_digests(log.schema), removals_of(log.schema), tuple(sorted(needed_by)))
     store_columns(store, log.workflow.name, log.name, columns)

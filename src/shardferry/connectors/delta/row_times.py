@@ -76,12 +76,14 @@ def count_deleted(folder: Folder, files: Iterable[DataFile]) -> int:
     return count
 
 
-def require_no_deleted_rows(folder: Folder, files: Iterable[DataFile]) -> None:
-    """Before a table stops keeping them."""
+def require_no_deleted_rows(folder: Folder, files: Iterable[DataFile], lost_key_column: str | None = None) -> None:
+    """Before a table stops keeping them, or its key loses a column, so that live rows would take their keys."""
+    cause, undo = "`lake_keep_deleted` is off", "Turn it on again."
+    if lost_key_column:
+        cause, undo = f"its key no longer has {lost_key_column}", "Save them, since live rows may now have their keys."
     if count := count_deleted(folder, files):
         raise TableError(
-            f"`lake_keep_deleted` is off, and {folder.uri} keeps {plural(count, 'deleted row')}, of which the"
-            " source has no copy",
-            remedy="Turn it on again. To give those rows up, delete them with a Delta writer, as in deltalake's"
+            f"{cause}, and {folder.uri} keeps {plural(count, 'deleted row')}, of which the source has no copy",
+            remedy=f"{undo} To give those rows up, delete them with a Delta writer, as in deltalake's"
             f' `DeltaTable(path).delete("{DELETED_AT} IS NOT NULL")`.',
         )

@@ -1,10 +1,10 @@
 """Change a lake table's columns to the source's, by converting the files that it already has."""
 
-from collections.abc import Collection
-
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardferry.connectors.delta.blanking import blanking_notes
+from shardferry.connectors.delta.casts import cast, cast_what_fits
 from shardferry.connectors.delta.codec import KEPT_PREFIX, RowCodec
 from shardferry.connectors.delta.columns import content_of, data_schema, has_added, is_added, signature, source_digests
 from shardferry.connectors.delta.file_writer import FileWriter
@@ -12,7 +12,8 @@ from shardferry.connectors.delta.files import DataFile
 from shardferry.connectors.delta.log import DeltaLog
 from shardferry.connectors.delta.owner import Owner
 from shardferry.connectors.delta.removals import notes_after
-from shardferry.connectors.delta.row_times import require_no_deleted_rows
+from shardferry.connectors.delta.row_times import present_time, require_no_deleted_rows
+from shardferry.connectors.target import Destination
 from shardferry.model.schema import DELETED_AT, Alteration
 
 # Column metadata: how a column that DDL added or renamed got its values. Each source shard compares it with its own
@@ -29,8 +30,9 @@ def withheld_columns(codec: RowCodec) -> set[str]:
 class SchemaChange:
     """The attempts to give a table the codec's columns. Files that one attempt has converted serve the next."""
 
-    def __init__(self, log: DeltaLog, codec: RowCodec, excluded: Collection[str], alteration: Alteration) -> None:
-        self._log, self._codec, self._excluded, self._alteration = log, codec, excluded, alteration
+    def __init__(self, log: DeltaLog, codec: RowCodec, destination: Destination, alteration: Alteration) -> None:
+        self._log, self._codec, self._alteration = log, codec, alteration
+        self._excluded, self._members = destination.excluded, destination.members
         own = {name for name, digest in source_digests(codec.schema).items() if not digest}
         # The value that each column which the DDL has added takes in the existing rows.
         added = [column for column in codec.columns if column.name in own and column.name in alteration.added]
@@ -59,6 +61,9 @@ class SchemaChange:
         if has_added(have, DELETED_AT) and not has_added(wanted, DELETED_AT):
             require_no_deleted_rows(log.folder, (file for file in log.files() if file not in self._converted))
         sources = self._sources(have)
+        if has_added(have, DELETED_AT) and log.owner and owner.key:
+            for column in sorted({*log.owner.key} - {sources.get(name) for name in owner.key}):
+                require_no_deleted_rows(log.folder, log.files(), column)
         fields = [self._with_origin(field, sources.get(field.name)) for field in wanted]
         if not log.allow(wanted):
             return False
@@ -70,7 +75,11 @@ class SchemaChange:
         removed, files = self._removed(have, sources), [self._convert(file, sources) for file in log.files()]
         log.folder.require(files)
         # DDL that keeps the values is no edit of the config, and each stream follows it by itself.
-        notes = notes_after(log, removed) | blanking_notes(log, {} if self._alteration.keeps_values else removed)
+        blanked = {} if self._alteration.keeps_values else removed
+        if self._members and {file.member for file in log.files()} - {*self._members}:
+            # A former member has not had the DDL, and may be replicated again.
+            blanked = _gone(have, sources)
+        notes = notes_after(log, removed) | blanking_notes(log, blanked)
         return log.replace(owner.table_schema(fields, notes), files)
 
     def _sources(self, have: pa.Schema) -> dict[str, str]:
@@ -94,7 +103,7 @@ class SchemaChange:
 
         Where any column is withheld, every one that goes counts, since it may be that one under an earlier name.
         """
-        gone = {name: digest for name, digest in source_digests(have).items() if name not in sources.values()}
+        gone = _gone(have, sources)
         if withheld_columns(self._codec):
             return gone
         return {name: digest for name, digest in gone.items() if digest or name.lower() in self._excluded}
@@ -107,29 +116,37 @@ class SchemaChange:
         return self._converted[file]
 
     def _converted_rows(self, rows: pa.Table, sources: dict[str, str]) -> pa.Table:
-        columns, kept = {}, {}
+        columns, kept, has_lost_key = {}, {}, pa.repeat(False, rows.num_rows)
         for field in self._codec.schema:
             source = sources.get(field.name)
             fill = self._fills.get(field.name) if source is None else None
             columns[field.name] = pa.repeat(pa.scalar(None, field.type) if fill is None else fill, rows.num_rows)
             if source in rows.column_names:
                 try:
-                    columns[field.name] = _cast(rows[source], field.type)
+                    columns[field.name] = cast(rows[source], field.type)
                 except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                     # The column is NULL until the re-copy that follows has finished.
                     if self._alteration.keeps_values:
                         raise
+                    if self._members or has_added(self._codec.schema, DELETED_AT):
+                        # No copy brings back a deleted row, or a former member's.
+                        columns[field.name] = cast_what_fits(rows[source], field.type)
+                    if field.name in self._codec.table.key:
+                        is_lost = pc.and_(rows[source].is_valid(), columns[field.name].is_null())
+                        has_lost_key = pc.or_(has_lost_key, is_lost)
             if f"{KEPT_PREFIX}{source}" in rows.column_names:
                 kept[KEPT_PREFIX + field.name] = rows[f"{KEPT_PREFIX}{source}"]
+        if has_added(self._codec.schema, DELETED_AT):
+            # The source cannot have a row with such a key any more, and without a key no copy could find that out.
+            deleted_now = pc.if_else(has_lost_key, present_time(), None)
+            columns[DELETED_AT] = pc.coalesce(columns[DELETED_AT], deleted_now)
         return pa.table(columns | kept)
+
+
+def _gone(have: pa.Schema, sources: dict[str, str]) -> dict[str, str]:
+    """The columns whose values no new column takes, with their digests."""
+    return {name: digest for name, digest in source_digests(have).items() if name not in sources.values()}
 
 
 def _origin(field: pa.Field) -> str:
     return str((field.metadata or {}).get(_ORIGIN, b"").decode())
-
-
-def _cast(values: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
-    if pa.types.is_decimal(values.type) and wanted == pa.string():
-        # Arrow would spell a small one as 1E-10.
-        return pa.chunked_array([[None if v is None else format(v, "f") for v in values.to_pylist()]], wanted)
-    return values.cast(wanted)

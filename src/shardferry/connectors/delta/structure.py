@@ -9,6 +9,7 @@ from shardferry.connectors.delta.owner import OWNER_KEY, Owner
 from shardferry.connectors.delta.removals import as_notes, first_notes
 from shardferry.connectors.delta.row_times import require_no_deleted_rows
 from shardferry.connectors.delta.schema_change import SchemaChange, withheld_columns
+from shardferry.connectors.members import waits_for_older_member
 from shardferry.connectors.target import Destination
 from shardferry.errors import TableError, TransientError
 from shardferry.model.schema import DELETED_AT, Alteration
@@ -25,7 +26,7 @@ def prepare(log: DeltaLog, destination: Destination, alteration: Alteration) -> 
         log.create(owner.table_schema(codec.schema, as_notes([] if withheld else None)), owner.partition_columns)
     log.require_no_namesake(codec.table.name)
     log.require_no_foreign_vectors()
-    change = SchemaChange(log, codec, destination.excluded, alteration)
+    change = SchemaChange(log, codec, destination, alteration)
     for _ in range(MAX_RACES):
         _check_owner(log, owner)
         found = log.owner
@@ -50,20 +51,13 @@ def require_preparable(log: DeltaLog, destination: Destination) -> None:
 
 
 def require_fit_to_join(log: DeltaLog, destination: Destination, store: LakeStreamStore) -> None:
-    """A merged table's new member leaves any change of its columns to the older members.
-
-    Only their history tells a renamed column from a dropped one, and what an added one holds. Without it they would
-    all be copied again, and the rows that no source has any more would lose a renamed column's values.
-    """
+    """For a merged table's new member."""
     if not log.refresh() or signature(log.schema) == signature(RowCodec(log.workflow, destination).schema):
         return
     records = store.records()
     for member in destination.members:
         if any(each["identity"] == log.identity for each in records.get(member, {}).values()):
-            raise TableError(
-                f"it is new in the merged table {log.name}, which has yet to follow a change of {member}'s columns",
-                remedy=f"It goes on by itself once {member} has caught up.",
-            )
+            raise waits_for_older_member(log.name, member)
 
 
 def _owner_for(log: DeltaLog, destination: Destination, codec: RowCodec) -> Owner:

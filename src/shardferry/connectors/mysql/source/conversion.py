@@ -48,6 +48,9 @@ class MySQLConversion:
                 kept.append(column)
         return tuple(map(_as_read, among_columns(table.columns, kept, (each.column for each in table.computed))))
 
+    def generation(self, table: Table, column: Column) -> str:
+        return parse_definition(table.definition).column(column.name).text
+
     def arrow_type(self, column: Column) -> pa.DataType:
         if column.kind in _INTEGERS:
             return _INTEGERS[column.kind][not column.signed]

@@ -55,11 +55,15 @@ def outdate(connection: Connection, workflow: str, table: str, own_token: str) -
     where = "WHERE workflow = %s AND table_name = %s"
     sql = f"UPDATE {CHECKPOINTS} SET token = IF(token = %s, token, NULL) {where}"
     connection.execute(sql, own_token, workflow, table)
-    for source, state in _states(connection, workflow, table).items():
-        text = json.dumps(state | {"fingerprint": OUTDATED})
-        connection.execute(
-            f"UPDATE {CHECKPOINTS} SET state = %s {where} AND source_shard = %s", text, workflow, table, source
-        )
+    outdate_checkpoints(connection, workflow, table)
+
+
+def outdate_checkpoints(connection: Connection, workflow: str, table: str, only: Collection[str] | None = None) -> None:
+    """Have these origins, or all, copy the table again."""
+    sql = f"UPDATE {CHECKPOINTS} SET state = %s WHERE workflow = %s AND table_name = %s AND source_shard = %s"
+    for origin, state in _states(connection, workflow, table).items():
+        if only is None or origin in only:
+            connection.execute(sql, json.dumps(state | {"fingerprint": OUTDATED}), workflow, table, origin)
 
 
 def sources_begun(connection: Connection, table: str) -> set[str]:

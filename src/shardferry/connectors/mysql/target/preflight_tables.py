@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from shardferry.connectors.members import former_members
 from shardferry.connectors.mysql import catalog, table_names
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.preflight import Server, run_checks
 from shardferry.connectors.mysql.target.doc_ids import DOC_ID, fulltext_indexes
-from shardferry.connectors.mysql.target.naming import on_target
+from shardferry.connectors.mysql.target.merges import condition_for, former_origins
+from shardferry.connectors.mysql.target.naming import on_target, split_origin
 from shardferry.connectors.mysql.target.preflight_constraints import PlannedTable, constraint_findings
 from shardferry.connectors.mysql.target.records import TABLES, Record, read_records
 from shardferry.connectors.mysql.target.shape import Shape, shape_of
@@ -24,13 +26,13 @@ _NAMES_SHOWN = 5
 
 
 def preflight_tables(
-    _workflow: Workflow, shard: Shard, destinations: Sequence[Destination], to_adopt: Collection[str]
+    workflow: Workflow, shard: Shard, destinations: Sequence[Destination], to_adopt: Collection[str]
 ) -> list[Finding]:
     """`to_adopt` names the empty tables that the user has made on the target."""
     # A merged table is checked once, as its first member.
     first = {shard.renames.target_of(each.table.name).name: each for each in reversed(destinations)}
     here = [on_target(each, shard.renames) for each in reversed(first.values())]
-    found = run_checks(shard.writer, lambda server: _check_tables(server, here, to_adopt)).findings
+    found = run_checks(shard.writer, lambda server: _check_tables(server, workflow.name, here, to_adopt)).findings
     return [replace(each, table=first[each.table].table.name) if each.table in first else each for each in found]
 
 
@@ -56,7 +58,9 @@ def taken_tables(
             existing_tables.append(name)
 
 
-def _check_tables(server: Server, destinations: Sequence[Destination], to_adopt: Collection[str]) -> Iterator[Finding]:
+def _check_tables(
+    server: Server, workflow: str, destinations: Sequence[Destination], to_adopt: Collection[str]
+) -> Iterator[Finding]:
     connection, names = server.connection, [destination.table.name for destination in destinations]
     trial, records = Trial(connection), dict[str, Record]()
     if trial.has_database and not server.grants.lacks_here(["SELECT"]):
@@ -76,6 +80,9 @@ def _check_tables(server: Server, destinations: Sequence[Destination], to_adopt:
             found += trial.findings(destination, shape)
             untried[name] = trial.untried(shape) if all(each.level != "error" for each in found) else set()
         yield from (replace(finding, table=name) for finding in found)
+        if record and destination.members and (origins := former_origins(connection, workflow, destination)):
+            members = sorted({str(split_origin(origin)[1]) for origin in origins})
+            yield former_members(name, members, condition_for(connection, origins))
     yield from constraint_findings(server, planned)
     yield from _untried(server, trial, {name: features for name, features in untried.items() if features})
 

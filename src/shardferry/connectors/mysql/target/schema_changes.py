@@ -17,7 +17,7 @@ from shardferry.connectors.mysql.own_tables import OUR_DDL
 from shardferry.connectors.mysql.target.partitions import Scheme, parse_scheme, partition_clauses, places_alike
 from shardferry.connectors.mysql.target.records import Record, read_records, write_record
 from shardferry.connectors.mysql.target.restores import altering
-from shardferry.connectors.mysql.target.shape import Shape, options_clause, without_storage
+from shardferry.connectors.mysql.target.shape import Shape, expression_digest, options_clause, without_storage
 from shardferry.connectors.target import Destination
 from shardferry.errors import ServerError, TransientError
 from shardferry.model.schema import OWN_PREFIX, Alteration, Table
@@ -155,7 +155,9 @@ class _Plan:
         blanked = {
             part.label
             for part in shape.columns
-            if blank_columns and part.label in self.changed & have.keys() and part.name not in self.table.key
+            if part.label in self.changed & have.keys() and part.name not in self.table.key
+            # A masked column's raw values go at once, also from the rows that no copy will write again.
+            if blank_columns or expression_digest(part.text) != expression_digest(have[part.label].text)
         }
         clauses += self._column_clauses(blanked)
         deferred = {}

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from shardferry.connectors.mysql.definition import Part, option_values, parse_definition, referring_to
 from shardferry.connectors.mysql.lexer import closing, quote, tokens_of
 from shardferry.connectors.target import Destination
-from shardferry.model.schema import SOURCE_SHARD, Column
+from shardferry.model.schema import SOURCE_SHARD, Column, Computed
 
 MARKER = SOURCE_SHARD
 MARKER_PART = Part("column", MARKER, f"{quote(MARKER)} VARBINARY(255) NOT NULL DEFAULT '' INVISIBLE")
 MARKER_COLUMN = Column(MARKER, "varbinary(255)", nullable=False)
+# A computed column's comment starts with this, and goes on with the digest of its expression.
+_COMPUTED = "computed by shardferry, "
 # The table options that are copied. The others name files on the source's host, or belong to another engine.
 _STATS_OPTIONS = ("STATS_PERSISTENT", "STATS_AUTO_RECALC", "STATS_SAMPLE_PAGES")
 _OPTIONS = ("CHARSET", "COLLATE", "COMMENT", *_STATS_OPTIONS)
@@ -68,7 +70,7 @@ def shape_of(destination: Destination, *, mariadb: bool) -> Shape:
     table = destination.table
     definition = parse_definition(table.definition)
     absent = set(destination.excluded)
-    computed = {each.column.name.lower(): _computed_part(each.column) for each in table.computed}
+    computed = {each.column.name.lower(): _computed_part(each) for each in table.computed}
     columns = []
     for part in definition.of_kind("column"):
         if part.name.lower() in absent or _is_built_from(part, absent):
@@ -107,8 +109,17 @@ def without_storage(partitioning: str) -> str:
     return _STORAGE_CLAUSES.sub("", partitioning)
 
 
-def _computed_part(column: Column) -> Part:
-    return Part("column", column.name, f"{quote(column.name)} {column.type} NULL")
+def _computed_part(computed: Computed) -> Part:
+    column = computed.column
+    return Part(
+        "column", column.name, f"{quote(column.name)} {column.type} NULL COMMENT '{_COMPUTED}{computed.digest}'"
+    )
+
+
+def expression_digest(text: str) -> str | None:
+    """Of a computed column, from its line in a definition."""
+    found = re.search(rf"COMMENT '{_COMPUTED}(\w+)'", text)
+    return found[1] if found else None
 
 
 def _is_built_from(part: Part, columns: set[str]) -> bool:

@@ -9,7 +9,7 @@ from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.fence.stream_guard import require_stream_may_write
 from shardferry.connectors.mysql.generated_keys import stop_generating_keys
 from shardferry.connectors.mysql.lexer import quote
-from shardferry.connectors.mysql.target import all_streams, placement
+from shardferry.connectors.mysql.target import all_streams, merges, placement
 from shardferry.connectors.mysql.target.limits import Limits
 from shardferry.connectors.mysql.target.records import (
     Record,
@@ -33,7 +33,7 @@ _OR_START_OVER = "Or: drop the table on the target to copy it anew."
 
 
 def prepare(
-    connection: Connection, workflow: str, token: str, destination: Destination, alteration: Alteration
+    connection: Connection, workflow: str, token: str, origin: str, destination: Destination, alteration: Alteration
 ) -> bool:
     """Create, take on or alter the table. Returns whether the rows that it holds are still right."""
     name = destination.table.name
@@ -55,6 +55,7 @@ def prepare(
             for spelling in (name, *namesakes):
                 all_streams.forget(connection, spelling, token)
                 delete_record(connection, spelling)
+            _require_constraint_names_free(connection, workflow, shape)
             _create(connection, destination, shape, fresh)
             return False
         if namesakes:
@@ -73,10 +74,8 @@ def prepare(
                 if destination.has_source_column:
                     _add_marker(connection, existing)
                 record = placement.change(connection, token, destination, record)
-            if destination.is_merge and _withholds_values(destination, shape, record):
-                # If the config's edit were undone before another stream had seen it, that one's rows would stay so.
-                with connection.transaction():
-                    all_streams.outdate(connection, workflow, name, token)
+            if destination.is_merge:
+                merges.before_altering(connection, token, origin, destination, existing, shape, record)
             with _explaining(connection, destination, shape, f"Fix the table on the target. {_OR_START_OVER}"):
                 return follow_schema(connection, destination, shape, record, alteration)
         if record is not None and has_begun:
@@ -85,12 +84,6 @@ def prepare(
         # An empty table of ours that never got its deferred indexes still needs them.
         _adopt(connection, destination, shape, existing, replace(fresh, deferred=record.deferred) if record else fresh)
         return False
-
-
-def _withholds_values(destination: Destination, shape: Shape, record: Record) -> bool:
-    """Whether the table is about to lose a column's values because it is now excluded, or computed otherwise."""
-    labels = {f"column:{name}" for name in destination.excluded} & record.parts.keys()
-    return any(label not in shape.parts or shape.parts[label].text != record.parts[label] for label in labels)
 
 
 def same_table(name: str, other: str) -> TableError:
@@ -151,6 +144,21 @@ def _create(connection: Connection, destination: Destination, shape: Shape, reco
     write_record(connection, name, replace(record, deferred=deferred, foreign_keys=shape.foreign_keys))
     with _explaining(connection, destination, shape, NAME_IN_USE):
         connection.execute(shape.create_statement(quote(name), marked=destination.has_source_column, without=deferred))
+
+
+def _require_constraint_names_free(connection: Connection, workflow: str, shape: Shape) -> None:
+    """A database has one namespace for them, and after an edit of `rename` the table's earlier copy is still there."""
+    checks = set() if connection.is_mariadb else {label for label in shape.parts if label.startswith("check:")}
+    for key in [*shape.foreign_keys, *(shape.parts[label].name for label in checks)]:
+        sql = "SELECT TABLE_NAME FROM information_schema.TABLE_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()"
+        sql += " AND CONSTRAINT_NAME = %s AND CONSTRAINT_TYPE = %s"
+        for holder in connection.column(sql, key, "FOREIGN KEY" if key in shape.foreign_keys else "CHECK"):
+            if (record := read_record(connection, holder)) and record.workflow == workflow:
+                raise TableError(
+                    f"the target's {holder}, which this workflow copied earlier, has a constraint named {key} too",
+                    remedy=f"If {holder} is this table under an earlier name, drop it on the target. Otherwise drop"
+                    " that constraint there.",
+                )
 
 
 def _require_indexes_to_fit(connection: Connection, destination: Destination, shape: Shape) -> None:

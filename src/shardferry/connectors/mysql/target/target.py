@@ -64,11 +64,12 @@ class CopiedTables:
     def prepare(self, destination: Destination, alteration: Alteration) -> bool:
         self.lease.check()
         name, here = destination.table.name, on_target(destination, self.renames)
+        origin = self.checkpoints.place(name).origin
         self.checkpoints.require_own(name)
         with working_on(name), blaming(name, self.remedy):
             require_stream_may_write(self.connection, here.table.name)
             require_no_tenants(self.connection, here.table.name)
-            keeps_values = structure.prepare(self.connection, self.workflow, self.lease.token, here, alteration)
+            keeps_values = structure.prepare(self.connection, self.workflow, self.lease.token, origin, here, alteration)
         self.checkpoints.forget_if_void(name)
         return keeps_values
 

@@ -126,7 +126,10 @@ class MySQLTargetVerifyReader:
 
 
 def _members_rows(destination: Destination) -> list[str]:
-    """The condition, if any, for one member's rows. The first also takes those that name none, so they count once."""
+    """In a merged table, the condition for one member's rows.
+
+    A row that someone else has inserted names no member. It is reported with the first member, and so only once.
+    """
     name = destination.table.name
     if not destination.members:
         return []
