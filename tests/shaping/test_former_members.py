@@ -85,3 +85,12 @@ def test_members_that_generate_a_column_differently_are_blocked_in_mysql(cluster
     for n in (1, 2):
         c.source.run(f"CREATE TABLE orders_{n} (id INT PRIMARY KEY, net INT, gross INT AS (net * {n + 1}) STORED)")
     assert "column gross is generated differently" in c.try_sync()["orders_2"]
+
+
+@both_targets
+def test_one_altered_member_holds_up_no_copy_of_another(request, kind):
+    c = members(request.getfixturevalue(kind))
+    c.source.run("ALTER TABLE orders_1 ADD note TEXT", "TRUNCATE orders_2", "CREATE TABLE orders_4 LIKE orders_3")
+    c.source.insert("orders_4", [(4, "new")])
+    assert [*c.try_sync()] == ["orders_1"]
+    assert values(c, "email") == {1: "u1@example.org", 3: "u3@example.org", 4: "new"}

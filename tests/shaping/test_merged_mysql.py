@@ -242,3 +242,12 @@ def test_a_member_with_other_streams_is_held_and_commands_name_the_members(clust
     blocked = c.try_sync()
     assert [*blocked] == ["orders_00"] and "different streams" in blocked["orders_00"]
     assert "Give the source's: orders_*" in cli(c, "tables", "resnapshot", "move", "orders").err
+
+
+def test_status_gives_members_that_are_alike_one_row(cluster, cli):
+    c = merged(cluster, members=6)
+    c.source.run("ALTER TABLE orders_03 ADD note TEXT")
+    c.try_sync()
+    rows = [" ".join(line.split()) for line in cli(c, "status", "move").out.splitlines() if line.startswith("orders")]
+    assert len(rows) == 2 and rows[1].startswith("orders_03") and "blocked" in rows[1]
+    assert rows[0].startswith("orders_00 and 4 more, into orders") and "live 50" in rows[0]

@@ -82,3 +82,10 @@ def test_no_two_tables_share_a_name_on_either_side_of_a_cutover(written):
     assert [renames.on_source(renames.on_target(name)) for name in names] == names
     plain = {old: new for old, new in written.items() if [*written.values()].count(new) == 1}
     assert {old: renames.on_target(old) for old in plain} == plain
+
+
+def test_a_follower_can_tell_that_rename_was_edited(tmp_path):
+    people, again, persons = (
+        workflow(tmp_path, f"rename: {{users: {name}}}") for name in ("people", "people", "persons")
+    )
+    assert people == again != persons

@@ -189,10 +189,24 @@ def test_a_replaced_column_stays_behind_at_a_switch(cluster, cli):
     assert c.target.run("SELECT * FROM people WHERE id = 1") == [(1, masked, 9, 18)]
 
 
-def test_check_warns_of_a_mask_under_a_misspelled_name(cluster, cli):
-    c = blog(cluster, computed_columns={"users": {"emial": "SHA2(email, 256)", "email_length": "LENGTH(email)"}})
-    said = " ".join(ok(cli, c, "check").split())
-    assert "emial is added beside email" in said and "email_length" not in said
+def test_check_and_run_warn_of_masks_that_do_not_mask(cluster, cli, monkeypatch):
+    monkeypatch.setenv("PEPPER", "")
+    written = {"emial": "SHA2(CONCAT('$SALT', email), 256)", "email_hash": "MD5(CONCAT('${PEPPER}', email))"}
+    c = blog(cluster, computed_columns={"users": written, "user_*": {"email": "MD5(email)"}})
+    for command in ("check", "run"):
+        said = " ".join(ok(cli, c, command).split())
+        assert "emial is added beside email" in said and "email_hash is added" not in said
+        assert "emial has $SALT as plain text" in said and "email_hash has a variable that is empty" in said
+        assert "no table matches user_* in computed_columns" in said
+
+
+@pytest.mark.parametrize("pattern", ["people", "people*"])
+def test_a_mask_under_the_targets_name_stops_the_run(cluster, cli, pattern):
+    c = blog(cluster, rename={"users": "people"}, computed_columns={pattern: {"email": "MD5(email)"}})
+    line = c.path.read_text().splitlines().index("        email: MD5(email)") + 1
+    said = refused(cli, c, "run")
+    assert f"shardferry.yaml:{line}: computed_columns names {pattern}" in said and "Write the source's: users" in said
+    assert c.target.count("people") == 0
 
 
 @pytest.mark.soak

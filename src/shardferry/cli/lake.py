@@ -42,6 +42,7 @@ def compact(workflow: AnyWorkflow = None, config: ConfigPath = None) -> None:
         done = [(move.name, table, result) for move in moves for table, result in compaction.compact(move).items()]
         remaining = [each for move in moves for each in remaining_values(move).values()]
     rows = [(name, table, r.files_merged, r.files_written, r.files_deleted) for name, table, r in done]
-    print_table(("WORKFLOW", "TABLE", "MERGED", "INTO", "DELETED"), rows, right=("MERGED", "INTO", "DELETED"))
+    counts = ("FILES MERGED", "INTO", "FILES DELETED")
+    print_table(("WORKFLOW", "TABLE", *counts), rows, right=counts)
     for each in remaining:
         print(printable(each.sentence))

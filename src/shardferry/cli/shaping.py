@@ -1,4 +1,4 @@
-"""How `plan` and `tables list` show renamed tables and computed columns. They show no SQL, which may hold a salt."""
+"""How commands show renamed tables and computed columns. They show no SQL, which may hold a salt."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any

@@ -1,6 +1,7 @@
 """`status`: each table on each stream."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 
 from shardferry.cli.options import AnyWorkflow, AsJson, ConfigPath, open_moves
 from shardferry.cli.output import print_json_by_workflow, print_table, printable
+from shardferry.cli.shaping import MAX_MEMBERS, members_text
 from shardferry.errors import ConfigError, ShardferryError
 from shardferry.formatting import duration, shard_text, size
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from shardferry.connectors.source import RetainedLog
     from shardferry.engine.removed_values import RemainingValues
     from shardferry.engine.status import StreamView, TableView
+    from shardferry.planning.catalog import Catalog
     from shardferry.planning.move import Move
     from shardferry.state.objects import ObjectStatus
 
@@ -143,17 +146,35 @@ def _show(move: "Move", tables: list["TableView"], logs: Mapping[str, "RetainedL
     if not tables:
         print(f"No tables are known yet. `shardferry tables list {move.name}` looks at the source.")
         return
-    rows: list[tuple[object, ...]] = []
-    for table in tables:
-        for view in table.streams:
-            copied = f"{view.status.rows:,}"
-            rows.append((table.name, view.stream.label, state_text(view), copied, duration(view.lag), view.reason))
-        if not table.streams:
-            rows.append((table.name, None, table.state, None, None, table.reason))
-    print_table(("TABLE", "STREAM", "STATE", "COPIED", "LAG", "NOTE"), rows, right=("COPIED", "LAG"))
+    headings = ("TABLE", "STREAM", "STATE", "COPIED", "LAG", "NOTE")
+    print_table(headings, _rows(move.catalog(), tables), right=("COPIED", "LAG"))
     if objects := _objects(move):
         from shardferry.state.objects import count_by_state
 
         print(f"Views, routines and events: {count_by_state(objects)}.")
         for each in (each for each in objects if each.reason):
             print(printable(f"  {each.kind} {each.name} ({each.state}): {each.reason}"))
+
+
+def _rows(catalog: "Catalog", tables: list["TableView"]) -> list[tuple[object, ...]]:
+    """A row for each table and stream. Many members of a merged table share one, where the same holds of them."""
+    alike: dict[tuple[object, ...], list[StreamView]] = defaultdict(list)
+    for view in (view for table in tables for view in table.streams):
+        alike[catalog.target_of(view.table).name, view.stream, view.state, view.reason].append(view)
+    rows: list[tuple[object, ...]] = []
+    for table in tables:
+        if not table.streams:
+            rows.append((table.name, None, table.state, None, None, table.reason))
+        for view in table.streams:
+            target = catalog.target_of(view.table).name
+            group = alike[target, view.stream, view.state, view.reason]
+            if len(group) <= MAX_MEMBERS:
+                group, name, state = [view], table.name, state_text(view)
+            elif view is group[0]:
+                name, state = f"{members_text([each.table for each in group])}, into {target}", view.state
+            else:
+                continue
+            lag = max((each.lag for each in group if each.lag is not None), default=None)
+            copied = f"{sum(each.status.rows for each in group):,}"
+            rows.append((name, view.stream.label, state, copied, duration(lag), view.reason))
+    return rows

@@ -121,6 +121,8 @@ def _problem(place: Place, details: ErrorDetails) -> tuple[int, ConfigError]:
         remedy = 'Put it in double quotes, as in {email: "SHA2(email, 256)"}.'
     elif cut and subject.strip("'").isdecimal():
         cause, remedy = f"{subject} has no value", _comma_remedy(cut)
+    elif kind == "dict_type" and [*steps[-2:-1]] == ["computed_columns"]:
+        cause, remedy = f"{subject} is taken for a table, and has no columns", 'Write `TABLE: {COLUMN: "expression"}`.'
     elif subject == "'owns'" and kind in ("string_type", "list_type"):
         cause, remedy = f"{subject} must be {_OWNS[0]}", _OWNS[1]
     elif kind == "missing":

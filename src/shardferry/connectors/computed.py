@@ -78,7 +78,9 @@ def blaming_expression(expression: Expression, tokens: Sequence[Token], codes: E
     except TransientError:
         raise
     except ServerError as error:
-        cause, remedy = f"is refused by the source: {error.cause}", error.remedy or "Correct the expression."
+        # The trial has it after WHERE, which the user did not write.
+        said = error.cause.replace(" in 'where clause'", "").replace(" in 'WHERE'", "")
+        cause, remedy = f"is refused by the source: {said}", error.remedy or "Correct the expression."
         if error.code in codes.over_many_rows:
             cause = "does not give one value for each row"
             remedy = "Compute it from the row's own columns, with no aggregate, window or set-returning function."

@@ -49,11 +49,11 @@ def _remaining(catalog: Catalog, name: str, stored: LakeColumns) -> RemainingVal
     untracked = withheld_columns(catalog, name) - to_remove if stored.removals is None else set()
     if not (columns := sorted({*to_remove, *untracked, *(column for each in removals for column in each.columns)})):
         return None
-    erasable_at, later = None, f" {hours:,} hours later or more (`lake_retention_hours`)" if hours else ""
+    erasable_at, later = None, f" once {hours:,} hours have passed (`lake_retention_hours`)" if hours else ""
     if to_remove:
-        remedy = f"The next run takes them out of the table, and {compact}{later} deletes them."
+        remedy = f"The next run takes them out of the table. {compact} then deletes them{later}."
     elif untracked:
-        remedy = f"Run {compact}, and again{later}, to delete them." if hours else f"{compact} deletes them."
+        remedy = f"To delete them, run {compact} now, and again{later}." if hours else f"{compact} deletes them."
     else:
         erasable_at = removals[-1].at + hours * 3600
         remedy = f"{compact} deletes them{_when(erasable_at, stored)}."

@@ -46,7 +46,7 @@ def begin_copy(session: ShardSession, spec: TableSpec, writers: Sequence[StreamW
         before = next((w.checkpoints[spec.name].table for w in writers if spec.name in w.checkpoints), None)
         shards = {shard for writer in writers for shard in spec.plan.sources_of(writer.name)}
         _require_still_replaced(spec, before or start.table, start.table)
-        require_agreement(session, spec, start.table, shards, before)
+        require_agreement(session, spec, start.table, shards, writers)
         for writer in writers:
             followed = _ddl_since(writer.checkpoints.get(spec.name), session, spec, start)
             _require_still_excluded(spec, followed.alteration)
@@ -71,7 +71,7 @@ def follow_ddl(session: ShardSession, spec: TableSpec, writers: Sequence[StreamW
         _require_still_excluded(spec, alteration)
         _require_still_replaced(spec, old.table, start.table)
         start = _with_computed(session, spec, start)
-        require_agreement(session, spec, start.table, {stream.source for stream in spec.plan.streams}, old.table)
+        require_agreement(session, spec, start.table, {stream.source for stream in spec.plan.streams}, writers)
         if alteration.keeps_values and (changed := _changed_by(alteration, old.table, start.table)):
             begin_copy(session, spec, writers, f"copying again, since {ddl} can change computed column {changed}")
             return

@@ -11,12 +11,13 @@ from shardferry.engine.report import Outcome, merged
 from shardferry.engine.retry import RetryPolicy
 from shardferry.engine.runtime import Runtime
 from shardferry.engine.status import pending_work
-from shardferry.errors import TransientError
+from shardferry.errors import ShardferryError, TransientError
 from shardferry.model.flow import Scope
 from shardferry.planning.connection_budget import connections_by_source
 from shardferry.planning.discovery import discover
 from shardferry.planning.foreign_key_scans import ForeignKeyScanner
 from shardferry.planning.move import Move
+from shardferry.planning.shaping_warnings import shaping_warnings
 
 _log = logging.getLogger(__name__)
 # A table can need a new copy as soon as it has one, if its changes keep being unreadable.
@@ -128,6 +129,8 @@ def launch(move: Move, retry: RetryPolicy) -> None:
         lambda: discover(move).check(),
         lambda error: isinstance(error, TransientError) and move.store.workflow(move.name).discovered_at is not None,
     )
+    for each in shaping_warnings(move.catalog()):
+        _log.warning("%s", ShardferryError(each.cause, remedy=each.remedy, workflow=move.name, table=each.table))
     move.note_launch()
     widest = max(connections_by_source(move.catalog()).values())
     if move.workflow.mode == "stream" and widest <= move.workflow.max_connections < 2 * widest:

@@ -75,7 +75,7 @@ class Shard:
     # Its buckets, as written. Its `keyrange` is then a slot, which holds its rows' keyspace ids and is never shown.
     owns: tuple[str, ...] | None = field(default=None, kw_only=True, repr=False, compare=False)
     # In a workflow's target: the names that the workflow's tables have here.
-    renames: Renames = field(default=Renames(), kw_only=True, repr=False, compare=False)
+    renames: Renames = field(default=Renames(), kw_only=True, repr=False, hash=False)
 
     @property
     def kind(self) -> str:

@@ -57,7 +57,7 @@ def name_clashes(renames: Renames, targets: Mapping[str, TargetTable]) -> Iterat
 def members_disagree(one: str, other: str, merged: str, how: str) -> TableError:
     return TableError(
         f"{one} and {other} are merged into {merged}, and disagree: {how}",
-        remedy="It goes on by itself once they agree. To keep one of them apart, give it its own entry in `rename`.",
+        remedy=f"{one} goes on by itself once they agree. To keep one apart, give it its own entry in `rename`.",
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
-from difflib import get_close_matches
 from itertools import chain
 
 from shardferry.connectors.registry import open_source, source_side
@@ -15,6 +14,7 @@ from shardferry.planning.move import Move
 from shardferry.planning.orphan_search import open_constraints
 from shardferry.planning.preflight_rows import unmappable_rows
 from shardferry.planning.routing import Route
+from shardferry.planning.shaping_warnings import shaping_warnings
 from shardferry.planning.source_sampling import check_description, stored_reasons
 from shardferry.sharding import Bucketed, Sharded
 from shardferry.sharding.rules import KEEP_ZEROS
@@ -22,8 +22,6 @@ from shardferry.state.blocks import load_blocks
 from shardferry.suggestions import did_you_mean
 
 _INTEGER_VINDEXES = ("hash", "numeric", "reverse_bits", "mod", "java_hash")
-# How alike two column names must be, as difflib measures it.
-_MISSPELLING = 0.75
 _KINDS_WITH_SEVERAL_SPELLINGS = ("float", "double", "timestamp", "json")
 
 
@@ -31,6 +29,7 @@ def check_tables(move: Move, catalog: Catalog, shard: str, findings: list[Findin
     """Add the findings, and the route of each table that can be copied, from the definitions on this source shard."""
     workflow = catalog.workflow
     findings += [*map(Finding.of, catalog.mistakes), *_unmatched_patterns(catalog), *_misspelled_rules(catalog)]
+    findings += shaping_warnings(catalog)
     # What a sample has shown is reported once below, and not for each table that it blocks.
     sampled = {*stored_reasons(move), *map(reason_of, catalog.mistakes)}
     # `check_moves` reports these, for every kind of target.
@@ -43,7 +42,7 @@ def check_tables(move: Move, catalog: Catalog, shard: str, findings: list[Findin
                 if table := source.describe(name):
                     route = Route(catalog, spec, with_computed_columns(source, table, spec.expressions), shard)
                     findings += chain(_missing_key(catalog, route), _non_integer_column(route), _hashed_text(route))
-                    findings += chain(_unfit_source_rule(route), _misspelled_replacements(route))
+                    findings += _unfit_source_rule(route)
                     routes[name] = route
             except TableError as error:
                 if reason_of(error) != blocked.get(name):
@@ -104,17 +103,6 @@ def _unfit_source_rule(route: Route) -> Iterator[Finding]:
     if error := route.spec.plan.source_mistake:
         cause = f"the source's rule is not used, so nothing is pruned: {error.cause}"
         yield Finding("warning", cause, error.remedy, table=route.name)
-
-
-def _misspelled_replacements(route: Route) -> Iterator[Finding]:
-    """A mask under a misspelled name would be added as a new column, beside the raw one."""
-    names = {column.name.lower() for column in route.table.columns}
-    for each in route.table.computed:
-        name = each.column.name
-        copied = [c for c in each.inputs if c.lower() not in route.spec.excluded and c.lower() not in name.lower()]
-        if name.lower() not in names and (meant := get_close_matches(name, copied, 1, _MISSPELLING)):
-            cause = f"computed column {name} is added beside {meant[0]}, whose values are copied as they are"
-            yield Finding("warning", cause, f"To replace {meant[0]}, give it that very name.", table=route.name)
 
 
 def _unindexed_joins(catalog: Catalog, source: Source, shard: str, routes: Mapping[str, Route]) -> Iterator[Finding]:

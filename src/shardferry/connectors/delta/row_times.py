@@ -84,6 +84,6 @@ def require_no_deleted_rows(folder: Folder, files: Iterable[DataFile], lost_key_
     if count := count_deleted(folder, files):
         raise TableError(
             f"{cause}, and {folder.uri} keeps {plural(count, 'deleted row')}, of which the source has no copy",
-            remedy=f"{undo} To give those rows up, delete them with a Delta writer, as in deltalake's"
+            remedy=f"{undo} To give those rows up, run `shardferry compact`, and delete them with deltalake's"
             f' `DeltaTable(path).delete("{DELETED_AT} IS NOT NULL")`.',
         )
