@@ -58,6 +58,7 @@ def test_a_wildcard_or_several_entries_merge_and_the_most_specific_entry_holds(t
         ("rename: {users: [a, b]}", "'users' must be text"),
         ("rename: {a: Orders, b: orders}", "differ only in case"),
         ('rename: {"orders_*": null}', "has no value"),
+        ('computed_columns: {email: "MD5(email)"}', "is taken for a table"),
         ("lake_keep_deleted: true", "is no lake"),
         ("lake_synced_at: true", "is no lake"),
     ],

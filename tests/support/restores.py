@@ -147,6 +147,7 @@ def store_as_first_format(cluster):
         store.executescript(
             """
             DROP TABLE moves; DROP TABLE blocks; DROP TABLE foreign_key_scans; DROP TABLE object_status;
+            DROP TABLE lake_columns;
             UPDATE shardferry_version SET version_num = '1';
             UPDATE cutovers SET cutover =
                 json_remove(cutover, '$.began_at', '$.left_behind', '$.switched_at', '$.fenced_at',
