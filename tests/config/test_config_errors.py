@@ -41,7 +41,7 @@ def added(line, message):
         added("computed_columns: {t: {email: CONCAT(email, '${SALT}')}}", "quotes"),
         added("computed_columns: {t: {email: }}", "'email' must be"),
         added("computed_columns: {t: {email: ''}}", "at least 1 character"),
-        added("computed_columns: {t: CONCAT('hunter2')}", "must be a mapping"),
+        added("computed_columns: {t: CONCAT('hunter2')}", "is taken for a table"),
         added("computed_columns: {t: {a: n, A: n}}", "are one column"),
         added("computed_columns: {t: {_source_shard: n}}", "itself adds"),
         added("computed_columns: {t: {a: n\xa0+ 1}}", "plain spaces"),
