@@ -80,8 +80,8 @@ def report_verdicts(step: Step, verdicts: Sequence[Verdict]) -> Iterator[Event]:
     yield from report_changes(step, tables, partitions)
     # In snapshot mode no catch-up will report the repaired rows.
     if workflow.target.capabilities.feeds_assets and workflow.mode == "snapshot":
-        mended = {(verdict.table, verdict.stream) for verdict in verdicts if verdict.repaired}
-        for each in (p for p in partitions if p.is_copied and any((f.table, f.stream) in mended for f in p.flows)):
+        changed = {(verdict.table, verdict.stream) for verdict in verdicts if verdict.repaired}
+        for each in (p for p in partitions if p.is_copied and any((f.table, f.stream) in changed for f in p.flows)):
             key, metadata = step.names.table(each.table), snapshot_metadata(workflow.target, tables[each.table], each)
             yield dg.AssetMaterialization(key, "A repair changed its rows.", metadata, each.stream.key)
     stored = stored_verdicts(step.move, source_views(tables))

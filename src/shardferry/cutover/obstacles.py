@@ -100,9 +100,8 @@ def staying_data(catalog: Catalog) -> Iterator[str]:
     filtered = [name for name, spec in catalog.planned.items() if spec.conditions]
     columns = defaultdict(list)
     for name, spec in catalog.planned.items():
-        for column in catalog.entries[name].facts.columns:
-            if column.name.lower() in spec.excluded:
-                columns[spec.fate_of(column.name)].append(f"{name}.{column.name}")
+        for column in catalog.entries[name].withheld_columns:
+            columns[spec.fate_of(column)].append(f"{name}.{column}")
     if filtered:
         yield (
             f"filtered rows of {listed(filtered)} would stay behind. The fence covers whole tables, so they could no"

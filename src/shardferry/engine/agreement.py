@@ -11,6 +11,7 @@ from shardferry.engine.session import ShardSession, StreamWriter
 from shardferry.errors import TableError
 from shardferry.model.schema import Table, differences
 from shardferry.planning.catalog import TableSpec, disagreement
+from shardferry.planning.fence_survey import copied_tables
 from shardferry.planning.merges import first_difference, members_disagree, other_expression
 
 
@@ -52,8 +53,7 @@ def _member_differences(
     entries, specs = catalog.entries, catalog.planned
     others = [other for other in catalog.members_with(name) if other != name]
     if blocked := {other for other in others if entries[other].blocked}:
-        statuses = session.runtime.move.store.statuses(catalog.workflow.name)
-        blocked -= {status.table for status in statuses if status.copy_began_at}
+        blocked -= copied_tables(session.runtime.move.store, catalog.workflow.name)
         others = [other for other in others if other not in blocked]
     for other in others:
         if how := other_expression(specs[name].expressions, specs[other].expressions):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shardferry.planning.catalog import Catalog, TableSpec
+from shardferry.planning.fence_survey import copied_tables
 from shardferry.planning.move import Move
 from shardferry.state.lake_columns import LakeColumns, load_columns
 
@@ -28,7 +29,7 @@ def remaining_values(move: Move) -> dict[str, RemainingValues]:
     if not move.workflow.target.capabilities.needs_compaction:
         return {}
     catalog, stored = move.catalog(), load_columns(move.store, move.name)
-    copied = {catalog.target_of(each.table).name for each in move.store.statuses(move.name) if each.copy_began_at}
+    copied = {catalog.target_of(table).name for table in copied_tables(move.store, move.name)}
     names = sorted(stored.keys() | (copied & catalog.by_target.keys()))
     found = (_remaining(catalog, name, stored.get(name, LakeColumns({}, None))) for name in names)
     return {each.table: each for each in found if each}
@@ -36,8 +37,7 @@ def remaining_values(move: Move) -> dict[str, RemainingValues]:
 
 def withheld_columns(catalog: Catalog, name: str) -> set[str]:
     """The source's columns that the config keeps out of this lake table, or replaces there."""
-    entries = (catalog.entries[table] for table in catalog.by_target.get(name, ()))
-    return {c.name for e in entries for c in e.facts.columns if e.spec and c.name.lower() in e.spec.excluded}
+    return {column for table in catalog.by_target.get(name, ()) for column in catalog.entries[table].withheld_columns}
 
 
 def _remaining(catalog: Catalog, name: str, stored: LakeColumns) -> RemainingValues | None:

@@ -136,10 +136,15 @@ class Entry:
         )
 
     @property
+    def withheld_columns(self) -> list[str]:
+        """The source's columns whose values the target does not get: the excluded and the replaced ones."""
+        return [c.name for c in self.facts.columns if self.spec and c.name.lower() in self.spec.excluded]
+
+    @property
     def excluded_columns(self) -> list[str]:
         """The source's columns that the target does not have."""
-        unread = self.spec.excluded - self.spec.sql_by_column.keys() if self.spec else ()
-        return [column.name for column in self.facts.columns if column.name.lower() in unread]
+        replaced = self.replaced_columns
+        return [column for column in self.withheld_columns if column not in replaced]
 
     @property
     def replaced_columns(self) -> list[str]:

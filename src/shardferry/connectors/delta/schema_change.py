@@ -23,8 +23,7 @@ _ORIGIN, _UNKNOWN = b"shardferry.origin", "unknown"
 
 def withheld_columns(codec: RowCodec) -> set[str]:
     """The source's columns whose own values the lake does not get: the excluded and the replaced ones."""
-    stored = {name for name, digest in source_digests(codec.schema).items() if not digest}
-    return {column.name for column in codec.table.columns} - stored
+    return {column.name for column in codec.table.columns} - _own_columns(codec.schema)
 
 
 class SchemaChange:
@@ -33,7 +32,7 @@ class SchemaChange:
     def __init__(self, log: DeltaLog, codec: RowCodec, destination: Destination, alteration: Alteration) -> None:
         self._log, self._codec, self._alteration = log, codec, alteration
         self._excluded, self._members = destination.excluded, destination.members
-        own = {name for name, digest in source_digests(codec.schema).items() if not digest}
+        own = _own_columns(codec.schema)
         # The value that each column which the DDL has added takes in the existing rows.
         added = [column for column in codec.columns if column.name in own and column.name in alteration.added]
         self._fills = {column.name: codec.conversion.first_value(codec.table, column) for column in added}
@@ -141,6 +140,11 @@ class SchemaChange:
             deleted_now = pc.if_else(has_lost_key, present_time(), None)
             columns[DELETED_AT] = pc.coalesce(columns[DELETED_AT], deleted_now)
         return pa.table(columns | kept)
+
+
+def _own_columns(schema: pa.Schema) -> set[str]:
+    """The columns that hold the source's own values: neither computed nor added."""
+    return {name for name, digest in source_digests(schema).items() if not digest}
 
 
 def _gone(have: pa.Schema, sources: dict[str, str]) -> dict[str, str]:

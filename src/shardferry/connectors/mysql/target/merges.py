@@ -10,7 +10,7 @@ from shardferry.connectors.members import waits_for_older_member
 from shardferry.connectors.mysql.connection import Connection
 from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.target import all_streams
-from shardferry.connectors.mysql.target.naming import split_origin
+from shardferry.connectors.mysql.target.naming import members_of, split_origin
 from shardferry.connectors.mysql.target.records import Record
 from shardferry.connectors.mysql.target.shape import MARKER, Shape, expression_digest
 from shardferry.connectors.mysql.values import widens
@@ -78,7 +78,7 @@ def _narrowed_column(wanted: Table, existing: Table, shape: Shape, record: Recor
 
 def _require_no_rows(connection: Connection, table: str, origins: Collection[str], column: str) -> None:
     if left := _with_rows(connection, table, origins):
-        members = ", ".join(sorted({str(split_origin(each)[1]) for each in left}))
+        members = ", ".join(members_of(left))
         raise TableError(
             f"the new type of {column} may not hold the values of the rows that {table} keeps of {members}",
             remedy=f"Save those rows elsewhere and delete them, where {condition_for(connection, left)}. Or correct"

@@ -4,7 +4,7 @@ The *origin* of a row is its source shard, and in a merged table `shard|table`. 
 it, so the members of a merged table are to each other as the source shards of any merge are.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -28,16 +28,17 @@ class Place(NamedTuple):
 
 def place_of(renames: Renames, shard: str, table: str) -> Place:
     target = renames.target_of(table)
-    return Place(origin_of(shard, target.member), target.name)
-
-
-def origin_of(shard: str, member: str | None) -> str:
-    return shard if member is None else f"{shard}{SEPARATOR}{member}"
+    return Place(shard if target.member is None else f"{shard}{SEPARATOR}{target.member}", target.name)
 
 
 def split_origin(origin: str) -> tuple[str, str | None]:
     shard, _, member = origin.partition(SEPARATOR)
     return shard, member or None
+
+
+def members_of(origins: Iterable[str]) -> list[str]:
+    """The members that these origins of a merged table name, sorted, each once."""
+    return sorted({str(split_origin(origin)[1]) for origin in origins})
 
 
 def on_target(destination: Destination, renames: Renames) -> Destination:

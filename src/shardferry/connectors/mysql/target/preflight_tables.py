@@ -11,7 +11,7 @@ from shardferry.connectors.mysql.lexer import quote
 from shardferry.connectors.mysql.preflight import Server, run_checks
 from shardferry.connectors.mysql.target.doc_ids import DOC_ID, fulltext_indexes
 from shardferry.connectors.mysql.target.merges import condition_for, former_origins
-from shardferry.connectors.mysql.target.naming import on_target, split_origin
+from shardferry.connectors.mysql.target.naming import members_of, on_target
 from shardferry.connectors.mysql.target.preflight_constraints import PlannedTable, constraint_findings
 from shardferry.connectors.mysql.target.records import TABLES, Record, read_records
 from shardferry.connectors.mysql.target.shape import Shape, shape_of
@@ -81,8 +81,7 @@ def _check_tables(
             untried[name] = trial.untried(shape) if all(each.level != "error" for each in found) else set()
         yield from (replace(finding, table=name) for finding in found)
         if record and destination.members and (origins := former_origins(connection, workflow, destination)):
-            members = sorted({str(split_origin(origin)[1]) for origin in origins})
-            yield former_members(name, members, condition_for(connection, origins))
+            yield former_members(name, members_of(origins), condition_for(connection, origins))
     yield from constraint_findings(server, planned)
     yield from _untried(server, trial, {name: features for name, features in untried.items() if features})
 
