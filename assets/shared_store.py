@@ -9,7 +9,9 @@ from shardferry.errors import ConfigError
 from shardferry.state import ControlStore
 from shardferry.state.identity import has_made, new_receipt, remember, store_id
 
-_SHARE_IT = "every machine needs the same one: set `state: postgresql://...` in the config. See docs/deployment.md."
+_SHARE_IT = (
+    "every machine needs the same one: set `state: postgresql://...` in the config. See docs/guides/deployment.md."
+)
 
 
 def distributed_runner(instance: dg.DagsterInstance, executor: dg.ExecutorDefinition | None = None) -> str | None:
@@ -28,7 +30,7 @@ def require_shared_store(url: str, runner: str, *, example: str = "postgresql://
     if url.startswith("sqlite"):
         raise ConfigError(
             f"{runner} may run this on several machines, which cannot share a control store in SQLite",
-            remedy=f"Keep it in PostgreSQL: set `state: {example}` in the config. See docs/deployment.md.",
+            remedy=f"Keep it in PostgreSQL: set `state: {example}` in the config. See docs/guides/deployment.md.",
         )
 
 

@@ -1,4 +1,4 @@
-# The Dagster instance, for every machine: DAGSTER_HOME is this folder, or a copy. See docs/deployment.md.
+# The Dagster instance, for every machine: DAGSTER_HOME is this folder, or a copy. See docs/guides/deployment.md.
 
 storage:
   postgres:

@@ -137,7 +137,7 @@ def _discover_tables(config: Config, *, start: bool) -> list[str]:
 def _start_services(
     stack: ExitStack, folder: Path, home: Path, shared: Mapping[str, str], port: int
 ) -> dict[str, Process]:
-    """The commands are those of docs/deployment.md."""
+    """The commands are those of docs/guides/deployment.md."""
     redis = on_path("redis-server", r"v=[78]\.") or fetch("redis-server", "redis-server 7.*", _say)
     redis_port, code_port = free_port(), free_port()
     environment = {

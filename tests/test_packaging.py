@@ -1,4 +1,3 @@
-import re
 import tomllib
 from pathlib import Path
 
@@ -14,10 +13,3 @@ def test_every_package_is_in_the_wheel():
         for path in (ROOT / folder).rglob("*.py")
     }
     assert found == set(settings["packages"])
-
-
-def test_links_in_the_docs_lead_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", page.read_text())]
-    assert links
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []

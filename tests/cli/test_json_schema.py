@@ -8,7 +8,7 @@ import yaml
 from shardferry.config.json_schema import json_schema
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def keys_of(schema):
@@ -41,5 +41,5 @@ def test_the_schema_marks_mistakes(wrong):
 def test_every_key_is_described_and_in_the_reference():
     keys = dict(keys_of(json_schema()))
     assert not [key for key, schema in keys.items() if not schema["description"]]
-    page = (ROOT / "docs" / "config.md").read_text()
+    page = (ROOT / "docs/reference/config.md").read_text()
     assert not [key for key in keys if not re.search(rf"[`.{{ ]{key}[`:.]", page)]

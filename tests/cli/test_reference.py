@@ -5,7 +5,7 @@ from typer.main import get_command
 
 from shardferry.cli.app import app
 
-PAGE = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/cli.md").read_text()
 
 
 def commands(group, prefix=""):

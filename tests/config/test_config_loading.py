@@ -185,7 +185,7 @@ def test_finding_the_config(tmp_path, monkeypatch):
 
 
 def examples(language):
-    page = (Path(__file__).parents[2] / "docs/config.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/config.md").read_text()
     return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
 
 

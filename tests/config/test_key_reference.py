@@ -1,4 +1,4 @@
-"""The tables of keys in docs/config.md come from the config's models. Run this file as a script to rewrite them."""
+"""The tables of keys in docs/reference/config.md come from the config's models."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from shardferry.config import models
 from shardferry.config.sections import Section
 
-PAGE = Path(__file__).parents[2] / "docs" / "config.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/config.md"
 TABLE = re.compile(r"(<!-- generated from (\w+) by tests/config/test_key_reference.py -->\n)(?:\|.*\n)*")
 
 

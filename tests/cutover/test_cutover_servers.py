@@ -12,7 +12,7 @@ from support.mariadb import find_mariadbd
 from support.replica import admin, await_replica, replicate
 from support.servers import MySQLServer
 
-# As docs/cutover.md lists them.
+# As docs/guides/cutover.md lists them.
 ON_DATABASES = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX, REFERENCES, TRIGGER"
 ON_SERVER = "REPLICATION SLAVE, REPLICATION CLIENT"
 

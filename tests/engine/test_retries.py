@@ -1,4 +1,4 @@
-"""Back-off and retry timeouts. The figures are those of docs/guarantees.md: 0.1 s, doubling up to 10 s."""
+"""Back-off and retry timeouts. The figures are those of docs/reference/guarantees.md: 0.1 s, doubling up to 10 s."""
 
 import threading
 

@@ -1,4 +1,4 @@
-"""The grants that docs/guarantees.md lists are enough."""
+"""The grants that docs/reference/guarantees.md lists are enough."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from shardferry.planning.table_selection import resnapshot_tables
 from support.replica import admin, executed
 
-PAGE = Path(__file__).parents[2] / "docs" / "guarantees.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/guarantees.md"
 
 
 def use_account(cluster, side, databases, example):

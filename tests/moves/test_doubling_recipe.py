@@ -8,7 +8,7 @@ import yaml
 
 from support.buckets import counted, sharded
 
-PAGE = (Path(__file__).parents[2] / "docs" / "application-sharding.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/application-sharding.md").read_text()
 TABLES = (
     "CREATE TABLE countries (code CHAR(2) PRIMARY KEY)",
     "INSERT INTO countries VALUES ('KE'), ('BR')",

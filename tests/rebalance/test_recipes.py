@@ -9,7 +9,7 @@ import yaml
 from support.buckets import Layout, counted, hashed
 from support.rebalances import JOBS
 
-PAGE = (Path(__file__).parents[2] / "docs" / "rebalancing.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/rebalancing.md").read_text()
 CONFIGS = dict(zip(("split", "double", "acme"), re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL), strict=True))
 SHOPS = {
     "split": {"old": hashed(4), "new": Layout("hash", dict.fromkeys(["-40", "40-80", "80-c0", "c0-e0", "e0-"]))},

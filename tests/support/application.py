@@ -6,7 +6,6 @@ import time
 import uuid
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from pathlib import Path
 
 import pymysql
 
@@ -14,9 +13,9 @@ from shardferry.routes import Routes
 from support.background import in_thread
 from support.cluster import wait_for
 from support.cutovers import FENCED
+from support.manual import DOCS
 from support.replica import admin
 
-DOCS = Path(__file__).parents[2] / "docs"
 CUSTOMERS = range(1, 6)
 # `{db}` is the source's name, and `{definer}` the application's account. Names sort against their dependencies.
 SHOP = """
@@ -66,7 +65,8 @@ def new_account(databases, *grants):
 
 
 def documented_grants(*pages):
-    found = (re.findall(r"^GRANT (.+) ON (\*|commerce)\.\* TO", (DOCS / p).read_text(), re.MULTILINE) for p in pages)
+    texts = (next(DOCS.rglob(page)).read_text() for page in pages)
+    found = (re.findall(r"^GRANT (.+) ON (\*|commerce)\.\* TO", text, re.MULTILINE) for text in texts)
     return [(privileges, scope == "*") for each in found for privileges, scope in each]
 
 

@@ -1,4 +1,4 @@
-"""The router that docs/routing.md shows, and a check of both routers against where rows lie."""
+"""The router that docs/guides/routing.md shows, and a check of both routers against where rows lie."""
 
 import re
 from functools import cache
@@ -9,7 +9,7 @@ from shardferry.routes import Routes
 
 @cache
 def documented_router():
-    page = (Path(__file__).parents[2] / "docs" / "routing.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/routing.md").read_text()
     [code] = [block for block in re.findall(r"^```python\n(.*?)^```", page, re.M | re.S) if "def route(" in block]
     names = {}
     exec(code, names)

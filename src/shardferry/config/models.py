@@ -1,6 +1,6 @@
 """The keys of `shardferry.yaml`, each with its type, default and description. Every scalar arrives as text.
 
-The JSON Schema and the tables of keys in docs/config.md are made from these models.
+The JSON Schema and the tables of keys in docs/reference/config.md are made from these models.
 """
 
 # ruff: noqa: RUF012 - pydantic copies a mutable default for each instance
@@ -88,7 +88,7 @@ class KeyspaceSection(Section):
     url: Annotated[ShardSection | None, key("one database: a single shard named `-`")] = None
     shards: Annotated[dict[str, NamedShardSection] | None, key("in place of `url`: the shards, by name")] = None
     lake: Annotated[
-        Text | None, key("in place of `url`: a folder or `s3://bucket/prefix` for [Delta tables](lake.md)")
+        Text | None, key("in place of `url`: a folder or `s3://bucket/prefix` for [Delta tables](../guides/lake.md)")
     ] = None
     sharding: Annotated[dict[str, RuleSection] | None, key("[sharding rules](#sharding-rules) by table pattern")] = None
     vschema: Annotated[VSchemaSection | None, key("in place of `sharding`: a [Vitess VSchema file](#vschema)")] = None
@@ -121,7 +121,9 @@ class SpanSection(Section):
 
     table: Annotated[Text | None, key("a table pattern; without one, every table")] = None
     keyrange: Annotated[Text | None, key("such as `80-c0`; without one, everything")] = None
-    shard: Annotated[Text | None, key("in place of `keyrange`: [one shard](spans.md#by-shard), by name")] = None
+    shard: Annotated[Text | None, key("in place of `keyrange`: [one shard](../guides/spans.md#by-shard), by name")] = (
+        None
+    )
     paused: Annotated[bool | None, key("`true` holds the streams that the span touches")] = None
     max_rows_per_second: Annotated[Positive | None, key("the rate of rows inside the span; above 0, or `null`")] = None
     chunk_bytes: Annotated[Size | None, key("how much is read at a time; a size above 0", gt=0)] = None
@@ -147,24 +149,31 @@ class WorkflowSection(Section, WorkflowSettings):  # type: ignore[misc]  # mypy 
     target: Annotated[Text, key("the name of the keyspace that is written")]
     tables: Annotated[TablesSection, key("which tables move")] = TablesSection()
     row_filters: Annotated[Filters, key("conditions by table pattern, which hold in the snapshot and ever after")] = {}
-    initial_snapshot_filters: Annotated[Filters, key("conditions by table pattern, for the first copy only")] = {}
+    initial_snapshot_filters: Annotated[
+        Filters, key("conditions by table pattern, which hold in each copy and re-copy, and not for later changes")
+    ] = {}
     exclude_columns: Annotated[dict[str, Names | None], key("columns that are never read, by table pattern")] = {}
     computed_columns: Annotated[
         dict[str, dict[str, Expression] | None],
         key(
-            "[SQL expressions](shaping.md#mask-or-add-a-column) by table pattern and column, which the source evaluates"
+            "[SQL expressions](../guides/shaping.md#mask-or-add-a-column) by table pattern and column,"
+            " which the source evaluates"
         ),
     ] = {}
     rename: Annotated[
         dict[str, Text | None],
-        key("[the name on the target](shaping.md#rename-a-table) by table pattern; tables with one name are merged"),
+        key(
+            "[the name on the target](../guides/shaping.md#rename-a-table) by table pattern;"
+            " tables with one name are merged"
+        ),
     ] = {}
     tenants: Annotated[
-        list[Text] | None, key("[move only the rows](rebalancing.md#move-a-tenant) with these sharding values")
+        list[Text] | None,
+        key("[move only the rows](../guides/rebalancing.md#move-a-tenant) with these sharding values"),
     ] = None
     route_hook: Annotated[
         list[Text] | None,
-        key("[a program and its arguments](routing.md#route_hook), run after each switch and reverse"),
+        key("[a program and its arguments](../guides/routing.md#route_hook), run after each switch and reverse"),
     ] = None
     spans: Annotated[list[SpanSection], key("[settings by table and keyrange](#spans)")] = []
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Capabilities:
-    """What one kind of database can do, as a source and as a target. docs/sources.md says the same in words."""
+    """What one kind of database can do, as a source and as a target. docs/reference/sources.md lists the same."""
 
     kind: str
     # Its name in messages.

@@ -18,7 +18,7 @@ _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(val
 
 
 def key(description: str, *, default_note: str | None = None, **bounds: Any) -> Any:
-    """Describe a config key, in Markdown, for the JSON Schema and docs/config.md.
+    """Describe a config key, in Markdown, for the JSON Schema and docs/reference/config.md.
 
     `default_note` is for a default that depends on other keys. `{}` in it stands for the field's own default.
     """
@@ -37,17 +37,17 @@ class WorkflowSettings:
         key(
             "when Dagster catches up, or refreshes a snapshot: five cron fields, or `@hourly`, `@daily`, `@weekly`, "
             "`@monthly`, `@yearly`; `null` is never",
-            default_note="a [continuous stream](dagster.md#the-continuous-stream) in stream mode, else none",
+            default_note="a [continuous stream](../guides/dagster.md#the-continuous-stream) in stream mode, else none",
         ),
     ] = EVERY_MINUTE
     stream_run_seconds: Annotated[
         int, key("how long each Dagster run of the continuous stream lasts", ge=1, le=31_536_000)
     ] = 3600
     verify_schedule: Annotated[
-        Text | None, key("when Dagster [verifies](verify.md) the workflow, written as `schedule` is")
+        Text | None, key("when Dagster [verifies](../guides/verify.md) the workflow, written as `schedule` is")
     ] = None
     max_lag_seconds: Annotated[
-        Positive | None, key("the lag beyond which the stream's [Dagster check](dagster.md#checks) fails")
+        Positive | None, key("the lag beyond which the stream's [Dagster check](../guides/dagster.md#checks) fails")
     ] = None
     on_ddl: Annotated[
         Literal["follow", "stop"], _AnyCase, key("`follow` or `stop` when a source table's definition changes")
@@ -68,7 +68,7 @@ class WorkflowSettings:
         int,
         key(
             "source shards, large tables, or chunk loads of one table, worked on at once in one process; "
-            "[half as many into a lake](performance.md#parallelism)",
+            "[half as many into a lake](../performance.md#parallelism)",
             ge=1,
             le=1024,
         ),
@@ -76,7 +76,7 @@ class WorkflowSettings:
     max_connections: Annotated[
         int,
         key(
-            "[connections](performance.md#connections) to shards that one process keeps open for the workflow",
+            "[connections](../performance.md#connections) to shards that one process keeps open for the workflow",
             ge=1,
             le=100_000,
         ),
@@ -84,15 +84,20 @@ class WorkflowSettings:
     lease_seconds: Annotated[int, key("how long a silent worker keeps its tables", ge=1, le=86_400)] = 30
     retry_seconds: Annotated[float, key("how long transient errors are retried", ge=0)] = 300
     lake_retention_hours: Annotated[
-        int, key("how long a [lake](lake.md) keeps files that have been replaced", ge=0, le=1_000_000)
+        int, key("how long a [lake](../guides/lake.md) keeps files that have been replaced", ge=0, le=1_000_000)
     ] = 168
     lake_deletion_vectors: Annotated[
         bool,
-        key("mark a lake's changed rows in [deletion vectors](lake.md#deletion-vectors), sparing most rewrites"),
+        key(
+            "mark a lake's changed rows in [deletion vectors](../guides/lake.md#deletion-vectors),"
+            " sparing most rewrites"
+        ),
     ] = False
     lake_keep_deleted: Annotated[
-        bool, key("a lake [keeps each deleted row](shaping.md#keep-deleted-rows), with the time in `_deleted_at`")
+        bool,
+        key("a lake [keeps each deleted row](../guides/shaping.md#keep-deleted-rows), with the time in `_deleted_at`"),
     ] = False
     lake_synced_at: Annotated[
-        bool, key("a lake's rows have [the time at which they were written](shaping.md#when-a-row-was-written)")
+        bool,
+        key("a lake's rows have [the time at which they were written](../guides/shaping.md#when-a-row-was-written)"),
     ] = False

@@ -46,7 +46,7 @@ def misplaced(table: Table, rule: Sharded, source: str, rows: pa.Table) -> Table
     if rule.zerofill and not isinstance(rule.vindex, Bucketed):
         remedy += (
             f" The rule's params need {KEEP_ZEROS} if, and only if, the rows were placed by their padded"
-            " text, as early releases of shardferry placed them. See docs/resharding.md."
+            " text, as early releases of shardferry placed them. See docs/reference/sharding.md."
         )
     return _error(table, rule, rows, f"does not belong on {shard_text(source, 'source')} by {rule}", remedy)
 

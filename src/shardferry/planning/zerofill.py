@@ -58,6 +58,7 @@ def _disagreement(catalog: Catalog, spec: TableSpec, fingerprint: str) -> TableE
         return TableError(
             f"it was switched with its rows in keyspace {keyspace.name} placed by {', '.join(rule.zerofill)} {how} the"
             " zeros that ZEROFILL adds, and the config would look for them on other shards",
-            remedy=f"{change.format(KEEP_ZEROS)} the params of its rule in that keyspace. See docs/resharding.md.",
+            remedy=f"{change.format(KEEP_ZEROS)} the params of its rule in that keyspace."
+            " See docs/reference/sharding.md.",
         )
     return None

@@ -1,4 +1,4 @@
-"""PostgreSQL's printed values as Arrow types. The table in docs/sources.md gives the mapping."""
+"""PostgreSQL's printed values as Arrow types. The table in docs/reference/sources.md gives the mapping."""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""A SQL database's values as Arrow types. The tables in docs/sources/sql.md give the mapping."""
+"""A SQL database's values as Arrow types. The tables in docs/reference/sources/sql.md give the mapping."""
 
 import json
 import re

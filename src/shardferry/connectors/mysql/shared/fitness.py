@@ -28,7 +28,7 @@ def require_fit(connection: Connection, source: Table) -> Table:
         raise TableError(
             f"{connection.endpoint} has no such table, and none is created in a database that is in use",
             remedy="Create it there as the source has it, as by `mysqldump --no-data --skip-triggers`. For a database"
-            " that is to hold only the moving rows, see docs/rebalancing.md.",
+            " that is to hold only the moving rows, see docs/guides/rebalancing.md.",
         )
     for table in (source, target):
         require_movable(table)

@@ -11,7 +11,7 @@ from shardferry.model.findings import Finding, PreflightResult
 from shardferry.model.replica_lag import limits_lag
 from shardferry.model.workflow import Shard, Workflow
 
-_IN_USE = "Tenants move into tables that exist. Create the database and its tables, or see docs/rebalancing.md."
+_IN_USE = "Tenants move into tables that exist. Create the database and its tables, or see docs/guides/rebalancing.md."
 
 
 def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) -> PreflightResult:
