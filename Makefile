@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TREE := build/tree
 
-.PHONY: install demo test soak bench deploy lint tree clean
+.PHONY: install demo test soak bench deploy docs lint tree clean
 
 install: .venv/.installed
 
@@ -20,13 +20,17 @@ test: install
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 soak: install
-	$(BIN)/pytest -m soak --timeout 3600 $(ARGS)
+	$(BIN)/pytest -m soak -n 3 --dist worksteal --timeout 3600 $(ARGS)
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 
 deploy: install
 	$(BIN)/python deploy/local.py $(ARGS)
+
+# Rewrites the parts of docs/reference that are made from the code.
+docs: install
+	PYTHONPATH=tests $(BIN)/python -m support.reference
 
 lint: install tree
 	$(BIN)/ruff check .

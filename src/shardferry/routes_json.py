@@ -1,4 +1,4 @@
-"""What `routes --json` prints: all that an application needs to route by itself. See docs/guides/routing.md."""
+"""What `routes --json` prints: all that an application needs to route by itself. See docs/reference/routes-json.md."""
 
 import math
 from collections.abc import Sequence

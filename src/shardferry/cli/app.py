@@ -25,7 +25,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Move live tables out of sharded MySQL: into other shards, or into a Parquet lake."""
+    """Move live tables out of sharded MySQL: into other shards, or into a Delta lake."""
 
 
 _COMMANDS: tuple[Callable[..., None], ...] = (

@@ -14,7 +14,7 @@ _JSON_KEYS = ("level", "cause", "remedy", "workflow", "shard", "table")
 
 
 def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJson = False) -> None:
-    """Find all problems at once, each with its remedy. It changes no source or target."""
+    """Run the preflight checks, and show each problem with its remedy. It changes no source or target."""
     from shardferry.config import load_config
     from shardferry.cutover.preflight import switch_obstacles
     from shardferry.cutover.rebalance_checks import rebalance_findings

@@ -21,14 +21,16 @@ if TYPE_CHECKING:
 _TIMEOUT = 30.0
 _BUCKETS_SHOWN = 4
 _DryRun = Annotated[bool, typer.Option("--dry-run", help="Make every check, and show the steps without taking them.")]
-_Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+_Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 _Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="Give up, with nothing changed, after this long.")]
 _LockTimeout = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a table that is in use.")]
 _AllowLoss = Annotated[
     bool,
     typer.Option("--allow-data-loss", help="Drop tables though they hold rows or columns that exist nowhere else."),
 ]
-_Range = Annotated[str | None, typer.Option(metavar="RANGE", help="Only this part: whole shards on both sides.")]
+_Range = Annotated[
+    str | None, typer.Option(metavar="RANGE", help="Only this keyrange. It must be whole shards on both sides.")
+]
 _Shards = Annotated[
     list[str] | None,
     typer.Option("--shard", metavar="NAME", help="Only this shard, and those that share its rows. It can be repeated."),
@@ -50,7 +52,7 @@ def switch(
     dry_run: _DryRun = False,
     yes: _Yes = False,
 ) -> None:
-    """Fence what moves on the source, and have the target take its writes."""
+    """Cut over: the target takes the writes, and the source refuses writes to the rows that moved."""
     from shardferry import cutover
 
     with open_move(config, workflow) as move:
@@ -77,7 +79,7 @@ def reverse(
     dry_run: _DryRun = False,
     yes: _Yes = False,
 ) -> None:
-    """Go back to the source, with the writes made since the switch."""
+    """Roll back a switch: the source takes the writes again, with those made on the target since."""
     from shardferry import cutover
 
     with open_move(config, workflow) as move:
@@ -101,7 +103,7 @@ def complete(
     dry_run: _DryRun = False,
     yes: _Yes = False,
 ) -> None:
-    """End a switched move for good, and put the source's moved tables or rows aside as `_<name>_old`."""
+    """End a switched move, with no rollback after it. The source's moved tables or rows become `_<name>_old`."""
     from shardferry import cutover
 
     with open_move(config, workflow) as move:

@@ -32,7 +32,9 @@ def init(
     ] = None,
     shards: Annotated[
         int | None,
-        typer.Option(min=1, max=4096, help="Make this many even shards of one --target, numbered at its {n}."),
+        typer.Option(
+            metavar="N", min=1, max=4096, help="Make this many even shards of one --target, numbered at its {n}."
+        ),
     ] = None,
     lake: Annotated[str | None, typer.Option(help="A folder or s3://bucket/prefix, in place of --target.")] = None,
     column: Annotated[

@@ -15,9 +15,15 @@ def export(
     workflow: OneWorkflow,
     table: Annotated[str, typer.Argument(metavar="TABLE", show_default=False)],
     file: Annotated[Path, typer.Argument(metavar="FILE", show_default=False)],
-    columns: Annotated[list[str] | None, typer.Option("--column", help="Only this column. Repeat it for more.")] = None,
-    where: Annotated[str | None, typer.Option(help="Only the rows that meet this SQL condition.")] = None,
-    shards: Annotated[list[str] | None, typer.Option("--shard", help="Only this source shard's rows.")] = None,
+    columns: Annotated[
+        list[str] | None, typer.Option("--column", metavar="NAME", help="Only this column. Repeat it for more.")
+    ] = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="CONDITION", help="Only the rows that meet this SQL condition.")
+    ] = None,
+    shards: Annotated[
+        list[str] | None, typer.Option("--shard", metavar="NAME", help="Only this source shard's rows.")
+    ] = None,
     include_deleted: Annotated[
         bool, typer.Option("--include-deleted", help="Also the rows that `lake_keep_deleted` has kept.")
     ] = False,
