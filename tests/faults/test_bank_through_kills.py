@@ -66,9 +66,9 @@ def test_no_row_is_wrong_after_a_few_kills(cluster, sources, targets):
 
 @pytest.mark.soak
 @MOVES
-def test_no_row_is_wrong_after_two_hundred_kills(cluster, sources, targets):
+def test_no_row_is_wrong_after_two_hundred_kills(cluster, sources, targets, record_property):
     """In rounds that are each checked, since a later copy would repair what an earlier kill had lost."""
     landed = sum((play(make(cluster, sources, targets), seed, kills=20) for seed in range(10)), Counter())
-    print(f"{sources} -> {targets}: {dict(landed)}")
+    record_property("kills", dict(landed))
     assert landed["snapshot"] + landed["catch-up"] >= 200
     assert min(landed["snapshot"], landed["catch-up"]) >= 70

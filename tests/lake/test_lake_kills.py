@@ -28,13 +28,13 @@ def check_readable(c):
     ("place", "kills"),
     [
         ("folder", 6),
-        pytest.param("folder", 100, marks=pytest.mark.soak),
+        pytest.param("folder", 140, marks=pytest.mark.soak),
         pytest.param("s3", 60, marks=pytest.mark.soak),
     ],
     indirect=["place"],
 )
 @also_with_vectors
-def test_kills_leave_no_duplicate_and_lose_no_row(lake, place, kills):
+def test_kills_leave_no_duplicate_and_lose_no_row(lake, place, kills, record_property):
     c = lake(2, lake=place, source_rule=RULE, spans=[{"chunk_bytes": 1500}], tables={"include": ["pots"]})
     c.each_source("CREATE TABLE pots (id INT PRIMARY KEY, branch INT, coins INT)")
     for first, database in enumerate(c.sources.values()):
@@ -63,5 +63,5 @@ def test_kills_leave_no_duplicate_and_lose_no_row(lake, place, kills):
             check_readable(c)
     c.sync()
     c.assert_equal()
-    print(dict(landed))
+    record_property("kills", dict(landed))
     assert landed["live"] and landed["copying"] + landed["waiting"]

@@ -2,21 +2,18 @@
 
 import json
 import re
-import shutil
-import sqlite3
-from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
 
 import pyarrow as pa
+import pymysql
 import pytest
-from bson import Timestamp
 from deltalake import DeltaTable
 
-from shardferry.connectors.mongodb.position import Position as MongoPosition
-from shardferry.connectors.postgres.slot import slot_name
-from shardferry.connectors.postgres.wal import Position as PostgresPosition
 from shardferry.local.mysqld import find_mysqld
+from support.cutovers import FENCED
 from support.oracle import shard_of
+from support.recordings import assert_shows_the_same, restore
 from support.replica import admin
 from support.servers import MySQLServer
 from support.sqlite import Files
@@ -25,27 +22,13 @@ from support.writers import fill_orders
 TARGETS = {"-80": "stored_low", "80-": "stored_high"}
 
 
-def holds(found, recorded):
-    """A later version may add keys. Lag grows with the clock, and each test server has its own port."""
-    if isinstance(recorded, dict):
-        return all(key in ("lag_seconds", "port") or holds(found[key], value) for key, value in recorded.items())
-    if isinstance(recorded, list):
-        return len(found) == len(recorded) and all(map(holds, found, recorded))
-    return found == recorded
-
-
 @pytest.mark.parametrize("recorded", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
 def test_a_recorded_move_goes_on_where_it_stood(recorded, tmp_path, cli, monkeypatch):
-    folder = shutil.copytree(recorded, tmp_path / "move")
-    for dump in folder.glob("*.sql"):
-        with closing(sqlite3.connect(dump.with_suffix(".db"))) as database:
-            database.executescript(dump.read_text())
-    monkeypatch.setenv("SHARDFERRY_CONFIG", str(folder / "shardferry.yaml"))
+    folder = restore(recorded, tmp_path / "move", monkeypatch)
     with MySQLServer(find_mysqld(), tmp_path / "mysql") as server:
         monkeypatch.setenv("PORT", str(server.port))
         admin(server, *json.loads((folder / "mysql.json").read_text()))
-        for command, shown in json.loads((folder / "shown.json").read_text()).items():
-            assert holds(cli(None, *command.split(), "--json").json, shown), command
+        assert_shows_the_same(folder, cli)
         copied = sum(admin(server, f"SELECT COUNT(*) FROM {name}.events")[0][0] for name in TARGETS.values())
         assert 0 < copied < 300
 
@@ -65,20 +48,40 @@ def test_a_recorded_move_goes_on_where_it_stood(recorded, tmp_path, cli, monkeyp
         assert admin(server, "SHOW INDEX FROM stored_low.events WHERE Column_name = 'kind'")
         lake = pa.table(DeltaTable(folder / "lake" / "orders").scan()).select(["id", "total", "note"]).to_pylist()
         assert sorted(tuple(row.values()) for row in lake) == admin(server, "SELECT * FROM stored_old.orders")
+        if "shaped:" in (folder / "shardferry.yaml").read_text():
+            assert "shaped: 2 tables up to date; 0 rows" in result.out
+            assert_a_shaped_lake_goes_on(server, folder, cli)
+            assert_switched_moves_can_be_reversed(server, cli)
 
 
-def test_a_postgres_position_and_its_slot_are_found_again():
-    """No dump holds a slot or a change stream, so their formats are spelled out here and below."""
-    stored = "wal 7587654321098765432 00000002 1A/2B3C4D5E"
-    assert PostgresPosition.parse(stored) == PostgresPosition("7587654321098765432", "00000002", 112_394_521_950)
-    # By `printf Shop-Move/shop | sha256sum`.
-    assert slot_name("Shop-Move", "shop") == "shardferry_shop_move_360484cf"
+def assert_a_shaped_lake_goes_on(server, folder, cli):
+    admin(
+        server,
+        "UPDATE stored_old.users_b SET email = 'new' WHERE id = 1",
+        "DELETE FROM stored_old.users_b WHERE id = 2",
+    )
+    assert cli(None, "run", "shaped").code == 0
+    live, deleted = set(), set()
+    for row in pa.table(DeltaTable(folder / "lake" / "users").scan()).to_pylist():
+        (deleted if row["_deleted_at"] else live).add((row["_source_table"], row["id"], row["email"]))
+    selects = (f"SELECT 'users_{member}', id, SHA2(email, 256) FROM stored_old.users_{member}" for member in "ab")
+    assert live == {*admin(server, " UNION ".join(selects))}
+    assert deleted == {
+        ("users_a", 1, sha256(b"a1@example.com").hexdigest()),
+        ("users_b", 2, sha256(b"b2@example.com").hexdigest()),
+    }
 
 
-def test_a_mongo_position_is_found_again():
-    token, time = "82694E34C8000000072B0429296E1404", Timestamp(1_766_733_000, 7)
-    assert MongoPosition.parse(f'["{token}", "1766733000:7", "orders"]') == MongoPosition(token, time, "orders")
-    assert MongoPosition.parse(f'["{token}", "1766733000:7", null]') == MongoPosition(token, time, None)
+def assert_switched_moves_can_be_reversed(server, cli):
+    for workflow, old, new in (("switched", "stored_before", "stored_after"), ("tenant", "stored_pod1", "stored_pod2")):
+        write = "UPDATE {}.items SET n = n + 1 WHERE id = 1"
+        with pytest.raises(pymysql.OperationalError, match=str(FENCED)):
+            admin(server, write.format(old))
+        admin(server, write.format(new))
+        result = cli(None, "reverse", workflow, "--yes")
+        assert result.code == 0, result
+        admin(server, write.format(old))
+        assert admin(server, f"SELECT * FROM {old}.items ORDER BY id") == [(1, 7, 2), (2, 8, 0)]
 
 
 @pytest.mark.parametrize("table", ["_shardferry_progress", "_shardferry_tables"])

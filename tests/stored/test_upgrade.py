@@ -17,8 +17,11 @@ import pytest
 from support.cluster import wait_for
 from support.counters import rows_read
 from support.cutovers import FENCED, fenced_tables, rows
+from support.ferry import Ferry
 from support.leaks import files_holding
+from support.mongo import LocalMongo, MongoFerry
 from support.oracle import shard_of
+from support.postgres import LOGICAL, PostgresDatabase, postgres_server
 from support.release import RELEASE, has_commit, install
 from support.restores import store_file
 from support.writers import Writer, fill_orders
@@ -41,9 +44,9 @@ class Version:
         return cluster.start(*arguments, env=self.environment, cwd=cluster.folder)
 
     def run(self, cluster, *arguments):
-        process = self.start(cluster, *arguments)
-        out, err = process.communicate(timeout=300)
-        assert process.returncode == 0, out + err
+        command = [sys.executable, "-m", "shardferry", *arguments, "-c", cluster.path]
+        done = subprocess.run(command, env=self.environment, cwd=cluster.folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
 
 
 today = Version()
@@ -174,6 +177,39 @@ def test_a_lake_goes_on_catching_up(release, lake):
     assert c.delta("orders").version() > version
     c.assert_equal()
     today.run(c, "verify")
+
+
+def test_a_postgres_position_goes_on_from_its_slot(release, tmp_path):
+    with postgres_server(*LOGICAL) as server, closing(PostgresDatabase(server)) as source:
+        c = Ferry(tmp_path, {"-": source.url})
+        source.run("CREATE TABLE items (id int PRIMARY KEY, n int)", "INSERT INTO items VALUES (1, 0), (2, 0)")
+        source.run("CREATE PUBLICATION shardferry_move FOR ALL TABLES")
+        release.run(c, "run")
+        began_at, slots = copies_began_at(c), "SELECT slot_name FROM pg_replication_slots WHERE NOT temporary"
+        slot = source.run(slots)
+        source.run(
+            "UPDATE items SET n = 1 WHERE id = 1", "DELETE FROM items WHERE id = 2", "INSERT INTO items VALUES (3, 3)"
+        )
+
+        today.run(c, "run")
+
+        assert (copies_began_at(c), source.run(slots)) == (began_at, slot)
+        assert sorted((row["id"], row["n"]) for row in c.read("public.items").to_pylist()) == [(1, 1), (3, 3)]
+
+
+def test_a_mongo_position_goes_on_from_its_resume_token(release, tmp_path):
+    with LocalMongo(tmp_path / "mongo") as server:
+        c = MongoFerry(tmp_path, server)
+        c.db.items.insert_many([{"_id": 1}, {"_id": 2}])
+        release.run(c, "run")
+        began_at = copies_began_at(c)
+        c.db.items.update_one({"_id": 1}, {"$set": {"n": 1}})
+        c.db.items.delete_one({"_id": 2})
+
+        today.run(c, "run")
+
+        assert copies_began_at(c) == began_at
+        c.assert_equal()
 
 
 def test_a_column_that_the_release_excluded_is_erased_and_the_release_refuses_a_shaped_table(release, lake):

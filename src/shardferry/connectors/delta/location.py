@@ -36,7 +36,7 @@ def _require_readable(path: str) -> None:
     if found := _MISREAD.search(path):
         raise ServerError(
             f"a lake cannot be at {path!r}, since deltalake cannot read a table with {found[0]!r} in its path",
-            remedy="Set `lake` to a path without that, or see docs/guides/lake.md. A space can be written as it is.",
+            remedy="Set `lake` to a path without that, or see docs/reference/lake-tables.md. Spaces are fine.",
         )
 
 

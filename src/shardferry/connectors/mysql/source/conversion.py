@@ -1,4 +1,4 @@
-"""MySQL's values as Arrow types. The table in docs/guides/lake.md gives the mapping."""
+"""MySQL's values as Arrow types. The table in docs/reference/lake-tables.md gives the mapping."""
 
 import datetime
 from collections.abc import Collection

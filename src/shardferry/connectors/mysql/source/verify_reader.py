@@ -103,7 +103,7 @@ def _as_spelled(column: Column, values: pa.Array) -> pa.Array:
         try:
             values.cast(pa.large_string())
         except pa.ArrowInvalid:
-            # As docs/guides/lake.md says, U+FFFD takes the place of what is not UTF-8, such as a surrogate half.
+            # As docs/reference/lake-tables.md says, U+FFFD replaces what is not UTF-8, such as a surrogate half.
             replaced = [None if v is None else v.decode(errors="replace").encode() for v in values.to_pylist()]
             return pa.array(replaced, pa.large_binary())
     return values
