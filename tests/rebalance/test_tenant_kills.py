@@ -9,7 +9,7 @@ import pytest
 from support.cluster import wait_for
 from support.cutovers import command, verified
 from support.forked import Worker
-from support.rebalances import Clients, family
+from support.rebalances import TABLES, Clients, family
 
 
 def add_orders(made, count):
@@ -36,7 +36,7 @@ def play(made, seed, kills):
                 )
                 time.sleep(chance.uniform(0, 0.03))
                 worker.kill()
-            is_copied = all(view.state == "live" for view in made.views().values())
+            is_copied = all(view.state == "live" for name, view in made.views().items() if name in TABLES)
             landed["catch-up" if is_copied else "snapshot"] += 1
 
     def kill_in_reverse(count):
