@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TREE := build/tree
 
-.PHONY: install demo test soak bench deploy docs lint tree clean
+.PHONY: install demo test test-slow soak bench deploy docs lint tree clean
 
 install: .venv/.installed
 
@@ -18,6 +18,9 @@ demo: install
 # Three workers keep two cores busy, since tests spend much of their time waiting for servers.
 test: install
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+test-slow: install
+	$(BIN)/pytest -m 'slow and not soak' -n 3 --dist worksteal $(ARGS)
 
 soak: install
 	$(BIN)/pytest -m soak -n 3 --dist worksteal --timeout 3600 $(ARGS)

@@ -155,6 +155,7 @@ def test_a_config_that_would_move_nothing(cluster, cli):
     assert cli(c, "check").code == 2
 
 
+@pytest.mark.slow
 def test_a_move_that_has_ended(cluster, cli):
     c = cluster()
     fill_orders(c, 1)

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from shardferry.local.server import free_port
 from support.oracle import even
 from support.writers import fill_orders
@@ -36,6 +38,7 @@ def test_run_then_status(cluster, cli):
     assert all(s["lag_seconds"] >= 0 and c.source.value("SELECT @@server_uuid") in s["position"] for s in streams)
 
 
+@pytest.mark.slow
 def test_run_draws_bars_on_a_terminal(cluster):
     c = cluster(spans=[{"max_rows_per_second": 500}])
     fill_orders(c, 1000)

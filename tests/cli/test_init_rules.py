@@ -69,6 +69,7 @@ def add_customer(database, number):
         database.insert(table, [(11 * (level + 1) + number, 11 * level + number)])
 
 
+@pytest.mark.slow
 def test_sakila_is_copied_with_no_edit(init, cli, cluster, tmp_path):
     c = cluster(1, 2)
     create_sakila(c.source)
@@ -113,6 +114,7 @@ def test_a_chain_of_three_parents(init, cli, cluster):
     assert ids(c, "scans") == [[46, 99], [45]]
 
 
+@pytest.mark.slow
 def test_a_source_table_is_reference_only_if_every_shard_has_the_same_rows(init, cli, cluster):
     c = cluster(2, 4)
     c.each_source(*CHAIN, *(f"CREATE TABLE {name} (id INT PRIMARY KEY)" for name in ("countries", "jobs", "later")))

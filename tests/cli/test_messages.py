@@ -20,6 +20,7 @@ SOAK = pytest.mark.soak
 BARE_DASH = re.compile(r"(?<=[ (_])-(?![\w>-])|(?<![\w-])-_to_")
 
 
+@pytest.mark.slow
 def test_a_follower_warns_of_nothing_when_a_cutover_takes_its_streams(cluster, caplog):
     c = with_items(cluster())
     with c.engine() as engine, in_thread(lambda: engine.outcomes(until=Stopped()), engine.stop):

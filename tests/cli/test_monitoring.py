@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.cluster import wait_for
 from support.writers import fill_orders
 
 
+@pytest.mark.slow
 def test_watch_shows_the_rate_and_the_time_left_and_sigterm_ends_the_run(cluster):
     c = cluster(spans=[{"max_rows_per_second": 200}], lease_seconds=600)
     fill_orders(c, 5000)

@@ -37,6 +37,7 @@ def highest_uncommitted(c):
         return cursor.fetchone()[0]
 
 
+@pytest.mark.slow
 def test_later_batches_load_but_do_not_commit_while_one_is_held_up(cluster):
     c = emptily_copied(cluster())
     insert(c, range(ROWS))
@@ -53,6 +54,7 @@ def test_later_batches_load_but_do_not_commit_while_one_is_held_up(cluster):
     assert sum(outcome.rows for outcome in c.outcomes) == ROWS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shards", [(1, 2), (2, 1), "lake"])
 def test_other_changes_and_ddl_among_the_inserts(cluster, lake, shards):
     c = emptily_copied(lake() if shards == "lake" else cluster(*shards, target_rule=("hash", "u")))

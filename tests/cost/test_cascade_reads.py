@@ -143,6 +143,7 @@ def test_a_parent_that_a_filter_keeps_off_the_target(cluster):
     c.assert_equal("items", "notes")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [300, pytest.param(10_000, marks=pytest.mark.soak)])
 def test_random_cascades_under_a_follower_with_small_batches(cluster, steps):
     c, random = cluster(1, 2), Random(20)

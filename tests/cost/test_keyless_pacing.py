@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+import pytest
+
 from shardferry.engine.run import Stopped
 from support.background import in_thread
 from support.cluster import wait_for
@@ -38,6 +40,7 @@ def test_keyed_tables_go_on_while_the_keyless_one_is_being_written(cluster, tune
     assert "it has no key" in views["log"].note and "paced" in views["log"].note
 
 
+@pytest.mark.slow
 def test_a_table_is_paced_only_while_it_is_large_and_has_no_key(cluster, tune):
     tune(paced_rows=100, paced_seconds=0.2)
     c = cluster(1, 2)

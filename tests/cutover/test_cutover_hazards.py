@@ -69,6 +69,7 @@ def test_a_column_that_the_switch_itself_drops_is_carried_back_once_it_returns(c
     assert rows(made.sources)[:2] == [(1, 42), (2, None)]
 
 
+@pytest.mark.slow
 def test_a_column_that_was_never_carried_back_cannot_pass_for_current(cluster):
     made = with_items(cluster())
     made.target.run("ALTER TABLE items ADD note INT")

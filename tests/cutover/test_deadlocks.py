@@ -28,6 +28,7 @@ def mariadb(tmp_path_factory):
         yield server
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", ["mysql", pytest.param("mariadb", marks=soak)])
 @pytest.mark.parametrize(
     ("transaction", "commands"),

@@ -60,6 +60,7 @@ def test_complete_drops_nothing_that_a_staying_table_refers_to(cluster):
     assert everything_in(made.source) == ["other"]
 
 
+@pytest.mark.slow
 def test_cancel_stops_the_writers_and_removes_only_what_we_created(cluster, cli):
     made = cluster()
     admin(made.target.server, f"CREATE DATABASE {made.target.name}")

@@ -45,6 +45,7 @@ def chunks(monkeypatch):
     return limits
 
 
+@pytest.mark.slow
 def test_the_key_is_kept_and_cascades_on_whichever_side_takes_the_writes(cluster, chunks):
     c = with_orders(cluster)
     c.sync()

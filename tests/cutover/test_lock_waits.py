@@ -65,6 +65,7 @@ def assert_names(result, connection):
     assert SECRET not in result.err + result.out
 
 
+@pytest.mark.slow
 def test_switch_names_an_idle_reader_and_lets_the_table_be_read(cluster, cli, server):
     made = with_items(cluster(server=server))
     with idle_after(made.source, READ) as reader, seldom_queued(made.source):
@@ -72,6 +73,7 @@ def test_switch_names_an_idle_reader_and_lets_the_table_be_read(cluster, cli, se
     assert writable(made) == (["-"], [])
 
 
+@pytest.mark.slow
 def test_an_idle_writer_on_one_shard_neither_stalls_it_nor_fences_the_other(cluster, cli, server):
     made = with_items(cluster(2, 1, server=server))
     command(made, "switch")

@@ -62,6 +62,7 @@ def test_triggers_that_cannot_be_dropped_in_time_give_a_warning_and_go_at_a_reru
     assert fenced_tables(made.targets) == {}
 
 
+@pytest.mark.slow
 def test_a_handover_leaves_no_trigger_on_the_side_with_the_writes_also_if_it_is_rolled_back(cluster):
     made = with_items(cluster())
 

@@ -82,6 +82,7 @@ def test_cascades_on_the_target_are_carried_back(cluster):
     assert rows(made.sources, "pets") == [(20, 2)]
 
 
+@pytest.mark.slow
 def test_the_source_is_never_altered_and_goes_on_once_the_user_has(cluster):
     made = with_items(cluster())
     command(made, "switch")

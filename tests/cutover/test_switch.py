@@ -92,6 +92,7 @@ def test_the_command_line_from_dry_run_to_reverse(cluster, cli):
     assert sum(outcome.keys for outcome in made.outcomes) == 0, "the reverse streams' writes were echoed"
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_write_in_flight_and_stops_one_with_an_old_snapshot(cluster):
     made = with_items(cluster())
     kill_at(made, "switch", "catch up")
@@ -111,6 +112,7 @@ def test_it_waits_for_a_write_in_flight_and_stops_one_with_an_old_snapshot(clust
         assert refused.value.args[0] == FENCED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stuck", ["writer", "drain"])
 def test_a_time_out_lifts_the_fence_and_changes_nothing(cluster, stuck):
     made = with_items(cluster(2, 1))
@@ -136,6 +138,7 @@ def test_a_time_out_lifts_the_fence_and_changes_nothing(cluster, stuck):
     made.assert_equal()
 
 
+@pytest.mark.slow
 def test_reverse_rolls_back_before_the_point_of_no_return_and_a_rerun_forward_after_it(cluster):
     made = with_items(cluster())
     kill_at(made, "switch", "drain")
@@ -240,6 +243,7 @@ def test_triggers_arrive_with_the_switch_and_stay_on_the_source_without_reverse_
         command(made, "reverse")
 
 
+@pytest.mark.slow
 def test_a_keyrange_switches_a_part_and_the_routes_follow(cluster):
     made = cluster(2, 4)
     for keyspace in made.config["keyspaces"].values():

@@ -44,6 +44,7 @@ def test_a_table_must_be_copied_verified_and_going(cluster, cli):
     refused(made, "items is blocked")
 
 
+@pytest.mark.slow
 def test_streams_that_cannot_catch_up_are_never_fenced(cluster):
     made = with_items(cluster())
     made.workflow["spans"] = [{"max_rows_per_second": 4}]

@@ -23,6 +23,7 @@ def taking(made):
     return [*(made.sources[name] for name in sources), *(made.targets[name] for name in targets)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "named", "half"),
     [
@@ -57,6 +58,7 @@ def test_a_group_is_switched_and_reversed_under_writes(cluster, old, new, named,
     assert rows(made.sources, "events") == rows(made.targets, "events") == sorted(clients.events.elements())
 
 
+@pytest.mark.slow
 def test_the_routes_lead_to_the_rows_throughout_and_are_recovered(cluster, cli):
     old, new = counted("mod", 2, negative="floor"), counted("mod", 4, negative="floor")
     rules = {

@@ -59,6 +59,7 @@ def test_an_asset_shows_its_rules_and_a_reload_notices_a_change(tmp_path):
     assert (shown.metadata["source_rule"], shown.metadata["target_rule"]) == ("one shard", "mod(<b>_x*, count: 4)")
 
 
+@pytest.mark.slow
 def test_a_child_with_more_partitions_than_its_parent_is_copied_and_streamed(cluster, project):
     def items(layout):
         return {"parent": "orders", "join": {"order_id": "id"}, **({"null_shard": "db0"} if layout is FOUR else {})}

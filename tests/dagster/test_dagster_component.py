@@ -51,6 +51,7 @@ def dg_cli(tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.early
 def test_dg_finds_the_component_and_checks_the_example_with_no_server(dg_cli):
     assert "shardferry.ShardferryComponent" in dg_cli("list", "components", "--json")
@@ -73,6 +74,7 @@ def test_dg_scaffolds_a_component_that_loads(dg_cli):
         shutil.rmtree(dg_cli.defs / "ferry")
 
 
+@pytest.mark.slow
 def test_exact_names_have_their_assets_with_no_store_and_no_server(cluster, project):
     c = cluster(2, 4, tables={"include": ["orders", "old.users", "log*"]}, exclude_columns={"orders": ["n"]})
     for table in ("orders", "users", "logs"):

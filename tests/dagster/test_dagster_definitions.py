@@ -27,6 +27,7 @@ def spec(defs, *path):
     return defs.resolve_asset_graph().get(dg.AssetKey(list(path)))
 
 
+@pytest.mark.slow
 def test_pruned_pairs_are_no_partitions_and_each_asset_says_why(cluster, project):
     c = cluster(2, 4, exclude_columns={"orders": ["n"]})
     for table in ("orders", "users", "by_n"):
@@ -55,6 +56,7 @@ def test_pruned_pairs_are_no_partitions_and_each_asset_says_why(cluster, project
     assert p.metadata("move_stream").keys() == set(every_pair)
 
 
+@pytest.mark.slow
 def test_odd_names_get_keys_of_their_own_and_stay_text(cluster, project):
     c = cluster()
     tables = ["a-b", "a_b", "a b", "move_stream", "move_tables", "move_status", "заказы", "[x](y) <b>*", "class"]
@@ -79,6 +81,7 @@ def test_odd_names_get_keys_of_their_own_and_stay_text(cluster, project):
     c.assert_equal()
 
 
+@pytest.mark.slow
 def test_the_stream_of_many_tables_depends_on_one_hub(cluster, project):
     c = cluster()
     for number in range(37):

@@ -27,6 +27,7 @@ def scheduled_stream(p):
     p.run("stream", tags=request.tags)
 
 
+@pytest.mark.slow
 def test_each_partition_has_a_check_that_only_a_verification_runs(cluster, project):
     c = cluster(2, 4, verify_schedule="@weekly")
     fill(c, "orders")

@@ -52,6 +52,7 @@ def started(p, seconds_ago, tags=FOLLOWS):
     return run
 
 
+@pytest.mark.slow
 def test_one_run_follows_through_new_tables_pauses_and_a_new_config_until_a_stop(cluster, project):
     c = cluster(2, 4)
     fill(c, "orders")
@@ -88,6 +89,7 @@ def test_one_run_follows_through_new_tables_pauses_and_a_new_config_until_a_stop
     assert "The run ends: move is stopped" in p.said(run.result())
 
 
+@pytest.mark.slow
 def test_a_run_follows_a_switch_and_ends_when_the_move_is_complete(cluster, project):
     c = cluster(1, 2)
     fill(c, "orders")
@@ -128,6 +130,7 @@ def test_a_lakes_changes_are_announced_while_the_run_lasts_and_keep_their_verdic
     assert p.metadata("move_status")[None]["writes"].startswith("This workflow only reads old")
 
 
+@pytest.mark.slow
 def test_a_run_ends_at_its_time_and_the_next_goes_on(cluster, project):
     c = cluster(1, 2, stream_run_seconds=4)
     fill(c, "orders")

@@ -21,6 +21,7 @@ def announced(p, table):
     return [key for key, _ in p.materializations(table)]
 
 
+@pytest.mark.slow
 @soak_with_vectors
 def test_a_catch_up_announces_the_partitions_that_it_changed_and_no_other(lake, project):
     c = lake(2, row_filters={"orders": "n < 1000"})

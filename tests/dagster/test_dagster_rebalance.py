@@ -7,6 +7,7 @@ from support.dagster_runs import Project, failure
 from support.rebalances import JOBS, Shop
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "partitions"),
     [("tenants", ["-_to_-"]), pytest.param("double", ["db0_to_db2", "db1_to_db3"], marks=pytest.mark.soak)],

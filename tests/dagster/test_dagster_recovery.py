@@ -1,5 +1,7 @@
 """A lost control store, and data that only the source has, as Dagster shows them."""
 
+import pytest
+
 from support.cutovers import command, verified
 from support.dagster_runs import failure, fill
 from support.restores import delete_store
@@ -7,6 +9,7 @@ from support.restores import delete_store
 REAL = {"dry_run": False}
 
 
+@pytest.mark.slow
 def test_the_stream_fails_until_recover_and_a_drop_needs_its_flag(cluster, project):
     c = cluster(1, 2, row_filters={"orders": "id <= 30"})
     fill(c, "orders")

@@ -63,6 +63,7 @@ def test_no_password_reaches_dagster(cluster, project, dagster_home, postgres_ur
     assert [content[: content.index(password)][-300:] for content in told if password in content] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "number"), [("cluster", signal.SIGINT), ("lake", signal.SIGTERM)])
 def test_a_terminated_run_commits_its_chunk_and_gives_up_its_lease(request, project, dagster_home, kind, number):
     """A lake's lease is a row in the control store, so the next run would wait an hour for one that was left."""

@@ -123,6 +123,7 @@ def launchpad(p, job):
     return op["config"]
 
 
+@pytest.mark.slow
 @pytest.mark.early
 def test_the_screens_agree_with_status_from_the_first_copy_to_complete(screens):
     p, c = screens, screens.cluster

@@ -51,6 +51,7 @@ def status_rows(p):
     return {record.data["table"]: record.data for record in metadata["tables"].records}
 
 
+@pytest.mark.slow
 def test_a_merged_table_is_one_asset_which_the_sensor_brings_new_members_into(lake, project, instance):
     c = lake(2, rename=MERGE)
     unlisted = table_assets(build_definitions(c.path))
@@ -99,6 +100,7 @@ def test_a_merged_table_is_one_asset_which_the_sensor_brings_new_members_into(la
     assert (rows["n"] == 0).sum() == 2 * c.source.count("orders_01")
 
 
+@pytest.mark.slow
 def test_a_held_member_is_shown_with_its_difference_and_hides_nothing_of_the_others(lake, project):
     c = lake(2, rename=MERGE)
     for table in ("orders_00", "orders_01", "orders_02"):
@@ -140,6 +142,7 @@ def test_a_held_member_is_shown_with_its_difference_and_hides_nothing_of_the_oth
     assert "Equal in 3 of its 4 source tables" in check.description
 
 
+@pytest.mark.slow
 def test_tables_have_their_new_names_in_mysql_and_a_difference_names_its_member(cluster, project):
     c = cluster(2, 4, rename={"users": "people", "log_*": "log"})
     c.config["keyspaces"]["new"]["sharding"] = {name: {"vindex": "hash", "column": "id"} for name in ("people", "log")}
@@ -164,6 +167,7 @@ def test_tables_have_their_new_names_in_mysql_and_a_difference_names_its_member(
     assert "users → people" in status_rows(p)
 
 
+@pytest.mark.slow
 def test_a_merged_tables_partitions_are_those_of_all_its_members(lake, project):
     c = lake(2, rename=MERGE)
     c.config["keyspaces"]["old"]["sharding"]["orders_00"] = "reference"
@@ -189,6 +193,7 @@ def test_a_merged_tables_partitions_are_those_of_all_its_members(lake, project):
     assert "not counted in its figures: orders_00, orders_02" in p.shown_check("orders", "state").description
 
 
+@pytest.mark.slow
 def test_a_member_that_appears_during_a_run_is_copied_by_it_and_a_refresh_takes_all(lake, project, monkeypatch):
     c = lake(2, rename=MERGE, mode="snapshot")
     fill(c, "orders_00")
@@ -221,6 +226,7 @@ def test_merged_tables_of_postgres_have_their_assets_before_any_server_is_asked(
     }
 
 
+@pytest.mark.slow
 def test_the_status_says_that_an_excluded_columns_values_remain_until_a_compaction(lake, project):
     c = lake(1, lake_retention_hours=0)
     fill(c, "users")
@@ -248,6 +254,7 @@ def test_only_a_replaced_column_is_said_to_stay_behind(cluster, project, column,
     assert ("replaced columns stay behind" in next_step, "leave_behind" in next_step) == (is_left_behind,) * 2
 
 
+@pytest.mark.slow
 def test_a_masked_column_has_its_lineage_and_neither_its_values_nor_its_salt_reach_dagster(
     lake, project, instance, dagster_home, cli, caplog
 ):

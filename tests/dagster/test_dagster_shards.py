@@ -1,5 +1,7 @@
 """The cutover jobs on some shards."""
 
+import pytest
+
 from support.buckets import counted, sharded
 from support.cutovers import with_items, writable
 from support.dagster_runs import failure
@@ -7,6 +9,7 @@ from support.dagster_runs import failure
 REAL = {"dry_run": False, "timeout": 120}
 
 
+@pytest.mark.slow
 def test_the_jobs_switch_and_reverse_the_named_shards(cluster, project):
     c = with_items(sharded(cluster, counted("mod", 2), counted("mod", 2)))
     p = project(c)

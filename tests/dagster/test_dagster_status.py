@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import dagster as dg
+import pytest
 
 from shardferry.assets import copying
 from shardferry.local.server import free_port
@@ -66,6 +67,7 @@ def test_it_shows_tables_with_no_asset_and_works_while_every_server_is_away(clus
     assert "control store" in check.description and "s3cret" not in check.description + shown["error"]
 
 
+@pytest.mark.slow
 def test_its_size_and_event_rate_are_bounded_with_1000_tables(cluster, instance, monkeypatch):
     c = cluster()
     for name, count in (("old", 2), ("new", 16)):
@@ -108,6 +110,7 @@ def test_new_figures_are_recorded_every_15_seconds_and_a_new_state_at_once(clust
     assert is_recorded_after(1)
 
 
+@pytest.mark.slow
 def test_a_copy_reports_its_progress_and_each_table_as_it_finishes(cluster, project, monkeypatch):
     monkeypatch.setattr(copying, "_PROGRESS_SECONDS", 0.2)
     c = cluster(1, 2, spans=[{"table": "slow", "max_rows_per_second": 50}, {"table": "quick", "priority": 1}])

@@ -13,6 +13,7 @@ from shardferry.pipelines.backfills import plan_runs
 from support.dagster_runs import QUIET, SPLIT, failure, fill, range_tags
 
 
+@pytest.mark.slow
 def test_verdicts_of_the_command_line_are_shown_and_an_unfinished_verification_hides_none(cluster, project, cli):
     c = cluster(2, 4)
     fill(c, "orders")
@@ -64,6 +65,7 @@ def test_verdicts_of_the_command_line_are_shown_and_an_unfinished_verification_h
     assert p.shown_check("orders", "state").description.startswith("orders is not replicated")
 
 
+@pytest.mark.slow
 def test_a_whole_copy_does_not_stay_red_after_a_failed_run_and_a_blocked_one_does(cluster, project):
     c = cluster(2, 4)
     for table in ("orders", "broken"):

@@ -26,6 +26,7 @@ def instance(tmp_path):
         yield opened
 
 
+@pytest.mark.slow
 def test_celery_is_refused_on_sqlite_and_works_on_postgresql(cluster, instance, postgres_url):
     c = cluster()
     fill(c, "orders")

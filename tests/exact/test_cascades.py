@@ -40,6 +40,7 @@ def small(random):
     return "NULL" if random.random() < 0.1 else str(random.randrange(9))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [5, pytest.param(60, marks=pytest.mark.soak)])
 @pytest.mark.parametrize(("targets", "ignored"), [(1, []), (2, ["top", "middle"])], ids=["whole", "split, no parents"])
 def test_random_cascades_end_right(cluster, targets, ignored, rounds):

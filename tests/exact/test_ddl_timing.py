@@ -44,6 +44,7 @@ def copy_part_way(c, table):
     assert 0 < c.target.count(table) < 300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sources", "targets"), [(1, 1), pytest.param(2, 4, marks=pytest.mark.soak), (2, 1)])
 def test_ddl_while_a_copy_is_interrupted(cluster, sources, targets):
     c = cluster(sources, targets)

@@ -34,6 +34,7 @@ def dropped_indexes(c):
     return c.target.run("SHOW GLOBAL STATUS LIKE 'Com_alter_table'")
 
 
+@pytest.mark.slow
 def test_changes_and_a_new_copy_rebuild_no_index_unless_an_id_comes_again(cluster, cli, server):
     c = cluster(server=server)
     c.source.run(KEYED)
@@ -125,6 +126,7 @@ def test_an_update_in_place_keeps_the_types_in_a_document(cluster):
     assert dropped_indexes(c) == before
 
 
+@pytest.mark.slow
 def test_a_repair_and_reverse_replication_keep_the_types_in_a_document(cluster, cli):
     c = cluster()
     c.source.run(WITH_JSON, f"INSERT INTO t VALUES (1, '', 1, {TYPED}), (2, '', 2, NULL)")

@@ -92,6 +92,7 @@ def with_capitals(cluster, folding, constraint="CONSTRAINT Of_Order"):
     return c
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constraint", ["CONSTRAINT Of_Order", pytest.param("", marks=pytest.mark.soak)])
 def test_a_switch_drops_the_foreign_key_that_it_says_it_drops(cluster, folding, constraint):
     c = with_capitals(cluster, folding, constraint)

@@ -23,6 +23,7 @@ def fill(database, table, values, count):
     )
 
 
+@pytest.mark.slow
 def test_rows_at_and_over_the_packet_size(cluster):
     c = cluster()
     c.source.run("CREATE TABLE t (id int PRIMARY KEY, v longblob)")

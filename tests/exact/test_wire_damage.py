@@ -97,6 +97,7 @@ def test_damaged_rows_raise_an_expected_error():
     assert refused > 1000
 
 
+@pytest.mark.slow
 def test_a_damaged_binlog_raises_our_error(c, connection):
     c.source.run(
         "CREATE TABLE t (a varchar(9), b decimal(20,4), d datetime(3), f float, s timestamp(2), e enum('x'), j json,"

@@ -51,6 +51,7 @@ def test_a_killed_snapshot_resumes_from_its_last_chunk(cluster):
     cluster.assert_equal()
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_run_on_a_whole_chunk(cluster):
     cluster = fill(cluster(spans=SLOW), 5000)
     process = cluster.start("run")
@@ -90,6 +91,7 @@ def test_runs_that_start_together_write_each_row_once(cluster):
     cluster.assert_equal()
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_that_wakes_after_its_lease_writes_nothing(cluster):
     cluster = fill(cluster(spans=SLOW, lease_seconds=2), 3000)
     with Worker(cluster.path) as worker:
@@ -107,6 +109,7 @@ def test_a_frozen_worker_that_wakes_after_its_lease_writes_nothing(cluster):
     cluster.assert_equal()
 
 
+@pytest.mark.slow
 def test_a_frozen_follower_hands_over_and_comes_back(cluster):
     cluster = fill(cluster(lease_seconds=2))
     cluster.sync()

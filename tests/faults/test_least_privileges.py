@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from shardferry.planning.table_selection import resnapshot_tables
 from support.replica import admin, executed
 
@@ -21,6 +23,7 @@ def use_account(cluster, side, databases, example):
         cluster.config["keyspaces"][side]["shards"][name] = database.url.replace("root", f"{user}:secret", 1)
 
 
+@pytest.mark.slow
 def test_a_whole_merge_needs_no_more_and_writes_nothing_to_the_source(cluster, mysql, spare):
     cluster = cluster(["eu", "us"], 1, server=spare, target_server=mysql, source_rule=None)
     cluster.workflow["spans"] = [{"max_threads_running": 1000, "max_replica_lag_seconds": 60}]

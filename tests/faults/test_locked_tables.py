@@ -45,6 +45,7 @@ def await_waiting(database, sessions=1):
     wait_for(lambda: len(database.run(sql)) >= sessions)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", ["source", pytest.param("target", marks=pytest.mark.soak)])
 def test_a_follower_goes_on_without_a_locked_table_and_says_so(cluster, cli, server, side):
     c = with_changes_pending(cluster(server=server))
@@ -76,6 +77,7 @@ def test_a_run_ends_only_when_the_locked_table_has_caught_up(lake):
     c.assert_equal()
 
 
+@pytest.mark.slow
 def test_a_switch_does_not_pass_a_locked_table(cluster, server):
     c = with_changes_pending(cluster(server=server), verified)
     with ThreadPoolExecutor(1) as pool:

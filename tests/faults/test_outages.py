@@ -59,6 +59,7 @@ def test_a_crash_of_a_server_that_is_source_of_one_move_and_target_of_another(cl
         each.assert_equal()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", ["old", "new"])
 def test_connections_cut_at_random_bytes(cluster, proxied, tune, side):
     tune(longest_retry_seconds=0.01)
@@ -81,6 +82,7 @@ def test_connections_cut_at_random_bytes(cluster, proxied, tune, side):
     cluster.assert_equal()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", ["old", "new"])
 def test_every_wait_for_a_silent_server_ends(cluster, proxied, side):
     cluster = fill(cluster(spans=SMALL_CHUNKS, retry_seconds=0), 300)

@@ -37,6 +37,7 @@ def outage(store):
         store.up()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cluster", "lake"])
 def test_a_follower_outlasts_it(request, store, kind):
     # A lake's lease is in the store, so a session that the outage ends holds its tables until the lease expires.
@@ -62,6 +63,7 @@ def test_a_follower_outlasts_it_though_a_copy_gives_up(cluster, store, cli):
         await_equal(c)
 
 
+@pytest.mark.slow
 def test_a_run_outlasts_it(cluster, store, cli, tune):
     tune(catch_up_seconds=0.1)
     c = kept_in(store, fill(cluster(spans=[{"max_rows_per_second": 50}]), 2000))

@@ -42,6 +42,7 @@ def test_a_reader_sees_no_half_transfer_during_catch_ups(bank):
     cluster.assert_equal()
 
 
+@pytest.mark.slow
 def test_a_reader_sees_no_half_transfer_under_two_followers(bank):
     bank, cluster = bank
     seen = set()

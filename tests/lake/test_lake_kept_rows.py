@@ -46,6 +46,7 @@ def now():
     return datetime.datetime.now(datetime.UTC)
 
 
+@pytest.mark.slow
 @also_with_vectors
 def test_a_key_that_goes_stays_with_its_last_values_until_it_comes_back(lake, cli):
     c = filled(lake(row_filters={"t": "note <> 'hidden'"}, exclude_columns={"*": ["secret"]}, **KEEP))

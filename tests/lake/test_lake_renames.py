@@ -53,6 +53,7 @@ def test_a_renamed_table_is_written_verified_read_and_cancelled_under_its_new_na
     assert not [*(c.folder / "lake").iterdir()]
 
 
+@pytest.mark.slow
 @soak_with_vectors
 def test_members_come_change_and_go_each_by_itself(lake, cli):
     c = lake(2, source_rule=None, lake_retention_hours=0, **MERGE)
@@ -179,6 +180,7 @@ def test_a_column_that_the_lake_adds_is_refused_only_where_it_adds_it(lake):
         del c.workflow[next(iter(setting))]
 
 
+@pytest.mark.slow
 def test_64_members_share_one_binlog_reader_for_each_shard(lake):
     c = lake(2, source_rule=None, **MERGE)
     members = [f"orders_{number:02}" for number in range(64)]

@@ -53,6 +53,7 @@ class Application:
             each_source(*(f"ALTER TABLE {name} {change}" for name in self.members))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keeps_deleted", [True, pytest.param(False, marks=pytest.mark.soak)])
 @pytest.mark.parametrize(
     ("place", "kills"),

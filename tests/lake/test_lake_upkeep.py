@@ -63,6 +63,7 @@ def names(c, pattern):
     return sorted(path.name for path in (c.folder / "lake" / "orders").glob(pattern))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lake", [ON, pytest.param({}, marks=pytest.mark.soak)], ids=["vectors", "rewrites"], indirect=True
 )
@@ -100,6 +101,7 @@ def test_a_large_delta_checkpoint_is_written_less_often(lake, monkeypatch):
     c.assert_equal()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["folder", pytest.param("s3", marks=pytest.mark.soak)], indirect=True)
 def test_our_delta_checkpoint_stands_for_the_log_and_has_one_tombstone_for_each_file(lake, place, monkeypatch):
     c = lake(["eu", "ü s"], source_rule=None, **ON, lake=place)

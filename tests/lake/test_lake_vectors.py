@@ -111,6 +111,7 @@ def fill_keyed(c, table, key, rows):
     )
 
 
+@pytest.mark.slow
 def test_a_batch_writes_and_reads_little_whatever_the_key(lake, keys_read):
     c = lake(**ON)
     for key in KEYS:

@@ -24,6 +24,7 @@ def file_ids(c, table):
     return {path: pq.ParquetFile(f"{c.lake}/{table}/{path}").read()["id"].to_pylist() for path in c.files(table)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["folder", "s3"], indirect=True)
 @soak_with_vectors
 def test_shards_write_one_table_at_the_same_time(lake, place):

@@ -58,6 +58,7 @@ def elsewhere(c):
     c.root.noise.noise.insert_one({})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cold", [False, pytest.param(True, marks=pytest.mark.soak)])
 def test_a_restart_is_no_loss_and_a_restore_blocks_until_a_resnapshot(c, cli, cold):
     c.sync()

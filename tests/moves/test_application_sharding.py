@@ -77,6 +77,7 @@ def play(cluster, old, new, levels, streams, *, seed, kills):
     run_verify(c, passes=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("old", "new", "levels", "streams"), MOVES)
 def test_every_row_is_where_the_application_looks_for_it(cluster, old, new, levels, streams):
     play(cluster, old, new, levels, streams, seed=0, kills=2)

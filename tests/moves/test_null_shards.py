@@ -37,6 +37,7 @@ def test_nulls_go_to_the_null_shard_and_come_back_to_the_sources(cluster, old, n
     assert ids(c.sources) == [[2, 3], []]
 
 
+@pytest.mark.slow
 def test_a_table_without_a_key_gets_its_nulls_back_once(cluster):
     c = with_null_shards(sharded(cluster, MOD_2, MOD_4, "owner"), old="db0", new="db2")
     c.each_source(KEYLESS)

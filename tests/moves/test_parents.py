@@ -95,6 +95,7 @@ def test_a_row_with_no_place_blocks_its_table_with_its_key(cluster, change, tabl
     assert (ids(c.targets), ids(c.targets, "notes")) == ([[11, 12, 21], [31]], [[211], []])
 
 
+@pytest.mark.slow
 def test_each_row_with_no_place_goes_to_the_null_shard_of_the_rule_that_fails_it(cluster):
     rules = {
         "orders": lambda layout: layout.rule("owner", null_shard="db1"),

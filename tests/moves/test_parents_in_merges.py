@@ -59,6 +59,7 @@ def test_two_source_shards_with_one_child_key_block_the_table(cluster, tune):
     assert c.target.run("SELECT * FROM items WHERE id = 'x'") == [("x", 1, 0)]
 
 
+@pytest.mark.slow
 def test_verify_places_children_by_the_source_and_repairs_them(cluster):
     c = shop(cluster, old=MOD_2, new=MOD_3)
     c.sync()
@@ -153,6 +154,7 @@ def test_a_refresh_of_a_merge_keeps_the_children_that_have_another_parent_now(cl
     assert c.target.run("SELECT * FROM items") == [(11, 3, 1), (12, 1, 0), (21, 4, 1)]
 
 
+@pytest.mark.slow
 def test_a_merge_keeps_the_children_whose_moves_ddl_hides(cluster):
     c = shop(cluster, old=MOD_2, new=MOD_3, parallelism=1, initial_snapshot_filters={"items": "id < 100"})
     c.sync()

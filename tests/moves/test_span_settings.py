@@ -20,6 +20,7 @@ def spans(cli, c, *arguments):
     return {entry["span"]: entry["config"] for entry in result.json["spans"]}
 
 
+@pytest.mark.slow
 def test_a_running_copy_is_slowed_paused_and_resumed_from_another_process(cluster, cli):
     c = cluster(spans=[{"max_rows_per_second": 2000}])
     writer = Writer(c, fill_orders(c, 40_000))
@@ -72,6 +73,7 @@ def test_a_narrow_pause_holds_only_the_streams_that_it_touches_and_loses_nothing
     c.assert_equal()
 
 
+@pytest.mark.slow
 def test_a_rate_counts_the_rows_inside_its_span_over_all_workers(cluster):
     c = cluster(2, 1, spans=[{"table": "orders", "keyrange": "70-90", "max_rows_per_second": 100}])
     rows = fill_orders(c, 2400)

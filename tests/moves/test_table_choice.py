@@ -103,6 +103,7 @@ def test_bad_tables_are_blocked_and_the_others_go_on(cluster, cli):
     assert "partial" not in c.try_sync()
 
 
+@pytest.mark.slow
 def test_follow_takes_in_new_and_added_tables_while_it_streams(cluster, cli):
     c = cluster(tables={"ignore": ["logs"]})
     make(c, "orders", "logs")

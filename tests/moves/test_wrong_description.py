@@ -144,6 +144,7 @@ def test_a_stray_row_at_the_top_of_a_large_table(cluster, cli):
     assert findings(cli, c) == []
 
 
+@pytest.mark.slow
 def test_a_rare_bucket_that_is_found_wrong_during_the_copy(cluster):
     new = Layout("mod", {"a": [0, 1, 2], "b": [3, 4, 7], "c": [5, 6]}, {"count": 8})
     common = [id for id in range(3000) if id % 8 != 7]

@@ -29,6 +29,7 @@ def await_tick(database):
     wait_for(lambda: database.run(f"SELECT 1 FROM ticks WHERE id > {last} AND side = DATABASE()"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "servers",
     [
@@ -98,6 +99,7 @@ def assert_takes_writes(c, database, triggers, rentals):
         assert_books_balance(each, rentals)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wanted", ["^save the triggers", pytest.param(".", marks=soak)], ids=["one step", "every step"]
 )
@@ -120,6 +122,7 @@ def test_a_kill_loses_no_definition(cluster, wanted):
             assert_takes_writes(c, side, triggers, rentals)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "step", "side"),
     [

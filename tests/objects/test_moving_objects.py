@@ -50,6 +50,7 @@ def not_moved(cli, c):
     return {name: why for name, is_named, why in found if is_named}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", ["mysql", pytest.param("mariadb", marks=soak)])
 def test_each_keeps_its_definer_and_settings_and_names_the_targets_database(cluster, request, server):
     c = cluster(1, 2, server=request.getfixturevalue(server))
@@ -166,6 +167,7 @@ def test_a_workflow_takes_the_objects_of_its_tables_and_names_the_rest(cluster, 
     assert objects_in(c.source) == staying | needed
 
 
+@pytest.mark.slow
 def test_a_missing_privilege_is_a_warning_that_names_the_object_and_its_grant_moves_it(cluster, cli, mysql):
     c = cluster()
     open_shop(c)
@@ -196,6 +198,7 @@ def test_a_sharded_target_is_told_what_each_shard_sees_and_runs(cluster, cli):
     assert not [cause for cause in causes if "function tax" in cause]
 
 
+@pytest.mark.slow
 def test_source_shards_that_merge_must_agree(cluster, cli):
     c = with_items(cluster(2, 1))
     for number, source in enumerate(c.sources.values()):

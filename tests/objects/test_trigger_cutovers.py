@@ -128,6 +128,7 @@ def test_a_trigger_that_is_made_during_the_switch_rolls_it_back(cluster):
     assert writable(c) == (["-"], [])
 
 
+@pytest.mark.slow
 def test_a_split_switches_its_triggers_part_by_part(cluster):
     c = cluster(2, 4)
     c.each_source("CREATE TABLE log (id BIGINT PRIMARY KEY, n INT NOT NULL)")

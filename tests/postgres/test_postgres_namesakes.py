@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+import pytest
 from deltalake import DeltaTable
 
 from support.restores import delete_store, second_config, store_as_first_format
@@ -13,6 +14,7 @@ def slots(c):
     return sorted(name for (name,) in c.run(sql))
 
 
+@pytest.mark.slow
 def test_cancelling_a_rehearsal_leaves_the_real_moves_slot(c, cli):
     c.items()
     c.publish()

@@ -9,6 +9,7 @@ IN_MAKE_TEST = ("tenants", "one more")
 EACH_JOB = [job if job in IN_MAKE_TEST else pytest.param(job, marks=pytest.mark.soak) for job in JOBS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", EACH_JOB)
 def test_switch_reverse_switch_and_complete(shop, job):
     made = shop(job)
@@ -49,6 +50,7 @@ def test_switch_reverse_switch_and_complete(shop, job):
         assert database.run("SHOW TRIGGERS") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", EACH_JOB)
 def test_cancel_after_a_reverse_leaves_all_as_it_was(shop, job):
     made = shop(job)

@@ -59,6 +59,7 @@ def test_an_ending_that_is_killed_at_each_step(shop, job, name):
         made.assert_rows(on_old=name == "cancel", on_new=name == "complete")
 
 
+@pytest.mark.slow
 def test_a_switch_after_a_killed_cancel_says_how_to_go_on(shop, cli):
     made = verified(shop())
     kill_at(made, "cancel", "delete the copied rows of orders")
@@ -68,6 +69,7 @@ def test_a_switch_after_a_killed_cancel_says_how_to_go_on(shop, cli):
     made.assert_rows(on_old=True, on_new=False)
 
 
+@pytest.mark.slow
 def test_a_switch_that_is_killed_in_its_pause_refuses_only_the_moving_rows(shop):
     made = verified(shop())
     kill_at(made, "switch", "drain")

@@ -15,6 +15,7 @@ from support.stale_streams import REFUSAL
 FENCE = sorted(TABLES * 3)
 
 
+@pytest.mark.slow
 def test_the_triggers_go_from_the_side_that_takes_the_moving_rows_writes(shop, cli):
     made = verified(shop())
     b = made.databases["b"]

@@ -28,6 +28,7 @@ def homes(made, users):
         return {user: routes.shard_for("items", user).shard for user in users}
 
 
+@pytest.mark.slow
 def test_a_split_of_one_shard_never_connects_to_the_others_and_routes_all(shop, cli):
     made = shop("split", old=hashed(4), new=FIVE)
     for keyspace in made.config["keyspaces"].values():
@@ -49,6 +50,7 @@ def test_a_split_of_one_shard_never_connects_to_the_others_and_routes_all(shop, 
     made.assert_rows(on_old=False, on_new=True)
 
 
+@pytest.mark.slow
 def test_doubling_has_one_stream_for_each_old_shard_and_switches_pair_by_pair(shop, cli):
     made = verified(shop("double"))
     assert streams(cli, made) == streams(cli, made, "notes") == ["db0>db2", "db1>db3"]
@@ -68,6 +70,7 @@ def test_a_database_that_gives_and_takes_rows_echoes_none(shop, cli):
     assert [(each.rows, each.deletes) for each in made.outcomes if each.rows or each.deletes] == []
 
 
+@pytest.mark.slow
 def test_tenants_choose_their_shards_under_any_vindex(shop, cli):
     old, new = (Layout("hash", dict.fromkeys(names)) for names in (["-40", "40-80", "80-c0", "c0-"], ["-80", "80-"]))
     made = shop(old=old, new=new, tenants=[1, 4], others={})
@@ -81,6 +84,7 @@ def test_tenants_choose_their_shards_under_any_vindex(shop, cli):
     made.assert_rows(on_old=False, on_new=True)
 
 
+@pytest.mark.slow
 def test_a_tenant_gets_a_new_database_by_owns(shop):
     made = verified(shop("double", old=pod("db0"), new=listed("*", [7, "11..13"])))
     command(made, "switch")
@@ -151,6 +155,7 @@ sys.exit(3 * pathlib.Path("broken").exists())
 """
 
 
+@pytest.mark.slow
 def test_the_route_hook_gets_the_routes_with_no_shell_and_a_rerun_repeats_it(shop, cli):
     made = verified(shop(route_hook=[sys.executable, "-c", HOOK, "$HOME; s3cret"]))
 

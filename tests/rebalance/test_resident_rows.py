@@ -29,6 +29,7 @@ def test_a_clean_move_is_only_warned_of_the_child_without_a_foreign_key(shop, cl
     assert "no foreign key leads to items" in finding["cause"]
 
 
+@pytest.mark.slow
 def test_changes_to_keys_that_both_sides_use_for_other_tenants_reach_no_resident_row(shop):
     made = shop()
     a, b = made.databases.values()
@@ -79,6 +80,7 @@ def test_a_collision_names_both_rows_and_passes_once_one_has_changed(shop, cli, 
     made.assert_rows(on_old=True, on_new=True)
 
 
+@pytest.mark.slow
 def test_children_that_came_before_their_parents_are_followed_and_cancelled(shop):
     made = shop(spans=[{"table": "orders", "paused": True}])
     a, b = made.databases.values()
@@ -105,6 +107,7 @@ def test_children_that_outlast_their_parents_are_still_ours(shop):
     assert [b.run(f"SELECT 1 FROM {table} WHERE id BETWEEN 700 AND 702") for table in TABLES[1:]] == [[]] * 3
 
 
+@pytest.mark.slow
 def test_a_resident_orphan_is_not_adopted(shop):
     made = shop(spans=[{"table": "items", "paused": True}])
     made.databases["b"].run("INSERT INTO notes VALUES (4, 701, 0)")
@@ -115,6 +118,7 @@ def test_a_resident_orphan_is_not_adopted(shop):
     assert made.databases["b"].run("SELECT id FROM notes WHERE id < 1000") == [(4,)]
 
 
+@pytest.mark.slow
 def test_rows_that_are_already_there_are_refused_and_stay_writable(shop, cli):
     made = shop()
     b = made.databases["b"]
@@ -127,6 +131,7 @@ def test_rows_that_are_already_there_are_refused_and_stay_writable(shop, cli):
     assert b.run("SELECT * FROM users WHERE user_id < 31") == [(7, 99)]
 
 
+@pytest.mark.slow
 def test_a_truncate_a_new_copy_and_a_repair_touch_only_the_moving_rows(shop):
     made = shop()
     a, b = made.databases.values()
@@ -217,6 +222,7 @@ def test_check_warns_of_shared_ids_missing_indexes_absent_tenants_and_other_obje
     assert "the target has another definition" in warnings
 
 
+@pytest.mark.slow
 def test_views_and_events_of_a_shared_database_are_left_alone(shop):
     made = shop("one more")
     for number, database in enumerate(made.sources.values()):
@@ -235,6 +241,7 @@ def test_views_and_events_of_a_shared_database_are_left_alone(shop):
     assert [row[1] for row in made.databases["db2"].run("SHOW EVENTS") if "ENABLED" in row] == ["e"]
 
 
+@pytest.mark.slow
 def test_complete_sets_off_no_cascade_and_no_trigger(shop):
     made = shop(tables={"ignore": ["audit"]})
     a = made.databases["a"]
@@ -253,6 +260,7 @@ def test_complete_sets_off_no_cascade_and_no_trigger(shop):
     made.assert_rows(on_old=False, on_new=True)
 
 
+@pytest.mark.slow
 def test_complete_does_not_drop_rows_that_the_target_has_lost(shop):
     made = verified(shop())
     command(made, "switch")

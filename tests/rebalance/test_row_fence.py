@@ -25,6 +25,7 @@ INTO_AND_OUT = [
 ]
 
 
+@pytest.mark.slow
 def test_the_closed_side_refuses_every_write_that_reaches_a_moving_row_and_no_other(shop):
     made = verified(shop())
     a, b = made.databases.values()
@@ -38,6 +39,7 @@ def test_the_closed_side_refuses_every_write_that_reaches_a_moving_row_and_no_ot
         command(made, "switch")
 
 
+@pytest.mark.slow
 def test_an_update_into_or_out_of_the_moving_keys_is_carried_over_both_ways(shop):
     made = verified(shop())
     a, b = made.databases.values()
@@ -50,6 +52,7 @@ def test_an_update_into_or_out_of_the_moving_keys_is_carried_over_both_ways(shop
     assert (a.run(watched), b.run(watched)) == ([(702,), (802,), (3102,)], [(712,)])
 
 
+@pytest.mark.slow
 def test_an_auto_increment_sharding_value_is_tested_once_it_is_known(shop):
     made = shop("double")
     made.each_source("SET foreign_key_checks = 0", "ALTER TABLE users MODIFY user_id BIGINT AUTO_INCREMENT")
@@ -60,6 +63,7 @@ def test_an_auto_increment_sharding_value_is_tested_once_it_is_known(shop):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", ["REPEATABLE READ", "READ COMMITTED"])
 def test_a_transaction_from_before_the_fence_is_refused_only_for_moving_rows(shop, level):
     made = verified(shop())
@@ -76,6 +80,7 @@ def test_a_transaction_from_before_the_fence_is_refused_only_for_moving_rows(sho
         assert error.value.args[0] in (FENCED, 1412)
 
 
+@pytest.mark.slow
 def test_a_switch_waits_for_an_open_write_to_a_moving_row_and_not_for_a_resident_one(shop):
     made = verified(shop())
     # The second statement writes an orphan, whose parent could yet be written as a moving row.
@@ -100,6 +105,7 @@ def test_a_switch_waits_for_an_open_write_to_a_moving_row_and_not_for_a_resident
     assert made.takers(7) == ["b"]
 
 
+@pytest.mark.slow
 def test_a_stale_client_cannot_write_a_child_of_a_parent_that_only_the_other_side_has(shop):
     made = shop()
     a, b = made.databases.values()

@@ -37,6 +37,7 @@ def add_third_pod(made):
     made.config["keyspaces"]["third"] = {**made.config["keyspaces"]["new"], "url": third.url}
 
 
+@pytest.mark.slow
 def test_the_fence_outlives_complete_until_a_later_move_brings_the_keys_back(shop, cli):
     made = verified(shop())
     a = made.databases["a"]
@@ -57,6 +58,7 @@ def test_the_fence_outlives_complete_until_a_later_move_brings_the_keys_back(sho
     made.assert_rows(on_old=True, on_new=False)
 
 
+@pytest.mark.slow
 def test_two_workflows_move_other_tenants_at_once_and_a_third_may_not_move_the_same(shop, cli):
     made = shop()
     made.config["workflows"] = {
@@ -82,6 +84,7 @@ def test_two_workflows_move_other_tenants_at_once_and_a_third_may_not_move_the_s
     assert (made.takers(7), made.takers(12)) == (["a", "b"], ["b"])
 
 
+@pytest.mark.slow
 def test_an_edit_of_the_tenants_is_refused_and_cancel_goes_by_what_was_copied(shop):
     made = shop()
     made.sync()
@@ -91,6 +94,7 @@ def test_an_edit_of_the_tenants_is_refused_and_cancel_goes_by_what_was_copied(sh
     made.assert_rows(on_old=True, on_new=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("last", ["switch", "complete"])
 @pytest.mark.parametrize(
     "job", ["tenants", pytest.param("one more", marks=pytest.mark.soak), pytest.param("split", marks=pytest.mark.soak)]
@@ -113,6 +117,7 @@ def test_a_lost_control_store_is_rebuilt(shop, job, last):
     made.assert_rows(on_old=last == "switch", on_new=last == "complete")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tenants", [None, pytest.param([7], marks=pytest.mark.soak), [7, 12, 8]])
 def test_after_a_switch_an_edit_of_the_tenants_stops_every_command_and_the_routes(shop, cli, tenants):
     made = verified(shop())
@@ -214,6 +219,7 @@ def test_tenants_that_came_back_one_by_one_leave_no_trigger_and_can_move_again(s
     assert made.takers(7) == ["b"]
 
 
+@pytest.mark.slow
 def test_status_tells_of_the_lasting_fence_and_recover_knows_a_move_without_one(shop, cli):
     made = verified(shop())
     whole_move(cli, made, "move", "switch", "complete")
@@ -225,6 +231,7 @@ def test_status_tells_of_the_lasting_fence_and_recover_knows_a_move_without_one(
     assert route(made, 7) == "new"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["cancel", pytest.param("complete", marks=pytest.mark.soak)])
 def test_a_table_that_was_renamed_keeps_a_move_from_ending(shop, ending):
     made = verified(shop())

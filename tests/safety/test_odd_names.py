@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pyarrow.parquet as pq
+import pytest
 
 from support.cluster import quote
 
@@ -23,6 +24,7 @@ def change(database):
     database.run(*(f"UPDATE {quote(table)} SET `%(x)s` = `%(x)s` + 10" for table in TABLES))
 
 
+@pytest.mark.slow
 def test_through_a_move_and_its_cutover(cluster, cli):
     c = cluster(1, 2)
     fill(c)
@@ -39,6 +41,7 @@ def test_through_a_move_and_its_cutover(cluster, cli):
     assert c.target.tables() == sorted(TABLES)
 
 
+@pytest.mark.slow
 def test_in_a_lake(lake, cli):
     c = lake()
     fill(c)

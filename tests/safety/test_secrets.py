@@ -16,6 +16,7 @@ MARK = "Zq7planted"
 PASSWORD = f"{MARK}@/#%:{MARK}"
 
 
+@pytest.mark.slow
 def test_through_a_whole_move_and_its_failures(cluster, cli, mysql, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     monkeypatch.setenv("PLANTED", PASSWORD)

@@ -66,6 +66,7 @@ def test_no_read_of_rows_brings_a_replaced_value(make, mysql):
     assert re.findall(b"(?s).{0,90}unsent.{0,60}", b"".join(heard)) == []
 
 
+@pytest.mark.slow
 def test_ddl_and_edits_touch_only_their_own_tables(make):
     # By table: its DDL, and what comes of it.
     changes = {

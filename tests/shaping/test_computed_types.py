@@ -200,6 +200,7 @@ def assert_lake_equal(c):
     assert not wrong, json.dumps(wrong, default=str, indent=1)
 
 
+@pytest.mark.slow
 def test_into_a_lake(server, tmp_path):
     with closing(LakeCluster(tmp_path, server)) as c:
         copy_and_stream(c)
@@ -208,6 +209,7 @@ def test_into_a_lake(server, tmp_path):
         assert_lake_equal(c)
 
 
+@pytest.mark.slow
 def test_into_mysql(server, tmp_path):
     with closing(Cluster(tmp_path, server)) as c:
         copy_and_stream(c)

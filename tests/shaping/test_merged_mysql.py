@@ -47,6 +47,7 @@ def differences(c):
     return [*(expected - found), *(found - expected)]
 
 
+@pytest.mark.slow
 def test_members_are_followed_join_and_are_truncated_one_by_one(cluster, cli):
     c = merged(cluster, 2, 3)
     c.sync()
@@ -149,6 +150,7 @@ def binlog_reads(c):
     return c.source.value("SELECT COUNT(*) FROM mysql.general_log WHERE command_type LIKE 'Binlog Dump%'")
 
 
+@pytest.mark.slow
 def test_64_members_read_a_shards_binlog_no_more_often_than_one(cluster):
     assert 0 < binlog_reads(merged(cluster, members=64)) <= binlog_reads(merged(cluster, members=1))
 
@@ -194,6 +196,7 @@ class Application:
             cursor.execute(statement)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "kills"), [(1, 4), *(pytest.param(seed, 15, marks=pytest.mark.soak) for seed in range(2, 5))]
 )

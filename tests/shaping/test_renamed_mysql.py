@@ -59,6 +59,7 @@ def is_fenced(database, table):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names", [{"users": "people", "posts": "articles"}, {"users": "posts", "posts": "users"}], ids=["plain", "swapped"]
 )
@@ -108,6 +109,7 @@ def test_a_change_on_the_target_is_found_by_switch_and_repaired_by_verify(cluste
     assert_alike(c, {"users": "people", "posts": "posts"})
 
 
+@pytest.mark.slow
 def test_rename_cannot_be_edited_while_the_move_is_switched_and_recover_finds_its_tables(cluster, cli):
     c = blog(cluster, rename={"users": "people"})
     for command in ("run", "verify", "switch"):
@@ -125,6 +127,7 @@ def test_rename_cannot_be_edited_while_the_move_is_switched_and_recover_finds_it
     assert c.source.run("SELECT DISTINCT n FROM users") == [(0,)]
 
 
+@pytest.mark.slow
 def test_views_and_triggers_that_name_it_are_reported_from_the_start(cluster, cli):
     c = blog(cluster, rename={"users": "people"})
     c.source.run(
@@ -170,6 +173,7 @@ def test_a_rule_under_the_old_name_is_not_passed_over(cluster):
     assert "has a sharding rule for users, which is named people there" in c.try_sync()["users"]
 
 
+@pytest.mark.slow
 def test_a_replaced_column_stays_behind_at_a_switch(cluster, cli):
     computed = {"users": {"email": "SHA2(email, 256)", "twice": "n * 2"}}
     c = blog(cluster, rename={"users": "people"}, computed_columns=computed)

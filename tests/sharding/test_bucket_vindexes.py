@@ -185,6 +185,7 @@ def test_identity_compares_text_as_its_column_does(cluster):
             assert database.run(f"SELECT id FROM t{n} ORDER BY id") == expected, kind
 
 
+@pytest.mark.slow
 def test_crc32_equals_mysqls_for_every_type_that_it_takes(cluster):
     """Each type has a parent table, which is placed by its own column, and a child, which inherits that column.
 

@@ -70,6 +70,7 @@ def test_a_table_placed_with_the_padding_is_copied_again_alone_and_loses_its_pas
     assert "t has no passing verification" in refused and "plain" not in refused and c.copies("plain") == plain
 
 
+@pytest.mark.slow
 def test_a_switched_table_is_blocked_until_the_config_says_how_it_lies(cluster, cli):
     c = verified(make(cluster, 1, 2, "new"))
     command(c, "switch")

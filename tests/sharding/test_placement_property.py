@@ -97,10 +97,12 @@ def play(cluster, cli, seed, kinds, *, switches):
         case.assert_placed(c.sources, "old", [row for row in case.rows if row[0] % 3 != 1])
 
 
+@pytest.mark.slow
 def test_every_type_is_hashed_as_an_application_spells_it(cluster, cli):
     play(cluster, cli, 0, KINDS, switches=False)
 
 
+@pytest.mark.slow
 def test_zerofill_columns_keep_their_places_through_a_switch_and_back(cluster, cli):
     play(cluster, cli, 1, [kind for kind in KINDS if "(8" in kind.type and "zerofill" in kind.type], switches=True)
 

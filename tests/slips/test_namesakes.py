@@ -19,6 +19,7 @@ def rehearsed(cluster):
     return real, rehearsal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_first_format", [False, True])
 def test_cancelling_a_rehearsal_leaves_the_real_moves_fence(cluster, cli, is_first_format):
     real, rehearsal = rehearsed(cluster)
@@ -38,6 +39,7 @@ def test_cancelling_a_rehearsal_leaves_the_real_moves_fence(cluster, cli, is_fir
     assert real.source.run("SHOW TRIGGERS") == [] and real.source.run("SHOW TABLES") == [("items",)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cancel", "recover", "reverse"])
 def test_rolling_back_a_rehearsals_switch_does_not_lift_it(cluster, cli, name):
     real, rehearsal = rehearsed(cluster)
@@ -56,6 +58,7 @@ def test_two_moves_cannot_each_switch_a_part_of_the_source(cluster, cli):
     assert writable(real) == (["80-"], ["-80"])
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_folder_with_another_target_is_another_move(cluster, cli):
     real = with_items(cluster())
     rehearsal = second_config(real, "copy", side="new")
@@ -78,6 +81,7 @@ def test_a_switched_moves_control_store_serves_no_other_target(cluster, cli):
     assert cli(real, "status").code == 0 and rows(real.sources) == ROWS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_first_format", [False, True])
 def test_cancel_leaves_the_tables_that_another_source_filled(cluster, cli, is_first_format):
     real = with_items(cluster())
@@ -113,6 +117,7 @@ def test_a_new_control_store_finds_the_move_again_or_is_told_how(cluster, cli):
     assert real.copies("items") == copies
 
 
+@pytest.mark.slow
 def test_a_lake_table_is_neither_overwritten_nor_removed_by_another_source(lake, cli):
     real = lake()
     real.source.run(ITEMS)
@@ -130,6 +135,7 @@ def test_a_lake_table_is_neither_overwritten_nor_removed_by_another_source(lake,
     assert cli(real, *CANCEL).code == 0 and real.count("items") == 0
 
 
+@pytest.mark.slow
 def test_nor_is_a_sqlite_table(tmp_path, cli):
     (tmp_path / "real").mkdir()
     (tmp_path / "other").mkdir()

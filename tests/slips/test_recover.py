@@ -32,6 +32,7 @@ def assert_every_command_points_to_recover(made, cli):
     assert writable(made) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_first_format", [False, True])
 def test_a_lost_control_store_is_rebuilt_after_a_switch(cluster, cli, is_first_format):
     made = with_items(cluster(1, 2))
@@ -68,6 +69,7 @@ def test_it_keeps_a_partial_switch_its_lack_of_reverse_replication_and_what_was_
     assert "25 rows of items" in cli(made, "complete", "move", "--yes", "--drop").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "step"),
     [
@@ -93,6 +95,7 @@ def test_a_control_store_from_the_middle_of_a_handover_opens_no_second_side(clus
     assert writable(made) == expected and keyspaces(made, cli) == ["old" if expected[0] else "new"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["switch", "reverse"])
 def test_a_handover_that_was_killed_with_both_sides_fenced_is_ended(cluster, cli, name):
     made = with_items(cluster(1, 2))
@@ -108,6 +111,7 @@ def test_a_handover_that_was_killed_with_both_sides_fenced_is_ended(cluster, cli
     assert rows(made.sources) == rows(made.targets) == CHANGED
 
 
+@pytest.mark.slow
 def test_a_target_shard_restored_to_before_the_switch_gives_the_writes_back(cluster, cli):
     made = with_items(cluster(1, 2))
     command(made, "switch")
@@ -126,6 +130,7 @@ def test_a_target_shard_restored_to_before_the_switch_gives_the_writes_back(clus
     made.assert_equal()
 
 
+@pytest.mark.slow
 def test_a_target_restored_to_while_it_was_switched_is_fenced_again(cluster, cli):
     made = with_items(cluster())
     command(made, "switch")
@@ -154,6 +159,7 @@ def test_a_source_restored_to_before_the_switch_is_fenced_again_and_kept(cluster
     assert "had lost its fence" in cli(made, "complete", "move", "--yes", "--drop").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["renamed", "dropped", "killed"])
 def test_a_completed_move_gets_its_routes_back(cluster, cli, ending):
     made = with_items(cluster(1, 2))
@@ -194,6 +200,7 @@ def test_a_later_stage_of_a_move_is_not_taken_for_a_completed_one(cluster, cli):
     made.assert_equal("notes")
 
 
+@pytest.mark.slow
 def test_a_completed_move_is_found_beside_a_table_that_had_left_it_and_keeps_what_stayed_behind(cluster, cli):
     made = cluster(row_filters={"items": "id <= 15"})
     made.source.run(ITEMS.replace("items", "notes"), "INSERT INTO notes VALUES (1, 1)")
@@ -224,6 +231,7 @@ def test_a_switched_target_may_get_another_address(cluster, cli, is_first_format
     assert rows(made.sources) == CHANGED
 
 
+@pytest.mark.slow
 def test_a_follower_takes_up_the_control_store_that_replaced_its_own(cluster, cli):
     made = with_items(cluster())
     command(made, "switch")

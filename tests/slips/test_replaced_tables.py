@@ -44,6 +44,7 @@ def switched(copied):
     return copied
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dump", "tablespace", "truncate"])
 def test_a_replaced_target_table_voids_the_pass(copied, cli, kind):
     restore = backup(copied.target, kind)
@@ -75,6 +76,7 @@ def test_a_dry_run_names_a_target_table_that_must_be_copied_again(copied, cli):
     assert cli(verified(copied), *SWITCH).code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", MAINTENANCE)
 def test_maintenance_on_the_fenced_source_leaves_reverse_replication_working(switched, cli, work):
     switched.source.run(*MAINTENANCE[work])
@@ -126,6 +128,7 @@ def test_a_replaced_table_on_the_live_target_stops_the_drop(switched, cli, kind)
     assert rows(switched.sources) == [*ROWS, LATER]
 
 
+@pytest.mark.slow
 def test_a_restore_of_the_live_target_that_loses_only_an_update_stops_the_drop_also_after_maintenance(switched, cli):
     restore = backup(switched.target, "dump")
     switched.target.run("UPDATE items SET n = 1 WHERE id = 1")

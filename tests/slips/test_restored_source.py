@@ -28,6 +28,7 @@ def assert_blocked_until_resnapshot(made, cli, kept):
     assert "copied again since it was verified" in cli(made, "switch", "move", "--yes").err
 
 
+@pytest.mark.slow
 def test_a_loss_that_a_follower_has_seen_outlasts_the_reuse_of_its_gtids(cluster, server, mysql, cli):
     made = with_items(cluster(server=server, target_server=mysql))
     backup = ColdBackup(server, made.source)
@@ -42,6 +43,7 @@ def test_a_loss_that_a_follower_has_seen_outlasts_the_reuse_of_its_gtids(cluster
     assert_blocked_until_resnapshot(made, cli, kept)
 
 
+@pytest.mark.slow
 def test_reused_gtids_are_noticed_when_nothing_was_watching(cluster, server, mysql, cli):
     made = with_items(cluster(server=server, target_server=mysql))
     backup = ColdBackup(server, made.source)
@@ -74,6 +76,7 @@ def test_a_binlog_that_was_reset_is_noticed_after_a_first_copy(cluster, server, 
     assert rows(made.targets) == ROWS
 
 
+@pytest.mark.slow
 def test_a_restart_and_a_tagged_transaction_are_no_loss(cluster, server, mysql):
     made = with_items(cluster(server=server, target_server=mysql))
     copies = made.copies("items")

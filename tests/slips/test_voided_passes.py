@@ -126,6 +126,7 @@ def test_an_unlogged_restore_voids_the_pass(cluster, cli):
     assert "restored from a dump" in cli(made, *SWITCH).err
 
 
+@pytest.mark.slow
 def test_only_writes_that_were_carried_back_leave_it_after_a_reverse(cluster, cli):
     made = with_items(cluster())
     command(made, "switch")
@@ -261,6 +262,7 @@ def test_a_later_drop_finds_what_one_target_shard_has_lost_since_complete(cluste
     )
 
 
+@pytest.mark.slow
 def test_neither_the_applications_deletes_nor_the_next_move_stop_a_later_drop(cluster, cli):
     made = with_items(cluster(1, 2, tables=["items"]))
     command(made, "switch")

@@ -90,6 +90,7 @@ def test_a_split_loads_in_parallel_on_each_target_and_catches_up_in_mid_copy(clu
     c.assert_equal()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blow", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.soak)])
 def test_a_run_that_dies_with_chunks_in_flight_is_taken_over(cluster, blow):
     c = filled(cluster, width=8000, chunk_bytes=1 << 20, lease_seconds=4)

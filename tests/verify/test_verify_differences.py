@@ -192,6 +192,7 @@ def test_a_wider_table_that_the_user_made(cluster):
     assert c.target.value("SELECT mine FROM t WHERE id = 1") == 5, "the repair touched a row that was right"
 
 
+@pytest.mark.slow
 def test_many_differences_over_many_chunks_on_shards_of_uneven_density(cluster):
     c = cluster(["eu", "us"], 2, source_rule=None, spans=[{"chunk_bytes": 2000}])
     c.each_source(ITEMS)
@@ -227,6 +228,7 @@ def test_a_scenario_that_is_all_in_flight_raises_no_alarm(cluster, path):
     run_verify(c, passes=True)
 
 
+@pytest.mark.slow
 def test_only_a_pass_of_the_present_copy_counts(cluster):
     c = cluster(1, 2)
     items(c)
@@ -257,6 +259,7 @@ def test_only_a_pass_of_the_present_copy_counts(cluster):
     assert lacking().keys() == {first.target}
 
 
+@pytest.mark.slow
 def test_the_command(cluster, cli):
     c = cluster()
     items(c)

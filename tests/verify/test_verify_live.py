@@ -101,6 +101,7 @@ def test_equal_tables_are_verified_without_any_write(cluster):
     assert c.source.value("SELECT @@gtid_executed") == before
 
 
+@pytest.mark.slow
 def test_it_goes_on_after_a_kill(cluster):
     c = cluster()
     items(c, 3000)
