@@ -34,6 +34,9 @@ _SWITCH = _PART | {
     ),
     "no_reverse": dg.Field(bool, False, description="Start no reverse replication. It cannot then be reversed."),
 }
+_REVERSE = _PART | {
+    "allow_data_loss": dg.Field(bool, False, description="Go ahead though rows of a reference table stay behind.")
+}
 _LOSS = {
     "allow_data_loss": dg.Field(
         bool, False, description="Drop tables though they hold rows or columns that exist nowhere else."
@@ -93,7 +96,7 @@ def cutover_jobs(names: Names, workflow: Workflow) -> list[dg.JobDefinition]:
     if can_switch(workflow):
         jobs += [
             (cutover.switch, "Fence what moves on the source, and have the target take its writes.", _SWITCH),
-            (cutover.reverse, "Go back to the source, with the writes made since the switch.", _PART),
+            (cutover.reverse, "Go back to the source, with the writes made since the switch.", _REVERSE),
             (
                 cutover.complete,
                 "End a switched move for good, and put the source's moved tables or rows aside.",

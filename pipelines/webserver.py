@@ -73,7 +73,8 @@ class Webserver:
                 raise UnansweredError(f"the webserver at {self.url} did not answer in {seconds:.0f} s") from None
             raise ServerError(
                 f"the webserver at {self.url} cannot be reached ({cause})",
-                remedy="Correct `dagster.url` in the config, or set it to null if there is none.",
+                remedy="If it is still starting, wait. Otherwise correct `dagster.url` in the config, or set it to null"
+                " if there is none.",
             ) from None
         if answer.get("__typename") != expected:
             raise ServerError(

@@ -217,3 +217,18 @@ def test_a_server_that_never_answers_is_given_up(init, cli):
         result = cli(None, "init", source, f"--target={url}/new", "--shards=2", "--column=id")
     assert result.code == 0
     assert "could not connect" in result.out
+
+
+def test_a_table_that_a_trigger_writes_is_only_a_guess_as_a_reference_table(init, cli, cluster):
+    c = cluster(1, 2)
+    c.source.run(
+        *CHAIN[:2],
+        "CREATE TABLE audit (id INT AUTO_INCREMENT PRIMARY KEY)",
+        "CREATE TABLE lands (id INT PRIMARY KEY)",
+        "INSERT INTO audit VALUES (1)",
+        "INSERT INTO lands VALUES (1)",
+        "CREATE TRIGGER noted AFTER INSERT ON orders FOR EACH ROW INSERT INTO audit VALUES (NULL)",
+    )
+    assert init(c, "--column", "customer_id").code == 0
+    assert (written()["audit"], written()["lands"], guessed()) == ("reference", "reference", ["audit"])
+    assert "trigger noted uses audit, a reference table" in cli(None, "check").out

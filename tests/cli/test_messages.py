@@ -127,3 +127,16 @@ def test_status_says_where_a_reference_table_is_carried_back_from(cluster, cli, 
     for each in (tables["lookup"], *tables["lookup"]["streams"]):
         assert f"only those on target shard {arrived} are carried back" in each["reason"]
     assert tables["items"]["reason"] == "the target takes the writes, and they are carried back to the source"
+
+
+@pytest.mark.slow
+def test_a_follower_says_which_side_takes_the_writes(cluster):
+    c = with_items(cluster())
+    process = c.start("run", "--follow")
+    assert any("following until Ctrl-C. old (the source) takes the writes" in line for line in process.stderr)
+    command(c, "switch")
+    assert any("new (the target) takes the writes" in line for line in process.stderr)
+    command(c, "complete")
+    assert any("the move has ended" in line or "the move is complete" in line for line in process.stderr)
+    process.terminate()
+    assert process.wait() == 0

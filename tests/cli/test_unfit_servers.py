@@ -261,7 +261,7 @@ def make_unfit(request, mysql, binlog_format):
 @pytest.mark.soak
 def test_an_interrupted_switch_is_undone_before_the_next_is_refused(cluster, cli, make_unfit):
     c = with_items(cluster())
-    kill_at(c, "switch", "record the point of no return")
+    kill_at(c, "switch", "record the commit point")
     assert writable(c) == ([], [])
     words = make_unfit(c)
     result = cli(c, "switch", "move", "--yes")

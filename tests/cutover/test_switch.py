@@ -225,7 +225,7 @@ def test_triggers_arrive_with_the_switch_and_stay_on_the_source_without_reverse_
     verified(made)
 
     def fail(step):
-        if "lasting" in step:
+        if step.startswith("commit the fence"):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -83,7 +83,7 @@ def test_the_routes_lead_to_the_rows_throughout_and_are_recovered(cluster, cli):
     assert "new (the target) takes the writes on shard db1, db3, and old (the source) on shard db0." in said
     assert_routed(made, cli, taking(made), keys)
     table = [line.split() for line in cli(made, "routes").out.splitlines()]
-    assert table[0][2] == "OWNS"
+    assert table[0][2] == "OWNS" and " ".join(table[-1]) == "In keyspace old, OWNS lists remainders of % 2."
     assert [row[2:] for row in table if row[1] == "lands"] == [
         ["1", "new", "db1"],
         ["3", "new", "db3"],

@@ -220,3 +220,14 @@ def test_kept_rows_are_given_up_only_on_purpose(lake, cli):
     c.workflow.update(dict.fromkeys(KEEP, False))
     c.sync()
     c.assert_equal()
+
+
+def test_check_warns_before_a_changed_expression_erases_the_values_of_deleted_rows(lake, cli):
+    c = filled(lake(**KEEP, computed_columns={"t": {"note": "UPPER(note)"}}), rows=3)
+    c.source.run("DELETE FROM t WHERE id < 2")
+    c.sync()
+    assert "erases" not in cli(c, "check").out
+    c.workflow["computed_columns"] = {"t": {"note": "LOWER(note)"}}
+    assert "the next run erases note in 2 soft-deleted rows" in cli(c, "check").out
+    c.sync()
+    assert kept(c) == {0: None, 1: None} and "erases" not in cli(c, "check").out

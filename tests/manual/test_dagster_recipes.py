@@ -43,7 +43,9 @@ def test_feed_a_lake_and_a_downstream_asset(shop, terminal, has_daemon):
     shop["db1"].run("UPDATE orders SET status = 'void' WHERE customer_id = 1")
     outputs = follow(terminal, "feed-a-lake.md", has_daemon)
     assert outputs["python read_orders.py"] == "5 orders\n"
-    masked = [hashlib.sha256(f"{customer}@example.com".encode()).hexdigest() for customer in range(1, 7)]
+    masked = [
+        hashlib.sha256(f"a long random text{customer}@example.com".encode()).hexdigest() for customer in range(1, 7)
+    ]
     assert in_lake(terminal, "customers", "email") == sorted(masked)
     if has_daemon:
         report = terminal.folder / "revenue.csv"

@@ -128,9 +128,9 @@ def test_a_kill_loses_no_definition(cluster, wanted):
     [
         pytest.param("switch", "save the triggers", "target", marks=soak),
         pytest.param("switch", "enable the events", "target", marks=soak),
-        pytest.param("switch", "record the point of no return", "source", marks=soak),
+        pytest.param("switch", "record the commit point", "source", marks=soak),
         ("reverse", "save the triggers", "source"),
-        pytest.param("reverse", "record the point of no return", None, marks=soak),
+        pytest.param("reverse", "record the commit point", None, marks=soak),
         pytest.param("reverse", "start the streams", None, marks=soak),
         pytest.param("switch", "start the streams", "source", marks=soak),
         pytest.param("switch", "drain the streams", "source", marks=soak),

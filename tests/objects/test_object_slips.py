@@ -116,7 +116,7 @@ def test_a_trigger_that_was_dropped_on_the_target_does_not_come_back_with_a_roll
     command(c, "switch")
     c.target.run("DROP TRIGGER t")
     command(c, "reverse")
-    kill_at(verified(c), "switch", "record the point of no return")
+    kill_at(verified(c), "switch", "record the commit point")
     command(c, "recover")
     assert (triggers_in(c.source), writable(c)) == ([], (["-"], []))
 

@@ -180,6 +180,9 @@ def test_the_route_hook_gets_the_routes_with_no_shell_and_a_rerun_repeats_it(sho
     assert [(each["tenants"], each["tables"]["orders"][0]["keyspace"]) for each in routes] == [
         (["7", "12"], keyspace) for keyspace in ("new", "new", "new", "old")
     ]
+    made.workflow["route_hook"] = ["sh", "absent.sh"]
+    said = cli(made, "check").out
+    assert "script absent.sh does not exist" in said and "1 warning will stop `switch`" in said
     made.workflow["route_hook"] = ["./absent"]
     assert "does not exist" in cli(made, "switch", "move", "--yes").err
     assert "cannot be started: No such file" in cli(made, "reverse", "move", "--yes").err

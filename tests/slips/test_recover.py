@@ -102,7 +102,7 @@ def test_a_handover_that_was_killed_with_both_sides_fenced_is_ended(cluster, cli
     if name == "reverse":
         command(made, "switch")
     update(made.sources if name == "switch" else made.targets)
-    kill_at(made, name, "record the point of no return")
+    kill_at(made, name, "record the commit point")
     delete_store(made)
     assert writable(made) == ([], [])
     assert cli(made, *RECOVER).code == 0

@@ -18,6 +18,7 @@ def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJs
     from shardferry.config import load_config
     from shardferry.cutover.preflight import switch_obstacles
     from shardferry.cutover.rebalance_checks import rebalance_findings
+    from shardferry.cutover.steps import SWITCH_WILL_REFUSE
     from shardferry.engine.blocked import blocked_findings
     from shardferry.planning import discovery
     from shardferry.planning.object_findings import object_findings
@@ -58,5 +59,7 @@ def check(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJs
             print(*map(printable, [*lines, *([f"  {remedy}"] if remedy else []), ""]), sep="\n")
         found = f"{plural(errors, 'error')}, {plural(len(findings) - errors, 'warning')}"
         print(f"Checked {plural(len(names), 'workflow')}: {found}.")
+        if refusals := sum(SWITCH_WILL_REFUSE in finding.cause for finding in findings):
+            print(f"{plural(refusals, 'warning')} will stop `switch`, but not the copy.")
     if errors:
         raise typer.Exit(1)

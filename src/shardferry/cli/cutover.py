@@ -76,6 +76,9 @@ def reverse(
     keyrange: _Range = None,
     shards: _Shards = None,
     timeout: _Timeout = _TIMEOUT,
+    allow_data_loss: Annotated[
+        bool, typer.Option("--allow-data-loss", help="Go ahead though rows of a reference table stay behind.")
+    ] = False,
     dry_run: _DryRun = False,
     yes: _Yes = False,
 ) -> None:
@@ -84,7 +87,14 @@ def reverse(
 
     with open_move(config, workflow) as move:
         part = _parsed(keyrange)
-        command = partial(cutover.reverse, move, keyrange=part, shards=shards or None, timeout=timeout)
+        command = partial(
+            cutover.reverse,
+            move,
+            keyrange=part,
+            shards=shards or None,
+            timeout=timeout,
+            allow_data_loss=allow_data_loss,
+        )
         result = partial(_who_takes_writes, move, move.workflow.source, part, shards)
         _carry_out(workflow, "reverse", command, result, dry_run, yes)
 
@@ -180,6 +190,11 @@ def routes(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJ
             for r in listed
         }
         print_table(("WORKFLOW", "TABLE", "/".join(sorted(kinds)), "KEYSPACE", "SHARD"), rows)
+        sides = {side.name: side for move in moves for side in (move.workflow.source, move.workflow.target)}
+        for name in sorted({route.keyspace for listed in found.values() for route in listed if route.owns}):
+            sharding = sides[name].sharding
+            if counts := sorted({each.count for each in (sharding.bucket_vindexes if sharding else ()) if each.count}):
+                print(printable(f"In keyspace {name}, OWNS lists remainders of % {' or % '.join(map(str, counts))}."))
     else:
         print("No routes yet. A table has them once `shardferry run` or `start` has seen it.")
 

@@ -55,7 +55,13 @@ def _choose(wanted: Format | None) -> None:
 
 
 LogFormat = Annotated[
-    Format | None, typer.Option("--log-format", callback=_choose, help=f"Of standard error. Default: ${_VARIABLE}.")
+    Format | None,
+    typer.Option(
+        "--log-format",
+        metavar="FORMAT",
+        callback=_choose,
+        help=f"`text` or `json`, for standard error. Default: ${_VARIABLE}.",
+    ),
 ]
 
 

@@ -76,12 +76,14 @@ def _await_new_config(path: Path | None, workflow: str | None, engines: Sequence
     from shardferry.planning.move import Move
 
     moves, last_error = [engine.move for engine in engines], None
+    announced: dict[str, str] = {}
     while engines and not engines[0].stop.wait(_RELOAD_SECONDS):
         try:
             loaded = load_config(path)
             wanted = list(loaded.workflows.values()) if workflow is None else [loaded.workflow(workflow)]
             is_new_store = moves[0].store.is_replaced()
             if wanted == [move.workflow for move in moves] and not is_new_store:
+                _announce(moves, announced)
                 continue
             if not is_new_store:
                 for each in wanted:
@@ -96,6 +98,22 @@ def _await_new_config(path: Path | None, workflow: str | None, engines: Sequence
     return False
 
 
+def _announce(moves: Sequence["Move"], announced: dict[str, str]) -> None:
+    """A follower is otherwise silent, so it says what it does at its start, and after a switch or a reverse."""
+    from shardferry.cutover.readiness import can_switch, who_takes_writes
+
+    for move in moves:
+        catalog = move.catalog(fresh=False)
+        if catalog.cutover.handover:
+            continue
+        state = f"following until Ctrl-C. {who_takes_writes(catalog) if can_switch(move.workflow) else ''}".rstrip()
+        if catalog.cutover.ending:
+            state = "the move has ended, so there is nothing to follow."
+        if announced.get(move.name) != state:
+            announced[move.name] = state
+            _log.info("%s: %s", move.name, state, extra={"fields": {"workflow": move.name}})
+
+
 def start(workflow: OneWorkflow, config: ConfigPath = None) -> None:
     """Let Dagster's schedule and sensor work on a workflow."""
     from shardferry.planning.discovery import discover
@@ -105,7 +123,9 @@ def start(workflow: OneWorkflow, config: ConfigPath = None) -> None:
         catalog = discover(move)
         catalog.check()
         move.set_started(True)
-    print(f"{workflow} is started, with {plural(len(catalog.planned), 'table')}. Dagster's sensor will copy them.")
+    print(
+        f"{workflow} is started, with {plural(len(catalog.planned), 'table')}. Dagster launches its runs from now on."
+    )
 
 
 def stop(workflow: OneWorkflow, config: ConfigPath = None) -> None:

@@ -69,6 +69,8 @@ class HandoverPlan:
     # Brings the target's objects up to date once more. Until the handover is recorded, a worker that has read the
     # source earlier, or on a replica, can put an older definition back.
     move_objects: Callable[[], None] = lambda: None
+    # Describes the rows that would stay behind on the old side. It is asked once more when the writes have paused.
+    stranded_rows: Callable[[], list[str]] = list
 
 
 def check_switch(
@@ -334,8 +336,9 @@ def _shared_ids(sides: Sides, handover: Handover, catalog: Catalog) -> Iterator[
     if (pair := next(clashes, None)) and (tables := targets[pair[0]].counters(catalog.planned)):
         yield (
             f"target shards {pair[0]} and {pair[1]} would hand out the same AUTO_INCREMENT ids for"
-            f" {listed(sorted(tables))}. Give each server an auto_increment_offset of its own, or have the application"
-            " choose the ids: two rows with one id cannot both be carried back to one shard"
+            f" {listed(sorted(tables))}, and two rows with one id cannot both be carried back to one shard. Set"
+            f" auto_increment_increment to {len(targets)} or more on each target server, with an auto_increment_offset"
+            " of its own, or have the application choose the ids"
         )
 
 

@@ -88,7 +88,7 @@ class Command:
         record_routes(self._move.catalog(), self.store)
 
     def end_interrupted(self, *, checks_fences: bool = True, timeout: float | None = None) -> None:
-        """End an interrupted switch or reverse: roll it back before its point of no return, and forward after it.
+        """End an interrupted switch or reverse: roll it back before its commit point, and forward after it.
 
         Writes are restored first, which needs only the side that is to take them, so the other may be down.
         With `checks_fences`, refuse if the fences disagree with the record, which may be from a restored control store.
@@ -110,7 +110,7 @@ class Command:
             if handover.decided and record.now.began_at:
                 sides.write_record(record.now, fence)
             if handover.decided:
-                fence.objects.save_triggers(())  # It got the other side's, before the point of no return.
+                fence.objects.save_triggers(())  # It got the other side's, before the commit point.
             lift(fence, deadline)
 
         def clear(fence: Fence) -> None:
@@ -118,7 +118,7 @@ class Command:
             ours = [each.name for each in fence.triggers(record.now.tables) if each.name in handover.triggers]
             fence.drop_triggers(ours, deadline)
 
-        # Raise the record's serial first, so that a command that is merely frozen cannot pass the point of no return.
+        # Raise the record's serial first, so that a command that is merely frozen cannot pass the commit point.
         direction = "forward" if handover.decided else "back"
         record.change(f"take over the unfinished {handover.command}, to roll it {direction}")
         try:

@@ -165,4 +165,4 @@ class Drain:
         if not writer.has_copied(spec):
             reason = self._session.report.outcome(spec.name, writer.name).reason
             reason = reason or "it is not a finished copy under this config"
-            raise TableError(f"it cannot go on{on_streams([writer.stream])}: {reason}", table=spec.name)
+            raise TableError(f"it is not ready{on_streams([writer.stream])}: {reason}", table=spec.name)

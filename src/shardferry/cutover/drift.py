@@ -83,7 +83,7 @@ class TargetDrift:
                 self._judge_by_age(name, results, steps)
 
     def check_again(self) -> None:
-        """Read on in the binlogs. No fence stops a TRUNCATE, so the last call is just before the point of no return."""
+        """Read on in the binlogs. No fence stops a TRUNCATE, so the last call is just before the commit point."""
         reasons = []
         readable = {name for name, history in self._histories.items() if history.unreadable is None}
         for name, changes in self._on_each(lambda _, history: history.changes_by_others()).items():

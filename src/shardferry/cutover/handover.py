@@ -21,12 +21,13 @@ from shardferry.cutover.drain import Drain, cutover_engine
 from shardferry.cutover.drift import TargetDrift, source_bookmarks
 from shardferry.cutover.events import disable_events, enable_events
 from shardferry.cutover.obstacles import fenced_by_others
+from shardferry.cutover.reference_copies import MAKE_ALIKE
 from shardferry.cutover.route_hook import note_hook_due
 from shardferry.cutover.shard_groups import decided
 from shardferry.cutover.sides import ShardSet
 from shardferry.cutover.steps import listed, refuse
 from shardferry.cutover.write_pause import hold_all
-from shardferry.errors import LeaseError, ShardferryError
+from shardferry.errors import ConfigError, LeaseError, ShardferryError
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.reverse import reversed_catalog
 from shardferry.state.cutovers import Handover
@@ -85,12 +86,12 @@ class HandoverRun:
             began_at=max(time.time(), now.began_at + 0.001, newest.began_at + 0.001),
             left_behind=now.left_behind if now.sources else left_behind(self._catalog, self._command.store),
         )
-        take("take the streams over from their workers", self._take_streams)
+        take("take the streams over from any running follower", self._take_streams)
         take(f"fence {new.fenced_part} against applications", self._on_new_side, self._fence)
         rest = tuple(name for name in new.side.names if name not in (*new.names, *self._record.now.targets))
         if rest and self._is_switch:
             take(f"fence {ShardSet(new.side, rest)} too, until its turn", self._fence_rest, rest)
-        what = f"install the fence on {old}, still open"
+        what = f"install the fence's triggers on {old}, which let writes through for now"
         take(
             what,
             self._on_old_side,
@@ -142,13 +143,13 @@ class HandoverRun:
         if not self._one_way:
             begin = partial(Drain.begin, require_ours=self._record.require_unchanged)
             take(f"start the streams from {new} to {old}", self._on_drains, self._starting, begin)
-        take("look for changes to the target that were not ours", self._check_drift)
-        take(f"make the fence on {old} lasting", self._make_fence_lasting)
+        take("check that nothing else has changed the target", self._check_drift)
+        take(f"commit the fence on {old}, so that it refuses writes from now on", self._make_fence_lasting)
         before, changes = self._record.now, decided(self._record.now, one_way=self._one_way)
         if self._is_switch:
             changes["switched_at"] = {**before.switched_at, **self._bookmarks}
             changes["fenced_at"] = {**before.fenced_at, **self._fenced_at}
-        self._record.change("record the point of no return", **changes)
+        self._record.change("record the commit point, after which a rerun rolls forward", **changes)
         take(f"route the writes to {new}", self._command.publish_routes)
         take(f"lift the fence on {new}", self._lift_fence)
         if not self._steps.dry_run:
@@ -166,7 +167,7 @@ class HandoverRun:
         self._record.end_handover()
 
     def _give_up(self, error: BaseException) -> None:
-        """Roll back and raise. Past the point of no return, roll forward instead, and return if that cured `error`."""
+        """Roll back and raise. Past the commit point, roll forward instead, and return if that cured `error`."""
         step = self._steps.taken[-1] if self._steps.taken else None
         self._ending.stop.set()
         self._beginning.stop.set()
@@ -269,11 +270,12 @@ class HandoverRun:
         if self._is_switch:
             self._drift.check_again()
         else:
-            # Before the point of no return, so that it is not lost if another command must finish this one.
+            refuse("reverse", self._plan.stranded_rows(), ConfigError, MAKE_ALIKE)
+            # Before the commit point, so that it is not lost if another command must finish this one.
             self._drift.carry_over(self._record.now, self._bookmarks, self._steps)
 
     def _make_fence_lasting(self) -> None:
-        """The new side is held first, so that nothing can keep it from opening after the point of no return."""
+        """The new side is held first, so that nothing can keep it from opening after the commit point."""
 
         def make_lasting(fence: Fence) -> None:
             if tables := fence.unguarded(self._tables):

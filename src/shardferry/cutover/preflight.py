@@ -23,6 +23,7 @@ from shardferry.cutover.obstacles import (
 )
 from shardferry.cutover.readiness import can_switch
 from shardferry.cutover.route_hook import HOOK_DUE, again, missing_hook
+from shardferry.cutover.steps import SWITCH_WILL_REFUSE
 from shardferry.model.findings import Finding, place_of
 from shardferry.model.workflow import Workflow
 from shardferry.planning.catalog import Catalog
@@ -72,7 +73,7 @@ def switch_obstacles(move: Move, catalog: Catalog, routes: Mapping[str, Route]) 
 
 
 def _refusal(reason: str, remedy: str | None = None, table: str | None = None) -> Finding:
-    return Finding("warning", f"`switch` will refuse: {reason}", remedy, table=table)
+    return Finding("warning", f"{SWITCH_WILL_REFUSE}: {reason}", remedy, table=table)
 
 
 def _keeps_a_cascade(route: Route, target: str) -> bool:

@@ -12,7 +12,7 @@ from shardferry.connectors.registry import fencing, open_source
 from shardferry.connectors.shared_database import SharedDatabase
 from shardferry.connectors.source import SchemaChanged, Selection, Source
 from shardferry.cutover.shard_reads import open_primary
-from shardferry.cutover.steps import Steps, listed, warn_of
+from shardferry.cutover.steps import SWITCH_WILL_REFUSE, Steps, listed, warn_of
 from shardferry.errors import ShardferryError, TableError, blaming
 from shardferry.formatting import shard_text, tenants_text
 from shardferry.model.findings import Finding, place_of
@@ -38,7 +38,7 @@ def rebalance_findings(move: Move, catalog: Catalog, routes: Mapping[str, Route]
         checks = _Checks(catalog, routes, stack)
         yield from chain(checks.before_switch(), checks.before_copy())
     for finding in reference_differences(catalog, _unswitched(catalog)):
-        yield replace(finding, level="warning", cause=f"`switch` will refuse: {finding.cause}")
+        yield replace(finding, level="warning", cause=f"{SWITCH_WILL_REFUSE}: {finding.cause}")
 
 
 def switch_findings(catalog: Catalog, routes: Mapping[str, Route]) -> list[Finding]:

@@ -1,6 +1,7 @@
 """Run the user's `route_hook`, so that the application's own directory follows the routes."""
 
 import json
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from shardferry.state import ControlStore
 from shardferry.state.blocks import Block, save_blocks
 
 _MIN_SECONDS = 30.0
+_SCRIPT = re.compile(r"(?!-)[\w./-]+\.(py|sh|js|rb|pl|php)")
 HOOK_DUE = "the route_hook has not been given the present routes"
 
 
@@ -43,6 +45,10 @@ def missing_hook(workflow: Workflow) -> Iterator[str]:
     for program in workflow.route_hook[:1]:
         if not shutil.which(str(workflow.folder / program) if "/" in program else program):
             yield f"the route_hook {program} does not exist, or is not executable"
+    # As in `[python, update.py]`. Other arguments are never shown, since they may hold a token.
+    for script in workflow.route_hook[1:2]:
+        if _SCRIPT.fullmatch(script) and not (workflow.folder / script).exists():
+            yield f"the route_hook's script {script} does not exist. Its path is relative to the config's folder"
 
 
 def again(catalog: Catalog) -> str:

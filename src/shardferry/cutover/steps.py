@@ -9,6 +9,7 @@ from shardferry.model.findings import Finding
 from shardferry.planning.split_changes import causes_by_remedy
 
 TIMEOUT_SECONDS = 30.0
+SWITCH_WILL_REFUSE = "`switch` will refuse"
 _NAMES_SHOWN = 8
 _REASONS_SHOWN = 20
 _P = ParamSpec("_P")
@@ -43,8 +44,13 @@ def refuse(
     if len(reasons) > _REASONS_SHOWN:
         reasons[_REASONS_SHOWN:] = [f"and {len(reasons) - _REASONS_SHOWN} more"]
     if reasons:
-        lines = "".join(f"\n- {reason.rstrip('.')}." for reason in reasons)
+        lines = "".join(f"\n- {_sentence(reason)}" for reason in reasons)
         raise kind(f"cannot {command}:{lines}" + (f"\n{remedy}" if remedy else ""))
+
+
+def _sentence(text: str) -> str:
+    """An SQL statement at the end keeps its semicolon alone, so that it can be pasted."""
+    return text if text.endswith(";") else f"{text.rstrip('.')}."
 
 
 def warn_of(steps: Steps, findings: Iterable[Finding]) -> None:

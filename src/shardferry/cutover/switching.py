@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 
 from shardferry.cutover import checks
 from shardferry.cutover.command import Command, running
@@ -11,9 +13,10 @@ from shardferry.cutover.handover import HandoverRun
 from shardferry.cutover.open_fences import drop_open_triggers, dropping_triggers_on_failure
 from shardferry.cutover.orphans import report_orphans_after_reverse, report_orphans_after_switch
 from shardferry.cutover.rebalance_checks import compare_references_after_switch
+from shardferry.cutover.reference_copies import MAKE_ALIKE, rows_not_carried_back
 from shardferry.cutover.route_hook import run_route_hook
 from shardferry.cutover.shard_groups import plan_handover
-from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, warn_of
+from shardferry.cutover.steps import TIMEOUT_SECONDS, Steps, require_consent, warn_of
 from shardferry.engine.status import table_views
 from shardferry.errors import ConfigError
 from shardferry.planning.discovery import discover
@@ -62,6 +65,7 @@ def reverse(
     keyrange: KeyRange | None = None,
     shards: Collection[str] | None = None,
     timeout: float = TIMEOUT_SECONDS,
+    allow_data_loss: bool = False,
 ) -> Steps:
     """Have the source take the writes again, once it has those that the target took."""
     with running(move, "reverse", steps, timeout) as command, dropping_triggers_on_failure(command):
@@ -70,6 +74,10 @@ def reverse(
         if handover := plan_handover(catalog, command.record.now, "reverse", keyrange, shards):
             command.sides.require_fit()
             plan = checks.check_reverse(command, catalog, handover)
+            stranded = partial(rows_not_carried_back, catalog, command.record.now, handover)
+            require_consent("reverse", stranded(), MAKE_ALIKE, steps, is_given=allow_data_loss)
+            if not allow_data_loss:
+                plan = replace(plan, stranded_rows=stranded)
             with closing(TargetDrift(catalog, move.store, handover)) as drift:
                 for table, change in written_while_fenced(command.sides.workflow, move.store, catalog, handover):
                     steps.warnings.append(f"{table} was changed on the fenced source, and not on the target: {change}")

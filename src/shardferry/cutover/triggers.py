@@ -1,6 +1,6 @@
 """The user's triggers in a cutover. Only the side that takes the writes has them, so each fires once.
 
-A handover creates them on the new side before its point of no return, and drops them on the old side after it. The
+A handover creates them on the new side before its commit point, and drops them on the old side after it. The
 old side saves their definitions first, and no stream writes it until they are gone.
 """
 

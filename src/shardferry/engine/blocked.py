@@ -16,7 +16,7 @@ def blocked_findings(move: Move, known: Sequence[Finding]) -> Iterator[Finding]:
         return
     errors = [finding for finding in known if finding.level == "error" and finding.workflow == move.name]
     # A run stores its error, so only a run can tell that the cause has gone.
-    remedy = f"Once the cause is fixed, `shardferry run {move.name}` goes on with the table and clears this error."
+    remedy = f"The last run recorded this. If the cause is fixed, `shardferry run {move.name}` goes on and clears it."
     for table in table_views(move):
         for reason, where in _reasons(table):
             if not any(_has_cause(finding, table.name, reason) for finding in errors):

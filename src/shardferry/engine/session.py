@@ -219,7 +219,7 @@ class ShardSession:
             return
         if self.workflow.is_reverse:
             error.remedy = (
-                "The sides are swapped here: it is the move's source that has them. `shardferry complete` without"
+                "This is reverse replication, so the move's source has them. `shardferry complete` without"
                 " --drop keeps its tables."
             )
             return

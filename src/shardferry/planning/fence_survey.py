@@ -118,7 +118,7 @@ class Survey:
     def _wrong_routes(self, cutover: Cutover, copied: Collection[str]) -> str | None:
         newest, handover = self.newest_record(cutover), cutover.handover
         # These targets may be fenced although the record gives them the writes: a switch lifts their fences after
-        # its point of no return, and a reverse closes them before its own.
+        # its commit point, and a reverse closes them before its own.
         changing = handover.targets if handover and handover.decided == (handover.command == "switch") else ()
         for name, state in self.own_targets.items():
             if state.is_closed is False and name not in cutover.targets:

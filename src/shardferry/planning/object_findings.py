@@ -111,7 +111,15 @@ def _on_shards(catalog: Catalog, plan: ObjectPlan, moved: list[SchemaObject]) ->
             yield _sees_one_shard(item)
     for trigger in (each for each in plan.source.of_kind("trigger") if each.table in catalog.planned):
         tables = tables_reached(plan.source, trigger)
-        if tables & split and (others := sorted(tables - {trigger.table})):
+        used_copies = (tables & catalog.planned.keys()) - split if trigger.table in split else set()
+        for table in sorted(used_copies):
+            yield Finding(
+                "warning",
+                f"{trigger} uses {table}, a reference table. If it writes that, each shard's copy gets other rows after"
+                " the switch, and `reverse` refuses",
+                "Shard each table that a trigger writes by the same value as the trigger's own.",
+            )
+        if tables & split and (others := sorted(tables - {trigger.table} - used_copies)):
             yield Finding(
                 "warning",
                 f"{trigger} reads and writes {', '.join(others)} only on the shard where it fires",

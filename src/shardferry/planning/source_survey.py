@@ -9,11 +9,13 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from shardferry.config.starter_rules import Proposal
-from shardferry.connectors.registry import open_source
+from shardferry.connectors.registry import open_objects, open_source
 from shardferry.connectors.source import SchemaChanged, Selection, Source
 from shardferry.errors import ServerError, TableError, blaming
+from shardferry.model.objects import SchemaObject
 from shardferry.model.schema import UniqueIndex, values_of
 from shardferry.model.workflow import Endpoint, Shard, Workflow
+from shardferry.planning.object_selection import tables_reached
 from shardferry.planning.orphan_search import open_constraints
 from shardferry.planning.rule_proposals import SMALL_ROWS, MoveShape, propose_rules
 from shardferry.state import TableFacts
@@ -60,7 +62,19 @@ def propose_from_source(workflow: Workflow, column: str | None) -> Proposal | No
     for name in unsure if is_sharded else ():
         if name not in copies and rules[name].is_reference and tables[name].rows:
             rules[name] = rules[name].with_doubt("the source shards differ, and each target gets the rows of all")
+    for name, trigger in _used_by_triggers(workflow, shards[0]).items():
+        if name in rules and rules[name].is_reference:
+            rules[name] = rules[name].with_doubt(f"{trigger} uses it, so shard it if that writes it")
     return replace(proposal, rules=rules, copies=frozenset(copies))
+
+
+def _used_by_triggers(workflow: Workflow, shard: Shard) -> dict[str, SchemaObject]:
+    """By table, another table's trigger that uses it. A trigger would write only its own shard's copy."""
+    if not workflow.moves_objects:
+        return {}
+    with closing(open_objects(workflow, shard.reader)) as objects:
+        found = objects.read()
+    return {name: each for each in found.of_kind("trigger") for name in tables_reached(found, each) - {each.table}}
 
 
 def _with_short_timeouts(shard: Shard) -> Shard:

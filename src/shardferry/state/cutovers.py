@@ -22,7 +22,7 @@ class Handover:
     command: Literal["switch", "reverse"]
     sources: tuple[str, ...]
     targets: tuple[str, ...]
-    # Whether it has passed the point of no return.
+    # Whether it has passed the commit point.
     decided: bool = False
     # The user's triggers. It creates them on the new side, and drops them on the side that ends up without the writes.
     triggers: tuple[str, ...] = ()

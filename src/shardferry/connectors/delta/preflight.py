@@ -7,7 +7,8 @@ from pathlib import Path
 
 from deltalake.exceptions import DeltaError
 
-from shardferry.connectors.delta.columns import has_added
+from shardferry.connectors.delta.codec import RowCodec
+from shardferry.connectors.delta.columns import has_added, source_digests
 from shardferry.connectors.delta.location import lake_uri
 from shardferry.connectors.delta.log import DeltaLog, table_log
 from shardferry.connectors.delta.row_times import count_deleted
@@ -59,12 +60,29 @@ def preflight_tables(
         try:
             with table_log(workflow, name) as log:
                 require_preparable(log, destination)
+                findings += _lost_deleted_values(workflow, log, destination)
                 if former := sorted({file.member for file in log.files() if file.member} - {*destination.members}):
                     names = ", ".join("'" + each.replace("'", "''") + "'" for each in former)
                     findings.append(former_members(name, former, f"{SOURCE_TABLE} IN ({names}), with a Delta writer"))
         except ShardferryError as error:
             findings.append(replace(Finding.of(error), table=destination.table.name))
     return findings
+
+
+def _lost_deleted_values(workflow: Workflow, log: DeltaLog, destination: Destination) -> Iterator[Finding]:
+    """A new copy brings only the rows that the source still has, so it cannot fill a column in soft-deleted ones."""
+    if not (log.exists and has_added(log.schema, DELETED_AT)):
+        return
+    wanted = source_digests(RowCodec(workflow, destination).schema)
+    changed = [name for name, digest in source_digests(log.schema).items() if wanted.get(name) != digest]
+    if changed and (kept := count_deleted(log.folder, log.files())):
+        yield Finding(
+            "warning",
+            f"the next run erases {', '.join(changed)} in {plural(kept, 'soft-deleted row')}, since the column is"
+            " removed or its expression has changed",
+            "If you need those values, save them first with `shardferry export --include-deleted`.",
+            table=destination.table.name,
+        )
 
 
 def read_marks(workflow: Workflow, shard: Shard, store: ControlStore) -> dict[str, set[Mark | None]]:

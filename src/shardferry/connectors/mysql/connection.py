@@ -43,11 +43,11 @@ _TRANSIENT = {
     *(1290, 1792, 1836, 3032),  # read-only or offline, as in a failover
     *(2002, 2003, 2006, 2013, 2014, 2055),  # no connection
 }
-_GRANT = "Run `shardferry check` for the privileges to grant."
+_GRANT = "Grant the privilege that the error names. The preflight, `shardferry check`, lists all that it can foresee."
 _HUNG_UP = (2006, 2013)
 _REMEDIES = {
     **dict.fromkeys((1040, 1203, 1226), "Raise that limit on the server, or lower the workflow's parallelism."),
-    DATABASE_DENIED: _GRANT,
+    DATABASE_DENIED: "Check the database name in the shard's URL, and grant the account privileges on that database.",
     1045: "Check the user and password in the shard's URL; and its ssl_cert, if the account needs a certificate.",
     NO_SUCH_DATABASE: "Check the database name in the shard's URL.",
     1114: "Make room on the server's disk.",

@@ -31,7 +31,7 @@ _ZEROS = {
     "vector": bytes(4),
 }
 _VALUES_AT_ONCE = 2000
-_SWAPPED = "The sides are swapped here: `target` is the move's source, and `source` its target."
+_SWAPPED = "This is reverse replication, so here `target` means the move's source, and `source` its target."
 _CHANGE_ONE = "If this does not pass by itself, change one of the two rows."
 
 
