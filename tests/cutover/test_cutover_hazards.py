@@ -52,7 +52,7 @@ def test_a_refusal_in_reverse_replication_does_not_advise_dropping_the_table(clu
     command(made, "switch")
     made.source.run("ALTER TABLE items ADD CHECK (n < 5)")
     made.target.run("UPDATE items SET n = 9 WHERE id = 1")
-    assert "`target` is the move's source" in made.try_sync()["items"]
+    assert "`target` means the move's source" in made.try_sync()["items"]
     made.source.run("CREATE TRIGGER never BEFORE INSERT ON items FOR EACH ROW SIGNAL SQLSTATE '45000'")
     reason = made.try_sync()["items"]
     assert "Fix the table on the source. Do not drop it" in reason and "drop it there" not in reason

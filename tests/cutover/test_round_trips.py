@@ -48,11 +48,11 @@ def hand_over(cluster, clients, name, kills=()):
     assert writable(cluster) == (([*cluster.sources], []) if name == "reverse" else ([], [*cluster.targets]))
 
 
-def test_a_round_trip_with_kills_around_the_point_of_no_return_loses_no_write(cluster):
+def test_a_round_trip_with_kills_around_the_commit_point_loses_no_write(cluster):
     made = cluster(2, 4)
     with under_writes(made) as clients:
         for name in NOW_WRITING:
-            hand_over(made, clients, name, ("record the point", "route the writes"))
+            hand_over(made, clients, name, ("record the commit point", "route the writes"))
         # The writes that the interrupted reverse carried back have not voided the verification.
         hand_over(made, clients, "switch")
 

@@ -139,11 +139,11 @@ def test_a_time_out_lifts_the_fence_and_changes_nothing(cluster, stuck):
 
 
 @pytest.mark.slow
-def test_reverse_rolls_back_before_the_point_of_no_return_and_a_rerun_forward_after_it(cluster):
+def test_reverse_rolls_back_before_the_commit_point_and_a_rerun_forward_after_it(cluster):
     made = with_items(cluster())
     kill_at(made, "switch", "drain")
     assert writable(made) == OLD
-    kill_at(made, "switch", "record the point")
+    kill_at(made, "switch", "record the commit point")
     assert writable(made) == ([], [])
     assert made.views()["items"].state == "paused"
     assert not [step for step in command(made, "reverse").taken if "drain" in step]
@@ -166,7 +166,7 @@ def test_a_second_command_is_refused_and_a_frozen_one_is_overtaken(cluster):
 
     command(made, "switch", Steps(observer=intrude))
     made.workflow["lease_seconds"] = 2
-    frozen = interrupted(made, "reverse", "record the point", by=signal.SIGSTOP)
+    frozen = interrupted(made, "reverse", "record the commit point", by=signal.SIGSTOP)
     try:
         wait_for(lambda: made.target.value("SELECT MAX(refusal) FROM _shardferry_fence"))
         command(made, "switch")

@@ -26,8 +26,8 @@ STEPS = 30
 # No such database or table, a table that was replaced under a snapshot, a deadlock.
 _IN_FLUX = (1049, 1146, 1412, 1213)
 _KILL_POINTS = {
-    "switch": ["install", "catch up", "drain", "record the point", "route the", "lift the", "leave the"],
-    "reverse": ["install", "catch up", "drain", "record the point", "route the", "lift the", "leave the"],
+    "switch": ["install", "catch up", "drain", "record the commit point", "route the", "lift the", "leave the"],
+    "reverse": ["install", "catch up", "drain", "record the commit point", "route the", "lift the", "leave the"],
     "complete": ["record that on", "rename", "remove the fence and", "remove the fence, the"],
     "cancel": ["drop", "remove shardferry's own tables and triggers from the target", "forget the"],
     "recover": ["record the outcome", "lift the", "record that", "route the"],
