@@ -2,11 +2,12 @@
 
 import hashlib
 import shutil
+import subprocess
 
 import pytest
 
 from support.dagster_servers import eventually, graphql, is_listening
-from support.manual import ROOT
+from support.manual import DOCS, ROOT, code_blocks
 from support.readers import with_deltalake
 
 WITH_THE_DAEMON = pytest.mark.parametrize(
@@ -74,3 +75,8 @@ def test_add_it_to_a_dagster_project(shop, terminal, monkeypatch, has_daemon):
         eventually(lambda: in_lake(terminal, "orders", "id") == [1000, 2000])
         shop.order(2, "db0")
         eventually(lambda: in_lake(terminal, "orders", "id") == [1000, 2000, 2001])
+    else:
+        [code] = (text for _, text in code_blocks(DOCS / "recipes" / "feed-a-lake.md") if "defs = " in text)
+        (terminal.folder / "src/shop_analytics/defs/revenue.py").write_text(code.partition("defs = ")[0])
+        listed = subprocess.run(["dg", "list", "defs", "--json"], capture_output=True, text=True, check=True).stdout
+        assert "revenue_by_status" in listed and "refresh_reports" in listed

@@ -180,6 +180,8 @@ def test_only_a_recent_pass_counts_on_a_target_without_a_binlog(cluster, cli, mo
     with MySQLServer(find_mysqld(), tmp_path / "unlogged", ["--skip-log-bin"]) as unlogged:
         made = with_items(cluster(target_server=unlogged))
         assert_only_a_recent_pass_counts(made, cli, monkeypatch, "log_bin=OFF")
+        # A table's InnoDB id, which shows the TRUNCATE, is not recorded within the second of the table's creation.
+        next_second()
         assert cli(made, *SWITCH, "--no-reverse").code == 0
         made.target.run("DELETE FROM items WHERE id > 1")
         refusal = cli(made, *DROP)
