@@ -13,8 +13,7 @@ def tune_process() -> None:
     """Call it before the engine is imported, and only in a process of our own."""
     # numpy would start a busy thread for each core, for linear algebra that nothing here uses.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # deltalake would print a warning, in a format of its own, for each commit that loses a race and is made again.
-    os.environ.setdefault("RUST_LOG", "warn,deltalake_core::logstore::committer=error")
+    hide_commit_retries()
     # Collect garbage seldom: rows live in Arrow, and imports make many objects and no garbage.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
@@ -29,6 +28,11 @@ def tune_process() -> None:
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if "pandas" not in sys.modules:
         _keep_arrow_from_loading_pandas()
+
+
+def hide_commit_retries() -> None:
+    """deltalake would print a warning, in a format of its own, for each commit that loses a race and is made again."""
+    os.environ.setdefault("RUST_LOG", "warn,deltalake_core::logstore::committer=error")
 
 
 def _keep_arrow_from_loading_pandas() -> None:

@@ -43,7 +43,7 @@ def read_until(process, text):
 
 
 @pytest.mark.early
-def test_the_demo_moves_the_shop_and_leaves_nothing(demo, tmp_path):
+def test_the_demo_moves_the_shop_and_leaves_nothing(demo, tmp_path, capfd):
     process = demo()
     read_until(process, "Moving it")
     port, output = mysql_port(tmp_path), process.stdout.read()
@@ -56,6 +56,7 @@ def test_the_demo_moves_the_shop_and_leaves_nothing(demo, tmp_path):
     assert "Source and target match." in before and "Source and target match." in after
     assert re.search(r"made [1-9][\d,]* changes on the new shards", after)
     assert not is_listening(port) and list(tmp_path.iterdir()) == []
+    assert "warn" not in capfd.readouterr().err.lower()
 
 
 def assert_moved_on_sqlite(process):

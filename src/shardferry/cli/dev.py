@@ -12,6 +12,7 @@ import typer
 
 from shardferry.cli.options import ConfigPath, open_moves
 from shardferry.errors import ConfigError, ServerError, ShardferryError
+from shardferry.startup import hide_commit_retries
 
 _Port = Annotated[int | None, typer.Option("--port", min=1, max=65535, help="Default: that of dagster.url, or 3000.")]
 
@@ -56,6 +57,7 @@ def demo(
     """Start a local MySQL, move a live shop from 2 shards to 4 and into a lake, verify it, and switch."""
     if tenant and (ui or port or sqlite):
         raise ConfigError("--tenant runs on MySQL, and without the UI", remedy="Give it no other flag.")
+    hide_commit_retries()
     try:
         with interrupted_by_signals():
             from shardferry.demo.steps import run_demo

@@ -2,6 +2,7 @@
 
 import textwrap
 import time
+import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -25,7 +26,9 @@ class Jobs:
 
     def run(self, name: str, config: Mapping[str, object] | None = None) -> dg.ExecuteInProcessResult:
         """Run a job for all of its partitions, in one run."""
-        job = self.definitions.resolve_job_def(name)
+        # Dagster warns of a beta parameter that it passes itself, when it copies a sensor.
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            job = self.definitions.resolve_job_def(name)
         keys = job.partitions_def.get_partition_keys() if job.partitions_def else None
         tags = {RANGE_START_TAG: keys[0], RANGE_END_TAG: keys[-1]} if keys else None
         run_config = {**_QUIET, "ops": {job.nodes[0].name: {"config": config}}} if config else _QUIET
