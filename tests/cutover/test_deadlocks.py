@@ -71,12 +71,15 @@ def test_an_account_that_sees_no_locks_is_warned_and_can_still_switch(cluster, c
 
 
 @soak
-def test_an_account_with_no_connections_to_spare_is_warned_and_can_still_cancel(cluster, mysql, caplog):
+def test_an_account_with_no_connections_to_spare_is_warned_and_can_still_cancel(cluster, mysql, caplog, monkeypatch):
     made = cluster()
     user = as_plain_account(made, "SELECT ON performance_schema.*")
     with_foreign_keys(made)
     command(made, "switch")
+    # As after a kill before the last step of `reverse`, `cancel` has triggers to drop on the side that takes writes.
+    monkeypatch.setattr("shardferry.cutover.switching.drop_open_triggers", lambda _command: None)
     command(made, "reverse")
+    assert made.source.run("SHOW TRIGGERS")
     admin(mysql, f"ALTER USER {user} WITH MAX_USER_CONNECTIONS 8")
     command(made, "cancel")
     assert "max_user_connections" in caplog.text

@@ -95,7 +95,6 @@ def test_an_idle_writer_on_one_shard_neither_stalls_it_nor_fences_the_other(clus
     [
         ("reverse", "target", WRITE),
         ("complete", "source", READ),
-        ("complete", "target", READ),
         ("cancel", "target", READ),
     ],
 )
@@ -108,6 +107,15 @@ def test_the_other_commands_name_it_too_and_go_on_once_it_has_ended(cluster, cli
         assert_names(cli(made, name, "move", "--yes", "--timeout", "4"), blocker)
     assert cli(made, name, "move", "--yes").code == 0
     assert rows(made.targets if name == "complete" else made.sources) == ROWS
+
+
+@pytest.mark.soak
+def test_complete_does_not_wait_for_a_reader_on_the_target(cluster, cli, server):
+    made = with_items(cluster(server=server))
+    command(made, "switch")
+    with idle_after(made.target, READ):
+        assert cli(made, "complete", "move", "--yes", "--timeout", "4").code == 0
+    assert rows(made.targets) == ROWS
 
 
 @pytest.mark.soak

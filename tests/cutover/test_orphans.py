@@ -140,7 +140,8 @@ def test_a_key_that_the_target_had_is_searched_only_if_it_could_not_protect_the_
         "sharded source": ["INSERT INTO child VALUES (4, 1)"],
     }
     [*c.targets.values()][-1].run(*writes[gap])
-    steps = command(c, "reverse")
+    # The reference table's new row is on one copy only, and so does not reach the source.
+    steps = command(c, "reverse", allow_data_loss=gap == "reference")
     orphan = "id=1" if gap in ("filter", "dropped by hand") else "id=4"
     assert reported(steps.warnings) == ({("child", "up"): (1, orphan)} if gap else {})
     assert steps.taken[-1].startswith("look for rows that break") == bool(gap)

@@ -68,6 +68,7 @@ def test_a_folder_that_deltalake_would_misread_is_refused(lake, cli, tmp_path, n
     for command in ("check", "run"):
         result = cli(c, command)
         assert result.code != 0 and "deltalake cannot read a table with" in result.out + result.err
+    assert len(cli(c, "check", "--json").json["findings"]) == 1
     assert [*real.iterdir()] == []
 
 

@@ -43,10 +43,10 @@ def preflight_target(workflow: Workflow, shard: Shard, tables: Collection[str]) 
             *_settings(workflow, lake),
         ]
     except ShardferryError as error:
-        findings = [Finding.of(error)]
+        return PreflightResult((Finding.of(error),), is_readable=False)
     except (OSError, DeltaError) as error:
         remedy = "Correct `lake`" + ("." if is_local else ", or the AWS_* variables.")
-        findings = [Finding("error", f"{lake} cannot be read: {error}", remedy)]
+        return PreflightResult((Finding("error", f"{lake} cannot be read: {error}", remedy),), is_readable=False)
     return PreflightResult(tuple(findings), frozenset([os.path.realpath(lake) if is_local else lake]))
 
 
