@@ -36,6 +36,15 @@ def test_an_earlier_copy_that_has_the_constraints_name_is_named(cluster):
     assert "of_user" in c.target.definition("articles")
 
 
+def test_so_is_one_that_has_the_name_of_a_check(cluster):
+    c = with_users(cluster(), "CREATE TABLE posts (id INT PRIMARY KEY, CONSTRAINT positive CHECK (id > 0))")
+    c.workflow["rename"] = {"posts": "articles"}
+    assert "If posts is this table under an earlier name, drop it on the target" in c.try_sync()["posts"]
+    c.target.run("DROP TABLE posts")
+    c.sync()
+    assert "positive" in c.target.definition("articles")
+
+
 @pytest.mark.parametrize("mode", ["snapshot", "stream"])
 def test_a_replaced_column_that_is_renamed_with_no_statement_stays_masked(lake, mode):
     c = with_users(lake(mode=mode, computed_columns={"users": {"email": "'redacted'"}}))

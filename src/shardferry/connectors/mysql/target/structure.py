@@ -55,7 +55,7 @@ def prepare(
             for spelling in (name, *namesakes):
                 all_streams.forget(connection, spelling, token)
                 delete_record(connection, spelling)
-            _require_constraint_names_free(connection, workflow, shape)
+            _require_constraint_names_free(connection, shape, fresh)
             _create(connection, destination, shape, fresh)
             return False
         if namesakes:
@@ -146,18 +146,22 @@ def _create(connection: Connection, destination: Destination, shape: Shape, reco
         connection.execute(shape.create_statement(quote(name), marked=destination.has_source_column, without=deferred))
 
 
-def _require_constraint_names_free(connection: Connection, workflow: str, shape: Shape) -> None:
+def _require_constraint_names_free(connection: Connection, shape: Shape, fresh: Record) -> None:
     """A database has one namespace for them, and after an edit of `rename` the table's earlier copy is still there."""
     checks = set() if connection.is_mariadb else {label for label in shape.parts if label.startswith("check:")}
     for key in [*shape.foreign_keys, *(shape.parts[label].name for label in checks)]:
         sql = "SELECT TABLE_NAME FROM information_schema.TABLE_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE()"
         sql += " AND CONSTRAINT_NAME = %s AND CONSTRAINT_TYPE = %s"
         for holder in connection.column(sql, key, "FOREIGN KEY" if key in shape.foreign_keys else "CHECK"):
-            if (record := read_record(connection, holder)) and record.workflow == workflow:
+            record = read_record(connection, holder)
+            if not record or record.workflow != fresh.workflow:
+                continue
+            # On a MariaDB source, different tables can each have a CHECK of one name, such as CONSTRAINT_1.
+            if key in shape.foreign_keys or record.parts == fresh.parts:
                 raise TableError(
                     f"the target's {holder}, which this workflow copied earlier, has a constraint named {key} too",
-                    remedy=f"If {holder} is this table under an earlier name, drop it on the target. Otherwise drop"
-                    " that constraint there.",
+                    remedy=f"If {holder} is this table under an earlier name, drop it on the target. Otherwise"
+                    " rename the constraint on the source.",
                 )
 
 
