@@ -56,6 +56,8 @@ def play(made, seed, kills):
         kill(kills // 4 + kills // 10)
     made.sync()
     made.assert_rows(on_old=True, on_new=True)
+    # With such small batches the stream would fall behind during the verification, and `switch` would refuse.
+    del made.workflow["spans"]
     with Clients(made, pause=0.05) as clients:
         verified(made)
         command(made, "switch")
