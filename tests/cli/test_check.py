@@ -127,6 +127,29 @@ def test_grants_on_several_patterns_do_not_add_up(cluster, cli, mysql, grants):
     c.assert_equal()
 
 
+def test_shards_that_lack_the_same_thing_share_a_line(cluster, cli):
+    c = cluster(1, 4)
+    fill_orders(c, 1)
+    use_account(c, f"GRANT ALL ON `{c.source.name.partition('_')[0]}%`.* TO {{user}}")
+    shards = "target -40, target 40-80, target 80-c0, target c0-"
+    lacking = [each["shard"] for each in findings(cli, c) if "lacks REPLICATION SLAVE" in each["cause"]]
+    assert lacking == ["source", *shards.split(", ")]
+    source, targets = (line for line in cli(c, "check").out.splitlines() if "lacks REPLICATION SLAVE" in line)
+    assert source.startswith("error: move, source: mysql://")
+    assert targets.startswith(f"warning: move, {shards}: each one lacks REPLICATION SLAVE")
+
+
+@pytest.mark.parametrize(("targets", "warnings"), [(1, 0), (2, 1)])
+def test_target_shards_that_would_hand_out_the_same_ids(cluster, cli, targets, warnings):
+    c = cluster(1, targets, target_rule=("hash", "id"))
+    c.source.run("CREATE TABLE users (id INT AUTO_INCREMENT PRIMARY KEY)", "CREATE TABLE tags (id INT PRIMARY KEY)")
+    found = [each for each in findings(cli, c, "warning") if "AUTO_INCREMENT" in each["cause"]]
+    assert len(found) == warnings
+    for each in found:
+        assert "-80 and 80- would hand out the same AUTO_INCREMENT ids for users, and" in each["cause"]
+        assert "auto_increment_increment to 2 or more" in each["remedy"]
+
+
 def test_a_variable_without_braces_is_pointed_out(cluster, cli):
     c = cluster()
     shards = c.config["keyspaces"]["old"]["shards"]

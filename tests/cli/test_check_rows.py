@@ -139,6 +139,7 @@ def test_a_block_outlasts_its_cause_until_the_next_run(cluster, cli):
     reason = c.try_sync()["t"]
     c.source.run("DELETE FROM t")
     assert errors(cli, c) == [f"it is blocked: {reason}"]
+    assert cli(c, "check").out.endswith("1 error came from the last run, and only the next run can clear that.\n")
     c.sync()
     assert errors(cli, c) == []
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
 
-from shardferry.connectors.fence import Fence, ids_can_meet
+from shardferry.connectors.fence import Fence
 from shardferry.connectors.marks import Mark
 from shardferry.connectors.objects import SchemaObjects
 from shardferry.connectors.registry import open_source
@@ -19,6 +18,7 @@ from shardferry.cutover.obstacles import (
     NO_REVERSE,
     fenced_by_namesake,
     fenced_by_others,
+    id_collision,
     irreversible,
     merged_tables,
     moved_on,
@@ -332,14 +332,9 @@ def _unreadable(keyspace: Keyspace, handover: Handover, table: str) -> Iterator[
 def _shared_ids(sides: Sides, handover: Handover, catalog: Catalog) -> Iterator[str]:
     targets = {name: fence for name, fence in sides.target.present(sides.target.names).items() if not fence.is_shared}
     series = {name: fence.id_series() for name, fence in targets.items()}
-    clashes = ((one, other) for one, other in combinations(series, 2) if ids_can_meet(series[one], series[other]))
-    if (pair := next(clashes, None)) and (tables := targets[pair[0]].counters(catalog.planned)):
-        yield (
-            f"target shards {pair[0]} and {pair[1]} would hand out the same AUTO_INCREMENT ids for"
-            f" {listed(sorted(tables))}, and two rows with one id cannot both be carried back to one shard. Set"
-            f" auto_increment_increment to {len(targets)} or more on each target server, with an auto_increment_offset"
-            " of its own, or have the application choose the ids"
-        )
+    tables = next((fence.counters(catalog.planned) for fence in targets.values()), {}) if len(targets) > 1 else {}
+    if found := id_collision(series, tables):
+        yield f"{found.cause}. {found.remedy}".removesuffix(".")
 
 
 def _stale_copies(catalog: Catalog, targets: Mapping[str, Fence]) -> Iterator[str]:

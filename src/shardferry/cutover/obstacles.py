@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from itertools import combinations
 
-from shardferry.connectors.fence import FenceState, RowsByTable
+from shardferry.connectors.fence import FenceState, RowsByTable, ids_can_meet
 from shardferry.cutover.steps import listed
 from shardferry.formatting import shard_text
 from shardferry.model.ancestry import Ancestry
+from shardferry.model.findings import Finding
 from shardferry.model.schema import Table
 from shardferry.planning.catalog import Catalog
 from shardferry.planning.fence_survey import Survey
@@ -164,3 +166,17 @@ def _incomplete_ancestors(catalog: Catalog, table: str, ancestry: Ancestry) -> I
         spec = catalog.planned.get(link.parent)
         if spec is None or spec.conditions or spec.excluded & {name.lower() for name in link.parent_columns}:
             yield f"{link.parent} does not move whole, so the target could not tell where rows of {table} go back to"
+
+
+def id_collision(series: Mapping[str, tuple[int, int]], tables: Collection[str]) -> Finding | None:
+    """`series` has each target shard's auto_increment_increment and offset, and `tables` have AUTO_INCREMENT ids."""
+    pair = next((pair for pair in combinations(series, 2) if ids_can_meet(series[pair[0]], series[pair[1]])), None)
+    if not (pair and tables):
+        return None
+    return Finding(
+        "warning",
+        f"target shards {pair[0]} and {pair[1]} would hand out the same AUTO_INCREMENT ids for"
+        f" {listed(sorted(tables))}, and two rows with one id cannot both be carried back to one shard",
+        f"Set auto_increment_increment to {len(series)} or more on each target server, with an auto_increment_offset"
+        " of its own, or have the application choose the ids.",
+    )

@@ -15,6 +15,7 @@ from shardferry.cutover.obstacles import (
     NO_REVERSE,
     fenced_by_namesake,
     fenced_by_others,
+    id_collision,
     irreversible,
     merged_tables,
     moved_on,
@@ -70,6 +71,21 @@ def switch_obstacles(move: Move, catalog: Catalog, routes: Mapping[str, Route]) 
         for error in errors:
             cause = f"{error.cause}, which `complete` needs to rename views, routines and events"
             yield Finding("warning", cause, error.remedy, shard=place_of("source", shard))
+
+
+def colliding_ids(move: Move, catalog: Catalog, routes: Mapping[str, Route]) -> Iterator[Finding]:
+    """As `switch` warns, but from the source's definitions, so that the servers can be set up before the copy."""
+    workflow = catalog.workflow
+    if not can_switch(workflow) or len(workflow.filled_shards) < 2:
+        return
+    series, tables = {}, []
+    for shard in workflow.filled_shards:
+        with closing(fencing(shard.kind).open_shared(workflow, shard)) as target:
+            if not (tables := target.numbered_tables([route.table for route in routes.values()])):
+                return
+            series[shard.name] = target.id_series()
+    if found := id_collision(series, tables):
+        yield found
 
 
 def _refusal(reason: str, remedy: str | None = None, table: str | None = None) -> Finding:
