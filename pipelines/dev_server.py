@@ -23,6 +23,8 @@ HOST = "127.0.0.1"
 _START_SECONDS, _STOP_SECONDS = 180.0, 20.0
 _DEFAULT_PORT = 3000
 _MODULE = {"module_name": "shardferry.pipelines.definitions", "attribute": "defs"}
+# Dagster advises `dg dev`, which is not installed, and which someone who ran `shardferry dev` has no use for.
+_WITHOUT_DG_NOTICE = "ignore:Function `dev_command` is superseded"
 _INSTANCE = """\
 telemetry:
   enabled: false
@@ -71,6 +73,7 @@ def dev_server(config: Config, home: Path, port: int, log: IO[bytes] | None = No
         "DAGSTER_DISABLE_TELEMETRY": "1",
         "SHARDFERRY_CONFIG": str(config.path),
         URL_VARIABLE: url_of(port),
+        "PYTHONWARNINGS": ",".join(filter(None, [_WITHOUT_DG_NOTICE, os.environ.get("PYTHONWARNINGS")])),
     }
     with tempfile.TemporaryDirectory(prefix="shardferry-") as folder:
         # Dagster imports from the working folder first, and knows a sensor's state by the location's name.
