@@ -44,7 +44,7 @@ def test_rules_lead_through_the_parents(plan):
 
 
 def test_one_shard_needs_no_rule(plan):
-    assert paragraph(plan(ONE, hashed(2)), "orders")[:2] == ["source rule: one shard", "target rule: hash(user_id)"]
+    assert paragraph(plan(ONE, hashed(2)), "orders")[:2] == ["source rule: not sharded", "target rule: hash(user_id)"]
     assert plan(ONE, hashed(2), "--json").json["tables"]["orders"]["source_rule"] is None
 
 

@@ -56,7 +56,7 @@ def test_an_asset_shows_its_rules_and_a_reload_notices_a_change(tmp_path):
     assert len(digests) == 2
     shown = asset(c, "orders")
     assert r"Target rule: mod(\<b>\_x\*, count: 4)." in shown.description
-    assert (shown.metadata["source_rule"], shown.metadata["target_rule"]) == ("one shard", "mod(<b>_x*, count: 4)")
+    assert (shown.metadata["source_rule"], shown.metadata["target_rule"]) == ("not sharded", "mod(<b>_x*, count: 4)")
 
 
 @pytest.mark.slow

@@ -179,7 +179,7 @@ def routes(workflow: AnyWorkflow = None, config: ConfigPath = None, as_json: AsJ
                 f"{r.table} (as {r.renamed_to})" if r.renamed_to else r.table,
                 _part(r),
                 r.keyspace,
-                r.shard and shard_cell(r.shard, "only"),
+                r.shard and shard_cell(r.shard, "not sharded"),
             )
             for name, listed in found.items()
             for r in listed

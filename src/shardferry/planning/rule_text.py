@@ -10,7 +10,7 @@ from shardferry.sharding import Rule, Sharded
 def rule_texts(workflow: Workflow, plan: TablePlan) -> tuple[str, str]:
     """The source's rule and the target's, as in `parent(orders, by: order_id), then mod(user_id, count: 4)`."""
     source, target = (
-        _text(rule) if rule else "one shard" if len(keyspace.shards) == 1 else "none"
+        _text(rule) if rule else "not sharded" if len(keyspace.shards) == 1 else "none"
         for keyspace, rule in ((workflow.source, plan.source_rule), (workflow.target, plan.target_rule))
     )
     return source, target
