@@ -26,7 +26,7 @@ from shardferry.state import ControlStore
 
 _WORKFLOW, _TENANT, _ORDERS_EACH, _WRITE_SECONDS = "acme", 7, 1000, 1.0
 # By tenant, its database at the start.
-_HOMES = {tenant: "pod1" if tenant <= 10 else "pod2" for tenant in range(1, 21)}
+_POD_OF = {tenant: "pod1" if tenant <= 10 else "pod2" for tenant in range(1, 21)}
 _TABLES = (
     "CREATE TABLE orders (id BIGINT PRIMARY KEY, tenant_id INT NOT NULL, KEY (tenant_id))",
     "CREATE TABLE items (id BIGINT PRIMARY KEY, order_id BIGINT NOT NULL,"
@@ -51,9 +51,9 @@ class _Application:
 
     def __init__(self, server: LocalMySQL, routes: Routes) -> None:
         self._server, self._routes = server, routes
-        self.homes = dict(_HOMES)
+        self.pod_of = dict(_POD_OF)
         # By id, the tenant of each order that was acknowledged. Its one item has the same id.
-        self.orders = {id: id % len(_HOMES) + 1 for id in range(1, _ORDERS_EACH * len(_HOMES) + 1)}
+        self.orders = {id: id % len(_POD_OF) + 1 for id in range(1, _ORDERS_EACH * len(_POD_OF) + 1)}
         self.refusals = 0
 
     def seed(self) -> None:
@@ -61,7 +61,7 @@ class _Application:
             for pod in ("pod1", "pod2"):
                 for statement in (f"CREATE DATABASE {pod}", f"USE {pod}", *_TABLES):
                     cursor.execute(statement)
-                orders = [(id, tenant) for id, tenant in self.orders.items() if self.homes[tenant] == pod]
+                orders = [(id, tenant) for id, tenant in self.orders.items() if self.pod_of[tenant] == pod]
                 cursor.executemany("INSERT INTO orders VALUES (%s, %s)", orders)
                 cursor.executemany("INSERT INTO items VALUES (%s, %s)", [(id, id) for id, _ in orders])
 
@@ -80,17 +80,17 @@ class _Application:
         chance = random.Random(1)
         with self._server.connect() as connection, connection.cursor() as cursor:
             while not stop.wait(0.01):
-                tenant, id = chance.choice([_TENANT, chance.choice([*_HOMES])]), len(self.orders) + 1
+                tenant, id = chance.choice([_TENANT, chance.choice([*_POD_OF])]), len(self.orders) + 1
                 connection.begin()
                 try:
-                    cursor.execute(f"INSERT INTO {self.homes[tenant]}.orders VALUES (%s, %s)", (id, tenant))
-                    cursor.execute(f"INSERT INTO {self.homes[tenant]}.items VALUES (%s, %s)", (id, id))
+                    cursor.execute(f"INSERT INTO {self.pod_of[tenant]}.orders VALUES (%s, %s)", (id, tenant))
+                    cursor.execute(f"INSERT INTO {self.pod_of[tenant]}.items VALUES (%s, %s)", (id, id))
                 except MySQLError as error:
                     connection.rollback()
                     if error.args[0] != REFUSED or tenant != _TENANT:
                         raise
                     self.refusals += 1
-                    self.homes[tenant] = self._routes.shard_for("orders", tenant).keyspace
+                    self.pod_of[tenant] = self._routes.shard_for("orders", tenant).keyspace
                 else:
                     connection.commit()
                     self.orders[id] = tenant
@@ -106,7 +106,7 @@ class _Application:
                 items = {id for (id,) in cursor.fetchall()}
                 ours = sum(tenant == _TENANT for tenant in orders.values())
                 say(f"  {pod:<10}{ours:>10,}{len(orders) - ours:>10,}")
-                expected = {id: tenant for id, tenant in self.orders.items() if self.homes[tenant] == pod}
+                expected = {id: tenant for id, tenant in self.orders.items() if self.pod_of[tenant] == pod}
                 if orders != expected or items != expected.keys():
                     raise ShardferryError(f"{pod} does not hold the rows that it should", remedy="This is a bug.")
         say("  Each order and its item are in exactly one place, and no other tenant's write failed.")
@@ -126,7 +126,7 @@ def run_tenant_demo() -> None:
         config = load_config(path)
         store, workflow = stack.enter_context(ControlStore(config.state_url)), config.workflow(_WORKFLOW)
         application = _Application(server, Routes(workflow, store))
-        say(f"Seeding two databases with {len(_HOMES) // 2} tenants each, and {_ORDERS_EACH:,} orders for each tenant")
+        say(f"Seeding two databases with {len(_POD_OF) // 2} tenants each, and {_ORDERS_EACH:,} orders for each tenant")
         application.seed()
         say(f"\nThe plan, for tenant {_TENANT} from pod1 to pod2")
         for name, spec in discover(Move(workflow, store)).planned.items():
@@ -141,7 +141,7 @@ def run_tenant_demo() -> None:
             say("\nSwitching")
             jobs.run_and_show_log(f"{_WORKFLOW}_switch", {"dry_run": False})
             time.sleep(_WRITE_SECONDS)
-            say(f"  Tenant {_TENANT} had {application.refusals} refusals, and is on {application.homes[_TENANT]}")
+            say(f"  Tenant {_TENANT} had {application.refusals} refusals, and is on {application.pod_of[_TENANT]}")
             say("\nCompleting")
             jobs.run_and_show_log(f"{_WORKFLOW}_complete", {"dry_run": False})
         application.compare()
