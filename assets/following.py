@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import dagster as dg
+import pyarrow as pa
 
 from shardferry.assets.check_results import why_idle
 from shardferry.assets.check_sync import CheckSync
@@ -41,6 +42,9 @@ def is_launched_to_follow(run: dg.DagsterRun) -> bool:
 
 
 def follow(context: dg.AssetExecutionContext, names: Names, layout: AssetLayout) -> Iterator[Event]:
+    # Arrow imports pandas, if it is installed, at its first array. Otherwise that would delay the first batch, for
+    # which the stream waits at a handover.
+    pa.array([b""])
     record = context.instance.get_run_record_by_id(context.run.run_id)
     began = (record and record.start_time) or time.time()
     while True:
