@@ -1,9 +1,13 @@
 """A rollback loses no row of a reference table, though reverse replication reads only one of its copies."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
 import pytest
 
 from shardferry.cutover import Steps
-from shardferry.errors import ConfigError
+from shardferry.errors import ConfigError, ShardferryError
+from support.cluster import wait_for
 from support.cutovers import command, with_items, writable
 
 REVERSE = ("reverse", "move", "--yes")
@@ -42,10 +46,13 @@ def test_a_changed_value_counts_and_the_flag_overrules_it(cluster, cli):
     made = switched(cluster)
     for name, database in made.targets.items():
         database.run(f"UPDATE lands SET name = '{name}'")
-    assert "such as the one with id=1" in cli(made, *REVERSE).err
+    refusal = cli(made, *REVERSE).err
+    assert "such as the one with id=1" in refusal
     done = cli(made, *REVERSE, "--allow-data-loss")
     assert done.code == 0 and "--allow-data-loss was given, though reference table lands" in done.err
     assert writable(made) == ([*made.sources], [])
+    [(_, kept)] = lands(made.source)
+    assert f"the rollback keeps what is on target shard {kept}," in refusal
 
 
 def test_a_row_that_is_written_after_the_checks_is_found_in_the_pause(cluster):
@@ -58,4 +65,25 @@ def test_a_row_that_is_written_after_the_checks_is_found_in_the_pause(cluster):
 
     with pytest.raises(ConfigError, match="reference table lands has 1 row"):
         command(made, "reverse", Steps(observer=write))
+    assert writable(made) == ([], [*made.targets])
+
+
+@pytest.mark.slow
+def test_a_lock_that_waits_for_the_fence_does_not_hold_the_writes_past_the_timeout(cluster):
+    made = switched(cluster)
+    waiting = "SELECT 1 FROM information_schema.PROCESSLIST WHERE INFO = 'LOCK TABLES lands WRITE'"
+    with ThreadPoolExecutor(1) as pool, closing(made.target.connect()) as other:
+
+        def lock_briefly():
+            with other.cursor() as cursor:
+                cursor.execute("LOCK TABLES lands WRITE")
+                cursor.execute("UNLOCK TABLES")
+
+        def lock(step):
+            if step == "drain the streams":
+                pool.submit(lock_briefly)
+                wait_for(lambda: made.target.run(waiting))
+
+        with pytest.raises(ShardferryError, match=r"within 6 s, .* comparing the copies of the reference tables"):
+            command(made, "reverse", Steps(observer=lock), timeout=6)
     assert writable(made) == ([], [*made.targets])

@@ -159,7 +159,7 @@ class HandoverRun:
         self._command.drop_old_triggers(max(self._command.timeout, _MIN_RECOVERY_SECONDS))
         for drain in [*self._draining.values(), *self._starting.values()]:
             drain.hand_back()
-        if not self._is_switch:
+        if not (self._is_switch or self._steps.dry_run):
             self._steps.warnings.append(
                 "the rows that were carried back have not been compared. Run `shardferry verify"
                 f" {self._sides.workflow.name}` before you cancel the move, which removes the target's copy"
@@ -270,7 +270,9 @@ class HandoverRun:
         if self._is_switch:
             self._drift.check_again()
         else:
-            refuse("reverse", self._plan.stranded_rows(), ConfigError, MAKE_ALIKE)
+            what = "comparing the copies of the reference tables"
+            stranded = self._sides.by_deadline(self._plan.stranded_rows, self._deadline, what)
+            refuse("reverse", stranded, ConfigError, MAKE_ALIKE)
             # Before the commit point, so that it is not lost if another command must finish this one.
             self._drift.carry_over(self._record.now, self._bookmarks, self._steps)
 

@@ -23,7 +23,7 @@ from shardferry.state.cutovers import Cutover, Handover
 
 MAKE_ALIKE = (
     "Reverse replication reads only one copy of a reference table for each source shard. Make the target's copies"
-    " alike, or save those rows and give --allow-data-loss."
+    " alike: the right values may be in either. Or save those rows, and give --allow-data-loss."
 )
 
 
@@ -47,16 +47,17 @@ def rows_not_carried_back(catalog: Catalog, cutover: Cutover, handover: Handover
             read = [workflow.target.shard(each) for each in cutover.returning_targets if spec.plan.targets_of(each)]
             # If no copy is read, the application itself must have written each row to the source too.
             kept = [connect(shard) for shard in read or workflow.giving.shards[:1]]
+            where = shard_text(", ".join(sorted(shard.name for shard in read)), "target") if read else "the source"
             try:
-                lines += _compare(name, {shard.name: connect(shard) for shard in at_risk}, kept)
+                lines += _compare(name, {shard.name: connect(shard) for shard in at_risk}, kept, where)
             except SchemaChanged:
                 cause = "it was altered while its copies were compared"
                 raise TableError(cause, remedy="Run the command again.", table=name) from None
     return lines
 
 
-def _compare(name: str, copies: Mapping[str, Source], kept: Sequence[Source]) -> Iterator[str]:
-    """A row is safe only if each of the `kept` copies has it, with the same values."""
+def _compare(name: str, copies: Mapping[str, Source], kept: Sequence[Source], where: str) -> Iterator[str]:
+    """A row is safe only if each of the `kept` copies, which are on `where`, has it with the same values."""
     selections = _same_columns(name, {*copies.values(), *kept})
 
     def digests(source: Source) -> set[bytes]:
@@ -76,7 +77,8 @@ def _compare(name: str, copies: Mapping[str, Source], kept: Sequence[Source]) ->
         if example:
             yield (
                 f"reference table {name} has {plural(len(suspects), 'row')} on {shard_text(shard, 'target')} that"
-                f" would not reach the source, such as the one with {example}"
+                f" would not reach the source, such as the one with {example}: the rollback keeps what is on {where},"
+                " where such a row is missing or has other values"
             )
 
 

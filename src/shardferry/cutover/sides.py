@@ -158,6 +158,13 @@ class Sides:
             raise TimeoutError(f"{shard_text(late[0])} was still at it")
         return {name: future.result() for name, future in futures.items()}
 
+    def by_deadline(self, action: Callable[[], _T], deadline: float, what: str) -> _T:
+        """Raises TimeoutError without waiting for `action`, which may be waiting for a lock behind our own fence."""
+        future = self._pool.submit(action)
+        if not wait([future], max(0.0, deadline - time.monotonic())).done:
+            raise TimeoutError(f"{what} took too long, or waited for a lock")
+        return future.result()
+
     def let_go(self) -> None:
         try:
             self.source.close()
