@@ -23,8 +23,9 @@ HOST = "127.0.0.1"
 _START_SECONDS, _STOP_SECONDS = 180.0, 20.0
 _DEFAULT_PORT = 3000
 _MODULE = {"module_name": "shardferry.pipelines.definitions", "attribute": "defs"}
-# Dagster advises `dg dev`, which is not installed, and which someone who ran `shardferry dev` has no use for.
-_WITHOUT_DG_NOTICE = "ignore:Function `dev_command` is superseded"
+# Warnings that someone who ran `shardferry dev` can do nothing about: Dagster's advice to use `dg dev`, and a beta
+# parameter that Dagster itself passes when it copies a sensor.
+_IGNORED_WARNINGS = "ignore:Function `dev_command` is superseded,ignore:Parameter `owners` of initializer"
 _INSTANCE = """\
 telemetry:
   enabled: false
@@ -73,7 +74,7 @@ def dev_server(config: Config, home: Path, port: int, log: IO[bytes] | None = No
         "DAGSTER_DISABLE_TELEMETRY": "1",
         "SHARDFERRY_CONFIG": str(config.path),
         URL_VARIABLE: url_of(port),
-        "PYTHONWARNINGS": ",".join(filter(None, [_WITHOUT_DG_NOTICE, os.environ.get("PYTHONWARNINGS")])),
+        "PYTHONWARNINGS": ",".join(filter(None, [_IGNORED_WARNINGS, os.environ.get("PYTHONWARNINGS")])),
     }
     with tempfile.TemporaryDirectory(prefix="shardferry-") as folder:
         # Dagster imports from the working folder first, and knows a sensor's state by the location's name.

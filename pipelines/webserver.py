@@ -19,6 +19,10 @@ URL_VARIABLE = "SHARDFERRY_DEV_URL"
 DIGEST_LABEL = "definitions"
 # Dagster gives a whole tick 60 s.
 _SECONDS, _RELOAD_SECONDS = 10.0, 30.0
+_STARTING = "That is expected while `shardferry dev` starts."
+_STARTING_OR_WRONG_URL = (
+    "If it is still starting, wait. Otherwise correct `dagster.url` in the config, or set it to null if there is none."
+)
 
 _DIGEST = """query($sensor: SensorSelector!) { answer: sensorOrError(sensorSelector: $sensor) {
   __typename ... on Error { message }
@@ -73,8 +77,7 @@ class Webserver:
                 raise UnansweredError(f"the webserver at {self.url} did not answer in {seconds:.0f} s") from None
             raise ServerError(
                 f"the webserver at {self.url} cannot be reached ({cause})",
-                remedy="If it is still starting, wait. Otherwise correct `dagster.url` in the config, or set it to null"
-                " if there is none.",
+                remedy=_STARTING if self.url == os.environ.get(URL_VARIABLE) else _STARTING_OR_WRONG_URL,
             ) from None
         if answer.get("__typename") != expected:
             raise ServerError(
