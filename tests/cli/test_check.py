@@ -136,7 +136,7 @@ def test_shards_that_lack_the_same_thing_share_a_line(cluster, cli):
     assert lacking == ["source", *shards.split(", ")]
     source, targets = (line for line in cli(c, "check").out.splitlines() if "lacks REPLICATION SLAVE" in line)
     assert source.startswith("error: move, source: mysql://")
-    assert targets.startswith(f"warning: move, {shards}: each one lacks REPLICATION SLAVE")
+    assert targets.startswith(f"warning: move, 4 shards ({shards}): each one lacks REPLICATION SLAVE")
 
 
 @pytest.mark.parametrize(("targets", "warnings"), [(1, 0), (2, 1)])

@@ -32,9 +32,12 @@ def _cause_lines(findings: Sequence[Finding], workflows: Mapping[str, Workflow])
         if url and cause.startswith(f"{url} "):
             cause = _EACH + cause.removeprefix(url)
         by_cause[finding.workflow, finding.table, bool(finding.shard), cause].append(finding)
-    for (workflow, table, _, cause), alike in by_cause.items():
-        where = [workflow, *(each.shard for each in alike), table and f"table {table}"]
-        yield f"{alike[0].level}: {', '.join(filter(None, where))}: {cause if alike[1:] else alike[0].cause}"
+    for (workflow, table, _, cause), (first, *others) in by_cause.items():
+        shards = first.shard
+        if others:
+            shards = f"{len(others) + 1} shards ({', '.join(str(each.shard) for each in (first, *others))})"
+        where = ", ".join(filter(None, [workflow, shards, table and f"table {table}"]))
+        yield f"{first.level}: {where}: {cause if others else first.cause}"
 
 
 def _url_of(finding: Finding, workflows: Mapping[str, Workflow]) -> str | None:

@@ -170,13 +170,15 @@ def _incomplete_ancestors(catalog: Catalog, table: str, ancestry: Ancestry) -> I
 
 def id_collision(series: Mapping[str, tuple[int, int]], tables: Collection[str]) -> Finding | None:
     """`series` has each target shard's auto_increment_increment and offset, and `tables` have AUTO_INCREMENT ids."""
-    pair = next((pair for pair in combinations(series, 2) if ids_can_meet(series[pair[0]], series[pair[1]])), None)
-    if not (pair and tables):
+    pairs = (pair for pair in combinations(series, 2) if ids_can_meet(series[pair[0]], series[pair[1]]))
+    shards = [*dict.fromkeys(shard for pair in pairs for shard in pair)]
+    if not (shards and tables):
         return None
+    names = " and ".join(shards) if len(shards) == 2 else listed(shards)
     return Finding(
         "warning",
-        f"target shards {pair[0]} and {pair[1]} would hand out the same AUTO_INCREMENT ids for"
+        f"target shards {names} would hand out the same AUTO_INCREMENT ids for"
         f" {listed(sorted(tables))}, and two rows with one id cannot both be carried back to one shard",
         f"Set auto_increment_increment to {len(series)} or more on each target server, with an auto_increment_offset"
-        " of its own, or have the application choose the ids.",
+        " of its own. Or have the application choose the ids, as it must for shards that share a server.",
     )

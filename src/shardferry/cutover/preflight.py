@@ -74,7 +74,7 @@ def switch_obstacles(move: Move, catalog: Catalog, routes: Mapping[str, Route]) 
 
 
 def colliding_ids(move: Move, catalog: Catalog, routes: Mapping[str, Route]) -> Iterator[Finding]:
-    """As `switch` warns, but from the source's definitions, so that the servers can be set up before the copy."""
+    """It goes by the source's definitions, so that the target's servers can be set up before the copy."""
     workflow = catalog.workflow
     if not can_switch(workflow) or len(workflow.filled_shards) < 2:
         return

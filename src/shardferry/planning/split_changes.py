@@ -21,11 +21,7 @@ _NULLED = (
     " shard."
 )
 _UNDECIDED = "`shardferry run` scans the source's rows for this, and `switch` does so again."
-_UNIQUE = (
-    "The application must keep the values unique across shards, or the index must include the sharding columns. For"
-    " AUTO_INCREMENT, set auto_increment_increment to the number of shards, and give each its own"
-    " auto_increment_offset."
-)
+_UNIQUE = "The application must keep the values unique across shards, or the index must include the sharding columns."
 _REFERENCE = (
     "Write every shard's copy alike, or not at all. Reverse replication reads only one copy for each source shard."
 )
