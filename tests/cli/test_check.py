@@ -73,6 +73,7 @@ def test_all_problems_are_reported_at_once(cluster, cli):
     assert "no usable key" not in cli(c, "check").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["mysql", pytest.param("mariadb", marks=pytest.mark.soak)])
 def test_the_grants_that_it_prints_are_enough_for_a_whole_move(cluster, cli, mysql, kind, request, tmp_path):
     server = mysql

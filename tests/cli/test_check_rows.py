@@ -26,6 +26,7 @@ def errors(cli, c):
     return [cause for level, _, cause in findings(cli, c) if level == "error"]
 
 
+@pytest.mark.slow
 def test_null_is_an_error_where_a_row_has_it_and_otherwise_a_warning(cluster, cli):
     c = cluster(2, 2, target_rule=("hash", "owner"))
     c.each_source("CREATE TABLE t (id INT PRIMARY KEY, owner INT)")

@@ -78,6 +78,7 @@ def test_mistakes_exit_with_2_and_a_server_that_is_down_with_1(cluster, cli, mon
     assert "hunter2" not in down.err + down.out
 
 
+@pytest.mark.slow
 def test_output_that_cannot_be_encoded_or_written_is_no_traceback(cluster):
     c = cluster()
     c.source.run("CREATE TABLE größe (id INT PRIMARY KEY)")

@@ -45,6 +45,7 @@ def test_a_follower_warns_of_a_connection_that_somebody_else_ends(cluster, caplo
     assert "Trying again" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("targets", [pytest.param(1, marks=SOAK), 2])
 def test_run_counts_each_delete_once(cluster, cli, targets):
     c = cluster(1, targets)
@@ -62,6 +63,7 @@ def test_run_counts_each_delete_once(cluster, cli, targets):
         c.assert_equal()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shards", [(1, 1), *(pytest.param(each, marks=SOAK) for each in [(1, 2), (2, 1)])], ids=str)
 def test_the_only_shard_is_never_shown_as_a_dash(cluster, cli, shards):
     c = with_items(cluster(*shards))
@@ -111,6 +113,7 @@ def test_the_error_keeps_the_workflow_and_cuts_no_keyspace(cluster, name, rest):
     assert len(refusal) <= 128
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sources", [1, pytest.param(2, marks=SOAK)])
 def test_status_says_where_a_reference_table_is_carried_back_from(cluster, cli, sources):
     c = cluster(sources, 4)

@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
 
+
+@pytest.mark.slow
 def test_64_members_are_one_line_and_a_replaced_column_is_not_an_excluded_one(lake, cli):
     members = [f"orders_{number:02}" for number in range(64)]
     c = lake(

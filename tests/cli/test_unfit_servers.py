@@ -160,6 +160,7 @@ def test_a_source_that_logs_statements_cannot_be_fenced(cluster, cli, binlog_for
     assert_switch_refuses(cli, c, "has binlog_format=STATEMENT, in which")
 
 
+@pytest.mark.slow
 def test_reverse_replication_waits_for_a_source_that_logs_statements(cluster, cli, mysql):
     c = with_items(cluster())
     assert cli(c, "switch", "move", "--yes").code == 0

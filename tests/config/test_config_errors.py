@@ -141,6 +141,7 @@ def test_limits(load, message):
         load(LIMITS[message]())
 
 
+@pytest.mark.slow
 @given(data=st.data())
 def test_no_edit_ends_in_a_traceback(load, sample, data):
     start = data.draw(st.integers(0, len(sample)))

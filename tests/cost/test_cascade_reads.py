@@ -91,6 +91,7 @@ def test_a_table_that_was_caught_up_alone(cluster, first):
     c.assert_equal()
 
 
+@pytest.mark.slow
 def test_an_order_that_was_deleted_to_free_its_unique_value(cluster):
     c = cluster()
     make_shop(c)
@@ -124,6 +125,7 @@ def test_a_time_with_more_digits_than_its_parent_has(lake, kind, deleted_from):
     assert c.count("child") == 1
 
 
+@pytest.mark.slow
 def test_a_parent_that_is_copied_after_the_delete(cluster):
     c = cluster(tables={"ignore": ["orders"]})
     make_shop(c)
@@ -134,6 +136,7 @@ def test_a_parent_that_is_copied_after_the_delete(cluster):
     c.assert_equal()
 
 
+@pytest.mark.slow
 def test_a_parent_that_a_filter_keeps_off_the_target(cluster):
     c = cluster(row_filters={"orders": "id % 2"})
     make_shop(c)

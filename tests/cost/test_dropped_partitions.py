@@ -48,6 +48,7 @@ def alter(c, names):
             c.source_of(key).run(f"REPLACE INTO {name} VALUES ({key}, 2)")
 
 
+@pytest.mark.slow
 def test_the_target_repeats_the_statement_and_no_row_is_read(cluster):
     c = cluster(1, 2)
     make_tables(c, REPEATED)
@@ -61,6 +62,7 @@ def test_the_target_repeats_the_statement_and_no_row_is_read(cluster):
     assert [c.target.definition(name) for name in REPEATED] == [c.source.definition(name) for name in REPEATED]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["mysql", "merge", "lake"])
 def test_otherwise_the_keys_are_compared_and_nothing_is_copied_again(cluster, lake, target):
     c = lake() if target == "lake" else cluster(2 if target == "merge" else 1, 1)
@@ -105,6 +107,7 @@ def test_a_table_without_a_key(cluster, lake):
         c.assert_equal()
 
 
+@pytest.mark.slow
 def test_a_verified_table_can_be_switched_after_it_lost_a_partition(cluster, cli):
     c = cluster()
     make_tables(c, ["first"])

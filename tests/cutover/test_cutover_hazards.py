@@ -58,6 +58,7 @@ def test_a_refusal_in_reverse_replication_does_not_advise_dropping_the_table(clu
     assert "Fix the table on the source. Do not drop it" in reason and "drop it there" not in reason
 
 
+@pytest.mark.slow
 def test_a_column_that_the_switch_itself_drops_is_carried_back_once_it_returns(cluster):
     made = with_items(cluster())
     made.source.run("ALTER TABLE items DROP n")
@@ -104,6 +105,7 @@ def test_excluded_columns_rule_out_reverse_replication_where_a_row_can_change_sh
     assert command(made, "switch", Steps(dry_run=True), leave_behind=True, no_reverse=True).taken
 
 
+@pytest.mark.slow
 def test_a_keyrange_names_the_shards_that_take_its_writes(cluster, cli):
     made = with_items(cluster(2, ["-40", "40-80", "80-"]))
     for name, new_side in (("switch", "new (-40, 40-80)"), ("reverse", "old (-80)")):

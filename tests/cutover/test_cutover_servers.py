@@ -30,6 +30,7 @@ def there_and_back(made):
     assert made.source.tables() == ["_items_old"]
 
 
+@pytest.mark.slow
 def test_the_documented_privileges_are_enough(cluster, mysql):
     made, user = cluster(), f"u{uuid.uuid4().hex[:12]}"
     grants = [f"GRANT {ON_DATABASES} ON {database.name}.* TO {user}" for database in (made.source, made.target)]

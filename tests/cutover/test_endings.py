@@ -17,6 +17,7 @@ def everything_in(database):
     return sorted(row[0] for row in database.run("SHOW TABLES") + database.run("SHOW TRIGGERS"))
 
 
+@pytest.mark.slow
 def test_complete_renames_the_source_tables_and_drops_them_only_when_told(cluster, cli):
     made = cluster(1, 2, tables={"ignore": ["other"]})
     long = "l" * 64

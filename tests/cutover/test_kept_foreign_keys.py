@@ -67,6 +67,7 @@ def test_the_key_is_kept_and_cascades_on_whichever_side_takes_the_writes(cluster
     c.assert_equal()
 
 
+@pytest.mark.slow
 def test_a_row_that_is_written_apart_arrives_and_the_switch_drops_the_key(cluster):
     c = with_orders(cluster)
     c.sync()

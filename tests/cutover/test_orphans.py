@@ -34,6 +34,7 @@ def switched_without_the_key(cluster):
     return c
 
 
+@pytest.mark.slow
 def test_every_kind_of_key_is_searched(cluster, mysql, monkeypatch):
     monkeypatch.setattr(orphan_search, "_CHUNK_ROWS", 4)
     c = cluster(1, 2, tables={"ignore": ["stays", "never_moved"]})
@@ -78,6 +79,7 @@ def test_every_kind_of_key_is_searched(cluster, mysql, monkeypatch):
     admin(mysql, f"DROP DATABASE {other}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "failure",
     [

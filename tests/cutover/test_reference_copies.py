@@ -27,6 +27,7 @@ def lands(database):
     return sorted(database.run("SELECT * FROM lands"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sources", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_reverse_refuses_until_the_copies_are_alike(cluster, cli, sources):
     made = switched(cluster, sources)

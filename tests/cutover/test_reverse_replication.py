@@ -7,6 +7,7 @@ from support.cutovers import ROWS, command, rows, verified, with_items, writable
 from support.oracle import shard_of
 
 
+@pytest.mark.slow
 def test_filtered_rows_and_excluded_columns_survive(cluster):
     made = cluster(row_filters={"users": "kind = 'in'"}, exclude_columns={"users": ["secret", "born", "level"]})
     made.source.run(

@@ -195,6 +195,7 @@ def test_a_worker_frozen_in_its_commit_neither_holds_the_switch_up_nor_writes_af
         stream.commit(Write(stream.destination, remove_all=True))
 
 
+@pytest.mark.slow
 def test_counters_are_raised_and_shared_ids_are_warned_of(cluster):
     made = cluster(1, 2)
     made.source.run("CREATE TABLE items (id BIGINT AUTO_INCREMENT PRIMARY KEY, n INT NOT NULL)")
@@ -280,6 +281,7 @@ def test_a_keyrange_switches_a_part_and_the_routes_follow(cluster):
     assert rows(made.sources, "lands") == [(1,), (1,), (2,), (2,)]
 
 
+@pytest.mark.slow
 def test_a_follower_that_commands_keep_evicting_does_not_take_its_target_for_broken(cluster, tune, caplog):
     tune(idle_save_seconds=0.2)
     tune(claim_seconds=0.2)

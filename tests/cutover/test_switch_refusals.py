@@ -18,6 +18,7 @@ def refused(cluster, message, kind=ShardferryError, **options):
         assert steps.taken == []
 
 
+@pytest.mark.slow
 def test_a_table_must_be_copied_verified_and_going(cluster, cli):
     made = cluster()
     made.source.run(ITEMS)
@@ -72,6 +73,7 @@ def test_what_would_stay_behind_needs_consent(cluster, setting, message):
     assert command(made, "switch", Steps(dry_run=True), leave_behind=True).taken
 
 
+@pytest.mark.slow
 def test_a_hand_sharded_source_cannot_be_reversed_and_complete_drops_its_marker(cluster):
     made = cluster(["eu", "us"], 1, source_rule=None)
     made.each_source(ITEMS)

@@ -57,6 +57,7 @@ def test_a_bad_table_fails_the_run_after_the_others_are_recorded(cluster, projec
     c.assert_equal("good")
 
 
+@pytest.mark.slow
 def test_a_paused_partition_of_a_range_is_neither_failed_nor_materialized(cluster, project):
     c = cluster(2, 4, schedule="* * * * *")
     fill(c, "orders")
@@ -121,6 +122,7 @@ def test_streams_that_are_no_partitions_yet_are_caught_up_too(cluster, project):
     c.assert_equal("by_n")
 
 
+@pytest.mark.slow
 def test_filters_are_prefilled_last_through_plain_runs_and_can_be_reset(cluster, project):
     c = cluster(row_filters={"orders": "n > 10"}, initial_snapshot_filters={"ev%": "n > 30"})
     for table in ("orders", "events"):
@@ -168,6 +170,7 @@ def test_a_run_waits_for_a_copy_that_another_is_making(cluster, project):
     assert p.statuses("orders") == {"-_to_-": "materialized"}
 
 
+@pytest.mark.slow
 def test_a_launch_with_the_yamls_filter_takes_effect_and_one_with_no_config_changes_nothing(cluster, project):
     c = cluster(row_filters={"orders": "n > 10"})
     fill(c, "orders")
@@ -191,6 +194,7 @@ def test_a_launch_with_the_yamls_filter_takes_effect_and_one_with_no_config_chan
     c.assert_equal(where="n > 30")
 
 
+@pytest.mark.slow
 def test_a_launch_changes_no_override_that_it_does_not_name(cluster, project):
     c = cluster(row_filters={"a*": "id > 30", "b": "id > 30"})
     for table in ("a1", "a2", "b"):

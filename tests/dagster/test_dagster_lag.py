@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 import dagster as dg
+import pytest
 
 from support.dagster_runs import SPLIT, fill
 
@@ -15,6 +16,7 @@ def age(c, seconds, table, target):
         move.store.save_statuses("move", [replace(status, caught_up_at=time.time() - seconds)])
 
 
+@pytest.mark.slow
 def test_the_lag_check_fails_while_nothing_runs_and_the_source_is_away(cluster, project, monkeypatch):
     monkeypatch.setattr("shardferry.pipelines.lag._REPEAT_SECONDS", float("inf"))
     monkeypatch.setattr("shardferry.pipelines.lag._TOLERANCE_SECONDS", 300)

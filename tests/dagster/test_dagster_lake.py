@@ -71,6 +71,7 @@ def test_a_catch_up_announces_the_partitions_that_it_changed_and_no_other(lake, 
     assert p.schedule("compact_schedule").skip_message == "The last run has not finished."
 
 
+@pytest.mark.slow
 def test_a_refresh_is_announced_only_when_readers_see_it(lake, project):
     c = lake(2, mode="snapshot")
     fill(c, "orders")

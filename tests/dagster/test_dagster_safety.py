@@ -17,6 +17,7 @@ from support.cluster import wait_for
 from support.dagster_runs import failure, fill
 
 
+@pytest.mark.slow
 def test_no_password_reaches_dagster(cluster, project, dagster_home, postgres_url, capfd):
     c, user, password = cluster(max_lag_seconds=60), f"u{uuid.uuid4().hex[:8]}", uuid.uuid4().hex
     c.source.run(f"CREATE USER {user} IDENTIFIED BY '{password}'", f"GRANT ALL ON *.* TO {user}")

@@ -4,6 +4,7 @@ import time
 from types import SimpleNamespace
 
 import dagster as dg
+import pytest
 from dagster._core.test_utils import freeze_time
 
 from shardferry.assets.execution import sensor_state_of
@@ -114,6 +115,7 @@ def test_failures_are_retried_ever_more_slowly(cluster, project, monkeypatch):
     c.assert_equal()
 
 
+@pytest.mark.slow
 def test_copies_made_by_the_command_line_are_reported_once_to_each_dagster(cluster, project):
     c = cluster(2, 4)
     fill(c, "orders")

@@ -25,6 +25,7 @@ def assert_streams(c):
     assert c.copies("t") == copy
 
 
+@pytest.mark.slow
 def test_tagged_gtids(c):
     origin = uuid.UUID(int=2**128 - 1 - uuid.uuid4().int % 2**32)
     for key, gtid in enumerate(["AUTOMATIC:Some_tag", f"{origin}:t:{2**62}", f"{origin}:{'x' * 32}:7"]):

@@ -123,6 +123,7 @@ def test_an_alter_that_cannot_be_decoded_costs_a_copy_only_for_a_name(c, stateme
         assert source.follow(start.table, start.position).alteration.keeps_values == keeps_values
 
 
+@pytest.mark.slow
 def test_a_name_with_any_character_of_one_or_two_bytes_is_matched_to_the_servers_reading(c, connection):
     c.source.run("CREATE TABLE n (i int)")
     c.source.insert("n", [(byte,) for byte in range(1, 256)])

@@ -82,6 +82,7 @@ def outcomes(cluster, cli, seed, way, source, target, count):
     return len(names) - len(errors), len(errors)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "way"), [*enumerate(WAYS)])
 def test_run_blocks_no_generated_table_that_check_passed(cluster, cli, mysql, seed, way):
     passed, refused = outcomes(cluster, cli, seed, way, mysql, mysql, 16)

@@ -92,6 +92,7 @@ def change(c, name):
     c.each_source(f"UPDATE {name} SET a = a + 1 WHERE id < 3")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sources", "targets"),
     [(1, 1), *(pytest.param(*shards, marks=pytest.mark.soak) for shards in [(2, 4), (4, 2)])],
@@ -100,6 +101,7 @@ def test_every_kind_of_ddl_is_followed_at_its_stated_cost(cluster, sources, targ
     check_cases(cluster(sources, targets), CASES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sources", "targets"), [(2, 4), (2, 1)])
 def test_ddl_is_followed_in_a_split_and_in_a_merge(cluster, sources, targets):
     check_cases(cluster(sources, targets), ["add_column", "gh_ost"])
@@ -121,6 +123,7 @@ def check_cases(c, names):
     assert copies(c) == after
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sources", "targets", "tables"), [(1, 1, 5), (2, 1, 2)])
 def test_random_ddl_among_writes(cluster, sources, targets, tables):
     check_random_ddl(cluster(sources, targets), seed=sources, tables=tables, rounds=3)

@@ -51,6 +51,7 @@ def checksum(database):
     return database.run("SELECT COUNT(*), SUM(CRC32(CONCAT_WS(',', id, v))) FROM t")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "width"),
     [(30_000, 100), *(pytest.param(*size, marks=pytest.mark.soak) for size in [(1_000_000, 100), (1000, 600_000)])],

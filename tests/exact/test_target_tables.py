@@ -5,6 +5,7 @@ import pytest
 from support.generated_ddl import assert_followed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sources", "targets"), [(1, 2), (2, 1)])
 def test_a_keyless_table_follows_its_rows_and_a_key_that_comes_and_goes(cluster, sources, targets):
     c = cluster(sources, targets)

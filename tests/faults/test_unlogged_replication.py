@@ -73,6 +73,7 @@ def on_least_privileges(c):
     c.config["keyspaces"]["old"]["shards"]["-"] = c.source.url.replace("root", c.source.name, 1)
 
 
+@pytest.mark.slow
 def test_a_replica_named_as_the_primary_is_refused_until_it_is_promoted(cluster, cli, pair):
     c = cluster(server=pair.server)
     c.source.run(ITEMS)
@@ -107,6 +108,7 @@ def test_changes_missed_between_two_runs_block_until_a_new_copy(cluster, cli, pa
     c.assert_equal()
 
 
+@pytest.mark.slow
 def test_a_follower_notices_that_its_source_has_become_a_replica(cluster, pair):
     c = with_items(cluster(server=pair.server))
     c.start("run", "--follow")

@@ -32,6 +32,7 @@ def bank(cluster):
     return bank, made
 
 
+@pytest.mark.slow
 def test_a_reader_sees_no_half_transfer_during_catch_ups(bank):
     bank, cluster = bank
     with bank.trading(pause=0.001), ThreadPoolExecutor(1) as pool:

@@ -111,6 +111,7 @@ def test_a_planted_address_is_in_no_file_after_compact(lake, cli, caplog, monkey
     assert not files_holding(c.folder / ".shardferry", ADDRESS)
 
 
+@pytest.mark.slow
 def test_a_column_is_blanked_whenever_it_is_computed_in_another_way(lake, cli):
     c = planted(lake(lake_keep_deleted=True, lake_retention_hours=0))
     salted = {"email": "SHA2(CONCAT('salt', email), 256)", "twice": "id * 2"}

@@ -49,6 +49,7 @@ def with_vectors(lake, /, *shards, **options):
     return c
 
 
+@pytest.mark.slow
 @also_with_vectors
 def test_duckdb_polars_and_deltalake_read_the_same_rows(lake, cli):
     c = lake(["eu", "ü s"], source_rule=None)
@@ -322,6 +323,7 @@ def test_deltalakes_deprecated_reader_refuses_the_table_and_fails_any_test_that_
     assert table.to_pyarrow_table(engine="datafusion").num_rows == 97
 
 
+@pytest.mark.slow
 def test_cancel_removes_the_vectors_too(lake, cli):
     c = with_vectors(lake)
     assert cli(c, "cancel", "move", "--yes").code == 0

@@ -38,6 +38,7 @@ def in_lake(terminal, table, column):
     return sorted(with_deltalake(folder)[column].to_pylist()) if any(folder.glob("_delta_log/*.json")) else []
 
 
+@pytest.mark.slow
 @WITH_THE_DAEMON
 def test_feed_a_lake_and_a_downstream_asset(shop, terminal, has_daemon):
     shop.prepare(["db0", "db1"], {customer: f"db{customer % 2}" for customer in range(1, 7)})
@@ -62,6 +63,7 @@ def is_streaming(terminal):
     return {"jobName": "to_lake_stream", "status": "STARTED"} in runs["results"]
 
 
+@pytest.mark.slow
 @WITH_THE_DAEMON
 def test_add_it_to_a_dagster_project(shop, terminal, monkeypatch, has_daemon):
     without_defs = shutil.ignore_patterns("replication", "revenue.py", "__pycache__")

@@ -14,6 +14,7 @@ from support.writers import Writer, fill_orders
 SMALL_CHUNKS = [{"chunk_bytes": 1000}]
 
 
+@pytest.mark.slow
 def test_row_filters_equal_select_where_after_random_writes(cluster):
     either, small = "status = 'new' OR status IS NULL", "total < 40"
     c = cluster(2, 4, row_filters={"orders": either, "old.ord%": {"sql": small}}, spans=SMALL_CHUNKS)
@@ -170,6 +171,7 @@ def test_key_sharding_and_unknown_columns_cannot_be_excluded(cluster):
     assert "secret" in blocked["c"].partition("Did you mean")[2]
 
 
+@pytest.mark.slow
 def test_a_changed_filter_copies_that_table_alone_and_never_empties_it(cluster):
     c = cluster(1, 2, row_filters={"orders": "total < 30"}, spans=SMALL_CHUNKS)
     fill_orders(c, 400)

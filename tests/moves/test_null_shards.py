@@ -21,6 +21,7 @@ def with_null_shards(c, **names):
     return c
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "null_shards"),
     [(MOD_2, MOD_4, {"old": "db0", "new": "db3"}), (hashed(2), hashed(4), {"old": "-80", "new": "c0-"})],

@@ -189,6 +189,7 @@ def test_a_parent_is_found_as_the_server_compares_its_key(cluster):
         command(c, "switch")
 
 
+@pytest.mark.slow
 def test_a_switch_that_could_not_find_the_parents_again_needs_no_reverse(cluster):
     c = verified(shop(cluster, old=MOD_2, new=MOD_3, row_filters={"orders": "note = 0"}))
     with pytest.raises(ConfigError, match="orders does not move whole, so the target could not tell where rows of"):
@@ -286,6 +287,7 @@ def test_a_slip_in_a_parent_rule_is_named(cluster, rule, said):
     assert said in shop(cluster, ORDERS, ITEMS, NOTES, rules={"items": rule, "notes": "reference"}).try_sync()["items"]
 
 
+@pytest.mark.slow
 def test_both_routers_find_tenants_in_any_spelling_and_children_without_a_parent(cluster, cli):
     rules = {"items": {**BY_ORDER, "null_shard": "db2"}}
     c = sharded(cluster, ONE, listed(["acme", "Café"], "straße", "*"), "owner", rules)

@@ -89,6 +89,7 @@ def with_an_item_beyond_the_initial_filter(cluster):
     return c
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

@@ -64,6 +64,7 @@ def assert_untouched(c):
     assert not [name for (name,) in c.source.run(sql) if not name.startswith("_shardferry_")]
 
 
+@pytest.mark.slow
 def test_two_of_four_databases_swapped(cluster, cli):
     c = make(cluster, MOD4, MOD2)
     c.each_source("CREATE TABLE nothing (id INT UNSIGNED PRIMARY KEY, v INT)")

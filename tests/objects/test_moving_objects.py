@@ -83,6 +83,7 @@ def test_each_keeps_its_definer_and_settings_and_names_the_targets_database(clus
     assert c.target.run(DESCRIBED[2]) == c.source.run(DESCRIBED[2]) == events
 
 
+@pytest.mark.slow
 def test_changes_are_followed_and_a_definition_of_the_targets_own_is_left_alone(cluster, cli):
     c = with_items(cluster())
     c.source.run(*(f"CREATE VIEW {name} AS SELECT 1 AS n" for name in ("changed", "dropped", "edited", "same", "own")))
@@ -143,6 +144,7 @@ PARTS = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tables", "moved"),
     [
@@ -241,6 +243,7 @@ def test_a_database_with_other_tables_keeps_its_collation(cluster, cli, mysql):
     assert any("keeps its default collation latin1_bin" in cause for cause in warnings_of(cli, c))
 
 
+@pytest.mark.slow
 def test_what_changes_on_a_switched_target_stays_and_reverse_names_it(cluster):
     c = with_items(cluster())
     c.source.run(*(f"CREATE VIEW {name} AS SELECT id FROM items" for name in ("edited", "dropped")))

@@ -64,6 +64,7 @@ def test_reverse_refuses_a_source_on_which_its_trigger_would_fail(cluster, slip,
     assert (writable(c), triggers_in(c.source)) == (([], ["-"]), before)
 
 
+@pytest.mark.slow
 def test_complete_leaves_an_object_that_has_a_retired_name(cluster):
     c = with_items(cluster(tables={"ignore": ["_p_*"]}))
     c.source.run("CREATE PROCEDURE p() SELECT * FROM items", "CREATE PROCEDURE _p_old() SELECT 'mine'")

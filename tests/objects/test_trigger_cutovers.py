@@ -60,6 +60,7 @@ def test_a_function_that_the_account_may_not_even_list_is_still_missed(cluster, 
             command(verified(c), "switch", no_reverse=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_root", [False, True])
 def test_a_reversible_switch_needs_the_grants_that_check_prints(cluster, cli, mysql, is_root):
     c = cluster()
@@ -80,6 +81,7 @@ def test_a_reversible_switch_needs_the_grants_that_check_prints(cluster, cli, my
     assert triggers_in(c.source) == before
 
 
+@pytest.mark.slow
 def test_a_definer_without_rights_on_the_target_is_replaced_there_and_comes_back(cluster, mysql):
     c = cluster()
     definer = new_account([c.source], ("ALL", False))
@@ -93,6 +95,7 @@ def test_a_definer_without_rights_on_the_target_is_replaced_there_and_comes_back
     assert (triggers_in(c.source), c.source.run("SELECT item FROM log")) == (before, [(1,)])
 
 
+@pytest.mark.slow
 def test_triggers_that_were_changed_on_the_target_go_back_as_they_are(cluster):
     c = cluster()
     add = "CREATE TRIGGER {} BEFORE INSERT ON items FOR EACH ROW SET NEW.n = NEW.n + {}"
@@ -105,6 +108,7 @@ def test_triggers_that_were_changed_on_the_target_go_back_as_they_are(cluster):
     assert c.source.run("SELECT n FROM items") == c.target.run("SELECT n FROM items") == [(102,)]
 
 
+@pytest.mark.slow
 def test_a_trigger_made_on_the_fenced_source_blocks_its_table_and_never_fires(cluster):
     c = cluster()
     c.source.run(ITEMS, LOG)

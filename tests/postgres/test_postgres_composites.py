@@ -58,6 +58,7 @@ def test_only_the_tables_whose_values_change_are_copied_again(c):
         assert copied_again(c, VALUES, statement) == expected, statement
 
 
+@pytest.mark.slow
 def test_a_table_that_was_recorded_without_its_composite_types_is_kept_and_then_watched(c, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(catalog, "nested_meanings", lambda *_: {})

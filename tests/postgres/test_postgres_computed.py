@@ -129,6 +129,7 @@ def test_one_expression_on_its_own_row(c):
         assert compute("to_jsonb(items.*)").inputs == ("id", "n", "note")
 
 
+@pytest.mark.slow
 def test_a_failed_cast_blocks_its_table_and_shows_no_value(c, cli, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     monkeypatch.setenv("SALT", SALT)
@@ -149,6 +150,7 @@ def test_a_failed_cast_blocks_its_table_and_shows_no_value(c, cli, monkeypatch, 
         assert files_holding(c.folder, secret) == []
 
 
+@pytest.mark.slow
 def test_ddl_touches_only_its_own_table(c):
     # By table: its DDL, and what comes of it.
     changes = {

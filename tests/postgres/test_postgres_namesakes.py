@@ -35,6 +35,7 @@ def test_cancelling_a_rehearsal_leaves_the_real_moves_slot(c, cli):
     assert cli(c, "cancel", "move", "--yes").code == 0 and slots(c) == []
 
 
+@pytest.mark.slow
 def test_a_move_of_the_first_format_keeps_its_slot(c, cli):
     c.items()
     c.publish()

@@ -56,6 +56,7 @@ def has_caught_up(c):
     return sorted(c.lake_rows("items")[1]) == c.run("TABLE items ORDER BY id")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cold", [True, pytest.param(False, marks=pytest.mark.soak)])
 def test_a_restore_that_nothing_watched_blocks_until_a_resnapshot(c, cli, cold):
     c.sync()
@@ -112,6 +113,7 @@ def test_a_table_that_was_paused_notices_after_the_others_have_moved_the_slot(c,
     assert LOST in c.try_sync()["public.items"]
 
 
+@pytest.mark.slow
 def test_a_restart_a_crash_and_a_backup_that_lacks_nothing_are_no_loss(c):
     c.sync()
     for stop in (lambda server: server.stop(), crash):

@@ -62,6 +62,7 @@ def test_doubling_has_one_stream_for_each_old_shard_and_switches_pair_by_pair(sh
     assert homes(made, range(4)) == {user: f"db{user}" for user in range(4)}
 
 
+@pytest.mark.slow
 def test_a_database_that_gives_and_takes_rows_echoes_none(shop, cli):
     made = shop("one more")
     assert streams(cli, made) == ["db0>db1", "db0>db2", "db1>db0", "db1>db2"]

@@ -69,6 +69,7 @@ def over_tls(c, files, host="127.0.0.1", **changes):
             keyspace["shards"][name] = f"{url.replace('root@127.0.0.1', f'tls:secret@{host}')}?{query}"
 
 
+@pytest.mark.slow
 def test_a_whole_move_runs_over_verified_tls(cluster, files, cli):
     c = cluster(1, 2)
     over_tls(c, files)
@@ -80,6 +81,7 @@ def test_a_whole_move_runs_over_verified_tls(cluster, files, cli):
     assert cli(c, "verify").code == 0
 
 
+@pytest.mark.slow
 def test_a_plain_url_uses_tls_where_the_server_offers_it(cluster, tls_server, cli):
     admin(tls_server, "CREATE USER encrypted IDENTIFIED BY 'secret' REQUIRE SSL", "GRANT ALL ON *.* TO encrypted")
     c = cluster()

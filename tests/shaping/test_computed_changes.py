@@ -39,6 +39,7 @@ def assert_equal(c, table, without=()):
     assert on_target(c, table) == ([*columns], Counter(row for each in c.sources.values() for row in each.run(sql)))
 
 
+@pytest.mark.slow
 def test_no_read_of_rows_brings_a_replaced_value(make, mysql):
     """The binlog has every value that is written, so these are written unlogged, or left out of a row image."""
     heard = []
@@ -114,6 +115,7 @@ def test_a_key_that_is_generated_from_a_replaced_column_blocks_its_table(make):
     assert "lowered is a key or sharding column, and is generated from" in c.try_sync()["users"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "kills"),
     [("lake", 2), *(pytest.param(kind, 40, marks=pytest.mark.soak) for kind in ("lake", "cluster"))],

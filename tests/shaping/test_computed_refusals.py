@@ -103,6 +103,7 @@ def test_a_mistake_stops_the_run_before_any_row_moves(cluster, cli, table, colum
     assert not any(database.count(name) for database in c.targets.values() for name in ("users", "orders"))
 
 
+@pytest.mark.slow
 def test_a_failure_on_a_row_blocks_its_table_and_shows_no_secret(lake, cli, monkeypatch, caplog):
     caplog.set_level(logging.DEBUG)
     monkeypatch.setenv("SALT", SALT)

@@ -48,6 +48,7 @@ def test_they_keep_a_renamed_column_when_a_new_member_joins(request, kind):
     assert values(c, "mail")[1] == "u1@example.org"
 
 
+@pytest.mark.slow
 @both_targets
 def test_one_that_was_out_while_a_column_went_and_came_back_is_copied_again(request, kind):
     c = members(request.getfixturevalue(kind))

@@ -19,6 +19,7 @@ def with_users(c, *more):
     return c
 
 
+@pytest.mark.slow
 def test_a_childs_foreign_key_follows_its_parent_to_a_new_name(cluster):
     c = with_users(cluster(), POSTS)
     c.workflow["rename"] = {"users": "people"}

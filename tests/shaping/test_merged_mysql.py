@@ -212,6 +212,7 @@ def test_random_writes_ddl_and_kills(cluster, cli, seed, kills):
     assert cli(c, "verify", "move").code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "edit",
     [{"exclude_columns": {"orders_*": "code"}}, {"computed_columns": {"orders_*": {"code": "DATE('2020-01-01')"}}}],

@@ -193,6 +193,7 @@ def test_a_replaced_column_stays_behind_at_a_switch(cluster, cli):
     assert c.target.run("SELECT * FROM people WHERE id = 1") == [(1, masked, 9, 18)]
 
 
+@pytest.mark.slow
 def test_check_and_run_warn_of_masks_that_do_not_mask(cluster, cli, monkeypatch):
     monkeypatch.setenv("PEPPER", "")
     written = {"emial": "SHA2(CONCAT('$SALT', email), 256)", "email_hash": "MD5(CONCAT('${PEPPER}', email))"}

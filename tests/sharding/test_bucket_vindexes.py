@@ -170,6 +170,7 @@ CRC32_COLUMNS = {
 }
 
 
+@pytest.mark.slow
 def test_identity_compares_text_as_its_column_does(cluster):
     values = ["acme", "ACME", "acme ", " acme", "acmé", "Straße", "strasse", "strase", "Müller", "MULLER", "myller", ""]
     collations = ["utf8mb4_0900_ai_ci", "utf8mb4_general_ci", "utf8mb4_bin", "latin1_swedish_ci", "utf16_bin"]

@@ -51,6 +51,7 @@ def assert_not_routed(c, why):
         assert routes.shard_for("plain", 42).shard
 
 
+@pytest.mark.slow
 def test_a_table_placed_with_the_padding_is_copied_again_alone_and_loses_its_pass(cluster, cli):
     c = verified(make(cluster, 1, 2, "new"))
     assert_placed(c.targets, padded)

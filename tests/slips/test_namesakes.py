@@ -49,6 +49,7 @@ def test_rolling_back_a_rehearsals_switch_does_not_lift_it(cluster, cli, name):
     assert writable(real) == ([], ["-"])
 
 
+@pytest.mark.slow
 def test_two_moves_cannot_each_switch_a_part_of_the_source(cluster, cli):
     real = with_items(cluster(2, 2))
     rehearsal = verified(second_config(real, "rehearsal", side="new"))
@@ -70,6 +71,7 @@ def test_a_copy_of_the_folder_with_another_target_is_another_move(cluster, cli):
     assert writable(real) == ([], ["-"])
 
 
+@pytest.mark.slow
 def test_a_switched_moves_control_store_serves_no_other_target(cluster, cli):
     real = with_items(cluster())
     command(real, "switch")

@@ -55,6 +55,7 @@ def test_a_lost_control_store_is_rebuilt_after_a_switch(cluster, cli, is_first_f
     assert writable(made) == (["-"], [])
 
 
+@pytest.mark.slow
 def test_it_keeps_a_partial_switch_its_lack_of_reverse_replication_and_what_was_left_behind(cluster, cli):
     made = with_items(cluster(2, 2, row_filters={"items": "id <= 15"}))
     command(made, "switch", keyrange=KeyRange.parse("-80"), leave_behind=True, no_reverse=True)
@@ -144,6 +145,7 @@ def test_a_target_restored_to_while_it_was_switched_is_fenced_again(cluster, cli
     assert "tables resnapshot" in made.try_sync()["items"] and made.target.count("items") == len(ROWS) + 1
 
 
+@pytest.mark.slow
 def test_a_source_restored_to_before_the_switch_is_fenced_again_and_kept(cluster, cli):
     made = with_items(cluster())
     dump = Dump(made.source)
@@ -179,6 +181,7 @@ def test_a_completed_move_gets_its_routes_back(cluster, cli, ending):
     assert cli(made, "complete", "move", "--yes").code == 0 and rows(made.targets) == ROWS
 
 
+@pytest.mark.slow
 def test_a_second_config_of_the_same_move_cannot_cancel_it(cluster, cli):
     made = cluster()
     twin = second_config(made, "twin")
@@ -188,6 +191,7 @@ def test_a_second_config_of_the_same_move_cannot_cancel_it(cluster, cli):
     assert writable(made) == ([], ["-"]) and rows(made.targets) == ROWS
 
 
+@pytest.mark.slow
 def test_a_later_stage_of_a_move_is_not_taken_for_a_completed_one(cluster, cli):
     made = cluster(tables=["items"])
     made.source.run(ITEMS.replace("items", "notes"), "INSERT INTO notes VALUES (1, 1)")
@@ -218,6 +222,7 @@ def test_a_completed_move_is_found_beside_a_table_that_had_left_it_and_keeps_wha
         assert "25 rows of items exist only" in cli(made, "complete", "move", "--yes", "--drop").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_first_format", [False, True])
 def test_a_switched_target_may_get_another_address(cluster, cli, is_first_format):
     made = with_items(cluster())

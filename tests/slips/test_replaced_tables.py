@@ -59,6 +59,7 @@ def test_a_replaced_target_table_voids_the_pass(copied, cli, kind):
     assert cli(copied, *SWITCH).code == 0 and rows(copied.targets) == [*ROWS, LATER]
 
 
+@pytest.mark.slow
 def test_a_dump_from_before_a_schema_change_voids_the_pass(copied, cli):
     restore = backup(copied.target, "dump")
     copied.source.run("ALTER TABLE items MODIFY n BIGINT NOT NULL", "INSERT INTO items VALUES (1000, 1)")
@@ -85,6 +86,7 @@ def test_maintenance_on_the_fenced_source_leaves_reverse_replication_working(swi
     assert result.code == 0 and rows(switched.sources) == [*ROWS, LATER], result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "afterwards"),
     [
@@ -109,6 +111,7 @@ def test_a_replaced_source_table_ends_reverse_replication(switched, cli, kind, a
     assert writable(switched) == ([], ["-"]) and rows(switched.targets) == [*ROWS, LATER]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", MAINTENANCE)
 def test_maintenance_on_the_live_target_does_not_stop_the_drop(switched, cli, work):
     switched.target.run("DELETE FROM items WHERE id = 1", *MAINTENANCE[work])
@@ -116,6 +119,7 @@ def test_maintenance_on_the_live_target_does_not_stop_the_drop(switched, cli, wo
     assert result.code == 0 and switched.source.tables() == [], result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["dump", "tablespace", "truncate"])
 def test_a_replaced_table_on_the_live_target_stops_the_drop(switched, cli, kind):
     switched.target.run(INDEX if kind == "dump" else "DO 0")

@@ -6,6 +6,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import pytest
+
 from shardferry.errors import SpanError
 from shardferry.spans import Span, SpanConfig, SpanEntry, SpanStore
 
@@ -53,6 +55,7 @@ def test_one_thread_wins_each_contested_gap(store_url):
         assert [entry.span.start[0] for entry in store.get([ALL])] == list(range(ROUNDS))
 
 
+@pytest.mark.slow
 def test_one_process_wins_each_contested_gap(store_url):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with ExitStack() as stack:

@@ -42,6 +42,7 @@ def stuck_in_a_large_batch(source, target):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copied", ["with rows", "empty", "empty, with no key"])
 def test_backlogs_are_limited_at_the_start_and_later(cluster, monkeypatch, tune, copied):
     inside, counts, commit = set(), [], Committer.commit
@@ -129,6 +130,7 @@ def test_a_batch_that_waits_for_its_rate_holds_up_no_other_shard(cluster, cli):
         assert not new_low.value("SELECT MAX(v = 'third') FROM t")
 
 
+@pytest.mark.slow
 def test_no_shard_waits_for_the_batch_limiter_in_the_write_pause(cluster, monkeypatch):
     c = cluster(2, 2, parallelism=1)
     c.each_source("CREATE TABLE t (id INT PRIMARY KEY, v MEDIUMTEXT)")

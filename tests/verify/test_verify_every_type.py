@@ -32,6 +32,7 @@ def verified_tables(c, seed, share):
     return tables
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.04, pytest.param(1, marks=pytest.mark.soak)])
 def test_changes_that_the_stream_never_hears_of(cluster, share):
     c = cluster()

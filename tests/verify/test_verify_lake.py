@@ -136,6 +136,7 @@ def test_it_goes_on_after_a_stop_and_still_finds_extra_rows_behind_it(lake, tune
     assert found([verdict]) == [("changed", "1400", "n"), ("changed", "3", "n"), ("extra", "2")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.03, pytest.param(1, marks=pytest.mark.soak)])
 def test_generated_tables(lake, share):
     c, random = lake(), Random(5)

@@ -42,6 +42,7 @@ def churn(chance):
     yield id, chance.choice([f"DELETE FROM items WHERE id = {id}", f"REPLACE items VALUES ({id}, RAND() * 99, 0, 'x')"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_follower", [False, True], ids=["alone", "beside a follower"])
 def test_rows_in_flight_are_excused_and_planted_ones_are_not(cluster, has_follower):
     c = cluster(2, 1)
@@ -59,6 +60,7 @@ def test_rows_in_flight_are_excused_and_planted_ones_are_not(cluster, has_follow
     c.assert_equal()
 
 
+@pytest.mark.slow
 def test_a_hot_row_that_always_arrives_damaged(cluster):
     c = cluster()
     items(c, 3)
