@@ -5,12 +5,15 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+import dagster as dg
 import pytest
 
 from shardferry.demo import shop
 from shardferry.demo.comparison import compare
+from shardferry.demo.jobs import Jobs
 from shardferry.local.server import free_port
 from support.dagster_servers import eventually, graphql, is_listening, shown_assets
 from support.oracle import shard_of
@@ -101,6 +104,24 @@ def test_an_interrupted_demo_stops_its_server(demo, tmp_path, number):
     process.send_signal(number)
     assert process.wait(120) == 130
     assert not is_listening(port) and list(tmp_path.iterdir()) == []
+
+
+def test_an_interrupt_while_a_runs_thread_starts_leaves_no_run_going(monkeypatch):
+    start, started = threading.Thread.start, []
+
+    def start_and_interrupt(thread):
+        monkeypatch.undo()
+        start(thread)
+        started.append(thread)
+        raise KeyboardInterrupt
+
+    with dg.DagsterInstance.ephemeral() as instance:
+        jobs = Jobs(dg.Definitions(jobs=[dg.GraphDefinition("empty").to_job()]), instance)
+        monkeypatch.setattr(threading.Thread, "start", start_and_interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            jobs.run("empty")
+        started[0].join()
+        assert instance.get_runs() == []
 
 
 @pytest.mark.soak

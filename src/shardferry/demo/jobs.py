@@ -34,6 +34,8 @@ class Jobs:
         run_config = {**_QUIET, "ops": {job.nodes[0].name: {"config": config}}} if config else _QUIET
         # In the main thread, Dagster would take Ctrl-C for a failure of the run. These runs are short, so let them end.
         with ThreadPoolExecutor(1, "run") as pool:
+            # Start the thread with no work: the pool does not wait for one whose start is interrupted.
+            pool.submit(lambda: None).result()
             future = pool.submit(job.execute_in_process, run_config, self.instance, tags=tags, raise_on_error=False)
             result = future.result()
         if not result.success:
